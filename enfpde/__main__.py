@@ -1,0 +1,3 @@
+from enfpde.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""The `enfpde` command: parse, call a stage, print. Heavy imports wait inside the commands."""
+
+import os
+import sys
+
+import typer
+
+from enfpde.cli import inspection, pipeline
+from enfpde.console import notice
+from enfpde.errors import EnfpdeError
+
+app = typer.Typer(
+    help="Forecast physical fields at any point and time, on a plane, torus, sphere or ball.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (pipeline.generate,):
+    app.command()(command)
+app.command()(inspection.status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Equinox's run-time checks are host callbacks, which keep a program out of JAX's compilation cache.
+    os.environ.setdefault("EQX_ON_ERROR", "nan")
+    try:
+        app(arguments, prog_name="enfpde")
+    except EnfpdeError as error:
+        notice(f"Error: {error}", style="red")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        notice(f"Error: {error}. Check the folder's permissions and free space, and run again.", style="red")
+        sys.exit(1)

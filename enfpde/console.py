@@ -1,0 +1,49 @@
+"""Notices and progress, on stderr: a bar in a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+SECONDS_BETWEEN_LINES = 20
+
+_stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def notice(message: str, style: str | None = None) -> None:
+    _stderr.print(message, style=style, soft_wrap=True)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, remark="")`."""
+    if not _stderr.is_terminal:
+        yield _line_printer(title, total, done)
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[remark]}", markup=False),
+    )
+    with Progress(*columns, console=_stderr, speed_estimate_period=120) as bar:
+        task = bar.add_task(title, total=total, completed=done, remark="")
+        yield lambda done, remark="": bar.update(task, completed=done, remark=remark)
+
+
+def _line_printer(title: str, total: int, done_before: int) -> Callable[..., None]:
+    started = printed = time.monotonic()
+
+    def update(done: int, remark: str = "") -> None:
+        nonlocal printed
+        now = time.monotonic()
+        if done == total or now - printed >= SECONDS_BETWEEN_LINES:
+            left = (now - started) * (total - done) / max(done - done_before, 1)
+            notice(f"{title}: {done}/{total}, {timedelta(seconds=round(left))} left  {remark}".rstrip())
+            printed = now
+
+    return update

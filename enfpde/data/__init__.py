@@ -1,0 +1,1 @@
+"""Datasets on disk, in NumPy alone."""

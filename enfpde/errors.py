@@ -1,0 +1,26 @@
+"""Expected failures. Each message names a cause and a remedy; the CLI prints it in place of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EnfpdeError(Exception):
+    exit_code = 1
+
+
+class InputError(EnfpdeError):
+    """Bad usage or input."""
+
+    exit_code = 2
+
+
+class ComputationError(EnfpdeError):
+    """The input was acceptable, but the work on it failed."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is none of `choices`, pointing to the nearest."""
+    choices = list(choices)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {', '.join(choices)}.")

@@ -1,0 +1,1 @@
+"""One TOML recipe per experiment."""
