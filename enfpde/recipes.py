@@ -17,6 +17,7 @@ DEFAULT_PRESET = "quick"
 class Recipe:
     source: str  # a shipped name, or the absolute path of a TOML file
     preset: str
+    overrides: Tree
     generate: Tree
     fit: Tree
     evaluate: Tree
@@ -48,7 +49,7 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
         raise unknown("preset", preset, presets)
     layers = [layer for file in files for layer in (file, file.get("presets", {}).get(preset, {}))]
     sections = merge(*layers, overrides or {})
-    return Recipe(source, preset, *(sections.get(stage, {}) for stage in STAGES))
+    return Recipe(source, preset, overrides or {}, *(sections.get(stage, {}) for stage in STAGES))
 
 
 def parse_overrides(assignments: Iterable[str], stages: Sequence[str] = STAGES) -> Tree:

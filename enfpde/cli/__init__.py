@@ -14,9 +14,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (pipeline.generate,):
+for command in (
+    pipeline.generate,
+    pipeline.fit,
+    pipeline.evaluate,
+    pipeline.run,
+    inspection.status,
+    inspection.doctor,
+):
     app.command()(command)
-app.command()(inspection.status)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,38 +1,112 @@
 """The commands that do work."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Workdir = Annotated[Path, Option(help="The folder that holds data/ and runs/.")]
-Preset = Annotated[str, Option(help="smoke, quick or paper.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Discard what exists under this name.")]
-Seed = Annotated[int | None, Option(help="The random seed; 0 unless the recipe sets it.")]
+from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
+from enfpde.cli.output import print_results
+from enfpde.errors import unknown
+from enfpde.recipes import DEFAULT_PRESET, load_recipe, parse_overrides
+from enfpde.settings import Tree, merge
 
 
 def generate(
     problem: Annotated[
         str, Argument(help="heat-plane, navier-stokes, heat-sphere, shallow-water, convection, or a recipe.")
     ],
-    preset: Preset = "quick",
+    preset: Preset = DEFAULT_PRESET,
     solver: Annotated[str, Option(help="reference: py-pde or Dedalus.")] = "reference",
     workers: Annotated[int | None, Option(min=1, help="Solver processes; one per core by default.")] = None,
     seed: Seed = None,
-    name: Annotated[str | None, Option(help="The dataset's name; PROBLEM[-PRESET] by default.")] = None,
+    name: Annotated[
+        str | None, Option(help="The dataset's name; PROBLEM or PROBLEM-PRESET by default.")
+    ] = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
 ) -> None:
     """Solve a problem from many random starts, into data/NAME.zarr."""
-    from enfpde.errors import unknown
-    from enfpde.recipes import load_recipe, parse_overrides
-    from enfpde.stages import generate as stage
+    from enfpde.stages.generate import generate, plan_generate
     from enfpde.stages.workspace import Workspace
 
     if solver != "reference":
         raise unknown("solver", solver, ["reference"])
-    assignments = [*(overrides or []), *([] if seed is None else [f"generate.seed={seed}"])]
-    plan = stage.plan_generate(load_recipe(problem, preset, parse_overrides(assignments, ["generate"])))
-    print(stage.generate(plan, Workspace(workdir), name, workers, overwrite).path)
+    plan = plan_generate(load_recipe(problem, preset, _overrides("generate", overrides, seed=seed)))
+    print(generate(plan, Workspace(workdir), name, workers, overwrite).path)
+
+
+def fit(
+    dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
+    geometry: Annotated[
+        str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")
+    ] = None,
+    model: Annotated[str | None, Option(help="paper.")] = None,
+    symmetry: Annotated[
+        str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
+    ] = None,
+    preset: Annotated[str | None, Option(help="smoke, quick or paper; by default the dataset's.")] = None,
+    seed: Seed = None,
+    name: Annotated[
+        str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")
+    ] = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    workdir: Workdir = Path(),
+) -> None:
+    """Train a model on a dataset, into runs/NAME."""
+    from enfpde.stages.fit import choose_dataset, fit, plan_fit, recipe_of
+    from enfpde.stages.workspace import Workspace
+
+    workspace = Workspace(workdir)
+    changes = _overrides("fit", overrides, model=model, symmetry=symmetry, seed=seed)
+    data = choose_dataset(workspace, dataset, geometry)
+    plan = plan_fit(recipe_of(data, preset, changes), data.layout.grid, data.symmetry, data.counts)
+    print(fit(plan, data, workspace, name, overwrite).path)
+
+
+def evaluate(
+    runs: Annotated[
+        list[str] | None, Argument(help="Names or paths; by default the run finished last.")
+    ] = None,
+    sparse: Annotated[
+        list[float] | None, Option(metavar="FRACTION", help="Also forecast from this share of the points.")
+    ] = None,
+    data: Annotated[str | None, Option(metavar="DATASET", help="Score on another dataset.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    workdir: Workdir = Path(),
+) -> None:
+    """Score runs beside simple baselines, and draw truth, forecast and error."""
+    from enfpde.stages.evaluate import EvaluateSettings, evaluate
+    from enfpde.stages.workspace import Workspace
+
+    workspace = Workspace(workdir)
+    settings = EvaluateSettings.parse({"sparse": sparse or []}, "evaluate")
+    chosen = [workspace.runs.finished(run) for run in dict.fromkeys(runs or [])]
+    rows = evaluate(chosen or [workspace.runs.finished_last()], settings, workspace, data)
+    if as_json:
+        print(json.dumps({"results": rows}))
+    else:
+        print_results(rows)
+
+
+def run(
+    recipe: Annotated[str, Argument(help="A problem's name, or the path of a TOML file.")],
+    preset: Preset = DEFAULT_PRESET,
+    overrides: Overrides = None,
+    workdir: Workdir = Path(),
+) -> None:
+    """Generate, fit and evaluate, as a recipe says."""
+    from enfpde.stages.run_recipe import run_recipe
+    from enfpde.stages.workspace import Workspace
+
+    print_results(
+        run_recipe(load_recipe(recipe, preset, parse_overrides(overrides or [])), Workspace(workdir))
+    )
+
+
+def _overrides(stage: str, assignments: list[str] | None, **flags: Any) -> Tree:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return merge(parse_overrides(assignments or [], [stage]), {stage: given})

@@ -81,9 +81,14 @@ class Dataset:
         return float(self.layout.times[1] - self.layout.times[0])
 
     @property
+    def counts(self) -> dict[str, int]:
+        return {name: len(split) for name, split in self.splits.items()}
+
+    @property
     def progress(self) -> str:
-        splits = self.splits.values()
-        return f"{sum(split.done for split in splits)} of {sum(map(len, splits))} trajectories"
+        return (
+            f"{sum(split.done for split in self.splits.values())} of {sum(self.counts.values())} trajectories"
+        )
 
 
 def _read_layout(split: Path, geometry: str) -> Layout:

@@ -1,5 +1,6 @@
 """The nodes on which a dataset's fields are stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -32,10 +33,12 @@ class Grid:
     @cached_property
     def weights(self) -> Float[np.ndarray, " points"]:
         """Cell areas or volumes, scaled to a mean of one."""
-        measures = {"lat": lambda lat: np.sin(np.radians(lat)), "r": lambda r: r**3}
-        sizes = [np.diff(measures.get(axis, np.asarray)(self.edges(axis))) for axis in self.axes]
-        cells = reduce(np.multiply.outer, sizes).ravel()
-        return cells / cells.mean()
+        return self._cell_sizes({"lat": _sine, "r": lambda r: r**3})
+
+    @cached_property
+    def fitting_weights(self) -> Float[np.ndarray, " points"]:
+        """Undo the crowding towards the poles, which would break a rotation symmetry, but count all radii alike."""
+        return self._cell_sizes({"lat": _sine, "r": lambda r: np.arange(len(r))})
 
     def edges(self, axis: str) -> Float[np.ndarray, " edges"]:
         """Cell edges, halfway between the nodes."""
@@ -44,6 +47,26 @@ class Grid:
         outer = (2 * nodes[0] - inner[0], 2 * nodes[-1] - inner[-1])
         first, last = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}.get(axis, outer)
         return np.concatenate([[first], inner, [last]])
+
+    def profile(
+        self, values: Float[np.ndarray, "points channels"], axis: str
+    ) -> Float[np.ndarray, "nodes channels"]:
+        """The mean over all other axes, leaving out NaN."""
+        index = list(self.axes).index(axis)
+        nodes = np.unravel_index(np.arange(len(values)), self.shape)[index]
+        weights = self.fitting_weights[:, None] * ~np.isnan(values)
+        totals = np.zeros((2, self.shape[index], values.shape[1]))
+        np.add.at(totals, (slice(None), nodes), [weights * np.nan_to_num(values), weights])
+        return np.divide(*totals, out=np.full_like(totals[0], np.nan), where=totals[1] > 0)
+
+    def _cell_sizes(self, measures: dict[str, Callable]) -> Float[np.ndarray, " points"]:
+        sizes = [np.diff(measures.get(axis, np.asarray)(self.edges(axis))) for axis in self.axes]
+        cells = reduce(np.multiply.outer, sizes).ravel()
+        return cells / cells.mean()
+
+
+def _sine(degrees: Float[np.ndarray, " angles"]) -> Float[np.ndarray, " angles"]:
+    return np.sin(np.radians(degrees))
 
 
 def block_means(values: Float[np.ndarray, "..."], size: int, axis: int) -> Float[np.ndarray, "..."]:

@@ -3,22 +3,29 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from filelock import FileLock, Timeout
 
+from enfpde.console import notice
+from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError, unknown
+from enfpde.stages.runs import Run
+
+Item = TypeVar("Item", Dataset, Run)
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The folder that holds one kind of thing, each in a folder of its own."""
+class Shelf(Generic[Item]):
+    """The folder that holds datasets, or runs."""
 
     kind: str
     folder: Path
     suffix: str
+    open: Callable[[Path], Item]
     made_by: str
 
     def path_for(self, name: str) -> Path:
@@ -29,26 +36,52 @@ class Shelf:
             )
         return self.folder / (name.removesuffix(self.suffix) + self.suffix)
 
-    def paths(self) -> list[Path]:
-        return sorted(path for path in self.folder.glob(f"[!.]*{self.suffix}") if path.is_dir())
+    def paths(self) -> dict[str, Path]:
+        found = sorted(path for path in self.folder.glob(f"[!.]*{self.suffix}") if path.is_dir())
+        return {path.name.removesuffix(self.suffix): path for path in found}
 
-    def find(self, name_or_path: str) -> Path:
-        named = {path.name.removesuffix(self.suffix): path for path in self.paths()}
+    def finished(self, name_or_path: str) -> Item:
+        item = self.open(self._find(name_or_path))
+        if item.finished_at is None:
+            raise InputError(
+                f"The {self.kind} {item.name} is unfinished ({item.progress}). "
+                f"Run its `{self.made_by}` command again to finish it."
+            )
+        return item
+
+    def finished_last(self, among: Callable[[Item], bool] = lambda _: True, which: str = "") -> Item:
+        items = []
+        for path in self.paths().values():
+            with suppress(InputError):  # `status` lists what cannot be opened
+                items.append(self.open(path))
+        candidates = list(filter(among, items))
+        if not candidates:
+            raise InputError(
+                f"There is no {self.kind}{which} in {self.folder}. Make one with `{self.made_by}`."
+            )
+        latest = self.finished(max(candidates, key=lambda item: item.finished_at or 0).name)
+        notice(f"Using the {self.kind} finished last{which}: {latest.name}.")
+        return latest
+
+    def _find(self, name_or_path: str) -> Path:
+        named = self.paths()
         if found := named.get(name_or_path.removesuffix(self.suffix)):
             return found
         if name_or_path and Path(name_or_path).is_dir():
             return Path(name_or_path).resolve()
         if named:
             raise unknown(self.kind, name_or_path, named)
-        raise InputError(f"There is no {self.kind} '{name_or_path}' in {self.folder}. Run `{self.made_by}`.")
+        raise InputError(
+            f"There is no {self.kind} '{name_or_path}' in {self.folder}. Make it with `{self.made_by}`."
+        )
 
 
 class Workspace:
     def __init__(self, root: Path) -> None:
         if root.exists() and not root.is_dir():
             raise InputError(f"--workdir {root} is a file. Name a folder.")
-        self.datasets = Shelf("dataset", root / "data", ".zarr", "enfpde generate PROBLEM")
-        self.runs = Shelf("run", root / "runs", "", "enfpde fit")
+        self.datasets = Shelf("dataset", root / "data", ".zarr", Dataset, "enfpde generate")
+        self.runs = Shelf("run", root / "runs", "", Run, "enfpde fit")
 
 
 @contextmanager

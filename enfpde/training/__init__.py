@@ -1,0 +1,1 @@
+"""One loop, and for each model the phases that it runs."""

@@ -1,0 +1,36 @@
+"""Results, on stdout."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+
+from enfpde.report.table import Row, remarks, results_table
+
+WIDTH_IN_A_LOG = 200
+
+
+def print_results(rows: list[Row]) -> None:
+    console = _console()
+    for _, group in groupby(rows, lambda row: row["run"]):
+        run_rows = list(group)
+        console.print(results_table(run_rows))
+        for remark in remarks(run_rows):
+            console.print(remark, soft_wrap=True)
+
+
+def print_lines(lines: Iterable[Sequence[str]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    for line in lines:
+        table.add_row(*line)
+    for column in table.columns:
+        column.overflow = "fold"
+    _console().print(table)
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = WIDTH_IN_A_LOG
+    return console

@@ -1,0 +1,27 @@
+"""The interface that every model and baseline meets: observations in, values at points and times out.
+
+Everything here is in the dataset's own coordinates and units.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+Coordinates = Float[np.ndarray, "points axes"]
+Leads = Float[np.ndarray, " leads"]  # times since the observations: not negative, in any order
+
+
+class Observations(NamedTuple):
+    coordinates: Float[np.ndarray, "observed axes"]
+    values: Float[np.ndarray, "observed channels"]  # NaN where a channel was not observed
+    weights: Float[np.ndarray, " observed"]  # smaller where points crowd
+
+
+class Forecast(NamedTuple):
+    mean: Float[np.ndarray, "leads points channels"]
+    std: Float[np.ndarray, "leads points channels"] | None = None
+
+
+class Forecaster(Protocol):
+    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...

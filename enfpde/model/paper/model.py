@@ -1,0 +1,78 @@
+"""Encoder, dynamics and decoder, put together."""
+
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field
+
+from enfpde.forecaster import Forecast
+from enfpde.geometry.base import AbstractGeometry, Constellation, Profile
+from enfpde.model.base import AbstractModel, Sample, frames_spanned
+from enfpde.model.integrator import integrate
+from enfpde.model.paper.decoder import Decoder, DecoderSettings
+from enfpde.model.paper.dynamics import Dynamics, OdeSettings
+from enfpde.model.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
+from enfpde.model.paper.latents import Latents, advance
+from enfpde.settings import Settings
+
+
+class PaperArchitecture(Settings):
+    latents: int = Field(4, ge=1, le=1024)
+    context: int = Field(16, ge=2, le=1024)
+    decoder: DecoderSettings = DecoderSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    ode: OdeSettings = OdeSettings()
+
+
+class PaperModel(AbstractModel):
+    geometry: AbstractGeometry = eqx.field(static=True)
+    steps_per_frame: int = eqx.field(static=True)
+    constellation: Constellation
+    decoder: Decoder
+    encoder: Encoder
+    dynamics: Dynamics
+
+    def __init__(
+        self,
+        geometry: AbstractGeometry,
+        settings: PaperArchitecture,
+        channels: int,
+        variance: Profile | None = None,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
+        decoder_key, dynamics_key = jax.random.split(key)
+        self.geometry, self.steps_per_frame = geometry, settings.ode.steps_per_frame
+        self.constellation = geometry.constellation(settings.latents, variance)
+        context, spacing = settings.context, self.constellation.spacing
+        self.decoder = Decoder(
+            geometry, settings.decoder, context, channels, float(spacing.mean()), key=decoder_key
+        )
+        self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
+        self.dynamics = Dynamics(geometry, settings.ode, context, key=dynamics_key)
+
+    @eqx.filter_jit
+    def encode(self, observed: Sample) -> Latents:
+        return self.encoder(self.decoder, self.constellation.poses, observed)
+
+    @eqx.filter_jit
+    def evolve(self, start: Latents, times: Float[Array, " times"], frames: int) -> Latents:
+        step = partial(advance, self.geometry)
+        return integrate(self.dynamics, step, start, times, frames, self.steps_per_frame)
+
+    @eqx.filter_jit
+    def decode(
+        self, states: Latents, points: Float[Array, "points dim"]
+    ) -> Float[Array, "times points channels"]:
+        return jax.lax.map(lambda latents: self.decoder(latents, points), states)
+
+    def predict(
+        self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
+    ) -> Forecast:
+        states = self.evolve(self.encode(observed), jnp.asarray(times, jnp.float32), frames_spanned(times))
+        chunks = np.array_split(points, -(-len(points) // POINTS_AT_ONCE))
+        return Forecast(np.concatenate([self.decode(states, jnp.asarray(chunk)) for chunk in chunks], axis=1))

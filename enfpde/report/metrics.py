@@ -1,0 +1,74 @@
+"""Errors of forecasts, summed a trajectory at a time."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.forecaster import Forecast
+
+HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)
+
+
+class Score:
+    """Points where the truth is missing do not count. A forecast that is missing anywhere else spoils the figure."""
+
+    def __init__(self, fields: Sequence[str], cell_sizes: Float[np.ndarray, " points"], horizon: int) -> None:
+        self.fields, self.cell_sizes, self.horizon = fields, cell_sizes[:, None], horizon
+        self.sums: dict[str, Any] = {}  # each of shape (leads, channels)
+
+    def add(self, forecast: Forecast, truth: Float[np.ndarray, "leads points channels"]) -> None:
+        known = np.isfinite(truth)
+        truth = truth.astype(float)
+        squared = (forecast.mean - truth) ** 2
+        terms = {
+            "count": known,
+            "error": squared,
+            "truth": truth**2,
+            "size": known * self.cell_sizes,
+            "weighted": squared * self.cell_sizes,
+        }
+        if forecast.std is not None:
+            terms["covered"] = squared <= (HALF_WIDTH_90 * forecast.std) ** 2
+        for name, term in terms.items():
+            self.sums[name] = self.sums.get(name, 0) + np.sum(term, axis=1, where=known)
+
+    def summary(self) -> dict[str, Any]:
+        leads = range(len(self.sums["count"]))
+        spans = {"t_in": slice(self.horizon), "t_out": slice(self.horizon, None)}
+        channels = {
+            field: {
+                f"{kind}_{name}": self._ratio("error", over, (span, index))
+                for kind, over in (("mse", "count"), ("relative", "truth"))
+                for name, span in spans.items()
+            }
+            for index, field in enumerate(self.fields)
+        }
+        return {
+            "horizon": self.horizon,
+            "mse_t0": self._ratio("error", "count", 0),
+            **{f"mse_{name}": self._ratio("error", "count", span) for name, span in spans.items()},
+            "mse_t_in_after_t0": self._ratio("error", "count", slice(1, self.horizon)),
+            **{
+                f"relative_{name}": _mean([c[f"relative_{name}"] for c in channels.values()])
+                for name in spans
+            },
+            "mse_by_lead": [self._ratio("error", "count", lead) for lead in leads],
+            "mse_by_lead_weighted": [self._ratio("weighted", "size", lead) for lead in leads],
+            "channels": channels,
+            "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,
+        }
+
+    def _ratio(self, numerator: str, denominator: str, part: Any) -> float | None:
+        total = self.sums[denominator][part].sum()
+        return finite_or_none(self.sums[numerator][part].sum() / total) if total > 0 else None
+
+
+def finite_or_none(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _mean(figures: list[Any]) -> float | None:
+    return None if None in figures else float(np.mean(figures))

@@ -1,0 +1,73 @@
+"""A run's results for the terminal."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+Row = dict[str, Any]
+
+
+def results_table(rows: list[Row]) -> Table:
+    """The model's row leads each group of methods."""
+    first = rows[0]
+    table = Table(
+        title=Text(f"{first['run']} on {first['dataset']}"),
+        caption=f"MSE from frame 0. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest.",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    headings = [f"{field}\n{span}" for field in first["channels"] for span in ("t_in", "t_out")]
+    table.add_column("split")
+    table.add_column("seen", justify="right")
+    table.add_column("method")
+    for heading in [*headings, "relative\nt_in"]:
+        table.add_column(Text(heading), justify="right")
+    for group in _groups(rows):
+        for row in group:
+            figures = [
+                channel[key] for channel in row["channels"].values() for key in ("mse_t_in", "mse_t_out")
+            ]
+            cells = [
+                "–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]
+            ]
+            style = "bold" if row is group[0] else None
+            table.add_row(row["split"], _percent(row), row["method"], *cells, style=style)
+        table.add_section()
+    return table
+
+
+def remarks(rows: list[Row]) -> Iterator[str]:
+    """What the table does not show at a glance, on the test split."""
+    for model, *baselines in _groups([row for row in rows if row["split"] == "test"]):
+        facts = []
+        for baseline in baselines:
+            for field, channel in baseline["channels"].items():
+                spans = [
+                    span for span in ("t_in", "t_out") if _beats(channel, model["channels"][field], span)
+                ]
+                if spans:
+                    facts.append(f"{baseline['method']} beats the model on {field} ({', '.join(spans)})")
+        if model["coverage_90"] is not None:
+            facts.append(f"the 90% interval covers {model['coverage_90']:.1%}")
+        if model["equivariance_error"] is not None:
+            facts.append(f"the equivariance error is {model['equivariance_error']:.1e}")
+        if facts:
+            yield f"On test with {_percent(model)} seen, {'; '.join(facts)}."
+
+
+def _beats(channel: Row, other: Row, span: str) -> bool:
+    ours, theirs = channel[f"mse_{span}"], other[f"mse_{span}"]
+    return ours is not None and (theirs is None or ours < theirs)
+
+
+def _groups(rows: list[Row]) -> list[list[Row]]:
+    return [list(group) for _, group in groupby(rows, lambda row: (row["split"], row["observed"]))]
+
+
+def _percent(row: Row) -> str:
+    return f"{100 * row['observed']:g}%"

@@ -1,0 +1,41 @@
+"""What this installation has, and how to get what it lacks."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from enfpde.errors import EnfpdeError
+from enfpde.problem import load_problem
+from enfpde.stages.generate import solver_version
+from enfpde.stages.workers import worker_pool
+from enfpde.training.devices import describe_device
+
+LIBRARIES = ("enfpde", "jax", "equinox", "optax", "diffrax", "zarr", "xarray")
+SOLVERS = {
+    "py-pde": ("heat-plane", "navier-stokes"),
+    "Dedalus": ("heat-sphere", "shallow-water", "convection"),
+}
+
+
+def diagnose(workdir: Path) -> Iterator[tuple[str, str]]:
+    yield "Python", platform.python_version()
+    yield from ((library, version(library)) for library in LIBRARIES)
+    yield "Device", _device()
+    if workdir.is_dir():
+        yield "Disk", f"{shutil.disk_usage(workdir).free / 1e9:.0f} GB free in {workdir.resolve()}"
+    for solver, problems in SOLVERS.items():
+        try:
+            with worker_pool(1) as pool:
+                found = pool.submit(solver_version, load_problem(problems[0], {})).result()
+            yield solver, f"{found}; works, for {', '.join(problems)}"
+        except EnfpdeError as error:
+            yield solver, f"missing, and needed for {', '.join(problems)}. {error}"
+
+
+def _device() -> str:
+    device = describe_device()
+    if device == "the CPU" and shutil.which("nvidia-smi"):
+        return "the CPU, though there is an NVIDIA driver. To use it: `make install EXTRAS='dedalus cuda'`."
+    return device

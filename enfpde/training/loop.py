@@ -1,0 +1,155 @@
+"""The training loop. All that it remembers is one `State`, and each batch follows from the step's number, so a
+run that is resumed repeats the one that was killed exactly.
+"""
+
+import json
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree
+
+from enfpde.console import notice, progress
+from enfpde.errors import ComputationError
+from enfpde.files import write_json
+from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.phase import AbstractPhase, Model
+
+CHECKS = 12  # validations in a phase, each with a checkpoint
+SECONDS_BETWEEN_CHECKPOINTS = 20
+DIVERGED_ABOVE = 10  # times the training error at the last good check
+MAX_SETBACKS = 6
+
+
+class Snapshot(NamedTuple):
+    step: int
+    weights: PyTree
+    optimiser: optax.OptState
+
+
+class State(NamedTuple):
+    now: Snapshot
+    error_sum: Float[Array, ""]  # over the steps since `good`
+    good: Snapshot  # at the last check that passed
+    good_error: float
+    setbacks: int
+    best_weights: PyTree
+    best_val: float
+
+
+@dataclass(frozen=True)
+class Trainer:
+    folder: Path  # the run's
+    seed: int
+
+    @property
+    def scratch(self) -> Path:
+        """For what a finished run does not need."""
+        return self.folder / "checkpoints"
+
+    def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), index])
+
+    def train(self, phase: AbstractPhase[Model], model: Model) -> Model:
+        """Run or resume a phase, and return the model at its best validation."""
+        steps = phase.settings.steps
+        if steps == 0:
+            return model
+        optimiser = optax.chain(optax.clip_by_global_norm(1.0), phase.optimiser())
+        weights = phase.trainable(model)
+        start = Snapshot(0, weights, optimiser.init(weights))
+        state = State(start, jnp.zeros(()), start, np.inf, 0, weights, np.inf)
+        if self._checkpoint(phase).exists():
+            state = load_leaves(self._checkpoint(phase), state)
+            notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
+        if state.now.step < steps:
+            state = self._run(phase, model, jax.jit(partial(_update, phase, optimiser)), state)
+        return eqx.tree_at(phase.trainable, model, state.best_weights)
+
+    def _run(self, phase: AbstractPhase[Model], model: Model, update: Callable, state: State) -> State:
+        steps, saved_at, remark = phase.settings.steps, time.monotonic(), ""
+        checks = {-(-steps * check // CHECKS) for check in range(1, CHECKS + 1)}
+        with progress(phase.name, steps, state.now.step) as show:
+            while state.now.step < steps:
+                step, weights, optimiser = state.now
+                batch = phase.batch(self.rng(phase.name, step))
+                # Reading the sum waits for the previous step, which ran while the batch was drawn.
+                if not np.isfinite(state.error_sum):
+                    state = _set_back(phase, state)
+                    continue
+                weights, optimiser, error, error_sum = update(
+                    model, weights, optimiser, batch, 0.5**state.setbacks, state.error_sum
+                )
+                state = state._replace(now=Snapshot(step + 1, weights, optimiser), error_sum=error_sum)
+                if step == 0:
+                    state = state._replace(good_error=float(error))
+                if step + 1 in checks:
+                    state = self._check(phase, eqx.tree_at(phase.trainable, model, weights), state)
+                    remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
+                if step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                    save_leaves(self._checkpoint(phase), state)
+                    saved_at = time.monotonic()
+                show(state.now.step, remark)
+        return state
+
+    def _check(self, phase: AbstractPhase[Model], model: Model, state: State) -> State:
+        train = float(state.error_sum) / (state.now.step - state.good.step)
+        val = phase.validate(model)
+        if not (np.isfinite(val) and train <= DIVERGED_ABOVE * state.good_error + 1e-9):
+            return _set_back(phase, state)
+        position = {"phase": phase.name, "step": state.now.step, "steps": phase.settings.steps}
+        self._log(position | {"train_mse": train, "val_mse": val})
+        if val < state.best_val:
+            state = state._replace(best_weights=state.now.weights, best_val=val)
+        return state._replace(error_sum=jnp.zeros(()), good=state.now, good_error=train)
+
+    def _log(self, entry: dict) -> None:
+        path = self.folder / "log.json"
+        entries = json.loads(path.read_bytes()) if path.exists() else []
+        # A kill between this and the checkpoint makes a check run twice.
+        others = [old for old in entries if (old["phase"], old["step"]) != (entry["phase"], entry["step"])]
+        write_json(path, [*others, entry])
+
+    def _checkpoint(self, phase: AbstractPhase) -> Path:
+        return self.scratch / f"{phase.name}.npz"
+
+
+def _update(
+    phase: AbstractPhase[Model],
+    optimiser: optax.GradientTransformation,
+    model: Model,
+    weights: PyTree,
+    optimiser_state: optax.OptState,
+    batch: PyTree,
+    rate_factor: float,
+    error_sum: Float[Array, ""],
+) -> tuple[PyTree, optax.OptState, Float[Array, ""], Float[Array, ""]]:
+    gradients, error = jax.grad(
+        lambda weights: phase.loss(eqx.tree_at(phase.trainable, model, weights), batch), has_aux=True
+    )(weights)
+    updates, optimiser_state = optimiser.update(gradients, optimiser_state, weights)
+    weights = optax.apply_updates(weights, optax.tree.scale(rate_factor, updates))
+    return weights, optimiser_state, error, error_sum + error
+
+
+def _set_back(phase: AbstractPhase, state: State) -> State:
+    if state.setbacks == MAX_SETBACKS:
+        raise ComputationError(
+            f"The {phase.name} phase diverged {MAX_SETBACKS + 1} times, at ever lower rates. Fit again with "
+            f"--overwrite and a much lower learning rate: --set fit.MODEL.{phase.name}.learning_rate=RATE."
+        )
+    notice(
+        f"{phase.name}: diverged by step {state.now.step}. Going back to step {state.good.step} "
+        "with half the learning rate.",
+        style="yellow",
+    )
+    return state._replace(now=state.good, error_sum=jnp.zeros(()), setbacks=state.setbacks + 1)

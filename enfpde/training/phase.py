@@ -1,0 +1,50 @@
+"""A phase of training: which weights learn, from what, and how they are judged."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree
+from pydantic import Field
+
+from enfpde.settings import Settings
+
+Model = TypeVar("Model")
+Loss = tuple[Float[Array, ""], Float[Array, ""]]  # what is minimised, and the MSE that is logged
+
+
+class PhaseSettings(Settings):
+    steps: int = Field(ge=0, le=10**8)
+    batch: int = Field(ge=1, le=4096)
+    learning_rate: float = Field(gt=0)
+
+    def schedule(self) -> optax.Schedule:
+        warm_up = min(self.steps // 10, 100)
+        return optax.warmup_cosine_decay_schedule(
+            self.learning_rate / 100, self.learning_rate, warm_up, self.steps
+        )
+
+
+class AbstractPhase(ABC, Generic[Model]):
+    """Leave costly preparation to a cached property: a phase that is done already is built but never run."""
+
+    name: ClassVar[str]
+    settings: PhaseSettings
+
+    @abstractmethod
+    def trainable(self, model: Model) -> PyTree:
+        """The parts of the model that learn."""
+
+    @abstractmethod
+    def batch(self, rng: np.random.Generator) -> PyTree: ...
+
+    @abstractmethod
+    def loss(self, model: Model, batch: PyTree) -> Loss: ...
+
+    @abstractmethod
+    def validate(self, model: Model) -> float:
+        """An MSE on the val split."""
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.adam(self.settings.schedule(), b2=0.99)
