@@ -32,9 +32,7 @@ class HeatSphere(AbstractDedalusProblem):
         cosine = np.sin(lat) * np.sin(spot_lat) + np.cos(lat) * np.cos(spot_lat) * np.cos(lon - spot_lon)
         return np.exp(-(np.arccos(cosine.clip(-1, 1)) ** 2) / (2 * SPOT_WIDTH**2))
 
-    def solve(
-        self, start: Float[np.ndarray, "lon lat"], frames: int
-    ) -> Float[np.ndarray, "1 frames lon lat"]:
+    def solve(self, start: Float[np.ndarray, "lon lat"], frames: int) -> Float[np.ndarray, "1 frames lon lat"]:
         d3 = import_dedalus()
         distributor, sphere = self.make_sphere(dealias=1)
         c = distributor.Field(name="c", bases=sphere)

@@ -68,9 +68,7 @@ class ShallowWater(AbstractDedalusProblem):
 
         nu = self.viscosity * METRE**2 / SECOND / MATCHED_DEGREE**2
         equations = d3.IVP([u, h])
-        equations.add_equation(
-            (d3.dt(u) + coriolis + GRAVITY * d3.grad(h) + nu * d3.lap(d3.lap(u)), -advection)
-        )
+        equations.add_equation((d3.dt(u) + coriolis + GRAVITY * d3.grad(h) + nu * d3.lap(d3.lap(u)), -advection))
         equations.add_equation((d3.dt(h) + MEAN_DEPTH * d3.div(u) + nu * d3.lap(d3.lap(h)), -d3.div(h * u)))
         solver = equations.build_solver(d3.RK222)
         outputs = [-d3.div(d3.skew(u)) * SECOND, h / METRE]
@@ -79,9 +77,7 @@ class ShallowWater(AbstractDedalusProblem):
     def _jet(self) -> Float[np.ndarray, "1 lat"]:
         _, lat = self.angles()
         inside = (lat > JET_SOUTH) & (lat < JET_NORTH)
-        exponent = np.divide(
-            1, (lat - JET_SOUTH) * (lat - JET_NORTH), np.full_like(lat, -np.inf), where=inside
-        )
+        exponent = np.divide(1, (lat - JET_SOUTH) * (lat - JET_NORTH), np.full_like(lat, -np.inf), where=inside)
         return JET_SPEED * np.exp(4 / (JET_NORTH - JET_SOUTH) ** 2 + exponent)
 
     def _bump(self, bump: Bump) -> Float[np.ndarray, "lon lat"]:

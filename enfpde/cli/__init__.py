@@ -1,11 +1,11 @@
 """The `enfpde` command: parse, call a stage, print. Heavy imports wait inside the commands."""
 
-import os
 import sys
 
 import typer
 
 from enfpde.cli import inspection, pipeline
+from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
 
@@ -26,8 +26,7 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Equinox's run-time checks are host callbacks, which keep a program out of JAX's compilation cache.
-    os.environ.setdefault("EQX_ON_ERROR", "nan")
+    prepare_process()
     try:
         app(arguments, prog_name="enfpde")
     except EnfpdeError as error:

@@ -21,9 +21,7 @@ def generate(
     solver: Annotated[str, Option(help="reference: py-pde or Dedalus.")] = "reference",
     workers: Annotated[int | None, Option(min=1, help="Solver processes; one per core by default.")] = None,
     seed: Seed = None,
-    name: Annotated[
-        str | None, Option(help="The dataset's name; PROBLEM or PROBLEM-PRESET by default.")
-    ] = None,
+    name: Annotated[str | None, Option(help="The dataset's name; PROBLEM or PROBLEM-PRESET by default.")] = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
@@ -40,18 +38,14 @@ def generate(
 
 def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
-    geometry: Annotated[
-        str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")
-    ] = None,
+    geometry: Annotated[str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")] = None,
     model: Annotated[str | None, Option(help="paper.")] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
     ] = None,
     preset: Annotated[str | None, Option(help="smoke, quick or paper; by default the dataset's.")] = None,
     seed: Seed = None,
-    name: Annotated[
-        str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")
-    ] = None,
+    name: Annotated[str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")] = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
@@ -68,9 +62,7 @@ def fit(
 
 
 def evaluate(
-    runs: Annotated[
-        list[str] | None, Argument(help="Names or paths; by default the run finished last.")
-    ] = None,
+    runs: Annotated[list[str] | None, Argument(help="Names or paths; by default the run finished last.")] = None,
     sparse: Annotated[
         list[float] | None, Option(metavar="FRACTION", help="Also forecast from this share of the points.")
     ] = None,
@@ -102,9 +94,7 @@ def run(
     from enfpde.stages.run_recipe import run_recipe
     from enfpde.stages.workspace import Workspace
 
-    print_results(
-        run_recipe(load_recipe(recipe, preset, parse_overrides(overrides or [])), Workspace(workdir))
-    )
+    print_results(run_recipe(load_recipe(recipe, preset, parse_overrides(overrides or [])), Workspace(workdir)))
 
 
 def _overrides(stage: str, assignments: list[str] | None, **flags: Any) -> Tree:

@@ -86,9 +86,7 @@ class Dataset:
 
     @property
     def progress(self) -> str:
-        return (
-            f"{sum(split.done for split in self.splits.values())} of {sum(self.counts.values())} trajectories"
-        )
+        return f"{sum(split.done for split in self.splits.values())} of {sum(self.counts.values())} trajectories"
 
 
 def _read_layout(split: Path, geometry: str) -> Layout:

@@ -48,9 +48,7 @@ class Grid:
         first, last = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}.get(axis, outer)
         return np.concatenate([[first], inner, [last]])
 
-    def profile(
-        self, values: Float[np.ndarray, "points channels"], axis: str
-    ) -> Float[np.ndarray, "nodes channels"]:
+    def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
         """The mean over all other axes, leaving out NaN."""
         index = list(self.axes).index(axis)
         nodes = np.unravel_index(np.arange(len(values)), self.shape)[index]

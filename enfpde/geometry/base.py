@@ -186,7 +186,5 @@ def relative_rotation(pose: Pose, other: Pose) -> Float[Array, " entries"]:
     return apply(pose.frame.T, other.frame).ravel()
 
 
-def all_pairs(
-    function: Callable[[Any, Any], Array], firsts: Any, seconds: Any
-) -> Float[Array, "firsts seconds ..."]:
+def all_pairs(function: Callable[[Any, Any], Array], firsts: Any, seconds: Any) -> Float[Array, "firsts seconds ..."]:
     return jax.vmap(jax.vmap(function, (None, 0)), (0, None))(firsts, seconds)

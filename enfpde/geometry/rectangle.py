@@ -31,9 +31,7 @@ class AbstractRectangle(AbstractDomain):
     def coordinates(self, points: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
         return points * self._unit + np.mean(self.bounds, axis=1)
 
-    def lattice(
-        self, count: int, multiple: int = 1
-    ) -> tuple[Float[Array, "poses 2"], Float[Array, " poses"]]:
+    def lattice(self, count: int, multiple: int = 1) -> tuple[Float[Array, "poses 2"], Float[Array, " poses"]]:
         """The centres of about `count` squarish cells, a `multiple` of them along each side, and their spacing."""
         spacing = np.sqrt(self.sides.prod() / count)
         cells = multiple * np.maximum(np.round(self.sides / spacing / multiple), 1).astype(int)

@@ -25,9 +25,7 @@ def space_rotation(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
     """The rotation about `vector` by its length."""
     squared = jnp.sum(vector**2)
     cross = jnp.cross(jnp.eye(3), vector)
-    return (
-        jnp.eye(3) + sinc_of_root(squared) * cross + sinc_of_root(squared / 4) ** 2 / 2 * apply(cross, cross)
-    )
+    return jnp.eye(3) + sinc_of_root(squared) * cross + sinc_of_root(squared / 4) ** 2 / 2 * apply(cross, cross)
 
 
 def turn_between(start: Point, end: Point) -> Float[Array, "3"]:

@@ -21,9 +21,7 @@ def equivariance_error(
     motion = Motion(motions.rotation[-1], motions.shift[-1])
 
     def move(coordinates: Coordinates) -> Coordinates:
-        return domain.coordinates(
-            domain.embed(coordinates) @ np.asarray(motion.rotation).T + np.asarray(motion.shift)
-        )
+        return domain.coordinates(domain.embed(coordinates) @ np.asarray(motion.rotation).T + np.asarray(motion.shift))
 
     moved = observations._replace(coordinates=move(observations.coordinates))
     there = forecaster.carried_by(motion).forecast(moved, leads, move(at)).mean

@@ -59,9 +59,7 @@ def _view(grid: Grid) -> View:
     points = np.arange(len(grid.coordinates)).reshape(grid.shape)
     if grid.geometry == "sphere":
         lon = grid.edges("lon") - grid.edges("lon")[0] - 180
-        return View(
-            np.radians(lon), np.radians(grid.edges("lat")), points.T, "mollweide", "Mollweide projection"
-        )
+        return View(np.radians(lon), np.radians(grid.edges("lat")), points.T, "mollweide", "Mollweide projection")
     if grid.geometry == "ball":
         ring = np.argmin(abs(grid.axes["lat"]))
         lon, r = np.radians(grid.edges("lon"))[:, None], grid.edges("r")
@@ -72,9 +70,7 @@ def _view(grid: Grid) -> View:
     return View(grid.edges("x"), grid.edges("y"), points.T, None, caption)
 
 
-def _draw(
-    panels: Any, view: View, frames: Float[np.ndarray, "frames rows columns"], name: str, **colours: Any
-) -> Any:
+def _draw(panels: Any, view: View, frames: Float[np.ndarray, "frames rows columns"], name: str, **colours: Any) -> Any:
     for panel, frame in zip(panels, frames, strict=True):
         mesh = panel.pcolormesh(view.x, view.y, frame, **colours)
         panel.set(xticks=[], yticks=[], frame_on=False)

@@ -51,10 +51,7 @@ class Score:
             "mse_t0": self._ratio("error", "count", 0),
             **{f"mse_{name}": self._ratio("error", "count", span) for name, span in spans.items()},
             "mse_t_in_after_t0": self._ratio("error", "count", slice(1, self.horizon)),
-            **{
-                f"relative_{name}": _mean([c[f"relative_{name}"] for c in channels.values()])
-                for name in spans
-            },
+            **{f"relative_{name}": _mean([c[f"relative_{name}"] for c in channels.values()]) for name in spans},
             "mse_by_lead": [self._ratio("error", "count", lead) for lead in leads],
             "mse_by_lead_weighted": [self._ratio("weighted", "size", lead) for lead in leads],
             "channels": channels,

@@ -29,12 +29,8 @@ def results_table(rows: list[Row]) -> Table:
         table.add_column(Text(heading), justify="right")
     for group in _groups(rows):
         for row in group:
-            figures = [
-                channel[key] for channel in row["channels"].values() for key in ("mse_t_in", "mse_t_out")
-            ]
-            cells = [
-                "–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]
-            ]
+            figures = [channel[key] for channel in row["channels"].values() for key in ("mse_t_in", "mse_t_out")]
+            cells = ["–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]]
             style = "bold" if row is group[0] else None
             table.add_row(row["split"], _percent(row), row["method"], *cells, style=style)
         table.add_section()
@@ -47,9 +43,7 @@ def remarks(rows: list[Row]) -> Iterator[str]:
         facts = []
         for baseline in baselines:
             for field, channel in baseline["channels"].items():
-                spans = [
-                    span for span in ("t_in", "t_out") if _beats(channel, model["channels"][field], span)
-                ]
+                spans = [span for span in ("t_in", "t_out") if _beats(channel, model["channels"][field], span)]
                 if spans:
                     facts.append(f"{baseline['method']} beats the model on {field} ({', '.join(spans)})")
         if model["coverage_90"] is not None:

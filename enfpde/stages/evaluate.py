@@ -70,13 +70,9 @@ def _dataset_for(run: Run, workspace: Workspace, name: str | None) -> Dataset:
     found = f"{', '.join(layout.fields)} on the {layout.grid.geometry}"
     expected = f"{', '.join(run.dataset['fields'])} on the {run.dataset['geometry']}"
     if found != expected:
-        raise InputError(
-            f"{run.name} forecasts {expected}, but {dataset.name} holds {found}. Name another --data."
-        )
+        raise InputError(f"{run.name} forecasts {expected}, but {dataset.name} holds {found}. Name another --data.")
     if dataset.counts["test"] == 0:
-        raise InputError(
-            f"{dataset.name} has no test trajectories. Generate some with --set generate.test=N."
-        )
+        raise InputError(f"{dataset.name} has no test trajectories. Generate some with --set generate.test=N.")
     return dataset
 
 
@@ -88,9 +84,7 @@ class Evaluation:
     def report(self, fractions: list[float]) -> list[Row]:
         splits = [split for split in ("train", "test") if self.dataset.counts[split]]
         with locked(self.run.path):
-            rows = [
-                row for split, fraction in product(splits, fractions) for row in self._recall(split, fraction)
-            ]
+            rows = [row for split, fraction in product(splits, fractions) for row in self._recall(split, fraction)]
             pictures = [str(self._draw(fraction)) for fraction in fractions]
             write_json(self.run.path / "report.json", {"results": rows})
         notice(f"Wrote {', '.join([str(self.run.path / 'report.json'), *pictures])}.")
@@ -155,7 +149,5 @@ class Evaluation:
         title = f"{self.run.name}: the first test trajectory of {self.dataset.name}, {100 * fraction:g}% seen"
         path = self.run.path / ("forecast.png" if fraction == 1 else f"forecast-{fraction:g}.png")
         with atomic_write(path) as file:
-            comparison(layout, self._leads[shown], truth[shown], forecast[shown], title).savefig(
-                file, format="png"
-            )
+            comparison(layout, self._leads[shown], truth[shown], forecast[shown], title).savefig(file, format="png")
         return path

@@ -88,17 +88,13 @@ def plan_fit(recipe: Recipe, grid: Grid, symmetry: str, counts: dict[str, int]) 
             )
     for split in ("train", "val"):
         if counts[split] == 0:
-            raise InputError(
-                f"A fit needs {split} trajectories. Generate some with --set generate.{split}=N."
-            )
+            raise InputError(f"A fit needs {split} trajectories. Generate some with --set generate.{split}=N.")
     settings = MODELS[choices.model].settings.parse(getattr(choices, choices.model), f"fit.{choices.model}")
     geometry = make_geometry(grid.geometry, choices.symmetry or symmetry, grid.bounds)
     return FitPlan(choices.model, settings, geometry, choices.seed)
 
 
-def fit(
-    plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None = None, overwrite: bool = False
-) -> Run:
+def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None = None, overwrite: bool = False) -> Run:
     path = workspace.runs.path_for(plan.run_name(dataset.name) if name is None else name)
     with locked(path):
         if overwrite or not path.exists():

@@ -76,9 +76,7 @@ def plan_generate(recipe: Recipe) -> GeneratePlan:
     problem = load_problem(settings.problem, settings.equation)
     shape = problem.grid().shape
     if any(size % settings.pool or size == settings.pool for size in shape[:2]):
-        raise InputError(
-            f"generate.pool = {settings.pool} must divide {shape[:2]} and leave two cells or more."
-        )
+        raise InputError(f"generate.pool = {settings.pool} must divide {shape[:2]} and leave two cells or more.")
     if prod(shape) * settings.frames * len(problem.fields) > MAX_TRAJECTORY_VALUES:
         raise InputError(
             f"A trajectory may hold {MAX_TRAJECTORY_VALUES:,} values. Lower generate.frames or the resolution."
@@ -131,9 +129,7 @@ def solver_version(problem: AbstractProblem) -> str:
         import_module(problem.solver_module)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second when it finds no MPI
         remedy = HOW_TO_GET_DEDALUS if problem.solver == "dedalus" else "Install enfpde again."
-        raise InputError(
-            f"The solver {problem.solver.capitalize()} cannot be loaded ({error}). {remedy}"
-        ) from None
+        raise InputError(f"The solver {problem.solver.capitalize()} cannot be loaded ({error}). {remedy}") from None
     return metadata.version(problem.solver)
 
 
@@ -162,9 +158,7 @@ def _solve(
         return block_means(block_means(frames, settings.pool, 2), settings.pool, 3).astype(np.float32)
 
 
-def _require_finite(
-    frames: Float[np.ndarray, "..."], split: str, index: int, problem: AbstractProblem
-) -> None:
+def _require_finite(frames: Float[np.ndarray, "..."], split: str, index: int, problem: AbstractProblem) -> None:
     if not np.isfinite(frames).all():
         raise ComputationError(
             f"The solver returned NaN or infinity in trajectory {index} of the {split} split; the finished "

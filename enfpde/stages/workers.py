@@ -29,9 +29,7 @@ ONE_CORE_EACH = {
 
 @contextmanager
 def worker_pool(workers: int) -> Iterator[Executor]:
-    pool = ProcessPoolExecutor(
-        workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_CORE_EACH
-    )
+    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_CORE_EACH)
     try:
         yield pool
     except BrokenExecutor:

@@ -56,9 +56,7 @@ class Shelf(Generic[Item]):
                 items.append(self.open(path))
         candidates = list(filter(among, items))
         if not candidates:
-            raise InputError(
-                f"There is no {self.kind}{which} in {self.folder}. Make one with `{self.made_by}`."
-            )
+            raise InputError(f"There is no {self.kind}{which} in {self.folder}. Make one with `{self.made_by}`.")
         latest = self.finished(max(candidates, key=lambda item: item.finished_at or 0).name)
         notice(f"Using the {self.kind} finished last{which}: {latest.name}.")
         return latest
@@ -71,9 +69,7 @@ class Shelf(Generic[Item]):
             return Path(name_or_path).resolve()
         if named:
             raise unknown(self.kind, name_or_path, named)
-        raise InputError(
-            f"There is no {self.kind} '{name_or_path}' in {self.folder}. Make it with `{self.made_by}`."
-        )
+        raise InputError(f"There is no {self.kind} '{name_or_path}' in {self.folder}. Make it with `{self.made_by}`.")
 
 
 class Workspace:

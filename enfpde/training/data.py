@@ -13,9 +13,7 @@ Frames = Float[np.ndarray, "frames points channels"]
 
 
 class TrainingData:
-    def __init__(
-        self, dataset: Dataset, geometry: AbstractGeometry, climate: Climate, scaling: Scaling
-    ) -> None:
+    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, climate: Climate, scaling: Scaling) -> None:
         self.geometry, self.grid, self.horizon = geometry, dataset.layout.grid, dataset.horizon
         self.channels, self.frames = len(dataset.layout.fields), len(dataset.layout.times)
         self.points = geometry.domain.embed(self.grid.coordinates).astype(np.float32)

@@ -60,9 +60,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
 
     def batch(self, rng: np.random.Generator) -> tuple[Sample, Sample]:
         indices = rng.integers(self.data.count("train"), size=self.settings.batch)
-        return _stack(
-            [self._example(self.data.read("train", index), self.observed_points, rng) for index in indices]
-        )
+        return _stack([self._example(self.data.read("train", index), self.observed_points, rng) for index in indices])
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Sample]) -> Loss:
         error = jax.vmap(_reconstruction_error, (None, 0, 0))(model, *batch).mean()
@@ -74,9 +72,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
     @cached_property
     def _val_examples(self) -> list[tuple[Sample, Sample]]:
         rng = np.random.default_rng(0)
-        return [
-            self._example(frames, CACHED_POINTS, rng) for frames in self.data.stream("val", VAL_TRAJECTORIES)
-        ]
+        return [self._example(frames, CACHED_POINTS, rng) for frames in self.data.stream("val", VAL_TRAJECTORIES)]
 
     def _example(self, frames: Frames, observed: int, rng: np.random.Generator) -> tuple[Sample, Sample]:
         frame = frames[rng.integers(len(frames))]
@@ -90,17 +86,13 @@ class AbstractRolloutPhase(AbstractPhase[PaperModel]):
     data: TrainingData
 
     def validate(self, model: PaperModel) -> float:
-        errors = [
-            _rollout_error(model, model.encode(observed), truth) for observed, truth in self._val_examples
-        ]
+        errors = [_rollout_error(model, model.encode(observed), truth) for observed, truth in self._val_examples]
         return float(np.mean(errors))
 
     @cached_property
     def _val_examples(self) -> list[tuple[Sample, Sample]]:
         rng = np.random.default_rng(0)
-        return [
-            self._example(frames, CACHED_POINTS, rng) for frames in self.data.stream("val", VAL_TRAJECTORIES)
-        ]
+        return [self._example(frames, CACHED_POINTS, rng) for frames in self.data.stream("val", VAL_TRAJECTORIES)]
 
     def _example(self, frames: Frames, observed: int, rng: np.random.Generator) -> tuple[Sample, Sample]:
         return _sample(self.data, frames[0], observed, rng), self._truth(frames, rng)
@@ -150,14 +142,10 @@ class Joint(AbstractRolloutPhase):
 
     def batch(self, rng: np.random.Generator) -> tuple[Sample, Sample]:
         indices = rng.integers(self.data.count("train"), size=self.settings.batch)
-        return _stack(
-            [self._example(self.data.read("train", index), self.observed_points, rng) for index in indices]
-        )
+        return _stack([self._example(self.data.read("train", index), self.observed_points, rng) for index in indices])
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Sample]) -> Loss:
-        error = jax.vmap(lambda observed, truth: _rollout_error(model, model.encode(observed), truth))(
-            *batch
-        ).mean()
+        error = jax.vmap(lambda observed, truth: _rollout_error(model, model.encode(observed), truth))(*batch).mean()
         return error, error
 
 

@@ -21,9 +21,7 @@ class PhaseSettings(Settings):
 
     def schedule(self) -> optax.Schedule:
         warm_up = min(self.steps // 10, 100)
-        return optax.warmup_cosine_decay_schedule(
-            self.learning_rate / 100, self.learning_rate, warm_up, self.steps
-        )
+        return optax.warmup_cosine_decay_schedule(self.learning_rate / 100, self.learning_rate, warm_up, self.steps)
 
 
 class AbstractPhase(ABC, Generic[Model]):

@@ -61,9 +61,7 @@ class Decoder(eqx.Module):
         first, second, last = (Dense(width, size, key=next(keys)) for size in (width, width, channels))
         self.readout = (first, second, last)
 
-    def __call__(
-        self, latents: Latents, points: Float[Array, "points dim"]
-    ) -> Float[Array, "points channels"]:
+    def __call__(self, latents: Latents, points: Float[Array, "points dim"]) -> Float[Array, "points channels"]:
         invariants = all_pairs(self.geometry.invariant, latents.poses, points)
         hidden = normalise(self.stem(latents.contexts))
         query_features, value_features, window = jax.lax.stop_gradient(

@@ -47,9 +47,7 @@ class Dynamics(eqx.Module):
     own_velocity: Dense
     attraction: Dense
 
-    def __init__(
-        self, geometry: AbstractGeometry, settings: OdeSettings, context: int, *, key: PRNGKeyArray
-    ) -> None:
+    def __init__(self, geometry: AbstractGeometry, settings: OdeSettings, context: int, *, key: PRNGKeyArray) -> None:
         keys, width = iter(jax.random.split(key, 5 + settings.layers)), settings.width
         self.geometry, self.speed = geometry, settings.speed
         self.embed_edge = Dense(geometry.pair_invariant_size, width, gain=2.0, key=next(keys))

@@ -44,18 +44,22 @@ class Encoder(eqx.Module):
         rates = LatentChange(jnp.exp(self.log_pose_rates), jnp.exp(self.log_context_rates))
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
         total_weight = jnp.maximum(jnp.sum(observed.weights), 1e-12)
+        chunks = _chunks(observed)
+        few_points = len(chunks.points) == 1  # as in training, whose second derivative is far slower through a loop
 
         def error(change: LatentChange, latents: Latents, chunk: Sample) -> Float[Array, ""]:
             decoded = decoder(advance(decoder.geometry, latents, change), jnp.asarray(chunk.points))
             return jnp.sum(chunk.weights * (decoded - chunk.values) ** 2) / total_weight
 
         def descend(latents: Latents, _: None) -> tuple[Latents, None]:
-            slopes = jax.lax.map(lambda chunk: jax.grad(error)(no_change, latents, chunk), _chunks(observed))
+            _, slopes = jax.lax.scan(
+                lambda _, chunk: (None, jax.grad(error)(no_change, latents, chunk)), None, chunks, unroll=few_points
+            )
             step = jax.tree.map(lambda rate, slope: -rate * slope.sum(0), rates, slopes)
             return advance(decoder.geometry, latents, step), None
 
         start = Latents(initial_poses, jnp.tile(self.initial_context, (count, 1)))
-        return jax.lax.scan(descend, start, length=self.steps)[0]
+        return jax.lax.scan(descend, start, length=self.steps, unroll=few_points)[0]
 
 
 def _chunks(sample: Sample) -> Sample:

@@ -49,9 +49,7 @@ class PaperModel(AbstractModel):
         self.geometry, self.steps_per_frame = geometry, settings.ode.steps_per_frame
         self.constellation = geometry.constellation(settings.latents, variance)
         context, spacing = settings.context, self.constellation.spacing
-        self.decoder = Decoder(
-            geometry, settings.decoder, context, channels, float(spacing.mean()), key=decoder_key
-        )
+        self.decoder = Decoder(geometry, settings.decoder, context, channels, float(spacing.mean()), key=decoder_key)
         self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
         self.dynamics = Dynamics(geometry, settings.ode, context, key=dynamics_key)
 
@@ -65,9 +63,7 @@ class PaperModel(AbstractModel):
         return integrate(self.dynamics, step, start, times, frames, self.steps_per_frame)
 
     @eqx.filter_jit
-    def decode(
-        self, states: Latents, points: Float[Array, "points dim"]
-    ) -> Float[Array, "times points channels"]:
+    def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
     def predict(
