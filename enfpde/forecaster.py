@@ -3,10 +3,13 @@
 Everything here is in the dataset's own coordinates and units.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
+
+HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
 
 Coordinates = Float[np.ndarray, "points axes"]
 Leads = Float[np.ndarray, " leads"]  # times since the observations: not negative, in any order

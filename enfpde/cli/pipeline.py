@@ -39,7 +39,7 @@ def generate(
 def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
     geometry: Annotated[str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")] = None,
-    model: Annotated[str | None, Option(help="paper.")] = None,
+    model: Annotated[str | None, Option(help="anchored (the default) or paper.")] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
     ] = None,

@@ -1,15 +1,12 @@
 """Errors of forecasts, summed a trajectory at a time."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.forecaster import Forecast
-
-HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)
+from enfpde.forecaster import HALF_WIDTH_90, Forecast
 
 
 class Score:

@@ -26,9 +26,10 @@ from enfpde.training.models import MODELS
 
 
 class FitSettings(Settings):
-    model: str = "paper"
+    model: str = "anchored"
     symmetry: str | None = None  # the dataset's, by default
     seed: Seed = 0
+    anchored: Tree = Field(default_factory=dict)
     paper: Tree = Field(default_factory=dict)
 
 

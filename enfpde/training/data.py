@@ -1,6 +1,7 @@
 """A dataset as a model sees it while training: scaled, embedded, and without its test split."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,11 +9,14 @@ from jaxtyping import Float, Int
 from enfpde.data.dataset import Dataset
 from enfpde.data.statistics import Climate, Scaling
 from enfpde.geometry.base import AbstractGeometry, Profile
+from enfpde.model.base import Sample
 
 Frames = Float[np.ndarray, "frames points channels"]
 
 
 class TrainingData:
+    SPARSE = 0.05  # the share of points on which to tune for sparse observations
+
     def __init__(self, dataset: Dataset, geometry: AbstractGeometry, climate: Climate, scaling: Scaling) -> None:
         self.geometry, self.grid, self.horizon = geometry, dataset.layout.grid, dataset.horizon
         self.channels, self.frames = len(dataset.layout.fields), len(dataset.layout.times)
@@ -38,6 +42,16 @@ class TrainingData:
     def draw_points(self, rng: np.random.Generator, count: int) -> Int[np.ndarray, " count"]:
         """In proportion to their weights, and stratified: one from each of `count` equal shares."""
         return np.searchsorted(self._shares, (np.arange(count) + rng.random(count)) / count, side="right")
+
+    def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
+        chosen = np.sort(rng.permutation(len(frame))[: max(round(fraction * len(frame)), 1)])
+        return Sample.of(self.points[chosen], frame[chosen], self.weights[chosen])
+
+    @cached_property
+    def observed_share(self) -> float:
+        """Of the values that are ever observed, in a typical frame; at least `SPARSE`."""
+        known = np.isfinite(self.read("train", 0)).sum() / (self.horizon * np.isfinite(self.mean).sum())
+        return max(float(known), self.SPARSE)
 
     @property
     def variance_profile(self) -> Profile | None:

@@ -72,7 +72,8 @@ class Trainer:
             state = load_leaves(self._checkpoint(phase), state)
             notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
         if state.now.step < steps:
-            state = self._run(phase, model, jax.jit(partial(_update, phase, optimiser)), state)
+            arrays, rest = eqx.partition(model, eqx.is_array)  # once, where `filter_jit` would at every step
+            state = self._run(phase, model, partial(jax.jit(partial(_update, phase, optimiser, rest)), arrays), state)
         return eqx.tree_at(phase.trainable, model, state.best_weights)
 
     def _run(self, phase: AbstractPhase[Model], model: Model, update: Callable, state: State) -> State:
@@ -87,11 +88,11 @@ class Trainer:
                     state = _set_back(phase, state)
                     continue
                 weights, optimiser, error, error_sum = update(
-                    model, weights, optimiser, batch, 0.5**state.setbacks, state.error_sum
+                    weights, optimiser, batch, 0.5**state.setbacks, state.error_sum
                 )
                 state = state._replace(now=Snapshot(step + 1, weights, optimiser), error_sum=error_sum)
                 if step == 0:
-                    state = state._replace(good_error=float(error))
+                    state = state._replace(good_error=float(error), best_val=_finite(phase.validate(model)))
                 if step + 1 in checks:
                     state = self._check(phase, eqx.tree_at(phase.trainable, model, weights), state)
                     remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
@@ -126,19 +127,25 @@ class Trainer:
 def _update(
     phase: AbstractPhase[Model],
     optimiser: optax.GradientTransformation,
-    model: Model,
+    rest: Model,
+    arrays: Model,
     weights: PyTree,
     optimiser_state: optax.OptState,
     batch: PyTree,
     rate_factor: float,
     error_sum: Float[Array, ""],
 ) -> tuple[PyTree, optax.OptState, Float[Array, ""], Float[Array, ""]]:
+    model = eqx.combine(arrays, rest)
     gradients, error = jax.grad(
         lambda weights: phase.loss(eqx.tree_at(phase.trainable, model, weights), batch), has_aux=True
     )(weights)
     updates, optimiser_state = optimiser.update(gradients, optimiser_state, weights)
     weights = optax.apply_updates(weights, optax.tree.scale(rate_factor, updates))
     return weights, optimiser_state, error, error_sum + error
+
+
+def _finite(error: float) -> float:
+    return error if np.isfinite(error) else np.inf
 
 
 def _set_back(phase: AbstractPhase, state: State) -> State:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.model.base import AbstractModel
 from enfpde.settings import Settings
-from enfpde.training import paper
+from enfpde.training import anchored, paper
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -18,5 +18,6 @@ class ModelKind(NamedTuple):
 
 
 MODELS = {
+    "anchored": ModelKind(anchored.AnchoredSettings, anchored.train_anchored_model, anchored.empty_anchored_model),
     "paper": ModelKind(paper.PaperSettings, paper.train_paper_model, paper.empty_paper_model),
 }

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +52,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
     observed_points: int
     data: TrainingData
 
-    name: ClassVar = "reconstruction"
+    name = "reconstruction"
 
     def trainable(self, model: PaperModel) -> PyTree:
         return model.decoder, model.encoder
@@ -108,7 +107,7 @@ class FrozenDecoder(AbstractRolloutPhase):
     frozen: PaperModel
     trainer: Trainer
 
-    name: ClassVar = "dynamics"
+    name = "dynamics"
 
     def trainable(self, model: PaperModel) -> PyTree:
         return model.dynamics
@@ -135,7 +134,7 @@ class Joint(AbstractRolloutPhase):
     observed_points: int
     data: TrainingData
 
-    name: ClassVar = "joint"
+    name = "joint"
 
     def trainable(self, model: PaperModel) -> PyTree:
         return model.decoder, model.encoder, model.dynamics

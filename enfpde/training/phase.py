@@ -1,7 +1,7 @@
 """A phase of training: which weights learn, from what, and how they are judged."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import optax
@@ -27,7 +27,7 @@ class PhaseSettings(Settings):
 class AbstractPhase(ABC, Generic[Model]):
     """Leave costly preparation to a cached property: a phase that is done already is built but never run."""
 
-    name: ClassVar[str]
+    name: str
     settings: PhaseSettings
 
     @abstractmethod

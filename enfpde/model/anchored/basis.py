@@ -1,0 +1,77 @@
+"""The decoder, f(x) = Σᵢ w(aᵢ) φ(aᵢ)·cᵢ: a basis of the field, with one small sine network φ for all anchors."""
+
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from enfpde.geometry.base import Point
+from enfpde.model.anchored.anchors import Anchors
+from enfpde.model.layers import Dense, sine
+
+WIDTH = 32
+POINTS_AT_ONCE = 1024
+
+
+class Basis(eqx.Module):
+    """As a matrix, it has a row per point and channel, and a column per anchor and context entry."""
+
+    anchors: Anchors
+    channels: int = eqx.field(static=True)
+    layers: tuple[Dense, Dense, Dense]
+
+    def __init__(self, anchors: Anchors, context: int, channels: int, *, key: PRNGKeyArray) -> None:
+        waves_key, phases_key, mix_key, output_key = jax.random.split(key, 4)
+        self.anchors, self.channels = anchors, channels
+        dim, inputs = anchors.geometry.domain.dim, anchors.geometry.domain.dim + anchors.geometry.place_size
+        # Half the wavenumber that so many values in a cell can resolve. The place starts with little say.
+        wavenumbers = jnp.where(jnp.arange(inputs) < dim, 0.9 * (context / channels) ** 0.5, 0.3)[:, None]
+        waves = Dense(inputs, WIDTH, gain=inputs**0.5, key=waves_key)
+        phases = jax.random.uniform(phases_key, (WIDTH,), maxval=2 * np.pi)
+        waves = eqx.tree_at(lambda layer: (layer.weight, layer.bias), waves, (wavenumbers * waves.weight, phases))
+        mix = Dense(WIDTH, WIDTH, gain=0.3, key=mix_key)
+        self.layers = (waves, mix, Dense(WIDTH, channels * context, gain=2.0, key=output_key))
+
+    @property
+    def context(self) -> int:
+        return len(self.layers[-1].bias) // self.channels
+
+    @property
+    def size(self) -> int:
+        return len(self.anchors) * self.context
+
+    def columns(self, anchors: Int[np.ndarray, " anchors"]) -> Int[np.ndarray, " columns"]:
+        return (self.context * anchors[:, None] + np.arange(self.context)).ravel()
+
+    @eqx.filter_jit
+    def matrix(self, points: Float[Array, "points dim"]) -> Float[Array, "rows size"]:
+        with jax.default_matmul_precision("highest"):
+            return jax.vmap(self._rows)(points).reshape(-1, self.size)
+
+    def blocks(self, points: Float[np.ndarray, "points dim"]) -> Iterator[tuple[slice, Float[np.ndarray, "rows size"]]]:
+        """The matrix a few rows at a time. Points are padded, so that one compiled program serves any number."""
+        for start in range(0, len(points), POINTS_AT_ONCE):
+            chunk = points[start : start + POINTS_AT_ONCE]
+            padded = np.pad(chunk, ((0, POINTS_AT_ONCE - len(chunk)), (0, 0)))
+            rows = slice(start * self.channels, (start + len(chunk)) * self.channels)
+            yield rows, np.asarray(self.matrix(jnp.asarray(padded)))[: len(chunk) * self.channels]
+
+    def decode(
+        self, contexts: Float[np.ndarray, "states size"], points: Float[np.ndarray, "points dim"]
+    ) -> Float[np.ndarray, "states points channels"]:
+        values = np.concatenate([contexts.astype(np.float32) @ block.T for _, block in self.blocks(points)], axis=1)
+        return values.reshape(len(contexts), len(points), self.channels)
+
+    def _rows(self, point: Point) -> Float[Array, "channels anchors context"]:
+        geometry, constellation = self.anchors.geometry, self.anchors.constellation
+        near, windows = self.anchors.near(point)
+        poses = jax.tree.map(lambda part: part[near], constellation.poses)
+        offsets = jax.vmap(geometry.offset, (0, None))(poses, point) / constellation.spacing[near, None]
+        waves, mix, output = self.layers
+        hidden = sine(waves(jnp.concatenate([offsets, jax.vmap(geometry.place)(poses)], axis=1)) / (2 * np.pi))
+        values = windows[:, None] * output(hidden + sine(mix(hidden) / (2 * np.pi)))
+        rows = jnp.zeros((len(self.anchors), values.shape[1])).at[near].set(values, unique_indices=True)
+        return rows.reshape(-1, self.channels, self.context).swapaxes(0, 1)

@@ -1,0 +1,91 @@
+"""Meta-learning the basis through the exact inner loop: fit some points of a frame, and score on others."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from enfpde.model.anchored.basis import Basis
+from enfpde.training.data import TrainingData
+from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
+
+FITTED_PER_UNKNOWN = 2.5
+SIZE_PENALTY = 0.1  # of the ridge. Bases that need huge contexts make poor states for the dynamics.
+
+
+class Task(NamedTuple):
+    """Frames at shared points, so that one factorisation serves them all."""
+
+    points: Float[ArrayLike, "points dim"]
+    values: Float[ArrayLike, "rows frames"]
+    known: Float[ArrayLike, "rows 1"]
+
+
+@dataclass
+class BasisLearning(AbstractPhase[Basis]):
+    settings: PhaseSettings  # its batch counts trajectories
+    ridge: float
+    data: TrainingData
+    size: int
+
+    name = "basis"
+
+    def trainable(self, model: Basis) -> PyTree:
+        return model.layers
+
+    def batch(self, rng: np.random.Generator) -> tuple[Task, Task]:
+        return self._tasks("train", rng)
+
+    def loss(self, model: Basis, batch: tuple[Task, Task]) -> Loss:
+        error, penalty = _held_out_error(model, *batch, self.ridge)
+        return jnp.log(error + SIZE_PENALTY * penalty + 1e-20), error
+
+    def validate(self, model: Basis) -> float:
+        return float(_held_out_error(model, *self._val_tasks, self.ridge)[0])
+
+    @cached_property
+    def _val_tasks(self) -> tuple[Task, Task]:
+        return self._tasks("val", np.random.default_rng(0))
+
+    def _tasks(self, split: str, rng: np.random.Generator) -> tuple[Task, Task]:
+        data, unknowns = self.data, self.size / self.data.channels
+        frames = np.concatenate(
+            [data.read(split, i) for i in rng.integers(data.count(split), size=self.settings.batch)]
+        )
+        # One frame decides which values count. Frames that lack any of those sit this step out.
+        known = np.isfinite(frames[rng.integers(len(frames))])
+        usable = ~np.any(np.isnan(frames) & known, axis=(1, 2))
+
+        def task(count: float) -> Task:
+            chosen = data.draw_points(rng, int(np.ceil(count)))
+            values = np.where(usable[:, None, None] & known[chosen], frames[:, chosen], 0) / usable.mean() ** 0.5
+            rows = values.reshape(len(frames), -1).T.astype(np.float32)
+            return Task(data.points[chosen], rows, known[chosen].reshape(-1, 1).astype(np.float32))
+
+        return task(FITTED_PER_UNKNOWN * unknowns / data.observed_share), task(unknowns)
+
+
+@eqx.filter_jit
+def _held_out_error(
+    basis: Basis, fitted: Task, scored: Task, ridge: float
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    with jax.default_matmul_precision("highest"):
+        matrix = fitted.known * basis.matrix(jnp.asarray(fitted.points))
+        penalty = ridge * jnp.sum(matrix**2) / basis.size + 1e-12
+        # The factor only solves. Gradients come from the equation, which spares differentiating a Cholesky.
+        factor = cho_factor(jax.lax.stop_gradient(matrix.T @ matrix + penalty * jnp.eye(basis.size)))
+        contexts = jax.lax.custom_linear_solve(
+            lambda x: matrix.T @ (matrix @ x) + penalty * x,
+            matrix.T @ fitted.values,
+            lambda _, b: cho_solve(factor, b),
+            symmetric=True,
+        )
+        residuals = scored.known * (basis.matrix(jnp.asarray(scored.points)) @ contexts - scored.values)
+    size = penalty * jnp.mean(jnp.sum(contexts**2, axis=0)) / jnp.maximum(jnp.sum(fitted.known), 1)
+    return jnp.mean(jnp.sum(residuals**2, axis=0)) / jnp.maximum(jnp.sum(scored.known), 1), size
