@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float
 from pydantic import Field, model_validator
 
 from enfpde.data.grid import Grid
+from enfpde.errors import unknown
 from enfpde.settings import Settings, Tree
 
 
@@ -53,5 +55,9 @@ class AbstractProblem(Settings):
 
 
 def load_problem(name: str, equation: Tree) -> AbstractProblem:
-    module = import_module(f"enfpde.generators.{name.replace('-', '_')}")
+    modules = iter_modules(import_module("enfpde.generators").__path__)
+    known = {module.name.replace("_", "-"): module.name for module in modules if not module.name.startswith("_")}
+    if name not in known:
+        raise unknown("problem", name, known)
+    module = import_module(f"enfpde.generators.{known[name]}")
     return module.PROBLEM.parse(equation, "generate.equation")

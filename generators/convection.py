@@ -6,6 +6,7 @@ The surface lets no fluid through, bears no shear stress and has ∂T/∂r = −
 Values stand at Gauss latitudes and Gauss-Jacobi radii. SBDF2 is stable at dt 0.02 on 48 × 24 × 24.
 """
 
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,46 +40,58 @@ class Convection(AbstractDedalusProblem):
         return rng.normal(0, 0.1, self.grid().shape)
 
     def solve(self, start: Noise, frames: int) -> Float[np.ndarray, "1 frames lon lat r"]:
-        solver, _, temperature = self.build_solver(start)
+        solver, _, temperature = self.start_solver(start)
         return self.record(lambda: solver.step(self.dt), [temperature], frames)
 
-    def build_solver(self, noise: Noise) -> tuple[Any, Any, Any]:
-        """A fresh solver, since a reused one remembers its last steps, with its velocity and temperature."""
-        d3 = import_dedalus()
-        grid = self.grid()
-        coordinates = d3.SphericalCoordinates("phi", "theta", "r")
-        distributor = d3.Distributor(coordinates, dtype=np.float64)
-        ball = d3.BallBasis(coordinates, grid.shape, radius=1, dealias=1, dtype=np.float64)
-
-        u = distributor.VectorField(coordinates, name="u", bases=ball)
-        pressure, temperature = (distributor.Field(name=name, bases=ball) for name in ("p", "T"))
-        # The tau method: an unknown on the surface for each boundary condition, and one for the pressure's mean.
-        tau_u = distributor.VectorField(coordinates, bases=ball.surface)
-        tau_temperature, gauge = distributor.Field(bases=ball.surface), distributor.Field()
-        position = distributor.VectorField(coordinates, bases=ball.radial_basis)
-        position["g"][2] = grid.axes["r"]
-
-        forces = self.viscosity * d3.lap(u) - d3.grad(pressure) + position * temperature
-        conduction = self.diffusivity * d3.lap(temperature)
-        heating = 6 * self.diffusivity - u @ d3.grad(temperature)
-        strain = d3.grad(u) + d3.trans(d3.grad(u))
-        equations = d3.IVP([pressure, u, temperature, gauge, tau_u, tau_temperature])
-        for implicit, explicit in [
-            (d3.div(u) + gauge, 0),
-            (d3.dt(u) - forces + d3.Lift(tau_u, ball, -1), d3.cross(u, d3.curl(u))),
-            (d3.dt(temperature) - conduction + d3.Lift(tau_temperature, ball, -1), heating),
-            (d3.radial(u(r=1)), 0),
-            (d3.angular(d3.radial(strain(r=1), index=1)), 0),
-            (d3.radial(d3.grad(temperature)(r=1)), -2),
-            (d3.integ(pressure), 0),
-        ]:
-            equations.add_equation((implicit, explicit))
-        solver = equations.build_solver(d3.SBDF2)
+    def start_solver(self, noise: Noise) -> tuple[Any, Any, Any]:
+        """The solver at time zero, with its velocity and temperature."""
+        solver, u, temperature = _build_solver(self)
+        # A used solver remembers its last steps in all of these places, and would be silently wrong.
+        solver.timestepper = import_dedalus().SBDF2(solver)
+        solver.sim_time, solver.iteration = 0.0, 0
+        for handler in solver.evaluator.handlers:
+            handler.last_iter_div = -1
+        for field in solver.state:
+            field["c"] = 0
 
         temperature["g"] = noise
         temperature.low_pass_filter(scales=0.5)
-        temperature["g"] += 1 - grid.axes["r"] ** 2
+        temperature["g"] += 1 - self.grid().axes["r"] ** 2
         return solver, u, temperature
+
+
+@cache  # building takes over a third as long as solving
+def _build_solver(problem: Convection) -> tuple[Any, Any, Any]:
+    d3 = import_dedalus()
+    grid = problem.grid()
+    coordinates = d3.SphericalCoordinates("phi", "theta", "r")
+    distributor = d3.Distributor(coordinates, dtype=np.float64)
+    ball = d3.BallBasis(coordinates, grid.shape, radius=1, dealias=1, dtype=np.float64)
+
+    u = distributor.VectorField(coordinates, name="u", bases=ball)
+    pressure, temperature = (distributor.Field(name=name, bases=ball) for name in ("p", "T"))
+    # The tau method: an unknown on the surface for each boundary condition, and one for the pressure's mean.
+    tau_u = distributor.VectorField(coordinates, bases=ball.surface)
+    tau_temperature, gauge = distributor.Field(bases=ball.surface), distributor.Field()
+    position = distributor.VectorField(coordinates, bases=ball.radial_basis)
+    position["g"][2] = grid.axes["r"]
+
+    forces = problem.viscosity * d3.lap(u) - d3.grad(pressure) + position * temperature
+    conduction = problem.diffusivity * d3.lap(temperature)
+    heating = 6 * problem.diffusivity - u @ d3.grad(temperature)
+    strain = d3.grad(u) + d3.trans(d3.grad(u))
+    equations = d3.IVP([pressure, u, temperature, gauge, tau_u, tau_temperature])
+    for implicit, explicit in [
+        (d3.div(u) + gauge, 0),
+        (d3.dt(u) - forces + d3.Lift(tau_u, ball, -1), d3.cross(u, d3.curl(u))),
+        (d3.dt(temperature) - conduction + d3.Lift(tau_temperature, ball, -1), heating),
+        (d3.radial(u(r=1)), 0),
+        (d3.angular(d3.radial(strain(r=1), index=1)), 0),
+        (d3.radial(d3.grad(temperature)(r=1)), -2),
+        (d3.integ(pressure), 0),
+    ]:
+        equations.add_equation((implicit, explicit))
+    return equations.build_solver(d3.SBDF2), u, temperature
 
 
 PROBLEM = Convection

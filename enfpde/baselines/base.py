@@ -31,7 +31,7 @@ def interpolate(
     at: Coordinates,
 ) -> Float[np.ndarray, "points channels"]:
     """Local radial basis functions, in coordinates that know no seam or pole. NaN values are left out."""
-    sources, targets = (np.asarray(domain.chart(domain.embed(points)), float) for points in (known, at))
+    sources, targets = (domain.charted(domain.embed(points)) for points in (known, at))
     channels = [_spread(sources[np.isfinite(channel)], channel[np.isfinite(channel)], targets) for channel in values.T]
     return np.stack(channels, axis=1)
 

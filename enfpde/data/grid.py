@@ -50,12 +50,11 @@ class Grid:
 
     def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
         """The mean over all other axes, leaving out NaN."""
-        index = list(self.axes).index(axis)
-        nodes = np.unravel_index(np.arange(len(values)), self.shape)[index]
+        others = tuple(index for index, name in enumerate(self.axes) if name != axis)
         weights = self.fitting_weights[:, None] * ~np.isnan(values)
-        totals = np.zeros((2, self.shape[index], values.shape[1]))
-        np.add.at(totals, (slice(None), nodes), [weights * np.nan_to_num(values), weights])
-        return np.divide(*totals, out=np.full_like(totals[0], np.nan), where=totals[1] > 0)
+        terms = (weights * np.nan_to_num(values), weights)
+        total, weight = (term.reshape(*self.shape, -1).sum(others) for term in terms)
+        return total / np.where(weight > 0, weight, np.nan)
 
     def _cell_sizes(self, measures: dict[str, Callable]) -> Float[np.ndarray, " points"]:
         sizes = [np.diff(measures.get(axis, np.asarray)(self.edges(axis))) for axis in self.axes]

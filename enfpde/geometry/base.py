@@ -80,6 +80,10 @@ class AbstractDomain(ABC):
         """Coordinates that are smooth over the whole domain."""
         return point
 
+    def charted(self, points: Float[np.ndarray, "points dim"]) -> Float[np.ndarray, "points chart"]:
+        """`chart`, for NumPy's neighbour searches."""
+        return np.asarray(self.chart(jnp.asarray(points, jnp.float32)), np.float64)
+
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start
 

@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float
 
 from enfpde.data.statistics import Scaling
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
-from enfpde.geometry.base import AbstractGeometry, Constellation, Motion
+from enfpde.geometry.base import AbstractGeometry, Motion
 
 
 class Sample(NamedTuple):
@@ -29,8 +29,14 @@ class Sample(NamedTuple):
 
 
 class AbstractModel(eqx.Module):
-    geometry: eqx.AbstractVar[AbstractGeometry]
-    constellation: eqx.AbstractVar[Constellation]
+    @property
+    @abstractmethod
+    def geometry(self) -> AbstractGeometry: ...
+
+    @property
+    @abstractmethod
+    def motions(self) -> Motion:
+        """The finite group that permutes the model's initial poses."""
 
     @abstractmethod
     def predict(
@@ -39,7 +45,7 @@ class AbstractModel(eqx.Module):
         """`times` ascend from zero or later."""
 
     def carried_by(self, motion: Motion) -> Self:
-        """The model for a world moved by one of its constellation's motions: what it knows of places moves too."""
+        """The model for a world moved by one of its `motions`: what it knows of places moves too."""
         return self
 
 

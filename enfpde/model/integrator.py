@@ -74,8 +74,8 @@ class _TangentTerm(diffrax.AbstractTerm):
 
 class _WithinStep(diffrax.AbstractLocalInterpolation):
     advance: Advance = eqx.field(static=True)
-    t0: Any
-    t1: Any
+    t0: Any  # type: ignore[misc]
+    t1: Any  # type: ignore[misc]
     start: PyTree
     first: PyTree
     second: PyTree
@@ -106,7 +106,7 @@ class _ManifoldMidpoint(diffrax.AbstractSolver):
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any, solver_state: None, made_jump: Any
-    ) -> tuple[PyTree, None, dict[str, PyTree], None, diffrax.RESULTS]:
+    ) -> tuple[PyTree, None, dict[str, PyTree], None, Any]:
         size = args * terms.contr(t0, t1)
         y1, first, second = midpoint_step(lambda y: terms.vf(t0, y, args), self.advance, y0, size)
         return y1, None, {"start": y0, "first": first, "second": second}, None, diffrax.RESULTS.successful

@@ -53,4 +53,4 @@ class FourierFeatures(eqx.Module):
 
 def normalise(x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
     """Layer normalisation. A dense layer always follows, so it needs no scale or shift of its own."""
-    return jax.nn.standardize(x, algorithm="stable")
+    return jax.nn.standardize(x, variance=jnp.var(x, axis=-1, keepdims=True))

@@ -15,7 +15,7 @@ def equivariance_error(
 
     The motion is one that permutes the model's initial poses. If only the identity does, there is no figure.
     """
-    motions, domain = forecaster.model.constellation.motions, forecaster.model.geometry.domain
+    motions, domain = forecaster.model.motions, forecaster.model.geometry.domain
     if len(motions.shift) == 1:
         return None
     motion = Motion(motions.rotation[-1], motions.shift[-1])

@@ -1,4 +1,4 @@
-"""Truth, forecast and error side by side: maps of the plane and torus, a projection of the sphere, a slice of the ball."""
+"""Truth, forecast and error side by side: as maps, a projection of the sphere, or a slice of the ball."""
 
 from typing import Any, NamedTuple
 

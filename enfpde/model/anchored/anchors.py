@@ -50,7 +50,7 @@ class Anchors(eqx.Module):
 
     def permutation(self, motion: Motion) -> Int[np.ndarray, " anchors"]:
         """Which anchor each one lands on, under one of the constellation's motions."""
-        chart, positions = self.geometry.domain.chart, np.asarray(self.constellation.poses.position)
+        chart, positions = self.geometry.domain.charted, np.asarray(self.constellation.poses.position)
         moved = positions @ np.asarray(motion.rotation).T + np.asarray(motion.shift)
         return KDTree(chart(positions)).query(chart(moved))[1]
 

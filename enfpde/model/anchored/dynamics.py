@@ -28,7 +28,7 @@ Hidden = Float[Array, "width batch anchors"]
 
 class OdeSettings(Settings):
     width: int = Field(48, ge=2, le=1024)
-    layers: int = Field(3, ge=1, le=16)
+    layers: int = Field(3, ge=0, le=16)  # with none, the dynamics are linear
     steps_per_frame: int = Field(1, ge=1, le=64)
 
 

@@ -24,7 +24,7 @@ class Graph(eqx.Module):
             smallest = np.minimum(smallest, count * permutation[:, None] + permutation)
         pairs, orbits = np.unique(smallest, return_inverse=True)
         self.orbits = jnp.asarray(orbits.reshape(count, count))
-        self.features, self.squared_distances = _describe(anchors, *np.divmod(pairs, count), walls)
+        self.features, self.squared_distances = _describe(anchors, jnp.asarray(pairs // count), jnp.asarray(pairs % count), walls)
 
     def falloff(self, ranges: Float[np.ndarray, " kernels"]) -> Float[Array, "orbits kernels"]:
         """Gaussians of the distance, scaled so that a sum over senders keeps the size of its terms."""
@@ -34,7 +34,7 @@ class Graph(eqx.Module):
 
 @eqx.filter_jit
 def _describe(
-    anchors: Anchors, receivers: Int[np.ndarray, " orbits"], senders: Int[np.ndarray, " orbits"], walls: bool
+    anchors: Anchors, receivers: Int[Array, " orbits"], senders: Int[Array, " orbits"], walls: bool
 ) -> tuple[Float[Array, "orbits features"], Float[Array, " orbits"]]:
     geometry, (poses, spacings, _) = anchors.geometry, anchors.constellation
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.forecaster import Forecast
-from enfpde.geometry.base import AbstractGeometry, Constellation, Motion
+from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, to_flat, to_state
 from enfpde.model.anchored.encoder import Evidence, Prior
@@ -43,12 +43,12 @@ class AnchoredModel(AbstractModel):
     calibration: Calibration
 
     @property
-    def geometry(self) -> AbstractGeometry:  # type: ignore[override]
+    def geometry(self) -> AbstractGeometry:
         return self.basis.anchors.geometry
 
     @property
-    def constellation(self) -> Constellation:  # type: ignore[override]
-        return self.basis.anchors.constellation
+    def motions(self) -> Motion:
+        return self.basis.anchors.constellation.motions
 
     def predict(
         self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
@@ -71,9 +71,9 @@ class AnchoredModel(AbstractModel):
         return np.concatenate(parts, axis=2)
 
     def carried_by(self, motion: Motion) -> Self:
-        sources = np.argsort(self.basis.anchors.permutation(motion))
-        if self.static.size == 0:  # the prior is then symmetric, or has no right to move
+        if self.static.size == 0:  # then it knows no places, except by a lack of symmetry
             return self
+        sources = np.argsort(self.basis.anchors.permutation(motion))
         return replace(self, static=self.static[sources], prior=self.prior.reordered(self.basis.columns(sources)))
 
 

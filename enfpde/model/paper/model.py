@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Field
 
 from enfpde.forecaster import Forecast
-from enfpde.geometry.base import AbstractGeometry, Constellation, Profile
+from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile
 from enfpde.model.base import AbstractModel, Sample, frames_spanned
 from enfpde.model.integrator import integrate
 from enfpde.model.paper.decoder import Decoder, DecoderSettings
@@ -29,7 +29,6 @@ class PaperArchitecture(Settings):
 
 
 class PaperModel(AbstractModel):
-    geometry: AbstractGeometry = eqx.field(static=True)
     steps_per_frame: int = eqx.field(static=True)
     constellation: Constellation
     decoder: Decoder
@@ -46,12 +45,20 @@ class PaperModel(AbstractModel):
         key: PRNGKeyArray,
     ) -> None:
         decoder_key, dynamics_key = jax.random.split(key)
-        self.geometry, self.steps_per_frame = geometry, settings.ode.steps_per_frame
+        self.steps_per_frame = settings.ode.steps_per_frame
         self.constellation = geometry.constellation(settings.latents, variance)
         context, spacing = settings.context, self.constellation.spacing
         self.decoder = Decoder(geometry, settings.decoder, context, channels, float(spacing.mean()), key=decoder_key)
         self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
         self.dynamics = Dynamics(geometry, settings.ode, context, key=dynamics_key)
+
+    @property
+    def geometry(self) -> AbstractGeometry:
+        return self.decoder.geometry
+
+    @property
+    def motions(self) -> Motion:
+        return self.constellation.motions
 
     @eqx.filter_jit
     def encode(self, observed: Sample) -> Latents:

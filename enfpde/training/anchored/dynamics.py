@@ -1,4 +1,4 @@
-"""Learning the dynamics in latent space. The field's MSE is δᵀGδ, with G the basis' Gram matrix, so nothing is decoded."""
+"""Learning the dynamics without decoding: the field's MSE is δᵀGδ, with G the Gram matrix of the basis."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,0 +1,41 @@
+# uv makes the environment. Where it is missing, a private copy goes into .tools.
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+EXTRAS ?= dedalus
+BIN := .venv/bin
+DEBIAN_PACKAGES := libfftw3-dev libfftw3-mpi-dev libopenmpi-dev openmpi-bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: demo test lint install environment system-packages
+
+demo: environment
+	$(BIN)/enfpde run heat-plane --workdir demo --set fit.anchored.multi_step.steps=2000
+
+test: environment
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: environment
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(UV) system-packages
+	$(UV) sync --locked $(addprefix --extra ,$(EXTRAS))
+	$(BIN)/enfpde doctor
+
+# All but the extras, which stay if they are there.
+environment: $(UV)
+	$(UV) sync --locked --inexact
+
+# Dedalus compiles against MPI and FFTW.
+system-packages:
+ifneq ($(filter dedalus,$(EXTRAS)),)
+ifneq ($(shell command -v apt-get),)
+	dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update && $(SUDO) apt-get install -y $(DEBIAN_PACKAGES); }
+else
+	@command -v mpicc >/dev/null || { echo "Dedalus needs MPI and FFTW: see docs/install.md." >&2; exit 1; }
+endif
+endif
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv

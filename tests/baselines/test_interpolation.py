@@ -1,0 +1,15 @@
+import numpy as np
+
+from enfpde.baselines.base import interpolate
+
+
+def test_a_smooth_field_is_recovered_across_seams_and_poles(symmetric, random_points):
+    domain = symmetric.domain
+    known, at = (domain.coordinates(random_points(symmetric, count, seed)) for seed, count in enumerate((1000, 200)))
+
+    def field(coordinates):
+        return domain.charted(domain.embed(coordinates)).copy()[:, :2]
+
+    values = field(known)
+    values[::4, 0] = np.nan
+    assert np.mean((interpolate(domain, known, values, at) - field(at)) ** 2) < 2e-4

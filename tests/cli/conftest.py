@@ -1,0 +1,40 @@
+import pytest
+
+TINY = """
+[generate]
+problem = "navier-stokes"
+train = 6
+val = 2
+test = 2
+frames = 5
+horizon = 3
+equation = { resolution = 12, first_frame = 2, dt = 0.25 }
+
+[fit.anchored]
+anchors = 9
+context = 3
+placements = 2
+ode = { width = 4, layers = 1 }
+basis = { steps = 12, batch = 1 }
+one_step = { steps = 240, batch = 4 }
+multi_step = { steps = 0 }
+
+[fit.paper]
+latents = 4
+context = 4
+observed_points = 32
+decoder = { width = 8 }
+encoder = { steps = 1 }
+ode = { width = 4, layers = 1 }
+reconstruction = { steps = 48, batch = 2, points = 16 }
+dynamics = { steps = 24, batch = 2, points = 16 }
+joint = { steps = 12, batch = 2, points = 16 }
+"""
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A recipe that takes seconds."""
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(TINY)
+    return path

@@ -1,0 +1,178 @@
+"""Both models through the later stages, in one workspace that the tests share."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+from filelock import FileLock
+from matplotlib.image import imread
+
+MODELS = ["anchored", "paper"]
+RUN = "tiny-anchored-translation-s0"
+
+
+@pytest.fixture(scope="module")
+def fitted(shared_cli, tiny):
+    shared_cli("generate", tiny)
+    shared_cli("fit", "tiny", "--model", "paper")
+    message = shared_cli("fit", "--geometry", "torus").stderr
+    assert "finished last on the torus: tiny" in message and f"Fitting {RUN} on the " in message
+    return shared_cli
+
+
+@pytest.fixture
+def copy(fitted, cli):
+    shutil.copytree(fitted.folder, cli.folder, dirs_exist_ok=True)
+    return cli
+
+
+def results(cli, *arguments):
+    rows = json.loads(cli("evaluate", *arguments, "--json").stdout)["results"]
+    return {(row["method"], row["split"], row["observed"]): row for row in rows}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
+    run = fitted.folder / "runs" / f"tiny-{model}-translation-s0"
+    rows = results(fitted, run.name, "--sparse", 0.5)
+    methods = (model, "persistence", "climatology")
+    assert set(rows) == {
+        (method, split, seen) for method in methods for split in ("train", "test") for seen in (1, 0.5)
+    }
+    assert json.loads((run / "report.json").read_text())["results"] == list(rows.values())
+
+    row = rows[model, "test", 0.5]
+    assert (row["run"], row["horizon"], len(row["mse_by_lead"])) == (run.name, 3, 5)
+    assert row["mse_t_in"] == pytest.approx(np.mean(row["mse_by_lead"][:3]))
+    assert (
+        row["mse_t_out"] == row["channels"]["vorticity"]["mse_t_out"] == pytest.approx(np.mean(row["mse_by_lead"][3:]))
+    )
+    assert row["equivariance_error"] < 1e-4
+    assert (row["coverage_90"] is None) == (model == "paper")
+    assert imread(run / "forecast.png").std() > 0.1 and (run / "forecast-0.5.png").exists()
+
+
+def test_the_baselines_figures_are_those_that_xarray_gives(fitted):
+    rows = results(fitted, RUN)
+    train, test = (xr.open_zarr(fitted.folder / "data/tiny.zarr", group=split).vorticity for split in ("train", "test"))
+    for method, forecast in {
+        "persistence": test[:, 0],
+        "climatology": train[:, :3].mean(["trajectory", "time"]),
+    }.items():
+        expected = ((test - forecast) ** 2).mean(["trajectory", "x", "y"])
+        np.testing.assert_allclose(rows[method, "test", 1]["mse_by_lead"], expected, rtol=1e-4)
+    assert rows["anchored", "test", 1]["mse_t_in"] < rows["persistence", "test", 1]["mse_t_in"]
+
+
+def test_every_run_is_scored_on_the_same_sparse_points(fitted):
+    first, second = (results(fitted, f"tiny-{model}-translation-s0", "--sparse", 0.5) for model in MODELS)
+    assert first["persistence", "test", 0.5]["mse_t0"] == second["persistence", "test", 0.5]["mse_t0"] > 0
+
+
+def test_stages_say_what_they_took_and_that_they_are_done(fitted):
+    assert "done already" in fitted("fit").stderr
+    fitted("evaluate")
+    outcome = fitted("evaluate")
+    assert f"finished last: {RUN}" in outcome.stderr and "done already" in outcome.stderr
+    assert "climatology" in outcome.stdout and "vorticity" in outcome.stdout
+    assert "done: 6 train, 2 val, 2 test" in fitted("status").stdout and "done: evaluated" in fitted("status").stdout
+
+
+@pytest.mark.parametrize(("model", "phase"), [("anchored", "one_step"), ("paper", "reconstruction")])
+def test_a_killed_fit_resumes_to_the_same_bytes(copy, model, phase):
+    command = ("fit", "tiny", "--model", model, "--name", "killed")
+    copy.kill_when((copy.folder / f"runs/killed/checkpoints/{phase}.npz").exists, *command)
+    assert "unfinished" in copy("evaluate", "killed", expect=2).stderr
+    assert f"{phase}: resuming at step" in copy(*command).stderr
+    resumed, whole = copy.contents("runs/killed"), copy.contents(f"runs/tiny-{model}-translation-s0")
+    assert len(resumed) == 4 and resumed.items() <= whole.items()
+
+
+def test_a_killed_evaluation_keeps_its_rows(copy):
+    scores, command = copy.folder / "runs" / RUN / "scores.json", ("evaluate", RUN, "--sparse", 0.3, "--json")
+    whole = copy(*command).stdout
+    scores.unlink()
+    copy.kill_when(scores.exists, *command)
+    resumed = copy(*command)
+    assert "train, 100% seen: done already" in resumed.stderr and resumed.stdout == whole
+
+
+def test_the_test_split_has_no_say_in_a_fit(copy):
+    shutil.rmtree(copy.folder / "data/tiny.zarr/test/vorticity/c")
+    copy("fit", "tiny", "--name", "blind")
+    assert copy.contents("runs/blind").items() <= copy.contents(f"runs/{RUN}").items()
+    assert "Trajectory 0 of the test split" in copy("evaluate", "blind", expect=2).stderr
+
+
+def test_a_moved_run_scores_another_dataset_without_its_own(copy, tiny):
+    finer = ["equation.resolution=24", "equation.frame_interval=0.5", "frames=9", "train=0", "val=0"]
+    copy("generate", tiny, "--name", "finer", *(f"--set=generate.{key}" for key in finer))
+    shutil.rmtree(copy.folder / "data/tiny.zarr")
+    moved = shutil.move(copy.folder / "runs" / RUN, copy.folder / "elsewhere")
+    rows = results(copy, moved, "--data", "finer")
+    assert {split for _, split, _ in rows} == {"test"}
+    assert all(row["horizon"] == 5 and row["mse_t_out"] > 0 for row in rows.values())
+
+
+def test_a_dataset_that_changed_under_a_run_is_noticed(copy, tiny):
+    copy("generate", tiny, "--set", "generate.train=7")
+    assert "has changed" in copy("evaluate", RUN, expect=2).stderr
+    assert "fingerprint.train" in copy("fit", expect=2).stderr
+
+
+def test_a_name_in_use_is_refused(fitted):
+    with FileLock(fitted.folder / "runs" / f".{RUN}.lock"):
+        assert "Another command" in fitted("fit", "--overwrite", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "says"),
+    [
+        ("generate heat-plain", "Did you mean 'heat-plane'?"),
+        ("generate heat-plane --set generate.problem=heat", "Unknown problem 'heat'"),
+        ("generate heat-plane --preset fast", "Unknown preset"),
+        ("generate heat-plane --solver mine", "Unknown solver"),
+        ("generate heat-plane --set generate.trian=3", "Did you mean 'train'?"),
+        ("generate heat-plane --set generate.equation.td=3", "Unknown key 'td'"),
+        ("generate heat-plane --set generate.equation.dt=0.3", "whole number of steps"),
+        ("generate heat-plane --set generate.train=many", "generate.train = 'many'"),
+        ("generate heat-plane --set generate.train", "generate.KEY=VALUE"),
+        ("generate heat-plane --set generate.frames=1", "generate.frames"),
+        ("generate heat-plane --set generate.pool=3", "must divide"),
+        ("generate heat-plane --set generate.frames=99999 --set generate.equation.resolution=2048", "may hold"),
+        ("generate heat-plane --set fit.seed=1", "no effect here"),
+        ("generate heat-plane --seed -1", "generate.seed"),
+        ("generate heat-plane --name ../outside", "cannot name a dataset"),
+        ("fit tin", "Did you mean 'tiny'?"),
+        ("fit --geometry sphere", "no dataset on the sphere"),
+        ("fit --geometry cube", "Unknown geometry"),
+        ("fit tiny --geometry sphere", "is on the torus"),
+        ("fit --symmetry so3", "Choose from: translation, none"),
+        ("fit --model papr", "Did you mean 'paper'?"),
+        ("fit --set fit.anchored.ode.widht=3", "Did you mean 'width'?"),
+        ("fit --set fit.paper.latents=3", "no effect on the anchored model"),
+        ("fit --set fit.anchored.context=5", "fit.anchored.context: it has 3, you asked for 5"),
+        ("evaluate nothing", "Unknown run"),
+        ("evaluate --sparse 0", "above 0"),
+        ("evaluate --sparse nan", "finite"),
+        ("evaluate --sparse 50", "For 50%, use 0.5"),
+        ("evaluate --data nothing", "Unknown dataset"),
+        ("run heat-plane --set fit.symmetry=axial", "The plane has no symmetry 'axial'"),
+        ("run heat-plane --set generate.val=0", "needs val trajectories"),
+        ("run heat-plane --set evaluate.sparse=[2]", "at most 1"),
+        ("run missing.toml", "Cannot read the recipe"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(fitted, command, says):
+    before = fitted.contents()
+    outcome = fitted(*command.split(), expect=2)
+    assert says in outcome.stderr and outcome.stderr.count("Error:") == 1 and not outcome.stdout
+    assert fitted.contents() == before
+
+
+@pytest.mark.parametrize(("command", "says"), [("fit", "enfpde generate"), ("evaluate", "enfpde fit")])
+def test_an_empty_workspace_points_to_the_stage_before(cli, command, says):
+    assert says in cli(command, expect=2).stderr
+    assert not any(cli.folder.iterdir())

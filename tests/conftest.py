@@ -1,0 +1,137 @@
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+from jaxtyping import install_import_hook
+
+# Compiling is most of these tests' time, and several of them compile the same programs.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("EQX_ON_ERROR", "nan")
+install_import_hook(["enfpde.geometry", "enfpde.model.paper"], "beartype.beartype")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("dedalus") and find_spec("dedalus") is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("Dedalus is not installed: run `make install`")
+
+
+class Outcome(NamedTuple):
+    code: int
+    stdout: str
+    stderr: str
+
+
+class Cli:
+    """Runs commands in one workspace."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, expect=0):
+        from enfpde.cli import main
+
+        with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err, pytest.raises(SystemExit) as end:
+            main(self._line(arguments))
+        outcome = Outcome(end.value.code, out.getvalue(), err.getvalue())
+        assert outcome.code == expect, outcome.stderr
+        return outcome
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "enfpde", *self._line(arguments)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+    def kill_when(self, ready, *arguments):
+        """Start a command, and SIGKILL it as soon as `ready()`."""
+        with self.start(*arguments) as process:
+            while not ready():
+                assert process.poll() is None, f"It ended before it could be killed: {process.stderr.read()}"
+                time.sleep(0.002)
+            process.kill()
+            process.communicate(timeout=60)  # returns once the workers, which share its pipes, have ended too
+
+    def contents(self, under=""):
+        root = self.folder / under
+        files = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock")
+        return {path.relative_to(root): path.read_bytes() for path in files}
+
+    def _line(self, arguments):
+        return [*map(str, arguments), "--workdir", str(self.folder)]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_cli(tmp_path_factory):
+    return Cli(tmp_path_factory.mktemp("workspace"))
+
+
+SYMMETRIES = [
+    ("plane", "se2"),
+    ("plane", "translation"),
+    ("torus", "translation"),
+    ("sphere", "so3"),
+    ("sphere", "axial"),
+    ("ball", "so3"),
+]
+NO_SYMMETRIES = [(name, "none") for name in ("plane", "torus", "sphere", "ball")]
+
+
+def _geometry(request):
+    from enfpde.geometry import make_geometry
+
+    name, symmetry = request.param
+    return make_geometry(name, symmetry, ((0.0, 3.0), (-1.0, 1.0 if name == "torus" else 2.0)))
+
+
+symmetric = pytest.fixture(_geometry, params=SYMMETRIES, ids="-".join, name="symmetric")
+unsymmetric = pytest.fixture(_geometry, params=NO_SYMMETRIES, ids="-".join, name="unsymmetric")
+geometry = pytest.fixture(_geometry, params=SYMMETRIES + NO_SYMMETRIES, ids="-".join, name="geometry")
+
+
+@pytest.fixture
+def random_points():
+    import numpy as np
+
+    from enfpde.geometry.sphere import Sphere
+
+    def draw(geometry, count, seed=0):
+        rng, domain = np.random.default_rng(seed), geometry.domain
+        if domain.dim == 2:
+            return (rng.uniform(-0.5, 0.5, (count, 2)) * domain.sides).astype(np.float32)
+        points = rng.normal(size=(count, 3))
+        radii = 1 if isinstance(domain, Sphere) else rng.uniform(0.01, 1, (count, 1)) ** (1 / 3)
+        return (radii * points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
+
+    return draw
+
+
+@pytest.fixture
+def randomised():
+    """Outputs start at zero, which would pass any test of equivariance."""
+    import jax
+    import numpy as np
+
+    def shake(weights, size=0.1):
+        rng = np.random.default_rng(0)
+
+        def add_noise(leaf):
+            return jax.numpy.asarray(np.asarray(leaf) + size * rng.standard_normal(leaf.shape, np.float32))
+
+        return jax.tree.map(add_noise, weights)
+
+    return shake

@@ -1,0 +1,125 @@
+"""Each solver against what its equation is known to do."""
+
+import numpy as np
+import pytest
+from enfpde.generators._dedalus import import_dedalus, on_grid
+from enfpde.generators.heat_plane import Source
+from numpy.testing import assert_allclose
+from scipy.special import eval_legendre
+
+from enfpde.problem import load_problem
+
+
+def sample(problem, split="train", seed=0):
+    return problem.sample(np.random.default_rng(seed), split)
+
+
+def test_heat_on_the_plane_follows_the_cosine_series_and_keeps_its_mass():
+    problem, source = load_problem("heat-plane", {}), Source(x=1.7, y=-0.4, mass=5.2)
+    (frames,) = problem.solve(source, 20)
+    nodes, waves = problem.grid().axes["x"], np.pi * np.arange(60) / 6
+
+    def along(centre, time):
+        weights = np.where(waves > 0, 2, 1) / 6 * np.cos(waves * (centre + 3)) * np.exp(-0.1 * waves**2 * time)
+        return np.cos(np.outer(nodes + 3, waves)) @ weights
+
+    exact = [source.mass * np.outer(along(source.x, time), along(source.y, time)) for time in problem.times(20)]
+    assert_allclose(frames, exact, atol=3e-3)
+    assert_allclose(frames.mean(axis=(1, 2)) * 36, source.mass, rtol=1e-9)
+
+
+def test_heat_sources_of_the_test_split_lie_in_the_other_half():
+    problem = load_problem("heat-plane", {})
+    for split, side in {"train": 1, "val": 1, "test": -1}.items():
+        assert all(0 < side * sample(problem, split, seed).y < 2 for seed in range(20))
+
+
+def test_the_taylor_green_vortex_decays_exponentially():
+    problem = load_problem("navier-stokes", {"resolution": 32, "forcing": 0, "first_frame": 0})
+    wave = np.cos(2 * np.pi * problem.grid().axes["x"])
+    decay = np.exp(-8 * np.pi**2 * problem.viscosity * problem.times(4))
+    assert_allclose(problem.solve(np.outer(wave, wave), 4)[0], decay[:, None, None] * np.outer(wave, wave), atol=1e-9)
+
+
+def test_vorticity_is_carried_by_its_own_flow_and_forced():
+    problem = load_problem("navier-stokes", {"viscosity": 0, "first_frame": 0, "frame_interval": 1e-4, "dt": 1e-4})
+    x, y = 2 * np.pi * problem.grid().coordinates.T.reshape(2, 64, 64)
+    before, after = problem.solve(np.cos(x) + np.cos(2 * y), 2)[0]
+    expected = 1.5 * np.sin(x) * np.sin(2 * y) + 0.3 * (np.cos(2 * x) + np.cos(2 * y))
+    assert_allclose((after - before) / 1e-4, expected, atol=1e-3)
+
+
+def test_navier_stokes_converges_at_fourth_order_and_its_step_is_fine_enough():
+    start = sample(load_problem("navier-stokes", {}))
+    developed = load_problem("navier-stokes", {}).solve(start, 1)[0, 0]
+    default, half, quarter = (
+        load_problem("navier-stokes", {"dt": dt, "first_frame": 2}).solve(developed, 1) for dt in (0.05, 0.025, 0.0125)
+    )
+    assert np.log2(np.std(default - half) / np.std(half - quarter)) == pytest.approx(4, abs=0.3)
+    assert np.mean((default - quarter) ** 2) < 1e-10
+
+
+def test_the_random_start_has_the_stated_covariance():
+    problem = load_problem("navier-stokes", {})
+    spectra = np.abs(np.fft.fft2([sample(problem, seed=seed) for seed in range(400)]) / 64**2) ** 2
+    expected = 7**3 * (4 * np.pi**2 * np.array([1, 4, 25]) + 49) ** -2.5
+    assert_allclose(spectra.mean(axis=0)[[1, 0, 3], [0, 2, 4]], expected, rtol=0.15)
+
+
+@pytest.mark.dedalus
+@pytest.mark.parametrize("degree", [1, 4])
+def test_each_harmonic_decays_at_its_own_rate(degree):
+    problem = load_problem("heat-sphere", {"latitudes": 16})
+    lon, lat = problem.angles()
+    harmonic = eval_legendre(degree, 0.6 * np.sin(lat) + 0.8 * np.cos(lat) * np.cos(lon - 1))
+    decay = np.exp(-0.01 * degree * (degree + 1) * problem.times(3))
+    assert_allclose(problem.solve(harmonic, 3)[0], decay[:, None, None] * harmonic, atol=3e-4)
+
+
+@pytest.mark.dedalus
+def test_the_undisturbed_jet_stays_steady_for_a_day():
+    problem = load_problem("shallow-water", {"viscosity": 0, "first_frame": 0, "frame_interval": 86_400})
+    vorticity, height = problem.solve(sample(problem)._replace(height=0), 2)
+    assert np.abs(height[1] - height[0]).max() < 2e-3 * np.ptp(height[0])
+    assert np.abs(vorticity[1] - vorticity[0]).max() < 2e-2 * np.ptp(vorticity[0])
+    # An eastward jet at 45° N has low pressure and cyclonic vorticity on its poleward side.
+    lat = problem.grid().axes["lat"]
+    assert 45 < lat[vorticity[0, 0].argmax()] < 55 and vorticity.max() == pytest.approx(1.1e-4, rel=0.1)
+    assert height[0, 0, 0] - height[0, 0, -1] == pytest.approx(1087, rel=0.02)
+
+
+@pytest.mark.dedalus
+def test_shallow_water_keeps_its_mass():
+    problem = load_problem("shallow-water", {"latitudes": 24, "first_frame": 0})
+    _, height = problem.solve(sample(problem), 3)
+    mass = height.mean(axis=1) @ np.polynomial.legendre.leggauss(24)[1] / 2
+    assert np.abs(height[2] - height[0]).max() > 5
+    assert_allclose(mass, mass[0], atol=1e-6)
+
+
+@pytest.mark.dedalus
+def test_conduction_alone_is_steady_in_the_ball():
+    problem = load_problem("convection", {"latitudes": 8, "first_frame": 0.4})
+    frames = problem.solve(np.zeros(problem.grid().shape), 2)
+    assert_allclose(frames, np.broadcast_to(1 - problem.grid().axes["r"] ** 2, frames.shape), atol=1e-8)
+
+
+@pytest.mark.dedalus
+def test_convection_is_divergence_free_on_the_nodes_that_the_dataset_names():
+    problem = load_problem("convection", {"latitudes": 8})
+    solver, velocity, temperature = problem.start_solver(sample(problem))
+    for _ in range(50):
+        solver.step(problem.dt)
+    assert np.abs(on_grid(velocity)).max() > 1e-3
+    assert np.abs(on_grid(import_dedalus().div(velocity))).max() < 1e-10
+
+    phi, theta, r = (nodes.ravel() for nodes in temperature.dist.local_grids(temperature.domain.bases[0]))
+    for found, named in zip((np.degrees(phi), 90 - np.degrees(theta), r), problem.grid().axes.values(), strict=True):
+        assert_allclose(found, named, atol=1e-9)
+
+
+@pytest.mark.dedalus
+def test_a_reused_convection_solver_repeats_a_fresh_one_bit_for_bit():
+    problem = load_problem("convection", {"latitudes": 8, "first_frame": 0.2, "viscosity": 2e-3})  # built just here
+    fresh, other, again = (problem.solve(sample(problem, seed=seed), 2) for seed in (0, 1, 0))
+    assert np.array_equal(fresh, again) and not np.allclose(fresh, other)

@@ -1,0 +1,90 @@
+"""The paper's model with random weights, on its real initial poses."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from enfpde.geometry import make_geometry
+from enfpde.model.base import Sample
+from enfpde.model.layers import normalise
+from enfpde.model.paper.latents import Latents
+from enfpde.model.paper.model import PaperArchitecture, PaperModel
+
+SMALL = PaperArchitecture(latents=6, context=4, decoder={"width": 8}, ode={"width": 8, "layers": 2, "speed": 0.3})
+
+
+@pytest.fixture
+def make_model(randomised):
+    def make(geometry):
+        model = PaperModel(geometry, SMALL, channels=2, key=jax.random.key(0))
+        return eqx.tree_at(lambda model: model.dynamics, model, randomised(model.dynamics))
+
+    return make
+
+
+def some_latents(model):
+    contexts = np.random.default_rng(0).normal(size=(len(model.constellation.spacing), SMALL.context))
+    return Latents(model.constellation.poses, jnp.asarray(contexts))
+
+
+def equivariance_errors(model, motion, points):
+    """Of the decoder, and of the ODE. Tangents are in the poses' own frames, so neither output may change."""
+    outputs = jax.jit(lambda latents, points: (model.decoder(latents, points), jnp.hstack(model.dynamics(latents))))
+    latents = some_latents(model)
+    moved = latents._replace(poses=jax.vmap(motion.move_pose)(latents.poses))
+    here, there = outputs(latents, points), outputs(moved, jax.vmap(motion.move_point)(points))
+    return [float(jnp.abs(a - b).max() / jnp.abs(a).max()) for a, b in zip(here, there, strict=True)]
+
+
+def test_decoder_and_ode_are_equivariant(symmetric, make_model, random_points):
+    motion, points = symmetric.random_motion(jax.random.key(1)), jnp.asarray(random_points(symmetric, 30))
+    assert max(equivariance_errors(make_model(symmetric), motion, points)) < 1e-4
+
+
+def test_without_a_symmetry_they_are_not(unsymmetric, make_model, random_points):
+    motion, points = unsymmetric.layout.random_motion(jax.random.key(1)), jnp.asarray(random_points(unsymmetric, 30))
+    assert min(equivariance_errors(make_model(unsymmetric), motion, points)) > 1e-2
+
+
+def test_folding_latents_into_the_weights_gives_plain_cross_attention(make_model, randomised, random_points):
+    geometry = make_geometry("sphere", "so3", ())
+    model, (point,) = make_model(geometry), jnp.asarray(random_points(geometry, 1))
+    decoder, latents = randomised(model.decoder), some_latents(model)
+    invariants = jax.vmap(geometry.invariant, (0, None))(latents.poses, point)
+    hidden, features = normalise(decoder.stem(latents.contexts)), decoder.value_features(invariants)
+    products = (decoder.query(decoder.query_features(invariants)) * decoder.key(hidden)).reshape(-1, 2, 4)
+    window = jnp.sum((latents.poses.position - point) ** 2, axis=1, keepdims=True) / decoder.window**2
+    weights = jax.nn.softmax(products.sum(-1) / 2 - window, axis=0)
+    values = decoder.value(hidden) * decoder.scale(features) + decoder.shift(features)
+    first, second, last = decoder.readout
+    expected = last(jax.nn.gelu(second(jax.nn.gelu(first(jnp.sum(jnp.repeat(weights, 4, axis=1) * values, axis=0))))))
+    np.testing.assert_allclose(decoder(latents, point[None])[0], expected, atol=1e-5)
+
+
+def test_the_encoder_moves_poses_and_reads_many_points_in_chunks(make_model, random_points):
+    geometry = make_geometry("sphere", "axial", ())
+    model, points = make_model(geometry), random_points(geometry, 701)
+    once = Sample.of(points, np.sin(3 * points[:, :2]))
+    few, many = model.encode(once), model.encode(jax.tree.map(lambda part: np.tile(part, (3, 1)), once))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), few, many)
+    assert np.abs(few.poses.frame - model.constellation.poses.frame).max() > 1e-3
+
+
+def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_points):
+    geometry = make_geometry("ball", "so3", ())
+    model, points = make_model(geometry), random_points(geometry, 40)
+    model = eqx.tree_at(lambda model: model.encoder.log_context_rates, model, jnp.zeros(SMALL.context))
+    observed = Sample.of(points, np.sin(3 * points[:, :2]))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(scale):
+        """The first-order approximation would miss how the decoder's weights change the encoding."""
+        decoder = eqx.tree_at(lambda decoder: decoder.value.weight, model.decoder, replace_fn=lambda w: scale * w)
+        return jnp.mean(model.encoder(decoder, model.constellation.poses, observed).contexts ** 2)
+
+    slope = (loss(1.01)[0] - loss(0.99)[0]) / 0.02
+    assert abs(slope) > 1e-3
+    assert loss(1.0)[1] == pytest.approx(slope, rel=0.03)
