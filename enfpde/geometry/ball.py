@@ -25,6 +25,9 @@ from enfpde.geometry.base import (
 from enfpde.geometry.rotations import space_rotation, turn_between
 from enfpde.geometry.sphere import directions, lon_lat, random_rotation
 
+# In spacings. Fields in a ball tend to vary fastest along the radius: on convection, cubes triple the error.
+SHELL_THICKNESS = 0.5
+
 
 @dataclass(frozen=True)
 class Ball(AbstractDomain):
@@ -78,7 +81,7 @@ class BallSO3(AbstractGeometry):
             return rings.shell(radius, lambda lat: np.full_like(lat, width))
 
         def layout(scale: float) -> rings.Layout:
-            radii = rings.divide(0, 1, lambda r: scale * spacing(r))
+            radii = rings.divide(0, 1, lambda r: SHELL_THICKNESS * scale * spacing(r))
             return np.concatenate([shell(radius, scale * spacing(radius).item()) for radius in radii])
 
         return rings.nearest_in_count(count, layout, dim=3)

@@ -24,7 +24,6 @@ class TrainingData:
         self.mean = scaling.to_model(climate.mean, self.grid.coordinates)
         self.mean_square = scaling.mean_square(climate, self.grid)
         self.weights = self.grid.fitting_weights * np.isfinite(climate.mean).any(axis=1)
-        self._shares = np.cumsum(self.weights)[:-1] / self.weights.sum()
         self._splits = {name: dataset.splits[name] for name in ("train", "val")}
         self._background, self._spread = scaling.background(self.grid.coordinates), scaling.spread
 
@@ -38,10 +37,6 @@ class TrainingData:
 
     def stream(self, split: str, limit: int | None = None, frames: int | None = None) -> Iterator[Frames]:
         return (self.read(split, index, frames) for index in range(self.count(split))[:limit])
-
-    def draw_points(self, rng: np.random.Generator, count: int) -> Int[np.ndarray, " count"]:
-        """In proportion to their weights, and stratified: one from each of `count` equal shares."""
-        return np.searchsorted(self._shares, (np.arange(count) + rng.random(count)) / count, side="right")
 
     def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
         chosen = np.sort(rng.permutation(len(frame))[: max(round(fraction * len(frame)), 1)])
@@ -61,3 +56,11 @@ class TrainingData:
             return None
         profile = np.nan_to_num(self.grid.profile(self.mean_square, axis)).mean(axis=1)
         return lambda at: np.interp(at, self.grid.axes[axis], profile)
+
+
+def draw_points(
+    rng: np.random.Generator, weights: Float[np.ndarray, " points"], count: int
+) -> Int[np.ndarray, " count"]:
+    """In proportion to their weights, and stratified: one from each of `count` equal shares."""
+    shares = np.cumsum(weights)[:-1] / weights.sum()
+    return np.searchsorted(shares, (np.arange(count) + rng.random(count)) / count, side="right")

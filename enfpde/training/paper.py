@@ -13,7 +13,7 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.model.base import Sample
 from enfpde.model.paper.latents import Latents
 from enfpde.model.paper.model import PaperArchitecture, PaperModel
-from enfpde.training.data import Frames, TrainingData
+from enfpde.training.data import Frames, TrainingData, draw_points
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
 
@@ -167,7 +167,7 @@ def _mse(decoded: Float[Array, "*frames points channels"], truth: Sample) -> Flo
 def _sample(
     data: TrainingData, frame: Float[np.ndarray, "points channels"], count: int, rng: np.random.Generator
 ) -> Sample:
-    chosen = data.draw_points(rng, count)
+    chosen = draw_points(rng, data.weights, count)
     return Sample.of(data.points[chosen], frame[chosen])
 
 

@@ -80,7 +80,7 @@ def test_a_blow_up_names_the_trajectory_and_keeps_the_others(cli, tiny):
     unstable = [
         "generate.equation.dt=1",
         "generate.equation.viscosity=0",
-        "generate.frames=FRAMES",
+        "generate.frames=12",
         "generate.train=20",
     ]
     message = cli("generate", tiny, "--workers", 1, *(f"--set={key}" for key in unstable), expect=1).stderr

@@ -24,7 +24,9 @@ class Graph(eqx.Module):
             smallest = np.minimum(smallest, count * permutation[:, None] + permutation)
         pairs, orbits = np.unique(smallest, return_inverse=True)
         self.orbits = jnp.asarray(orbits.reshape(count, count))
-        self.features, self.squared_distances = _describe(anchors, jnp.asarray(pairs // count), jnp.asarray(pairs % count), walls)
+        self.features, self.squared_distances = _describe(
+            anchors, jnp.asarray(pairs // count), jnp.asarray(pairs % count), walls
+        )
 
     def falloff(self, ranges: Float[np.ndarray, " kernels"]) -> Float[Array, "orbits kernels"]:
         """Gaussians of the distance, scaled so that a sum over senders keeps the size of its terms."""

@@ -45,7 +45,9 @@ class Encoder(eqx.Module):
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
         total_weight = jnp.maximum(jnp.sum(observed.weights), 1e-12)
         chunks = _chunks(observed)
-        few_points = jnp.shape(chunks.points)[0] == 1  # as in training, whose second derivative is far slower through a loop
+        few_points = (
+            jnp.shape(chunks.points)[0] == 1
+        )  # as in training, whose second derivative is far slower through a loop
 
         def error(change: LatentChange, latents: Latents, chunk: Sample) -> Float[Array, ""]:
             decoded = decoder(advance(decoder.geometry, latents, change), jnp.asarray(chunk.points))

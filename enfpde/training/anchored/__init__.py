@@ -51,7 +51,7 @@ def train_anchored_model(settings: AnchoredSettings, data: TrainingData, trainer
 
     basis = basis_with(settings.anchors) if settings.anchors else smallest_adequate(basis_with, data, settings.ridge)
     notice(f"Using {len(basis.anchors)} anchors with {settings.context} values each.")
-    basis = trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis.size), basis)
+    basis = trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
 
     # Walls and absolute positions tie the dynamics to one placement.
     placements = settings.placements if data.geometry.equivariant and settings.static != "walls" else 1

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, ArrayLike, Float, PyTree
+from scipy.spatial import KDTree
 
 from enfpde.model.anchored.basis import Basis
-from enfpde.training.data import TrainingData
+from enfpde.training.data import TrainingData, draw_points
 from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
 
 FITTED_PER_UNKNOWN = 2.5
@@ -24,7 +25,7 @@ class Task(NamedTuple):
 
     points: Float[ArrayLike, "points dim"]
     values: Float[ArrayLike, "rows frames"]
-    known: Float[ArrayLike, "rows 1"]
+    importance: Float[ArrayLike, "rows 1"]  # the root of a row's weight; zero for a gap
 
 
 @dataclass
@@ -32,7 +33,7 @@ class BasisLearning(AbstractPhase[Basis]):
     settings: PhaseSettings  # its batch counts trajectories
     ridge: float
     data: TrainingData
-    size: int
+    untrained: Basis
 
     name = "basis"
 
@@ -53,8 +54,15 @@ class BasisLearning(AbstractPhase[Basis]):
     def _val_tasks(self) -> tuple[Task, Task]:
         return self._tasks("val", np.random.default_rng(0))
 
+    @cached_property
+    def _crowding(self) -> Float[np.ndarray, " points"]:
+        """Where anchors crowd, so must the points that determine them."""
+        charted, (poses, spacing, _) = self.data.geometry.domain.charted, self.untrained.anchors.constellation
+        _, nearest = KDTree(charted(np.asarray(poses.position))).query(charted(self.data.points))
+        return np.asarray(spacing.max() / spacing)[nearest] ** 2
+
     def _tasks(self, split: str, rng: np.random.Generator) -> tuple[Task, Task]:
-        data, unknowns = self.data, self.size / self.data.channels
+        data, unknowns = self.data, self.untrained.size / self.data.channels
         frames = np.concatenate(
             [data.read(split, i) for i in rng.integers(data.count(split), size=self.settings.batch)]
         )
@@ -63,10 +71,11 @@ class BasisLearning(AbstractPhase[Basis]):
         usable = ~np.any(np.isnan(frames) & known, axis=(1, 2))
 
         def task(count: float) -> Task:
-            chosen = data.draw_points(rng, int(np.ceil(count)))
+            chosen = draw_points(rng, data.weights * self._crowding, int(np.ceil(count)))
             values = np.where(usable[:, None, None] & known[chosen], frames[:, chosen], 0) / usable.mean() ** 0.5
             rows = values.reshape(len(frames), -1).T.astype(np.float32)
-            return Task(data.points[chosen], rows, known[chosen].reshape(-1, 1).astype(np.float32))
+            importance = known[chosen] / np.sqrt(self._crowding[chosen, None])
+            return Task(data.points[chosen], rows, importance.reshape(-1, 1).astype(np.float32))
 
         return task(FITTED_PER_UNKNOWN * unknowns / data.observed_share), task(unknowns)
 
@@ -76,16 +85,16 @@ def _held_out_error(
     basis: Basis, fitted: Task, scored: Task, ridge: float
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     with jax.default_matmul_precision("highest"):
-        matrix = fitted.known * basis.matrix(jnp.asarray(fitted.points))
+        matrix = fitted.importance * basis.matrix(jnp.asarray(fitted.points))
         penalty = ridge * jnp.sum(matrix**2) / basis.size + 1e-12
         # The factor only solves. Gradients come from the equation, which spares differentiating a Cholesky.
         factor = cho_factor(jax.lax.stop_gradient(matrix.T @ matrix + penalty * jnp.eye(basis.size)))
         contexts = jax.lax.custom_linear_solve(
             lambda x: matrix.T @ (matrix @ x) + penalty * x,
-            matrix.T @ fitted.values,
+            matrix.T @ (fitted.importance * fitted.values),
             lambda _, b: cho_solve(factor, b),
             symmetric=True,
         )
-        residuals = scored.known * (basis.matrix(jnp.asarray(scored.points)) @ contexts - scored.values)
-    size = penalty * jnp.mean(jnp.sum(contexts**2, axis=0)) / jnp.maximum(jnp.sum(fitted.known), 1)
-    return jnp.mean(jnp.sum(residuals**2, axis=0)) / jnp.maximum(jnp.sum(scored.known), 1), size
+        residuals = scored.importance * (basis.matrix(jnp.asarray(scored.points)) @ contexts - scored.values)
+    size = penalty * jnp.mean(jnp.sum(contexts**2, axis=0)) / jnp.maximum(jnp.sum(fitted.importance**2), 1e-6)
+    return jnp.mean(jnp.sum(residuals**2, axis=0)) / jnp.maximum(jnp.sum(scored.importance**2), 1e-6), size
