@@ -21,7 +21,7 @@ def notice(message: str, style: str | None = None) -> None:
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, remark="")`."""
     if not _stderr.is_terminal:
-        yield _line_printer(title, total, done)
+        yield _line_printer(title, total)
         return
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -35,14 +35,17 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         yield lambda done, remark="": bar.update(task, completed=done, remark=remark)
 
 
-def _line_printer(title: str, total: int, done_before: int) -> Callable[..., None]:
-    started = printed = time.monotonic()
+def _line_printer(title: str, total: int) -> Callable[..., None]:
+    first: tuple[float, int] | None = None  # the pace is measured from here, so that compiling does not count
+    printed = 0.0
 
     def update(done: int, remark: str = "") -> None:
-        nonlocal printed
+        nonlocal first, printed
         now = time.monotonic()
+        if first is None:
+            first, printed = (now, done), now
         if done == total or now - printed >= SECONDS_BETWEEN_LINES:
-            left = (now - started) * (total - done) / max(done - done_before, 1)
+            left = (now - first[0]) * (total - done) / max(done - first[1], 1)
             notice(f"{title}: {done}/{total}, {timedelta(seconds=round(left))} left  {remark}".rstrip())
             printed = now
 

@@ -81,7 +81,7 @@ class BallSO3(AbstractGeometry):
             return rings.shell(radius, lambda lat: np.full_like(lat, width))
 
         def layout(scale: float) -> rings.Layout:
-            radii = rings.divide(0, 1, lambda r: SHELL_THICKNESS * scale * spacing(r))
+            radii = rings.divide(0.0, 1.0, lambda r: SHELL_THICKNESS * scale * spacing(r))
             return np.concatenate([shell(radius, scale * spacing(radius).item()) for radius in radii])
 
         return rings.nearest_in_count(count, layout, dim=3)

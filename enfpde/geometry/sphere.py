@@ -79,7 +79,7 @@ class AbstractSphereRotation(AbstractGeometry):
         spacing = rings.relative_spacing(variance, np.linspace(-90, 90, 181))
 
         def layout(scale: float) -> rings.Layout:
-            return rings.shell(1, lambda lat: scale * spacing(np.degrees(lat)))
+            return rings.shell(1.0, lambda lat: scale * spacing(np.degrees(lat)))
 
         return rings.nearest_in_count(count, layout, dim=2)
 

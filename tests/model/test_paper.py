@@ -83,7 +83,7 @@ def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_po
     def loss(scale):
         """The first-order approximation would miss how the decoder's weights change the encoding."""
         decoder = eqx.tree_at(lambda decoder: decoder.value.weight, model.decoder, replace_fn=lambda w: scale * w)
-        return jnp.mean(model.encoder(decoder, model.constellation.poses, observed).contexts ** 2)
+        return jnp.std(model.encoder(decoder, model.constellation.poses, observed).contexts)
 
     slope = (loss(1.01)[0] - loss(0.99)[0]) / 0.02
     assert abs(slope) > 1e-3

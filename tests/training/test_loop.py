@@ -16,7 +16,7 @@ from enfpde.training.phase import AbstractPhase, PhaseSettings
 
 @dataclass
 class Parabola(AbstractPhase):
-    rate: float = 0.1
+    rate: float = 10
     best_on_val: float = 1.0
     batches_left: float = np.inf
 
@@ -37,7 +37,7 @@ class Parabola(AbstractPhase):
 
     def loss(self, model, batch):
         error = (model["weight"] - batch) ** 2
-        return error, jnp.where(error < 25, error, jnp.nan)
+        return error / 100, error  # small enough that gradients are not clipped
 
     def validate(self, model):
         return float((model["weight"] - self.best_on_val) ** 2)
@@ -57,18 +57,18 @@ def test_an_interrupted_phase_loses_under_a_tenth_and_ends_the_same(tmp_path):
 
 @pytest.mark.parametrize("best", [0.0, 0.5])
 def test_the_weights_best_on_val_are_kept_even_if_they_are_the_first(tmp_path, best):
-    assert train(tmp_path, Parabola(rate=0.005, best_on_val=best)) == pytest.approx(best, abs=0.05)
+    assert train(tmp_path, Parabola(rate=0.5, best_on_val=best)) == pytest.approx(best, abs=0.05)
     assert json.loads((tmp_path / "log.json").read_text())[-1]["val_mse"] > 0.1
 
 
 def test_a_diverging_phase_goes_back_with_a_lower_rate_and_says_so(tmp_path, capsys):
-    assert train(tmp_path, Parabola(rate=9.0)) == pytest.approx(1, abs=0.1)
+    assert train(tmp_path, Parabola(rate=200)) == pytest.approx(1, abs=0.1)
     assert "Going back to step 0 with half the learning rate" in capsys.readouterr().err
 
 
 def test_a_hopeless_phase_stops_with_a_remedy(tmp_path):
     with pytest.raises(ComputationError, match=r"parabola\.learning_rate"):
-        train(tmp_path, Parabola(rate=1e6))
+        train(tmp_path, Parabola(rate=1e8))
 
 
 def test_leaves_are_found_by_name_and_damage_is_reported(tmp_path):
