@@ -27,6 +27,7 @@ from enfpde.training.phase import AbstractPhase, Model
 CHECKS = 12  # validations in a phase, each with a checkpoint
 SECONDS_BETWEEN_CHECKPOINTS = 20
 DIVERGED_ABOVE = 10  # times the training error at the last good check
+CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
 MAX_SETBACKS = 6
 
 
@@ -105,7 +106,8 @@ class Trainer:
     def _check(self, phase: AbstractPhase[Model], model: Model, state: State) -> State:
         train = float(state.error_sum) / (state.now.step - state.good.step)
         val = phase.validate(model)
-        if not (np.isfinite(val) and train <= DIVERGED_ABOVE * state.good_error + 1e-9):
+        jumped = train > DIVERGED_ABOVE * state.good_error + 1e-9 and val > CONFIRMED_ABOVE * state.best_val
+        if jumped or not np.isfinite(train + val):
             return _set_back(phase, state)
         position = {"phase": phase.name, "step": state.now.step, "steps": phase.settings.steps}
         self._log(position | {"train_mse": train, "val_mse": val})

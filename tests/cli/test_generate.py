@@ -77,13 +77,8 @@ def test_two_commands_on_one_name_leave_it_whole(cli, tiny, reference):
 
 def test_a_blow_up_names_the_trajectory_and_keeps_the_others(cli, tiny):
     # At this step, some starts blow up and others do not.
-    unstable = [
-        "generate.equation.dt=1",
-        "generate.equation.viscosity=0",
-        "generate.frames=12",
-        "generate.train=20",
-    ]
-    message = cli("generate", tiny, "--workers", 1, *(f"--set={key}" for key in unstable), expect=1).stderr
+    unstable = ["equation.dt=1", "equation.viscosity=0", "equation.forcing=0.45", "frames=10", "train=20"]
+    message = cli("generate", tiny, "--workers", 1, *(f"--set=generate.{key}" for key in unstable), expect=1).stderr
     failed = int(message.split("in trajectory ")[1].split()[0])
     assert "generate.equation.dt=0.5" in message and failed > 0
     assert f"unfinished: {failed} of 24" in cli("status").stdout

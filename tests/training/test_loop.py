@@ -57,7 +57,9 @@ def test_an_interrupted_phase_loses_under_a_tenth_and_ends_the_same(tmp_path):
 
 @pytest.mark.parametrize("best", [0.0, 0.5])
 def test_the_weights_best_on_val_are_kept_even_if_they_are_the_first(tmp_path, best):
-    assert train(tmp_path, Parabola(rate=0.5, best_on_val=best)) == pytest.approx(best, abs=0.05)
+    assert train(tmp_path, Parabola(rate=0.5, best_on_val=best)) == pytest.approx(
+        best, abs=0.06
+    )  # checks are 0.1 apart
     assert json.loads((tmp_path / "log.json").read_text())[-1]["val_mse"] > 0.1
 
 

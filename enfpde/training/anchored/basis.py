@@ -67,7 +67,8 @@ class BasisLearning(AbstractPhase[Basis]):
             [data.read(split, i) for i in rng.integers(data.count(split), size=self.settings.batch)]
         )
         # One frame decides which values count. Frames that lack any of those sit this step out.
-        known = np.isfinite(frames[rng.integers(len(frames))])
+        seen = np.isfinite(frames).any(axis=(1, 2))
+        known = np.isfinite(frames[np.argmax(seen * rng.random(len(frames)))])
         usable = ~np.any(np.isnan(frames) & known, axis=(1, 2))
 
         def task(count: float) -> Task:
