@@ -1,9 +1,38 @@
 """Forecast physical fields at any point and time with equivariant neural fields.
 
-The public interface is the `enfpde` command and the files it writes. Every module here is internal.
+The public interface is the names in `__all__`, the `enfpde` command and the files it writes. The modules are internal.
 """
 
 from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from enfpde.errors import ComputationError, InputError
+
+if TYPE_CHECKING:
+    from enfpde.api import Model, evaluate, fit, generate, import_data, load
+    from enfpde.data.grid import Grid
+    from enfpde.problem import AbstractProblem as Problem
 
 __version__ = version("enfpde")
-__all__ = ["__version__"]
+__all__ = [
+    "ComputationError",
+    "Grid",
+    "InputError",
+    "Model",
+    "Problem",
+    "__version__",
+    "evaluate",
+    "fit",
+    "generate",
+    "import_data",
+    "load",
+]
+_HOMES = {"Grid": "enfpde.data.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, which keeps `enfpde --help` quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'enfpde' has no attribute {name!r}")
+    return resolve_name(_HOMES.get(name, f"enfpde.api:{name}"))

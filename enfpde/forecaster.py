@@ -12,13 +12,24 @@ from jaxtyping import Float
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
 
 Coordinates = Float[np.ndarray, "points axes"]
-Leads = Float[np.ndarray, " leads"]  # times since the observations: not negative, in any order
+Leads = Float[np.ndarray, " leads"]  # times since the earliest observation: not negative, in any order
+
+
+class Conditions(NamedTuple):
+    """What is known of a whole trajectory. NaN stands for the mean of the training data."""
+
+    parameters: Float[np.ndarray, " parameters"]
+    coordinates: Coordinates
+    static: Float[np.ndarray, "points static"]
 
 
 class Observations(NamedTuple):
     coordinates: Float[np.ndarray, "observed axes"]
     values: Float[np.ndarray, "observed channels"]  # NaN where a channel was not observed
     weights: Float[np.ndarray, " observed"]  # smaller where points crowd
+    leads: Float[np.ndarray, " observed"]
+    start: float  # the time of the earliest, on the dataset's clock; NaN if that is unknown
+    conditions: Conditions
 
 
 class Forecast(NamedTuple):

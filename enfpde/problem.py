@@ -1,8 +1,14 @@
 """What a generator provides: an equation with its settings, a sampler of initial conditions and a solver."""
 
+import hashlib
+import sys
 from abc import abstractmethod
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
+from traceback import extract_tb
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,21 +16,21 @@ from jaxtyping import Float
 from pydantic import Field, model_validator
 
 from enfpde.data.grid import Grid
-from enfpde.errors import unknown
+from enfpde.errors import InputError, unknown
 from enfpde.settings import Settings, Tree
 
 
 class AbstractProblem(Settings):
     """Its fields are the recipe's `generate.equation` keys."""
 
-    solver: ClassVar[str]  # the distribution that solves it
-    solver_module: ClassVar[str]
+    solver: ClassVar[str] = "numpy"  # the distribution that solves it
+    solver_module: ClassVar[str] = "numpy"
     symmetry: ClassVar[str]
     fields: ClassVar[dict[str, str]]  # name → unit
     time_unit: ClassVar[str] = "1"
 
     dt: float = Field(gt=0)
-    first_frame: float = Field(ge=0)
+    first_frame: float = Field(0.0, ge=0)
     frame_interval: float = Field(gt=0)
 
     @abstractmethod
@@ -55,9 +61,45 @@ class AbstractProblem(Settings):
 
 
 def load_problem(name: str, equation: Tree) -> AbstractProblem:
+    """`name` is that of a shipped problem, or the path of a Python file."""
+    problem = _own_problem(Path(name), source_digest(Path(name))) if name.endswith(".py") else _shipped_problem(name)
+    return problem.parse(equation, "generate.equation")
+
+
+def source_digest(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the problem {path}: {error.strerror}. Its path counts from the recipe."
+        ) from None
+
+
+def _shipped_problem(name: str) -> type[AbstractProblem]:
     modules = iter_modules(import_module("enfpde.generators").__path__)
     known = {module.name.replace("_", "-"): module.name for module in modules if not module.name.startswith("_")}
     if name not in known:
         raise unknown("problem", name, known)
-    module = import_module(f"enfpde.generators.{known[name]}")
-    return module.PROBLEM.parse(equation, "generate.equation")
+    return import_module(f"enfpde.generators.{known[name]}").PROBLEM
+
+
+@cache  # a worker then keeps whatever the file has compiled
+def _own_problem(path: Path, digest: str) -> type[AbstractProblem]:
+    module = sys.modules[f"problem_{digest}"] = ModuleType(f"problem_{digest}")
+    module.__file__ = str(path)
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"{path} failed to load. {failure_in(path, error)}") from error
+    problem = getattr(module, "PROBLEM", None)
+    if not (isinstance(problem, type) and issubclass(problem, AbstractProblem)):
+        raise InputError(f"{path} must set PROBLEM to a subclass of enfpde.Problem.")
+    lacking = [*problem.__abstractmethods__, *(key for key in ("symmetry", "fields") if not hasattr(problem, key))]
+    if lacking:
+        raise InputError(f"{problem.__name__} in {path} must also define {', '.join(sorted(lacking))}.")
+    return problem
+
+
+def failure_in(path: Path, error: Exception) -> str:
+    lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return f"{type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {error}"

@@ -1,16 +1,18 @@
 """Recipes: TOML files with a section per stage, and presets that adjust them."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from enfpde.errors import InputError, unknown
-from enfpde.settings import Tree, merge
+from enfpde.settings import Tree, flatten, merge
 
 STAGES = ("generate", "fit", "evaluate")
 DEFAULT_PRESET = "quick"
+GENERAL, IMPORTED = "_general", "_imported"  # shipped settings for data of no known problem
 
 
 @dataclass(frozen=True)
@@ -29,55 +31,75 @@ class Recipe:
 
 
 def shipped_recipes() -> list[str]:
-    files = resources.files("enfpde.pipelines").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    names = (file.name for file in resources.files("enfpde.pipelines").iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml") and name[0] != "_")
 
 
 def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | None = None) -> Recipe:
-    """Layer the recipe over the shipped recipe of its problem, each with its preset, then `overrides`."""
+    """Layer the recipe over the shipped recipe of its problem, or the general one if the problem is a file."""
     if source.endswith(".toml"):
         source = str(Path(source).resolve())
-    files = [_read(source)]
-    problem = files[0].get("generate", {}).get("problem")
+    own = _read(source if source.endswith(".toml") else _shipped(source))
+    problem = own.get("generate", {}).get("problem")
     if not isinstance(problem, str):
         raise InputError(f'{source} names no problem. Add e.g. problem = "heat-plane" under [generate].')
-    if problem != source:
-        files.insert(0, _read(problem))
-
-    presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))
-    if preset not in presets:
-        raise unknown("preset", preset, presets)
-    layers = [layer for file in files for layer in (file, file.get("presets", {}).get(preset, {}))]
-    sections = merge(*layers, overrides or {})
-    return Recipe(source, preset, overrides or {}, *(sections.get(stage, {}) for stage in STAGES))
+    if problem.endswith(".py"):
+        return _layered(source, [_read(GENERAL), own], preset, overrides or {})
+    return _layered(source, [_read(_shipped(problem)), own], preset, overrides or {})
 
 
-def parse_overrides(assignments: Iterable[str], stages: Sequence[str] = STAGES) -> Tree:
-    """Turn `--set` arguments into nested settings. Only keys that one of `stages` reads are accepted."""
-    overrides: Tree = {}
+def general_recipe(preset: str, overrides: Tree, imported: bool = False) -> Recipe:
+    return _layered(GENERAL, [_read(GENERAL), _read(IMPORTED) if imported else {}], preset, overrides)
+
+
+def parse_assignments(assignments: Iterable[str]) -> Tree:
+    """From `--set` arguments to dotted keys and their values."""
+    settings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (equals and text):
+            raise InputError(f"--set {assignment}: expected a dotted key and a value: SECTION.KEY=VALUE.")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = text  # the shell strips the quotes from words
+    return settings
+
+
+def nest(settings: Mapping[str, Any], stages: Sequence[str] = STAGES) -> Tree:
+    """From dotted keys to nested settings. Only keys that one of `stages` reads are accepted."""
+    overrides: Tree = {}
+    for key, value in flatten(settings).items():
         stage, *path = key.split(".")
-        if not (equals and text and path and all(path)):
-            raise InputError(f"--set {assignment}: expected a dotted key and a value: {stages[0]}.KEY=VALUE.")
+        if not (path and all(path)):
+            raise InputError(f"--set {key}: expected a dotted key and a value: {stages[0]}.KEY=VALUE.")
         if stage not in STAGES:
             raise unknown("section", stage, stages)
         if stage not in stages:
             raise InputError(f"--set {key} has no effect here. Give it to `enfpde {stage}` or `enfpde run`.")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text  # the shell strips the quotes from words
         for part in reversed(path):
             value = {part: value}
         overrides = merge(overrides, {stage: value})
     return overrides
 
 
+def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
+    """Each file with its preset, and then `overrides`."""
+    presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))
+    if preset not in presets:
+        raise unknown("preset", preset, presets)
+    sections = merge(*(layer for file in files for layer in (file, file.get("presets", {}).get(preset, {}))), overrides)
+    return Recipe(source, preset, overrides, *(sections.get(stage, {}) for stage in STAGES))
+
+
+def _shipped(name: str) -> str:
+    if name not in shipped_recipes():
+        raise unknown("problem or recipe", name, shipped_recipes())
+    return name
+
+
 def _read(source: str) -> Tree:
     own = source.endswith(".toml")
-    if not own and source not in shipped_recipes():
-        raise unknown("problem or recipe", source, shipped_recipes())
     file = Path(source) if own else resources.files("enfpde.pipelines") / f"{source}.toml"
     try:
         recipe = tomllib.loads(file.read_text(encoding="utf-8-sig"))

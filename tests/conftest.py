@@ -61,6 +61,13 @@ class Cli:
             process.kill()
             process.communicate(timeout=60)  # returns once the workers, which share its pipes, have ended too
 
+    def imported(self, *arguments, name="own"):
+        """Import, and open the splits."""
+        import xarray as xr
+
+        self("import", *arguments, "--name", name)
+        return xr.open_datatree(self.folder / f"data/{name}.zarr", engine="zarr", chunks=None)
+
     def contents(self, under=""):
         root = self.folder / under
         files = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock")
@@ -95,7 +102,9 @@ def _geometry(request):
     from enfpde.geometry import make_geometry
 
     name, symmetry = request.param
-    return make_geometry(name, symmetry, ((0.0, 3.0), (-1.0, 1.0 if name == "torus" else 2.0)))
+    globe = ((0.0, 360.0), (-90.0, 90.0))
+    bounds = {"plane": ((0.0, 3.0), (-1.0, 2.0)), "torus": ((0.0, 3.0), (-1.0, 1.0)), "sphere": globe}
+    return make_geometry(name, symmetry, bounds.get(name, (*globe, (0.0, 1.0))))
 
 
 symmetric = pytest.fixture(_geometry, params=SYMMETRIES, ids="-".join, name="symmetric")

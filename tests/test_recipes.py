@@ -1,9 +1,13 @@
 import pytest
 
 from enfpde.errors import InputError
-from enfpde.recipes import load_recipe, parse_overrides
+from enfpde.recipes import load_recipe, nest, parse_assignments
 
 RECIPE = '# Mine\n[generate]\nproblem = "heat-plane"\ntrain = 3\n\n[presets.smoke.generate]\nval = 1\n'
+
+
+def parse_overrides(assignments):
+    return nest(parse_assignments(assignments))
 
 
 @pytest.mark.parametrize("text", [RECIPE, "\ufeff" + RECIPE.replace("\n", "\r\n")], ids=["clean", "notepad"])

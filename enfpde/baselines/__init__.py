@@ -1,13 +1,14 @@
 """Simple forecasters that every report shows beside the model."""
 
-from collections.abc import Callable
-
-from enfpde.baselines.base import Knowledge
+from enfpde.baselines.base import AbstractBaseline
 from enfpde.baselines.climatology import Climatology
+from enfpde.baselines.damped_persistence import DampedPersistence
+from enfpde.baselines.dmd import Dmd
 from enfpde.baselines.persistence import Persistence
-from enfpde.forecaster import Forecaster
 
-BASELINES: dict[str, Callable[[Knowledge], Forecaster]] = {
+BASELINES: dict[str, type[AbstractBaseline]] = {
     "persistence": Persistence,
     "climatology": Climatology,
+    "damped-persistence": DampedPersistence,
+    "dmd": Dmd,
 }

@@ -1,52 +1,33 @@
-"""What a baseline may know, and how it gets from some points to others."""
+"""What the baselines share. Each forecasts from one moment's observations."""
 
-from typing import NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Self
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float
-from scipy.interpolate import RBFInterpolator
-from scipy.spatial import KDTree
 
-from enfpde.data.grid import Grid
-from enfpde.data.statistics import Climate
-from enfpde.forecaster import Coordinates
-from enfpde.geometry.base import AbstractDomain
+from enfpde.data.dataset import Dataset
+from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.model.world import World
 
-NEIGHBOURS = 16
-SAME_POINT = 1e-6
+Frames = Float[np.ndarray, "frames points channels"]
 
 
-class Knowledge(NamedTuple):
-    """Of the training data."""
+class AbstractBaseline(eqx.Module):
+    """Its other fields are what it learns. They are stored with a run, and have defaults to be loaded into."""
 
-    domain: AbstractDomain
-    grid: Grid
-    climate: Climate
+    world: World = eqx.field(static=True)
 
+    @classmethod
+    def learn(cls, world: World, dataset: Dataset) -> Self:
+        return cls(world)
 
-def interpolate(
-    domain: AbstractDomain,
-    known: Float[np.ndarray, "known axes"],
-    values: Float[np.ndarray, "known channels"],
-    at: Coordinates,
-) -> Float[np.ndarray, "points channels"]:
-    """Local radial basis functions, in coordinates that know no seam or pole. NaN values are left out."""
-    sources, targets = (domain.charted(domain.embed(points)) for points in (known, at))
-    channels = [_spread(sources[np.isfinite(channel)], channel[np.isfinite(channel)], targets) for channel in values.T]
-    return np.stack(channels, axis=1)
+    @abstractmethod
+    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...
 
 
-def _spread(
-    sources: Float[np.ndarray, "known chart"],
-    values: Float[np.ndarray, " known"],
-    targets: Float[np.ndarray, "points chart"],
-) -> Float[np.ndarray, " points"]:
-    if len(sources) == 0:
-        return np.full(len(targets), np.nan)
-    distances, nearest = KDTree(sources).query(targets)
-    result, between = values[nearest].astype(float), distances > SAME_POINT
-    if between.any():
-        # The linear kernel needs no polynomial part, which neighbours on one ring would make singular.
-        spline = RBFInterpolator(sources, values, neighbors=NEIGHBOURS, kernel="linear", smoothing=1e-9)
-        result[between] = spline(targets[between])
-    return result
+def anomaly_windows(world: World, dataset: Dataset, split: str, length: int, limit: int) -> Iterator[Frames]:
+    for window in dataset.windows(split, length).spread(limit):
+        yield dataset.splits[split].read_window(window) - world.climate.frames(window.times)

@@ -1,18 +1,9 @@
-"""The forecast that ignores the observations: the mean of the training frames, point by point."""
+"""The forecast that ignores the observations: the mean of the training frames at each point, with its cycle."""
 
-from dataclasses import dataclass
-
-import numpy as np
-
-from enfpde.baselines.base import Knowledge, interpolate
+from enfpde.baselines.base import AbstractBaseline
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 
 
-@dataclass(frozen=True)
-class Climatology:
-    knowledge: Knowledge
-
+class Climatology(AbstractBaseline):
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        domain, grid, climate = self.knowledge
-        frame = interpolate(domain, grid.coordinates, climate.mean, at)
-        return Forecast(np.broadcast_to(frame, (len(leads), *frame.shape)))
+        return Forecast(self.world.climate_at(at).frames(observations.start + leads))

@@ -1,10 +1,11 @@
 """The `enfpde` command: parse, call a stage, print. Heavy imports wait inside the commands."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
-from enfpde.cli import inspection, pipeline
+from enfpde.cli import inspection, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
@@ -14,15 +15,18 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (
-    pipeline.generate,
-    pipeline.fit,
-    pipeline.evaluate,
-    pipeline.run,
-    inspection.status,
-    inspection.doctor,
-):
-    app.command()(command)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "generate": pipeline.generate,
+    "import": own_data.import_data,
+    "fit": pipeline.fit,
+    "evaluate": pipeline.evaluate,
+    "forecast": own_data.forecast,
+    "run": pipeline.run,
+    "status": inspection.status,
+    "doctor": inspection.doctor,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

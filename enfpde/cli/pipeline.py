@@ -2,15 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
 from enfpde.errors import unknown
-from enfpde.recipes import DEFAULT_PRESET, load_recipe, parse_overrides
-from enfpde.settings import Tree, merge
+from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments
 
 
 def generate(
@@ -27,13 +26,22 @@ def generate(
     workdir: Workdir = Path(),
 ) -> None:
     """Solve a problem from many random starts, into data/NAME.zarr."""
-    from enfpde.stages.generate import generate, plan_generate
-    from enfpde.stages.workspace import Workspace
+    from enfpde import api
 
     if solver != "reference":
         raise unknown("solver", solver, ["reference"])
-    plan = plan_generate(load_recipe(problem, preset, _overrides("generate", overrides, seed=seed)))
-    print(generate(plan, Workspace(workdir), name, workers, overwrite).path)
+    settings = parse_assignments(overrides or [])
+    dataset = api.generate(
+        problem,
+        preset=preset,
+        name=name,
+        seed=seed,
+        workers=workers,
+        settings=settings,
+        overwrite=overwrite,
+        workdir=workdir,
+    )
+    print(workdir / "data" / Path(dataset.encoding["source"]).name)
 
 
 def fit(
@@ -45,20 +53,29 @@ def fit(
     ] = None,
     preset: Annotated[str | None, Option(help="smoke, quick or paper; by default the dataset's.")] = None,
     seed: Seed = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     name: Annotated[str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")] = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
 ) -> None:
     """Train a model on a dataset, into runs/NAME."""
-    from enfpde.stages.fit import choose_dataset, fit, plan_fit, recipe_of
-    from enfpde.stages.workspace import Workspace
+    from enfpde import api
 
-    workspace = Workspace(workdir)
-    changes = _overrides("fit", overrides, model=model, symmetry=symmetry, seed=seed)
-    data = choose_dataset(workspace, dataset, geometry)
-    plan = plan_fit(recipe_of(data, preset, changes), data.layout.grid, data.symmetry, data.counts)
-    print(fit(plan, data, workspace, name, overwrite).path)
+    fitted = api.fit(
+        dataset,
+        model=model,
+        symmetry=symmetry,
+        geometry=geometry,
+        preset=preset,
+        seed=seed,
+        init=init,
+        name=name,
+        settings=parse_assignments(overrides or []),
+        overwrite=overwrite,
+        workdir=workdir,
+    )
+    print(fitted.path)
 
 
 def evaluate(
@@ -71,13 +88,10 @@ def evaluate(
     workdir: Workdir = Path(),
 ) -> None:
     """Score runs beside simple baselines, and draw truth, forecast and error."""
-    from enfpde.stages.evaluate import EvaluateSettings, evaluate
+    from enfpde.stages.evaluate import evaluate_named
     from enfpde.stages.workspace import Workspace
 
-    workspace = Workspace(workdir)
-    settings = EvaluateSettings.parse({"sparse": sparse or []}, "evaluate")
-    chosen = [workspace.runs.finished(run) for run in dict.fromkeys(runs or [])]
-    rows = evaluate(chosen or [workspace.runs.finished_last()], settings, workspace, data)
+    rows = evaluate_named(runs or [], sparse or [], Workspace(workdir), data)
     if as_json:
         print(json.dumps({"results": rows}))
     else:
@@ -94,9 +108,4 @@ def run(
     from enfpde.stages.run_recipe import run_recipe
     from enfpde.stages.workspace import Workspace
 
-    print_results(run_recipe(load_recipe(recipe, preset, parse_overrides(overrides or [])), Workspace(workdir)))
-
-
-def _overrides(stage: str, assignments: list[str] | None, **flags: Any) -> Tree:
-    given = {flag: value for flag, value in flags.items() if value is not None}
-    return merge(parse_overrides(assignments or [], [stage]), {stage: given})
+    print_results(run_recipe(load_recipe(recipe, preset, nest(parse_assignments(overrides or []))), Workspace(workdir)))

@@ -1,4 +1,4 @@
-"""Reading a dataset, a trajectory at a time."""
+"""Reading a dataset, a few frames at a time."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.data.grid import AXES, Grid
-from enfpde.data.store import FORMAT_VERSION, SPLITS, Layout, frame_checksums, open_array, open_group
+from enfpde.data.clock import Clock
+from enfpde.data.grid import Grid
+from enfpde.data.store import FORMAT_VERSION, NOT_DONE, SPLITS, Layout, frame_checksums, open_array, open_group
+from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import InputError
+from enfpde.forecaster import Conditions
+
+Frames = Float[np.ndarray, "frames points channels"]
+VALUES_AT_ONCE = 2**22
 
 
 class Split:
-    def __init__(self, dataset: Path, name: str, fields: list[str]) -> None:
-        self.dataset, self.name = dataset, name
-        self._fields = [open_array(dataset / name / field) for field in fields]
+    def __init__(self, dataset: Path, name: str, layout: Layout) -> None:
+        self.dataset, self.name, self.layout, self.frame_interval = dataset, name, layout, layout.frame_interval
+        self._fields = [open_array(dataset / name / field) for field in layout.fields]
         self._marks = open_array(dataset / "checksums" / name)
 
     def __len__(self) -> int:
@@ -24,13 +30,18 @@ class Split:
 
     @property
     def done(self) -> int:
-        return self._marks.nchunks_initialized
+        """Frames that are written."""
+        return int(np.sum(self._checksums != NOT_DONE))
 
-    @cached_property
-    def _checksums(self) -> Int[np.ndarray, "trajectories frames"]:
-        return np.asarray(self._marks[:])
+    @property
+    def size(self) -> int:
+        return self._marks.size
 
-    def read(self, index: int, frames: slice = slice(None)) -> Float[np.ndarray, "frames points channels"]:
+    def times(self, index: int) -> Float[np.ndarray, " frames"]:
+        times = self._times[index % len(self._times)]
+        return times[np.isfinite(times)]
+
+    def read(self, index: int, frames: slice = slice(None)) -> Frames:
         # Zarr reads a missing chunk as NaN without complaint, and a store may be replaced while it is open.
         try:
             values = np.stack([np.asarray(field[index, frames]) for field in self._fields])
@@ -40,12 +51,47 @@ class Split:
         if not intact:
             raise InputError(
                 f"Trajectory {index} of the {self.name} split of {self.dataset} is damaged, or was changed "
-                "while in use. Generate the dataset again with --overwrite."
+                "while in use. Generate or import the dataset again with --overwrite."
             )
         return np.moveaxis(values.reshape(*values.shape[:2], -1), 0, -1)
 
-    def stream(self, frames: slice = slice(None)) -> Iterator[Float[np.ndarray, "frames points channels"]]:
-        return (self.read(index, frames) for index in range(len(self)))
+    def read_window(self, window: Window) -> Frames:
+        stored = window.frames[window.frames != MISSING]
+        values = self.read(window.trajectory, slice(stored[0], stored[-1] + 1))
+        if len(stored) == len(window.frames):
+            return values
+        padded = np.full((len(window.frames), *values.shape[1:]), np.nan, np.float32)
+        padded[window.frames != MISSING] = values
+        return padded
+
+    def stream(self, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
+        """The times and values of the first `usable` frames of each trajectory, in blocks of a bounded size."""
+        block = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
+        for index in range(len(self)):
+            times = self.times(index)[:usable]
+            for start in range(0, len(times), block):
+                frames = slice(start, min(start + block, len(times)))
+                yield times[frames], self.read(index, frames)
+
+    def conditions(self, index: int) -> Conditions:
+        layout, points = self.layout, self.layout.grid.coordinates
+        static = open_array(self.dataset / "static" / self.name)[index] if layout.static else np.zeros(0)
+        return Conditions(self.parameters[index], points, np.reshape(static, (len(layout.static), len(points))).T)
+
+    @cached_property
+    def _checksums(self) -> Int[np.ndarray, "trajectories frames"]:
+        return np.asarray(self._marks[:])
+
+    @cached_property
+    def parameters(self) -> Float[np.ndarray, "trajectories parameters"]:
+        if not self.layout.parameters:
+            return np.zeros((len(self), 0))
+        return np.asarray(open_array(self.dataset / "parameters" / self.name)[:])
+
+    @cached_property
+    def _times(self) -> Float[np.ndarray, "#trajectories frames"]:
+        own = self.dataset / "times" / self.name
+        return np.atleast_2d(open_array(own if own.exists() else self.dataset / self.name / "time")[:])
 
 
 class Dataset:
@@ -58,12 +104,12 @@ class Dataset:
             self.symmetry: str = attributes["symmetry"]
             self.settings: dict[str, Any] = attributes["settings"]
             self.layout = _read_layout(path / "train", attributes["geometry"])
-            self.splits = {name: Split(path, name, list(self.layout.fields)) for name in SPLITS}
+            self.splits = {name: Split(path, name, self.layout) for name in SPLITS}
             marks: Any = open_group(path / "checksums").attrs
         except (OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"{path} is not an enfpde dataset, or is damaged ({error}). "
-                "Name another, or generate it again with --overwrite."
+                "Name another, or make it again with --overwrite."
             ) from None
         self.fingerprint: dict[str, str] | None = marks.get("fingerprint")
 
@@ -72,13 +118,33 @@ class Dataset:
         return (self.path / "checksums" / "zarr.json").stat().st_mtime if self.fingerprint else None
 
     @property
-    def horizon(self) -> int:
-        """How many frames of each trajectory are trained on."""
-        return min(self.settings["generate"]["horizon"], len(self.layout.times))
+    def imported(self) -> bool:
+        return "import" in self.settings
 
     @property
-    def frame_interval(self) -> float:
-        return float(self.layout.times[1] - self.layout.times[0])
+    def window(self) -> int:
+        """How many frames a forecast is scored on."""
+        return self.settings["window"] if self.imported else self.settings["generate"]["frames"]
+
+    @property
+    def horizon(self) -> int:
+        """How many frames of a window make up t_in."""
+        if self.imported:
+            return min(self.window // 2 + 1, 10)
+        return min(self.settings["generate"]["horizon"], self.window)
+
+    @property
+    def usable(self) -> int | None:
+        """How many frames of a trajectory training may see."""
+        return None if self.imported else self.horizon
+
+    def windows(self, split: str, length: int) -> Windows:
+        """Imported data is too scarce to waste the ends of its trajectories, so there its windows may run over."""
+        shortest = min(2, length) if self.imported else length
+        return Windows(self.splits[split], length, shortest, self.usable and max(self.usable, length))
+
+    def scored_windows(self, split: str) -> Windows:
+        return Windows(self.splits[split], self.window, self.window)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -86,15 +152,22 @@ class Dataset:
 
     @property
     def progress(self) -> str:
-        return f"{sum(split.done for split in self.splits.values())} of {sum(self.counts.values())} trajectories"
+        done, size = (sum(getattr(split, part) for split in self.splits.values()) for part in ("done", "size"))
+        if self.imported:
+            return f"{done} of {size} frames"
+        return f"{done // self.window} of {size // self.window} trajectories"
 
 
 def _read_layout(split: Path, geometry: str) -> Layout:
-    names: Any = open_group(split).attrs["fields"]
-    time = open_array(split / "time")
+    about: Any = open_group(split).attrs
+    time: Any = open_array(split / "time").attrs
+    fields = {name: open_array(split / name) for name in about["fields"]}
+    mesh = "coordinates" in next(iter(fields.values())).attrs
     return Layout(
-        grid=Grid(geometry, {axis: np.asarray(open_array(split / axis)[:]) for axis in AXES[geometry]}),
-        times=np.asarray(time[:]),
-        time_unit=str(time.attrs["time_unit"]),
-        fields={name: str(open_array(split / name).attrs["units"]) for name in names},
+        grid=Grid(geometry, {axis: np.asarray(open_array(split / axis)[:]) for axis in about["axes"]}, mesh),
+        clock=Clock(**time),
+        frame_interval=about["frame_interval"],
+        fields={name: str(array.attrs["units"]) for name, array in fields.items()},
+        parameters=tuple(about["parameters"]),
+        static=tuple(about["static"]),
     )

@@ -5,34 +5,53 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-AXES = {"plane": ("x", "y"), "torus": ("x", "y"), "sphere": ("lon", "lat"), "ball": ("lon", "lat", "r")}
+from enfpde.errors import InputError, unknown
+
+CARTESIAN, GEOGRAPHIC = ("x", "y"), ("lon", "lat")
+# The axes that each geometry may have. Longitude and latitude on the plane make a regional map.
+AXES: dict[str, list[tuple[str, ...]]] = {
+    "plane": [CARTESIAN, GEOGRAPHIC],
+    "torus": [CARTESIAN],
+    "sphere": [GEOGRAPHIC],
+    "ball": [("lon", "lat", "r")],
+}
+NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A product of ascending axes. Its points are numbered in C order."""
+    """A product of ascending axes, whose points are numbered in C order. In a mesh, each axis lists all points."""
 
     geometry: str
     axes: dict[str, Float[np.ndarray, "_"]]
+    mesh: bool = False
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return ("point",) if self.mesh else tuple(self.axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(nodes) for nodes in self.axes.values())
+        return tuple(len(nodes) for nodes in self.axes.values())[: len(self.dimensions)]
+
+    @property
+    def regional(self) -> bool:
+        return self.geometry == "plane" and "lon" in self.axes
 
     @cached_property
     def coordinates(self) -> Float[np.ndarray, "points axes"]:
-        mesh = np.meshgrid(*self.axes.values(), indexing="ij")
-        return np.stack(mesh, axis=-1).reshape(-1, len(self.axes))
+        columns = list(self.axes.values()) if self.mesh else np.meshgrid(*self.axes.values(), indexing="ij")
+        return np.stack(columns, axis=-1).reshape(-1, len(self.axes))
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[tuple[float, float], ...]:
         return tuple((float(edges[0]), float(edges[-1])) for edges in map(self.edges, self.axes))
 
     @cached_property
     def weights(self) -> Float[np.ndarray, " points"]:
-        """Cell areas or volumes, scaled to a mean of one."""
+        """Cell areas or volumes, scaled to a mean of one. The points of a mesh all count the same."""
         return self._cell_sizes({"lat": _sine, "r": lambda r: r**3})
 
     @cached_property
@@ -40,13 +59,38 @@ class Grid:
         """Undo the crowding towards the poles, which would break a rotation symmetry, but count all radii alike."""
         return self._cell_sizes({"lat": _sine, "r": lambda r: np.arange(len(r))})
 
+    def checked(self) -> "Grid":
+        if self.geometry not in AXES:
+            raise unknown("geometry", self.geometry, AXES)
+        if tuple(self.axes) not in AXES[self.geometry]:
+            choices = " or ".join(", ".join(axes) for axes in AXES[self.geometry])
+            raise InputError(f"The {self.geometry} has the axes {choices}, not {', '.join(self.axes)}.")
+        for axis, nodes in self.axes.items():
+            if len(np.unique(nodes)) < 2:
+                raise InputError(f"There is only one {axis}. enfpde needs fields in two dimensions or three.")
+            if not (self.mesh or np.all(np.diff(nodes) > 0)):
+                raise InputError(f"The values of {axis} must ascend.")
+        return self
+
     def edges(self, axis: str) -> Float[np.ndarray, " edges"]:
-        """Cell edges, halfway between the nodes."""
+        """Cell edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""
         nodes = self.axes[axis]
+        if self.mesh:
+            nodes = np.linspace(nodes.min(), nodes.max(), max(round(len(nodes) ** (1 / len(self.axes))), 2))
         inner = (nodes[1:] + nodes[:-1]) / 2
-        outer = (2 * nodes[0] - inner[0], 2 * nodes[-1] - inner[-1])
-        first, last = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}.get(axis, outer)
-        return np.concatenate([[first], inner, [last]])
+        ends = 2 * nodes[[0, -1]] - inner[[0, -1]]
+        natural = np.array(NATURAL_ENDS.get(axis, ends))
+        ends = np.where(abs(natural - ends) < np.diff(nodes)[[0, -1]], natural, ends)
+        return np.concatenate([ends[:1], inner, ends[1:]])
+
+    def contains(self, coordinates: Float[np.ndarray, "points axes"]) -> Bool[np.ndarray, " points"]:
+        if self.geometry == "torus":
+            return np.ones(len(coordinates), bool)
+        lower, upper = np.transpose(self.bounds)
+        offsets = coordinates - lower
+        if "lon" in self.axes:
+            offsets[:, 0] = offsets[:, 0] % 360 if self.regional else 0
+        return np.all((offsets >= 0) & (offsets <= upper - lower), axis=1)
 
     def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
         """The mean over all other axes, leaving out NaN."""
@@ -57,6 +101,8 @@ class Grid:
         return total / np.where(weight > 0, weight, np.nan)
 
     def _cell_sizes(self, measures: dict[str, Callable]) -> Float[np.ndarray, " points"]:
+        if self.mesh:
+            return np.ones(self.shape)
         sizes = [np.diff(measures.get(axis, np.asarray)(self.edges(axis))) for axis in self.axes]
         cells = reduce(np.multiply.outer, sizes).ravel()
         return cells / cells.mean()

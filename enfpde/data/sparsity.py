@@ -3,15 +3,22 @@
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.data.grid import Grid
+from enfpde.data.dataset import Split
 from enfpde.data.store import SPLITS
+from enfpde.data.windows import Window
 from enfpde.forecaster import Observations
 
 
-def observe(
-    frame: Float[np.ndarray, "points channels"], grid: Grid, fraction: float, split: str, trajectory: int
-) -> Observations:
-    """The points depend on the trajectory alone, so every run and method gets the same ones."""
-    rng = np.random.default_rng([SPLITS.index(split), trajectory])
-    chosen = np.sort(rng.permutation(len(frame))[: max(round(fraction * len(frame)), 1)])
-    return Observations(grid.coordinates[chosen], frame[chosen], grid.fitting_weights[chosen])
+def observe(split: Split, window: Window, frame: Float[np.ndarray, "points channels"], fraction: float) -> Observations:
+    """A share of the points of a window's first frame. They depend on the window alone, so all methods get the same."""
+    rng = np.random.default_rng([SPLITS.index(split.name), window.trajectory, window.frames[0]])
+    known, grid = np.flatnonzero(np.isfinite(frame).any(axis=1)), split.layout.grid
+    chosen = np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
+    return Observations(
+        grid.coordinates[chosen],
+        frame[chosen],
+        grid.fitting_weights[chosen],
+        np.zeros(len(chosen)),
+        float(window.times[0]),
+        split.conditions(window.trajectory),
+    )

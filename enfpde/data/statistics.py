@@ -1,72 +1,41 @@
-"""What is known of a dataset from its training frames alone: its climate, and the scaling that follows from it."""
+"""All that a run remembers of its training data."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.interpolate import CubicSpline
 
-from enfpde.data.grid import Grid
-
-Map = Float[np.ndarray, "points channels"]
-Values = Float[np.ndarray, "*frames points channels"]
-
-
-class Climate(NamedTuple):
-    """NaN where a point was never observed."""
-
-    mean: Map
-    variance: Map
+from enfpde.data.climate import Climate, Cycle, measure_climate
+from enfpde.data.dataset import Dataset
+from enfpde.data.scaling import Scaling, Standard
+from enfpde.errors import InputError
 
 
-def measure_climate(trajectories: Iterable[Float[np.ndarray, "frames points channels"]]) -> Climate:
-    totals = sum(
-        np.stack([np.isfinite(frames).sum(0), np.nansum(frames, 0), np.nansum(frames**2, 0)])
-        for frames in (frames.astype(float) for frames in trajectories)
-    )
-    count, first, second = np.asarray(totals)
-    count[count == 0] = np.nan
-    return Climate(first / count, np.maximum(second / count - (first / count) ** 2, 0))
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """Removes a background and divides by a spread, per channel.
-
-    A map as background would break the symmetry. So it is constant, or varies only along the one axis that the
-    symmetry leaves alone: latitude on a rotating planet, radius in a ball.
-    """
-
-    axis: int
-    nodes: Float[np.ndarray, " nodes"]
-    profile: Float[np.ndarray, "nodes channels"]  # a single row when the background is constant
-    spread: Float[np.ndarray, " channels"]
+class Statistics(NamedTuple):
+    axes: list[Float[np.ndarray, "_"]]
+    climate: Climate
+    scaling: Scaling
+    parameters: Standard
+    static: Standard
+    usual_static: Float[np.ndarray, "points static"]
 
     @classmethod
-    def of(cls, climate: Climate, grid: Grid, invariant_axis: str | None) -> "Scaling":
-        axis, nodes, profile = 0, np.zeros(1), np.nanmean(climate.mean, axis=0, keepdims=True)
-        if invariant_axis:
-            along = grid.profile(climate.mean, invariant_axis)
-            if (known := np.isfinite(along).all(axis=1)).any():
-                axis = list(grid.axes).index(invariant_axis)
-                nodes, profile = grid.axes[invariant_axis][known], along[known]
-        unscaled = cls(axis, nodes, profile, np.ones(profile.shape[1]))
-        spread = np.sqrt(np.nanmean(unscaled.mean_square(climate, grid), axis=0))
-        return cls(axis, nodes, profile, np.where(spread > 0, spread, 1))
+    def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool) -> "Statistics":
+        grid, train = dataset.layout.grid, dataset.splits["train"]
+        climate = measure_climate(train.stream(dataset.usable), grid, Cycle(**dataset.settings.get("cycle", {})))
+        for field, seen in zip(dataset.layout.fields, np.isfinite(climate.mean).any(axis=0), strict=True):
+            if not seen:
+                raise InputError(f"{field} has no values in the training frames. Import others with --var.")
+        scaling = Scaling.of_anomalies(climate) if anomalies else Scaling.of(climate, grid, invariant_axis)
+        described = range(len(train) if dataset.layout.static else 1)
+        static = Standard.of(train.conditions(index).static for index in described)
+        by_point = Standard.of(train.conditions(index).static.reshape(1, -1) for index in described)
+        usual = by_point.mean.reshape(len(climate.mean), len(static.mean))
+        return cls(list(grid.axes.values()), climate, scaling, Standard.of([train.parameters]), static, usual)
 
-    def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:
-        if len(self.nodes) == 1:
-            return np.repeat(self.profile, len(coordinates), axis=0)
-        return CubicSpline(self.nodes, self.profile)(coordinates[:, self.axis].clip(*self.nodes[[0, -1]]))
-
-    def to_model(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
-        return (values - self.background(coordinates)) / self.spread
-
-    def to_data(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
-        return values * self.spread + self.background(coordinates)
-
-    def mean_square(self, climate: Climate, grid: Grid) -> Map:
-        """Of the scaled training frames, point by point."""
-        return self.to_model(climate.mean, grid.coordinates) ** 2 + climate.variance / self.spread**2
+    @classmethod
+    def empty(cls, axes: int) -> "Statistics":
+        """The structure that a stored one is loaded into."""
+        array = np.zeros(0)
+        climate, standard = Climate(array, array, array, Cycle()), Standard(array, array)
+        return cls([array] * axes, climate, Scaling(0, array, array, array), standard, standard, array)

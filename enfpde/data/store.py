@@ -1,7 +1,7 @@
 """The Zarr layout of a dataset, and writing to it. docs/formats.md describes the result.
 
-Beside the splits stands the group `checksums`, with a CRC-32 of every frame. A trajectory's row is written after
-its fields, so it is also the mark that the trajectory is done. The group gets a fingerprint when all of them are.
+Beside the splits stands the group `checksums`, with a CRC-32 of every frame. It is written after the frame's
+fields, so it is also the mark that the frame is done. The group gets a fingerprint when all of them are.
 """
 
 import hashlib
@@ -16,21 +16,29 @@ import zarr
 from jaxtyping import Float, Int
 from zarr.codecs import Crc32cCodec
 
+from enfpde.data.clock import Clock
 from enfpde.data.grid import Grid
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")
 NOT_DONE = -1
 CHUNK_BYTES = 4 * 2**20
+CHUNK_FRAMES = 128
 AXIS_UNITS = {"lon": "degrees_east", "lat": "degrees_north"}
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     grid: Grid
-    times: Float[np.ndarray, " frames"]
-    time_unit: str
+    clock: Clock
+    frame_interval: float  # the typical one
     fields: dict[str, str]  # name → unit, in channel order
+    parameters: tuple[str, ...] = ()  # numbers that describe a trajectory
+    static: tuple[str, ...] = ()  # fields that do not change along it
+
+    @property
+    def chunk_frames(self) -> int:
+        return int(np.clip(CHUNK_BYTES // (4 * len(self.grid.coordinates)), 1, CHUNK_FRAMES))
 
 
 def open_array(path: Path, writable: bool = False) -> zarr.Array:
@@ -46,43 +54,60 @@ def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[
     return np.array([zlib.crc32(frames[:, index].tobytes()) for index in range(frames.shape[1])])
 
 
-def create_store(path: Path, layout: Layout, attributes: dict[str, Any]) -> None:
-    """A store with no trajectories yet."""
-    grid, frames = layout.grid, len(layout.times)
+def create_store(
+    path: Path, layout: Layout, times: dict[str, Float[np.ndarray, " frames"]], attributes: dict[str, Any]
+) -> None:
+    """A store with no trajectories yet. `times` are those of each split."""
+    grid = layout.grid
     attributes = {"format_version": FORMAT_VERSION, "geometry": grid.geometry, **attributes}
     root = zarr.create_group(path, attributes=attributes)
     checksums = root.create_group("checksums")
-    chunk_frames = int(np.clip(CHUNK_BYTES // (4 * len(grid.coordinates)), 1, frames))
-
-    def add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
-        group.create_array(name, dimension_names=dimensions, compressors=Crc32cCodec(), **options)
+    about = {"axes": list(grid.axes), "fields": list(layout.fields), "frame_interval": layout.frame_interval}
+    about |= {"parameters": layout.parameters, "static": layout.static}
+    clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
 
     for split in SPLITS:
-        group = root.create_group(split, attributes={"fields": list(layout.fields)})
-        add(group, "time", ["time"], data=layout.times, attributes={"time_unit": layout.time_unit})
+        group, frames = root.create_group(split, attributes=about), len(times[split])
+        chunk = (1, max(min(layout.chunk_frames, frames), 1))
+        _add(group, "time", ["time"], data=times[split], attributes=clock)
         for axis, nodes in grid.axes.items():
             units = {"units": AXIS_UNITS[axis]} if axis in AXIS_UNITS else {}
-            add(group, axis, [axis], data=nodes, attributes=units)
+            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=units)
         for name, unit in layout.fields.items():
-            add(
+            _add(
                 group,
                 name,
-                ["trajectory", "time", *grid.axes],
+                ["trajectory", "time", *grid.dimensions],
                 shape=(0, frames, *grid.shape),
-                chunks=(1, chunk_frames, *grid.shape),
+                chunks=(*chunk, *grid.shape),
                 dtype="float32",
                 fill_value=np.nan,
-                attributes={"units": unit},
+                attributes={"units": unit} | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {}),
             )
-        add(
-            checksums,
-            split,
-            [f"{split}_trajectory", "time"],
-            shape=(0, frames),
-            chunks=(1, frames),
-            dtype="int64",
-            fill_value=NOT_DONE,
-        )
+        marks = {"shape": (0, frames), "chunks": chunk, "dtype": "int64", "fill_value": NOT_DONE}
+        _add(checksums, split, [f"{split}_trajectory", f"{split}_time"], **marks)
+
+
+def describe_trajectories(
+    path: Path,
+    layout: Layout,
+    split: str,
+    times: Float[np.ndarray, "trajectories frames"],
+    parameters: Float[np.ndarray, "trajectories parameters"],
+) -> None:
+    """What imported trajectories have each of their own, with room for their static fields."""
+    root, trajectory = open_group(path, True), f"{split}_trajectory"
+    _add(root.require_group("times"), split, [trajectory, f"{split}_time"], data=times)
+    if layout.parameters:
+        _add(root.require_group("parameters"), split, [trajectory, "parameter"], data=parameters)
+    if layout.static:
+        shape = (len(layout.static), *layout.grid.shape)
+        sizes = {"shape": (len(times), *shape), "chunks": (1, *shape), "dtype": "float32", "fill_value": np.nan}
+        _add(root.require_group("static"), split, [trajectory, "field", *layout.grid.dimensions], **sizes)
+
+
+def _add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
+    group.create_array(name, dimension_names=dimensions, compressors=Crc32cCodec(), **options)
 
 
 class StoreWriter:
@@ -104,26 +129,37 @@ class StoreWriter:
             for array in (*self.fields[split], self.checksums[split]):
                 array.resize((count, *array.shape[1:]))
 
-    def missing(self) -> list[tuple[str, int]]:
-        return [
-            (split, int(index))
-            for split, checksums in self.checksums.items()
-            for index in np.flatnonzero(np.asarray(checksums[:])[:, 0] == NOT_DONE)
-        ]
+    def missing(self) -> list[tuple[str, int, slice]]:
+        """The split, trajectory and frames of each chunk that is not done."""
+        chunks = []
+        for split, checksums in self.checksums.items():
+            size = checksums.chunks[1]
+            for index, chunk in np.argwhere(np.asarray(checksums[:])[:, ::size] == NOT_DONE).tolist():
+                chunks.append((split, index, slice(chunk * size, min((chunk + 1) * size, checksums.shape[1]))))
+        return chunks
 
-    def write(self, split: str, index: int, frames: Float[np.ndarray, "channels frames *space"]) -> None:
-        frames = frames.astype(np.float32)
+    def write(
+        self, split: str, index: int, frames: Float[np.ndarray, "channels frames *space"], start: int = 0
+    ) -> None:
+        frames, span = frames.astype(np.float32, copy=False), slice(start, start + frames.shape[1])
         for array, values in zip(self.fields[split], frames, strict=True):
-            array[index] = values
-        self.checksums[split][index] = frame_checksums(frames)
+            array[index, span] = values
+        self.checksums[split][index, span] = frame_checksums(frames)
+
+    def write_static(self, split: str, index: int, fields: Float[np.ndarray, "static *space"]) -> None:
+        open_array(self.path / "static" / split, True)[index] = fields
 
     def finish(self) -> None:
         with warnings.catch_warnings():
             # Without consolidated metadata xarray warns on every open; with it Zarr warns once, here.
             warnings.filterwarnings("ignore", message="Consolidated metadata")
             zarr.consolidate_metadata(self.path)
-        fingerprint = {
-            split: hashlib.sha256(np.asarray(checksums[:]).tobytes()).hexdigest()[:16]
-            for split, checksums in self.checksums.items()
-        }
+        fingerprint = {split: self._fingerprint(split) for split in SPLITS}
         open_group(self.path / "checksums", True).attrs["fingerprint"] = fingerprint
+
+    def _fingerprint(self, split: str) -> str:
+        digest = hashlib.sha256()
+        for group in ("checksums", "times", "parameters"):
+            if (self.path / group / split).exists():
+                digest.update(np.asarray(open_array(self.path / group / split)[:]).tobytes())
+        return digest.hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The unit ball, under rotations."""
+"""A ball, scaled to a radius of one, under rotations."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -34,10 +34,10 @@ class Ball(AbstractDomain):
     dim: ClassVar = 3
 
     def embed(self, coordinates: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
-        return coordinates[:, 2:] * directions(coordinates[:, :2])
+        return coordinates[:, 2:] / self.bounds[-1][1] * directions(coordinates[:, :2])
 
     def coordinates(self, points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
-        return np.column_stack([lon_lat(points), np.linalg.norm(points, axis=1)])
+        return np.column_stack([lon_lat(points), self.bounds[-1][1] * np.linalg.norm(points, axis=1)])
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ class BallSO3(AbstractGeometry):
         return random_rotation(key)
 
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
-        spacing = rings.relative_spacing(variance, np.linspace(0, 1, 101))
+        outer = self.domain.bounds[-1][1]
+        spacing = rings.relative_spacing(variance and (lambda r: variance(outer * r)), np.linspace(0, 1, 101))
 
         def shell(radius: float, width: float) -> rings.Layout:
             return rings.shell(radius, lambda lat: np.full_like(lat, width))

@@ -22,8 +22,13 @@ class AbstractRectangle(AbstractDomain):
         return np.ptp(self.bounds, axis=1) / self._unit
 
     @property
-    def _unit(self) -> float:
-        return np.ptp(self.bounds, axis=1).max() / 2
+    def _stretch(self) -> Float[np.ndarray, "2"]:
+        """The length of one step in each coordinate."""
+        return np.ones(2)
+
+    @property
+    def _unit(self) -> Float[np.ndarray, "2"]:
+        return np.max(np.ptp(self.bounds, axis=1) * self._stretch) / 2 / self._stretch
 
     def embed(self, coordinates: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
         return (coordinates - np.mean(self.bounds, axis=1)) / self._unit

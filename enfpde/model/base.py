@@ -1,20 +1,29 @@
-"""What the models share, and the adapter that makes one a forecaster."""
+"""What the models share. They see scaled values at embedded points, and count time in frames."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from enfpde.data.statistics import Scaling
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.climate import Cycle
+from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
 
 
+class Sizes(NamedTuple):
+    """What a dataset fixes about a model."""
+
+    channels: int
+    scalars: int = 0
+    static: int = 0
+
+
 class Sample(NamedTuple):
-    """Scaled values at embedded points. A value that is missing is zero, and so is its weight."""
+    """A value that is missing is zero, and so is its weight."""
 
     points: Float[ArrayLike, "*batch points dim"]
     values: Float[ArrayLike, "*batch points channels"]
@@ -28,6 +37,45 @@ class Sample(NamedTuple):
         return cls(*(part.astype(np.float32) for part in parts))
 
 
+class Scalars(NamedTuple):
+    """What drives the dynamics alike everywhere: a trajectory's parameters, and the phase of a cycle."""
+
+    parameters: Float[ArrayLike, "*batch parameters"]
+    turns: Float[ArrayLike, "*batch cycles"]  # at time zero; NaN if unknown
+    pace: Float[ArrayLike, "*batch cycles"]  # turns per frame
+
+    @classmethod
+    def of(cls, parameters: np.ndarray, start: np.ndarray | float, cycle: Cycle, frame_interval: float) -> Self:
+        turns = cycle.turns(np.asarray(start))[..., None][..., : bool(cycle.phases)].astype(np.float32)
+        return cls(parameters, turns, np.full_like(turns, frame_interval / cycle.period))
+
+    def later(self, time: Float[ArrayLike, "*#batch"]) -> Self:
+        return self._replace(turns=self.turns + self.pace * jnp.asarray(time)[..., None])
+
+    def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch scalars"]:
+        angles = 2 * np.pi * self.later(time).turns
+        return jnp.nan_to_num(jnp.concatenate([self.parameters, jnp.cos(angles), jnp.sin(angles)], axis=-1))
+
+
+class Drivers(NamedTuple):
+    """What the dynamics know beside the state."""
+
+    static: Float[ArrayLike, "*batch latents static"]  # the static fields about each latent
+    scalars: Scalars
+
+    def later(self, time: float) -> Self:
+        return self._replace(scalars=self.scalars.later(time))
+
+    def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch latents drivers"]:
+        scalars = jnp.repeat(self.scalars.at(time)[..., None, :], jnp.shape(self.static)[-2], axis=-2)
+        return jnp.concatenate([self.static, scalars], axis=-1)
+
+
+class Moment(NamedTuple):
+    time: float
+    observed: Sample
+
+
 class AbstractModel(eqx.Module):
     @property
     @abstractmethod
@@ -39,34 +87,26 @@ class AbstractModel(eqx.Module):
         """The finite group that permutes the model's initial poses."""
 
     @abstractmethod
+    def summarise(self, static: Sample) -> Float[ArrayLike, "latents static"]:
+        """Static fields, as `Drivers` hold them."""
+
+    @abstractmethod
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers) -> list[PyTree]:
+        """The state at each moment, given all of them. Their times ascend from zero."""
+
+    @abstractmethod
     def predict(
-        self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
+        self,
+        state: PyTree,
+        drivers: Drivers,
+        times: Float[np.ndarray, " times"],
+        points: Float[np.ndarray, "points dim"],
     ) -> Forecast:
-        """`times` ascend from zero or later."""
+        """`times` ascend from zero or later. Any `std` is an ensemble's spread, not yet calibrated."""
 
     def carried_by(self, motion: Motion) -> Self:
         """The model for a world moved by one of its `motions`: what it knows of places moves too."""
         return self
-
-
-@dataclass(frozen=True)
-class ModelForecaster:
-    model: AbstractModel
-    scaling: Scaling
-    frame_interval: float
-
-    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        embed = self.model.geometry.domain.embed
-        values = self.scaling.to_model(observations.values, observations.coordinates)
-        observed = Sample.of(embed(observations.coordinates), values, observations.weights)
-        times, order = np.unique(np.round(leads / self.frame_interval, 6), return_inverse=True)
-        mean, std = self.model.predict(observed, times, embed(at).astype(np.float32))
-        return Forecast(
-            self.scaling.to_data(mean[order], at), None if std is None else std[order] * self.scaling.spread
-        )
-
-    def carried_by(self, motion: Motion) -> Self:
-        return replace(self, model=self.model.carried_by(motion))
 
 
 def frames_spanned(times: Float[np.ndarray, " times"]) -> int:

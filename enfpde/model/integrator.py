@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-Velocity = Callable[[PyTree], PyTree]  # state → tangent
+Velocity = Callable[[Any, PyTree], PyTree]  # time, state → tangent
 Advance = Callable[[PyTree, PyTree], PyTree]  # state, tangent → state
 
 
@@ -46,10 +46,10 @@ def integrate(
     return solution.ys
 
 
-def midpoint_step(velocity: Velocity, advance: Advance, state: PyTree, size: ArrayLike) -> tuple[PyTree, ...]:
+def midpoint_step(velocity: Velocity, advance: Advance, time: Any, state: PyTree, size: Any) -> tuple[PyTree, ...]:
     """The next state, and the increments found at the start and in the middle."""
-    first = _scaled(velocity(state), size)
-    second = _scaled(velocity(advance(state, _scaled(first, 0.5))), size)
+    first = _scaled(velocity(time, state), size)
+    second = _scaled(velocity(time + size / 2, advance(state, _scaled(first, 0.5))), size)
     return advance(state, second), first, second
 
 
@@ -63,7 +63,7 @@ class _TangentTerm(diffrax.AbstractTerm):
     velocity: Velocity
 
     def vf(self, t: Any, y: PyTree, args: Any) -> PyTree:
-        return self.velocity(y)
+        return self.velocity(t, y)
 
     def contr(self, t0: Any, t1: Any, **kwargs: Any) -> Any:
         return t1 - t0
@@ -108,5 +108,5 @@ class _ManifoldMidpoint(diffrax.AbstractSolver):
         self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any, solver_state: None, made_jump: Any
     ) -> tuple[PyTree, None, dict[str, PyTree], None, Any]:
         size = args * terms.contr(t0, t1)
-        y1, first, second = midpoint_step(lambda y: terms.vf(t0, y, args), self.advance, y0, size)
+        y1, first, second = midpoint_step(partial(terms.vf, args=args), self.advance, args * t0, y0, size)
         return y1, None, {"start": y0, "first": first, "second": second}, None, diffrax.RESULTS.successful

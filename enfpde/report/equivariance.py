@@ -1,10 +1,11 @@
-"""How far a whole forecast is from commuting with a motion."""
+"""How far a model's whole forecast is from commuting with a motion."""
 
 import numpy as np
 
 from enfpde.forecaster import Coordinates, Leads, Observations
 from enfpde.geometry.base import Motion
-from enfpde.model.base import ModelForecaster
+from enfpde.model.base import AbstractModel, Drivers, Moment
+from enfpde.model.forecaster import ModelForecaster
 from enfpde.report.metrics import finite_or_none
 
 
@@ -15,16 +16,24 @@ def equivariance_error(
 
     The motion is one that permutes the model's initial poses. If only the identity does, there is no figure.
     """
-    motions, domain = forecaster.model.motions, forecaster.model.geometry.domain
+    lens, model, motions = forecaster.lens, forecaster.model, forecaster.model.motions
     if len(motions.shift) == 1:
         return None
-    motion = Motion(motions.rotation[-1], motions.shift[-1])
+    observed, static = lens.sample(observations), lens.static_fields(observations.conditions)
+    scalars, times = (
+        lens.scalars(observations.conditions.parameters, observations.start),
+        leads / lens.world.frame_interval,
+    )
 
-    def move(coordinates: Coordinates) -> Coordinates:
-        return domain.coordinates(domain.embed(coordinates) @ np.asarray(motion.rotation).T + np.asarray(motion.shift))
+    def forecast(model: AbstractModel, motion: Motion) -> np.ndarray:
+        rotation, shift = map(np.asarray, motion)
+        sensors, places, points = (
+            each @ rotation.T + shift for each in (observed.points, static.points, lens.embed(at))
+        )
+        drivers = Drivers(model.summarise(static._replace(points=places)), scalars)
+        (state,) = model.assimilate([Moment(0.0, observed._replace(points=sensors))], drivers)
+        return model.predict(state, drivers, times.round(6), np.asarray(points)).mean
 
-    moved = observations._replace(coordinates=move(observations.coordinates))
-    there = forecaster.carried_by(motion).forecast(moved, leads, move(at)).mean
-    here = forecaster.forecast(observations, leads, at).mean
-    here, there = (forecaster.scaling.to_model(values, at) for values in (here, there))
-    return finite_or_none(np.sqrt(np.mean((there - here) ** 2) / np.mean(here**2)))
+    identity, motion = (Motion(motions.rotation[index], motions.shift[index]) for index in (0, -1))
+    here, there = forecast(model, identity), forecast(model.carried_by(motion), motion)
+    return finite_or_none(np.sqrt(np.mean((there - here) ** 2) / (np.mean(here**2) + 1e-30)))

@@ -1,89 +1,104 @@
-"""Truth, forecast and error side by side: as maps, a projection of the sphere, or a slice of the ball."""
+"""Pictures of forecasts. Each colour scale spans all that it shows."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
 
 from enfpde.data.grid import Grid
 from enfpde.data.store import Layout
+from enfpde.forecaster import Forecast
+from enfpde.report.views import View, view_of
 
 COLUMNS = 5
+FRAMES_PER_SECOND = 4
 Frames = Float[np.ndarray, "frames points channels"]
 
 
-class View(NamedTuple):
-    """A mesh of cells to draw, and the grid point that colours each."""
-
-    x: Float[np.ndarray, "..."]
-    y: Float[np.ndarray, "..."]
-    points: Int[np.ndarray, "rows columns"]
-    projection: str | None
-    caption: str
+def frames_to_show(count: int, most: int = COLUMNS) -> Int[np.ndarray, " shown"]:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
-def frames_to_show(count: int) -> Int[np.ndarray, " shown"]:
-    return np.unique(np.linspace(0, count - 1, COLUMNS).round().astype(int))
+def lead_label(lead: float, unit: str) -> str:
+    return _label(f"lead {lead:g}", unit)
 
 
 def comparison(
     layout: Layout, leads: Float[np.ndarray, " frames"], truth: Frames, forecast: Frames, title: str
 ) -> Figure:
-    """Truth and forecast share one colour scale, and each scale spans all that it shows."""
-    view = _view(layout.grid)
-    rows, width = 3 * len(layout.fields), 3.0 if view.projection else 2.0
-    figure = Figure(
-        figsize=(width * len(leads) + 1.6, (1.7 if view.projection else 2.0) * rows + 0.6),
-        layout="constrained",
-    )
-    figure.suptitle(f"{title}\n{view.caption}", parse_math=False)
-    panels = figure.subplots(rows, len(leads), squeeze=False, subplot_kw={"projection": view.projection})
-    for panel, lead in zip(panels[0], leads, strict=True):
-        panel.set_title(f"lead {lead:g} {_unit(layout.time_unit)}", parse_math=False)
-
-    for channel, (field, unit) in enumerate(layout.fields.items()):
-        true, predicted = truth[:, view.points, channel], forecast[:, view.points, channel]
-        block, label = panels[3 * channel : 3 * channel + 3], f"{field} {_unit(unit)}"
-        low, high = _extremes(true, predicted)
-        limit = max(map(abs, _extremes(predicted - true)))
-        _draw(block[0], view, true, "truth", cmap="viridis", vmin=low, vmax=high)
-        values = _draw(block[1], view, predicted, "forecast", cmap="viridis", vmin=low, vmax=high)
-        errors = _draw(block[2], view, predicted - true, "error", cmap="RdBu_r", vmin=-limit, vmax=limit)
-        figure.colorbar(values, ax=block[:2], aspect=30).set_label(label, parse_math=False)
-        figure.colorbar(errors, ax=block[2], aspect=15).set_label(label, parse_math=False)
+    """Truth, forecast and error."""
+    view = view_of(layout.grid)
+    figure, panels = view.figure(3 * len(layout.fields), len(leads), title)
+    _head(panels, [lead_label(lead, layout.clock.time_unit) for lead in leads])
+    for channel, field in enumerate(layout.fields.items()):
+        true, block = truth[..., channel], panels[3 * channel : 3 * channel + 3]
+        predicted = np.where(np.isfinite(true).any(axis=0), forecast[..., channel], np.nan)
+        shared, limit = _scale(view, true, predicted), max(map(abs, _scale(view, predicted - true).values()))
+        _row(block[0], view, true, "truth", **shared)
+        _bar(block[:2], _row(block[1], view, predicted, "forecast", **shared), *field)
+        _bar(block[2], _row(block[2], view, predicted - true, "error", cmap="RdBu_r", vmin=-limit, vmax=limit), *field)
     return figure
 
 
-def _view(grid: Grid) -> View:
-    points = np.arange(len(grid.coordinates)).reshape(grid.shape)
-    if grid.geometry == "sphere":
-        lon = grid.edges("lon") - grid.edges("lon")[0] - 180
-        return View(np.radians(lon), np.radians(grid.edges("lat")), points.T, "mollweide", "Mollweide projection")
-    if grid.geometry == "ball":
-        ring = np.argmin(abs(grid.axes["lat"]))
-        lon, r = np.radians(grid.edges("lon"))[:, None], grid.edges("r")
-        caption = f"the slice at latitude {grid.axes['lat'][ring]:.0f}°"
-        return View(r * np.cos(lon), r * np.sin(lon), points[:, ring], None, caption)
-    (left, right), (bottom, top) = np.round(grid.bounds, 2)
-    caption = f"x from {left:g} to {right:g} across, y from {bottom:g} to {top:g} up"
-    return View(grid.edges("x"), grid.edges("y"), points.T, None, caption)
+def maps(grid: Grid, fields: dict[str, str], labels: Sequence[str], forecast: Forecast, title: str) -> Figure:
+    """A column for each of `labels`. The forecast may have more frames, which count towards the scales."""
+    view, layers = view_of(grid), _layers(fields, forecast)
+    figure, panels = view.figure(len(layers), len(labels), title)
+    _head(panels, labels)
+    for row, (name, unit, frames, colours) in zip(panels, layers, strict=True):
+        _bar(row, _row(row, view, frames[: len(labels)], name, cmap=colours, **_scale(view, frames)), "", unit)
+    return figure
 
 
-def _draw(panels: Any, view: View, frames: Float[np.ndarray, "frames rows columns"], name: str, **colours: Any) -> Any:
-    for panel, frame in zip(panels, frames, strict=True):
-        mesh = panel.pcolormesh(view.x, view.y, frame, **colours)
-        panel.set(xticks=[], yticks=[], frame_on=False)
-        if view.projection is None:
-            panel.set_aspect("equal")
-    panels[0].set_ylabel(name)
-    return mesh
+def save_animation(
+    path: Path, grid: Grid, fields: dict[str, str], labels: Sequence[str], forecast: Forecast, title: str
+) -> None:
+    figure, view, layers = maps(grid, fields, labels[:1], forecast, title), view_of(grid), _layers(fields, forecast)
+
+    def show(index: int) -> list[Any]:
+        figure.axes[0].title.set_text(labels[index])
+        for panel, (_, _, frames, _) in zip(figure.axes, layers, strict=False):  # the colour bars come last
+            panel.collections[0].set_array(frames[index][view.points])
+        return []
+
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")  # or the panels would jitter
+    FuncAnimation(figure, show, len(labels)).save(path, writer="pillow", fps=FRAMES_PER_SECOND)
 
 
-def _extremes(*arrays: np.ndarray) -> tuple[float, float]:
-    finite = np.concatenate([array[np.isfinite(array)] for array in arrays])
-    return (finite.min(), finite.max()) if finite.size else (-1, 1)
+def _layers(fields: dict[str, str], forecast: Forecast) -> list[tuple[str, str, np.ndarray, str]]:
+    parts = [("", forecast.mean, "viridis"), ("_std", forecast.std, "magma")]
+    return [
+        (name + suffix, unit, frames[..., channel], colours)
+        for channel, (name, unit) in enumerate(fields.items())
+        for suffix, frames, colours in parts
+        if frames is not None
+    ]
 
 
-def _unit(unit: str) -> str:
-    return "" if unit == "1" else f"({unit})"
+def _head(panels: Any, labels: Sequence[str]) -> None:
+    for panel, label in zip(panels[0], labels, strict=True):
+        panel.set_title(label, parse_math=False, fontsize="medium")
+
+
+def _row(panels: Any, view: View, frames: Float[np.ndarray, "frames points"], name: str, **colours: Any) -> Any:
+    panels[0].set_ylabel(name, parse_math=False)
+    return [view.draw(panel, frame, **colours) for panel, frame in zip(panels, frames, strict=True)][-1]
+
+
+def _bar(panels: Any, drawn: Any, name: str, unit: str) -> None:
+    drawn.figure.colorbar(drawn, ax=panels, aspect=15 * panels.ndim).set_label(_label(name, unit), parse_math=False)
+
+
+def _scale(view: View, *arrays: Float[np.ndarray, "frames points"]) -> dict[str, float]:
+    shown = np.concatenate(arrays)[:, view.points]
+    finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.array([-1, 1])
+    return {"vmin": finite.min(), "vmax": finite.max()}
+
+
+def _label(name: str, unit: str) -> str:
+    return name if unit == "1" else f"{name} ({unit})".strip()

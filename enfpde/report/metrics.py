@@ -1,4 +1,4 @@
-"""Errors of forecasts, summed a trajectory at a time."""
+"""Errors of forecasts, summed a window at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ class Score:
 
     def __init__(self, fields: Sequence[str], cell_sizes: Float[np.ndarray, " points"], horizon: int) -> None:
         self.fields, self.cell_sizes, self.horizon = fields, cell_sizes[:, None], horizon
-        self.sums: dict[str, Any] = {}  # each of shape (leads, channels)
+        self.sums: dict[str, Any] = {}  # by lead, and most of them by channel
 
     def add(self, forecast: Forecast, truth: Float[np.ndarray, "leads points channels"]) -> None:
         known = np.isfinite(truth)
@@ -29,8 +29,11 @@ class Score:
         }
         if forecast.std is not None:
             terms["covered"] = squared <= (HALF_WIDTH_90 * forecast.std) ** 2
-        for name, term in terms.items():
-            self.sums[name] = self.sums.get(name, 0) + np.sum(term, axis=1, where=known)
+        sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
+        error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
+        sums |= {"windows": count > 0, "window_mse": error / np.maximum(count, 1)}
+        sums |= {"nonzero_windows": square > 0, "window_nmse": error / np.where(square > 0, square, np.inf)}
+        self.sums = {name: self.sums.get(name, 0) + value for name, value in sums.items()}
 
     def summary(self) -> dict[str, Any]:
         leads = range(len(self.sums["count"]))
@@ -51,6 +54,8 @@ class Score:
             **{f"relative_{name}": _mean([c[f"relative_{name}"] for c in channels.values()]) for name in spans},
             "mse_by_lead": [self._ratio("error", "count", lead) for lead in leads],
             "mse_by_lead_weighted": [self._ratio("weighted", "size", lead) for lead in leads],
+            "sample_mse_by_lead": [self._ratio("window_mse", "windows", lead) for lead in leads],
+            "sample_nmse_by_lead": [self._ratio("window_nmse", "nonzero_windows", lead) for lead in leads],
             "channels": channels,
             "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,
         }

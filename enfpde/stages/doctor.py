@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from enfpde.errors import EnfpdeError
-from enfpde.problem import load_problem
 from enfpde.stages.generate import solver_version
 from enfpde.stages.workers import worker_pool
 from enfpde.training.devices import describe_device
@@ -28,7 +27,7 @@ def diagnose(workdir: Path) -> Iterator[tuple[str, str]]:
     for solver, problems in SOLVERS.items():
         try:
             with worker_pool(1) as pool:
-                found = pool.submit(solver_version, load_problem(problems[0], {})).result()
+                found = pool.submit(solver_version, problems[0], {}).result()
             yield solver, f"{found}; works, for {', '.join(problems)}"
         except EnfpdeError as error:
             yield solver, f"missing, and needed for {', '.join(problems)}. {error}"

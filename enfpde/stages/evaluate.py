@@ -1,7 +1,7 @@
 """Score a run beside the baselines, forecasting from frame 0 alone."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -11,24 +11,23 @@ import numpy as np
 from pydantic import field_validator
 
 from enfpde import __version__
-from enfpde.baselines import BASELINES
-from enfpde.baselines.base import Knowledge
 from enfpde.console import notice, progress
-from enfpde.data.dataset import Dataset
+from enfpde.data.dataset import Dataset, Frames
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
 from enfpde.files import atomic_write, write_json
-from enfpde.forecaster import Forecaster, Leads
-from enfpde.model.base import ModelForecaster
+from enfpde.forecaster import Forecaster, Leads, Observations
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import comparison, frames_to_show
 from enfpde.report.metrics import Score
 from enfpde.report.table import Row
 from enfpde.settings import Settings
+from enfpde.stages.contents import Contents
 from enfpde.stages.runs import Run, training_fingerprint
 from enfpde.stages.workspace import Workspace, locked
 
-MIN_TRAIN_SCORED = 8
+TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting
+OVERLAPPING_WINDOWS = 512  # more of one series would tell no more
 
 
 class EvaluateSettings(Settings):
@@ -55,6 +54,13 @@ def evaluate(
     return [row for evaluation in evaluations for row in evaluation.report(settings.fractions)]
 
 
+def evaluate_named(names: Sequence[str], sparse: Sequence[float], workspace: Workspace, data: str | None) -> list[Row]:
+    """With no names, the run that was finished last."""
+    settings = EvaluateSettings.parse({"sparse": sparse}, "evaluate")
+    runs = [workspace.runs.finished(name) for name in dict.fromkeys(names)]
+    return evaluate(runs or [workspace.runs.finished_last()], settings, workspace, data)
+
+
 def _dataset_for(run: Run, workspace: Workspace, name: str | None) -> Dataset:
     if name is None:
         recorded = run.path.resolve() / run.dataset["path"]
@@ -66,13 +72,12 @@ def _dataset_for(run: Run, workspace: Workspace, name: str | None) -> Dataset:
             )
     else:
         dataset = workspace.datasets.finished(name)
-    layout = dataset.layout
-    found = f"{', '.join(layout.fields)} on the {layout.grid.geometry}"
-    expected = f"{', '.join(run.dataset['fields'])} on the {run.dataset['geometry']}"
-    if found != expected:
-        raise InputError(f"{run.name} forecasts {expected}, but {dataset.name} holds {found}. Name another --data.")
+    run.require_like(dataset, "Name another --data.")
+    if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
+        raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
     if dataset.counts["test"] == 0:
-        raise InputError(f"{dataset.name} has no test trajectories. Generate some with --set generate.test=N.")
+        remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
+        raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
     return dataset
 
 
@@ -91,12 +96,8 @@ class Evaluation:
         return rows
 
     @cached_property
-    def _model(self) -> ModelForecaster:
-        return self.run.load_forecaster()
-
-    @property
-    def _leads(self) -> Leads:
-        return self.dataset.layout.times - self.dataset.layout.times[0]
+    def _contents(self) -> Contents:
+        return Contents(self.run)
 
     def _recall(self, split: str, fraction: float) -> list[Row]:
         """Rows are kept as they are scored, under all that they depend on, so an evaluation resumes."""
@@ -112,42 +113,51 @@ class Evaluation:
         return [{"run": self.run.name, "dataset": self.dataset.name} | row for row in kept[key]]
 
     def _count(self, split: str) -> int:
-        """A sample of the training split, as large as the test split, is enough to show overfitting."""
-        counts = self.dataset.counts
-        return min(counts[split], max(counts["test"], MIN_TRAIN_SCORED))
+        count, tested = (len(self.dataset.scored_windows(name)) for name in (split, "test"))
+        if split == "train":
+            return min(count, int(np.clip(tested, *TRAIN_WINDOWS)))
+        return count if self.dataset.window == 2 else min(count, max(OVERLAPPING_WINDOWS, self.dataset.counts[split]))
+
+    def _cases(self, name: str, fraction: float) -> Iterator[tuple[Observations, Leads, Frames]]:
+        """Windows whose first frame is missing are left out."""
+        split, clock, own = self.dataset.splits[name], self.dataset.layout.clock, self.run.clock
+        seen = False
+        for window in self.dataset.scored_windows(name).spread(self._count(name)):
+            truth = split.read_window(window)
+            if np.isfinite(truth[0]).any():
+                seen, start = True, own.converted(window.times[:1], clock)[0] if own.epoch else window.times[0]
+                observations = observe(split, window, truth[0], fraction)._replace(start=float(start))
+                yield observations, window.times - window.times[0], truth
+        if not seen:
+            raise InputError(f"No window of the {name} split of {self.dataset.name} starts with any values.")
 
     def _score(self, split: str, fraction: float) -> list[Row]:
-        layout, count, model_name = self.dataset.layout, self._count(split), self.run.settings["model"]
-        grid, leads = layout.grid, self._leads
-        knowledge = Knowledge(self._model.model.geometry.domain, self.run.grid, self.run.climate)
-        methods: dict[str, Forecaster] = {model_name: self._model}
-        methods |= {name: baseline(knowledge) for name, baseline in BASELINES.items()}
+        layout, model_name, model = self.dataset.layout, self.run.settings["model"], self._contents.forecaster
+        methods: dict[str, Forecaster] = {model_name: model, **self._contents.baselines}
         # The frames of another dataset may be closer together: t_in is a span of time.
-        horizon = int(np.sum(leads <= (self.run.dataset["horizon"] - 1 + 1e-6) * self._model.frame_interval))
-        scores = {name: Score(list(layout.fields), grid.weights, horizon) for name in methods}
+        span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
+        horizon = min(int(span / layout.frame_interval + 0.1) + 1, self.dataset.window)
+        scores = {name: Score(list(layout.fields), layout.grid.weights, horizon) for name in methods}
 
-        with progress(f"{split}, {100 * fraction:g}% seen", count) as update:
-            for index in range(count):
-                truth = self.dataset.splits[split].read(index)
-                observations = observe(truth[0], grid, fraction, split, index)
+        with progress(f"{split}, {100 * fraction:g}% seen", self._count(split)) as update:
+            for count, (observations, leads, truth) in enumerate(self._cases(split, fraction), 1):
                 for name, method in methods.items():
-                    scores[name].add(method.forecast(observations, leads, grid.coordinates), truth)
-                update(index + 1)
-        asymmetry = {model_name: equivariance_error(self._model, observations, leads, grid.coordinates)}
+                    scores[name].add(method.forecast(observations, leads, layout.grid.coordinates), truth)
+                update(count)
+        asymmetry = {model_name: equivariance_error(model, observations, leads, layout.grid.coordinates)}
         return [
-            {"method": name, "split": split, "observed": fraction, "trajectories": count}
+            {"method": name, "split": split, "observed": fraction, "windows": count}
             | score.summary()
             | {"equivariance_error": asymmetry.get(name)}
             for name, score in scores.items()
         ]
 
     def _draw(self, fraction: float) -> Path:
-        layout, shown = self.dataset.layout, frames_to_show(len(self._leads))
-        truth = self.dataset.splits["test"].read(0)
-        observations = observe(truth[0], layout.grid, fraction, "test", 0)
-        forecast = self._model.forecast(observations, self._leads, layout.grid.coordinates).mean
-        title = f"{self.run.name}: the first test trajectory of {self.dataset.name}, {100 * fraction:g}% seen"
+        layout, (observations, leads, truth) = self.dataset.layout, next(self._cases("test", fraction))
+        forecast = self._contents.forecaster.forecast(observations, leads, layout.grid.coordinates).mean
+        title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
         path = self.run.path / ("forecast.png" if fraction == 1 else f"forecast-{fraction:g}.png")
+        shown = frames_to_show(len(leads))
         with atomic_write(path) as file:
-            comparison(layout, self._leads[shown], truth[shown], forecast[shown], title).savefig(file, format="png")
+            comparison(layout, leads[shown], truth[shown], forecast[shown], title).savefig(file, format="png")
         return path

@@ -1,54 +1,32 @@
 """Train a model on a dataset, into a run."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pydantic import Field
+import numpy as np
 
+from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
-from enfpde.data.grid import Grid
-from enfpde.data.statistics import Scaling, measure_climate
 from enfpde.errors import InputError, unknown
-from enfpde.geometry import GEOMETRIES, make_geometry
-from enfpde.geometry.base import AbstractGeometry
-from enfpde.recipes import Recipe, load_recipe
-from enfpde.settings import Seed, Settings, Tree, require_same
-from enfpde.stages.runs import Run, start_run, training_fingerprint
+from enfpde.geometry import GEOMETRIES
+from enfpde.model.uncertainty import Calibration
+from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
+from enfpde.settings import Tree, require_same
+from enfpde.stages.contents import Contents, Weights
+from enfpde.stages.fit_plan import FitPlan
+from enfpde.stages.runs import Run, training_fingerprint
 from enfpde.stages.workspace import Workspace, create_folder, locked
+from enfpde.training.calibration import Calibrator
 from enfpde.training.checkpoints import save_leaves
 from enfpde.training.data import TrainingData
 from enfpde.training.devices import describe_device
 from enfpde.training.loop import Trainer
 from enfpde.training.models import MODELS
 
-
-class FitSettings(Settings):
-    model: str = "anchored"
-    symmetry: str | None = None  # the dataset's, by default
-    seed: Seed = 0
-    anchored: Tree = Field(default_factory=dict)
-    paper: Tree = Field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class FitPlan:
-    """A request for a run, checked."""
-
-    model: str
-    settings: Settings  # the model's
-    geometry: AbstractGeometry
-    seed: int
-
-    @property
-    def record(self) -> Tree:
-        choices = {"model": self.model, "symmetry": self.geometry.symmetry, "seed": self.seed}
-        return choices | {self.model: self.settings.model_dump(mode="json")}
-
-    def run_name(self, dataset: str) -> str:
-        return f"{dataset}-{self.model}-{self.geometry.symmetry}-s{self.seed}"
+LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
 
 
 def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None) -> Dataset:
@@ -70,42 +48,25 @@ def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None)
 
 
 def recipe_of(dataset: Dataset, preset: str | None, overrides: Tree) -> Recipe:
+    if dataset.imported:
+        return general_recipe(preset or DEFAULT_PRESET, overrides, imported=True)
     source, problem = dataset.settings["recipe"], dataset.settings["generate"]["problem"]
-    if source.endswith(".toml") and not Path(source).exists():
-        notice(f"The dataset's recipe {source} is gone. Using the settings of {problem}.")
-        source = problem
-    return load_recipe(source, preset or dataset.settings["preset"], overrides)
-
-
-def plan_fit(recipe: Recipe, grid: Grid, symmetry: str, counts: dict[str, int]) -> FitPlan:
-    """The other arguments describe the dataset, which need not exist yet."""
-    choices = FitSettings.parse(recipe.fit, "fit")
-    if choices.model not in MODELS:
-        raise unknown("model", choices.model, MODELS)
-    for other in MODELS.keys() - {choices.model}:
-        if other in recipe.overrides.get("fit", {}):
-            raise InputError(
-                f"--set fit.{other}.… has no effect on the {choices.model} model. Choose the {other} model."
-            )
-    for split in ("train", "val"):
-        if counts[split] == 0:
-            raise InputError(f"A fit needs {split} trajectories. Generate some with --set generate.{split}=N.")
-    settings = MODELS[choices.model].settings.parse(getattr(choices, choices.model), f"fit.{choices.model}")
-    geometry = make_geometry(grid.geometry, choices.symmetry or symmetry, grid.bounds)
-    return FitPlan(choices.model, settings, geometry, choices.seed)
+    preset = preset or dataset.settings["preset"]
+    if not source.endswith(".toml") or Path(source).exists():
+        return load_recipe(source, preset, overrides)
+    notice(f"The dataset's recipe {source} is gone. Using the settings of {problem}.")
+    return general_recipe(preset, overrides) if problem.endswith(".py") else load_recipe(problem, preset, overrides)
 
 
 def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None = None, overwrite: bool = False) -> Run:
     path = workspace.runs.path_for(plan.run_name(dataset.name) if name is None else name)
+    _require_enough(dataset)
+    if plan.earlier is not None:
+        _require_adaptable(plan.earlier, dataset, path)
     with locked(path):
         if overwrite or not path.exists():
-            climate = measure_climate(dataset.splits["train"].stream(slice(dataset.horizon)))
-            scaling = Scaling.of(climate, dataset.layout.grid, plan.geometry.invariant_axis)
-            create_folder(
-                path,
-                partial(start_run, settings=plan.record, dataset=dataset, climate=climate, scaling=scaling),
-            )
-        run, trainer = Run(path), Trainer(path, plan.seed)
+            create_folder(path, partial(Contents.start, settings=plan.record, dataset=dataset, geometry=plan.geometry))
+        run, trainer = Run(path), Trainer(path, plan.choices.seed)
         require_same(
             f"The run {path}",
             {"fit": run.settings, "dataset fingerprint": run.dataset["fingerprint"]},
@@ -113,9 +74,44 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         )
         if run.finished_at is None:
             notice(f"Fitting {run.name} on {describe_device()}.")
-            data = TrainingData(dataset, plan.geometry, run.climate, run.scaling)
-            save_leaves(run.weights, MODELS[plan.model].train(plan.settings, data, trainer))
+            save_leaves(run.weights, _train(plan, dataset, Contents(run), trainer))
         else:
             notice(f"The run {path} is done already.")
         shutil.rmtree(trainer.scratch, ignore_errors=True)
     return run
+
+
+def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> Weights:
+    damped = contents.baselines["damped-persistence"]
+    assert isinstance(damped, DampedPersistence)
+    memory = damped.damping.factors[1].mean() if plan.choices.anomalies else 1
+    data = TrainingData(dataset, plan.geometry, contents.lens, decay=float(-np.log(max(memory, LEAST_MEMORY))))
+    earlier = None if plan.earlier is None else plan.earlier.forecaster.model
+    model = MODELS[plan.choices.model].train(plan.settings, data, trainer, earlier)
+
+    notice("Calibrating on val.")
+    calibrator = Calibrator(dataset)
+    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(data.sizes.channels)))
+    if plan.choices.hedge:
+        hedge = calibrator.hedge(forecaster, damped.damping)
+        notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")
+        forecaster = replace(forecaster, hedge=hedge)
+    return Weights(model, forecaster.hedge, calibrator.error_bars(forecaster))
+
+
+def _require_enough(dataset: Dataset) -> None:
+    for name in ("train", "val"):
+        if len(dataset.splits[name]) == 0:
+            remedy = "Import more frames" if dataset.imported else f"Generate some with --set generate.{name}=N"
+            raise InputError(f"A fit needs {name} trajectories, and {dataset.name} has none. {remedy}.")
+
+
+def _require_adaptable(earlier: Contents, dataset: Dataset, path: Path) -> None:
+    run = earlier.run
+    if run.path.resolve() == path.resolve():
+        raise InputError(f"The new run would take the place of {run.name}, which it starts from. Give it a --name.")
+    run.require_like(dataset, "Name another --init.")
+    if bool(earlier.statistics.climate.cycle.phases) != ("cycle" in dataset.settings):
+        raise InputError(
+            f"Only one of {run.name} and {dataset.name} has a cycle. Import both with --cycle, or neither."
+        )

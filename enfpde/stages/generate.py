@@ -13,11 +13,12 @@ from loky import cpu_count
 from pydantic import Field
 
 from enfpde.console import notice, progress
+from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.data.grid import Grid, block_means
 from enfpde.data.store import SPLITS, Layout, StoreWriter, create_store
 from enfpde.errors import ComputationError, InputError
-from enfpde.problem import AbstractProblem, load_problem
+from enfpde.problem import AbstractProblem, failure_in, load_problem, source_digest
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, require_same
 from enfpde.stages.workers import as_finished, worker_pool
@@ -50,7 +51,12 @@ class GeneratePlan:
 
     recipe: Recipe
     settings: GenerateSettings
-    problem: AbstractProblem
+    source: str  # the problem's name, or the path of its file
+
+    @property
+    def problem(self) -> AbstractProblem:
+        """Loaded anew in each worker, because a class from a user's file cannot be sent there."""
+        return load_problem(self.source, self.settings.equation)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -58,7 +64,9 @@ class GeneratePlan:
 
     @property
     def record(self) -> Tree:
-        resolved = self.settings.model_dump() | {"equation": self.problem.model_dump()}
+        resolved = self.settings.model_dump() | {"equation": self.problem.model_dump(mode="json")}
+        if self.source.endswith(".py"):
+            resolved["source"] = source_digest(Path(self.source))
         return {"recipe": self.recipe.source, "preset": self.recipe.preset, "generate": resolved}
 
     @property
@@ -67,21 +75,23 @@ class GeneratePlan:
         axes = dict(grid.axes)
         for axis in list(axes)[:2]:
             axes[axis] = block_means(axes[axis], self.settings.pool, 0)
-        times = self.problem.times(self.settings.frames)
-        return Layout(Grid(grid.geometry, axes), times, self.problem.time_unit, self.problem.fields)
+        problem = self.problem
+        return Layout(Grid(grid.geometry, axes), Clock(problem.time_unit), problem.frame_interval, problem.fields)
 
 
 def plan_generate(recipe: Recipe) -> GeneratePlan:
     settings = GenerateSettings.parse(recipe.generate, "generate")
-    problem = load_problem(settings.problem, settings.equation)
-    shape = problem.grid().shape
+    own = settings.problem.endswith(".py")
+    plan = GeneratePlan(
+        recipe, settings, str(Path(recipe.source).parent / settings.problem) if own else settings.problem
+    )
+    problem, shape = plan.problem, plan.problem.grid().checked().shape
     if any(size % settings.pool or size == settings.pool for size in shape[:2]):
         raise InputError(f"generate.pool = {settings.pool} must divide {shape[:2]} and leave two cells or more.")
     if prod(shape) * settings.frames * len(problem.fields) > MAX_TRAJECTORY_VALUES:
         raise InputError(
             f"A trajectory may hold {MAX_TRAJECTORY_VALUES:,} values. Lower generate.frames or the resolution."
         )
-    plan = GeneratePlan(recipe, settings, problem)
     if not any(plan.counts.values()):
         raise InputError("generate.train, generate.val and generate.test are all 0. Ask for a trajectory.")
     return plan
@@ -101,19 +111,24 @@ def generate(
 
     workers = min(workers or cpu_count(), sum(plan.counts.values()))
     with worker_pool(workers) as pool:
-        solver = {"name": plan.problem.solver, "version": pool.submit(solver_version, plan.problem).result()}
+        solver = {
+            "name": plan.problem.solver,
+            "version": pool.submit(solver_version, plan.source, plan.settings.equation).result(),
+        }
         with locked(path):
             if overwrite or not path.exists():
                 attributes = {"symmetry": plan.problem.symmetry, "settings": plan.record, "solver": solver}
-                create_folder(path, partial(create_store, layout=plan.layout, attributes=attributes))
+                times = dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames))
+                create_folder(path, partial(create_store, layout=plan.layout, times=times, attributes=attributes))
             elif _is_done(path, plan):  # another command may have come first
                 return Dataset(path)
             store = StoreWriter(path)
             store.begin(plan.counts, plan.record)
-            missing, total = store.missing(), sum(plan.counts.values())
+            missing = list(dict.fromkeys((split, index) for split, index, _ in store.missing()))
+            total = sum(plan.counts.values())
             done = total - len(missing)
             notice(f"Solving {len(missing)} of {total} trajectories with {solver['name']} into {path}.")
-            solved = as_finished(pool, partial(_solve, plan.problem, plan.settings), missing, workers)
+            solved = as_finished(pool, partial(_solve, plan), missing, workers)
             with progress(plan.settings.problem, total, done) as update:
                 for count, ((split, index), frames) in enumerate(solved, done + 1):
                     _require_finite(frames, split, index, plan.problem)
@@ -123,8 +138,9 @@ def generate(
     return Dataset(path)
 
 
-def solver_version(problem: AbstractProblem) -> str:
+def solver_version(source: str, equation: Tree) -> str:
     """To be run in a worker: loading the solver is the only sure test that it works."""
+    problem = load_problem(source, equation)
     try:
         import_module(problem.solver_module)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second when it finds no MPI
@@ -138,6 +154,8 @@ def _is_done(path: Path, plan: GeneratePlan) -> bool:
     if not path.exists():
         return False
     dataset = Dataset(path)
+    if dataset.imported:
+        raise InputError(f"{path} holds imported data. Choose another --name, or discard it with --overwrite.")
     stored: dict[str, Any] = dataset.settings["generate"]
     enlarged = stored | {split: max(stored[split], count) for split, count in plan.counts.items()}
     require_same(
@@ -148,13 +166,17 @@ def _is_done(path: Path, plan: GeneratePlan) -> bool:
     return enlarged == stored and dataset.fingerprint is not None
 
 
-def _solve(
-    problem: AbstractProblem, settings: GenerateSettings, trajectory: tuple[str, int]
-) -> Float[np.ndarray, "channels frames *space"]:
-    split, index = trajectory
+def _solve(plan: GeneratePlan, trajectory: tuple[str, int]) -> Float[np.ndarray, "channels frames *space"]:
+    (split, index), settings, problem = trajectory, plan.settings, plan.problem
     rng = np.random.default_rng([settings.seed, SPLITS.index(split), index])
     with np.errstate(all="ignore"):  # a blow-up is reported once, by the caller
-        frames = problem.solve(problem.sample(rng, split), settings.frames)
+        try:
+            frames = np.asarray(problem.solve(problem.sample(rng, split), settings.frames))
+        except Exception as error:
+            failure = failure_in(Path(plan.source), error)
+            raise ComputationError(f"{plan.source} failed on trajectory {index} of {split}. {failure}") from error
+        if frames.shape != (shape := (len(problem.fields), settings.frames, *problem.grid().shape)):
+            raise InputError(f"{plan.source}: solve gave the shape {frames.shape}, not (fields, frames, …) = {shape}.")
         return block_means(block_means(frames, settings.pool, 2), settings.pool, 3).astype(np.float32)
 
 

@@ -4,16 +4,18 @@ from enfpde.errors import InputError
 from enfpde.recipes import Recipe
 from enfpde.report.table import Row
 from enfpde.stages.evaluate import EvaluateSettings, evaluate
-from enfpde.stages.fit import fit, plan_fit
+from enfpde.stages.fit import fit
+from enfpde.stages.fit_plan import plan_fit
 from enfpde.stages.generate import generate, plan_generate
 from enfpde.stages.workspace import Workspace
 
 
 def run_recipe(recipe: Recipe, workspace: Workspace) -> list[Row]:
     generation = plan_generate(recipe)
-    fitting = plan_fit(recipe, generation.layout.grid, generation.problem.symmetry, generation.counts)
+    fitting = plan_fit(recipe, generation.layout, generation.problem.symmetry)
     evaluation = EvaluateSettings.parse(recipe.evaluate, "evaluate")
-    if generation.counts["test"] == 0:
-        raise InputError("generate.test is 0, which leaves nothing to evaluate. Ask for a test trajectory.")
+    for split, count in generation.counts.items():
+        if count == 0:
+            raise InputError(f"A run needs {split} trajectories. Ask for some with --set generate.{split}=N.")
     run = fit(fitting, generate(generation, workspace), workspace)
     return evaluate([run], evaluation, workspace)

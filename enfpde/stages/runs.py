@@ -1,24 +1,15 @@
-"""A run's folder. docs/formats.md describes it. Only `load_forecaster` needs JAX."""
+"""A run's folder, as far as it can be read without JAX. docs/formats.md describes it."""
 
 import json
 import os
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from zipfile import BadZipFile
-
-import numpy as np
 
 from enfpde import __version__
+from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
-from enfpde.data.grid import AXES, Grid
-from enfpde.data.statistics import Climate, Scaling
 from enfpde.errors import InputError
 from enfpde.files import write_json
 from enfpde.settings import Tree
-
-if TYPE_CHECKING:
-    from enfpde.model.base import ModelForecaster
 
 FORMAT_VERSION = 1
 
@@ -32,8 +23,11 @@ class Run:
                 raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
             self.settings: Tree = record["fit"]
             self.dataset: Tree = record["dataset"]
+            self.clock = Clock(**self.dataset["clock"])
         except (OSError, KeyError, ValueError) as error:
-            raise self._damaged(error) from None
+            raise InputError(
+                f"{path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
+            ) from None
 
     @property
     def weights(self) -> Path:
@@ -53,69 +47,43 @@ class Run:
     def progress(self) -> str:
         return "{phase}, step {step} of {steps}".format(**self.log[-1]) if self.log else "just started"
 
-    @property
-    def grid(self) -> Grid:
-        geometry = self.dataset["geometry"]
-        return Grid(geometry, {axis: self._statistics[axis] for axis in AXES[geometry]})
-
-    @property
-    def climate(self) -> Climate:
-        return Climate(*(self._statistics[name] for name in Climate._fields))
-
-    @property
-    def scaling(self) -> Scaling:
-        stored = self._statistics
-        return Scaling(int(stored["axis"]), stored["nodes"], stored["profile"], stored["spread"])
-
-    def load_forecaster(self) -> "ModelForecaster":
-        from enfpde.geometry import make_geometry
-        from enfpde.model.base import ModelForecaster
-        from enfpde.training.checkpoints import load_leaves
-        from enfpde.training.models import MODELS
-
-        name = self.settings["model"]
-        settings = MODELS[name].settings.parse(self.settings[name], f"fit.{name}")
-        geometry = make_geometry(self.grid.geometry, self.settings["symmetry"], self.grid.bounds)
-        model = load_leaves(self.weights, MODELS[name].empty(settings, geometry, len(self.dataset["fields"])))
-        return ModelForecaster(model, self.scaling, self.dataset["frame_interval"])
-
-    @cached_property
-    def _statistics(self) -> dict[str, np.ndarray]:
-        try:
-            with np.load(self.path / "statistics.npz", allow_pickle=False) as stored:
-                return dict(stored)
-        except (OSError, EOFError, ValueError, BadZipFile) as error:
-            raise self._damaged(error) from None
-
-    def _damaged(self, error: Exception) -> InputError:
-        return InputError(
-            f"{self.path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
-        )
+    def require_like(self, dataset: Dataset, remedy: str) -> None:
+        """Refuse data of another kind than the run was fitted on."""
+        found, expected = _kind(describe_dataset(dataset)), _kind(self.dataset)
+        if found != expected:
+            raise InputError(f"{self.name} forecasts {expected}, but {dataset.name} holds {found}. {remedy}")
 
 
-def start_run(folder: Path, settings: Tree, dataset: Dataset, climate: Climate, scaling: Scaling) -> None:
+def write_record(folder: Path, settings: Tree, dataset: Dataset) -> None:
+    about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), folder.resolve())}
+    record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "fit": settings, "dataset": about}
+    write_json(folder / "run.json", record)
+
+
+def describe_dataset(dataset: Dataset) -> Tree:
     layout = dataset.layout
-    about_dataset = {
+    return {
         "name": dataset.name,
-        "path": os.path.relpath(dataset.path.resolve(), folder.resolve()),
         "fingerprint": training_fingerprint(dataset),
         "geometry": layout.grid.geometry,
+        "axes": list(layout.grid.axes),
+        "mesh": layout.grid.mesh,
         "fields": layout.fields,
-        "time_unit": layout.time_unit,
-        "frame_interval": dataset.frame_interval,
+        "parameters": list(layout.parameters),
+        "static": list(layout.static),
+        "clock": layout.clock._asdict(),
+        "frame_interval": layout.frame_interval,
         "horizon": dataset.horizon,
+        "import": {key: dataset.settings.get("import", {}).get(key) for key in ("dims", "select")},
+        "signed_longitudes": dataset.settings.get("signed_longitudes", False),
     }
-    record = {
-        "format_version": FORMAT_VERSION,
-        "enfpde": __version__,
-        "fit": settings,
-        "dataset": about_dataset,
-    }
-    write_json(folder / "run.json", record)
-    arrays: dict[str, Any] = layout.grid.axes | climate._asdict() | vars(scaling)
-    np.savez(folder / "statistics.npz", **arrays)
 
 
 def training_fingerprint(dataset: Dataset) -> dict[str, str]:
     """More test trajectories leave it unchanged."""
     return {split: value for split, value in (dataset.fingerprint or {}).items() if split != "test"}
+
+
+def _kind(about: Tree) -> str:
+    given = f", given {', '.join(names)}," if (names := about["parameters"] + about["static"]) else ""
+    return f"{', '.join(about['fields'])}{given} on the {about['geometry']} ({', '.join(about['axes'])})"

@@ -27,7 +27,7 @@ def _lines(shelf: Shelf[Item], describe: Callable[[Item], tuple[str, str]]) -> I
 
 def _describe_dataset(dataset: Dataset) -> tuple[str, str]:
     grid = dataset.layout.grid
-    contents = f"{grid.geometry} {'×'.join(map(str, grid.shape))}, {len(dataset.layout.times)} frames"
+    contents = f"{grid.geometry} {'×'.join(map(str, grid.shape))}, {', '.join(dataset.layout.fields)}"
     return contents, "done: " + ", ".join(f"{count} {split}" for split, count in dataset.counts.items())
 
 

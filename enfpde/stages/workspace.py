@@ -45,7 +45,7 @@ class Shelf(Generic[Item]):
         if item.finished_at is None:
             raise InputError(
                 f"The {self.kind} {item.name} is unfinished ({item.progress}). "
-                f"Run its `{self.made_by}` command again to finish it."
+                f"Run its {self.made_by} command again to finish it."
             )
         return item
 
@@ -56,7 +56,7 @@ class Shelf(Generic[Item]):
                 items.append(self.open(path))
         candidates = list(filter(among, items))
         if not candidates:
-            raise InputError(f"There is no {self.kind}{which} in {self.folder}. Make one with `{self.made_by}`.")
+            raise InputError(f"There is no {self.kind}{which} in {self.folder}. Make one with {self.made_by}.")
         latest = self.finished(max(candidates, key=lambda item: item.finished_at or 0).name)
         notice(f"Using the {self.kind} finished last{which}: {latest.name}.")
         return latest
@@ -69,15 +69,15 @@ class Shelf(Generic[Item]):
             return Path(name_or_path).resolve()
         if named:
             raise unknown(self.kind, name_or_path, named)
-        raise InputError(f"There is no {self.kind} '{name_or_path}' in {self.folder}. Make it with `{self.made_by}`.")
+        raise InputError(f"There is no {self.kind} '{name_or_path}' in {self.folder}. Make it with {self.made_by}.")
 
 
 class Workspace:
     def __init__(self, root: Path) -> None:
         if root.exists() and not root.is_dir():
             raise InputError(f"--workdir {root} is a file. Name a folder.")
-        self.datasets = Shelf("dataset", root / "data", ".zarr", Dataset, "enfpde generate")
-        self.runs = Shelf("run", root / "runs", "", Run, "enfpde fit")
+        self.datasets = Shelf("dataset", root / "data", ".zarr", Dataset, "`enfpde generate` or `enfpde import`")
+        self.runs = Shelf("run", root / "runs", "", Run, "`enfpde fit`")
 
 
 @contextmanager

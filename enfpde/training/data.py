@@ -2,65 +2,99 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.data.dataset import Dataset
-from enfpde.data.statistics import Climate, Scaling
+from enfpde.data.dataset import Dataset, Frames
+from enfpde.data.scaling import Standard
+from enfpde.data.windows import Window, Windows
 from enfpde.geometry.base import AbstractGeometry, Profile
-from enfpde.model.base import Sample
+from enfpde.model.base import Sample, Scalars
+from enfpde.model.lens import Lens
 
-Frames = Float[np.ndarray, "frames points channels"]
+SPARSE = 0.05  # the share of points on which to tune for sparse observations
+
+
+class Stretch(NamedTuple):
+    """The frames of a window, NaN where they are missing."""
+
+    trajectory: int
+    frames: Frames
+    times: Float[np.ndarray, " frames"]  # since the first, counted in typical frames
+    scalars: Scalars
 
 
 class TrainingData:
-    SPARSE = 0.05  # the share of points on which to tune for sparse observations
-
-    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, climate: Climate, scaling: Scaling) -> None:
-        self.geometry, self.grid, self.horizon = geometry, dataset.layout.grid, dataset.horizon
-        self.channels, self.frames = len(dataset.layout.fields), len(dataset.layout.times)
-        self.points = geometry.domain.embed(self.grid.coordinates).astype(np.float32)
-        self.mean = scaling.to_model(climate.mean, self.grid.coordinates)
-        self.mean_square = scaling.mean_square(climate, self.grid)
-        self.weights = self.grid.fitting_weights * np.isfinite(climate.mean).any(axis=1)
-        self._splits = {name: dataset.splits[name] for name in ("train", "val")}
-        self._background, self._spread = scaling.background(self.grid.coordinates), scaling.spread
+    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, lens: Lens, decay: float) -> None:
+        """`decay` is the rate per frame at which untrained dynamics forget."""
+        self.geometry, self.lens, self.decay, self.sizes = geometry, lens, decay, lens.sizes
+        self.grid, self.points = lens.world.grid, lens.embed(lens.world.grid.coordinates)
+        self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
+        self.observed = np.isfinite(lens.world.climate.mean)  # ever
+        self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
+        self._dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
+        self._windows: dict[tuple[str, int], Windows] = {}
 
     def count(self, split: str) -> int:
         return len(self._splits[split])
 
-    def read(self, split: str, index: int, frames: int | None = None) -> Frames:
-        """The first `frames` of a trajectory; by default, those within the horizon."""
-        values = self._splits[split].read(index, slice(frames or self.horizon))
-        return ((values - self._background) / self._spread).astype(np.float32)
+    def windows(self, split: str, length: int | None = None) -> Windows:
+        """Of `span` frames, by default and at most."""
+        key = split, min(length or self.span, self.span)
+        return self._windows.setdefault(key, self._dataset.windows(*key))
 
-    def stream(self, split: str, limit: int | None = None, frames: int | None = None) -> Iterator[Frames]:
-        return (self.read(split, index, frames) for index in range(self.count(split))[:limit])
+    def read(self, split: str, window: Window) -> Stretch:
+        frames = self.lens.frames(self._splits[split].read_window(window), window.times)
+        times = ((window.times - window.times[0]) / self.lens.world.frame_interval).astype(np.float32)
+        return Stretch(window.trajectory, frames, times, self.scalars(split, window.trajectory, window.times[0]))
+
+    def draw(self, split: str, rng: np.random.Generator, length: int | None = None) -> Stretch:
+        windows = self.windows(split, length)
+        return self.read(split, windows[int(rng.integers(len(windows)))])
+
+    def spread(self, split: str, limit: int, length: int | None = None) -> Iterator[Stretch]:
+        return (self.read(split, window) for window in self.windows(split, length).spread(limit))
+
+    def stream(self, split: str) -> Iterator[Frames]:
+        """Every frame once, trajectory after trajectory."""
+        return (self.lens.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable))
+
+    def lengths(self, split: str) -> Int[np.ndarray, " trajectories"]:
+        times = map(self._splits[split].times, range(self.count(split)))
+        return np.array([len(each[: self._dataset.usable]) for each in times])
+
+    def scalars(self, split: str, trajectories: np.ndarray | int, starts: np.ndarray | float) -> Scalars:
+        return self.lens.scalars(self._splits[split].parameters[trajectories], starts)
+
+    def static(self, split: str, trajectory: int) -> Sample:
+        return self.lens.static_fields(self._splits[split].conditions(trajectory))
 
     def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
-        chosen = np.sort(rng.permutation(len(frame))[: max(round(fraction * len(frame)), 1)])
+        known = np.flatnonzero(np.isfinite(frame).any(axis=1))
+        chosen = np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
         return Sample.of(self.points[chosen], frame[chosen], self.weights[chosen])
 
     @cached_property
-    def observed_share(self) -> float:
-        """Of the values that are ever observed, in a typical frame; at least `SPARSE`."""
-        known = np.isfinite(self.read("train", 0)).sum() / (self.horizon * np.isfinite(self.mean).sum())
-        return max(float(known), self.SPARSE)
+    def mean_map(self) -> Sample:
+        mean = self.lens.world.climate.mean
+        return Sample.of(self.points, Standard.of([mean])(mean), self.weights)
 
     @property
     def variance_profile(self) -> Profile | None:
-        """Where the variance lies, as far as the symmetry lets a model know."""
+        """Where the variance lies, as far as the symmetry lets a model know. Outside a band there is none."""
         axis = self.geometry.invariant_axis
-        if axis is None:
+        if axis is None or self.grid.mesh:
             return None
-        profile = np.nan_to_num(self.grid.profile(self.mean_square, axis)).mean(axis=1)
-        return lambda at: np.interp(at, self.grid.axes[axis], profile)
+        mean_square = self.lens.scaling.mean_square(self.lens.world.climate, self.grid)
+        profile, (low, high) = np.nan_to_num(self.grid.profile(mean_square, axis)), self.grid.edges(axis)[[0, -1]]
+        return lambda at: np.interp(at, self.grid.axes[axis], profile.mean(axis=1)) * ((low <= at) & (at <= high))
 
 
 def draw_points(
     rng: np.random.Generator, weights: Float[np.ndarray, " points"], count: int
 ) -> Int[np.ndarray, " count"]:
     """In proportion to their weights, and stratified: one from each of `count` equal shares."""
-    shares = np.cumsum(weights)[:-1] / weights.sum()
+    shares = np.cumsum(weights)[:-1] / max(weights.sum(), 1e-30)
     return np.searchsorted(shares, (np.arange(count) + rng.random(count)) / count, side="right")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.model.base import AbstractModel
+from enfpde.model.base import AbstractModel, Sizes
+from enfpde.model.paper.model import PaperArchitecture
 from enfpde.settings import Settings
 from enfpde.training import anchored, paper
 from enfpde.training.data import TrainingData
@@ -13,11 +14,17 @@ from enfpde.training.loop import Trainer
 
 class ModelKind(NamedTuple):
     settings: type[Settings]
-    train: Callable[[Any, TrainingData, Trainer], AbstractModel]
-    empty: Callable[[Any, AbstractGeometry, int], AbstractModel]  # the structure that weights are loaded into
+    architecture: type[Settings]  # the settings that weights depend on
+    train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
+    empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]  # the structure that weights are loaded into
 
 
 MODELS = {
-    "anchored": ModelKind(anchored.AnchoredSettings, anchored.train_anchored_model, anchored.empty_anchored_model),
-    "paper": ModelKind(paper.PaperSettings, paper.train_paper_model, paper.empty_paper_model),
+    "anchored": ModelKind(
+        anchored.AnchoredSettings,
+        anchored.AnchoredArchitecture,
+        anchored.train_anchored_model,
+        anchored.empty_anchored_model,
+    ),
+    "paper": ModelKind(paper.PaperSettings, PaperArchitecture, paper.train_paper_model, paper.empty_paper_model),
 }

@@ -1,7 +1,8 @@
 """A phase of training: which weights learn, from what, and how they are judged."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from math import ceil
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import optax
@@ -18,6 +19,12 @@ class PhaseSettings(Settings):
     steps: int = Field(ge=0, le=10**8)
     batch: int = Field(ge=1, le=4096)
     learning_rate: float = Field(gt=0)
+    passes: float | None = Field(None, gt=0)  # over the data, after which it stops short of `steps`
+
+    def capped(self, examples: int) -> Self:
+        if self.passes is None:
+            return self
+        return self.model_copy(update={"steps": min(self.steps, ceil(self.passes * examples / self.batch))})
 
     def schedule(self) -> optax.Schedule:
         warm_up = min(self.steps // 10, 100)

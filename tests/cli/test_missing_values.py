@@ -15,7 +15,7 @@ def gappy(shared_cli, tiny):
     path, rng = shared_cli.folder / "data/tiny.zarr", np.random.default_rng(0)
     store = StoreWriter(path)
     for name, split in Dataset(path).splits.items():
-        for index, frames in enumerate(list(split.stream())):
+        for index, (_, frames) in enumerate(list(split.stream())):
             frames = frames.reshape(1, 5, 12, 12).copy()
             frames[..., :3, :4] = np.nan
             frames[rng.random(frames.shape) < 0.2] = np.nan

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from enfpde.recipes import load_recipe, parse_overrides, shipped_recipes
-from enfpde.stages.fit import plan_fit
+from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
+from enfpde.stages.fit_plan import plan_fit
 from enfpde.stages.generate import plan_generate
 
 PROBLEMS = ["heat-plane", "navier-stokes", "heat-sphere", "shallow-water", "convection"]
@@ -22,10 +22,10 @@ def report(cli):
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_preset_is_valid_for_both_models(name, preset):
     for model in ("anchored", "paper"):
-        recipe = load_recipe(name, preset, parse_overrides([f"fit.model={model}"]))
+        recipe = load_recipe(name, preset, nest(parse_assignments([f"fit.model={model}"])))
         generation = plan_generate(recipe)
-        plan = plan_fit(recipe, generation.layout.grid, generation.problem.symmetry, {"train": 1, "val": 1})
-        assert plan.model == model and generation.settings.problem in PROBLEMS
+        plan = plan_fit(recipe, generation.layout, generation.problem.symmetry)
+        assert plan.choices.model == model and generation.settings.problem in PROBLEMS
 
 
 @pytest.mark.dedalus

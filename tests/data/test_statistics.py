@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from enfpde.data.climate import Cycle, measure_climate
 from enfpde.data.grid import Grid
-from enfpde.data.sparsity import observe
-from enfpde.data.statistics import Scaling, measure_climate
+from enfpde.data.scaling import Scaling
 
 LON, LAT = np.arange(0, 360, 15.0), np.arange(-87.5, 90, 5)
 SPHERE = Grid("sphere", {"lon": LON, "lat": LAT})
@@ -18,7 +18,7 @@ def test_weights_integrate_over_the_ball():
 def test_scaling_removes_only_a_background_that_the_symmetry_allows():
     lon, lat = np.radians(SPHERE.coordinates.T)
     field = np.stack([1e5 + 300 * np.sin(lat) + 2 * np.cos(lon), np.full_like(lon, 7)], axis=1)
-    climate = measure_climate([field[None]])
+    climate = measure_climate([(np.zeros(1), field[None])], SPHERE, Cycle())
     zonal, constant = (Scaling.of(climate, SPHERE, axis) for axis in ("lat", None))
     assert_allclose(zonal.to_model(field, SPHERE.coordinates)[:, 0], 2**0.5 * np.cos(lon), atol=1e-4)
     assert_allclose(zonal.background(np.array([[3.0, 30.0]])), [[1e5 + 150, 7]], atol=1e-2)
@@ -27,9 +27,12 @@ def test_scaling_removes_only_a_background_that_the_symmetry_allows():
     assert_allclose(constant.to_data(scaled, SPHERE.coordinates), field)
 
 
-def test_sparse_points_are_seeded_and_differ_between_trajectories():
-    frame = np.arange(len(SPHERE.coordinates), dtype=float)[:, None]
-    first, again, other = (observe(frame, SPHERE, 0.25, "test", index) for index in (0, 0, 1))
-    assert len(set(first.values.ravel())) == len(frame) // 4
-    assert np.array_equal(first.values, again.values) and not np.array_equal(first.values, other.values)
-    assert np.array_equal(first.coordinates, SPHERE.coordinates[first.values.ravel().astype(int)])
+def test_the_climate_follows_a_cycle_and_skips_gaps():
+    times = np.arange(3.0, 51)
+    frames = np.broadcast_to(
+        (5 + np.cos(2 * np.pi * times / 12))[:, None, None], (48, len(SPHERE.coordinates), 1)
+    ).copy()
+    frames[:12, ::2], frames[:, 1] = np.nan, np.nan
+    climate = measure_climate([(times[:20], frames[:20]), (times[20:], frames[20:])], SPHERE, Cycle(12, 12.0))
+    assert_allclose(climate.frames(np.array([120.0, 126, 129]))[:, [0, 3], 0].T, [[6, 4, 5]] * 2, atol=1e-9)
+    assert np.isnan(climate.mean[1]) and np.nanmax(climate.variance) < 1e-9

@@ -1,7 +1,5 @@
 """The anchored model with random weights."""
 
-from dataclasses import replace
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -15,8 +13,8 @@ from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
 from enfpde.model.anchored.encoder import Evidence, Prior, Ridge
 from enfpde.model.anchored.graph import Graph
 from enfpde.model.anchored.model import AnchoredModel, Whitening
-from enfpde.model.anchored.uncertainty import Calibration
-from enfpde.model.base import Sample
+from enfpde.model.base import Drivers, Moment, Sample, Scalars
+from enfpde.model.uncertainty import Calibration
 from enfpde.training.anchored.prior import moments
 
 CONTEXT, CHANNELS = 3, 2
@@ -47,21 +45,26 @@ def make_model(make_basis, randomised):
             Prior(mean, np.linalg.inv(covariance), noise=1e-2, penalty=1e-5, full_weight=1e3),
             Whitening(np.eye(CONTEXT) + 0.3 * rng.normal(size=(CONTEXT, CONTEXT))),
             rng.normal(size=(len(basis.anchors), static)).astype(np.float32),
+            1.0,
             Dynamics(graph, randomised(network), steps_per_frame=2),
-            Calibration(np.ones(1), np.zeros((1, CHANNELS)), 1.0),
+            np.zeros((basis.size, basis.size)),
         )
 
     return make
+
+
+def predict(model, observed, times, points):
+    drivers = Drivers(model.mean_shapes, Scalars(*np.zeros((3, 0), np.float32)))
+    (state,) = model.assimilate([Moment(0.0, observed)], drivers)
+    return model.predict(state, drivers, times, points)
 
 
 def forecast_asymmetry(model, points, carry=True):
     motion = jax.tree.map(lambda part: part[-1], model.motions)
     moved, values = np.asarray(jax.vmap(motion.move_point)(jnp.asarray(points))), np.sin(3 * points[:, :2])
     times = np.array([0, 1.3, 2])
-    here = model.predict(Sample.of(points[:60], values[:60]), times, points).mean
-    there = (
-        (model.carried_by(motion) if carry else model).predict(Sample.of(moved[:60], values[:60]), times, moved).mean
-    )
+    here = predict(model, Sample.of(points[:60], values[:60]), times, points).mean
+    there = predict(model.carried_by(motion) if carry else model, Sample.of(moved[:60], values[:60]), times, moved).mean
     assert np.abs(here[-1] - here[0]).max() > 0.1 * np.abs(here[0]).max()
     return np.abs(there - here).max() / np.abs(here).max()
 
@@ -122,13 +125,14 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_mo
     np.testing.assert_allclose(
         posterior.mean, prior.mean + gain @ (values.ravel()[known] - matrix @ prior.mean), atol=1e-4
     )
-    np.testing.assert_allclose(np.cov(posterior.sample(40_000).T), covariance - gain @ matrix @ covariance, atol=0.04)
+    departures = posterior.departures(np.random.default_rng(0).normal(size=(40_000, len(prior.mean))))
+    np.testing.assert_allclose(np.cov(departures.T), covariance - gain @ matrix @ covariance, atol=0.04)
 
 
 def test_error_bars_are_small_at_the_sensors_and_grow_past_the_calibrated_leads(make_model, random_points):
     model, points = make_model(TORUS), random_points(TORUS, 100)
     observed, times = Sample.of(points[:10], np.sin(3 * points[:10])), np.array([0, 1.3, 2])
-    std = model.predict(observed, times, points).std
+    std = predict(model, observed, times, points).std
     assert std[0, :10].mean() < 0.3 * std[0, 10:].mean()
-    model_error_alone = replace(model, calibration=Calibration(np.array([0, 1.0]), np.array([[0, 0], [0.1, 0.5]]), 0.0))
-    np.testing.assert_allclose(model_error_alone.predict(observed, times, points).std[-1, 0], [0.4, 1.0])
+    calibration = Calibration(np.array([0, 1.0]), np.array([[0, 0], [0.1, 0.5]]), 0.0)
+    np.testing.assert_allclose(calibration.std(times, std, np.ones_like(std[:1]))[-1, 0], [0.4, 1.0])

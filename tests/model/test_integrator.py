@@ -17,7 +17,9 @@ def spin(frame, xp=jnp):
 
 
 def frames_at(times, frames, steps_per_frame):
-    return integrate(lambda pose: spin(pose.frame), SPHERE.exp, START, jnp.array(times), frames, steps_per_frame).frame
+    return integrate(
+        lambda _, pose: spin(pose.frame), SPHERE.exp, START, jnp.array(times), frames, steps_per_frame
+    ).frame
 
 
 def test_it_is_of_second_order_on_a_group_at_steps_and_between_them():
@@ -36,3 +38,8 @@ def test_poses_stay_on_the_group_and_no_time_depends_on_the_others():
     np.testing.assert_allclose(alone, among_others, atol=1e-6)
     np.testing.assert_allclose(start, np.eye(3), atol=1e-7)
     np.testing.assert_allclose(last @ last.T, np.eye(3), atol=1e-5)
+
+
+def test_the_velocity_sees_time_in_frames():
+    ends = integrate(lambda time, _: 2 * time, jnp.add, jnp.zeros(()), jnp.array([0.5, 3.0]), 3, 4)
+    np.testing.assert_allclose(ends, [0.25, 9], rtol=1e-5)

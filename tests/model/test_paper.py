@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from enfpde.geometry import make_geometry
-from enfpde.model.base import Sample
+from enfpde.model.base import Sample, Sizes
 from enfpde.model.layers import normalise
 from enfpde.model.paper.latents import Latents
 from enfpde.model.paper.model import PaperArchitecture, PaperModel
@@ -18,7 +18,7 @@ SMALL = PaperArchitecture(latents=6, context=4, decoder={"width": 8}, ode={"widt
 @pytest.fixture
 def make_model(randomised):
     def make(geometry):
-        model = PaperModel(geometry, SMALL, channels=2, key=jax.random.key(0))
+        model = PaperModel(geometry, SMALL, Sizes(channels=2), key=jax.random.key(0))
         return eqx.tree_at(lambda model: model.dynamics, model, randomised(model.dynamics))
 
     return make
@@ -31,7 +31,12 @@ def some_latents(model):
 
 def equivariance_errors(model, motion, points):
     """Of the decoder, and of the ODE. Tangents are in the poses' own frames, so neither output may change."""
-    outputs = jax.jit(lambda latents, points: (model.decoder(latents, points), jnp.hstack(model.dynamics(latents))))
+    outputs = jax.jit(
+        lambda latents, points: (
+            model.decoder(latents, points),
+            jnp.hstack(model.dynamics(latents, jnp.zeros((len(latents.contexts), 0)))),
+        )
+    )
     latents = some_latents(model)
     moved = latents._replace(poses=jax.vmap(motion.move_pose)(latents.poses))
     here, there = outputs(latents, points), outputs(moved, jax.vmap(motion.move_point)(points))

@@ -10,10 +10,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pydantic import Field
 
 from enfpde.model.anchored.graph import Graph
+from enfpde.model.base import Drivers
 from enfpde.model.layers import Dense, sine
 from enfpde.settings import Settings
 
@@ -60,14 +61,14 @@ class Network(eqx.Module):
     layers: tuple[Layer, ...]
     head: Dense
 
-    def __init__(self, settings: OdeSettings, features: int, context: int, static: int, *, key: PRNGKeyArray) -> None:
+    def __init__(self, settings: OdeSettings, features: int, context: int, drivers: int, *, key: PRNGKeyArray) -> None:
         keys, width = iter(jax.random.split(key, 5 + 2 * settings.layers)), settings.width
         first = Dense(features, KERNEL_WIDTH, gain=1.5, key=next(keys))
         self.edge = (first, Dense(KERNEL_WIDTH, KERNEL_WIDTH, gain=1.5, key=next(keys)))
         self.kernels = tuple(Dense(KERNEL_WIDTH, width, key=next(keys)) for _ in range(settings.layers))
-        self.stem = Dense(context + static, width, key=next(keys))
+        self.stem = Dense(context + drivers, width, key=next(keys))
         self.layers = tuple(Layer(width, key=next(keys)) for _ in range(settings.layers))
-        # Zero outputs: an untrained model forecasts persistence.
+        # Zero outputs: untrained, a state only decays.
         self.linear_kernel = Dense(KERNEL_WIDTH, context * context, gain=0.0, key=next(keys))
         self.head = Dense(width, context, gain=0.0, key=next(keys))
 
@@ -76,9 +77,10 @@ class Dynamics(eqx.Module):
     graph: Graph
     network: Network
     steps_per_frame: int = eqx.field(static=True)
+    decay: float = 0.0  # per frame
 
-    def velocity(self, static: Float[Array, "static #batch anchors"]) -> Callable[[State], State]:
-        """The right-hand side, given the static fields' contexts."""
+    def velocity(self, drivers: Drivers) -> Callable[[Float[ArrayLike, "*#batch"], State], State]:
+        """The right-hand side. `drivers` are for each of the batch, or for all."""
         network, graph = self.network, self.graph
         context, anchors = len(network.head.bias), len(graph.orbits)
         first, second = network.edge
@@ -88,12 +90,15 @@ class Dynamics(eqx.Module):
         linear = (graph.falloff(np.array([LINEAR_RANGE])) * network.linear_kernel(edges))[graph.orbits]
         linear = linear.reshape(anchors, anchors, context, context).transpose(1, 2, 0, 3).reshape(anchors * context, -1)
 
-        def velocity(state: State) -> State:
-            inputs = jnp.concatenate([state, jnp.broadcast_to(static, (len(static), *state.shape[1:]))])
-            hidden = _mix(network.stem, inputs)
+        def velocity(time: Float[ArrayLike, "*#batch"], state: State) -> State:
+            driving = drivers.at(jnp.ravel(time).squeeze())
+            driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)
+            hidden = _mix(network.stem, jnp.concatenate([state, driving]))
             for layer, kernel in zip(network.layers, kernels, strict=True):
                 hidden = layer(hidden, kernel)
-            return SPEED * (_mix(network.head, hidden) + to_state(to_flat(state) @ linear, anchors))
+            return (
+                SPEED * (_mix(network.head, hidden) + to_state(to_flat(state) @ linear, anchors)) - self.decay * state
+            )
 
         return velocity
 

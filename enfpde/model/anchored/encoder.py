@@ -52,6 +52,16 @@ class Ridge:
         return cho_solve((self._factor, False), projections.T).T.astype(np.float32)
 
 
+def local_shapes(basis: Basis, fields: Sample) -> Float[np.ndarray, "anchors features"]:
+    """Static fields, as their products with the basis. Unlike contexts, these stay tame beside a mask."""
+    points, values, weights = (np.asarray(part) for part in fields)
+    if values.size == 0:
+        return np.zeros((len(basis.anchors), 0), np.float32)
+    shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
+    products = project(basis, points, np.repeat((shares * values).T[..., None], basis.channels, axis=2))
+    return np.hstack(list(products.reshape(len(products), len(basis.anchors), -1))).astype(np.float32)
+
+
 class Evidence(NamedTuple):
     """All that observations say about the contexts."""
 
@@ -61,7 +71,10 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, basis: Basis, observed: Sample) -> "Evidence":
-        points, values, weights = (np.asarray(part) for part in observed)
+        seen = np.any(observed.weights, axis=1)
+        if not seen.any():
+            return cls(np.zeros((basis.size, basis.size)), np.zeros(basis.size), 0.0)
+        points, values, weights = (np.asarray(part)[seen] for part in observed)
         (projection,) = project(basis, points, (weights.astype(float) * values)[None])
         return cls(_remembered_gram(basis, points, weights), projection, float(weights.sum()))
 
@@ -70,9 +83,9 @@ class Posterior(NamedTuple):
     mean: Float[np.ndarray, " size"]
     precision_root: Square  # upper triangular
 
-    def sample(self, count: int) -> Float[np.ndarray, "count size"]:
-        noise = np.random.default_rng(0).normal(size=(len(self.mean), count))  # a forecast repeats exactly
-        return self.mean + solve_triangular(self.precision_root, noise).T
+    def departures(self, noise: Float[np.ndarray, "count size"]) -> Float[np.ndarray, "count size"]:
+        """Standard normal noise becomes samples, less the mean."""
+        return solve_triangular(self.precision_root, noise.T).T
 
 
 class Prior(NamedTuple):

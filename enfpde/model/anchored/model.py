@@ -1,5 +1,6 @@
-"""Basis, prior, dynamics and calibration, put together."""
+"""Basis, prior and dynamics, put together."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -13,12 +14,10 @@ from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, to_flat, to_state
-from enfpde.model.anchored.encoder import Evidence, Prior
-from enfpde.model.anchored.uncertainty import Calibration
-from enfpde.model.base import AbstractModel, Sample, frames_spanned
+from enfpde.model.anchored.encoder import Evidence, Prior, Square, local_shapes
+from enfpde.model.anchored.smoother import Ensemble, States, smooth
+from enfpde.model.base import AbstractModel, Drivers, Moment, Sample, frames_spanned
 from enfpde.model.integrator import integrate
-
-MEMBERS = 16
 
 
 class Whitening(NamedTuple):
@@ -38,9 +37,10 @@ class AnchoredModel(AbstractModel):
     basis: Basis
     prior: Prior
     whitening: Whitening
-    static: Float[np.ndarray, "anchors static"]  # the static fields' contexts, whitened
+    mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
+    shape_gain: float  # brings those of any static field to a size of about one
     dynamics: Dynamics
-    calibration: Calibration
+    slip: Square  # the covariance of the dynamics' error over one frame
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -50,40 +50,49 @@ class AnchoredModel(AbstractModel):
     def motions(self) -> Motion:
         return self.basis.anchors.constellation.motions
 
-    def predict(
-        self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
-    ) -> Forecast:
-        mean, spread = self.ensemble(observed, times, points)
-        return Forecast(mean, self.calibration.std(times, spread))
+    def summarise(self, static: Sample) -> Float[np.ndarray, "anchors static"]:
+        return self.shape_gain * np.hstack([self.mean_shapes, local_shapes(self.basis, static)])
 
-    def ensemble(
-        self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
-    ) -> Float[np.ndarray, "2 times points channels"]:
-        """The forecast from the posterior's mean, and the RMS departure from it of forecasts from its samples."""
-        posterior = self.prior.given(Evidence.of(self.basis, observed))
-        starts = self.whitening.apply(np.vstack([posterior.mean, posterior.sample(MEMBERS)]))
-        states = evolve(self.dynamics, self.static.T[:, None], starts, times.astype(np.float32), frames_spanned(times))
-        contexts = self.whitening.inverse.apply(np.asarray(states)).reshape(-1, self.basis.size)
-        parts = []
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers) -> list[Ensemble]:
+        def advance(states: States, start: float, end: float) -> States:
+            return self._evolve(states, drivers.later(start), np.array([end - start]))[0]
+
+        evidence = ((time, Evidence.of(self.basis, observed)) for time, observed in moments)
+        return smooth(self.prior, self.slip, evidence, advance)
+
+    def predict(
+        self,
+        state: Ensemble,
+        drivers: Drivers,
+        times: Float[np.ndarray, " times"],
+        points: Float[np.ndarray, "points dim"],
+    ) -> Forecast:
+        """The forecast from the ensemble's mean, and the RMS departure from it of those from its samples."""
+        contexts, parts = self._evolve(state, drivers, times).reshape(-1, self.basis.size), []
         for _, block in self.basis.blocks(points):
-            values = (contexts @ block.T).reshape(len(times), 1 + MEMBERS, -1, self.basis.channels)
+            values = (contexts @ block.T).reshape(len(times), len(state), -1, self.basis.channels)
             parts.append([values[:, 0], np.sqrt(np.mean((values[:, 1:] - values[:, :1]) ** 2, axis=1))])
-        return np.concatenate(parts, axis=2)
+        return Forecast(*np.concatenate(parts, axis=2))
 
     def carried_by(self, motion: Motion) -> Self:
-        if self.static.size == 0:  # then it knows no places, except by a lack of symmetry
+        if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
             return self
         sources = np.argsort(self.basis.anchors.permutation(motion))
-        return replace(self, static=self.static[sources], prior=self.prior.reordered(self.basis.columns(sources)))
+        prior = self.prior.reordered(self.basis.columns(sources))
+        return replace(self, mean_shapes=self.mean_shapes[sources], prior=prior)
+
+    def _evolve(
+        self, starts: States, drivers: Drivers, times: Float[np.ndarray, " times"]
+    ) -> Float[np.ndarray, "times states size"]:
+        states = _evolve(
+            self.dynamics, drivers, self.whitening.apply(starts), times.astype(np.float32), frames_spanned(times)
+        )
+        return self.whitening.inverse.apply(np.asarray(states))
 
 
 @eqx.filter_jit
-def evolve(
-    dynamics: Dynamics,
-    static: Float[np.ndarray, "static #batch anchors"],
-    starts: Float[np.ndarray, "batch size"],
-    times: Float[np.ndarray, " times"],
-    frames: int,
-) -> Float[Array, "times batch size"]:
-    velocity, start = dynamics.velocity(jnp.asarray(static)), to_state(jnp.asarray(starts), static.shape[-1])
+def _evolve(
+    dynamics: Dynamics, drivers: Drivers, starts: States, times: Float[np.ndarray, " times"], frames: int
+) -> Float[Array, "times states size"]:
+    velocity, start = dynamics.velocity(drivers), to_state(jnp.asarray(starts), len(dynamics.graph.orbits))
     return jax.vmap(to_flat)(integrate(velocity, jnp.add, start, jnp.asarray(times), frames, dynamics.steps_per_frame))

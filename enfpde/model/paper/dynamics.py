@@ -47,21 +47,23 @@ class Dynamics(eqx.Module):
     own_velocity: Dense
     attraction: Dense
 
-    def __init__(self, geometry: AbstractGeometry, settings: OdeSettings, context: int, *, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, geometry: AbstractGeometry, settings: OdeSettings, context: int, drivers: int, *, key: PRNGKeyArray
+    ) -> None:
         keys, width = iter(jax.random.split(key, 5 + settings.layers)), settings.width
         self.geometry, self.speed = geometry, settings.speed
         self.embed_edge = Dense(geometry.pair_invariant_size, width, gain=2.0, key=next(keys))
-        self.embed_context = Dense(context, width, key=next(keys))
+        self.embed_context = Dense(context + drivers, width, key=next(keys))
         self.layers = tuple(MessageLayer(width, key=next(keys)) for _ in range(settings.layers))
         # Zero outputs: an untrained model forecasts persistence.
         self.context_velocity = Dense(width, context, gain=0.0, key=next(keys))
         self.own_velocity = Dense(width, geometry.tangent_size, gain=0.0, key=next(keys))
         self.attraction = Dense(width, 1, gain=0.0, key=next(keys))
 
-    def __call__(self, latents: Latents) -> LatentChange:
+    def __call__(self, latents: Latents, drivers: Float[Array, "latents drivers"]) -> LatentChange:
         geometry, poses = self.geometry, latents.poses
         edges = jax.nn.gelu(self.embed_edge(all_pairs(geometry.pair_invariant, poses, poses)))
-        hidden = self.embed_context(latents.contexts - 1)  # contexts start at one
+        hidden = self.embed_context(jnp.hstack([latents.contexts - 1, drivers]))  # contexts start at one
         for layer in self.layers:
             hidden = layer(hidden, edges)
 

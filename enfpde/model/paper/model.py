@@ -1,6 +1,8 @@
 """Encoder, dynamics and decoder, put together."""
 
+from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import equinox as eqx
 import jax
@@ -10,13 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Field
 
 from enfpde.forecaster import Forecast
-from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile
-from enfpde.model.base import AbstractModel, Sample, frames_spanned
+from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
+from enfpde.model.base import AbstractModel, Drivers, Moment, Sample, Sizes, frames_spanned
 from enfpde.model.integrator import integrate
 from enfpde.model.paper.decoder import Decoder, DecoderSettings
 from enfpde.model.paper.dynamics import Dynamics, OdeSettings
 from enfpde.model.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
 from enfpde.model.paper.latents import Latents, advance
+from enfpde.model.paper.refinement import refine
 from enfpde.settings import Settings
 
 
@@ -39,7 +42,7 @@ class PaperModel(AbstractModel):
         self,
         geometry: AbstractGeometry,
         settings: PaperArchitecture,
-        channels: int,
+        sizes: Sizes,
         variance: Profile | None = None,
         *,
         key: PRNGKeyArray,
@@ -48,9 +51,11 @@ class PaperModel(AbstractModel):
         self.steps_per_frame = settings.ode.steps_per_frame
         self.constellation = geometry.constellation(settings.latents, variance)
         context, spacing = settings.context, self.constellation.spacing
-        self.decoder = Decoder(geometry, settings.decoder, context, channels, float(spacing.mean()), key=decoder_key)
+        self.decoder = Decoder(
+            geometry, settings.decoder, context, sizes.channels, float(spacing.mean()), key=decoder_key
+        )
         self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
-        self.dynamics = Dynamics(geometry, settings.ode, context, key=dynamics_key)
+        self.dynamics = Dynamics(geometry, settings.ode, context, sizes.scalars + sizes.static, key=dynamics_key)
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -61,21 +66,44 @@ class PaperModel(AbstractModel):
         return self.constellation.motions
 
     @eqx.filter_jit
+    def summarise(self, static: Sample) -> Float[Array, "latents static"]:
+        """Means about the initial poses."""
+        poses, spacing, _ = self.constellation
+        distances = all_pairs(self.geometry.domain.squared_distance, poses.position, jnp.asarray(static.points))
+        windows = jnp.exp(-4 * distances / spacing[:, None] ** 2)
+        return windows @ (static.weights * static.values) / (windows @ static.weights + 1e-12)
+
+    @eqx.filter_jit
     def encode(self, observed: Sample) -> Latents:
         return self.encoder(self.decoder, self.constellation.poses, observed)
 
     @eqx.filter_jit
-    def evolve(self, start: Latents, times: Float[Array, " times"], frames: int) -> Latents:
+    def evolve(self, start: Latents, drivers: Drivers, times: Float[Array, " times"], frames: int) -> Latents:
         step = partial(advance, self.geometry)
-        return integrate(self.dynamics, step, start, times, frames, self.steps_per_frame)
+        return integrate(
+            lambda time, state: self.dynamics(state, drivers.at(time)), step, start, times, frames, self.steps_per_frame
+        )
 
     @eqx.filter_jit
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers) -> list[Latents]:
+        start = self.encode(moments[0].observed)
+        if len(moments) == 1:
+            return [start]
+        times = np.array([moment.time for moment in moments], np.float32)
+        onward = partial(self.evolve, drivers=drivers, times=jnp.asarray(times), frames=frames_spanned(times))
+        states = onward(refine(self.decoder, onward, start, [moment.observed for moment in moments]))
+        return [jax.tree.map(itemgetter(index), states) for index in range(len(moments))]
+
     def predict(
-        self, observed: Sample, times: Float[np.ndarray, " times"], points: Float[np.ndarray, "points dim"]
+        self,
+        state: Latents,
+        drivers: Drivers,
+        times: Float[np.ndarray, " times"],
+        points: Float[np.ndarray, "points dim"],
     ) -> Forecast:
-        states = self.evolve(self.encode(observed), jnp.asarray(times, jnp.float32), frames_spanned(times))
+        states = self.evolve(state, drivers, jnp.asarray(times, jnp.float32), frames_spanned(times))
         chunks = np.array_split(points, -(-len(points) // POINTS_AT_ONCE))
         return Forecast(np.concatenate([self.decode(states, jnp.asarray(chunk)) for chunk in chunks], axis=1))

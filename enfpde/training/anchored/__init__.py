@@ -1,8 +1,9 @@
-"""Training the anchored model: choose anchors, learn the basis, encode once, learn the dynamics, calibrate."""
+"""Training the anchored model: choose anchors, learn the basis, encode once, and learn the dynamics."""
 
 from dataclasses import replace
 from typing import Literal
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -16,67 +17,94 @@ from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
 from enfpde.model.anchored.encoder import Prior
 from enfpde.model.anchored.graph import Graph
 from enfpde.model.anchored.model import AnchoredModel, Whitening
-from enfpde.model.anchored.uncertainty import Calibration
+from enfpde.model.base import Sizes
 from enfpde.settings import Settings
 from enfpde.training.anchored.basis import BasisLearning
-from enfpde.training.anchored.calibration import calibrate
-from enfpde.training.anchored.dynamics import LatentRollout, RolloutSettings
+from enfpde.training.anchored.dynamics import LatentRollout, LinearRollout, RolloutSettings, slip_covariance
 from enfpde.training.anchored.latents import EncodedData
 from enfpde.training.anchored.sizing import smallest_adequate
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import PhaseSettings
 
+MAX_CONTEXT = 32
 
-class AnchoredSettings(Settings):
+
+class AnchoredArchitecture(Settings):
     anchors: int | None = Field(None, ge=1, le=400)  # chosen on val, by default
-    context: int = Field(8, ge=1, le=32)
+    context: int | None = Field(None, ge=1, le=MAX_CONTEXT)
     reach: float = Field(2.0, ge=1.0, le=4.0)  # in spacings
-    ridge: float = Field(1e-5, ge=1e-6)
     static: Literal["off", "walls", "mean"] = "off"
-    placements: int = Field(8, ge=1, le=256)
     ode: OdeSettings = OdeSettings()
+
+    def context_for(self, sizes: Sizes) -> int:
+        return self.context or min(4 + 4 * sizes.channels, MAX_CONTEXT)
+
+
+class AnchoredSettings(AnchoredArchitecture):
+    ridge: float = Field(1e-5, ge=1e-6)
+    placements: int = Field(8, ge=1, le=256)
     basis: PhaseSettings
+    linear: RolloutSettings = RolloutSettings(steps=0, batch=16, learning_rate=1e-2)
     one_step: RolloutSettings
     multi_step: RolloutSettings
 
 
-def train_anchored_model(settings: AnchoredSettings, data: TrainingData, trainer: Trainer) -> AnchoredModel:
+def train_anchored_model(
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | None
+) -> AnchoredModel:
     basis_key, dynamics_key = jax.random.split(jax.random.key(trainer.seed))
-
-    def basis_with(count: int) -> Basis:
-        constellation = data.geometry.constellation(count, data.variance_profile)
-        anchors = Anchors.covering(data.geometry, constellation, settings.reach, data.points)
-        return Basis(anchors, settings.context, data.channels, key=basis_key)
-
-    basis = basis_with(settings.anchors) if settings.anchors else smallest_adequate(basis_with, data, settings.ridge)
-    notice(f"Using {len(basis.anchors)} anchors with {settings.context} values each.")
-    basis = trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
+    if earlier is None:
+        basis = _learn_basis(settings, data, trainer, basis_key)
+        dynamics = replace(_untrained_dynamics(settings, basis.anchors, data.sizes, dynamics_key), decay=data.decay)
+    else:  # the basis stays, so that contexts keep their meaning
+        basis = _relaid(earlier.basis, settings, data)
+        dynamics = replace(earlier.dynamics, graph=Graph(basis.anchors, walls=settings.static == "walls"))
 
     # Walls and absolute positions tie the dynamics to one placement.
     placements = settings.placements if data.geometry.equivariant and settings.static != "walls" else 1
-    encoded = EncodedData(basis, data, trainer, settings.ridge, placements, with_mean=settings.static == "mean")
-    dynamics = _untrained_dynamics(settings, basis.anchors, dynamics_key)
+    whitening = None if earlier is None else earlier.whitening
+    encoded = EncodedData(basis, data, trainer, settings.ridge, placements, settings.static == "mean", whitening)
+    if earlier is None:
+        dynamics = trainer.train(LinearRollout("linear", settings.linear, encoded), dynamics)
     dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
     dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
 
-    uncalibrated = _no_calibration(data.channels)
-    model = AnchoredModel(basis, encoded.prior(), encoded.whitening, encoded.statics[0], dynamics, uncalibrated)
-    return replace(model, calibration=calibrate(model, data))
+    mean_shapes, slip = encoded.mean_shapes(basis), slip_covariance(dynamics, encoded)
+    return AnchoredModel(basis, encoded.prior(), encoded.whitening, mean_shapes, encoded.shape_gain, dynamics, slip)
 
 
-def empty_anchored_model(settings: AnchoredSettings, geometry: AbstractGeometry, channels: int) -> AnchoredModel:
+def empty_anchored_model(settings: AnchoredSettings, geometry: AbstractGeometry, sizes: Sizes) -> AnchoredModel:
     constellation, nothing, key = geometry.constellation(4), np.zeros((0, 0)), jax.random.key(0)
-    basis = Basis(Anchors(geometry, constellation, constellation.spacing, 1), settings.context, channels, key=key)
-    dynamics, prior = _untrained_dynamics(settings, basis.anchors, key), Prior(nothing.ravel(), nothing, 0.0, 0.0, 0.0)
-    return AnchoredModel(basis, prior, Whitening(nothing), nothing, dynamics, _no_calibration(channels))
+    anchors = Anchors(geometry, constellation, constellation.spacing, 1)
+    basis = Basis(anchors, settings.context_for(sizes), sizes.channels, key=key)
+    dynamics, prior = _untrained_dynamics(settings, anchors, sizes, key), Prior(nothing.ravel(), nothing, 0.0, 0.0, 0.0)
+    return AnchoredModel(basis, prior, Whitening(nothing), nothing, 0.0, dynamics, nothing)
 
 
-def _untrained_dynamics(settings: AnchoredSettings, anchors: Anchors, key: PRNGKeyArray) -> Dynamics:
-    graph, static = Graph(anchors, walls=settings.static == "walls"), settings.context * (settings.static == "mean")
-    network = Network(settings.ode, graph.features.shape[1], settings.context, static, key=key)
+def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:
+    def basis_with(count: int) -> Basis:
+        return Basis(_anchors(count, settings, data), settings.context_for(data.sizes), data.sizes.channels, key=key)
+
+    basis = basis_with(settings.anchors) if settings.anchors else smallest_adequate(basis_with, data, settings.ridge)
+    notice(f"Using {len(basis.anchors)} anchors with {basis.context} values each.")
+    return trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
+
+
+def _relaid(basis: Basis, settings: AnchoredSettings, data: TrainingData) -> Basis:
+    """With as many anchors over the data's domain, if that is another."""
+    if basis.anchors.geometry == data.geometry:
+        return basis
+    return eqx.tree_at(lambda basis: basis.anchors, basis, _anchors(len(basis.anchors), settings, data))
+
+
+def _anchors(count: int, settings: AnchoredSettings, data: TrainingData) -> Anchors:
+    constellation = data.geometry.constellation(count, data.variance_profile)
+    return Anchors.covering(data.geometry, constellation, settings.reach, data.points)
+
+
+def _untrained_dynamics(settings: AnchoredSettings, anchors: Anchors, sizes: Sizes, key: PRNGKeyArray) -> Dynamics:
+    graph, context = Graph(anchors, walls=settings.static == "walls"), settings.context_for(sizes)
+    drivers = sizes.scalars + context * (sizes.static + sizes.channels * (settings.static == "mean"))
+    network = Network(settings.ode, graph.features.shape[1], context, drivers, key=key)
     return Dynamics(graph, network, settings.ode.steps_per_frame)
-
-
-def _no_calibration(channels: int) -> Calibration:
-    return Calibration(np.ones(1), np.zeros((1, channels)), 1.0)

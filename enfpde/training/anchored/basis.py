@@ -16,7 +16,9 @@ from enfpde.model.anchored.basis import Basis
 from enfpde.training.data import TrainingData, draw_points
 from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
 
+FRAMES = 10
 FITTED_PER_UNKNOWN = 2.5
+HELD_OUT = 0.15  # of a frame's points, so that a small grid is not scored where it was fitted
 SIZE_PENALTY = 0.1  # of the ridge. Bases that need huge contexts make poor states for the dynamics.
 
 
@@ -30,7 +32,7 @@ class Task(NamedTuple):
 
 @dataclass
 class BasisLearning(AbstractPhase[Basis]):
-    settings: PhaseSettings  # its batch counts trajectories
+    settings: PhaseSettings  # its batch counts windows of `FRAMES`
     ridge: float
     data: TrainingData
     untrained: Basis
@@ -62,23 +64,23 @@ class BasisLearning(AbstractPhase[Basis]):
         return np.asarray(spacing.max() / spacing)[nearest] ** 2
 
     def _tasks(self, split: str, rng: np.random.Generator) -> tuple[Task, Task]:
-        data, unknowns = self.data, self.untrained.size / self.data.channels
-        frames = np.concatenate(
-            [data.read(split, i) for i in rng.integers(data.count(split), size=self.settings.batch)]
-        )
+        data, unknowns = self.data, self.untrained.size / self.data.sizes.channels
+        frames = np.concatenate([data.draw(split, rng, FRAMES).frames for _ in range(self.settings.batch)])
         # One frame decides which values count. Frames that lack any of those sit this step out.
         seen = np.isfinite(frames).any(axis=(1, 2))
         known = np.isfinite(frames[np.argmax(seen * rng.random(len(frames)))])
         usable = ~np.any(np.isnan(frames) & known, axis=(1, 2))
+        held_out = rng.random(len(known)) < HELD_OUT
 
-        def task(count: float) -> Task:
-            chosen = draw_points(rng, data.weights * self._crowding, int(np.ceil(count)))
+        def task(count: float, among: np.ndarray) -> Task:
+            among = among & known.any(axis=1)
+            chosen = draw_points(rng, among * data.weights * self._crowding, int(np.ceil(count)))
             values = np.where(usable[:, None, None] & known[chosen], frames[:, chosen], 0) / usable.mean() ** 0.5
             rows = values.reshape(len(frames), -1).T.astype(np.float32)
             importance = known[chosen] / np.sqrt(self._crowding[chosen, None])
             return Task(data.points[chosen], rows, importance.reshape(-1, 1).astype(np.float32))
 
-        return task(FITTED_PER_UNKNOWN * unknowns / data.observed_share), task(unknowns)
+        return task(FITTED_PER_UNKNOWN * unknowns, ~held_out), task(unknowns, held_out)
 
 
 @eqx.filter_jit

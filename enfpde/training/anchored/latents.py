@@ -3,9 +3,10 @@
 Latents live in files among the checkpoints, so memory does not grow with the dataset and a resumed fit finds them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,13 +14,14 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.console import progress
+from enfpde.data.dataset import Frames
 from enfpde.files import atomic_write
 from enfpde.model.anchored.basis import Basis
-from enfpde.model.anchored.encoder import Evidence, Prior, Ridge
+from enfpde.model.anchored.encoder import Evidence, Prior, Ridge, local_shapes
 from enfpde.model.anchored.model import Whitening
 from enfpde.model.base import Sample
 from enfpde.training.anchored.prior import moments, tuned_prior
-from enfpde.training.data import Frames, TrainingData
+from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
 
 VALUES_AT_ONCE = 2**24
@@ -27,6 +29,13 @@ STATES_AT_ONCE = 4096
 WHITENING_FLOOR = 1e-3  # of the largest variance; rarer directions are not magnified further
 
 Contexts = Float[np.ndarray, "states size"]  # trajectory after trajectory; NaN for a frame with no values at all
+
+
+class Placed(NamedTuple):
+    """A split under one placement."""
+
+    contexts: Contexts
+    static: Float[np.ndarray, "#trajectories anchors static"]
 
 
 @dataclass
@@ -37,6 +46,7 @@ class EncodedData:
     ridge: float
     placements: int
     with_mean: bool  # whether the training mean is a static field
+    inherited: Whitening | None = None
 
     @cached_property
     def home(self) -> Ridge:
@@ -44,20 +54,33 @@ class EncodedData:
         return self._encoder(self.basis)
 
     @cached_property
-    def val(self) -> Contexts:
-        return self._stored("val", map(self._encode_at_home, self._batches("val")))
-
-    @property
-    def train(self) -> list[Contexts]:
-        return [contexts for contexts, _ in self._placed]
+    def val(self) -> Placed:
+        contexts = self._stored("val", map(self._encode_at_home, self._batches("val")))
+        return Placed(contexts, self._shapes("val", 0, self.basis))
 
     @cached_property
-    def statics(self) -> Float[np.ndarray, "placements anchors static"]:
-        whitened = self.whitening.apply(np.stack([static for _, static in self._placed]))
-        return whitened.reshape(self.placements, len(self.basis.anchors), self.with_mean * self.basis.context)
+    def train(self) -> list[Placed]:
+        placed = [Placed(self._at_home, self._shapes("train", 0, self.basis))]
+        with progress("placements", self.placements, done=1) as update:
+            for index in range(1, self.placements):
+                placed.append(self._encode_elsewhere(index))
+                update(index + 1)
+        return placed
+
+    @cached_property
+    def shape_gain(self) -> float:
+        """A field of size one is then about that, to the basis functions that it resembles most."""
+        return float(np.sqrt(len(self.basis.anchors) / np.diag(self.home.gram).mean()))
+
+    def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
+        columns = slice(None if self.with_mean else 0)
+        points, values, weights = map(np.asarray, self.data.mean_map)
+        return local_shapes(basis, Sample(points, values[:, columns], weights[:, columns]))
 
     @cached_property
     def whitening(self) -> Whitening:
+        if self.inherited is not None:
+            return self.inherited
         context = self.basis.context
         rows = (batch.reshape(-1, context) for batch in _known([self._at_home]))
         mean, covariance = moments(rows, [np.arange(context)])
@@ -67,7 +90,7 @@ class EncodedData:
 
     def prior(self) -> Prior:
         # With a static field, only the anchors at home see the data where it really lies.
-        return self._prior_of([self._at_home] if self.with_mean else self.train)
+        return self._prior_of([self._at_home] if self.with_mean else [each.contexts for each in self.train])
 
     def _prior_of(self, placements: list[Contexts]) -> Prior:
         symmetries = self.basis.anchors.symmetries()[: 1 if self.with_mean else None]
@@ -76,16 +99,6 @@ class EncodedData:
     @cached_property
     def _at_home(self) -> Contexts:
         return self._stored("train-0", map(self._encode_at_home, self._batches("train")))
-
-    @cached_property
-    def _placed(self) -> list[tuple[Contexts, Contexts]]:
-        """The training frames and the static fields, under each placement."""
-        placed = [(self._at_home, self._static(0, lambda: self.home))]
-        with progress("placements", self.placements, done=1) as update:
-            for index in range(1, self.placements):
-                placed.append(self._encode_elsewhere(index))
-                update(index + 1)
-        return placed
 
     def _encode_at_home(self, frames: Frames) -> Contexts:
         contexts, gaps = self.home(frames), self._gaps(frames)
@@ -100,37 +113,53 @@ class EncodedData:
         """To fill gaps with. It comes from frames whose gaps hold the background."""
         return self._prior_of([self._stored("rough", map(self.home, self._batches("train")))])
 
-    def _encode_elsewhere(self, index: int) -> tuple[Contexts, Contexts]:
+    def _encode_elsewhere(self, index: int) -> Placed:
         anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)
         moved = anchors.moved(self.data.geometry.random_placement(key, float(anchors.constellation.spacing.min())))
-        encoder = cache(lambda: self._encoder(eqx.tree_at(lambda basis: basis.anchors, self.basis, moved)))
+        basis = eqx.tree_at(lambda basis: basis.anchors, self.basis, moved)
 
         def encode() -> Iterator[Contexts]:
-            done = 0
+            done, encoder = 0, self._encoder(basis)
             for frames in self._batches("train"):
                 at_home, gaps = self._at_home[done : done + len(frames)], self._gaps(frames)
                 if gaps.any():
                     frames = np.where(gaps, self.basis.decode(at_home, self.data.points), frames)
-                yield np.where(np.isnan(at_home), np.nan, encoder()(frames))
+                yield np.where(np.isnan(at_home), np.nan, encoder(frames))
                 done += len(frames)
 
-        return self._stored(f"train-{index}", encode()), self._static(index, encoder)
+        return Placed(self._stored(f"train-{index}", encode()), self._shapes("train", index, basis))
 
-    def _static(self, index: int, encoder: Callable[[], Ridge]) -> Contexts:
-        if not self.with_mean:
-            return np.zeros((0, self.basis.size), np.float32)
-        return self._stored(f"static-{index}", (encoder()(mean[None]) for mean in [self.data.mean]))
+    def _shapes(self, split: str, placement: int, basis: Basis) -> Float[np.ndarray, "#trajectories anchors static"]:
+        mean = self.mean_shapes(basis)
+        if not self.data.sizes.static:
+            return self.shape_gain * mean[None]
+
+        def summarise() -> Iterator[np.ndarray]:
+            last, shapes = None, mean
+            for trajectory in range(self.data.count(split)):
+                static = self.data.static(split, trajectory)
+                if not eqx.tree_equal(static, last):  # trajectories often share theirs
+                    last, shapes = static, self.shape_gain * np.hstack([mean, local_shapes(basis, static)])
+                yield shapes
+
+        return self._stored(f"static-{split}-{placement}", summarise()).reshape(self.data.count(split), len(mean), -1)
 
     def _encoder(self, basis: Basis) -> Ridge:
-        return Ridge(basis, self.data.points, self.data.weights[:, None] * np.isfinite(self.data.mean), self.ridge)
+        return Ridge(basis, self.data.points, self.data.weights[:, None] * self.data.observed, self.ridge)
 
     def _gaps(self, frames: Frames) -> np.ndarray:
-        return np.isnan(frames) & np.isfinite(self.data.mean)
+        return np.isnan(frames) & self.data.observed
 
     def _batches(self, split: str) -> Iterator[Frames]:
-        count, size = self.data.count(split), max(VALUES_AT_ONCE // (self.data.horizon * self.data.mean.size), 1)
-        for start in range(0, count, size):
-            yield np.concatenate([self.data.read(split, index) for index in range(start, min(start + size, count))])
+        """Large ones, because each builds the basis anew."""
+        waiting: list[Frames] = []
+        for frames in self.data.stream(split):
+            waiting.append(frames)
+            if sum(part.size for part in waiting) >= VALUES_AT_ONCE:
+                yield np.concatenate(waiting)
+                waiting = []
+        if waiting:
+            yield np.concatenate(waiting)
 
     def _stored(self, name: str, batches: Iterable[Contexts]) -> Contexts:
         """`batches` is lazy, and is not touched if the file exists."""

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.model.anchored.encoder import Evidence, Prior, Ridge
-from enfpde.training.data import TrainingData
+from enfpde.training.data import SPARSE, TrainingData
 
 SHRINKAGES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # added to the covariance, as shares of its mean variance
 NOISE_FACTORS = (1, 8)  # the residual is not white, so it can act as more noise than its size suggests
@@ -26,10 +26,10 @@ def moments(batches: Iterable[Float[np.ndarray, "states size"]], orders: Iterabl
 
 
 def tuned_prior(latent_moments: Moments, ridge: Ridge, data: TrainingData) -> Prior:
-    """Of a few candidates, the one that best recovers the first frames of val from a few of their points."""
+    """Of a few candidates, the one that best recovers frames of val from a few of their points."""
     basis, rng = ridge.basis, np.random.default_rng(0)
-    frames = np.concatenate(list(data.stream("val", TUNING_FRAMES, frames=1)))
-    evidence = [Evidence.of(basis, data.observe(frame, data.SPARSE, rng)) for frame in frames]
+    frames = np.stack([stretch.frames[0] for stretch in data.spread("val", TUNING_FRAMES)])
+    evidence = [Evidence.of(basis, data.observe(frame, SPARSE, rng)) for frame in frames]
 
     def error(contexts: Float[np.ndarray, "frames size"]) -> float:
         squares = (basis.decode(contexts, data.points) - frames) ** 2

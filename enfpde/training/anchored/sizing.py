@@ -12,29 +12,33 @@ from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.encoder import Ridge
 from enfpde.training.data import TrainingData
 
+FEWEST = 9  # for data too sparse for any of `COUNTS`
 COUNTS = (16, 36, 64, 100, 144)
 GOOD_ENOUGH = 1e-3  # reconstruction error, as a share of the mean square change from one frame to the next
 NEARLY_BEST = 1.2  # times the least error; on noisy data, more anchors buy no more than this
 MAX_SIZE = 1600  # values in a state, beyond which a fit takes more than minutes
 VALUES_PER_UNKNOWN = 3
-TRAJECTORIES = 4
+WINDOWS = 4
+FRAMES = 10
 
 
 def smallest_adequate(basis_with: Callable[[int], Basis], data: TrainingData, ridge: float) -> Basis:
-    trajectories = np.stack(list(data.stream("val", TRAJECTORIES)))
-    change = np.nan_to_num(np.diff(trajectories, axis=1) ** 2).mean()
-    frames = np.where(np.isnan(trajectories), np.nan_to_num(data.mean), trajectories).reshape(-1, *data.mean.shape)
-    weights = data.weights[:, None] * np.isfinite(data.mean)
+    windows = np.stack([stretch.frames for stretch in data.spread("val", WINDOWS, FRAMES)])
+    change = np.nan_to_num(np.diff(windows, axis=1) ** 2).mean()
+    frames, weights = windows.reshape(-1, *data.observed.shape), data.weights[:, None] * data.observed
+    largest = min(MAX_SIZE, np.isfinite(frames).sum(axis=(1, 2)).max() / VALUES_PER_UNKNOWN)
 
     tried: list[tuple[Basis, float]] = []
     for basis in map(basis_with, COUNTS):
-        if tried and basis.size > min(MAX_SIZE, np.count_nonzero(weights) / VALUES_PER_UNKNOWN):
+        if basis.size > largest:
             break
         decoded = basis.decode(Ridge(basis, data.points, weights, ridge)(frames), data.points)
-        error = np.average(np.mean((decoded - frames) ** 2, axis=0), weights=weights)
+        error = np.average(np.nan_to_num((decoded - frames) ** 2).mean(axis=0), weights=weights)
         notice(f"{len(basis.anchors)} untrained anchors reconstruct val to {error:.1e}; a frame changes {change:.1e}.")
         tried.append((basis, error))
         if error <= GOOD_ENOUGH * change:
             break
+    if not tried:
+        return basis_with(FEWEST)
     least = min(error for _, error in tried)
     return next(basis for basis, error in tried if error <= NEARLY_BEST * least)

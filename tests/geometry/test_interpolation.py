@@ -1,6 +1,6 @@
 import numpy as np
 
-from enfpde.baselines.base import interpolate
+from enfpde.geometry.interpolation import interpolate
 
 
 def test_a_smooth_field_is_recovered_across_seams_and_poles(symmetric, random_points):
@@ -12,4 +12,4 @@ def test_a_smooth_field_is_recovered_across_seams_and_poles(symmetric, random_po
 
     values = field(known)
     values[::4, 0] = np.nan
-    assert np.mean((interpolate(domain, known, values, at) - field(at)) ** 2) < 2e-4
+    assert np.mean((interpolate(domain, domain.embed(known), values, domain.embed(at)) - field(at)) ** 2) < 2e-4

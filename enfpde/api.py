@@ -1,0 +1,188 @@
+"""The Python interface. It does what the commands do, in the same folders, and resumes as they do.
+
+The stages are imported as they are needed: JAX and the solvers are slow to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from enfpde.data.intake.options import ImportOptions
+from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest
+from enfpde.settings import Tree, merge
+from enfpde.stages.runs import Run
+from enfpde.stages.workspace import Workspace
+
+if TYPE_CHECKING:
+    from enfpde.stages.contents import Contents
+
+Place = str | PathLike[str]
+Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
+
+
+class Model:
+    """A finished run. `fit` and `load` return one."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def path(self) -> Path:
+        return self._run.path
+
+    def forecast(
+        self,
+        observations: Data,
+        times: Any,
+        at: Place | pd.DataFrame | Mapping[str, Any] | None = None,
+        *,
+        dims: Sequence[str] = (),
+        select: Mapping[str, Any] | None = None,
+    ) -> xr.Dataset:
+        """Each field and its `NAME_std`, at the points of the table `at`, or else on the training grid.
+
+        `times` are dates, or leads from the earliest observation in the dataset's time unit.
+        """
+        from enfpde.stages.forecast import Request
+
+        times = list(np.atleast_1d(times) if isinstance(times, xr.DataArray | np.ndarray) else _several(times))
+        request = Request.of(self._contents, _input(observations), times, _options(dims=dims, select=select))
+        if at is None:
+            return request.on_grid()
+        return request.at_sites(Path(at) if isinstance(at, str | PathLike) else pd.DataFrame(at))
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r})"
+
+    @cached_property
+    def _contents(self) -> Contents:
+        from enfpde.stages.contents import Contents
+
+        return Contents(self._run)
+
+
+def generate(
+    problem: Place,
+    *,
+    preset: str = DEFAULT_PRESET,
+    name: str | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    workdir: Place = ".",
+) -> xr.DataTree:
+    """Solve a shipped problem, or that of a recipe. `settings` has the keys of `--set`."""
+    from enfpde.stages import generate as stage
+
+    plan = stage.plan_generate(load_recipe(str(problem), preset, _changes("generate", settings, seed=seed)))
+    return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite).path)
+
+
+def import_data(
+    data: Data | Sequence[Data],
+    name: str,
+    *,
+    variables: str | Sequence[str] = (),
+    dims: Sequence[str] = (),
+    geometry: str | None = None,
+    cycle: int | None = None,
+    skip: int = 0,
+    select: Mapping[str, Any] | None = None,
+    take: int | None = None,
+    overwrite: bool = False,
+    workdir: Place = ".",
+) -> xr.DataTree:
+    """Make a dataset of files, xarray objects or tables of readings."""
+    from enfpde.stages import importing
+
+    given = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take}
+    options = _options(variables=_several(variables), dims=dims, select=select, **given)
+    inputs = [_input(each) for each in _several(data)]
+    return _opened(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
+
+
+def fit(
+    dataset: Place | xr.DataTree | None = None,
+    *,
+    model: str | None = None,
+    symmetry: str | None = None,
+    geometry: str | None = None,
+    preset: str | None = None,
+    seed: int | None = None,
+    init: Place | Model | None = None,
+    name: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    workdir: Place = ".",
+) -> Model:
+    """Train on a dataset; by default the one finished last. `init` is a run to start from."""
+    from enfpde.stages import fit as stage
+    from enfpde.stages.fit_plan import plan_fit
+
+    workspace = Workspace(Path(workdir))
+    changes = _changes("fit", settings, model=model, symmetry=symmetry, seed=seed)
+    data = stage.choose_dataset(workspace, _name(dataset), geometry)
+    earlier = None if init is None else workspace.runs.finished(str(_name(init)))
+    plan = plan_fit(stage.recipe_of(data, preset, changes), data.layout, data.symmetry, earlier)
+    return Model(stage.fit(plan, data, workspace, name, overwrite))
+
+
+def evaluate(
+    runs: Place | Model | Sequence[Place | Model] = (),
+    *,
+    sparse: float | Sequence[float] = (),
+    data: Place | xr.DataTree | None = None,
+    workdir: Place = ".",
+) -> pd.DataFrame:
+    """The rows of `report.json`: one for each method, split and share of points seen."""
+    from enfpde.stages import evaluate as stage
+
+    names = [str(_name(run)) for run in _several(runs)]
+    return pd.DataFrame(stage.evaluate_named(names, _several(sparse), Workspace(Path(workdir)), _name(data)))
+
+
+def load(run: Place, *, workdir: Place = ".") -> Model:
+    """A run, by its name or the path of its folder."""
+    return Model(Workspace(Path(workdir)).runs.finished(str(_name(run))))
+
+
+def _several(given: Any) -> list[Any]:
+    single = isinstance(given, str | xr.Dataset | xr.DataArray | pd.DataFrame) or not isinstance(given, Iterable)
+    return [given] if single else list(given)
+
+
+def _input(data: Data) -> Any:
+    return Path(data) if isinstance(data, str | PathLike) else data
+
+
+def _name(given: Place | Model | xr.DataTree | None) -> str | None:
+    if isinstance(given, xr.DataTree):
+        return str(given.encoding["source"])
+    path = given.path if isinstance(given, Model) else given
+    return path if path is None or isinstance(path, str) else str(Path(path).absolute())
+
+
+def _options(dims: Sequence[str], select: Mapping[str, Any] | None, **given: Any) -> ImportOptions:
+    dims = [dim.strip() for dim in (dims.split(",") if isinstance(dims, str) else dims)]
+    chosen = {axis: str(value) for axis, value in (select or {}).items()}
+    return ImportOptions.parse({"dims": dims, "select": chosen, **given}, "import")
+
+
+def _changes(stage: str, settings: Mapping[str, Any] | None, **flags: Any) -> Tree:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return merge(nest(dict(settings or {}), [stage]), {stage: given})
+
+
+def _opened(path: Path) -> xr.DataTree:
+    tree = xr.open_datatree(path, engine="zarr", chunks=None).drop_nodes("checksums")
+    tree.encoding["source"] = str(path.absolute())
+    return tree

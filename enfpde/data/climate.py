@@ -1,0 +1,77 @@
+"""What is usual at each point and time, from the training frames alone."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial import KDTree
+
+from enfpde.data.grid import Grid
+
+Map = Float[np.ndarray, "points channels"]
+Times = Float[np.ndarray, " frames"]
+Frames = Float[np.ndarray, "frames points channels"]
+
+RARELY = 4  # readings at a point, below which their mean says little
+POOLED_POINTS = 64
+
+
+class Cycle(NamedTuple):
+    """A day or a year, say. With no phases there is none."""
+
+    phases: int = 0
+    period: float = np.inf
+    origin: float = 0.0
+
+    def turns(self, times: Float[np.ndarray, "*times"]) -> Float[np.ndarray, "*times"]:
+        return (times - self.origin) / self.period % 1
+
+
+class Climate(NamedTuple):
+    """NaN where a point was never observed."""
+
+    mean: Map
+    variance: Map  # about the mean and its cycle
+    swing: Float[np.ndarray, "phases points channels"]  # of the mean, through the cycle
+    cycle: Cycle
+
+    def frames(self, times: Times) -> Frames:
+        return self._at(times[:, None], np.arange(len(self.mean))[None])
+
+    def readings(self, times: Float[np.ndarray, " points"]) -> Map:
+        """With a time for each point."""
+        return self._at(times, np.arange(len(self.mean)))
+
+    def _at(self, times: np.ndarray, points: np.ndarray) -> np.ndarray:
+        mean = np.broadcast_to(self.mean, (*np.broadcast_shapes(times.shape, points.shape), self.mean.shape[1]))
+        if not self.cycle.phases or np.isnan(times).any():
+            return mean
+        whole, share = np.divmod(self.cycle.turns(times) * self.cycle.phases, 1)
+        before, after = (self.swing[(whole.astype(int) + step) % self.cycle.phases, points] for step in (0, 1))
+        return mean + before + share[..., None] * (after - before)
+
+
+def measure_climate(blocks: Iterable[tuple[Times, Frames]], grid: Grid, cycle: Cycle) -> Climate:
+    count, first, second = _totals(blocks, cycle)
+    seen = count.sum(axis=0)
+    if grid.mesh and np.median(seen[seen > 0]) < RARELY:
+        # Drifting sensors: a point's own mean would be its reading, which leaves nothing to forecast.
+        _, near = KDTree(grid.coordinates).query(grid.coordinates, range(1, min(POOLED_POINTS, len(seen)) + 1))
+        count, first, second = (sum(total[:, column] for column in near.T) for total in (count, first, second))
+    seen = np.where(count.any(axis=0), count.sum(axis=0), np.nan)
+    mean, by_phase = first.sum(axis=0) / seen, first / np.maximum(count, 1)
+    variance = np.maximum(np.sum(second - first * by_phase, axis=0), 0) / seen
+    return Climate(mean, variance, np.where(count > 0, by_phase - mean, 0)[: cycle.phases], cycle)
+
+
+def _totals(blocks: Iterable[tuple[Times, Frames]], cycle: Cycle) -> Float[np.ndarray, "3 phases points channels"]:
+    """The count, sum and sum of squares of the values."""
+    bins, totals = max(cycle.phases, 1), np.zeros(0)
+    for times, frames in blocks:
+        totals = totals if totals.size else np.zeros((3, bins, *frames.shape[1:]))
+        phases = np.round(cycle.turns(times) * bins).astype(int) % bins
+        for phase in np.unique(phases):
+            part = frames[phases == phase].astype(float)
+            totals[:, phase] += np.isfinite(part).sum(0), np.nansum(part, 0), np.nansum(part**2, 0)
+    return totals

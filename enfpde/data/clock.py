@@ -1,0 +1,60 @@
+"""How a dataset counts time: in a unit, and where it has dates, from an epoch in a calendar."""
+
+from typing import Any, NamedTuple
+
+import cftime
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.errors import InputError
+
+SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+class Clock(NamedTuple):
+    time_unit: str = "1"
+    epoch: str | None = None
+    calendar: str | None = None
+
+    @classmethod
+    def of_dates(cls, calendar: str) -> "Clock":
+        """The clock on which dates are held until a dataset has its own."""
+        return cls("seconds", "1970-01-01", calendar)
+
+    def suiting(self, times: Float[np.ndarray, " times"]) -> "Clock":
+        """Dates count from the midnight before the first, in the largest unit that a typical step fills."""
+        if self.epoch is None:
+            return self
+        steps = np.diff(np.unique(times)) * SECONDS[self.time_unit]
+        step = np.median(steps) if len(steps) else SECONDS["hours"]
+        unit = next((unit for unit, seconds in SECONDS.items() if step >= 0.99 * seconds), "seconds")
+        return Clock(unit, self.dates(times.min(keepdims=True))[0].strftime("%Y-%m-%d"), self.calendar)
+
+    @property
+    def cf_units(self) -> str:
+        return f"{self.time_unit} since {self.epoch}"
+
+    def converted(self, times: Float[np.ndarray, " times"], source: "Clock") -> Float[np.ndarray, " times"]:
+        """From another clock. Times with no dates change at most their unit."""
+        if source.epoch is None:
+            known = source.time_unit in SECONDS and self.time_unit in SECONDS
+            return times * SECONDS[source.time_unit] / SECONDS[self.time_unit] if known else times
+        distinct, order = np.unique(times, return_inverse=True)
+        return self.times(source.dates(distinct))[order]
+
+    def times(self, dates: Any) -> Float[np.ndarray, " times"]:
+        """Of dates of any type and calendar, read by their year, month, day and time of day."""
+        if self.epoch is None:
+            raise InputError(f"The dataset has no dates, so {dates[0]} means nothing to it. Give times as numbers.")
+        return np.asarray(cftime.date2num([self._own(date) for date in dates], self.cf_units, self.calendar), float)
+
+    def dates(self, times: Float[np.ndarray, " times"]) -> np.ndarray:
+        seconds = np.round(times * SECONDS[self.time_unit], 3)
+        return cftime.num2date(seconds, f"seconds since {self.epoch}", self.calendar)
+
+    def _own(self, date: Any) -> cftime.datetime:
+        parts = date.year, date.month, date.day, date.hour, date.minute, date.second, date.microsecond
+        try:
+            return cftime.datetime(*parts, calendar=self.calendar)
+        except ValueError:
+            raise InputError(f"The dataset's calendar, {self.calendar}, has no {date}. Use a date of it.") from None

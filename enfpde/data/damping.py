@@ -1,0 +1,37 @@
+"""How much of a pattern is left after each lead, by least squares."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+Frames = Float[np.ndarray, "leads points channels"]
+
+
+class Damping(NamedTuple):
+    factors: Float[np.ndarray, "leads channels"]  # a frame apart, from lead zero
+
+    @classmethod
+    def fitted(cls, cases: Iterable[tuple[Frames, Frames]], weights: Float[np.ndarray, " points"]) -> "Damping":
+        """Each case is a pattern and what it should have become."""
+        products, squares = np.zeros(1), np.zeros(1)
+        for pattern, outcome in cases:
+            weighted = weights[:, None] * pattern.astype(float)
+            products = products + np.nansum(weighted * outcome, axis=1)
+            squares = squares + np.nansum(weighted * pattern * np.isfinite(outcome), axis=1)
+        factors = np.divide(products, squares, out=np.zeros_like(products), where=squares > 0)
+        factors[0] = 1
+        return cls(factors.clip(-1, 1))
+
+    def at(self, leads: Float[np.ndarray, " leads"]) -> Float[np.ndarray, "leads 1 channels"]:
+        """`leads` count frames. Past the last that was fitted, the decay goes on at its mean rate."""
+        last = len(self.factors) - 1
+        beyond = abs(self.factors[-1]) ** (np.maximum(leads - last, 0)[:, None] / max(last, 1))
+        return between_frames(self.factors, leads) * beyond[:, None]
+
+
+def between_frames(
+    table: Float[np.ndarray, "frames channels"], leads: Float[np.ndarray, " leads"]
+) -> Float[np.ndarray, "leads 1 channels"]:
+    return np.stack([np.interp(leads, np.arange(len(table)), channel) for channel in table.T], axis=1)[:, None]

@@ -1,0 +1,24 @@
+"""What a user may say about data whose files do not say it."""
+
+from pydantic import Field, field_validator
+
+from enfpde.data.grid import AXES
+from enfpde.errors import unknown
+from enfpde.settings import Settings
+
+
+class ImportOptions(Settings):
+    variables: tuple[str, ...] = ()
+    dims: tuple[str, ...] = ()
+    geometry: str | None = None
+    cycle: int | None = Field(None, ge=2)
+    skip: int = Field(0, ge=0)
+    select: dict[str, str] = Field(default_factory=dict)
+    take: int | None = Field(None, ge=1)
+
+    @field_validator("geometry")
+    @classmethod
+    def _is_known(cls, geometry: str | None) -> str | None:
+        if geometry and geometry.lower() not in AXES:
+            raise unknown("geometry", geometry, AXES)
+        return geometry and geometry.lower()

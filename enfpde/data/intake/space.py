@@ -1,0 +1,91 @@
+"""A file's coordinates as a grid of ascending axes, and the geometry that they show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from enfpde.data.grid import Grid
+from enfpde.errors import InputError
+
+WIDEST_MESH_GAP = 45  # degrees of longitude with no point, in a mesh that still goes round the globe
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    grid: Grid
+    order: tuple[Int[np.ndarray, "_"], ...]  # for each of the grid's dimensions, the file's indices of its nodes
+    signed_longitudes: bool
+
+    def arrange(self, values: Float[np.ndarray, "frames *space"]) -> Float[np.ndarray, "frames *space"]:
+        values = values.reshape(len(values), -1) if self.grid.mesh else values
+        for axis, indices in enumerate(self.order, 1):
+            values = values.take(indices, axis)
+        return values
+
+
+def space_of(axes: dict[str, Float[np.ndarray, "_"]], mesh: bool, geometry: str | None) -> Space:
+    known = {axis: abs(nodes) < 1e30 for axis, nodes in axes.items()}
+    usable = np.flatnonzero(np.logical_and.reduce(list(known.values()))) if mesh else None
+    if usable is not None and len(usable):
+        axes = {axis: nodes[usable] for axis, nodes in axes.items()}
+    elif faulty := [axis for axis in axes if not known[axis].all()]:
+        raise InputError(f"Some values of {faulty[0]} are missing. Every node of a grid needs its coordinate.")
+    signed = "lon" in axes and bool(np.any(axes["lon"] < 0))
+    if "lon" in axes:
+        if np.any(abs(axes["lat"]) > 90.001):
+            raise InputError("Some latitudes are beyond ±90°. If the axes are not degrees, name them x,y with --dims.")
+        geometry = geometry or ("ball" if "r" in axes else "sphere" if _goes_round(axes["lon"], mesh) else "plane")
+        lon = _unbroken(axes["lon"]) if geometry == "plane" else _within_a_turn(axes["lon"])
+        axes = axes | {"lon": lon, "lat": np.clip(axes["lat"], -90, 90)}
+    if usable is not None:
+        return Space(Grid(geometry or "plane", axes, mesh=True).checked(), (usable,), signed)
+    ascending = {axis: np.unique(nodes, return_index=True) for axis, nodes in axes.items()}
+    grid = Grid(geometry or "plane", {axis: nodes for axis, (nodes, _) in ascending.items()})
+    return Space(grid.checked(), tuple(indices for _, indices in ascending.values()), signed)
+
+
+def default_nodes(axis: str, size: int) -> Float[np.ndarray, " size"]:
+    """For an axis with no values: indices, or even steps over the globe."""
+    centres = (np.arange(size) + 0.5) / size
+    return {"lon": np.arange(size) * 360 / size, "lat": 180 * centres - 90, "r": centres}.get(
+        axis, np.arange(size) * 1.0
+    )
+
+
+def same_grid(one: Grid, other: Grid) -> bool:
+    """Up to the rounding that differs from file to file."""
+    return (one.geometry, one.mesh, list(one.axes), one.shape) == (
+        other.geometry,
+        other.mesh,
+        list(other.axes),
+        other.shape,
+    ) and all(np.allclose(nodes, other.axes[axis], 0, 1e-2 * _spacing(nodes)) for axis, nodes in one.axes.items())
+
+
+def _spacing(nodes: Float[np.ndarray, " nodes"]) -> float:
+    return float(np.ptp(nodes) / len(nodes))
+
+
+def _within_a_turn(lon: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " nodes"]:
+    """Rounded, so that a seam which is stored twice comes out the same."""
+    return np.round(lon % 360, 9) % 360
+
+
+def _gaps(lon: Float[np.ndarray, " nodes"]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct longitudes, each with the gap to its west."""
+    distinct = np.unique(_within_a_turn(lon))
+    return distinct, np.diff(distinct, prepend=distinct[-1] - 360)
+
+
+def _goes_round(lon: Float[np.ndarray, " nodes"], mesh: bool) -> bool:
+    gaps = _gaps(lon)[1]
+    return bool(gaps.max() <= (WIDEST_MESH_GAP if mesh else 1.5 * np.median(gaps)))
+
+
+def _unbroken(lon: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " nodes"]:
+    """A region's longitudes ascend from its western edge, also where it lies across the file's seam."""
+    distinct, gaps = _gaps(lon)
+    west = lon[np.argmax(_within_a_turn(lon) == distinct[np.argmax(gaps)])]
+    unbroken = lon - 360 * np.floor((lon - west) / 360 + 1e-9)
+    return unbroken - 360 * (unbroken.max() > 360)

@@ -1,0 +1,74 @@
+"""Train, val and test, with no frame shared, and the window and cycle that go with them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from enfpde.data.intake.series import Series
+from enfpde.data.store import SPLITS
+from enfpde.data.windows import slots
+from enfpde.errors import InputError
+
+MAX_WINDOW = 25
+FEWEST_TO_SPLIT = 6  # frames: two for each split
+
+
+class Splits(NamedTuple):
+    series: dict[str, list[Series]]
+    window: int
+    method: str
+
+
+def split(trajectories: list[Series], take: int | None) -> Splits:
+    own = {name: [each for each in trajectories if each.source.split == name][:take] for name in SPLITS}
+    if own["train"] and (own["val"] or own["test"]) and all(each.source.split for each in trajectories):
+        if not own["val"] and len(own["train"]) > 1:
+            held = _tenth(own["train"])
+            own |= {"train": own["train"][:-held], "val": own["train"][-held:]}
+        return Splits(own, _window(own), "as the files' own split has them")
+
+    trajectories = trajectories[:take]
+    if len(trajectories) >= len(SPLITS):
+        held = _tenth(trajectories)
+        parts = trajectories[: -2 * held], trajectories[-2 * held : -held], trajectories[-held:]
+        whole = dict(zip(SPLITS, parts, strict=True))
+        return Splits(whole, _window(whole), "by trajectory, in their order")
+
+    in_time: dict[str, list[Series]] = {name: [] for name in SPLITS}
+    for series in trajectories:
+        val, test = (max(round(share * len(series)), 2) * (len(series) >= FEWEST_TO_SPLIT) for share in (0.1, 0.2))
+        ends = np.cumsum([0, len(series) - val - test, val, test])
+        for name, start, stop in zip(SPLITS, ends, ends[1:], strict=False):
+            in_time[name] += [series[start:stop]] * int(stop > start)
+    # Half the length of test, so that there are several windows to score.
+    window = min(MAX_WINDOW, max(map(len, in_time["test"]), default=2) // 2 + 1)
+    method = "in time" if in_time["test"] else f"not at all: val and test need {FEWEST_TO_SPLIT} frames in all"
+    return Splits(in_time, trajectories[0].source.window or window, method)
+
+
+def frame_interval(trajectories: list[Series]) -> float:
+    """The mean of the ordinary steps, leaving out gaps."""
+    steps = np.concatenate([np.diff(series.times) for series in trajectories])
+    ordinary = abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.4
+    return float(f"{steps[ordinary].mean():.12g}")
+
+
+def cycle_of(trajectories: list[Series], interval: float, phases: int) -> dict[str, float]:
+    """From a line through the times, so that months of uneven length still come round once a year."""
+    longest = max(trajectories, key=len).times
+    if sum(map(len, trajectories)) < 2 * phases:
+        raise InputError(
+            f"--cycle {phases} needs two whole cycles to train on, and there are {sum(map(len, trajectories))} "
+            "frames. Import more, or leave --cycle out."
+        )
+    step, origin = np.polyfit(slots(longest, interval), longest, 1)
+    return {"phases": phases, "period": float(f"{phases * step:.12g}"), "origin": float(np.round(origin, 9))}
+
+
+def _tenth(trajectories: list[Series]) -> int:
+    return max(round(len(trajectories) / 10), 1)
+
+
+def _window(splits: dict[str, list[Series]]) -> int:
+    scored = splits["test"] or splits["train"]
+    return scored[0].source.window or min(MAX_WINDOW, int(np.median([len(series) for series in scored])))

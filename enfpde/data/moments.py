@@ -1,0 +1,26 @@
+"""Readings, grouped into the moments at which a model takes them in."""
+
+import numpy as np
+import pandas as pd
+
+from enfpde.forecaster import Observations
+
+PER_FRAME = 4
+MOST = 200
+
+
+def moments_of(observations: Observations, frame_interval: float) -> list[Observations]:
+    """Readings a small part of a frame apart count as simultaneous, and those at one point are averaged."""
+    frames = observations.leads / frame_interval
+    bins = np.round(frames / max(1 / PER_FRAME, frames.max() / MOST))
+    order = np.argsort(bins, kind="stable")
+    return [_merged(observations, rows) for rows in np.split(order, np.flatnonzero(np.diff(bins[order])) + 1)]
+
+
+def _merged(observations: Observations, rows: np.ndarray) -> Observations:
+    coordinates, values, weights, leads = (part[rows] for part in observations[:4])
+    place = pd.MultiIndex.from_arrays(list(coordinates.T))
+    if place.has_duplicates:
+        means = pd.DataFrame(np.column_stack([values, weights, leads])).groupby(place.factorize()[0]).mean().to_numpy()
+        coordinates, values, (weights, leads) = coordinates[~place.duplicated()], means[:, :-2], means[:, -2:].T
+    return observations._replace(coordinates=coordinates, values=values, weights=weights, leads=leads)

@@ -1,0 +1,102 @@
+"""Bare arrays: NumPy and MATLAB files, and HDF5 of no known layout. Only the FNO's files imply their axes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+import xarray as xr
+
+from enfpde.data.readers.source import Key, Source, hdf5_variable, unnamed_axes, unread
+
+BLOCK_VALUES = 2**25
+
+
+def read_npy(path: Path) -> list[Source]:
+    return [_bare(path, {"u": npy_variable(path)})]
+
+
+def read_npz(path: Path) -> list[Source]:
+    with np.load(path) as file:
+        return _read_named(path, dict(file))
+
+
+def read_mat(path: Path) -> list[Source]:
+    return _read_named(path, {name: array for name, array in scipy.io.loadmat(path).items() if name[:2] != "__"})
+
+
+def read_hdf5(file: h5py.File) -> list[Source]:
+    arrays: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda name, item: arrays.update({name: item}) if isinstance(item, h5py.Dataset) else None)
+    arrays = {name.replace("/", "_"): array for name, array in arrays.items() if array.dtype.kind in "fiu"}
+    path = Path(file.filename)
+    if any("MATLAB_class" in array.attrs for array in arrays.values()):
+        return [_named(path, {name: _matlab_variable(array) for name, array in arrays.items()})]
+    return [_named(path, {name: hdf5_variable(array, unnamed_axes(array.ndim)) for name, array in arrays.items()})]
+
+
+def npy_variable(path: Path, dims: list[str] | None = None) -> xr.Variable:
+    shape = np.load(path, mmap_mode="r").shape
+    return unread(dims or unnamed_axes(len(shape)), shape, lambda key: np.load(path, mmap_mode="r")[key])
+
+
+def _read_named(path: Path, arrays: Mapping[str, Any]) -> list[Source]:
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
+    return [_named(path, {name: xr.Variable(unnamed_axes(array.ndim), array) for name, array in numeric.items()})]
+
+
+def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
+    if {"a", "u"} <= variables.keys() and variables["u"].ndim == 4 and variables["u"].shape[:3] == variables["a"].shape:
+        return _fno(path, variables)
+    return _bare(path, variables)
+
+
+def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
+    """The largest arrays are the fields. Vectors are kept: `--dims` may name them as coordinates."""
+    largest = max((variable.shape for variable in variables.values()), key=prod, default=())
+    fields = {name: variable for name, variable in variables.items() if variable.shape == largest}
+    vectors = {
+        name: variable.values.ravel()
+        for name, variable in variables.items()
+        if name not in fields and variable.size == max(variable.shape, default=0)
+    }
+    return Source(str(path), xr.Dataset(fields, attrs={"vectors": vectors}))
+
+
+def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
+    """`u` leaves out the state at time 0, which is `a`. The domain is the unit torus."""
+    later, first = variables["u"], variables["a"]
+    later.dims, first.dims = ("trajectory", "x", "y", "time"), ("trajectory", "x", "y")
+    space = {axis: np.arange(later.sizes[axis]) / later.sizes[axis] for axis in "xy"}
+    times = variables["t"].values.ravel() if "t" in variables else 1.0 + np.arange(later.sizes["time"])
+    source = Source(str(path), xr.Dataset({"u": later}, space | {"time": times}), "torus", separate=True)
+    return replace(source, leading=xr.Dataset({"u": first}, space)) if times[0] > 0 else source
+
+
+def _matlab_variable(array: h5py.Dataset) -> xr.Variable:
+    """MATLAB reverses the axes, which scatters each trajectory all over the file. So neighbours are read with it."""
+    shape, path, name = array.shape[::-1], Path(array.file.filename), array.name
+    together = max(BLOCK_VALUES // prod(shape[1:]), 1)
+
+    def read(key: Key) -> np.ndarray:
+        if isinstance(key[0], slice) or together == 1:
+            return _reversed(path, name, key)
+        first = key[0] // together * together
+        return _block(path, path.stat().st_mtime_ns, name, first, together)[(key[0] - first, *key[1:])]
+
+    return unread(unnamed_axes(len(shape)), shape, read)
+
+
+def _reversed(path: Path, name: str, key: Key) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file[name][(..., *key[::-1])].T
+
+
+@lru_cache(maxsize=2)
+def _block(path: Path, _version: int, name: str, first: int, count: int) -> np.ndarray:
+    return _reversed(path, name, (slice(first, first + count),))

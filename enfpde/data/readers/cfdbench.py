@@ -1,0 +1,96 @@
+"""CFDBench's folders of cases, with its one-step task and its split."""
+
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Bool, Float
+
+from enfpde.data.readers.source import Source, unread
+from enfpde.errors import InputError
+
+SUBSETS = ("prop", "bc", "geo")
+CYLINDER_STRIDE = 100
+STEADY = 1e-3  # the mean change of speed at which a case ends
+BARRIER_START = 0.5
+
+
+def find_cases(folder: Path) -> list[Path]:
+    """In the order from which the benchmark draws its split."""
+    places = [folder / subset for subset in SUBSETS] + [folder]
+    cases = [sorted((file.parent for file in place.glob("case*/case.json")), key=_number) for place in places]
+    return [folder] if (folder / "case.json").exists() else [case for each in cases for case in each]
+
+
+def read_cfdbench(folder: Path) -> list[Source]:
+    cases = find_cases(folder)
+    random.Random(0).shuffle(cases)
+    train, val = int(0.8 * len(cases)), int(0.1 * len(cases))
+    splits = ["train"] * train + ["val"] * val + ["test"] * (len(cases) - train - val)
+    return [
+        source
+        for case, split in zip(cases, splits, strict=True)
+        for source in _read_case(case, split if len(cases) > 1 else None)
+    ]
+
+
+def _read_case(case: Path, split: str | None) -> Iterator[Source]:
+    parameters = _parameters(case / "case.json")
+    frames, *shape = np.load(case / "u.npy", mmap_mode="r").shape
+    # The cases differ in size but share their arrays' shape, so they are all laid on the unit square.
+    space = {axis: (np.arange(size) + 0.5) / size for axis, size in zip("yx", shape, strict=True)}
+    obstacle = _obstacle(parameters, *np.meshgrid(space["x"], space["y"]))
+    stride = CYLINDER_STRIDE if "radius" in parameters else 1
+    if "barrier_height" not in parameters:
+        frames = _until_steady(case, stride)
+
+    def velocity(name: str) -> xr.Variable:
+        def read(key: tuple) -> np.ndarray:
+            return np.where(obstacle[key[1:]], np.nan, np.load(case / f"{name}.npy", mmap_mode="r")[:frames][key])
+
+        return unread(["time", "y", "x"], (frames, *shape), read)
+
+    static = {"obstacle": (("y", "x"), obstacle.astype(np.float32))} if _has_obstacle(parameters) else {}
+    data = xr.Dataset({"u": velocity("u"), "v": velocity("v"), **static, **parameters}, space)
+    data = data.assign_coords(time=np.arange(frames) / stride)
+    for offset in range(min(stride, frames - stride)):
+        yield Source(str(case), data.isel(time=slice(offset, None, stride)), "plane", split, separate=True, window=2)
+
+
+def _parameters(path: Path) -> dict[str, float]:
+    try:
+        stated = json.loads(path.read_bytes())
+        return {name: float(value) for name, value in sorted(stated.items())}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} must be a JSON object of numbers ({error}).") from None
+
+
+def _has_obstacle(parameters: dict[str, float]) -> bool:
+    return "radius" in parameters or "barrier_height" in parameters
+
+
+def _obstacle(
+    case: dict[str, float], x: Float[np.ndarray, "y x"], y: Float[np.ndarray, "y x"]
+) -> Bool[np.ndarray, "y x"]:
+    if "radius" in case:
+        x, y = (
+            case[f"{axis}_min"] * (1 - at) + case[f"{axis}_max"] * at for axis, at in zip("xy", (x, y), strict=True)
+        )
+        return np.hypot(x, y) <= case["radius"]
+    if "barrier_height" in case:
+        along = x * case["width"] - BARRIER_START
+        return (along >= 0) & (along < case["barrier_width"]) & (y * case["height"] < case["barrier_height"])
+    return np.zeros(x.shape, bool)
+
+
+def _until_steady(case: Path, stride: int) -> int:
+    speed = np.hypot(np.load(case / "u.npy"), np.load(case / "v.npy"))
+    steady = np.flatnonzero(abs(speed[stride:] - speed[:-stride]).mean((1, 2)) < STEADY)
+    return int(steady[0]) + stride if len(steady) else len(speed)
+
+
+def _number(case: Path) -> tuple[int, str]:
+    return len(case.name), case.name

@@ -1,0 +1,38 @@
+"""The analysis files of Dedalus."""
+
+import h5py
+import numpy as np
+import xarray as xr
+
+from enfpde.data.readers.source import Source, components, hdf5_variable
+
+SPHERICAL = {"phi": "lon", "theta": "lat"}
+
+
+def read_dedalus(file: h5py.File) -> list[Source]:
+    tasks = {name: task for name, task in file["tasks"].items() if np.all(task.attrs["grid_space"])}
+    fullest = max(tasks.values(), key=lambda task: len(_axes(task)), default=None)
+    axes = {} if fullest is None else _axes(fullest)
+    spherical = SPHERICAL.keys() <= axes.keys()
+    roles = [SPHERICAL.get(axis, axis) if spherical else axis for axis in axes]
+    coordinates = dict(zip(roles, axes.values(), strict=True)) | {"time": file["scales/sim_time"][:]}
+    if spherical:
+        coordinates |= {"lon": np.degrees(axes["phi"]), "lat": 90 - np.degrees(axes["theta"])}
+
+    variables: dict[str, xr.Variable] = {}
+    refused, vectors = {}, False
+    for name, task in file["tasks"].items():
+        if name not in tasks:
+            refused[name] = "it was saved as coefficients. Save it with layout='g'"
+        elif _axes(task).keys() != axes.keys():
+            refused[name] = "it is a slice or an average, not a field on the whole grid"
+        else:
+            labels = {f"component{index}": list(axes) for index in range(task.ndim - 1 - len(axes))}
+            variables |= components(name, hdf5_variable(task, ["time", *labels, *roles], family=name), labels)
+            vectors |= bool(labels)
+    return [Source(file.filename, xr.Dataset(variables, coordinates, {"refused": refused}), vectors=vectors)]
+
+
+def _axes(task: h5py.Dataset) -> dict[str, np.ndarray]:
+    """Those of space. The axes of a vector's components have no label."""
+    return {dim.label: dim[0][:] for dim in list(task.dims)[1:] if dim.label and len(dim) and len(dim[0]) > 1}

@@ -1,0 +1,72 @@
+"""What a reader finds in a file: variables with named axes, whose values stay in the file until they are needed."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+Key = tuple[int | slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One file, or one part of it. A reader fills in as much as its format states."""
+
+    label: str
+    data: xr.Dataset
+    geometry: str | None = None
+    split: str | None = None
+    separate: bool = False  # never the continuation of another source
+    vectors: bool = False
+    window: int | None = None  # where the format comes with a task of its own
+    leading: xr.Dataset | None = None  # a first frame that is stored apart from the others
+    notes: list[str] = field(default_factory=list)
+
+
+class _Unread(BackendArray):
+    def __init__(self, shape: tuple[int, ...], read: Callable[[Key], Any]) -> None:
+        self.shape, self.dtype, self.read = shape, np.dtype("float32"), read
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._values)
+
+    def _values(self, key: Key) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.array(self.read(key), self.dtype)
+
+
+def unread(dims: Iterable[str], shape: tuple[int, ...], read: Callable[[Key], Any], **attrs: Any) -> xr.Variable:
+    return xr.Variable(tuple(dims), indexing.LazilyIndexedArray(_Unread(shape, read)), attrs)
+
+
+def hdf5_variable(array: h5py.Dataset, dims: Iterable[str], **attrs: Any) -> xr.Variable:
+    """The file is opened anew for each read, so that thousands of them can be imported at once."""
+    return unread(dims, array.shape, partial(_read_hdf5, Path(array.file.filename), array.name), **attrs)
+
+
+def unnamed_axes(rank: int) -> list[str]:
+    return [f"axis{index}" for index in range(rank)]
+
+
+def components(name: str, variable: xr.Variable, labels: Mapping[str, Iterable[str]]) -> dict[str, xr.Variable]:
+    """A field for each entry of a vector or tensor. `labels` name the entries along each of its own axes."""
+    fields = {name: variable}
+    for dim, names in labels.items():
+        fields = {
+            f"{stem}_{label}": each.isel({dim: index})
+            for index, label in enumerate(names)
+            for stem, each in fields.items()
+        }
+    return dict(sorted(fields.items())) if len(labels) > 1 else fields
+
+
+def _read_hdf5(path: Path, name: str, key: Key) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file[name][key]

@@ -1,0 +1,80 @@
+"""From a dataset's values to those that a model sees, by statistics of the training frames."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.interpolate import CubicSpline
+
+from enfpde.data.climate import Climate, Map
+from enfpde.data.grid import Grid
+
+Values = Float[np.ndarray, "*frames points channels"]
+
+
+class Scaling(NamedTuple):
+    """Removes a background and divides by a spread, per channel.
+
+    A map as background would break the symmetry. So it is constant, or varies only along the one axis that the
+    symmetry leaves alone: latitude on a rotating planet, radius in a ball. Imported data has no exact symmetry
+    to keep, and most of its variance is often in the map: there the model sees anomalies from the climate.
+    """
+
+    axis: int
+    nodes: Float[np.ndarray, " nodes"]
+    profile: Float[np.ndarray, "nodes channels"]  # a single row when the background is constant
+    spread: Float[np.ndarray, " channels"]
+    anomalies: bool = False  # whether the climate is removed first
+
+    @classmethod
+    def of(cls, climate: Climate, grid: Grid, invariant_axis: str | None) -> "Scaling":
+        axis, nodes, profile = 0, np.zeros(1), np.nanmean(climate.mean, axis=0, keepdims=True)
+        if invariant_axis and not grid.mesh:
+            along = grid.profile(climate.mean, invariant_axis)
+            if (known := np.isfinite(along).all(axis=1)).any():
+                axis = list(grid.axes).index(invariant_axis)
+                nodes, profile = grid.axes[invariant_axis][known], along[known]
+        unscaled = cls(axis, nodes, profile, np.ones(profile.shape[1]))
+        spread = np.sqrt(np.nanmean(unscaled.mean_square(climate, grid), axis=0))
+        return cls(axis, nodes, profile, np.where(spread > 0, spread, 1))
+
+    @classmethod
+    def of_anomalies(cls, climate: Climate) -> "Scaling":
+        spread = np.sqrt(np.nanmean(climate.variance, axis=0))
+        return cls(0, np.zeros(1), np.zeros((1, len(spread))), np.where(spread > 0, spread, 1), anomalies=True)
+
+    def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:
+        if len(self.nodes) == 1:
+            return np.repeat(self.profile, len(coordinates), axis=0)
+        return CubicSpline(self.nodes, self.profile)(coordinates[:, self.axis].clip(*self.nodes[[0, -1]]))
+
+    def to_model(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
+        return (values - self.background(coordinates)) / self.spread
+
+    def to_data(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
+        return values * self.spread + self.background(coordinates)
+
+    def mean_square(self, climate: Climate, grid: Grid) -> Map:
+        """Of the scaled training frames, point by point."""
+        mean = 0 if self.anomalies else self.to_model(climate.mean, grid.coordinates)
+        return mean**2 + climate.variance / self.spread**2
+
+
+class Standard(NamedTuple):
+    """Gives each column a mean of zero and a spread of one. A missing value becomes the mean."""
+
+    mean: Float[np.ndarray, " columns"]
+    spread: Float[np.ndarray, " columns"]
+
+    @classmethod
+    def of(cls, batches: Iterable[Float[np.ndarray, "rows columns"]]) -> "Standard":
+        batches = (batch.astype(float) for batch in batches)
+        totals = sum(np.stack([np.isfinite(b).sum(0), np.nansum(b, 0), np.nansum(b**2, 0)]) for b in batches)
+        mean, square = np.asarray(totals)[1:] / np.maximum(np.asarray(totals)[0], 1)
+        # A column that never varied has taught the model nothing, so any value of it counts as the mean.
+        variance = square - mean**2
+        return cls(mean, np.sqrt(np.where(variance > 1e-12 * square, variance, np.inf)))
+
+    def __call__(self, values: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows columns"]:
+        return np.nan_to_num((values - self.mean) / self.spread).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Long-form tables of points, as people and spreadsheets save them."""

@@ -1,0 +1,58 @@
+"""Dates in their many spellings, as seconds on `Clock.of_dates`. A date with no time zone is in UTC."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from datetime import datetime
+
+import cftime
+import numpy as np
+from dateutil import parser
+from jaxtyping import Float
+
+from enfpde.data.clock import Clock
+from enfpde.errors import InputError
+
+# These two are read here, because only cftime has the 30th of February.
+YEAR_FIRST = re.compile(
+    r"(\d{4})[-/. ](\d\d?)[-/. ](\d\d?)(?:[T _]+(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?)?\s*(?:Z|UTC|GMT)?", re.I
+)
+COMPACT = re.compile(r"(1[89]\d\d|2[01]\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?")
+YEAR_LAST = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2\d\d")
+LONGEST = 64
+
+
+def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells"]:
+    """NaN for what is no date."""
+    cells = [re.sub(r"^b'(.*)'$", r"\1", cell[:LONGEST]).strip() for cell in cells]  # as pandas writes NetCDF text
+    day_first = _day_comes_first(cells)
+    return np.array([_seconds(cell, Clock.of_dates(calendar), day_first) for cell in cells], float)
+
+
+def _day_comes_first(cells: Sequence[str]) -> bool:
+    matches = [match for match in map(YEAR_LAST.match, cells) if match and int(match[1]) != int(match[3])]
+    day_first = any(int(match[1]) > 12 or match[2] == "." for match in matches)
+    if matches and day_first == any(int(match[3]) > 12 for match in matches):
+        raise InputError(
+            f"Dates such as {matches[0].string} do not show whether the day or the month comes first. "
+            "Write them as year-month-day."
+        )
+    return day_first
+
+
+def _seconds(cell: str, clock: Clock, day_first: bool) -> float:
+    try:
+        if match := YEAR_FIRST.fullmatch(cell) or COMPACT.fullmatch(cell):
+            year, month, day, hour, minute, second = (float(part or 0) for part in match.groups())
+            (midnight,) = clock.times([cftime.datetime(int(year), int(month), int(day), calendar=clock.calendar)])
+            return midnight + 3600 * hour + 60 * minute + second if hour <= 24 and max(minute, second) < 61 else np.nan
+        # POSIX reads UTC+1 as an hour behind, and dateutil follows it.
+        text = re.sub(r"(UTC|GMT)\s*(?=[+-])", "", cell)
+        with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
+            date = parser.parse(text, default=datetime.min, dayfirst=day_first and not cell[:4].isdigit())
+    except parser.UnknownTimezoneWarning:
+        raise InputError(f"The time zone of {cell} is not known. Give UTC, or an offset such as +01:00.") from None
+    except (ValueError, OverflowError):
+        return np.nan
+    offset = date.utcoffset()
+    return np.nan if date.year == 1 else clock.times([date])[0] - (offset.total_seconds() if offset else 0)

@@ -1,0 +1,62 @@
+"""Stretches of a split's trajectories, with a place for every frame, missing or not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+if TYPE_CHECKING:
+    from enfpde.data.dataset import Split
+
+MISSING = -1
+
+
+def slots(times: Float[np.ndarray, " frames"], interval: float) -> Int[np.ndarray, " frames"]:
+    """Each frame's number if none were missing. Uneven steps count as one, and a gap as the steps that it spans."""
+    return np.cumsum([0, *np.maximum(np.floor(np.diff(times) / interval + 0.4), 1)]).astype(int)
+
+
+class Window(NamedTuple):
+    trajectory: int
+    frames: Int[np.ndarray, " length"]  # their indices in the trajectory, or MISSING
+    times: Float[np.ndarray, " length"]
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """One from every frame that has `shortest` or more before its trajectory ends, and at least one a trajectory."""
+
+    split: "Split"
+    length: int
+    shortest: int
+    usable: int | None = None  # frames at the start of each trajectory
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def __getitem__(self, index: int) -> Window:
+        trajectory = int(np.searchsorted(self._before, index, side="right")) - 1
+        first, (times, numbers) = index - self._before[trajectory], self._timelines[trajectory]
+        wanted = numbers[first] + np.arange(self.length)
+        found = np.minimum(np.searchsorted(numbers, wanted), len(numbers) - 1)
+        nominal = times[found] + (wanted - numbers[found]) * self.split.frame_interval
+        nominal = np.where(wanted > numbers[-1], nominal, np.interp(wanted, numbers, times))
+        return Window(trajectory, np.where(numbers[found] == wanted, found, MISSING), nominal)
+
+    def spread(self, limit: int | None = None) -> Iterator[Window]:
+        """All of them, or so many at even distances."""
+        count = min(len(self), limit or len(self))
+        return (self[index * len(self) // count] for index in range(count))
+
+    @cached_property
+    def _timelines(self) -> list[tuple[Float[np.ndarray, " frames"], Int[np.ndarray, " frames"]]]:
+        timelines = (self.split.times(index)[: self.usable] for index in range(len(self.split)))
+        return [(times, slots(times, self.split.frame_interval)) for times in timelines]
+
+    @cached_property
+    def _before(self) -> Int[np.ndarray, " trajectories+1"]:
+        starts = (max(np.sum(numbers + self.shortest - 1 <= numbers[-1]), 1) for _, numbers in self._timelines)
+        return np.cumsum([0, *starts])

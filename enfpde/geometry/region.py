@@ -1,0 +1,21 @@
+"""Part of the globe, as a plane."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.geometry.plane import Plane
+
+
+@dataclass(frozen=True)
+class Region(Plane):
+    """Coordinates are longitude, modulo 360, and latitude. Distances are true at the middle latitude."""
+
+    @property
+    def _stretch(self) -> Float[np.ndarray, "2"]:
+        return np.array([np.cos(np.radians(np.mean(self.bounds[1]))), 1])
+
+    def embed(self, coordinates: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
+        turns = np.round((coordinates[:, :1] - np.mean(self.bounds[0])) / 360)
+        return super().embed(coordinates - turns * [360, 0])

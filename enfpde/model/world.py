@@ -1,0 +1,48 @@
+"""The training data's domain, grid and climate: what a model or baseline knows beside its own weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.climate import Climate
+from enfpde.data.grid import Grid
+from enfpde.forecaster import Coordinates, Observations
+from enfpde.geometry.base import AbstractDomain
+from enfpde.geometry.interpolation import interpolate
+
+Values = Float[np.ndarray, "points columns"]
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    domain: AbstractDomain
+    grid: Grid
+    climate: Climate
+    frame_interval: float
+
+    def interpolate(self, known: Coordinates, values: Values, at: Coordinates) -> Values:
+        if np.array_equal(known, at) and np.isfinite(values).all():
+            return values
+        return interpolate(self.domain, self.domain.embed(known), values, self.domain.embed(at))
+
+    def climate_at(self, at: Coordinates) -> Climate:
+        """It has no gaps, and its variance is left as it was."""
+        if np.array_equal(at, self.grid.coordinates):
+            return self._filled_climate
+        return self._interpolated_climate(at)
+
+    def anomalies(self, observations: Observations) -> Float[np.ndarray, "observed channels"]:
+        usual = self.climate_at(observations.coordinates).readings(observations.start + observations.leads)
+        return observations.values - usual
+
+    @cached_property
+    def _filled_climate(self) -> Climate:
+        return self._interpolated_climate(self.grid.coordinates)
+
+    def _interpolated_climate(self, at: Coordinates) -> Climate:
+        climate = self.climate
+        maps = np.hstack([climate.mean, *(climate.swing + 0 * climate.mean)])
+        local = self.interpolate(self.grid.coordinates, maps, at).reshape(len(at), -1, climate.mean.shape[1])
+        return climate._replace(mean=local[:, 0], swing=local[:, 1:].swapaxes(0, 1))

@@ -1,0 +1,88 @@
+"""A request for a run, checked before any work starts."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from enfpde.data.store import Layout
+from enfpde.errors import InputError, unknown
+from enfpde.geometry.base import AbstractGeometry
+from enfpde.recipes import Recipe
+from enfpde.settings import Seed, Settings, Tree, flatten, merge
+from enfpde.stages.contents import Contents, geometry_of
+from enfpde.stages.runs import Run
+from enfpde.training.models import MODELS
+
+
+class Bound(Settings):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError("min must be below max.")
+        return self
+
+
+class FitSettings(Settings):
+    model: str = "anchored"
+    symmetry: str | None = None  # the dataset's, by default
+    seed: Seed = 0
+    anomalies: bool = False  # whether the model sees departures from the climate
+    hedge: bool = False  # whether it is blended with damped persistence
+    bounds: dict[str, Bound] = Field(default_factory=dict)
+    anchored: Tree = Field(default_factory=dict)
+    paper: Tree = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    choices: FitSettings
+    settings: Settings  # the model's
+    geometry: AbstractGeometry
+    earlier: Contents | None  # the run that it starts from
+
+    @property
+    def record(self) -> Tree:
+        record = self.choices.model_dump(exclude=set(MODELS), exclude_none=True)
+        record |= {"symmetry": self.geometry.symmetry, self.choices.model: self.settings.model_dump(mode="json")}
+        if self.earlier is not None:
+            record["init"] = hashlib.sha256(self.earlier.run.weights.read_bytes()).hexdigest()[:16]
+        return record
+
+    def run_name(self, dataset: str) -> str:
+        return f"{dataset}-{self.choices.model}-{self.geometry.symmetry}-s{self.choices.seed}"
+
+
+def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = None) -> FitPlan:
+    """`layout` and `symmetry` are those of the dataset, which need not exist yet."""
+    if init is not None:
+        recipe = _inheriting(recipe, init)
+    choices = FitSettings.parse(recipe.fit, "fit")
+    if choices.model not in MODELS:
+        raise unknown("model", choices.model, MODELS)
+    for other in MODELS.keys() - {choices.model}:
+        if other in recipe.overrides.get("fit", {}):
+            raise InputError(
+                f"--set fit.{other}.… has no effect on the {choices.model} model. Choose the {other} model."
+            )
+    for field in choices.bounds.keys() - layout.fields.keys():
+        raise InputError(f"fit.bounds: {unknown('field', field, layout.fields)}")
+    settings = MODELS[choices.model].settings.parse(getattr(choices, choices.model), f"fit.{choices.model}")
+    geometry = geometry_of(layout.grid, choices.symmetry or symmetry)
+    return FitPlan(choices, settings, geometry, None if init is None else Contents(init))
+
+
+def _inheriting(recipe: Recipe, init: Run) -> Recipe:
+    """With all the settings that the earlier run's weights depend on."""
+    stored, model = init.settings, init.settings["model"]
+    inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
+    inherited[model] = {key: stored[model][key] for key in MODELS[model].architecture.model_fields}
+    asked = flatten(recipe.overrides.get("fit", {}))
+    for key, value in flatten(inherited).items():
+        if asked.get(key, value) != value:
+            raise InputError(f"{init.name} has fit.{key} = {value!r}, and a run that starts from it must keep that.")
+    return replace(recipe, fit=merge(recipe.fit, inherited))

@@ -1,0 +1,145 @@
+"""Forecast from a user's observations, with nothing but a run's folder."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from enfpde.console import notice
+from enfpde.data.intake.options import ImportOptions
+from enfpde.data.readers import Input, reading
+from enfpde.data.store import AXIS_UNITS
+from enfpde.data.tables.sensors import read_table
+from enfpde.errors import ComputationError, InputError
+from enfpde.forecaster import Coordinates, Forecast, Leads
+from enfpde.forecasting.outputs import PICTURES, WRITERS, require_writable, staged
+from enfpde.forecasting.readings import Readings, domain_of, read_observations
+from enfpde.report.figures import frames_to_show, lead_label, maps, save_animation
+from enfpde.stages.contents import Contents
+
+MAX_VALUES = 2**27
+ANIMATION_FRAMES = 240
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    contents: Contents
+    readings: Readings
+
+    @classmethod
+    def of(cls, contents: Contents, observations: Input, times: Sequence[Any], options: ImportOptions) -> "Request":
+        return cls(contents, read_observations(observations, times, contents, options))
+
+    def at_sites(self, sites: Path | pd.DataFrame) -> xr.Dataset:
+        with reading(sites if isinstance(sites, Path) else "The table"):
+            table = read_table(sites, self.contents.run.dataset["axes"], variables=[])
+        coordinates = table.coordinates.to_numpy()
+        if outside := np.sum(~self.contents.grid.contains(coordinates)):
+            notice(f"{outside} points lie outside the run's domain, {domain_of(self.contents)}.", style="yellow")
+        labels = {name: column.fillna("").map(str) for name, column in table.labels.items()}
+        columns = {
+            str(name): ("point", column.to_numpy()) for name, column in (labels | dict(table.coordinates)).items()
+        }
+        return self._labelled(
+            self._forecast(self.readings.timeline.wanted, coordinates), {"point": len(coordinates)}, columns
+        )
+
+    def on_grid(self) -> xr.Dataset:
+        grid, about = self.contents.grid, self.contents.run.dataset
+        axes = dict(grid.axes)
+        if "lon" in axes and (self.readings.signed_longitudes or about["signed_longitudes"]):
+            given = self.readings.observations.coordinates[:, 0]
+            west = -180 if self.readings.signed_longitudes or given.max() <= 180 else 0
+            axes["lon"] = np.where(
+                (axes["lon"] < west) | (axes["lon"] >= west + 360), (axes["lon"] - west) % 360 + west, axes["lon"]
+            )
+        columns = {axis: ("point" if grid.mesh else axis, nodes) for axis, nodes in axes.items()}
+        sizes = dict(zip(grid.dimensions, grid.shape, strict=True))
+        labelled = self._labelled(self._on_grid(self.readings.timeline.wanted), sizes, columns)
+        return labelled.sortby("lon") if "lon" in labelled.dims and not grid.regional else labelled
+
+    def draw(self, path: Path) -> None:
+        run, timeline, animated = self.contents.run, self.readings.timeline, path.suffix.lower() == ".gif"
+        distinct = np.unique(timeline.wanted, return_index=True)[1]
+        shown = distinct[frames_to_show(len(distinct), ANIMATION_FRAMES) if animated else frames_to_show(len(distinct))]
+        labels = [lead_label(lead, run.clock.time_unit) for lead in timeline.wanted[shown]]
+        if timeline.dates is not None:
+            labels = [
+                f"{date.strftime('%Y-%m-%d %H:%M')}\n{label}"
+                for date, label in zip(timeline.dates[shown], labels, strict=True)
+            ]
+        picture = self.contents.grid, run.dataset["fields"], labels, self._on_grid(timeline.wanted[shown]), run.name
+        if animated:
+            save_animation(path, *picture)
+        else:
+            maps(*picture).savefig(path)
+
+    def _forecast(self, leads: Leads, at: Coordinates) -> Forecast:
+        if len(leads) * len(at) * len(self.contents.run.dataset["fields"]) > MAX_VALUES:
+            raise InputError(f"A forecast may hold {MAX_VALUES:,} values. Ask for fewer times or points.")
+        forecast = self.contents.forecaster.forecast(self.readings.observations, leads, at)
+        if (broken := ~np.isfinite(forecast.mean).all(axis=(1, 2))).any():
+            raise ComputationError(f"The forecast blows up by time {leads[broken].min():g}. Ask for earlier times.")
+        return forecast
+
+    def _on_grid(self, leads: Leads) -> Forecast:
+        """Blank where the training data never had a value."""
+        known = np.isfinite(self.contents.statistics.climate.mean)
+        mean, std = self._forecast(leads, self.contents.grid.coordinates)
+        return Forecast(np.where(known, mean, np.nan), None if std is None else np.where(known, std, np.nan))
+
+    def _labelled(self, forecast: Forecast, sizes: dict[str, int], places: dict[str, Any]) -> xr.Dataset:
+        run, timeline = self.contents.run, self.readings.timeline
+        times: dict[str, Any] = {"time": ("time", timeline.wanted, {"time_unit": run.clock.time_unit})}
+        if timeline.dates is not None:
+            dates = "time", _as_stamps(timeline.dates)
+            times = {"time": dates, "lead": times["time"]} if timeline.asked_by_date else times | {"date": dates}
+        variables = {
+            name + suffix: (
+                ("time", *sizes),
+                values[..., channel].reshape(-1, *sizes.values()).astype(np.float32),
+                {"units": unit},
+            )
+            for channel, (name, unit) in enumerate(run.dataset["fields"].items())
+            for suffix, values in (("", forecast.mean), ("_std", forecast.std))
+            if values is not None
+        }
+        places = {name: place for name, place in places.items() if name not in variables}
+        labelled = xr.Dataset(variables, times | places, {"enfpde_run": run.name})
+        for axis in AXIS_UNITS.keys() & places.keys():
+            labelled[axis].attrs["units"] = AXIS_UNITS[axis]
+        return labelled
+
+
+def forecast_to_files(
+    contents: Contents,
+    observations: Path,
+    times: Sequence[str],
+    options: ImportOptions,
+    sites: Path | None,
+    out: Path,
+    plot: Path | None,
+) -> None:
+    inputs = [observations, *filter(None, [sites])]
+    require_writable(out, tuple(WRITERS), inputs)
+    if plot:
+        require_writable(plot, PICTURES, inputs)
+    request = Request.of(contents, observations, times, options)
+    forecast = request.at_sites(sites) if sites else request.on_grid()
+    with ExitStack() as files:
+        WRITERS[out.suffix.lower()](forecast, files.enter_context(staged(out)))
+        if plot:
+            request.draw(files.enter_context(staged(plot)))
+
+
+def _as_stamps(dates: np.ndarray) -> np.ndarray:
+    """NumPy's dates where the calendar is the everyday one, and cftime's elsewhere."""
+    everyday = (
+        dates[0].calendar in ("standard", "proleptic_gregorian") and 1678 < min(dates).year <= max(dates).year < 2262
+    )
+    return np.array([date.isoformat() for date in dates], "datetime64[ns]") if everyday else dates

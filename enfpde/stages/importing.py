@@ -1,0 +1,148 @@
+"""Turn a user's files into a dataset, a chunk at a time."""
+
+import hashlib
+import pickle
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from enfpde.console import notice, progress
+from enfpde.data import readers
+from enfpde.data.dataset import Dataset
+from enfpde.data.intake.interpret import interpret, require_variables
+from enfpde.data.intake.joining import joined
+from enfpde.data.intake.options import ImportOptions
+from enfpde.data.intake.series import Series
+from enfpde.data.intake.splitting import Splits, cycle_of, frame_interval, split
+from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
+from enfpde.errors import InputError
+from enfpde.settings import Tree, require_same
+from enfpde.stages.workspace import Workspace, create_folder, locked
+
+MAX_FIELDS = 32
+MAX_CYCLE_VALUES = 2**26
+SYMMETRIES = {"plane": "translation", "torus": "translation", "sphere": "axial", "ball": "so3"}
+
+
+def import_data(
+    inputs: Sequence[readers.Input], name: str, options: ImportOptions, workspace: Workspace, overwrite: bool = False
+) -> Dataset:
+    path = workspace.datasets.path_for(name)
+    inputs = list({each.resolve() if isinstance(each, Path) else id(each): each for each in inputs}.values())
+    if not inputs:
+        raise InputError("There is nothing to import. Name a file.")
+    if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
+        raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
+    request = options.model_dump(mode="json") | {"files": _stamp(inputs)}
+    if not overwrite and _is_done(path, request):
+        notice(f"The dataset {path} is done already.")
+        return Dataset(path)
+
+    trajectories = _trajectories(inputs, options)
+    splits, layout = split(trajectories, options.take), _layout(trajectories)
+    settings = {"import": request, "window": splits.window, "signed_longitudes": trajectories[0].signed_longitudes}
+    if options.cycle:
+        if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
+            raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
+        settings["cycle"] = cycle_of(splits.series["train"], layout.frame_interval, options.cycle)
+    for note in dict.fromkeys(note for each in trajectories for note in each.source.notes):
+        notice(note)
+    if layout.grid.geometry == "plane" and not (
+        layout.grid.regional or options.geometry or trajectories[0].source.geometry
+    ):
+        notice("Nothing says that the edges join, so this is a plane. If they do, pass --geometry torus.")
+    notice(f"Split {splits.method}.")
+
+    with locked(path):
+        if overwrite or not path.exists():
+            create_folder(path, partial(_create, layout=layout, splits=splits, settings=settings))
+        elif _is_done(path, request):  # another command may have come first
+            return Dataset(path)
+        _fill(StoreWriter(path), layout, splits, settings)
+    return Dataset(path)
+
+
+def _stamp(inputs: Sequence[readers.Input]) -> str:
+    """Changes when the data does, without reading the files."""
+    digest = hashlib.sha256()
+    for each in inputs:
+        if not isinstance(each, Path):
+            digest.update(pickle.dumps(each))
+            continue
+        with readers.reading(each):
+            for file in filter(Path.is_file, sorted(each.rglob("*"))) if each.is_dir() else [each]:
+                digest.update(repr((file.name, file.stat().st_size, file.stat().st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _is_done(path: Path, request: Tree) -> bool:
+    if not path.exists():
+        return False
+    dataset = Dataset(path)
+    if not dataset.imported:
+        raise InputError(f"{path} holds generated data. Choose another --name, or discard it with --overwrite.")
+    if dataset.settings["import"]["files"] != request["files"]:
+        raise InputError(
+            f"{path} was imported from other files, or they have changed since. "
+            "Choose another --name, or discard it with --overwrite."
+        )
+    require_same(f"The dataset {path}", dataset.settings["import"], request)
+    return dataset.fingerprint is not None
+
+
+def _trajectories(inputs: Sequence[readers.Input], options: ImportOptions) -> list[Series]:
+    sources = [source for each in inputs for source in readers.read(each, options.variables)]
+    if not sources:
+        raise InputError("The files hold no frames to learn from.")
+    require_variables(sources, options.variables)
+    whole = joined([series for source in sources for series in interpret(source, options)])
+    trajectories = [series[options.skip :] for series in whole if len(series) - options.skip >= 2]
+    if not trajectories:
+        skipped = f", of which --skip drops {options.skip}" if options.skip else ""
+        raise InputError(f"A trajectory needs two frames or more. The longest has {max(map(len, whole))}{skipped}.")
+    if len(trajectories) < len(whole):
+        notice(f"Left out {len(whole) - len(trajectories)} trajectories with fewer than two frames.", style="yellow")
+    return trajectories
+
+
+def _layout(trajectories: list[Series]) -> Layout:
+    first = trajectories[0]
+    if not 0 < len(first.fields) + len(first.static) <= MAX_FIELDS:
+        raise InputError(f"Choose up to {MAX_FIELDS} fields with --var, from {', '.join(first.fields | first.static)}.")
+    shared = [name for name in first.parameters if all(name in each.parameters for each in trajectories)]
+    # NetCDF files are full of constants that describe the file and not the physics.
+    varying = [name for name in shared if len({repr(each.parameters[name]) for each in trajectories}) > 1]
+    fields = {name: field.unit for name, field in first.fields.items()}
+    parameters = tuple(shared if first.source.separate else varying)
+    return Layout(first.grid, first.clock, frame_interval(trajectories), fields, parameters, tuple(first.static))
+
+
+def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
+    has_vectors = splits.series["train"][0].source.vectors
+    symmetry = "none" if has_vectors and layout.grid.geometry == "ball" else SYMMETRIES[layout.grid.geometry]
+    longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
+    create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings})
+    for name, trajectories in splits.series.items():
+        times = np.full((len(trajectories), len(longest[name])), np.nan)
+        for row, series in zip(times, trajectories, strict=True):
+            row[: len(series)] = series.times
+        parameters = np.array([[series.parameters[each] for each in layout.parameters] for series in trajectories])
+        describe_trajectories(path, layout, name, times, parameters.reshape(len(times), len(layout.parameters)))
+
+
+def _fill(store: StoreWriter, layout: Layout, splits: Splits, settings: Tree) -> None:
+    store.begin({name: len(series) for name, series in splits.series.items()}, settings)
+    missing = store.missing()
+    with progress("import", len(missing)) as update:
+        for count, (name, index, frames) in enumerate(missing, 1):
+            series = splits.series[name][index]
+            if layout.static and frames.start == 0:
+                store.write_static(name, index, series.read_static(layout.static))
+            values = np.full((len(layout.fields), frames.stop - frames.start, *layout.grid.shape), np.nan, np.float32)
+            if present := series[frames]:
+                values[:, : len(present)] = present.read(list(layout.fields))
+            store.write(name, index, values, frames.start)
+            update(count)
+    store.finish()

@@ -1,0 +1,155 @@
+"""From a NetCDF file to forecasts: a wave that drifts east over a region, under a daily cycle, beside an island."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from PIL import Image
+
+import enfpde
+
+START = pd.Timestamp("2020-01-01")
+NOW = 300  # hours; later than all that is imported
+SMALL = ["--preset", "smoke", "--set", "fit.anchored.linear.steps=300", "--set", "fit.anchored.linear.passes=100"]
+
+
+def truth(hours, lon, lat):
+    return 280 + lat / 10 + 2 * np.sin(2 * np.pi * hours / 24) + 3 * np.sin((lon - 0.7 * hours) / 3)
+
+
+def gridded(hours):
+    data = xr.Dataset(coords={"time": hours, "lat": np.arange(58.0, 49, -1), "lon": np.arange(-10.0, 3)})
+    data["heat"] = truth(data.time, data.lon, data.lat).where((data.lon > -9) | (data.lat < 57)).assign_attrs(units="K")
+    return data.assign_coords(time=START + pd.to_timedelta(hours, "h"))
+
+
+def readings(count=40, hours=NOW, seed=0):
+    lon, lat = np.random.default_rng(seed).uniform((-9, 50), (2, 58), (count, 2)).round(2).T
+    time = START + pd.to_timedelta(hours, "h")
+    return pd.DataFrame({"time": time, "lon": lon, "lat": lat, "heat": truth(hours, lon, lat).round(2)})
+
+
+SITES = pd.DataFrame({"name": ["=Leeds", "Cork"], "lon": [-1.5, 351.5], "lat": [53.8, 51.9]})
+
+
+@pytest.fixture(scope="module")
+def fitted(shared_cli):
+    gridded(np.arange(240)).to_netcdf(shared_cli.folder / "wave.nc")
+    shared_cli("import", shared_cli.folder / "wave.nc", "--name", "wave", "--cycle", 24)
+    shared_cli("fit", "--name", "wave", *SMALL)
+    return shared_cli
+
+
+@pytest.fixture
+def model(fitted):
+    return enfpde.load("wave", workdir=fitted.folder)
+
+
+@pytest.fixture
+def forecast(fitted, cli):
+    """In a workspace that has the run's folder and nothing else."""
+    shutil.copytree(fitted.folder / "runs/wave", cli.folder / "runs/wave")
+    SITES.to_csv(cli.folder / "sites.csv", index=False)
+
+    def run(table, times="0,3", *flags, out="out.csv", expect=0):
+        (cli.folder / "in.csv").write_text(table if isinstance(table, str) else table.to_csv(index=False))
+        files = ["--from", cli.folder / "in.csv", "--at", cli.folder / "sites.csv", "--out", cli.folder / out]
+        return cli("forecast", "wave", "--times", times, *files, *flags, expect=expect)
+
+    return run
+
+
+def test_the_model_learns_the_drift_that_damping_cannot(fitted):
+    rows = json.loads(fitted("evaluate", "wave", "--json").stdout)["results"]
+    errors = {row["method"]: np.mean(row["mse_by_lead_weighted"][1:7]) for row in rows if row["split"] == "test"}
+    assert errors["anchored"] < 0.3 * errors["damped-persistence"] and errors["dmd"] < errors["persistence"]
+
+
+def test_times_may_be_zero_repeated_and_unsorted(forecast, cli):
+    forecast(readings(), "2.5,0,2.5")
+    table = pd.read_csv(cli.folder / "out.csv", parse_dates=["date"])
+    assert list(table) == ["time", "date", "name", "lon", "lat", "heat", "heat_std"]
+    assert list(table.time) == [2.5, 2.5, 0, 0, 2.5, 2.5] and list(table.lon) == list(SITES.lon) * 3
+    assert table.date[0] == START + pd.Timedelta(hours=NOW + 2.5) and table.name[0] == "'=Leeds"
+    expected = truth(NOW + table.time, (table.lon + 180) % 360 - 180, table.lat)
+    assert abs(table.heat - expected).max() < 0.7 and (table.heat_std > 0).all()
+
+
+def test_a_table_as_people_save_it_gives_the_clean_forecast(forecast, cli):
+    forecast(readings())
+    clean = (cli.folder / "out.csv").read_text()
+    messy = readings()[::-1].rename(columns={"time": "Date", "lon": "Longitude", "lat": "LAT", "heat": "Heat (K)"})
+    text = messy.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", index=False, lineterminator="\r\n")
+    outcome = forecast(f"\ufeffStation readings\n\n{text};;;\n13.01.2020 12:00;;51;280\n", "0,3")
+    assert (cli.folder / "out.csv").read_text() == clean and "dropped 1 of 41 rows" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "times", "says"),
+    [
+        (readings(0), "1", "empty"),
+        (readings().drop(columns="lat"), "1", "no column lat"),
+        (readings().drop(columns="heat"), "1", "no column heat"),
+        (readings(), "1,-2", "before the observations"),
+        (readings(), "2020-01-02", "before the observations"),
+        (readings().assign(time=43843.5), "1", "spreadsheet's day numbers"),
+        (readings(), "soon", "neither a number nor a date"),
+        (readings(), "1e9", "frames ahead"),
+        (readings(), ",", "Ask for"),
+        (readings().assign(lat=0), "1", "inside the run's domain"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(forecast, cli, table, times, says):
+    assert says in forecast(table, times, expect=2).stderr
+    assert not (cli.folder / "out.csv").exists()
+
+
+def test_an_input_is_never_overwritten_and_another_unit_is_noticed(forecast):
+    assert "is an input" in forecast(readings(), out="in.csv", expect=2).stderr
+    assert "Is its unit the same (K)?" in forecast(readings().eval("heat = heat - 273")).stderr
+
+
+def test_maps_animations_and_stores(forecast, cli):
+    forecast(readings(), "0,1,2", "--plot", cli.folder / "maps.png", out="out.nc")
+    for _ in range(2):
+        forecast(readings(), "0,1,2", "--plot", cli.folder / "film.gif", out="out.zarr")
+    with xr.open_dataset(cli.folder / "out.nc") as netcdf, Image.open(cli.folder / "film.gif") as film:
+        xr.testing.assert_equal(netcdf, xr.open_zarr(cli.folder / "out.zarr", chunks=None))
+        assert film.n_frames == 3 and (cli.folder / "maps.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_gridded_start_and_dates_give_the_grid_with_its_mask(model):
+    expected = gridded(np.array([NOW + 2]))
+    result = model.forecast(gridded(np.array([NOW])), expected.time)
+    assert list(result.lead) == [2] and result.heat.attrs["units"] == "K"
+    assert (result.heat.isnull() == expected.heat.isnull()).all() and abs(result.heat - expected.heat).max() < 0.5
+
+
+def test_earlier_readings_sharpen_a_later_moment(model):
+    table = pd.concat([readings(1, NOW + hour, seed=hour) for hour in range(6)])
+    expected = gridded(np.array([NOW + 5])).heat.isel(time=0, drop=True)
+    together, alone = model.forecast(table, 5), model.forecast(table[-1:], 0)
+    assert ((together.heat - expected) ** 2).mean() < 0.5 * ((alone.heat - expected) ** 2).mean()
+    assert together.heat_std.mean() < alone.heat_std.mean()
+
+
+def test_a_run_adapts_from_another_and_respects_bounds(fitted, model):
+    untrained = {f"fit.anchored.{phase}.steps": 0 for phase in ("basis", "linear", "one_step")}
+    options = {"preset": "smoke", "workdir": fitted.folder}
+    bounded = enfpde.fit(
+        "wave", init=model, name="bounded", settings=untrained | {"fit.bounds.heat.min": 285}, **options
+    )
+    free, held = (each.forecast(readings(), 3).heat for each in (model, bounded))
+    assert free.min() < 284 and held.min() == 285
+    assert abs(held - free.clip(285)).max() < 0.1
+
+
+def test_the_papers_model_takes_readings_at_several_times_too(fitted):
+    brief = {"encoder.steps": 1, "decoder.width": 8, "ode.width": 4, "reconstruction.steps": 2, "dynamics.steps": 2}
+    settings = {f"fit.paper.{key}": value for key, value in brief.items()}
+    paper = enfpde.fit("wave", model="paper", preset="smoke", settings=settings, workdir=fitted.folder)
+    result = paper.forecast(pd.concat([readings(), readings(hours=NOW + 1)]), [1], SITES)
+    assert abs(result.heat[0, 0] - truth(NOW + 1, -1.5, 53.8)) < 1

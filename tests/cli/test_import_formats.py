@@ -1,0 +1,181 @@
+"""Each format, written with values that are a formula, so that a flipped or swapped axis shows."""
+
+import json
+import random
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import xarray as xr
+from numpy.testing import assert_allclose
+
+X, Y, T = np.arange(4) / 4, np.arange(6) / 6, np.arange(8.0)
+# As (trajectory, time, x, y).
+FIELD = 1000 * np.arange(3)[:, None, None, None] + 100 * T[:, None, None] + 10 * X[:, None] + Y
+
+
+def whole(tree, name):
+    return np.concatenate([tree[split][name] for split in ("train", "val", "test")])
+
+
+def test_npy_needs_its_axes_named(cli):
+    np.save(path := cli.folder / "u.npy", FIELD.transpose(0, 3, 2, 1))
+    assert "--dims" in cli("import", path, "--name", "own", expect=2).stderr
+    assert_allclose(whole(cli.imported(path, "--dims", "trajectory,y,x,time"), "u"), FIELD, rtol=1e-6)
+
+
+def test_npz_brings_its_coordinates(cli):
+    np.savez(path := cli.folder / "u.npz", heat=FIELD[..., ::-1], t=2 * T, x=X, y=Y[::-1])
+    tree = cli.imported(path, "--dims", "trajectory,t,x,y", "--geometry", "torus")
+    assert_allclose(whole(tree, "heat"), FIELD, rtol=1e-6)
+    assert_allclose(tree["train"].time, 2 * T)
+    assert tree.attrs["geometry"] == "torus"
+
+
+@pytest.mark.parametrize("version", [5, 7.3])
+def test_fno_files_get_their_first_frame_back(cli, version):
+    path, arrays = cli.folder / "ns.mat", {"a": FIELD[:, 0], "u": np.moveaxis(FIELD[:, 1:], 1, -1), "t": T[None, 1:]}
+    if version == 5:
+        scipy.io.savemat(path, arrays)
+    else:
+        with h5py.File(path, "w", userblock_size=512) as file:
+            for name, array in arrays.items():
+                file.create_dataset(name, data=array.T).attrs["MATLAB_class"] = "double"
+    tree = cli.imported(path)
+    assert_allclose(whole(tree, "u"), FIELD, rtol=1e-6)
+    assert_allclose(tree["train"].y, Y)
+    assert tree.attrs["geometry"] == "torus" and list(tree["train"].time) == list(T)
+
+
+def test_pdebench_arrays_have_one_time_too_many(cli):
+    with h5py.File(path := cli.folder / "cfd.hdf5", "w") as file:
+        file.update({"density": FIELD, "Vx": -FIELD, "x-coordinate": X, "y-coordinate": Y})
+        file["t-coordinate"] = np.arange(9.0)
+    assert_allclose(whole(cli.imported(path, "--var", "vx"), "Vx"), -FIELD, rtol=1e-6)
+    with h5py.File(path, "a") as file:
+        del file["t-coordinate"]
+    assert "no time axis" in cli("import", path, "--name", "darcy", expect=2).stderr
+
+
+def test_pdebench_diffusion_reaction_has_y_first(cli):
+    with h5py.File(path := cli.folder / "reaction.h5", "w") as file:
+        for seed, field in enumerate(FIELD.transpose(0, 1, 3, 2)):
+            arrays = {"data": np.stack([field, -field], -1), "grid/x": X, "grid/y": Y, "grid/t": T}
+            file.create_group(f"{seed:04}").update(arrays)
+    assert_allclose(whole(cli.imported(path, "--skip", 2), "v"), -FIELD[:, 2:], rtol=1e-6)
+
+
+def test_the_well_keeps_its_folders_static_fields_and_parameters(cli):
+    for index, folder in enumerate(("test", "train", "valid")):
+        (cli.folder / "well" / folder).mkdir(parents=True)
+        with h5py.File(cli.folder / "well" / folder / "part.hdf5", "w") as file:
+            file.create_group("dimensions").attrs["spatial_dims"] = ["x", "y"]
+            file["dimensions"].update({"x": X, "y": Y, "time": T})
+            for name, values, by_sample, by_time in [
+                ("t0_fields/depth", FIELD[0, 0], False, False),
+                ("t1_fields/flow", np.stack([FIELD, -FIELD], -1)[[index]], True, True),
+                ("scalars/reynolds", 10.0 + index, False, False),
+            ]:
+                file.create_dataset(name, data=values).attrs.update(sample_varying=by_sample, time_varying=by_time)
+            file.create_group("boundary_conditions/all").attrs.update(bc_type="PERIODIC", associated_dims=["x", "y"])
+    tree = cli.imported(cli.folder / "well")
+    assert_allclose(whole(tree, "flow_y"), -FIELD[[1, 2, 0]], rtol=1e-6)
+    assert_allclose(tree["static"]["val"][0, 0], FIELD[0, 0], rtol=1e-6)
+    assert tree["parameters"]["test"].item() == 10 and tree.attrs["geometry"] == "torus"
+
+
+def test_pypde_collections_are_split_into_components(cli):
+    import pde
+
+    grid = pde.CartesianGrid([[0, 2], [-1, 0]], [6, 4], periodic=True)
+    scalar = pde.ScalarField.from_expression(grid, "x + y", label="u")
+    fields = pde.FieldCollection([scalar, pde.VectorField.from_expression(grid, ["x", "10 * y"], label="flow")])
+    storage = pde.FileStorage(path := cli.folder / "run.hdf5")
+    storage.start_writing(fields)
+    for time in range(3):
+        storage.append(fields, time / 2)
+    storage.end_writing()
+    storage.close()
+    tree = cli.imported(path)
+    train = tree["train"].to_dataset()
+    assert abs(train.u - train.x - train.y).max() < 1e-6 and abs(train.flow_y - 10 * train.y).max() < 1e-6
+    assert tree.attrs["geometry"] == "torus" and list(train.time) == [0, 0.5, 1]
+
+
+SNAPSHOTS = """
+import dedalus.public as d3, numpy as np
+coords = d3.S2Coordinates("phi", "theta")
+dist = d3.Distributor(coords, dtype=np.float64)
+basis = d3.SphereBasis(coords, (16, 8), dtype=np.float64)
+h, (phi, theta) = dist.Field(name="h", bases=basis), dist.local_grids(basis)
+h["g"] = np.cos(theta) + np.sin(theta) * (np.cos(phi) + 2 * np.sin(phi))
+problem = d3.IVP([h], namespace=locals())
+problem.add_equation("dt(h) + h = 0")
+solver = problem.build_solver(d3.RK443)
+snapshots = solver.evaluator.add_file_handler("snapshots", iter=1, max_writes=1)
+snapshots.add_task(h, name="h")
+snapshots.add_task(h, name="spectrum", layout="c")
+snapshots.add_task(d3.grad(h), name="slope")
+for _ in range(12):
+    solver.step(0.05)
+"""
+
+
+@pytest.mark.dedalus
+def test_dedalus_sets_join_in_the_order_of_their_times(cli):
+    subprocess.run([sys.executable, "-c", SNAPSHOTS], cwd=cli.folder, check=True, capture_output=True)
+    test = cli.imported(*sorted(cli.folder.glob("snapshots/*.h5")))["test"].to_dataset()
+    lon, lat, decay = np.radians(test.lon), np.radians(test.lat), np.exp(-test.time)
+    assert_allclose(test.time, [0.5, 0.55])
+    assert abs(test.h - decay * (np.sin(lat) + np.cos(lat) * (np.cos(lon) + 2 * np.sin(lon)))).max() < 1e-4
+    assert abs(test.slope_phi - decay * (2 * np.cos(lon) - np.sin(lon))).max() < 1e-4
+    assert (
+        "coefficients" in cli("import", cli.folder / "snapshots", "--name", "c", "--var", "spectrum", expect=2).stderr
+    )
+
+
+def test_cfdbench_is_scored_one_step_ahead_on_its_own_split(cli):
+    y, x = np.mgrid[:12, :12] / 12
+    cases = [f"{subset}/case{number:04}" for subset in ("prop", "bc") for number in range(5)]
+    for index, name in enumerate(cases):
+        (case := cli.folder / "dam" / name).mkdir(parents=True)
+        sizes = {"barrier_height": 0.1, "barrier_width": 0.25, "height": 0.4, "width": 1.5}
+        (case / "case.json").write_text(json.dumps({"velocity": index, **sizes}))
+        for component, shape in (("u", 1 + x), ("v", y)):
+            np.save(case / f"{component}.npy", (1 + index) * 2.0 ** -np.arange(5)[:, None, None] * shape)
+    tree = cli.imported(cli.folder / "dam")
+    random.Random(0).shuffle(order := list(range(10)))
+    speed = tree["train"].attrs["parameters"].index("velocity")
+    assert [value for split in ("train", "val", "test") for value in tree["parameters"][split][:, speed]] == order
+    assert np.array_equal(
+        np.argwhere(np.isnan(tree["test"].u[0, 0].values)), [[i, j] for i in (4, 5) for j in range(3)]
+    )
+
+    cli("fit", "--preset", "smoke")
+    rows = json.loads(cli("evaluate", "--json").stdout)["results"]
+    (persistence,) = (row for row in rows if (row["method"], row["split"]) == ("persistence", "test"))
+    # Each frame is half the one before, so the error of persistence is as large as the truth.
+    assert persistence["windows"] == 4 and persistence["sample_nmse_by_lead"] == pytest.approx([0, 1])
+
+
+def test_zarr_and_a_curvilinear_grid(cli):
+    lon, lat = 10 * X[:, None] + Y, 50 + 5 * Y + X[:, None]
+    coordinates = {"nav_lon": (("i", "j"), lon), "nav_lat": (("i", "j"), lat), "time": T}
+    data = xr.Dataset({"sst": (("time", "j", "i"), (T[:, None, None] + lon * lat).transpose(0, 2, 1))}, coordinates)
+    data.to_zarr(path := cli.folder / "ocean.zarr", zarr_format=2)
+    train = cli.imported(path)["train"].to_dataset()
+    assert train.sizes["point"] == 24 and abs(train.sst - train.time - train.lon * train.lat).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [(b"", "empty"), (b"CDF\x01junk", "damaged"), (b"\x93NUMPY", "damaged"), (b"GRIB0000", "GRIB"), (None, "no file")],
+)
+def test_what_is_no_data_is_refused(cli, content, says):
+    if content is not None:
+        (cli.folder / "file.nc").write_bytes(content)
+    assert says in cli("import", cli.folder / "file.nc", "--name", "own", expect=2).stderr
+    assert not cli.contents("data")
