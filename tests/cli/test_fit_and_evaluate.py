@@ -37,7 +37,7 @@ def results(cli, *arguments):
 def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
     run = fitted.folder / "runs" / f"tiny-{model}-translation-s0"
     rows = results(fitted, run.name, "--sparse", 0.5)
-    methods = (model, "persistence", "climatology")
+    methods = (model, "persistence", "climatology", "damped-persistence", "dmd")
     assert set(rows) == {
         (method, split, seen) for method in methods for split in ("train", "test") for seen in (1, 0.5)
     }
@@ -87,7 +87,7 @@ def test_a_killed_fit_resumes_to_the_same_bytes(copy, model, phase):
     assert "unfinished" in copy("evaluate", "killed", expect=2).stderr
     assert f"{phase}: resuming at step" in copy(*command).stderr
     resumed, whole = copy.contents("runs/killed"), copy.contents(f"runs/tiny-{model}-translation-s0")
-    assert len(resumed) == 4 and resumed.items() <= whole.items()
+    assert len(resumed) == 5 and resumed.items() <= whole.items()
 
 
 def test_a_killed_evaluation_keeps_its_rows(copy):

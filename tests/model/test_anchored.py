@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from enfpde.geometry import make_geometry
+from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.anchors import Anchors
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
@@ -38,11 +39,13 @@ def make_model(make_basis, randomised):
         network = Network(
             OdeSettings(width=6, layers=2), graph.features.shape[1], CONTEXT, static, key=jax.random.key(1)
         )
-        orders = map(basis.columns, basis.anchors.symmetries()[: 1 if static else None])
-        mean, covariance = moments([rng.normal(0.3, 1, (200, basis.size))], orders)
+        orders = np.array([basis.columns(order) for order in basis.anchors.symmetries()[: 1 if static else None]])
+        examples = rng.normal(0.3, 1, (200, basis.size))
+        mean, covariance = moments([examples], orders)
         return AnchoredModel(
             basis,
             Prior(mean, np.linalg.inv(covariance), noise=1e-2, penalty=1e-5, full_weight=1e3),
+            Analogues(examples, orders, np.eye(basis.size)),
             Whitening(np.eye(CONTEXT) + 0.3 * rng.normal(size=(CONTEXT, CONTEXT))),
             rng.normal(size=(len(basis.anchors), static)).astype(np.float32),
             1.0,
@@ -127,6 +130,17 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_mo
     )
     departures = posterior.departures(np.random.default_rng(0).normal(size=(40_000, len(prior.mean))))
     np.testing.assert_allclose(np.cov(departures.T), covariance - gain @ matrix @ covariance, atol=0.04)
+
+
+def test_analogues_follow_a_curve_that_one_gaussian_cannot():
+    along = np.random.default_rng(0).uniform(-1, 1, 4000)
+    examples, orders = np.column_stack([along, 0.1 * along**2]), np.array([[0, 1]])
+    mean, covariance = moments([examples], orders)
+    prior = Prior(mean, np.linalg.inv(covariance), noise=1e-6, penalty=0.0, full_weight=2.0)
+    analogues, first_seen = Analogues(examples, orders, np.eye(2)), Evidence(np.diag([1.0, 0]), np.array([0.9, 0]), 1.0)
+    assert prior.given(first_seen).mean[1] == pytest.approx(0.1 / 3, abs=0.005)
+    assert analogues.sharpen(prior, first_seen).given(first_seen).mean[1] == pytest.approx(0.081, abs=0.005)
+    assert analogues.sharpen(prior, Evidence(np.zeros((2, 2)), np.zeros(2), 0.0)) is prior
 
 
 def test_error_bars_are_small_at_the_sensors_and_grow_past_the_calibrated_leads(make_model, random_points):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxtyping import Array, Float
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
+from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, to_flat, to_state
 from enfpde.model.anchored.encoder import Evidence, Prior, Square, local_shapes
@@ -36,6 +38,7 @@ class Whitening(NamedTuple):
 class AnchoredModel(AbstractModel):
     basis: Basis
     prior: Prior
+    analogues: Analogues
     whitening: Whitening
     mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
     shape_gain: float  # brings those of any static field to a size of about one
@@ -58,7 +61,8 @@ class AnchoredModel(AbstractModel):
             return self._evolve(states, drivers.later(start), np.array([end - start]))[0]
 
         evidence = ((time, Evidence.of(self.basis, observed)) for time, observed in moments)
-        return smooth(self.prior, self.slip, evidence, advance)
+        first = next(evidence)
+        return smooth(self.analogues.sharpen(self.prior, first[1]), self.slip, chain([first], evidence), advance)
 
     def predict(
         self,
@@ -78,8 +82,9 @@ class AnchoredModel(AbstractModel):
         if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
             return self
         sources = np.argsort(self.basis.anchors.permutation(motion))
-        prior = self.prior.reordered(self.basis.columns(sources))
-        return replace(self, mean_shapes=self.mean_shapes[sources], prior=prior)
+        order = self.basis.columns(sources)
+        prior, analogues = self.prior.reordered(order), self.analogues.reordered(order)
+        return replace(self, mean_shapes=self.mean_shapes[sources], prior=prior, analogues=analogues)
 
     def _evolve(
         self, starts: States, drivers: Drivers, times: Float[np.ndarray, " times"]

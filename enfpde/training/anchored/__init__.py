@@ -11,6 +11,7 @@ from pydantic import Field
 
 from enfpde.console import notice
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.anchors import Anchors
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
@@ -71,7 +72,7 @@ def train_anchored_model(
     dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
 
     mean_shapes, slip = encoded.mean_shapes(basis), slip_covariance(dynamics, encoded)
-    return AnchoredModel(basis, encoded.prior(), encoded.whitening, mean_shapes, encoded.shape_gain, dynamics, slip)
+    return AnchoredModel(basis, *encoded.prior(), encoded.whitening, mean_shapes, encoded.shape_gain, dynamics, slip)
 
 
 def empty_anchored_model(settings: AnchoredSettings, geometry: AbstractGeometry, sizes: Sizes) -> AnchoredModel:
@@ -79,7 +80,7 @@ def empty_anchored_model(settings: AnchoredSettings, geometry: AbstractGeometry,
     anchors = Anchors(geometry, constellation, constellation.spacing, 1)
     basis = Basis(anchors, settings.context_for(sizes), sizes.channels, key=key)
     dynamics, prior = _untrained_dynamics(settings, anchors, sizes, key), Prior(nothing.ravel(), nothing, 0.0, 0.0, 0.0)
-    return AnchoredModel(basis, prior, Whitening(nothing), nothing, 0.0, dynamics, nothing)
+    return AnchoredModel(basis, prior, Analogues.none(), Whitening(nothing), nothing, 0.0, dynamics, nothing)
 
 
 def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:

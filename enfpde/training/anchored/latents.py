@@ -11,21 +11,24 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from enfpde.console import progress
 from enfpde.data.dataset import Frames
 from enfpde.files import atomic_write
+from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.encoder import Evidence, Prior, Ridge, local_shapes
 from enfpde.model.anchored.model import Whitening
 from enfpde.model.base import Sample
-from enfpde.training.anchored.prior import moments, tuned_prior
+from enfpde.training.anchored.prior import averaged, if_helpful, moments, tuned_prior
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
 
 VALUES_AT_ONCE = 2**24
 STATES_AT_ONCE = 4096
+ANALOGUE_VALUES = 2**21
+ALIKE = 0.05  # the mean square difference of two fields, as a share of their variance
 WHITENING_FLOOR = 1e-3  # of the largest variance; rarer directions are not magnified further
 
 Contexts = Float[np.ndarray, "states size"]  # trajectory after trajectory; NaN for a frame with no values at all
@@ -88,13 +91,25 @@ class EncodedData:
         scales = (variances + WHITENING_FLOOR * variances.max() + 1e-12) ** -0.5
         return Whitening(directions * scales)
 
-    def prior(self) -> Prior:
+    def prior(self) -> tuple[Prior, Analogues]:
         # With a static field, only the anchors at home see the data where it really lies.
-        return self._prior_of([self._at_home] if self.with_mean else [each.contexts for each in self.train])
+        placements = [self._at_home] if self.with_mean else [each.contexts for each in self.train]
+        prior, share = self._prior_of(placements), ANALOGUE_VALUES / sum(each.size for each in placements)
+        rng = self.trainer.rng("analogues")
+        examples = np.concatenate([batch[rng.random(len(batch)) < share] for batch in _known(placements)])
+        metric = averaged(self.home.gram, [*map(self.basis.columns, self.basis.anchors.symmetries())])
+        analogues = Analogues(examples, np.array(self._orders), metric.astype(np.float32))
+        return prior, if_helpful(analogues, prior, self.basis, self.data)
 
     def _prior_of(self, placements: list[Contexts]) -> Prior:
-        symmetries = self.basis.anchors.symmetries()[: 1 if self.with_mean else None]
-        return tuned_prior(moments(_known(placements), map(self.basis.columns, symmetries)), self.home, self.data)
+        return tuned_prior(moments(_known(placements), self._orders), self.home, self.data)
+
+    @cached_property
+    def _orders(self) -> list[Int[np.ndarray, " size"]]:
+        """The anchors' symmetries that the training mean shares, if it is a static field."""
+        mean, symmetries = self.mean_shapes(self.basis), self.basis.anchors.symmetries()
+        tolerance = ALIKE * np.sum((mean - mean.mean(axis=0)) ** 2)
+        return [self.basis.columns(each) for each in symmetries if np.sum((mean[each] - mean) ** 2) <= tolerance]
 
     @cached_property
     def _at_home(self) -> Contexts:
