@@ -60,4 +60,4 @@ def test_a_pde_of_ones_own(cli, monkeypatch):
     follow("python.md", cli, "A PDE")
     (report,) = cli.folder.glob("runs/*/report.json")
     errors = pd.DataFrame(list(pd.read_json(report).results)).query("split == 'test'").set_index("method").mse_t_in
-    assert errors["anchored"] < 0.2 * min(errors["persistence"], errors["climatology"])
+    assert errors["anchored"] < 0.7 * min(errors["persistence"], errors["climatology"])

@@ -28,4 +28,6 @@ class Calibration(NamedTuple):
         # Past the last time that was calibrated, errors grow with the square of the lead until they saturate.
         growth = np.maximum(times / max(self.times[-1], 1), 1)[:, None] ** 2
         error = np.minimum(error * growth, np.maximum(error, CLIMATE_SPREAD))
-        return np.hypot(error[:, None] * unrest, self.inflation * spread)
+        # Inflating a spread that is wide already would claim less than the climate knows.
+        spread = np.minimum(self.inflation * spread, np.maximum(spread, CLIMATE_SPREAD * unrest))
+        return np.hypot(error[:, None] * unrest, spread)

@@ -138,7 +138,7 @@ def test_a_name_in_use_is_refused(fitted):
         ("generate heat-plane --set generate.equation.td=3", "Unknown key 'td'"),
         ("generate heat-plane --set generate.equation.dt=0.3", "whole number of steps"),
         ("generate heat-plane --set generate.train=many", "generate.train = 'many'"),
-        ("generate heat-plane --set generate.train", "generate.KEY=VALUE"),
+        ("generate heat-plane --set generate.train", "SECTION.KEY=VALUE"),
         ("generate heat-plane --set generate.frames=1", "generate.frames"),
         ("generate heat-plane --set generate.pool=3", "must divide"),
         ("generate heat-plane --set generate.frames=99999 --set generate.equation.resolution=2048", "may hold"),

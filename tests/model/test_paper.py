@@ -78,7 +78,7 @@ def test_the_encoder_moves_poses_and_reads_many_points_in_chunks(make_model, ran
 
 
 def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_points):
-    geometry = make_geometry("ball", "so3", ())
+    geometry = make_geometry("ball", "so3", ((0.0, 360.0), (-90.0, 90.0), (0.0, 1.0)))
     model, points = make_model(geometry), random_points(geometry, 40)
     model = eqx.tree_at(lambda model: model.encoder.log_context_rates, model, jnp.zeros(SMALL.context))
     observed = Sample.of(points, np.sin(3 * points[:, :2]))
