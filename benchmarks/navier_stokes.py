@@ -42,4 +42,5 @@ if __name__ == "__main__":
         f"{SHARE:.0%} of points at {TIMES} times", pd.DataFrame(errors, columns=["together", "alone"]).mean(), sep="\n"
     )
     ratios = np.array([mean_squares(model, each) for each in trajectories("navier-stokes-long")])
+    print(f"Mean square over the truth's, at the last frame: {ratios[:, -1].mean():.2f} on average")
     print(f"Mean square over the truth's, at all {ratios.shape[1]} frames: {ratios.min():.2f} to {ratios.max():.2f}")

@@ -47,6 +47,7 @@ class AnchoredSettings(AnchoredArchitecture):
     placements: int = Field(8, ge=1, le=256)
     basis: PhaseSettings
     linear: RolloutSettings = RolloutSettings(steps=0, batch=16, learning_rate=1e-2)
+    linear_below: int = Field(0, ge=0)  # pairs of frames; so short a val would pass layers that only fit its noise
     one_step: RolloutSettings
     multi_step: RolloutSettings
 
@@ -68,8 +69,11 @@ def train_anchored_model(
     encoded = EncodedData(basis, data, trainer, settings.ridge, placements, settings.static == "mean", whitening)
     if earlier is None:
         dynamics = trainer.train(LinearRollout("linear", settings.linear, encoded), dynamics)
-    dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
-    dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
+    if earlier is None and (pairs := len(data.windows("train", 2))) < settings.linear_below:
+        notice(f"With only {pairs} pairs of frames to learn from, the dynamics stay linear.")
+    else:
+        dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
+        dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
 
     mean_shapes, slip = encoded.mean_shapes(basis), slip_covariance(dynamics, encoded)
     return AnchoredModel(basis, *encoded.prior(), encoded.whitening, mean_shapes, encoded.shape_gain, dynamics, slip)

@@ -28,6 +28,7 @@ SLIP_SHRINKAGE = 0.05  # added to the covariance, as a share of its mean varianc
 class RolloutSettings(PhaseSettings):
     frames: int = Field(1, ge=1, le=64)  # forecast from each start, as far as the horizon allows
     noise: float = Field(0.0, ge=0)  # added to the whitened starts, so that stray directions learn to decay
+    scarcity_noise: float = Field(0.0, ge=0)  # more of it, over the root of the number of examples: a ridge
     weight_decay: float = Field(0.05, ge=0)
 
 
@@ -43,7 +44,9 @@ class LatentRollout(AbstractPhase[Dynamics]):
     encoded: EncodedData
 
     def __post_init__(self) -> None:
-        self.settings = self.settings.capped(len(self.encoded.data.windows("train", self.settings.frames + 1)))
+        examples = len(self.encoded.data.windows("train", self.settings.frames + 1))
+        self.settings = self.settings.capped(examples)
+        self._noise = self.settings.noise + self.settings.scarcity_noise / examples**0.5
 
     def trainable(self, model: Dynamics) -> PyTree:
         return model.network
@@ -53,7 +56,7 @@ class LatentRollout(AbstractPhase[Dynamics]):
 
     def batch(self, rng: np.random.Generator) -> Batch:
         rollouts = self._train.draw(self.settings.batch, rng)
-        rollouts.contexts[0] += self.settings.noise * rng.standard_normal(rollouts.contexts[0].shape, np.float32)
+        rollouts.contexts[0] += self._noise * rng.standard_normal(rollouts.contexts[0].shape, np.float32)
         return Batch(rollouts, self._gram)
 
     def loss(self, model: Dynamics, batch: Batch) -> Loss:
