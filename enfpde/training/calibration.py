@@ -16,6 +16,7 @@ from enfpde.model.forecaster import ModelForecaster
 from enfpde.model.hedge import Hedge, Outlook
 from enfpde.model.uncertainty import Calibration
 from enfpde.training.data import SPARSE
+from enfpde.training.trust import earned_trust
 
 WINDOWS = 48
 POINTS = 2048
@@ -41,9 +42,10 @@ class Calibrator:
         for outlook, truth in self._cases(forecaster, "val", length):
             damped, modelled = hedge.candidates(outlook, np.arange(length, dtype=float))
             offer, need = modelled - damped, truth - outlook.usual - damped
-            terms = offer * need, offer**2 * np.isfinite(need)
+            terms = offer * need, offer**2 * np.isfinite(need), need**2
             sums.append([np.nansum(self._weights[:, None] * term, axis=1) for term in terms])
-        return hedge._replace(trust=_trust(*np.swapaxes(sums, 0, 1)))
+        products, offers, needs = np.swapaxes(sums, 0, 1)
+        return hedge._replace(trust=earned_trust(products, offers, needs, len(self.dataset.windows("val", 2))))
 
     def error_bars(self, forecaster: ModelForecaster) -> Calibration:
         """Whole starts give the model's own error. Sparse ones then give the weight of the ensemble's spread."""
@@ -103,16 +105,3 @@ class Calibrator:
     @property
     def _weights(self) -> Float[np.ndarray, " points"]:
         return self.dataset.layout.grid.weights[self._scored]
-
-
-def _trust(
-    products: Float[np.ndarray, "windows leads channels"], squares: Float[np.ndarray, "windows leads channels"]
-) -> Float[np.ndarray, "leads channels"]:
-    """The least-squares share of the model, less its standard error. A lead with no evidence takes that before it."""
-    total = np.where(squares.sum(axis=0) > 0, squares.sum(axis=0), np.inf)
-    share = products.sum(axis=0) / total
-    doubt = np.sqrt(np.sum((products - share * squares) ** 2, axis=0)) / total
-    trust = np.nan_to_num(share - doubt).clip(0, 1)
-    for lead in range(2, len(trust)):
-        trust[lead] = np.where(np.sum(squares[:, lead] > 0, axis=0) >= 3, trust[lead], trust[lead - 1])
-    return trust
