@@ -15,7 +15,7 @@ from enfpde.training.data import TrainingData
 FEWEST = 9  # for data too sparse for any of `COUNTS`
 COUNTS = (16, 36, 64, 100, 144)
 GOOD_ENOUGH = 1e-3  # reconstruction error, as a share of the mean square change from one frame to the next
-NEARLY_BEST = 1.2  # times the least error; on noisy data, more anchors buy no more than this
+LEAST_GAIN = 1.2  # the factor by which more anchors must cut the error. Noise or the ridge sets a floor.
 MAX_SIZE = 1600  # values in a state, beyond which a fit takes more than minutes
 VALUES_PER_UNKNOWN = 3
 WINDOWS = 4
@@ -28,17 +28,16 @@ def smallest_adequate(basis_with: Callable[[int], Basis], data: TrainingData, ri
     frames, weights = windows.reshape(-1, *data.observed.shape), data.weights[:, None] * data.observed
     largest = min(MAX_SIZE, np.isfinite(frames).sum(axis=(1, 2)).max() / VALUES_PER_UNKNOWN)
 
-    tried: list[tuple[Basis, float]] = []
+    chosen, least = None, np.inf
     for basis in map(basis_with, COUNTS):
         if basis.size > largest:
             break
         decoded = basis.decode(Ridge(basis, data.points, weights, ridge)(frames), data.points)
         error = np.average(np.nan_to_num((decoded - frames) ** 2).mean(axis=0), weights=weights)
         notice(f"{len(basis.anchors)} untrained anchors reconstruct val to {error:.1e}; a frame changes {change:.1e}.")
-        tried.append((basis, error))
+        if LEAST_GAIN * error > least:
+            break
+        chosen, least = basis, error
         if error <= GOOD_ENOUGH * change:
             break
-    if not tried:
-        return basis_with(FEWEST)
-    least = min(error for _, error in tried)
-    return next(basis for basis, error in tried if error <= NEARLY_BEST * least)
+    return basis_with(FEWEST) if chosen is None else chosen
