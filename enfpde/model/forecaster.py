@@ -73,6 +73,8 @@ class ModelForecaster:
             shown = anomalies if np.array_equal(known, at) else predict(np.zeros(1), known)[1]
             residuals = world.anomalies(readings) - shown[0]
             missed = interpolate(world.domain, lens.embed(known), residuals, lens.embed(at), self.hedge.reach)
+        if spread is not None and lens.scaling.anomalies:  # a shrunk prior may be vaguer than the climate itself
+            spread = np.minimum(spread, lens.unrest(at))
         spread = None if spread is None else spread[1:] * lens.scaling.spread
         return Outlook(usual[1:], anomalies[1:], spread, anomalies[0], missed)
 

@@ -92,4 +92,4 @@ def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_po
 
     slope = (loss(1.01)[0] - loss(0.99)[0]) / 0.02
     assert abs(slope) > 1e-3
-    assert loss(1.0)[1] == pytest.approx(slope, rel=0.03)
+    assert float(loss(1.0)[1]) == pytest.approx(float(slope), rel=0.03)
