@@ -12,7 +12,7 @@ from enfpde.settings import Tree, flatten, merge
 
 STAGES = ("generate", "fit", "evaluate")
 DEFAULT_PRESET = "quick"
-GENERAL, IMPORTED = "_general", "_imported"  # shipped settings for data of no known problem
+GENERAL, IMPORTED, SCATTERED = "_general", "_imported", "_scattered"  # shipped settings for data of no known problem
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,9 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
     return _layered(source, [_read(_shipped(problem)), own], preset, overrides or {})
 
 
-def general_recipe(preset: str, overrides: Tree, imported: bool = False) -> Recipe:
-    return _layered(GENERAL, [_read(GENERAL), _read(IMPORTED) if imported else {}], preset, overrides)
+def general_recipe(preset: str, overrides: Tree, imported: bool = False, scattered: bool = False) -> Recipe:
+    names = [GENERAL] + [IMPORTED] * imported + [SCATTERED] * scattered
+    return _layered(GENERAL, list(map(_read, names)), preset, overrides)
 
 
 def parse_assignments(assignments: Iterable[str]) -> Tree:

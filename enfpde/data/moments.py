@@ -19,8 +19,8 @@ def moments_of(observations: Observations, frame_interval: float) -> list[Observ
 
 def _merged(observations: Observations, rows: np.ndarray) -> Observations:
     coordinates, values, weights, leads = (part[rows] for part in observations[:4])
-    place = pd.MultiIndex.from_arrays(list(coordinates.T))
-    if place.has_duplicates:
+    if pd.Index(coordinates @ np.pi ** np.arange(coordinates.shape[1])).has_duplicates:  # quicker than by rows
+        place = pd.MultiIndex.from_arrays(list(coordinates.T))
         means = pd.DataFrame(np.column_stack([values, weights, leads])).groupby(place.factorize()[0]).mean().to_numpy()
         coordinates, values, (weights, leads) = coordinates[~place.duplicated()], means[:, :-2], means[:, -2:].T
     return observations._replace(coordinates=coordinates, values=values, weights=weights, leads=leads)

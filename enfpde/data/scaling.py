@@ -52,9 +52,6 @@ class Scaling(NamedTuple):
     def to_model(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
         return (values - self.background(coordinates)) / self.spread
 
-    def to_data(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
-        return values * self.spread + self.background(coordinates)
-
     def mean_square(self, climate: Climate, grid: Grid) -> Map:
         """Of the scaled training frames, point by point."""
         mean = 0 if self.anomalies else self.to_model(climate.mean, grid.coordinates)

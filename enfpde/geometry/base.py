@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 Point = Float[Array, " dim"]
 Tangent = Float[Array, " tangent"]
@@ -17,7 +17,7 @@ Bounds = tuple[tuple[float, float], ...]
 Profile = Callable[[np.ndarray], np.ndarray]  # the variance of the data along `invariant_axis`
 
 
-def apply(matrix: Float[Array, "m n"], operand: Float[Array, "n ..."]) -> Float[Array, "m ..."]:
+def apply(matrix: Float[ArrayLike, "m n"], operand: Float[ArrayLike, "n ..."]) -> Float[Array, "m ..."]:
     """A product in full float32. GPUs otherwise round its inputs to three digits."""
     return jnp.matmul(matrix, operand, precision="highest")
 
@@ -81,8 +81,8 @@ class AbstractDomain(ABC):
         return point
 
     def charted(self, points: Float[np.ndarray, "points dim"]) -> Float[np.ndarray, "points chart"]:
-        """`chart`, for NumPy's neighbour searches."""
-        return np.asarray(self.chart(jnp.asarray(points, jnp.float32)), np.float64)
+        """For NumPy's neighbour searches: coordinates whose plain distances are those of `squared_distance`."""
+        return np.asarray(points, float)
 
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start

@@ -27,6 +27,10 @@ class Torus(AbstractRectangle):
         angles = 2 * np.pi * point / self.sides
         return jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=-1)
 
+    def charted(self, points: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 4"]:
+        radii = self.sides / (2 * np.pi)
+        return np.hstack([radii * np.cos(points / radii), radii * np.sin(points / radii)])
+
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start - self.sides * jnp.round((end - start) / self.sides)
 

@@ -50,7 +50,7 @@ class Scalars(NamedTuple):
         return cls(parameters, turns, np.full_like(turns, frame_interval / cycle.period))
 
     def later(self, time: Float[ArrayLike, "*#batch"]) -> Self:
-        return self._replace(turns=self.turns + self.pace * jnp.asarray(time)[..., None])
+        return self._replace(turns=self.turns + self.pace * (time + np.zeros((), np.float32))[..., None])
 
     def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch scalars"]:
         angles = 2 * np.pi * self.later(time).turns
@@ -91,8 +91,11 @@ class AbstractModel(eqx.Module):
         """Static fields, as `Drivers` hold them."""
 
     @abstractmethod
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers) -> list[PyTree]:
-        """The state at each moment, given all of them. Their times ascend from zero."""
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[PyTree]:
+        """The state at each moment, given all of them. Their times ascend from zero.
+
+        Without `spread`, a model that has error bars saves the work of them.
+        """
 
     @abstractmethod
     def predict(

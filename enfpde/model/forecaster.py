@@ -32,6 +32,7 @@ class ModelForecaster:
     hedge: Hedge | None
     calibration: Calibration
     bounds: Float[np.ndarray, "2 channels"]
+    error_bars: bool = True
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """Each lead is forecast from the last moment before it."""
@@ -51,7 +52,8 @@ class ModelForecaster:
         leads: Sequence[float] = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / self._interval for lead in leads]
         drivers = self.lens.drivers(self.model, observations.conditions, observations.start + leads[0])
-        states = self.model.assimilate(list(map(Moment, times, map(self.lens.sample, groups))), drivers)
+        moments = list(map(Moment, times, map(self.lens.sample, groups)))
+        states = self.model.assimilate(moments, drivers, self.error_bars)
         return list(map(Analysis, groups, leads, states, map(drivers.later, times)))
 
     def outlook(self, analysis: Analysis, times: Float[np.ndarray, " times"], at: Coordinates) -> Outlook:

@@ -46,11 +46,31 @@ def integrate(
     return solution.ys
 
 
+def integrate_flat(velocity: Velocity, start: Array, times: Float[Array, " times"], steps_per_frame: int) -> Array:
+    """The same steps in a vector space, with no gradient. It traces a second sooner, which a short command notices."""
+    size = 1 / steps_per_frame
+
+    def step(last: tuple[Array, ...]) -> tuple[Array, ...]:
+        taken, _, state, *_ = last
+        return taken + 1, state, *midpoint_step(velocity, jnp.add, taken * size, state, size)
+
+    def reach(last: tuple[Array, ...], time: Array) -> tuple[tuple[Array, ...], Array]:
+        last = taken, before, _, first, second = jax.lax.while_loop(lambda last: last[0] < time, step, last)
+        return last, before + _partial_increment(time - (taken - 1), first, second)
+
+    unstarted: tuple[Array, ...] = jnp.zeros(()), start, start, 0 * start, 0 * start
+    return jax.lax.scan(reach, unstarted, times * steps_per_frame)[1]
+
+
 def midpoint_step(velocity: Velocity, advance: Advance, time: Any, state: PyTree, size: Any) -> tuple[PyTree, ...]:
     """The next state, and the increments found at the start and in the middle."""
     first = _scaled(velocity(time, state), size)
     second = _scaled(velocity(time + size / 2, advance(state, _scaled(first, 0.5))), size)
     return advance(state, second), first, second
+
+
+def _partial_increment(share: Any, first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: (share - share**2) * a + share**2 * b, first, second)
 
 
 def _scaled(tangent: PyTree, factor: ArrayLike) -> PyTree:
@@ -82,8 +102,7 @@ class _WithinStep(diffrax.AbstractLocalInterpolation):
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
         share = (t0 - self.t0) / (self.t1 - self.t0)
-        blend = jax.tree.map(lambda a, b: (share - share**2) * a + share**2 * b, self.first, self.second)
-        return self.advance(self.start, blend)
+        return self.advance(self.start, _partial_increment(share, self.first, self.second))
 
 
 class _ManifoldMidpoint(diffrax.AbstractSolver):

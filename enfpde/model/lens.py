@@ -1,14 +1,15 @@
 """How a model sees a dataset's points, values and conditions."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Coordinates, Observations
+from enfpde.geometry.base import AbstractDomain
 from enfpde.model.base import AbstractModel, Drivers, Sample, Scalars, Sizes
+from enfpde.model.memory import remember
 from enfpde.model.world import World
 
 Frames = Float[np.ndarray, "frames points channels"]
@@ -27,20 +28,21 @@ class Lens:
         return Sizes(len(self.scaling.spread), scalars, len(self.static.mean))
 
     def embed(self, coordinates: Coordinates) -> Float[np.ndarray, "points dim"]:
-        return self.world.domain.embed(coordinates).astype(np.float32)
+        return _embedded(self.world.domain, coordinates)
 
     def frames(self, values: Frames, times: Float[np.ndarray, " frames"]) -> Frames:
         """Of the training grid."""
-        background = self.world.climate.frames(times) if self.scaling.anomalies else self._background
+        grid, climate = self.world.grid, self.world.climate
+        background = climate.frames(times) if self.scaling.anomalies else _background(self.scaling, grid.coordinates)
         return ((values - background) / self.scaling.spread).astype(np.float32)
 
     def sample(self, readings: Observations) -> Sample:
         values = self.world.anomalies(readings) if self.scaling.anomalies else readings.values
-        scaled = self.scaling.to_model(values, readings.coordinates)
+        scaled = (values - _background(self.scaling, readings.coordinates)) / self.scaling.spread
         return Sample.of(self.embed(readings.coordinates), scaled, readings.weights)
 
     def to_anomalies(self, scaled: Frames, usual: Frames, at: Coordinates) -> Frames:
-        values = self.scaling.to_data(scaled, at)
+        values = scaled * self.scaling.spread + _background(self.scaling, at)
         return values if self.scaling.anomalies else values - usual
 
     def unrest(self, at: Coordinates) -> Float[np.ndarray, "points channels"]:
@@ -59,6 +61,10 @@ class Lens:
     def drivers(self, model: AbstractModel, conditions: Conditions, start: float) -> Drivers:
         return Drivers(model.summarise(self.static_fields(conditions)), self.scalars(conditions.parameters, start))
 
-    @cached_property
-    def _background(self) -> Float[np.ndarray, "points channels"]:
-        return self.scaling.background(self.world.grid.coordinates)
+
+_background = remember(2)(Scaling.background)
+
+
+@remember(3)
+def _embedded(domain: AbstractDomain, coordinates: Coordinates) -> Float[np.ndarray, "points dim"]:
+    return domain.embed(coordinates).astype(np.float32)

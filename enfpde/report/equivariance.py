@@ -31,7 +31,7 @@ def equivariance_error(
             each @ rotation.T + shift for each in (observed.points, static.points, lens.embed(at))
         )
         drivers = Drivers(model.summarise(static._replace(points=places)), scalars)
-        (state,) = model.assimilate([Moment(0.0, observed._replace(points=sensors))], drivers)
+        (state,) = model.assimilate([Moment(0.0, observed._replace(points=sensors))], drivers, spread=False)
         return model.predict(state, drivers, times.round(6), np.asarray(points)).mean
 
     identity, motion = (Motion(motions.rotation[index], motions.shift[index]) for index in (0, -1))

@@ -1,6 +1,7 @@
 """Train a model on a dataset, into a run."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,9 +10,11 @@ import numpy as np
 
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
+from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError, unknown
 from enfpde.geometry import GEOMETRIES
+from enfpde.model.base import AbstractModel
 from enfpde.model.uncertainty import Calibration
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
 from enfpde.settings import Tree, require_same
@@ -22,7 +25,7 @@ from enfpde.stages.workspace import Workspace, create_folder, locked
 from enfpde.training.calibration import Calibrator
 from enfpde.training.checkpoints import save_leaves
 from enfpde.training.data import TrainingData
-from enfpde.training.devices import describe_device
+from enfpde.training.devices import describe_device, leads, wait_for_all
 from enfpde.training.loop import Trainer
 from enfpde.training.models import MODELS
 
@@ -49,7 +52,7 @@ def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None)
 
 def recipe_of(dataset: Dataset, preset: str | None, overrides: Tree) -> Recipe:
     if dataset.imported:
-        return general_recipe(preset or DEFAULT_PRESET, overrides, imported=True)
+        return general_recipe(preset or DEFAULT_PRESET, overrides, imported=True, scattered=dataset.layout.grid.mesh)
     source, problem = dataset.settings["recipe"], dataset.settings["generate"]["problem"]
     preset = preset or dataset.settings["preset"]
     if not source.endswith(".toml") or Path(source).exists():
@@ -63,9 +66,10 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
     _require_enough(dataset)
     if plan.earlier is not None:
         _require_adaptable(plan.earlier, dataset, path)
-    with locked(path):
-        if overwrite or not path.exists():
+    with locked(path) if leads() else nullcontext():
+        if leads() and (overwrite or not path.exists()):
             create_folder(path, partial(Contents.start, settings=plan.record, dataset=dataset, geometry=plan.geometry))
+        wait_for_all()
         run, trainer = Run(path), Trainer(path, plan.choices.seed)
         require_same(
             f"The run {path}",
@@ -74,29 +78,41 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         )
         if run.finished_at is None:
             notice(f"Fitting {run.name} on {describe_device()}.")
-            save_leaves(run.weights, _train(plan, dataset, Contents(run), trainer))
+            contents = Contents(run)
+            model = _train(plan, dataset, contents, trainer)
+            wait_for_all()
+            if leads():
+                save_leaves(run.weights, _calibrated(model, plan, dataset, contents))
         else:
             notice(f"The run {path} is done already.")
-        shutil.rmtree(trainer.scratch, ignore_errors=True)
+        if leads():
+            shutil.rmtree(trainer.checkpoints, ignore_errors=True)
+        wait_for_all()
     return run
 
 
-def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> Weights:
-    damped = contents.baselines["damped-persistence"]
-    assert isinstance(damped, DampedPersistence)
-    memory = damped.damping.factors[1].mean() if plan.choices.anomalies else 1
+def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> AbstractModel:
+    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
     data = TrainingData(dataset, plan.geometry, contents.lens, decay=float(-np.log(max(memory, LEAST_MEMORY))))
     earlier = None if plan.earlier is None else plan.earlier.forecaster.model
-    model = MODELS[plan.choices.model].train(plan.settings, data, trainer, earlier)
+    return MODELS[plan.choices.model].train(plan.settings, data, trainer, earlier)
 
+
+def _calibrated(model: AbstractModel, plan: FitPlan, dataset: Dataset, contents: Contents) -> Weights:
     notice("Calibrating on val.")
     calibrator = Calibrator(dataset)
-    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(data.sizes.channels)))
+    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(contents.lens.sizes.channels)))
     if plan.choices.hedge:
-        hedge = calibrator.hedge(forecaster, damped.damping)
+        hedge = calibrator.hedge(forecaster, _damping(contents))
         notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")
         forecaster = replace(forecaster, hedge=hedge)
     return Weights(model, forecaster.hedge, calibrator.error_bars(forecaster))
+
+
+def _damping(contents: Contents) -> Damping:
+    damped = contents.baselines["damped-persistence"]
+    assert isinstance(damped, DampedPersistence)
+    return damped.damping
 
 
 def _require_enough(dataset: Dataset) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 from jaxtyping import Float
@@ -19,12 +20,12 @@ from enfpde.training.data import SPARSE
 from enfpde.training.trust import earned_trust
 
 WINDOWS = 48
+FEWEST_WINDOWS = 4
+OBSERVED_POINTS = 2**22  # over all windows: a large field holds many samples in few of them
 POINTS = 2048
 MAX_FRAMES = 64
 REACHES = (0.5, 1, 2, 4, 16)  # in the grid's spacings
 INFLATIONS = np.geomspace(0.25, 8, 41)
-
-Cases = Float[np.ndarray, "windows times points channels"]
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Calibrator:
 
     def hedge(self, forecaster: ModelForecaster, damping: Damping) -> Hedge:
         reach = self._best_reach(forecaster)
-        forecaster, length = replace(forecaster, hedge=Hedge.empty(reach)), len(damping.factors)
+        forecaster, length = replace(forecaster, hedge=Hedge.empty(reach), error_bars=False), len(damping.factors)
         cases = self._cases(forecaster, "train", length)
         left = ((outlook.missed[None], truth - outlook.usual - outlook.anomalies) for outlook, truth in cases)
         hedge = Hedge(damping, Damping.fitted(left, self._weights), np.zeros(0), reach)
@@ -53,10 +54,13 @@ class Calibrator:
         if next(self._cases(forecaster, "val", len(times)))[0].spread is None:
             return forecaster.calibration
         unrest = forecaster.lens.unrest(self._at)[None]
-        misses, _ = self._misses_and_spreads(forecaster, times, fraction=1.0)
+        cases = self._cases(replace(forecaster, error_bars=False), "val", len(times))
+        misses = np.array([_misses(forecaster, *case) for case in cases])
         seen = np.isfinite(misses).any(axis=(0, 2)).all(axis=1)
         model_error = np.nanquantile(misses[:, seen] / unrest, 0.9, axis=(0, 2)) / HALF_WIDTH_90
-        misses, spreads = self._misses_and_spreads(forecaster, times, SPARSE)
+        cases = self._cases(forecaster, "val", len(times), SPARSE)
+        pairs = [(_misses(forecaster, *case), case[0].spread / forecaster.lens.scaling.spread) for case in cases]
+        misses, spreads = np.swapaxes(np.array(pairs, np.float32), 0, 1)
 
         def miscoverage(calibration: Calibration) -> float:
             covered = misses <= HALF_WIDTH_90 * calibration.std(times, spreads, unrest)
@@ -69,25 +73,19 @@ class Calibrator:
         spacing = typical_spacing(world.domain, forecaster.lens.embed(world.grid.coordinates))
 
         def error(reach: float) -> float:
-            cases = self._cases(replace(forecaster, hedge=Hedge.empty(reach)), "val", 1, SPARSE, WINDOWS // 6)
+            trial = replace(forecaster, hedge=Hedge.empty(reach), error_bars=False)
+            cases = self._cases(trial, "val", 1, SPARSE, share=1 / 6)
             return sum(np.nansum((each.usual + each.start + each.missed - truth) ** 2) for each, truth in cases)
 
         return min((spacing * factor for factor in REACHES), key=error)
 
-    def _misses_and_spreads(
-        self, forecaster: ModelForecaster, times: Float[np.ndarray, " times"], fraction: float
-    ) -> tuple[Cases, Cases]:
-        cases = self._cases(forecaster, "val", len(times), fraction)
-        pairs = [(abs(forecaster.mean_of(outlook, times) - truth), outlook.spread) for outlook, truth in cases]
-        misses, spreads = np.swapaxes(np.array(pairs, np.float32), 0, 1) / forecaster.lens.scaling.spread
-        return misses, spreads
-
     def _cases(
-        self, forecaster: ModelForecaster, name: str, length: int, fraction: float = 1.0, limit: int = WINDOWS
+        self, forecaster: ModelForecaster, name: str, length: int, fraction: float = 1.0, share: float = 1.0
     ) -> Iterator[tuple[Outlook, Frames]]:
         """Outlooks from the first frames of windows, and the truth."""
         split, interval = self.dataset.splits[name], self.dataset.layout.frame_interval
-        for window in self.dataset.windows(name, length).spread(limit):
+        affordable = np.clip(OBSERVED_POINTS / len(split.layout.grid.coordinates), FEWEST_WINDOWS, WINDOWS)
+        for window in self.dataset.windows(name, length).spread(ceil(share * affordable)):
             truth = split.read_window(window)
             if np.isfinite(truth[0]).any():
                 (analysis,) = forecaster.analyse(observe(split, window, truth[0], fraction))
@@ -105,3 +103,8 @@ class Calibrator:
     @property
     def _weights(self) -> Float[np.ndarray, " points"]:
         return self.dataset.layout.grid.weights[self._scored]
+
+
+def _misses(forecaster: ModelForecaster, outlook: Outlook, truth: Frames) -> Frames:
+    mean = forecaster.mean_of(outlook, np.arange(len(truth), dtype=float))
+    return (abs(mean - truth) / forecaster.lens.scaling.spread).astype(np.float32)

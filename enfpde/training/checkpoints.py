@@ -24,8 +24,8 @@ def load_leaves(path: Path, like: Tree) -> Tree:
 
     def restore(keys: jax.tree_util.KeyPath, example: Any) -> Any:
         leaf = stored[_name(keys)]
-        if isinstance(example, jax.Array):
-            return jax.numpy.asarray(leaf)
+        if isinstance(example, jax.Array | jax.ShapeDtypeStruct):
+            return jax.device_put(leaf)
         return leaf if isinstance(example, np.ndarray) else leaf.item()
 
     try:

@@ -15,6 +15,7 @@ from enfpde.model.base import Sample, Scalars
 from enfpde.model.lens import Lens
 
 SPARSE = 0.05  # the share of points on which to tune for sparse observations
+KEPT_VALUES = 2**25
 
 
 class Stretch(NamedTuple):
@@ -36,6 +37,7 @@ class TrainingData:
         self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
         self._dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
+        self._kept: dict[str, list[Frames]] = {}
 
     def count(self, split: str) -> int:
         return len(self._splits[split])
@@ -58,8 +60,11 @@ class TrainingData:
         return (self.read(split, window) for window in self.windows(split, length).spread(limit))
 
     def stream(self, split: str) -> Iterator[Frames]:
-        """Every frame once, trajectory after trajectory."""
-        return (self.lens.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable))
+        """Every frame once, trajectory after trajectory. A small split is read only the first time."""
+        blocks = (self.lens.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable))
+        if split not in self._kept and self.lengths(split).sum() * self.observed.size <= KEPT_VALUES:
+            self._kept[split] = list(blocks)
+        return iter(self._kept.get(split, blocks))
 
     def lengths(self, split: str) -> Int[np.ndarray, " trajectories"]:
         times = map(self._splits[split].times, range(self.count(split)))

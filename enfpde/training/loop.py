@@ -22,10 +22,12 @@ from enfpde.console import notice, progress
 from enfpde.errors import ComputationError
 from enfpde.files import write_json
 from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.devices import Sharding, agreed, leads, local
 from enfpde.training.phase import AbstractPhase, Model
 
 CHECKS = 12  # validations in a phase, each with a checkpoint
 SECONDS_BETWEEN_CHECKPOINTS = 20
+STEPS_BETWEEN_READS = 8
 DIVERGED_ABOVE = 10  # times the training error at the last good check
 CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
 MAX_SETBACKS = 6
@@ -53,9 +55,13 @@ class Trainer:
     seed: int
 
     @property
-    def scratch(self) -> Path:
-        """For what a finished run does not need."""
+    def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
+
+    @property
+    def scratch(self) -> Path:
+        """For this process alone. Like the checkpoints, it goes when the run is finished."""
+        return self.checkpoints if leads() else self.checkpoints / f"process-{jax.process_index()}"
 
     def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), index])
@@ -65,39 +71,43 @@ class Trainer:
         steps = phase.settings.steps
         if steps == 0:
             return model
-        optimiser = optax.chain(optax.clip_by_global_norm(1.0), phase.optimiser())
-        weights = phase.trainable(model)
+        optimiser, weights = clipped(phase), phase.trainable(model)
         start = Snapshot(0, weights, optimiser.init(weights))
         state = State(start, jnp.zeros(()), start, np.inf, 0, weights, np.inf)
         if self._checkpoint(phase).exists():
             state = load_leaves(self._checkpoint(phase), state)
             notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
         if state.now.step < steps:
-            arrays, rest = eqx.partition(model, eqx.is_array)  # once, where `filter_jit` would at every step
-            state = self._run(phase, model, partial(jax.jit(partial(_update, phase, optimiser, rest)), arrays), state)
-        return eqx.tree_at(phase.trainable, model, state.best_weights)
+            state = self._run(phase, model, optimiser, state)
+        return eqx.tree_at(phase.trainable, model, jax.device_put(jax.device_get(state.best_weights)))
 
-    def _run(self, phase: AbstractPhase[Model], model: Model, update: Callable, state: State) -> State:
+    def _run(
+        self, phase: AbstractPhase[Model], model: Model, optimiser: optax.GradientTransformation, state: State
+    ) -> State:
+        sharding = Sharding(phase.batch(self.rng(phase.name)), phase.divisible)
+        if phase.divisible and sharding.parts < jax.device_count():
+            notice(f"{phase.name}: a batch divides among only {sharding.parts} of {jax.device_count()} devices.")
+        update, state = compiled_update(phase, model, optimiser, sharding), sharding.copied(state)
         steps, saved_at, remark = phase.settings.steps, time.monotonic(), ""
         checks = {-(-steps * check // CHECKS) for check in range(1, CHECKS + 1)}
         with progress(phase.name, steps, state.now.step) as show:
             while state.now.step < steps:
-                step, weights, optimiser = state.now
-                batch = phase.batch(self.rng(phase.name, step))
-                # Reading the sum waits for the previous step, which ran while the batch was drawn.
-                if not np.isfinite(state.error_sum):
+                step, weights, moments = state.now
+                batch = sharding.split(phase.batch(self.rng(phase.name, step)))
+                # Reading the sum waits for the device, so between reads the host draws batches ahead of it.
+                if step % STEPS_BETWEEN_READS == 0 and not np.isfinite(state.error_sum):
                     state = _set_back(phase, state)
                     continue
-                weights, optimiser, error, error_sum = update(
-                    weights, optimiser, batch, 0.5**state.setbacks, state.error_sum
+                weights, moments, error, error_sum = update(
+                    weights, moments, batch, 0.5**state.setbacks, state.error_sum
                 )
-                state = state._replace(now=Snapshot(step + 1, weights, optimiser), error_sum=error_sum)
+                state = state._replace(now=Snapshot(step + 1, weights, moments), error_sum=error_sum)
                 if step == 0:
-                    state = state._replace(good_error=float(error), best_val=_finite(phase.validate(model)))
+                    state = state._replace(good_error=float(error), best_val=_finite(agreed(phase.validate(model))))
                 if step + 1 in checks:
-                    state = self._check(phase, eqx.tree_at(phase.trainable, model, weights), state)
+                    state = self._check(phase, eqx.tree_at(phase.trainable, model, local(weights)), state)
                     remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
-                if step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                if leads() and (step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS):
                     save_leaves(self._checkpoint(phase), state)
                     saved_at = time.monotonic()
                 show(state.now.step, remark)
@@ -105,15 +115,16 @@ class Trainer:
 
     def _check(self, phase: AbstractPhase[Model], model: Model, state: State) -> State:
         train = float(state.error_sum) / (state.now.step - state.good.step)
-        val = phase.validate(model)
+        val = agreed(phase.validate(model))
         jumped = train > DIVERGED_ABOVE * state.good_error + 1e-9 and val > CONFIRMED_ABOVE * state.best_val
         if jumped or not np.isfinite(train + val):
             return _set_back(phase, state)
         position = {"phase": phase.name, "step": state.now.step, "steps": phase.settings.steps}
-        self._log(position | {"train_mse": train, "val_mse": val})
+        if leads():
+            self._log(position | {"train_mse": train, "val_mse": val})
         if val < state.best_val:
             state = state._replace(best_weights=state.now.weights, best_val=val)
-        return state._replace(error_sum=jnp.zeros(()), good=state.now, good_error=train)
+        return state._replace(error_sum=_cleared(state.error_sum), good=state.now, good_error=train)
 
     def _log(self, entry: dict) -> None:
         path = self.folder / "log.json"
@@ -123,7 +134,19 @@ class Trainer:
         write_json(path, [*others, entry])
 
     def _checkpoint(self, phase: AbstractPhase) -> Path:
-        return self.scratch / f"{phase.name}.npz"
+        return self.checkpoints / f"{phase.name}.npz"
+
+
+def clipped(phase: AbstractPhase) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(1.0), phase.optimiser())
+
+
+def compiled_update(
+    phase: AbstractPhase[Model], model: Model, optimiser: optax.GradientTransformation, sharding: Sharding
+) -> Callable:
+    arrays, rest = eqx.partition(model, eqx.is_array)  # once, where `filter_jit` would at every step
+    update = jax.jit(partial(_update, phase, optimiser, rest), out_shardings=sharding.whole)
+    return partial(update, sharding.copied(arrays))
 
 
 def _update(
@@ -146,6 +169,11 @@ def _update(
     return weights, optimiser_state, error, error_sum + error
 
 
+def _cleared(total: Float[Array, ""]) -> Float[Array, ""]:
+    """On the same devices, or the update would compile again."""
+    return jax.make_array_from_callback((), total.sharding, lambda _: np.zeros((), np.float32))
+
+
 def _finite(error: float) -> float:
     return error if np.isfinite(error) else np.inf
 
@@ -161,4 +189,4 @@ def _set_back(phase: AbstractPhase, state: State) -> State:
         "with half the learning rate.",
         style="yellow",
     )
-    return state._replace(now=state.good, error_sum=jnp.zeros(()), setbacks=state.setbacks + 1)
+    return state._replace(now=state.good, error_sum=_cleared(state.error_sum), setbacks=state.setbacks + 1)

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.model.anchored.architecture import AnchoredArchitecture
 from enfpde.model.base import AbstractModel, Sizes
 from enfpde.model.paper.model import PaperArchitecture
 from enfpde.settings import Settings
-from enfpde.training import anchored, paper
+from enfpde.training import paper
+from enfpde.training.anchored import train_anchored_model
+from enfpde.training.anchored.settings import AnchoredSettings
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -20,11 +23,6 @@ class ModelKind(NamedTuple):
 
 
 MODELS = {
-    "anchored": ModelKind(
-        anchored.AnchoredSettings,
-        anchored.AnchoredArchitecture,
-        anchored.train_anchored_model,
-        anchored.empty_anchored_model,
-    ),
+    "anchored": ModelKind(AnchoredSettings, AnchoredArchitecture, train_anchored_model, AnchoredArchitecture.empty),
     "paper": ModelKind(paper.PaperSettings, PaperArchitecture, paper.train_paper_model, paper.empty_paper_model),
 }

@@ -36,6 +36,7 @@ class AbstractPhase(ABC, Generic[Model]):
 
     name: str
     settings: PhaseSettings
+    divisible = True  # whether a batch is a stack of examples, which devices can share
 
     @abstractmethod
     def trainable(self, model: Model) -> PyTree:

@@ -24,7 +24,7 @@ def test_scaling_removes_only_a_background_that_the_symmetry_allows():
     assert_allclose(zonal.background(np.array([[3.0, 30.0]])), [[1e5 + 150, 7]], atol=1e-2)
     scaled = constant.to_model(field, SPHERE.coordinates)
     assert_allclose([scaled.mean(0), scaled.std(0)], [[0, 0], [1, 0]], atol=1e-6)
-    assert_allclose(constant.to_data(scaled, SPHERE.coordinates), field)
+    assert_allclose(scaled * constant.spread + constant.background(SPHERE.coordinates), field)
 
 
 def test_the_climate_follows_a_cycle_and_skips_gaps():

@@ -1,5 +1,7 @@
 """The anchored model with random weights."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,48 +12,49 @@ from enfpde.geometry import make_geometry
 from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.anchors import Anchors
 from enfpde.model.anchored.basis import Basis
+from enfpde.model.anchored.design import Design
 from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.model.anchored.encoder import Evidence, Prior, Ridge
+from enfpde.model.anchored.gaussian import Gaussian
 from enfpde.model.anchored.graph import Graph
-from enfpde.model.anchored.model import AnchoredModel, Whitening
+from enfpde.model.anchored.model import AnchoredModel
+from enfpde.model.anchored.priors import DensePrior
+from enfpde.model.anchored.space import Encoder, Evidence
 from enfpde.model.base import Drivers, Moment, Sample, Scalars
 from enfpde.model.uncertainty import Calibration
-from enfpde.training.anchored.prior import moments
+from enfpde.training.anchored.priors import LocalPriorFit, moments
 
 CONTEXT, CHANNELS = 3, 2
 TORUS = make_geometry("torus", "translation", ((0.0, 1.0), (0.0, 1.0)))
+both_kinds = pytest.mark.parametrize("local", [False, True], ids=["dense", "local"])
 
 
 @pytest.fixture
 def make_basis(random_points):
-    def make(geometry):
-        anchors = Anchors.covering(geometry, geometry.constellation(24), 2.0, random_points(geometry, 2000))
+    def make(geometry, count=24):
+        anchors = Anchors.covering(geometry, geometry.constellation(count), 2.0, random_points(geometry, 2000))
         return Basis(anchors, CONTEXT, CHANNELS, key=jax.random.key(0))
 
     return make
 
 
 @pytest.fixture
-def make_model(make_basis, randomised):
-    def make(geometry, static=0):
+def make_model(make_basis, randomised, random_points):
+    def make(geometry, static=0, local=False):
         basis, rng = make_basis(geometry), np.random.default_rng(0)
-        graph = Graph(basis.anchors, walls=True)
-        network = Network(
-            OdeSettings(width=6, layers=2), graph.features.shape[1], CONTEXT, static, key=jax.random.key(1)
-        )
-        orders = np.array([basis.columns(order) for order in basis.anchors.symmetries()[: 1 if static else None]])
+        space = Encoder(basis, random_points(geometry, 500), np.ones((500, CHANNELS)), 1e-3, local, not static).space
+        graph = Graph.of(basis.anchors, 9 if local else len(basis.anchors), walls=True)
+        settings = OdeSettings(width=6, layers=2, kernels=3, corrections=True)
+        network = randomised(Network(settings, graph, CONTEXT, static, key=jax.random.key(1)))
+        shapes = rng.normal(size=(len(basis.anchors), static)).astype(np.float32)
         examples = rng.normal(0.3, 1, (200, basis.size))
-        mean, covariance = moments([examples], orders)
-        return AnchoredModel(
-            basis,
-            Prior(mean, np.linalg.inv(covariance), noise=1e-2, penalty=1e-5, full_weight=1e3),
-            Analogues(examples, orders, np.eye(basis.size)),
-            Whitening(np.eye(CONTEXT) + 0.3 * rng.normal(size=(CONTEXT, CONTEXT))),
-            rng.normal(size=(len(basis.anchors), static)).astype(np.float32),
-            1.0,
-            Dynamics(graph, randomised(network), steps_per_frame=2),
-            np.zeros((basis.size, basis.size)),
-        )
+        if local:
+            (prior,) = LocalPriorFit(space, [examples], shapes, data=None).shrunk(0.01, [1e-2])
+        else:
+            orders = np.array([basis.columns(order) for order in basis.anchors.symmetries()[: 1 if static else None]])
+            mean, covariance = moments([examples], orders)
+            gaussian = Gaussian(mean, np.linalg.inv(covariance), noise=1e-2)
+            prior = DensePrior(gaussian, Analogues(examples, orders), np.zeros_like(covariance))
+        return AnchoredModel(space, prior, shapes, 1.0, Dynamics(graph, network, steps_per_frame=2))
 
     return make
 
@@ -72,9 +75,10 @@ def forecast_asymmetry(model, points, carry=True):
     return np.abs(there - here).max() / np.abs(here).max()
 
 
-def test_the_whole_forecast_commutes_with_the_anchors_symmetries(symmetric, make_model, random_points):
+@both_kinds
+def test_the_whole_forecast_commutes_with_the_anchors_symmetries(symmetric, make_model, random_points, local):
     if len(symmetric.constellation(24).motions.shift) > 1:
-        assert forecast_asymmetry(make_model(symmetric), random_points(symmetric, 100)) < 1e-4
+        assert forecast_asymmetry(make_model(symmetric, local=local), random_points(symmetric, 100)) < 1e-4
     else:  # no translation maps a bounded lattice to itself
         assert (symmetric.symmetry, symmetric.domain.largest_reach) == ("translation", np.inf)
 
@@ -84,60 +88,97 @@ def test_without_a_symmetry_it_does_not(make_model, random_points):
     assert forecast_asymmetry(make_model(geometry), random_points(geometry, 100)) > 1e-2
 
 
-def test_static_fields_must_move_too(make_model, random_points):
-    model, points = make_model(TORUS, static=CONTEXT), random_points(TORUS, 100)
+@both_kinds
+def test_static_fields_must_move_too(make_model, random_points, local):
+    model, points = make_model(TORUS, static=CONTEXT, local=local), random_points(TORUS, 100)
     assert forecast_asymmetry(model, points) < 1e-4
     assert forecast_asymmetry(model, points, carry=False) > 1e-2
 
 
 def test_decoder_and_kernels_ignore_any_motion_of_anchors_and_points(symmetric, make_basis, random_points):
     basis, motion = make_basis(symmetric), symmetric.random_motion(jax.random.key(2))
-    moved = eqx.tree_at(lambda basis: basis.anchors, basis, basis.anchors.moved(motion))
+    moved = basis.on(basis.anchors.moved(motion))
     points = jnp.asarray(random_points(symmetric, 1024))
     np.testing.assert_allclose(moved.matrix(jax.vmap(motion.move_point)(points)), basis.matrix(points), atol=1e-4)
 
     # Described pair by pair, the moved anchors must agree with the orbits of those at home.
     identity = jax.tree.map(lambda part: part[:1], basis.anchors.constellation.motions)
-    unshared = Graph(eqx.tree_at(lambda anchors: anchors.constellation.motions, moved.anchors, identity), walls=False)
-    shared = Graph(basis.anchors, walls=False)
+    unshared = Graph.of(eqx.tree_at(lambda anchors: anchors.constellation.motions, moved.anchors, identity), 99, False)
+    shared = Graph.of(basis.anchors, 99, walls=False)
     assert len(unshared.features) == len(shared.features) * len(basis.anchors.symmetries())
     np.testing.assert_allclose(unshared.features[unshared.orbits], shared.features[shared.orbits], atol=1e-4)
 
 
-def test_ridge_recovers_a_field_in_the_span_and_its_gram_matrix_measures_error(make_basis, random_points):
-    basis, points = make_basis(TORUS), random_points(TORUS, 1500)
-    contexts = np.random.default_rng(0).normal(size=(2, basis.size))
-    fields, ridge = basis.decode(contexts, points), Ridge(basis, points, np.ones((1500, CHANNELS)), 1e-6)
-    np.testing.assert_allclose(ridge(fields), contexts, atol=1e-2)
-    difference = contexts[0] - contexts[1]
-    assert difference @ ridge.gram @ difference == pytest.approx(np.mean((fields[0] - fields[1]) ** 2), rel=1e-4)
+def test_tiles_give_the_products_of_the_whole_matrix(symmetric, make_basis, random_points):
+    basis, points, rng = make_basis(symmetric, 100), random_points(symmetric, 700), np.random.default_rng(0)
+    design, matrix = Design(basis, points), np.asarray(basis.matrix(points), float)
+    weights, contexts = rng.random((700, CHANNELS)), rng.normal(size=(basis.size, 1))
+    assert len(list(design)) > 4
+    np.testing.assert_allclose(design.decode(contexts).ravel(), matrix @ contexts[:, 0], atol=1e-4)
+    np.testing.assert_allclose(design.project(weights[..., None]).ravel(), weights.ravel() @ matrix, atol=1e-3)
+    np.testing.assert_allclose(design.gram(weights).sparse().toarray(), matrix.T * weights.ravel() @ matrix, atol=1e-3)
 
 
-def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_model, random_points):
-    model, points = make_model(TORUS), random_points(TORUS, 12)
-    prior, values = model.prior._replace(penalty=0.0), np.sin(3 * points)
+def test_lists_of_neighbours_sum_as_the_complete_graph_does(make_basis):
+    anchors, rng = make_basis(TORUS).anchors, np.random.default_rng(0)
+    x, results = rng.normal(size=(4, 2, len(anchors))), []
+    for graph in (Graph.of(anchors, count, walls=False) for count in (9, len(anchors))):
+        weights = np.where(graph.squared_distances[:, None] < 2.5, np.tile(graph.features[:, :4], 2), 0)
+        kernels, blocks = jnp.asarray(weights[:, :2]), jnp.asarray(weights.reshape(-1, 4, 2))
+        results.append(np.vstack([graph.convolution(kernels)(x), graph.linear_map(blocks)(x)]))
+    assert results[0].std() > 1
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
+@both_kinds
+def test_the_encoder_recovers_a_field_in_the_span_and_states_measure_its_error(make_basis, random_points, local):
+    basis, points = make_basis(TORUS, 100), random_points(TORUS, 3000)
+    encoder = Encoder(basis, points, np.ones((3000, CHANNELS)), 1e-6, local)
+    states = np.random.default_rng(0).normal(size=(2, basis.size))
+    fields = encoder.space.decode(states, points)
+    np.testing.assert_allclose(encoder(fields), states, atol=1e-2)
+    field_error, state_error = (np.mean(np.diff(pair, axis=0) ** 2) for pair in (fields, states))
+    assert state_error == pytest.approx(field_error, rel=0.05 if local else 1e-3)
+
+
+@both_kinds
+def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_model, random_points, local):
+    model, points = make_model(TORUS, local=local), random_points(TORUS, 12)
+    space, values = replace(model.space, penalty=0.0), np.sin(3 * points)
     values[::3, 0] = np.nan
-    known = np.isfinite(values.ravel())
-    matrix, covariance = (
-        np.asarray(model.basis.matrix(jnp.asarray(points)), float)[known],
-        np.linalg.inv(prior.precision),
-    )
+    known, evidence = np.isfinite(values.ravel()), space.evidence(Sample.of(points, values))
+    prior = model.prior if local else model.prior.gaussian
+    covariance = np.linalg.inv(prior.precision.sparse().toarray() if local else prior.precision)
+    matrix = space.decode(np.eye(len(covariance)), points).reshape(len(covariance), -1).T[known].astype(float)
     gain = covariance @ matrix.T @ np.linalg.inv(matrix @ covariance @ matrix.T + prior.noise * np.eye(known.sum()))
+    expected = prior.mean + gain @ (values.ravel()[known] - matrix @ prior.mean)
 
-    posterior = prior.given(Evidence.of(model.basis, Sample.of(points, values)))
-    np.testing.assert_allclose(
-        posterior.mean, prior.mean + gain @ (values.ravel()[known] - matrix @ prior.mean), atol=1e-4
-    )
-    departures = posterior.departures(np.random.default_rng(0).normal(size=(40_000, len(prior.mean))))
-    np.testing.assert_allclose(np.cov(departures.T), covariance - gain @ matrix @ covariance, atol=0.04)
+    if local:
+        ((mean, *samples),) = prior.assimilate([(0.0, evidence)], None, spread=True)
+        np.testing.assert_allclose(samples - mean, prior.examples - prior.examples @ (gain @ matrix).T, atol=1e-2)
+    else:
+        mean = (posterior := prior.given(evidence)).mean
+        departures = posterior.departures(np.random.default_rng(0).normal(size=(40_000, len(mean))))
+        np.testing.assert_allclose(np.cov(departures.T), covariance - gain @ matrix @ covariance, atol=0.04)
+    np.testing.assert_allclose(mean, expected, atol=1e-3)
+
+
+def test_a_local_prior_gathers_readings_over_time(make_model, random_points):
+    model, points = make_model(TORUS, local=True), random_points(TORUS, 100)
+    truth = model.prior.mean + np.random.default_rng(1).normal(size=len(model.prior.mean))
+    (values,) = model.space.decode(truth[None], points)
+    parts = zip(np.split(points, 4), np.split(values, 4), strict=True)
+    readings = list(enumerate(model.space.evidence(Sample.of(*part)) for part in parts))
+    *_, (together,) = model.prior.assimilate(readings, lambda states, start, end: states, spread=False)
+    assert np.std(together - truth) < 0.5 * np.std(model.prior.best(readings[-1][1]) - truth)
 
 
 def test_analogues_follow_a_curve_that_one_gaussian_cannot():
     along = np.random.default_rng(0).uniform(-1, 1, 4000)
     examples, orders = np.column_stack([along, 0.1 * along**2]), np.array([[0, 1]])
     mean, covariance = moments([examples], orders)
-    prior = Prior(mean, np.linalg.inv(covariance), noise=1e-6, penalty=0.0, full_weight=2.0)
-    analogues, first_seen = Analogues(examples, orders, np.eye(2)), Evidence(np.diag([1.0, 0]), np.array([0.9, 0]), 1.0)
+    prior = Gaussian(mean, np.linalg.inv(covariance), noise=1e-6)
+    analogues, first_seen = Analogues(examples, orders), Evidence(np.diag([1.0, 0]), np.array([0.9, 0]), 0.5)
     assert prior.given(first_seen).mean[1] == pytest.approx(0.1 / 3, abs=0.005)
     assert analogues.sharpen(prior, first_seen).given(first_seen).mean[1] == pytest.approx(0.081, abs=0.005)
     assert analogues.sharpen(prior, Evidence(np.zeros((2, 2)), np.zeros(2), 0.0)) is prior

@@ -5,7 +5,7 @@ from scipy.integrate import solve_ivp
 
 from enfpde.geometry import make_geometry
 from enfpde.geometry.base import Pose
-from enfpde.model.integrator import integrate
+from enfpde.model.integrator import integrate, integrate_flat
 
 SPHERE = make_geometry("sphere", "so3", ())
 START = Pose(jnp.array([0.0, 0, 1]), jnp.eye(3))
@@ -43,3 +43,13 @@ def test_poses_stay_on_the_group_and_no_time_depends_on_the_others():
 def test_the_velocity_sees_time_in_frames():
     ends = integrate(lambda time, _: 2 * time, jnp.add, jnp.zeros(()), jnp.array([0.5, 3.0]), 3, 4)
     np.testing.assert_allclose(ends, [0.25, 9], rtol=1e-5)
+
+
+def test_the_flat_integrator_takes_the_same_steps():
+    def velocity(time, state):
+        return jnp.sin(time) - state**2
+
+    start, times = jnp.array([0.3, 1.0]), jnp.array([0, 0.1, 0.2, 1, 1.7, 4])
+    np.testing.assert_allclose(
+        integrate_flat(velocity, start, times, 2), integrate(velocity, jnp.add, start, times, 4, 2), atol=1e-6
+    )

@@ -9,6 +9,7 @@ import pytest
 from enfpde.geometry import make_geometry
 from enfpde.model.base import Sample, Sizes
 from enfpde.model.layers import normalise
+from enfpde.model.paper.decoder import Decoder
 from enfpde.model.paper.latents import Latents
 from enfpde.model.paper.model import PaperArchitecture, PaperModel
 
@@ -93,3 +94,17 @@ def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_po
     slope = (loss(1.01)[0] - loss(0.99)[0]) / 0.02
     assert abs(slope) > 1e-3
     assert float(loss(1.0)[1]) == pytest.approx(float(slope), rel=0.03)
+
+
+def test_attending_to_the_nearest_latents_is_full_attention_when_they_are_all(make_model, randomised, random_points):
+    geometry = make_geometry("sphere", "so3", ())
+    model, points = make_model(geometry), jnp.asarray(random_points(geometry, 30))
+    latents, weights = some_latents(model), jax.tree.leaves(randomised(model.decoder))
+
+    def decoded(nearest):
+        settings = SMALL.decoder.model_copy(update={"nearest": nearest})
+        like = Decoder(geometry, settings, SMALL.context, 2, 1.0, key=jax.random.key(0))
+        return eqx.filter_jit(jax.tree.unflatten(jax.tree.structure(like), weights))(latents, points)
+
+    np.testing.assert_allclose(decoded(len(latents.contexts)), decoded(None), atol=1e-5)
+    assert np.abs(decoded(2) - decoded(None)).max() > 1e-3

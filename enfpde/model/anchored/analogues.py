@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.linalg import cho_solve, inv
+from scipy.linalg import inv, lapack
 
-from enfpde.model.anchored.encoder import Evidence, Prior, Square
+from enfpde.model.anchored.gaussian import Gaussian
+from enfpde.model.anchored.space import NEARLY_WHOLE, Evidence
 
 NEIGHBOURS = 1024
 LARGEST_SHARE = 1 / 8  # of all the states, beyond which neighbours are no longer local
 GLOBAL_SHARE = 0.2  # of the covariance, so that what no neighbour shows stays possible
-NEARLY_WHOLE = 0.9  # of a frame, which then needs no prior
 SHARP_GUESS = 0.25  # its variance, against the square radius of its neighbourhood
 
 
@@ -23,22 +23,21 @@ class Analogues(NamedTuple):
 
     examples: Float[np.ndarray, "examples size"]
     orders: Int[np.ndarray, "orders size"]
-    metric: Square  # of the field's MSE. The anchors' symmetries leave it unchanged.
 
     @classmethod
     def none(cls) -> "Analogues":
-        return cls(np.zeros((0, 0), np.float32), np.zeros((0, 0), int), np.zeros((0, 0), np.float32))
+        return cls(np.zeros((0, 0), np.float32), np.zeros((0, 0), int))
 
-    def sharpen(self, prior: Prior, evidence: Evidence) -> Prior:
+    def sharpen(self, prior: Gaussian, evidence: Evidence) -> Gaussian:
         count = min(NEIGHBOURS, int(LARGEST_SHARE * len(self.examples) * len(self.orders)))
-        if count < 2 or evidence.weight > NEARLY_WHOLE * prior.full_weight:
+        if count < 2 or evidence.share > NEARLY_WHOLE:
             return prior
         guess = prior.given(evidence)
         distances = self._square_distances(guess.mean)
         radius = np.partition(distances, count, axis=None)[count]
         examples, orders = np.nonzero(distances < radius)
         # The neighbours of a vague guess would claim more than the readings know.
-        if not len(examples) or np.trace(cho_solve((guess.precision_root, False), self.metric)) > SHARP_GUESS * radius:
+        if not len(examples) or np.sum(lapack.dtrtri(guess.precision_root)[0] ** 2) > SHARP_GUESS * radius:
             return prior
         states = self.examples[examples[:, None], self.orders[orders]]
         weights = radius - distances[examples, orders]  # none at the rim, so the prior is continuous in the readings
@@ -50,5 +49,5 @@ class Analogues(NamedTuple):
         return self._replace(orders=self.orders[:, order]) if self.orders.size else self
 
     def _square_distances(self, state: Float[np.ndarray, " size"]) -> Float[np.ndarray, "examples orders"]:
-        pull, squares = self.metric @ state, np.sum(self.examples @ self.metric * self.examples, axis=1)
-        return squares[:, None] - 2 * self.examples @ pull[np.argsort(self.orders)].T + state @ pull
+        products = self.examples @ state[np.argsort(self.orders)].T
+        return np.sum(self.examples**2, axis=1)[:, None] - 2 * products + state @ state

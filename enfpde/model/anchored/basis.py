@@ -1,19 +1,18 @@
 """The decoder, f(x) = Σᵢ w(aᵢ) φ(aᵢ)·cᵢ: a basis of the field, with one small sine network φ for all anchors."""
 
-from collections.abc import Iterator
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.base import Point
 from enfpde.model.anchored.anchors import Anchors
 from enfpde.model.layers import Dense, sine
 
 WIDTH = 32
-POINTS_AT_ONCE = 1024
 
 
 class Basis(eqx.Module):
@@ -46,24 +45,14 @@ class Basis(eqx.Module):
     def columns(self, anchors: Int[np.ndarray, " anchors"]) -> Int[np.ndarray, " columns"]:
         return (self.context * anchors[:, None] + np.arange(self.context)).ravel()
 
+    def on(self, anchors: Anchors) -> Self:
+        return eqx.tree_at(lambda basis: basis.anchors, self, anchors)
+
     @eqx.filter_jit
-    def matrix(self, points: Float[Array, "points dim"]) -> Float[Array, "rows size"]:
+    def matrix(self, points: Float[ArrayLike, "points dim"]) -> Float[Array, "rows size"]:
+        """Dense, so for a few anchors and points at a time."""
         with jax.default_matmul_precision("highest"):
-            return jax.vmap(self._rows)(points).reshape(-1, self.size)
-
-    def blocks(self, points: Float[np.ndarray, "points dim"]) -> Iterator[tuple[slice, Float[np.ndarray, "rows size"]]]:
-        """The matrix a few rows at a time. Points are padded, so that one compiled program serves any number."""
-        for start in range(0, len(points), POINTS_AT_ONCE):
-            chunk = points[start : start + POINTS_AT_ONCE]
-            padded = np.pad(chunk, ((0, POINTS_AT_ONCE - len(chunk)), (0, 0)))
-            rows = slice(start * self.channels, (start + len(chunk)) * self.channels)
-            yield rows, np.asarray(self.matrix(jnp.asarray(padded)))[: len(chunk) * self.channels]
-
-    def decode(
-        self, contexts: Float[np.ndarray, "states size"], points: Float[np.ndarray, "points dim"]
-    ) -> Float[np.ndarray, "states points channels"]:
-        values = np.concatenate([contexts.astype(np.float32) @ block.T for _, block in self.blocks(points)], axis=1)
-        return values.reshape(len(contexts), len(points), self.channels)
+            return jax.vmap(self._rows)(jnp.asarray(points)).reshape(-1, self.size)
 
     def _rows(self, point: Point) -> Float[Array, "channels anchors context"]:
         geometry, constellation = self.anchors.geometry, self.anchors.constellation

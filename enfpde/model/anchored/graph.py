@@ -1,4 +1,6 @@
-"""The pairs of anchors, described by bi-invariants. Pairs that a symmetry relates are described once."""
+"""Which anchors hear which, described by bi-invariants. Pairs that a symmetry relates are described once."""
+
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -11,27 +13,58 @@ from enfpde.model.anchored.anchors import Anchors
 
 NEARBY = 3.0  # spacings
 
+Features = Float[Array, "features batch anchors"]
+
 
 class Graph(eqx.Module):
-    orbits: Int[Array, "anchors anchors"]  # of each pair (receiver, sender)
+    """A complete graph sums over senders by matrix products, and any other by its lists of neighbours."""
+
+    senders: Int[Array, "anchors near"]  # ascending
+    orbits: Int[Array, "anchors near"]  # of each such pair
     features: Float[Array, "orbits features"]
     squared_distances: Float[Array, " orbits"]  # in spacings
 
-    def __init__(self, anchors: Anchors, walls: bool) -> None:
-        count = len(anchors)
-        smallest = np.arange(count * count).reshape(count, count)
-        for permutation in anchors.symmetries():
-            smallest = np.minimum(smallest, count * permutation[:, None] + permutation)
-        pairs, orbits = np.unique(smallest, return_inverse=True)
-        self.orbits = jnp.asarray(orbits.reshape(count, count))
-        self.features, self.squared_distances = _describe(
-            anchors, jnp.asarray(pairs // count), jnp.asarray(pairs % count), walls
-        )
+    @classmethod
+    def of(cls, anchors: Anchors, neighbours: int, walls: bool) -> "Graph":
+        groups = list(anchors.neighbourhoods(neighbours))
+        first, every = np.array([members[0] for members in groups]), np.concatenate(groups)
+        orbits = np.repeat(np.arange(first.size).reshape(first.shape), list(map(len, groups)), axis=0)
+        by_receiver, by_sender = np.argsort(every[:, 0]), np.argsort(every)
+        senders, kinds = (np.take_along_axis(part, by_sender, axis=1)[by_receiver] for part in (every, orbits))
+        pairs = jnp.asarray(np.repeat(first[:, 0], first.shape[1])), jnp.asarray(first.ravel())
+        return cls(jnp.asarray(senders), jnp.asarray(kinds), *_describe(anchors, *pairs, walls))
+
+    def __len__(self) -> int:
+        return len(self.senders)
 
     def falloff(self, ranges: Float[np.ndarray, " kernels"]) -> Float[Array, "orbits kernels"]:
         """Gaussians of the distance, scaled so that a sum over senders keeps the size of its terms."""
         gaussians = jnp.exp(-jnp.minimum(self.squared_distances[:, None] / ranges**2, 20))
-        return gaussians * jax.lax.rsqrt(len(self.orbits) * jnp.mean(gaussians**2, axis=0))
+        return gaussians * jax.lax.rsqrt(self.senders.shape[1] * jnp.mean(gaussians**2, axis=0))
+
+    def convolution(self, kernels: Float[Array, "orbits kernels"]) -> Callable[[Features], Features]:
+        """The features fall into as many groups as there are kernels."""
+        count = kernels.shape[1]
+        weights = kernels[self.orbits.T].transpose(2, 0, 1) if self._complete else kernels[self.orbits]
+
+        def convolve(x: Features) -> Features:
+            groups = x.reshape(count, -1, *x.shape[1:])
+            if self._complete:
+                return jnp.einsum("kfbs,ksr->kfbr", groups, weights).reshape(x.shape)
+            return jnp.einsum("rskfb,rsk->kfbr", jnp.moveaxis(groups, -1, 0)[self.senders], weights).reshape(x.shape)
+
+        return convolve
+
+    def linear_map(self, blocks: Float[Array, "orbits features features"]) -> Callable[[Features], Features]:
+        weights = blocks[self.orbits]
+        if self._complete:
+            weights = weights.transpose(2, 1, 3, 0)
+            return lambda x: jnp.einsum("ibs,isor->obr", x, weights)
+        return lambda x: jnp.einsum("rsib,rsio->obr", jnp.moveaxis(x, -1, 0)[self.senders], weights)
+
+    @property
+    def _complete(self) -> bool:
+        return self.senders.shape[1] == len(self)
 
 
 @eqx.filter_jit

@@ -4,15 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from scipy.linalg import cholesky, inv
 
-from enfpde.model.anchored.encoder import Evidence, Posterior, Prior, Square
-
-MEMBERS = 16
-
-States = Float[np.ndarray, "states size"]
-Ensemble = Float[np.ndarray, "1+members size"]  # the mean, and then samples
+from enfpde.model.anchored.gaussian import Gaussian, Posterior
+from enfpde.model.anchored.linear import Ensemble, Square, States
+from enfpde.model.anchored.space import Evidence
 
 
 class Link(NamedTuple):
@@ -24,19 +20,23 @@ class Link(NamedTuple):
 
 
 def smooth(
-    prior: Prior,
+    prior: Gaussian,
     slip: Square,
     evidence: Iterable[tuple[float, Evidence]],
     advance: Callable[[States, float, float], States],
+    members: int,
 ) -> list[Ensemble]:
     """`slip` is the covariance of the dynamics' error over a frame. `advance` takes states from a time to a later."""
     rng = np.random.default_rng(0)  # a forecast repeats exactly
 
     def noise() -> Ensemble:
-        return np.vstack([np.zeros(len(prior.mean)), rng.normal(size=(MEMBERS, len(prior.mean)))])
+        return rng.normal(size=(members, len(prior.mean)))
+
+    def around(departures: States) -> Ensemble:
+        return np.pad(departures, ((1, 0), (0, 0)))
 
     def ensemble(posterior: Posterior) -> Ensemble:
-        return posterior.mean + posterior.departures(noise())
+        return posterior.mean + around(posterior.departures(noise()))
 
     moments, links = iter(evidence), []
     time, first = next(moments)
@@ -48,7 +48,7 @@ def smooth(
         responses, error = (stepped - after[0]).astype(float), (later - time) * slip.astype(float)
         precision = inv(responses.T @ responses + error)
         gain = (precision @ responses.T @ steps).astype(np.float32)
-        links.append(Link(before, after + noise() @ cholesky(error), gain))
+        links.append(Link(before, after + around(noise() @ cholesky(error)), gain))
         time, posterior = later, prior._replace(mean=after[0], precision=precision).given(seen)
 
     smoothed = [ensemble(posterior)]

@@ -88,7 +88,7 @@ class PaperModel(AbstractModel):
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers) -> list[Latents]:
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Latents]:
         start = self.encode(moments[0].observed)
         if len(moments) == 1:
             return [start]

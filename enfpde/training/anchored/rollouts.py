@@ -11,8 +11,8 @@ from enfpde.training.anchored.latents import EncodedData
 
 
 class Rollouts(NamedTuple):
-    contexts: Float[np.ndarray, "frames batch size"]  # whitened; NaN where a frame is missing
-    times: Float[ArrayLike, "frames batch"]
+    states: Float[np.ndarray, "batch frames size"]  # NaN where a frame is missing
+    times: Float[ArrayLike, "batch frames"]
     drivers: Drivers
 
 
@@ -20,7 +20,7 @@ class RolloutTable:
     """Where each window of a split lies among the latents."""
 
     def __init__(self, encoded: EncodedData, split: str, length: int | None = None, at_home: bool = False) -> None:
-        data, self._split, self._whitening = encoded.data, split, encoded.whitening
+        data, self._split = encoded.data, split
         self._data, self._placed = data, encoded.train[: 1 if at_home else None] if split == "train" else [encoded.val]
         windows = data.windows(split, length).spread()
         self._trajectories, frames, self._times = map(np.array, zip(*windows, strict=True))
@@ -36,10 +36,10 @@ class RolloutTable:
 
     def _gather(self, windows: Int[np.ndarray, " batch"], placements: Int[np.ndarray, " batch"]) -> Rollouts:
         placed, trajectories = [self._placed[index] for index in placements], self._trajectories[windows]
-        contexts = np.stack([each.contexts[rows] for each, rows in zip(placed, self._rows[windows], strict=True)], 1)
-        contexts[self._missing[windows].T] = np.nan
+        states = np.stack([each.states[rows] for each, rows in zip(placed, self._rows[windows], strict=True)])
+        states[self._missing[windows]] = np.nan
         static = [each.static[index % len(each.static)] for each, index in zip(placed, trajectories, strict=True)]
-        times = self._times[windows].T
-        drivers = Drivers(np.stack(static), self._data.scalars(self._split, trajectories, times[0]))
-        frames = (times - times[0]) / self._data.lens.world.frame_interval
-        return Rollouts(self._whitening.apply(contexts), frames.astype(np.float32), drivers)
+        times = self._times[windows]
+        drivers = Drivers(np.stack(static), self._data.scalars(self._split, trajectories, times[:, 0]))
+        frames = (times - times[:, :1]) / self._data.lens.world.frame_interval
+        return Rollouts(states, frames.astype(np.float32), drivers)
