@@ -46,15 +46,17 @@ class Model:
         *,
         dims: Sequence[str] = (),
         select: Mapping[str, Any] | None = None,
+        std: bool = True,
     ) -> xr.Dataset:
         """Each field and its `NAME_std`, at the points of the table `at`, or else on the training grid.
 
         `times` are dates, or leads from the earliest observation in the dataset's time unit.
+        `std=False` leaves out the error bars, which take most of the time.
         """
         from enfpde.stages.forecast import Request
 
         times = list(np.atleast_1d(times) if isinstance(times, xr.DataArray | np.ndarray) else _several(times))
-        request = Request.of(self._contents, _input(observations), times, _options(dims=dims, select=select))
+        request = Request.of(self._contents, _input(observations), times, _options(dims=dims, select=select), std)
         if at is None:
             return request.on_grid()
         return request.at_sites(Path(at) if isinstance(at, str | PathLike) else pd.DataFrame(at))
@@ -75,16 +77,19 @@ def generate(
     preset: str = DEFAULT_PRESET,
     name: str | None = None,
     seed: int | None = None,
+    solver: str | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
     """Solve a shipped problem, or that of a recipe. `settings` has the keys of `--set`."""
     from enfpde.stages import generate as stage
+    from enfpde.stages.generate_plan import plan_generate
 
-    plan = stage.plan_generate(load_recipe(str(problem), preset, _changes("generate", settings, seed=seed)))
-    return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite).path)
+    plan = plan_generate(load_recipe(str(problem), preset, _changes("generate", settings, seed=seed, solver=solver)))
+    return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
 
 
 def import_data(

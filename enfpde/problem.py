@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ class AbstractProblem(Settings):
 
     solver: ClassVar[str] = "numpy"  # the distribution that solves it
     solver_module: ClassVar[str] = "numpy"
+    jax_solver: ClassVar[str | None] = None  # the distribution behind `solve_batch`, if there is one
     symmetry: ClassVar[str]
     fields: ClassVar[dict[str, str]]  # name → unit
     time_unit: ClassVar[str] = "1"
@@ -43,6 +45,10 @@ class AbstractProblem(Settings):
 
     @abstractmethod
     def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]: ...
+
+    def solve_batch(self, starts: Sequence[Any], frames: int) -> Float[np.ndarray, "batch channels frames *space"]:
+        """What `solve` gives for each start, from `--solver jax`."""
+        raise NotImplementedError
 
     def times(self, frames: int) -> Float[np.ndarray, " frames"]:
         return self.first_frame + self.frame_interval * np.arange(frames, dtype=float)

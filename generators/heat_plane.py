@@ -6,6 +6,7 @@ Values stand at cell centres. Euler steps are stable for dt ≤ dx²/4D. Trainin
 upper half and test sources in the lower, so only a model that knows the square's symmetry can pass the test.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,6 +29,7 @@ class Source(NamedTuple):
 
 class HeatPlane(AbstractPyPdeProblem):
     symmetry: ClassVar = "se2"
+    jax_solver: ClassVar = "jax"
     fields: ClassVar = {"c": "1"}
 
     resolution: int = Field(64, ge=8, le=2048)
@@ -49,6 +51,11 @@ class HeatPlane(AbstractPyPdeProblem):
         state = empty.copy()
         state.insert(np.array([start.x, start.y]), start.mass)
         return self.record(stepper, state, frames)
+
+    def solve_batch(self, starts: Sequence[Source], frames: int) -> Float[np.ndarray, "batch 1 frames x y"]:
+        from ._jax.heat_plane import solve
+
+        return np.asarray(solve(self, starts, frames))
 
 
 @cache  # py-pde compiles for seconds, and then solves in milliseconds

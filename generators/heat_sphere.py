@@ -5,6 +5,7 @@
 Values stand at Gauss latitudes. The step is implicit, so any dt is stable.
 """
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -18,6 +19,7 @@ SPOT_WIDTH = 0.25
 
 class HeatSphere(AbstractDedalusProblem):
     symmetry: ClassVar = "so3"
+    jax_solver: ClassVar = "dinosaur"
     fields: ClassVar = {"c": "1"}
 
     latitudes: int = Field(64, ge=8, le=1024, multiple_of=4)
@@ -41,6 +43,11 @@ class HeatSphere(AbstractDedalusProblem):
         solver = equations.build_solver(d3.RK222)
         c["g"] = start
         return self.record(lambda: solver.step(self.dt), [c], frames)
+
+    def solve_batch(self, starts: Sequence[np.ndarray], frames: int) -> Float[np.ndarray, "batch 1 frames lon lat"]:
+        from ._jax.heat_sphere import solve
+
+        return np.asarray(solve(self, starts, frames))
 
 
 PROBLEM = HeatSphere

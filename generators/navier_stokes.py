@@ -6,7 +6,7 @@ Values stand at i/n. The right-hand side is pseudo-spectral, on the modes that t
 steps it with RK4. Viscosity sets the stability limit, dt ≤ 0.3/(ν n²).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +23,7 @@ Vorticity = Float[np.ndarray, "x y"]
 
 class NavierStokes(AbstractPyPdeProblem):
     symmetry: ClassVar = "translation"
+    jax_solver: ClassVar = "exponax"
     fields: ClassVar = {"vorticity": "1"}
 
     resolution: int = Field(64, ge=8, le=2048)
@@ -59,6 +60,11 @@ class NavierStokes(AbstractPyPdeProblem):
         state = pde.ScalarField(grid, fft.irfft2(kept * fft.rfft2(start), (n, n)))
         solver = pde.RungeKuttaSolver(VorticityEquation(), backend="numpy", adaptive=False)
         return self.record(solver.make_stepper(state, self.dt), state, frames)
+
+    def solve_batch(self, starts: Sequence[Vorticity], frames: int) -> Float[np.ndarray, "batch 1 frames x y"]:
+        from ._jax.navier_stokes import solve
+
+        return np.asarray(solve(self, starts, frames))
 
     def _modes(self) -> tuple[Float[np.ndarray, "x k"], Float[np.ndarray, "x k"], Bool[np.ndarray, "x k"]]:
         """The wavenumbers of a real FFT, and which of them the 2/3 rule keeps."""

@@ -7,6 +7,7 @@ Values stand at Gauss latitudes, and `height` is h, the departure from the mean 
 in SI units; the solver works in Earth radii and hours. RK222 is stable for dt ≤ 57,600 s / latitudes.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Bump(NamedTuple):
 
 class ShallowWater(AbstractDedalusProblem):
     symmetry: ClassVar = "axial"
+    jax_solver: ClassVar = "dinosaur"
     fields: ClassVar = {"vorticity": "1/s", "height": "m"}
     time_unit: ClassVar = "s"
 
@@ -44,6 +46,10 @@ class ShallowWater(AbstractDedalusProblem):
     dt: float = Field(1200.0, gt=0)
     first_frame: float = Field(360_000.0, ge=0)
     frame_interval: float = Field(60_000.0, gt=0)
+
+    @property
+    def hyperviscosity(self) -> float:
+        return self.viscosity * METRE**2 / SECOND / MATCHED_DEGREE**2
 
     def sample(self, rng: np.random.Generator, split: str) -> Bump:
         return Bump(
@@ -55,32 +61,41 @@ class ShallowWater(AbstractDedalusProblem):
         )
 
     def solve(self, start: Bump, frames: int) -> Float[np.ndarray, "2 frames lon lat"]:
+        d3, (solver, u, h) = import_dedalus(), self.start_solver(start)
+        outputs = [-d3.div(d3.skew(u)) * SECOND, h / METRE]
+        return self.record(lambda: solver.step(self.dt * SECOND), outputs, frames)
+
+    def start_solver(self, start: Bump) -> tuple[Any, Any, Any]:
+        """The solver at time zero, with its velocity and height."""
         d3 = import_dedalus()
         distributor, sphere = self.make_sphere(dealias=3 / 2)
         u = distributor.VectorField(sphere.coordsys, name="u", bases=sphere)
         h = distributor.Field(name="h", bases=sphere)
         advection, coriolis = u @ d3.grad(u), 2 * ROTATION * d3.MulCosine(d3.skew(u))
 
-        u["g"][0] = self._jet()
+        u["g"][0] = self.jet()
         _balance(h, advection + coriolis)
         h.change_scales(1)
-        h["g"] += self._bump(start)
+        h["g"] += self.bump(start)
 
-        nu = self.viscosity * METRE**2 / SECOND / MATCHED_DEGREE**2
+        nu = self.hyperviscosity
         equations = d3.IVP([u, h])
         equations.add_equation((d3.dt(u) + coriolis + GRAVITY * d3.grad(h) + nu * d3.lap(d3.lap(u)), -advection))
         equations.add_equation((d3.dt(h) + MEAN_DEPTH * d3.div(u) + nu * d3.lap(d3.lap(h)), -d3.div(h * u)))
-        solver = equations.build_solver(d3.RK222)
-        outputs = [-d3.div(d3.skew(u)) * SECOND, h / METRE]
-        return self.record(lambda: solver.step(self.dt * SECOND), outputs, frames)
+        return equations.build_solver(d3.RK222), u, h
 
-    def _jet(self) -> Float[np.ndarray, "1 lat"]:
+    def solve_batch(self, starts: Sequence[Bump], frames: int) -> Float[np.ndarray, "batch 2 frames lon lat"]:
+        from ._jax.shallow_water import solve
+
+        return np.asarray(solve(self, starts, frames))
+
+    def jet(self) -> Float[np.ndarray, "1 lat"]:
         _, lat = self.angles()
         inside = (lat > JET_SOUTH) & (lat < JET_NORTH)
         exponent = np.divide(1, (lat - JET_SOUTH) * (lat - JET_NORTH), np.full_like(lat, -np.inf), where=inside)
         return JET_SPEED * np.exp(4 / (JET_NORTH - JET_SOUTH) ** 2 + exponent)
 
-    def _bump(self, bump: Bump) -> Float[np.ndarray, "lon lat"]:
+    def bump(self, bump: Bump) -> Float[np.ndarray, "lon lat"]:
         lon, lat = self.angles()
         east = (lon - bump.lon + np.pi) % (2 * np.pi) - np.pi
         shape = np.exp(-((east / bump.lon_width) ** 2) - ((lat - bump.lat) / bump.lat_width) ** 2)

@@ -52,14 +52,14 @@ class Cli:
         command = [sys.executable, "-m", "enfpde", *self._line(arguments)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
-    def kill_when(self, ready, *arguments):
-        """Start a command, and SIGKILL it as soon as `ready()`."""
-        with self.start(*arguments) as process:
+    def kill_when(self, ready, *arguments, **options):
+        """Start a command, and SIGKILL it as soon as `ready()`. Returns its notices."""
+        with self.start(*arguments, **options) as process:
             while not ready():
                 assert process.poll() is None, f"It ended before it could be killed: {process.stderr.read()}"
                 time.sleep(0.002)
             process.kill()
-            process.communicate(timeout=60)  # returns once the workers, which share its pipes, have ended too
+            return process.communicate(timeout=60)[1]  # once the workers, which share its pipes, have ended too
 
     def imported(self, *arguments, name="own"):
         """Import, and open the splits."""

@@ -57,6 +57,7 @@ def forecast(
     out: Annotated[Path, Option(help="A .csv, .nc or .zarr to write.")],
     at: Annotated[Path | None, Option(help="A table of points; the training grid by default.")] = None,
     plot: Annotated[Path | None, Option(help="Maps to draw as .png, .pdf or .svg, or to animate as .gif.")] = None,
+    std: Annotated[bool, Option(help="Add error bars, which take most of the time.")] = True,
     dims: Dims = None,
     select: Select = None,
     workdir: Workdir = Path(),
@@ -69,7 +70,7 @@ def forecast(
 
     contents = Contents(Workspace(workdir).runs.finished(run))
     options = ImportOptions.parse({"dims": _listed(dims), "select": _pairs(select)}, "forecast")
-    forecast_to_files(contents, observations, _listed(times), options, at, out, plot)
+    forecast_to_files(contents, observations, _listed(times), options, std, at, out, plot)
     print(*filter(None, [out, plot]), sep="\n")
 
 

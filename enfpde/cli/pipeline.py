@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
-from enfpde.errors import unknown
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments
 
 
@@ -17,8 +16,9 @@ def generate(
         str, Argument(help="heat-plane, navier-stokes, heat-sphere, shallow-water, convection, or a recipe.")
     ],
     preset: Preset = DEFAULT_PRESET,
-    solver: Annotated[str, Option(help="reference: py-pde or Dedalus.")] = "reference",
-    workers: Annotated[int | None, Option(min=1, help="Solver processes; one per core by default.")] = None,
+    solver: Annotated[str | None, Option(help="reference (py-pde or Dedalus; the default) or jax.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Solvers at work at once; one per core by default.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Solve on this Dask cluster.")] = None,
     seed: Seed = None,
     name: Annotated[str | None, Option(help="The dataset's name; PROBLEM or PROBLEM-PRESET by default.")] = None,
     overrides: Overrides = None,
@@ -28,15 +28,15 @@ def generate(
     """Solve a problem from many random starts, into data/NAME.zarr."""
     from enfpde import api
 
-    if solver != "reference":
-        raise unknown("solver", solver, ["reference"])
     settings = parse_assignments(overrides or [])
     dataset = api.generate(
         problem,
         preset=preset,
         name=name,
         seed=seed,
+        solver=solver,
         workers=workers,
+        scheduler=scheduler,
         settings=settings,
         overwrite=overwrite,
         workdir=workdir,
@@ -57,11 +57,19 @@ def fit(
     name: Annotated[str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")] = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Fit on several hosts, each running this command. The first's.")
+    ] = None,
+    process: Annotated[
+        str | None, Option(metavar="I/N", help="Which of the hosts' processes this is, from 0; Slurm's by default.")
+    ] = None,
     workdir: Workdir = Path(),
 ) -> None:
     """Train a model on a dataset, into runs/NAME."""
     from enfpde import api
+    from enfpde.training.devices import join_hosts
 
+    join_hosts(coordinator, process)
     fitted = api.fit(
         dataset,
         model=model,

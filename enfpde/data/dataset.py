@@ -103,6 +103,7 @@ class Dataset:
                 raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
             self.symmetry: str = attributes["symmetry"]
             self.settings: dict[str, Any] = attributes["settings"]
+            self.solver: dict[str, str] = attributes.get("solver", {})
             self.layout = _read_layout(path / "train", attributes["geometry"])
             self.splits = {name: Split(path, name, self.layout) for name in SPLITS}
             marks: Any = open_group(path / "checksums").attrs

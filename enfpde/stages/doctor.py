@@ -7,11 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from enfpde.errors import EnfpdeError
-from enfpde.stages.generate import solver_version
-from enfpde.stages.workers import worker_pool
+from enfpde.stages.solvers import solver_version
+from enfpde.stages.workers import processes
 from enfpde.training.devices import describe_device
 
-LIBRARIES = ("enfpde", "jax", "equinox", "optax", "diffrax", "zarr", "xarray")
+LIBRARIES = ("enfpde", "jax", "equinox", "optax", "diffrax", "exponax", "dinosaur", "zarr", "xarray")
 SOLVERS = {
     "py-pde": ("heat-plane", "navier-stokes"),
     "Dedalus": ("heat-sphere", "shallow-water", "convection"),
@@ -26,11 +26,11 @@ def diagnose(workdir: Path) -> Iterator[tuple[str, str]]:
         yield "Disk", f"{shutil.disk_usage(workdir).free / 1e9:.0f} GB free in {workdir.resolve()}"
     for solver, problems in SOLVERS.items():
         try:
-            with worker_pool(1) as pool:
-                found = pool.submit(solver_version, problems[0], {}).result()
+            with processes(1) as pool:
+                found = pool.call(solver_version, problems[0], {})
             yield solver, f"{found}; works, for {', '.join(problems)}"
         except EnfpdeError as error:
-            yield solver, f"missing, and needed for {', '.join(problems)}. {error}"
+            yield solver, f"missing. It is the reference solver for {', '.join(problems)}. {error}"
 
 
 def _device() -> str:

@@ -96,7 +96,7 @@ class Evaluation:
         return rows
 
     @cached_property
-    def _contents(self) -> Contents:
+    def contents(self) -> Contents:
         return Contents(self.run)
 
     def _recall(self, split: str, fraction: float) -> list[Row]:
@@ -118,7 +118,7 @@ class Evaluation:
             return min(count, int(np.clip(tested, *TRAIN_WINDOWS)))
         return count if self.dataset.window == 2 else min(count, max(OVERLAPPING_WINDOWS, self.dataset.counts[split]))
 
-    def _cases(self, name: str, fraction: float) -> Iterator[tuple[Observations, Leads, Frames]]:
+    def cases(self, name: str, fraction: float) -> Iterator[tuple[Observations, Leads, Frames]]:
         """Windows whose first frame is missing are left out."""
         split, clock, own = self.dataset.splits[name], self.dataset.layout.clock, self.run.clock
         seen = False
@@ -132,15 +132,15 @@ class Evaluation:
             raise InputError(f"No window of the {name} split of {self.dataset.name} starts with any values.")
 
     def _score(self, split: str, fraction: float) -> list[Row]:
-        layout, model_name, model = self.dataset.layout, self.run.settings["model"], self._contents.forecaster
-        methods: dict[str, Forecaster] = {model_name: model, **self._contents.baselines}
+        layout, model_name, model = self.dataset.layout, self.run.settings["model"], self.contents.forecaster
+        methods: dict[str, Forecaster] = {model_name: model, **self.contents.baselines}
         # The frames of another dataset may be closer together: t_in is a span of time.
         span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
         horizon = min(int(span / layout.frame_interval + 0.1) + 1, self.dataset.window)
         scores = {name: Score(list(layout.fields), layout.grid.weights, horizon) for name in methods}
 
         with progress(f"{split}, {100 * fraction:g}% seen", self._count(split)) as update:
-            for count, (observations, leads, truth) in enumerate(self._cases(split, fraction), 1):
+            for count, (observations, leads, truth) in enumerate(self.cases(split, fraction), 1):
                 for name, method in methods.items():
                     scores[name].add(method.forecast(observations, leads, layout.grid.coordinates), truth)
                 update(count)
@@ -153,8 +153,8 @@ class Evaluation:
         ]
 
     def _draw(self, fraction: float) -> Path:
-        layout, (observations, leads, truth) = self.dataset.layout, next(self._cases("test", fraction))
-        forecast = self._contents.forecaster.forecast(observations, leads, layout.grid.coordinates).mean
+        layout, (observations, leads, truth) = self.dataset.layout, next(self.cases("test", fraction))
+        forecast = self.contents.forecaster.forecast(observations, leads, layout.grid.coordinates).mean
         title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
         path = self.run.path / ("forecast.png" if fraction == 1 else f"forecast-{fraction:g}.png")
         shown = frames_to_show(len(leads))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
 from enfpde.forecasting.outputs import PICTURES, WRITERS, require_writable, staged
 from enfpde.forecasting.readings import Readings, domain_of, read_observations
-from enfpde.report.figures import frames_to_show, lead_label, maps, save_animation
 from enfpde.stages.contents import Contents
 
 MAX_VALUES = 2**27
@@ -30,10 +29,13 @@ ANIMATION_FRAMES = 240
 class Request:
     contents: Contents
     readings: Readings
+    error_bars: bool
 
     @classmethod
-    def of(cls, contents: Contents, observations: Input, times: Sequence[Any], options: ImportOptions) -> "Request":
-        return cls(contents, read_observations(observations, times, contents, options))
+    def of(
+        cls, contents: Contents, observations: Input, times: Sequence[Any], options: ImportOptions, error_bars: bool
+    ) -> "Request":
+        return cls(contents, read_observations(observations, times, contents, options), error_bars)
 
     def at_sites(self, sites: Path | pd.DataFrame) -> xr.Dataset:
         with reading(sites if isinstance(sites, Path) else "The table"):
@@ -64,6 +66,8 @@ class Request:
         return labelled.sortby("lon") if "lon" in labelled.dims and not grid.regional else labelled
 
     def draw(self, path: Path) -> None:
+        from enfpde.report.figures import frames_to_show, lead_label, maps, save_animation  # Matplotlib loads slowly
+
         run, timeline, animated = self.contents.run, self.readings.timeline, path.suffix.lower() == ".gif"
         distinct = np.unique(timeline.wanted, return_index=True)[1]
         shown = distinct[frames_to_show(len(distinct), ANIMATION_FRAMES) if animated else frames_to_show(len(distinct))]
@@ -82,7 +86,8 @@ class Request:
     def _forecast(self, leads: Leads, at: Coordinates) -> Forecast:
         if len(leads) * len(at) * len(self.contents.run.dataset["fields"]) > MAX_VALUES:
             raise InputError(f"A forecast may hold {MAX_VALUES:,} values. Ask for fewer times or points.")
-        forecast = self.contents.forecaster.forecast(self.readings.observations, leads, at)
+        forecaster = replace(self.contents.forecaster, error_bars=self.error_bars)
+        forecast = forecaster.forecast(self.readings.observations, leads, at)
         if (broken := ~np.isfinite(forecast.mean).all(axis=(1, 2))).any():
             raise ComputationError(f"The forecast blows up by time {leads[broken].min():g}. Ask for earlier times.")
         return forecast
@@ -121,6 +126,7 @@ def forecast_to_files(
     observations: Path,
     times: Sequence[str],
     options: ImportOptions,
+    error_bars: bool,
     sites: Path | None,
     out: Path,
     plot: Path | None,
@@ -129,7 +135,7 @@ def forecast_to_files(
     require_writable(out, tuple(WRITERS), inputs)
     if plot:
         require_writable(plot, PICTURES, inputs)
-    request = Request.of(contents, observations, times, options)
+    request = Request.of(contents, observations, times, options, error_bars)
     forecast = request.at_sites(sites) if sites else request.on_grid()
     with ExitStack() as files:
         WRITERS[out.suffix.lower()](forecast, files.enter_context(staged(out)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from enfpde import __version__
 from enfpde.console import notice, progress
 from enfpde.data import readers
 from enfpde.data.dataset import Dataset
@@ -123,7 +124,8 @@ def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
     has_vectors = splits.series["train"][0].source.vectors
     symmetry = "none" if has_vectors and layout.grid.geometry == "ball" else SYMMETRIES[layout.grid.geometry]
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
-    create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings})
+    solver = {"name": "import", "version": __version__}
+    create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings, "solver": solver})
     for name, trajectories in splits.series.items():
         times = np.full((len(trajectories), len(longest[name])), np.nan)
         for row, series in zip(times, trajectories, strict=True):

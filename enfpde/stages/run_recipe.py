@@ -6,7 +6,8 @@ from enfpde.report.table import Row
 from enfpde.stages.evaluate import EvaluateSettings, evaluate
 from enfpde.stages.fit import fit
 from enfpde.stages.fit_plan import plan_fit
-from enfpde.stages.generate import generate, plan_generate
+from enfpde.stages.generate import generate
+from enfpde.stages.generate_plan import plan_generate
 from enfpde.stages.workspace import Workspace
 
 

@@ -1,22 +1,24 @@
-"""Solver processes. They only compute: the command that starts them does all the writing."""
+"""Where solvers run. Workers only compute: the command that starts them does all the writing."""
 
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from loky import ProcessPoolExecutor
 
-from enfpde.errors import ComputationError
+from enfpde.console import notice
+from enfpde.errors import ComputationError, InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+CONNECT_SECONDS = 10
 ONE_CORE_EACH = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -27,11 +29,27 @@ ONE_CORE_EACH = {
 }
 
 
+class Workers(NamedTuple):
+    executor: Executor
+    in_flight: int  # few tasks are out at a time, so that results cannot pile up unwritten
+
+    def call(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return self.executor.submit(work, *arguments).result()
+
+    def as_finished(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[Task, Result]]:
+        waiting, submit = iter(tasks), self.executor.submit
+        running = {submit(work, task): task for task in islice(waiting, self.in_flight)}
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                running |= {submit(work, task): task for task in islice(waiting, 1)}
+                yield running.pop(future), future.result()
+
+
 @contextmanager
-def worker_pool(workers: int) -> Iterator[Executor]:
-    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_CORE_EACH)
+def processes(count: int) -> Iterator[Workers]:
+    pool = ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_CORE_EACH)
     try:
-        yield pool
+        yield Workers(pool, count)
     except BrokenExecutor:
         raise ComputationError(
             "A solver process died, perhaps for lack of memory. The finished trajectories are kept: "
@@ -41,16 +59,37 @@ def worker_pool(workers: int) -> Iterator[Executor]:
         pool.shutdown(kill_workers=True)
 
 
-def as_finished(
-    pool: Executor, work: Callable[[Task], Result], tasks: Iterable[Task], in_flight: int
-) -> Iterator[tuple[Task, Result]]:
-    """Few tasks are out at a time, so that results cannot pile up unwritten."""
-    waiting = iter(tasks)
-    running = {pool.submit(work, task): task for task in islice(waiting, in_flight)}
-    while running:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
-            running |= {pool.submit(work, task): task for task in islice(waiting, 1)}
+@contextmanager
+def threads(count: int) -> Iterator[Workers]:
+    """For JAX, which releases the interpreter while it computes. They share one compiled program and one device."""
+    with ThreadPoolExecutor(count) as pool:
+        yield Workers(pool, count)
+
+
+@contextmanager
+def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
+    """Dask's scheduler gives the tasks of a worker that dies to another."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install it with `pip install distributed`.") from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
+        ) from None
+    with client:
+        if not client.nthreads():
+            notice(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
+        try:
+            yield Workers(client.get_executor(pure=False), in_flight or 2 * sum(client.nthreads().values()))
+        except (KilledWorker, CancelledError):
+            raise ComputationError(
+                "The Dask cluster lost its scheduler, or several workers on one trajectory. The finished "
+                "trajectories are kept: check the cluster's logs and memory, and run the command again."
+            ) from None
 
 
 def _follow_parent(parent: int) -> None:

@@ -1,10 +1,14 @@
+import os
 import shutil
+import signal
+import time
 import warnings
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from distributed import LocalCluster
 
 
 def fields(cli, name, split="train"):
@@ -84,12 +88,38 @@ def test_a_blow_up_names_the_trajectory_and_keeps_the_others(cli, tiny):
     assert f"unfinished: {failed} of 24" in cli("status").stdout
 
 
-def test_without_dedalus_it_says_how_to_get_it(cli, tmp_path_factory, monkeypatch):
-    broken = tmp_path_factory.mktemp("site")
-    (broken / "dedalus.py").write_text("raise ImportError('no Dedalus here')")
-    monkeypatch.setenv("PYTHONPATH", str(broken))
-    with cli.start("generate", "heat-sphere") as generate, cli.start("doctor") as doctor:
-        message, diagnosis = generate.communicate()[1], doctor.communicate()[0]
-    assert generate.returncode == 2 and "make install" in message and "Traceback" not in message
+def test_the_jax_solver_gives_the_references_data_and_a_dataset_keeps_its_solver(cli, tiny, reference):
+    cli("generate", tiny, "--solver", "jax", "--set", "generate.train=3")
+    assert "Solving 3 of 10 trajectories with exponax" in cli("generate", tiny).stderr
+    cli("generate", tiny, "--solver", "jax", "--name", "whole")
+    assert cli.contents("data/tiny.zarr") == cli.contents("data/whole.zarr")
+    xr.testing.assert_allclose(fields(cli, "tiny"), fields(reference, "tiny"), atol=2e-3)
+    assert "it has 'jax', you asked for 'reference'" in cli("generate", tiny, "--solver", "reference", expect=2).stderr
+
+
+def test_without_dedalus_the_sphere_falls_back_to_jax_and_the_rest_say_how_to_get_it(cli, tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/dedalus.py").write_text("raise ImportError('no Dedalus here')")
+    monkeypatch.syspath_prepend(tmp_path / "site")  # workers inherit the path
+    for arguments in (["convection"], ["heat-sphere", "--solver", "reference"]):
+        assert "make install" in cli("generate", *arguments, expect=2).stderr
+    diagnosis = cli("doctor").stdout
     assert "make install" in diagnosis and "works, for heat-plane" in diagnosis
-    assert not any(cli.folder.iterdir())
+    assert not (tmp_path / "data").exists()
+    assert "the JAX solver takes its place" in cli("generate", "shallow-water", "--preset", "smoke").stderr
+    assert zarr.open_group(tmp_path / "data/shallow-water-smoke.zarr", mode="r").attrs["solver"]["name"] == "dinosaur"
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_same_data(cli, tiny):
+    many = ("generate", tiny, "--set", "generate.train=150")
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        with cli.start(*many, "--scheduler", cluster.scheduler_address) as process:
+            while not (cli.folder / "data/tiny.zarr/checksums/train/c/5/0").exists():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.002)
+            os.kill(cluster.workers[0].pid, signal.SIGKILL)
+            assert not (cli.folder / "data/tiny.zarr/checksums/test/c/0/0").exists()
+            _, message = process.communicate()
+        assert process.returncode == 0, message
+    cli(*many, "--name", "local")
+    assert cli.contents("data/tiny.zarr") == cli.contents("data/local.zarr")

@@ -8,7 +8,7 @@ import xarray as xr
 
 from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
 from enfpde.stages.fit_plan import plan_fit
-from enfpde.stages.generate import plan_generate
+from enfpde.stages.generate_plan import plan_generate
 
 PROBLEMS = ["heat-plane", "navier-stokes", "heat-sphere", "shallow-water", "convection"]
 

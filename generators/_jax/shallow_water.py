@@ -1,0 +1,86 @@
+"""dinosaur's shallow-water equations, with the reference's truncation and its RK222 steps."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dinosaur.coordinate_systems import CoordinateSystem
+from dinosaur.layer_coordinates import LayerCoordinates
+from dinosaur.shallow_water import ShallowWaterEquations, State
+from dinosaur.spherical_harmonic import Grid, uv_nodal_to_vor_div_modal
+from dinosaur.time_integration import ImExButcherTableau, ImplicitExplicitODE, imex_runge_kutta
+from jaxtyping import Array, Float, PyTree
+
+from ..shallow_water import GRAVITY, MEAN_DEPTH, METRE, ROTATION, SECOND, Bump, ShallowWater
+from .stepping import Step, repeated, trajectory
+
+SPARE_DEGREES = 2  # a wind reaches one degree beyond its vorticity, and dinosaur drops the last
+GAMMA = 1 - 0.5**0.5
+DELTA = 1 - 0.5 / GAMMA
+RK222 = ImExButcherTableau(
+    a_ex=[[GAMMA], [DELTA, 1 - DELTA]],
+    a_im=[[0, GAMMA], [0, 1 - GAMMA, GAMMA]],
+    b_ex=[DELTA, 1 - DELTA, 0],
+    b_im=[0, 1 - GAMMA, GAMMA],
+)
+
+
+def solve(problem: ShallowWater, starts: Sequence[Bump], frames: int) -> Float[Array, "batch 2 frames lon lat"]:
+    return _evolved(problem, frames, np.stack([problem.bump(start) for start in starts]))
+
+
+class Scheme:
+    """States hold spherical harmonics, in the reference's units."""
+
+    def __init__(self, problem: ShallowWater) -> None:
+        count, degrees = problem.latitudes, problem.latitudes - 1  # as many as Dedalus keeps
+        self.problem = problem
+        self.nodes, self._padded = (
+            Grid(degrees, degrees + SPARE_DEGREES, 2 * rings, rings) for rings in (count, 3 * count // 2)
+        )
+        self._equations = ShallowWaterEquations(
+            CoordinateSystem(self._padded, LayerCoordinates(1)),
+            SimpleNamespace(angular_velocity=ROTATION),
+            orography=None,
+            reference_potential=np.array([GRAVITY * MEAN_DEPTH]),
+        )
+
+    def state(self, vorticity: Array, divergence: Array, height: Array) -> State:
+        return self._truncated(self.nodes.to_modal(State(vorticity[None], divergence[None], GRAVITY * height[None])))
+
+    def balanced_jet(self) -> State:
+        wind = jnp.broadcast_to(self.problem.jet(), (1, *self.nodes.nodal_shape))
+        vorticity, divergence = self._truncated(uv_nodal_to_vor_div_modal(self.nodes, wind, 0 * wind))
+        imbalance = self._explicit(State(vorticity, divergence, 0 * divergence)).divergence
+        return State(vorticity, divergence, self._padded.inverse_laplacian(imbalance))
+
+    def stepper(self, steps: int) -> Step:
+        dt, equations = self.problem.dt * SECOND, self._equations
+        ode = ImplicitExplicitODE.from_functions(self._explicit, equations.implicit_terms, equations.implicit_inverse)
+        inviscid = imex_runge_kutta(RK222, ode, dt)
+        damping = np.exp(-dt * self.problem.hyperviscosity * self._padded.laplacian_eigenvalues**2)
+        return repeated(lambda state: jax.tree.map(lambda part: damping * part, inviscid(state)), steps)
+
+    def fields(self, state: State) -> Float[Array, "2 *frames lon lat"]:
+        layers = jnp.stack([state.vorticity * SECOND, state.potential / (GRAVITY * METRE)])
+        return self.nodes.to_nodal(layers).squeeze(-3)
+
+    def _explicit(self, state: State) -> State:
+        return self._truncated(self._equations.explicit_terms(state))
+
+    def _truncated(self, modes: PyTree) -> PyTree:
+        return self._padded.clip_wavenumbers(modes, SPARE_DEGREES)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _evolved(problem: ShallowWater, frames: int, bumps: Array) -> Float[Array, "batch 2 frames lon lat"]:
+    scheme = Scheme(problem)
+    jet, (to_first, to_next) = scheme.balanced_jet(), map(scheme.stepper, problem.steps_before_each(2))
+
+    def one(bump: Array) -> Array:
+        return scheme.fields(trajectory(to_first, to_next, jet + scheme.state(0 * bump, 0 * bump, bump), frames))
+
+    return jax.vmap(one)(bumps)
