@@ -5,13 +5,21 @@ BIN := .venv/bin
 DEBIAN_PACKAGES := libfftw3-dev libfftw3-mpi-dev libopenmpi-dev openmpi-bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint install environment system-packages
+.PHONY: demo test test-gpu bench lint install environment system-packages
 
 demo: environment
-	$(BIN)/enfpde run heat-plane --workdir demo --set fit.anchored.multi_step.steps=2000
+	$(BIN)/enfpde run heat-plane --workdir demo
 
 test: environment
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-gpu: environment
+	$(BIN)/pytest -m gpu
+
+# Outside the lock, so that a build of PyTorch that is there already stays.
+bench: environment
+	$(UV) pip install --group bench
+	$(BIN)/python benchmarks/speed $(PARTS)
 
 lint: environment
 	$(BIN)/ruff check .

@@ -16,8 +16,7 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.data.intake.options import ImportOptions
-from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest
-from enfpde.settings import Tree, merge
+from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
 from enfpde.stages.runs import Run
 from enfpde.stages.workspace import Workspace
 
@@ -88,7 +87,8 @@ def generate(
     from enfpde.stages import generate as stage
     from enfpde.stages.generate_plan import plan_generate
 
-    plan = plan_generate(load_recipe(str(problem), preset, _changes("generate", settings, seed=seed, solver=solver)))
+    changes = stage_overrides("generate", settings, seed=seed, solver=solver)
+    plan = plan_generate(load_recipe(str(problem), preset, changes))
     return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
 
 
@@ -134,7 +134,7 @@ def fit(
     from enfpde.stages.fit_plan import plan_fit
 
     workspace = Workspace(Path(workdir))
-    changes = _changes("fit", settings, model=model, symmetry=symmetry, seed=seed)
+    changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed)
     data = stage.choose_dataset(workspace, _name(dataset), geometry)
     earlier = None if init is None else workspace.runs.finished(str(_name(init)))
     plan = plan_fit(stage.recipe_of(data, preset, changes), data.layout, data.symmetry, earlier)
@@ -180,11 +180,6 @@ def _options(dims: Sequence[str], select: Mapping[str, Any] | None, **given: Any
     dims = [dim.strip() for dim in (dims.split(",") if isinstance(dims, str) else dims)]
     chosen = {axis: str(value) for axis, value in (select or {}).items()}
     return ImportOptions.parse({"dims": dims, "select": chosen, **given}, "import")
-
-
-def _changes(stage: str, settings: Mapping[str, Any] | None, **flags: Any) -> Tree:
-    given = {flag: value for flag, value in flags.items() if value is not None}
-    return merge(nest(dict(settings or {}), [stage]), {stage: given})
 
 
 def _opened(path: Path) -> xr.DataTree:

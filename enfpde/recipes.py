@@ -84,6 +84,12 @@ def nest(settings: Mapping[str, Any], stages: Sequence[str] = STAGES) -> Tree:
     return overrides
 
 
+def stage_overrides(stage: str, settings: Mapping[str, Any] | None, **flags: Any) -> Tree:
+    """From dotted keys, and the flags that were given."""
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return merge(nest(dict(settings or {}), [stage]), {stage: given})
+
+
 def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
     """Each file with its preset, and then `overrides`."""
     presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
-from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments
+from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
 
 
 def generate(
@@ -26,22 +26,13 @@ def generate(
     workdir: Workdir = Path(),
 ) -> None:
     """Solve a problem from many random starts, into data/NAME.zarr."""
-    from enfpde import api
+    from enfpde.stages import generate as stage
+    from enfpde.stages.generate_plan import plan_generate
+    from enfpde.stages.workspace import Workspace
 
-    settings = parse_assignments(overrides or [])
-    dataset = api.generate(
-        problem,
-        preset=preset,
-        name=name,
-        seed=seed,
-        solver=solver,
-        workers=workers,
-        scheduler=scheduler,
-        settings=settings,
-        overwrite=overwrite,
-        workdir=workdir,
-    )
-    print(workdir / "data" / Path(dataset.encoding["source"]).name)
+    changes = stage_overrides("generate", parse_assignments(overrides or []), seed=seed, solver=solver)
+    plan = plan_generate(load_recipe(problem, preset, changes))
+    print(stage.generate(plan, Workspace(workdir), name, workers, overwrite, scheduler).path)
 
 
 def fit(

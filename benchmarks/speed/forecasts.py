@@ -1,0 +1,70 @@
+"""A whole forecast on the full grid, from an array to arrays, beside FNO, exponax and Dedalus."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import exponax
+import fno
+import jax
+import numpy as np
+from enfpde.generators._jax.navier_stokes import stepper
+from enfpde.generators._jax.stepping import trajectory
+from enfpde.generators.shallow_water import SECOND
+from timing import fitted, race, rounded, seconds
+
+from enfpde.problem import load_problem
+
+REPEATS = 20
+GRIDS, STEPS = (16, 20, 24, 28, 32), (1, 2, 3, 4)
+
+
+def measure():
+    evaluation = fitted("navier-stokes")
+    ours, with_error_bars, truth = _ours(evaluation)
+    start, frames = truth[:1, 0].reshape(1, 64, 64), truth.shape[1]
+    learned, (solver, matched) = partial(fno.forecast, fno.build(), start, frames), _matching_exponax(evaluation)
+    return {
+        "fno": race(ours, learned, REPEATS),
+        "fno, against ours with error bars": race(with_error_bars, learned, REPEATS),
+        "exponax": matched | race(ours, lambda: np.asarray(solver(start)), REPEATS),
+        "dedalus on shallow-water": _beside_dedalus("shallow-water", SECOND),
+        "dedalus on convection": _beside_dedalus("convection", 1),
+    }
+
+
+def _ours(evaluation):
+    cases, at = list(evaluation.cases("val", 1.0)), evaluation.dataset.layout.grid.coordinates
+    forecaster = evaluation.contents.forecaster
+    kinds = (replace(forecaster, error_bars=wanted) for wanted in (False, True))
+    return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case[2] for case in cases])
+
+
+def _matching_exponax(evaluation):
+    """The quickest grid and step whose t_in on val is at most ours."""
+    cases, at = list(evaluation.cases("val", 1.0)), evaluation.dataset.layout.grid.coordinates
+    truth = np.stack([case[2] for case in cases]).reshape(len(cases), -1, 64, 64)
+
+    def t_in(forecasts):
+        return float(np.mean((np.reshape(forecasts, truth.shape).astype(float) - truth)[:, : fno.HORIZON] ** 2))
+
+    bar, passing = t_in([evaluation.contents.forecaster.forecast(*case[:2], at).mean for case in cases]), []
+    for grid, steps in product(GRIDS, STEPS):
+        if not any(grid >= other["grid"] and steps >= other["steps"] for _, other in passing):
+            solver = jax.jit(partial(_exponax_forecast, grid, steps, truth.shape[1]))
+            if (error := t_in([solver(frames[:1]) for frames in truth])) <= bar:
+                passing.append((solver, {"grid": grid, "steps": steps, "t_in": rounded(error), "ours": rounded(bar)}))
+    return min(passing, key=lambda each: min(seconds(partial(each[0], truth[0, :1])) for _ in range(REPEATS)))
+
+
+def _exponax_forecast(grid, steps, frames, start):
+    advance = stepper(load_problem("navier-stokes", {"resolution": grid}), 1.0, steps)
+    spectra = trajectory(lambda same: same, advance, exponax.fft(exponax.map_between_resolutions(start, grid)), frames)
+    return exponax.map_between_resolutions(exponax.ifft(spectra[:, 0], num_spatial_dims=2, num_points=grid), 64)
+
+
+def _beside_dedalus(name, time_unit):
+    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name))
+    solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
+    steps = sum(problem.steps_before_each(truth.shape[1])[1:])
+    return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=2)

@@ -1,0 +1,58 @@
+"""The training step's rate of matrix products, against that of one large product."""
+
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+from timing import fitted, race, rounded
+
+from enfpde.training.anchored.dynamics import LatentRollout
+from enfpde.training.anchored.latents import EncodedData
+from enfpde.training.anchored.settings import AnchoredSettings
+from enfpde.training.data import TrainingData
+from enfpde.training.devices import Sharding
+from enfpde.training.loop import Trainer, clipped, compiled_update
+
+SIDE = 1024
+REPEATS = 100
+
+
+def measure():
+    evaluation = fitted("navier-stokes")
+    contents, settings = evaluation.contents, AnchoredSettings(**evaluation.run.settings["anchored"])
+    model, data = contents.forecaster.model, TrainingData(evaluation.dataset, contents.geometry, contents.lens, 0.0)
+    with TemporaryDirectory() as folder:
+        encoded = EncodedData(model.space.basis, data, Trainer(Path(folder), 0), settings.ridge, 1, True, False)
+        phases = (LatentRollout(name, getattr(settings, name), encoded) for name in ("one_step", "multi_step"))
+        return {phase.name: _rate(phase, model.dynamics) for phase in phases}
+
+
+def _rate(phase, dynamics):
+    batch, optimiser, weights = phase.batch(np.random.default_rng(0)), clipped(phase), phase.trainable(dynamics)
+    sharding = Sharding(batch)
+    update = compiled_update(phase, dynamics, optimiser, sharding)
+    arguments = *sharding.copied((weights, optimiser.init(weights))), sharding.split(batch), 1.0, jnp.zeros(())
+    operations, square = _operations(jax.make_jaxpr(update)(*arguments).jaxpr), jnp.ones((SIDE, SIDE))
+    times = race(lambda: update(*arguments), lambda: jnp.matmul(square, square, precision="highest"), REPEATS)
+    return {
+        "operations": operations,
+        "seconds to compile": times["first seconds"]["ours"],
+        "seconds": times["our seconds"],
+        "host's GFLOP/s": rounded(2e-9 * SIDE**3 / times["peer seconds"]["median"]),
+        "share of it": {key: rounded(ratio * operations / 2 / SIDE**3) for key, ratio in times["times faster"].items()},
+    }
+
+
+def _operations(jaxpr):
+    """Multiplications and additions in matrix products, the optimiser's too. Nothing else counts."""
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            total += 2 * equation.outvars[0].aval.size * prod(equation.invars[0].aval.shape[i] for i in contracted)
+        total += equation.params.get("length", 1) * sum(map(_operations, jaxprs_in_params(equation.params)))
+    return total

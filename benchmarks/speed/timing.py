@@ -1,0 +1,55 @@
+"""What the parts share."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import jax
+
+import enfpde
+from enfpde.stages.evaluate import Evaluation
+from enfpde.stages.workspace import Workspace
+
+ENFPDE = (sys.executable, "-m", "enfpde")
+WORKSPACE = Workspace(Path())
+
+jax.config.update("jax_enable_compilation_cache", False)  # so that a first call shows the time to compile
+
+
+def rounded(value):
+    return float(f"{value:.3g}")
+
+
+def spread(values):
+    return {"median": rounded(median(values)), "least": rounded(min(values)), "most": rounded(max(values))}
+
+
+def seconds(work):
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - start
+
+
+def race(ours, peer, repeats):
+    """They take turns, so that a busy machine slows both. The first calls compile, and stand apart."""
+    (our_first, peer_first), *pairs = [(seconds(ours), seconds(peer)) for _ in range(repeats + 1)]
+    return {
+        "first seconds": {"ours": rounded(our_first), "peer": rounded(peer_first)},
+        "our seconds": spread([pair[0] for pair in pairs]),
+        "peer seconds": spread([pair[1] for pair in pairs]),
+        "times faster": spread([theirs / own for own, theirs in pairs]),
+    }
+
+
+def command(*arguments, program=ENFPDE, **environment):
+    line = [*program, *map(str, arguments)]
+    return subprocess.run(line, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def fitted(problem):
+    """The default run, ready to score."""
+    model = enfpde.fit(enfpde.generate(problem))
+    return Evaluation(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem))
