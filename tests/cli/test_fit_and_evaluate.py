@@ -136,6 +136,7 @@ def test_a_name_in_use_is_refused(fitted):
         ("generate heat-plane --solver mine", "Unknown solver"),
         ("generate convection --solver jax", "has no JAX solver"),
         ("generate heat-plane --scheduler pigeon://127.0.0.1:1", "No Dask scheduler answers"),
+        ("fit --set fit.anchored.anchors=60000 --set fit.anchored.context=16", "fewer anchors"),
         ("fit --process 0/2", "needs --coordinator"),
         ("fit --coordinator 127.0.0.1", "HOST:PORT"),
         ("fit --coordinator 127.0.0.1:1 --process 2/2", "I/N"),

@@ -153,3 +153,10 @@ def test_the_papers_model_takes_readings_at_several_times_too(fitted):
     paper = enfpde.fit("wave", model="paper", preset="smoke", settings=settings, workdir=fitted.folder)
     result = paper.forecast(pd.concat([readings(), readings(hours=NOW + 1)]), [1], SITES)
     assert abs(result.heat[0, 0] - truth(NOW + 1, -1.5, 53.8)) < 1
+
+
+def test_leaving_out_the_error_bars_keeps_the_values(forecast, cli):
+    forecast(readings())
+    forecast(readings(), "0,3", "--no-std", out="plain.csv")
+    whole, plain = (pd.read_csv(cli.folder / name) for name in ("out.csv", "plain.csv"))
+    pd.testing.assert_frame_equal(plain, whole.drop(columns="heat_std"), rtol=1e-5)

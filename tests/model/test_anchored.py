@@ -123,7 +123,7 @@ def test_lists_of_neighbours_sum_as_the_complete_graph_does(make_basis):
     anchors, rng = make_basis(TORUS).anchors, np.random.default_rng(0)
     x, results = rng.normal(size=(4, 2, len(anchors))), []
     for graph in (Graph.of(anchors, count, walls=False) for count in (9, len(anchors))):
-        weights = np.where(graph.squared_distances[:, None] < 2.5, np.tile(graph.features[:, :4], 2), 0)
+        weights = np.where(graph.squared_distances[:, None] < 2, np.tile(graph.features[:, :4], 2), 0)
         kernels, blocks = jnp.asarray(weights[:, :2]), jnp.asarray(weights.reshape(-1, 4, 2))
         results.append(np.vstack([graph.convolution(kernels)(x), graph.linear_map(blocks)(x)]))
     assert results[0].std() > 1

@@ -1,11 +1,11 @@
 """The settings that an anchored model's weights depend on."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Pose
 from enfpde.model.anchored.anchors import Anchors
@@ -20,6 +20,7 @@ from enfpde.model.base import Sizes
 from enfpde.settings import Settings
 
 MAX_CONTEXT = 32
+MAX_BLOCK_VALUES = 2**22  # the Gram matrix takes about 400 bytes for each
 DENSE_ANCHORS = 256
 DENSE_SIZE = 2560
 
@@ -30,6 +31,12 @@ class AnchoredArchitecture(Settings):
     reach: float = Field(2.0, ge=1.0, le=4.0)  # in spacings
     static: Literal["off", "walls", "mean"] = "off"
     ode: OdeSettings = OdeSettings()
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if (self.anchors or 0) * (self.context or MAX_CONTEXT) ** 2 > MAX_BLOCK_VALUES:
+            raise ValueError(f"anchors × context² may be {MAX_BLOCK_VALUES:,}. Set a small context, or fewer anchors.")
+        return self
 
     def context_for(self, sizes: Sizes) -> int:
         return self.context or min(4 + 4 * sizes.channels, MAX_CONTEXT)
