@@ -50,6 +50,7 @@ class Scalars(NamedTuple):
         return cls(parameters, turns, np.full_like(turns, frame_interval / cycle.period))
 
     def later(self, time: Float[ArrayLike, "*#batch"]) -> Self:
+        # Adding zero makes an array of a float with no call to JAX, which would slow each forecast.
         return self._replace(turns=self.turns + self.pace * (time + np.zeros((), np.float32))[..., None])
 
     def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch scalars"]:

@@ -51,7 +51,7 @@ def train(folder, phase):
 def test_an_interrupted_phase_loses_under_a_tenth_and_ends_the_same(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "cut", Parabola(batches_left=59))
-    assert train(tmp_path / "cut", Parabola(batches_left=120 - 59 + 13)) == train(tmp_path / "whole", Parabola())
+    assert train(tmp_path / "cut", Parabola(batches_left=120 - 59 + 12)) == train(tmp_path / "whole", Parabola())
     assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
 
 

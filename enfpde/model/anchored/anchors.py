@@ -65,9 +65,9 @@ class Anchors(eqx.Module):
         """Which anchor each one lands on, under one of the constellation's motions."""
         return self._images(self.tree(), np.arange(len(self)), motion)[0]
 
-    def symmetries(self) -> Int[np.ndarray, "symmetries anchors"]:
-        """The permutations that a model may rely on."""
-        return self._images(self.tree(), np.arange(len(self)), self._motions(symmetric=True))
+    def symmetries(self, symmetric: bool = True) -> Int[np.ndarray, "symmetries anchors"]:
+        """The permutations that a model may rely on: unless it is `symmetric`, only the identity."""
+        return self._images(self.tree(), np.arange(len(self)), self._motions(symmetric))
 
     def neighbourhoods(self, count: int, symmetric: bool = True) -> Iterator[Int[np.ndarray, "members count"]]:
         """Each anchor, followed by its nearest. They come an orbit at a time, in rows that are images of each other."""

@@ -87,7 +87,9 @@ class Design:
         radius = cdist(places, places[:1]).max() + reach.max()
         candidates = np.array(self._tree.query_ball_point(places[0], radius, return_sorted=True), int)
         anchors = candidates[cdist(places, self._tree.data[candidates]).min(axis=0) < reach[candidates]]
-        padding = -len(anchors) % PADDED_ANCHORS if len(anchors) else PADDED_ANCHORS
+        if not len(anchors):
+            return Tile(part, anchors, np.zeros((0, 0), np.float32))
+        padding = -len(anchors) % PADDED_ANCHORS
         points = np.pad(self.points[part], ((0, TILE_POINTS - len(part)), (0, 0)))
         matrix = np.asarray(basis.on(basis.anchors.subset(anchors, padding)).matrix(points))
         return Tile(part, anchors, matrix[: len(part) * basis.channels, : len(anchors) * basis.context].copy())

@@ -1,7 +1,7 @@
 """What is known of a state before any reading, and how readings at several times combine with it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import Self
@@ -14,14 +14,13 @@ from scipy.sparse.linalg import aslinearoperator
 from enfpde.model.anchored.analogues import Analogues
 from enfpde.model.anchored.blocks import Blocks
 from enfpde.model.anchored.gaussian import Gaussian
-from enfpde.model.anchored.linear import Ensemble, Square, States, averaged, solver
-from enfpde.model.anchored.smoother import smooth
+from enfpde.model.anchored.linear import Ensemble, Square, States, solver
+from enfpde.model.anchored.smoother import Advance, smooth
 from enfpde.model.anchored.space import Evidence
 
 MEMBERS = 16
 
 Moments = Iterable[tuple[float, Evidence]]
-Advance = Callable[[States, float, float], States]  # from a time to a later one
 
 
 class AbstractPrior(eqx.Module):
@@ -58,7 +57,7 @@ class DensePrior(AbstractPrior):
 
     def renumbered(self, targets: Int[np.ndarray, " anchors"], order: Int[np.ndarray, " size"]) -> Self:
         mean, precision, noise = self.gaussian
-        gaussian = Gaussian(mean[order], averaged(precision, [order]), noise)
+        gaussian = Gaussian(mean[order], precision[np.ix_(order, order)], noise)
         return replace(self, gaussian=gaussian, analogues=self.analogues.reordered(order))
 
 

@@ -10,6 +10,8 @@ from enfpde.model.anchored.gaussian import Gaussian, Posterior
 from enfpde.model.anchored.linear import Ensemble, Square, States
 from enfpde.model.anchored.space import Evidence
 
+Advance = Callable[[States, float, float], States]  # from a time to a later one
+
 
 class Link(NamedTuple):
     """From one moment to the next."""
@@ -23,13 +25,13 @@ def smooth(
     prior: Gaussian,
     slip: Square,
     evidence: Iterable[tuple[float, Evidence]],
-    advance: Callable[[States, float, float], States],
+    advance: Advance,
     members: int,
 ) -> list[Ensemble]:
-    """`slip` is the covariance of the dynamics' error over a frame. `advance` takes states from a time to a later."""
+    """`slip` is the covariance of the dynamics' error over a frame."""
     rng = np.random.default_rng(0)  # a forecast repeats exactly
 
-    def noise() -> Ensemble:
+    def noise() -> States:
         return rng.normal(size=(members, len(prior.mean)))
 
     def around(departures: States) -> Ensemble:

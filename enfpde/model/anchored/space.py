@@ -100,7 +100,7 @@ class Encoder:
 
 
 def _exact_mixing(basis: Basis, gram: Blocks, penalty: float, symmetric: bool) -> Square:
-    orders = map(basis.columns, basis.anchors.symmetries()[: None if symmetric else 1])
+    orders = map(basis.columns, basis.anchors.symmetries(symmetric))
     root = inverse_root(averaged(gram.sparse().toarray(), orders), penalty)
     return (root / basis.size**0.5).astype(np.float32)
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from scipy.spatial import KDTree
 
 from enfpde.data.dataset import Frames
 from enfpde.model.anchored.basis import Basis
@@ -77,9 +78,13 @@ class BasisLearning(AbstractPhase[Basis]):
         return [self._patch(frames, rng) for _ in range(VAL_PATCHES)]
 
     @cached_property
+    def _tree(self) -> KDTree:
+        return self.untrained.anchors.tree()
+
+    @cached_property
     def _cells(self) -> Int[np.ndarray, " points"]:
         """Each point's nearest anchor."""
-        return self.untrained.anchors.tree().query(self.data.geometry.domain.charted(self.data.points))[1]
+        return self._tree.query(self.data.geometry.domain.charted(self.data.points))[1]
 
     @cached_property
     def _crowding(self) -> Float[np.ndarray, " points"]:
@@ -92,7 +97,7 @@ class BasisLearning(AbstractPhase[Basis]):
         return np.concatenate([stretch.frames for stretch in self.data.spread(split, int(windows), FRAMES)])
 
     def _patch(self, pool: Frames, rng: np.random.Generator) -> Patch:
-        data, basis, tree = self.data, self.untrained, self.untrained.anchors.tree()
+        data, basis, tree = self.data, self.untrained, self._tree
         count = min(max(PATCH_SIZE // basis.context, FEWEST_ANCHORS), tree.n)
         (centre,) = self._cells[draw_points(rng, data.weights * self._crowding, 1)]
         anchors = tree.query(tree.data[centre], range(1, count + 1))[1]
