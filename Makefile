@@ -5,10 +5,23 @@ BIN := .venv/bin
 DEBIAN_PACKAGES := libfftw3-dev libfftw3-mpi-dev libopenmpi-dev openmpi-bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-gpu bench lint install environment system-packages
+EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere shallow-water convection cfdbench cost
+PRESET ?= quick
+WORKDIR ?= .
+
+.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu bench lint install environment system-packages
 
 demo: environment
 	$(BIN)/enfpde run heat-plane --workdir demo
+
+# SEEDS="0 1 2" replaces each experiment's own seeds. CFDBENCH names the folder of that benchmark's data.
+reproduce $(EXPERIMENTS): environment
+	$(BIN)/enfpde reproduce $(filter-out reproduce,$@) --preset $(PRESET) $(addprefix --seed=,$(SEEDS)) \
+		--workdir "$(WORKDIR)" $(if $(CFDBENCH),--cfdbench "$(CFDBENCH)")
+
+# Keeps the quick results of WORKDIR, and writes docs/results.md from all that are kept.
+results: environment
+	$(BIN)/python benchmarks/results_page.py "$(WORKDIR)"
 
 test: environment
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -20,6 +20,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     partial.replace(path)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=1, allow_nan=False) + "\n")

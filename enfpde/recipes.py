@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from enfpde.settings import Tree, flatten, merge
 STAGES = ("generate", "fit", "evaluate")
 DEFAULT_PRESET = "quick"
 GENERAL, IMPORTED, SCATTERED = "_general", "_imported", "_scattered"  # shipped settings for data of no known problem
+
+BASELINES = "_baselines"
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,14 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
     if not isinstance(problem, str):
         raise InputError(f'{source} names no problem. Add e.g. problem = "heat-plane" under [generate].')
     if problem.endswith(".py"):
-        return _layered(source, [_read(GENERAL), own], preset, overrides or {})
-    return _layered(source, [_read(_shipped(problem)), own], preset, overrides or {})
+        return _layered(source, [_read(GENERAL), _read(BASELINES), own], preset, overrides or {})
+    return _layered(
+        source, [_read(_shipped(problem)), _read(BASELINES), *[own] * (source != problem)], preset, overrides or {}
+    )
 
 
 def general_recipe(preset: str, overrides: Tree, imported: bool = False, scattered: bool = False) -> Recipe:
-    names = [GENERAL] + [IMPORTED] * imported + [SCATTERED] * scattered
+    names = [GENERAL, BASELINES] + [IMPORTED] * imported + [SCATTERED] * scattered
     return _layered(GENERAL, list(map(_read, names)), preset, overrides)
 
 
@@ -90,6 +95,13 @@ def stage_overrides(stage: str, settings: Mapping[str, Any] | None, **flags: Any
     return merge(nest(dict(settings or {}), [stage]), {stage: given})
 
 
+def read_toml(file: Traversable) -> Tree:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the recipe {file} as UTF-8 TOML: {error}.") from None
+
+
 def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
     """Each file with its preset, and then `overrides`."""
     presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))
@@ -107,11 +119,7 @@ def _shipped(name: str) -> str:
 
 def _read(source: str) -> Tree:
     own = source.endswith(".toml")
-    file = Path(source) if own else resources.files("enfpde.pipelines") / f"{source}.toml"
-    try:
-        recipe = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the recipe {source} as UTF-8 TOML: {error}.") from None
+    recipe = read_toml(Path(source) if own else resources.files("enfpde.pipelines") / f"{source}.toml")
     _check_tables(recipe, source, [*STAGES, "presets"])
     presets = recipe.get("presets", {})
     _check_tables(presets, source, list(presets))

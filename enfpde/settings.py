@@ -33,12 +33,15 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _suggest_near_key(cls, values: Any) -> Any:
-        if isinstance(values, Mapping):
-            for key in values:
-                if key not in cls.model_fields:
-                    raise ValueError(str(unknown("key", key, cls.model_fields)))
-        return values
+    def _completed(cls, values: Any) -> Any:
+        """A table that is given in part keeps the rest of its default."""
+        if not isinstance(values, Mapping):
+            return values
+        for key in values:
+            if key not in cls.model_fields:
+                raise ValueError(str(unknown("key", key, cls.model_fields)))
+        defaults = {key: cls.model_fields[key].default for key in values}
+        return merge({key: each.model_dump() for key, each in defaults.items() if isinstance(each, Settings)}, values)
 
 
 def merge(*layers: Mapping[str, Any]) -> Tree:

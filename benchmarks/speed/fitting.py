@@ -15,7 +15,7 @@ FNO_SECONDS = 900
 
 def measure():
     dataset = enfpde.generate("navier-stokes")
-    peer = fno.error_after(FNO_SECONDS, dataset.encoding["source"])
+    peer = fno.error_after(FNO_SECONDS, "seconds", dataset.encoding["source"])
     with TemporaryDirectory() as cache:
         fits = {state: _timed_fit(cache) for state in ("empty cache", "full cache")}
     rows = enfpde.evaluate(enfpde.fit(dataset)).set_index(["method", "split"])

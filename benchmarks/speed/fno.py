@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 from neuralop.models import FNO
 
+SPLITS = ("train", "val", "test")
 HORIZON, BATCH, RATE = 10, 4, 4e-3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -28,22 +29,22 @@ def forecast(model, starts, frames):
     return torch.cat(states, dim=1).cpu().numpy()
 
 
-def error_after(seconds, dataset):
-    """Test t_in, after training for so long on the frames that enfpde may see. A finished run is not repeated."""
-    record = Path(dataset).parents[1] / f"fno-{seconds}s.json"
+def error_after(amount, unit, dataset):
+    """t_in, after so many seconds or steps on the frames that enfpde may see. A finished run is not repeated."""
+    record = Path(dataset).parents[1] / f"fno-{amount}-{unit}.json"
     if not record.exists():
-        train, test = (xr.open_zarr(dataset, group=split).vorticity[:, :HORIZON].values for split in ("train", "test"))
+        splits = {name: xr.open_zarr(dataset, group=name).vorticity[:, :HORIZON].values for name in SPLITS}
         model = build()
-        steps = _train(model, torch.as_tensor(train, device=DEVICE), seconds)
-        error = float(np.mean((forecast(model, test[:, 0], HORIZON) - test) ** 2))
-        record.write_text(json.dumps({"steps": steps, "t_in": error}))
+        steps = _train(model, torch.as_tensor(splits.pop("train"), device=DEVICE), amount, unit)
+        val, test = (float(np.mean((forecast(model, each[:, 0], HORIZON) - each) ** 2)) for each in splits.values())
+        record.write_text(json.dumps({"steps": steps, "val t_in": val, "t_in": test}))
     return json.loads(record.read_text())
 
 
-def _train(model, frames, seconds):
+def _train(model, frames, amount, unit):
     optimiser, rng = torch.optim.AdamW(model.parameters(), RATE), np.random.default_rng(0)
     start, steps = time.perf_counter(), 0
-    while (share := (time.perf_counter() - start) / seconds) < 1:
+    while (share := {"seconds": time.perf_counter() - start, "steps": steps}[unit] / amount) < 1:
         steps += 1
         optimiser.param_groups[0]["lr"] = RATE * min(steps / 100, 1) * (1 + np.cos(np.pi * share)) / 2
         trajectories, times = rng.integers(len(frames), size=BATCH), rng.integers(HORIZON - 1, size=BATCH)

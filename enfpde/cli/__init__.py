@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from enfpde.cli import inspection, own_data, pipeline
+from enfpde.cli import experiments, inspection, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
@@ -22,6 +22,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "evaluate": pipeline.evaluate,
     "forecast": own_data.forecast,
     "run": pipeline.run,
+    "reproduce": experiments.reproduce,
     "status": inspection.status,
     "doctor": inspection.doctor,
 }

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -18,6 +19,16 @@ def print_results(rows: list[Row]) -> None:
         console.print(results_table(run_rows))
         for remark in remarks(run_rows):
             console.print(remark, soft_wrap=True)
+
+
+def print_sheet(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns:
+        column.overflow = "fold"
+    if rows:
+        _console().print(table)
 
 
 def print_lines(lines: Iterable[Sequence[str]]) -> None:

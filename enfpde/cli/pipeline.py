@@ -38,11 +38,11 @@ def generate(
 def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
     geometry: Annotated[str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")] = None,
-    model: Annotated[str | None, Option(help="anchored (the default) or paper.")] = None,
+    model: Annotated[str | None, Option(help="anchored (the default), paper, dino or fno.")] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
     ] = None,
-    preset: Annotated[str | None, Option(help="smoke, quick or paper; by default the dataset's.")] = None,
+    preset: Annotated[str | None, Option(help="smoke, quick, timed or paper; by default the dataset's.")] = None,
     seed: Seed = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     name: Annotated[str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")] = None,
@@ -86,7 +86,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     workdir: Workdir = Path(),
 ) -> None:
-    """Score runs beside simple baselines, and draw truth, forecast and error."""
+    """Score runs beside simple baselines, and write a page of tables and pictures."""
     from enfpde.stages.evaluate import evaluate_named
     from enfpde.stages.workspace import Workspace
 

@@ -36,6 +36,10 @@ class Sample(NamedTuple):
         parts = points, np.where(known, values, 0), known * np.asarray(weights)[..., None]
         return cls(*(part.astype(np.float32) for part in parts))
 
+    def error_of(self, decoded: Float[ArrayLike, "*batch points channels"]) -> Float[Array, ""]:
+        """The MSE where there are values."""
+        return jnp.sum(self.weights * jnp.subtract(decoded, self.values) ** 2) / jnp.maximum(jnp.sum(self.weights), 1)
+
 
 class Scalars(NamedTuple):
     """What drives the dynamics alike everywhere: a trajectory's parameters, and the phase of a cycle."""
@@ -83,9 +87,20 @@ class AbstractModel(eqx.Module):
     def geometry(self) -> AbstractGeometry: ...
 
     @property
-    @abstractmethod
     def motions(self) -> Motion:
         """The finite group that permutes the model's initial poses."""
+        dim = self.geometry.domain.dim
+        return Motion(jnp.eye(dim)[None], jnp.zeros((1, dim)))
+
+    @property
+    def sparse_variants(self) -> dict[str, "AbstractModel"]:
+        """Other ways to start from sparse points, which a report shows too."""
+        return {}
+
+    @property
+    @abstractmethod
+    def learned(self) -> PyTree:
+        """The parts that gradients train."""
 
     @abstractmethod
     def summarise(self, static: Sample) -> Float[ArrayLike, "latents static"]:

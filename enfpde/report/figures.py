@@ -1,8 +1,8 @@
-"""Pictures of forecasts. Each colour scale spans all that it shows."""
+"""Pictures of forecasts. A colour scale spans all that it shows, or ends in an arrow."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,6 +17,12 @@ from enfpde.report.views import View, view_of
 COLUMNS = 5
 FRAMES_PER_SECOND = 4
 Frames = Float[np.ndarray, "frames points channels"]
+
+
+class Example(NamedTuple):
+    leads: Float[np.ndarray, " frames"]
+    truth: Frames
+    forecasts: dict[str, Frames]  # by method
 
 
 def frames_to_show(count: int, most: int = COLUMNS) -> Int[np.ndarray, " shown"]:
@@ -41,6 +47,25 @@ def comparison(
         _row(block[0], view, true, "truth", **shared)
         _bar(block[:2], _row(block[1], view, predicted, "forecast", **shared), *field)
         _bar(block[2], _row(block[2], view, predicted - true, "error", cmap="RdBu_r", vmin=-limit, vmax=limit), *field)
+    return figure
+
+
+def filmstrip(layout: Layout, example: Example, channel: int, errors: bool, title: str) -> Figure:
+    """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
+    view, truth = view_of(layout.grid), example.truth[..., channel]
+    known = np.isfinite(truth).any(axis=0)
+    rows = {name: np.where(known, frames[..., channel], np.nan) for name, frames in example.forecasts.items()}
+    colours: dict[str, Any] = _scale(view, truth)
+    if errors:
+        rows, limit = {name: frames - truth for name, frames in rows.items()}, (colours["vmax"] - colours["vmin"]) / 4
+        colours = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+    else:
+        rows = {"truth": truth} | rows
+    figure, panels = view.figure(len(rows), len(example.leads), title, size=0.62)
+    _head(panels, [lead_label(lead, layout.clock.time_unit) for lead in example.leads])
+    for row, (name, frames) in zip(panels, rows.items(), strict=True):
+        drawn = _row(row, view, frames, name.replace(", ", ",\n"), **colours)
+    _bar(panels, drawn, *list(layout.fields.items())[channel], extend="both")
     return figure
 
 
@@ -90,8 +115,9 @@ def _row(panels: Any, view: View, frames: Float[np.ndarray, "frames points"], na
     return [view.draw(panel, frame, **colours) for panel, frame in zip(panels, frames, strict=True)][-1]
 
 
-def _bar(panels: Any, drawn: Any, name: str, unit: str) -> None:
-    drawn.figure.colorbar(drawn, ax=panels, aspect=15 * panels.ndim).set_label(_label(name, unit), parse_math=False)
+def _bar(panels: Any, drawn: Any, name: str, unit: str, **options: Any) -> None:
+    bar = drawn.figure.colorbar(drawn, ax=panels, aspect=15 * panels.ndim, **options)
+    bar.set_label(_label(name, unit), parse_math=False)
 
 
 def _scale(view: View, *arrays: Float[np.ndarray, "frames points"]) -> dict[str, float]:

@@ -44,6 +44,7 @@ class Score:
                 for kind, over in (("mse", "count"), ("relative", "truth"))
                 for name, span in spans.items()
             }
+            | {"mse_by_lead": [self._ratio("error", "count", (lead, index)) for lead in leads]}
             for index, field in enumerate(self.fields)
         }
         return {

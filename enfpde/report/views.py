@@ -19,11 +19,13 @@ class View(NamedTuple):
     projection: str | None = None
     aspect: float = 1.0
 
-    def figure(self, rows: int, columns: int, title: str) -> tuple[Figure, Any]:
+    def figure(self, rows: int, columns: int, title: str, size: float = 1.0) -> tuple[Figure, Any]:
         """With a table of panels."""
         shape = np.clip(np.ptp(self.x) / np.ptp(self.y) / self.aspect, 0.5, 2.5)
         width, height = (3.0, 1.7) if self.projection else (2.2 * shape**0.5, 2.2 / shape**0.5)
-        figure = Figure(figsize=(max(width * columns + 1.6, 6), height * rows + 0.8), layout="constrained")
+        figure = Figure(
+            figsize=(max(size * width * columns + 1.6, 6), size * height * rows + 0.8), layout="constrained"
+        )
         figure.suptitle(f"{title}\n{self.caption}", parse_math=False, fontsize="medium")
         return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw={"projection": self.projection})
 

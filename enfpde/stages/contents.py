@@ -20,9 +20,9 @@ from enfpde.model.lens import Lens
 from enfpde.model.uncertainty import Calibration
 from enfpde.model.world import World
 from enfpde.settings import Tree
+from enfpde.stages.models import MODELS
 from enfpde.stages.runs import Run, write_record
 from enfpde.training.checkpoints import load_leaves, save_leaves
-from enfpde.training.models import MODELS
 
 STATISTICS, BASELINE_WEIGHTS = "statistics.npz", "baselines.npz"
 

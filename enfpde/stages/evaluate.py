@@ -1,11 +1,10 @@
 """Score a run beside the baselines, forecasting from frame 0 alone."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from pydantic import field_validator
@@ -15,17 +14,23 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset, Frames
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
-from enfpde.files import atomic_write, write_json
+from enfpde.files import write_file, write_json
 from enfpde.forecaster import Forecaster, Leads, Observations
+from enfpde.model.forecaster import ModelForecaster
 from enfpde.report.equivariance import equivariance_error
-from enfpde.report.figures import comparison, frames_to_show
+from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show
 from enfpde.report.metrics import Score
+from enfpde.report.pages import Picture
+from enfpde.report.run_page import FIGURES, NAMES, run_page, run_sheet, run_table
+from enfpde.report.sheets import as_csv
+from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
-from enfpde.settings import Settings
+from enfpde.settings import Settings, merge
 from enfpde.stages.contents import Contents
 from enfpde.stages.runs import Run, training_fingerprint
 from enfpde.stages.workspace import Workspace, locked
 
+METHODS = ("model", "baselines")
 TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting
 OVERLAPPING_WINDOWS = 512  # more of one series would tell no more
 
@@ -87,30 +92,70 @@ class Evaluation:
     dataset: Dataset
 
     def report(self, fractions: list[float]) -> list[Row]:
-        splits = [split for split in ("train", "test") if self.dataset.counts[split]]
-        with locked(self.run.path):
-            rows = [row for split, fraction in product(splits, fractions) for row in self._recall(split, fraction)]
-            pictures = [str(self._draw(fraction)) for fraction in fractions]
-            write_json(self.run.path / "report.json", {"results": rows})
-        notice(f"Wrote {', '.join([str(self.run.path / 'report.json'), *pictures])}.")
+        splits, folder = [split for split in ("train", "test") if self.dataset.counts[split]], self.run.path
+        with locked(folder):
+            cases = product(splits, fractions, METHODS)
+            rows = [row for split, fraction, methods in cases for row in self.rows(split, fraction, methods)]
+            panels = {fraction: self.panels(fraction) for fraction in fractions}
+            files: dict[str, str | bytes] = {
+                "report.html": self.page(rows, list(panels.values())),
+                "report.csv": as_csv(run_table(rows)[[*NAMES, *FIGURES]]),
+                "report.md": run_sheet(rows).markdown(),
+            }
+            files |= {f"forecast{f'-{share:g}' * (share < 1)}.png": each.png for share, each in panels.items()}
+            for name, content in files.items():
+                write_file(folder / name, content)
+            write_json(folder / "report.json", {"results": rows})
+        notice(f"Wrote {folder / 'report.html'}, and beside it report.json, {', '.join(list(files)[1:])}.")
         return rows
 
     @cached_property
     def contents(self) -> Contents:
         return Contents(self.run)
 
-    def _recall(self, split: str, fraction: float) -> list[Row]:
-        """Rows are kept as they are scored, under all that they depend on, so an evaluation resumes."""
+    @cached_property
+    def horizon(self) -> int:
+        """The frames of another dataset may be closer together: t_in is a span of time."""
+        span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
+        return min(int(span / self.dataset.layout.frame_interval + 0.1) + 1, self.dataset.window)
+
+    def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
+        """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
         path = self.run.path / "scores.json"
         kept = json.loads(path.read_bytes()) if path.exists() else {}
         fingerprint = (self.dataset.fingerprint or {})[split]
-        key = f"{__version__} {split} {fingerprint} {self._count(split)} {fraction}"
+        key = f"{__version__} {split} {fingerprint} {self._count(split)} {fraction} {methods}"
+        title = f"{split}, {100 * fraction:g}% seen, {methods}"
         if key in kept:
-            notice(f"{split}, {100 * fraction:g}% seen: done already.")
+            notice(f"{title}: done already.")
         else:
-            kept[key] = self._score(split, fraction)
+            kept[key] = self._score(split, fraction, methods, title)
             write_json(path, kept)
         return [{"run": self.run.name, "dataset": self.dataset.name} | row for row in kept[key]]
+
+    def models(self, fraction: float) -> dict[str, ModelForecaster]:
+        name, forecaster = self.run.settings["model"], self.contents.forecaster
+        variants = forecaster.model.sparse_variants if fraction < 1 else {}
+        return {name: forecaster} | {f"{name}-{key}": replace(forecaster, model=each) for key, each in variants.items()}
+
+    def example(self, fraction: float, frames: int = COLUMNS) -> Example:
+        """Some frames of the first test window."""
+        observations, leads, truth = next(self.cases("test", fraction))
+        at, shown = self.dataset.layout.grid.coordinates, frames_to_show(len(leads), frames)
+        models = {name: replace(model, error_bars=False) for name, model in self.models(fraction).items()}
+        forecasts = {name: model.forecast(observations, leads, at).mean[shown] for name, model in models.items()}
+        return Example(leads[shown], truth[shown], forecasts)
+
+    def panels(self, fraction: float) -> Picture:
+        leads, truth, forecasts = self.example(fraction)
+        title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
+        figure = comparison(self.dataset.layout, leads, truth, forecasts[self.run.settings["model"]], title)
+        return Picture.of(f"Truth, forecast and error, with {100 * fraction:g}% seen.", figure)
+
+    def page(self, rows: list[Row], panels: Sequence[Picture]) -> str:
+        data = {"name": self.dataset.name, "solver": self.dataset.solver} | self.dataset.settings
+        about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
+        return run_page(rows, self.dataset.layout, panels, self.run.log, about)
 
     def _count(self, split: str) -> int:
         count, tested = (len(self.dataset.scored_windows(name)) for name in (split, "test"))
@@ -131,33 +176,22 @@ class Evaluation:
         if not seen:
             raise InputError(f"No window of the {name} split of {self.dataset.name} starts with any values.")
 
-    def _score(self, split: str, fraction: float) -> list[Row]:
-        layout, model_name, model = self.dataset.layout, self.run.settings["model"], self.contents.forecaster
-        methods: dict[str, Forecaster] = {model_name: model, **self.contents.baselines}
-        # The frames of another dataset may be closer together: t_in is a span of time.
-        span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
-        horizon = min(int(span / layout.frame_interval + 0.1) + 1, self.dataset.window)
-        scores = {name: Score(list(layout.fields), layout.grid.weights, horizon) for name in methods}
-
-        with progress(f"{split}, {100 * fraction:g}% seen", self._count(split)) as update:
+    def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
+        layout, at = self.dataset.layout, self.dataset.layout.grid.coordinates
+        models = self.models(fraction) if which == "model" else {}
+        methods: Mapping[str, Forecaster] = models or self.contents.baselines
+        scores = {name: Score(list(layout.fields), layout.grid.weights, self.horizon) for name in methods}
+        spectra = {name: Spectra(layout, self.horizon - 1) for name in models if split == "test" and fraction == 1}
+        with progress(title, self._count(split)) as update:
             for count, (observations, leads, truth) in enumerate(self.cases(split, fraction), 1):
                 for name, method in methods.items():
-                    scores[name].add(method.forecast(observations, leads, layout.grid.coordinates), truth)
+                    scores[name].add(forecast := method.forecast(observations, leads, at), truth)
+                    if name in spectra:
+                        spectra[name].add(forecast, truth)
                 update(count)
-        asymmetry = {model_name: equivariance_error(model, observations, leads, layout.grid.coordinates)}
         return [
             {"method": name, "split": split, "observed": fraction, "windows": count}
-            | score.summary()
-            | {"equivariance_error": asymmetry.get(name)}
+            | merge(score.summary(), spectra[name].summary() if name in spectra else {})
+            | {"equivariance_error": equivariance_error(models[name], observations, leads, at) if models else None}
             for name, score in scores.items()
         ]
-
-    def _draw(self, fraction: float) -> Path:
-        layout, (observations, leads, truth) = self.dataset.layout, next(self.cases("test", fraction))
-        forecast = self.contents.forecaster.forecast(observations, leads, layout.grid.coordinates).mean
-        title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
-        path = self.run.path / ("forecast.png" if fraction == 1 else f"forecast-{fraction:g}.png")
-        shown = frames_to_show(len(leads))
-        with atomic_write(path) as file:
-            comparison(layout, leads[shown], truth[shown], forecast[shown], title).savefig(file, format="png")
-        return path

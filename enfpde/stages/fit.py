@@ -19,7 +19,8 @@ from enfpde.model.uncertainty import Calibration
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
 from enfpde.settings import Tree, require_same
 from enfpde.stages.contents import Contents, Weights
-from enfpde.stages.fit_plan import FitPlan
+from enfpde.stages.fit_plan import FitPlan, with_defaults
+from enfpde.stages.models import MODELS
 from enfpde.stages.runs import Run, training_fingerprint
 from enfpde.stages.workspace import Workspace, create_folder, locked
 from enfpde.training.calibration import Calibrator
@@ -27,7 +28,6 @@ from enfpde.training.checkpoints import save_leaves
 from enfpde.training.data import TrainingData
 from enfpde.training.devices import describe_device, leads, wait_for_all
 from enfpde.training.loop import Trainer
-from enfpde.training.models import MODELS
 
 LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
 
@@ -73,16 +73,18 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         run, trainer = Run(path), Trainer(path, plan.choices.seed)
         require_same(
             f"The run {path}",
-            {"fit": run.settings, "dataset fingerprint": run.dataset["fingerprint"]},
+            {"fit": with_defaults(run.settings), "dataset fingerprint": run.dataset["fingerprint"]},
             {"fit": plan.record, "dataset fingerprint": training_fingerprint(dataset)},
         )
         if run.finished_at is None:
             notice(f"Fitting {run.name} on {describe_device()}.")
-            contents = Contents(run)
+            contents, meter = Contents(run), trainer.meter
             model = _train(plan, dataset, contents, trainer)
             wait_for_all()
             if leads():
-                save_leaves(run.weights, _calibrated(model, plan, dataset, contents))
+                weights = _calibrated(model, plan, dataset, contents)
+                meter.read()
+                save_leaves(run.weights, weights)
         else:
             notice(f"The run {path} is done already.")
         if leads():

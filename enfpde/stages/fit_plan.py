@@ -12,8 +12,8 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, flatten, merge
 from enfpde.stages.contents import Contents, geometry_of
+from enfpde.stages.models import MODELS
 from enfpde.stages.runs import Run
-from enfpde.training.models import MODELS
 
 
 class Bound(Settings):
@@ -34,8 +34,6 @@ class FitSettings(Settings):
     anomalies: bool = False  # whether the model sees departures from the climate
     hedge: bool = False  # whether it is blended with damped persistence
     bounds: dict[str, Bound] = Field(default_factory=dict)
-    anchored: Tree = Field(default_factory=dict)
-    paper: Tree = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class FitPlan:
 
     @property
     def record(self) -> Tree:
-        record = self.choices.model_dump(exclude=set(MODELS), exclude_none=True)
+        record = self.choices.model_dump(exclude_none=True)
         record |= {"symmetry": self.geometry.symmetry, self.choices.model: self.settings.model_dump(mode="json")}
         if self.earlier is not None:
             record["init"] = hashlib.sha256(self.earlier.run.weights.read_bytes()).hexdigest()[:16]
@@ -61,7 +59,9 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
     """`layout` and `symmetry` are those of the dataset, which need not exist yet."""
     if init is not None:
         recipe = _inheriting(recipe, init)
-    choices = FitSettings.parse(recipe.fit, "fit")
+    for key in recipe.fit.keys() - MODELS.keys() - FitSettings.model_fields.keys():
+        raise InputError(f"fit: {unknown('key', key, [*FitSettings.model_fields, *MODELS])}")
+    choices = FitSettings.parse({key: value for key, value in recipe.fit.items() if key not in MODELS}, "fit")
     if choices.model not in MODELS:
         raise unknown("model", choices.model, MODELS)
     for other in MODELS.keys() - {choices.model}:
@@ -71,14 +71,25 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
             )
     for field in choices.bounds.keys() - layout.fields.keys():
         raise InputError(f"fit.bounds: {unknown('field', field, layout.fields)}")
-    settings = MODELS[choices.model].settings.parse(getattr(choices, choices.model), f"fit.{choices.model}")
-    geometry = geometry_of(layout.grid, choices.symmetry or symmetry)
+    kind = MODELS[choices.model]
+    if not kind.symmetric and choices.symmetry not in (None, "none"):
+        raise InputError(f"The {choices.model} model keeps no symmetry. Leave out --symmetry.")
+    if kind.gridded and layout.grid.mesh:
+        raise InputError(f"The {choices.model} model needs a grid, and these points are scattered. Choose another.")
+    settings = kind.settings.parse(recipe.fit.get(choices.model, {}), f"fit.{choices.model}")
+    geometry = geometry_of(layout.grid, (choices.symmetry or symmetry) if kind.symmetric else "none")
     return FitPlan(choices, settings, geometry, None if init is None else Contents(init))
+
+
+def with_defaults(stored: Tree) -> Tree:
+    """A run's settings, with those that were added since it was made."""
+    model = stored["model"]
+    return stored | {model: MODELS[model].settings.parse(stored[model], f"fit.{model}").model_dump(mode="json")}
 
 
 def _inheriting(recipe: Recipe, init: Run) -> Recipe:
     """With all the settings that the earlier run's weights depend on."""
-    stored, model = init.settings, init.settings["model"]
+    stored, model = with_defaults(init.settings), init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
     inherited[model] = {key: stored[model][key] for key in MODELS[model].architecture.model_fields}
     asked = flatten(recipe.overrides.get("fit", {}))

@@ -44,6 +44,11 @@ class Run:
         return json.loads(path.read_bytes()) if path.exists() else []
 
     @property
+    def cost(self) -> Tree:
+        path = self.path / "cost.json"
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    @property
     def progress(self) -> str:
         return "{phase}, step {step} of {steps}".format(**self.log[-1]) if self.log else "just started"
 

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from enfpde.data.dataset import Dataset, Frames
 from enfpde.data.scaling import Standard
 from enfpde.data.windows import Window, Windows
 from enfpde.geometry.base import AbstractGeometry, Profile
-from enfpde.model.base import Sample, Scalars
+from enfpde.model.base import AbstractModel, Drivers, Sample, Scalars
 from enfpde.model.lens import Lens
 
 SPARSE = 0.05  # the share of points on which to tune for sparse observations
@@ -38,6 +39,8 @@ class TrainingData:
         self._dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
         self._kept: dict[str, list[Frames]] = {}
+        self._stretches: dict[tuple[Windows, int], Stretch] = {}
+        self._room = KEPT_VALUES  # for more of them
 
     def count(self, split: str) -> int:
         return len(self._splits[split])
@@ -52,9 +55,16 @@ class TrainingData:
         times = ((window.times - window.times[0]) / self.lens.world.frame_interval).astype(np.float32)
         return Stretch(window.trajectory, frames, times, self.scalars(split, window.trajectory, window.times[0]))
 
+    def stretch(self, split: str, index: int, length: int | None = None) -> Stretch:
+        """The first that are asked for stay in memory."""
+        key = windows, _ = self.windows(split, length), index
+        stretch = self._stretches.get(key) or self.read(split, windows[index])
+        if key not in self._stretches and self._room > 0:
+            self._stretches[key], self._room = stretch, self._room - stretch.frames.size
+        return stretch
+
     def draw(self, split: str, rng: np.random.Generator, length: int | None = None) -> Stretch:
-        windows = self.windows(split, length)
-        return self.read(split, windows[int(rng.integers(len(windows)))])
+        return self.stretch(split, int(rng.integers(len(self.windows(split, length)))), length)
 
     def spread(self, split: str, limit: int, length: int | None = None) -> Iterator[Stretch]:
         return (self.read(split, window) for window in self.windows(split, length).spread(limit))
@@ -76,6 +86,14 @@ class TrainingData:
     def static(self, split: str, trajectory: int) -> Sample:
         return self.lens.static_fields(self._splits[split].conditions(trajectory))
 
+    def drivers(self, model: AbstractModel, split: str, stretch: Stretch) -> Drivers:
+        return Drivers(np.asarray(model.summarise(self.static(split, stretch.trajectory))), stretch.scalars)
+
+    def sample(self, frame: Float[np.ndarray, "points channels"], count: int, rng: np.random.Generator) -> Sample:
+        """Points drawn by their weights, which then count alike."""
+        chosen = draw_points(rng, self.weights * np.isfinite(frame).any(axis=1), count)
+        return Sample.of(self.points[chosen], frame[chosen])
+
     def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
         known = np.flatnonzero(np.isfinite(frame).any(axis=1))
         chosen = np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
@@ -95,6 +113,10 @@ class TrainingData:
         mean_square = self.lens.scaling.mean_square(self.lens.world.climate, self.grid)
         profile, (low, high) = np.nan_to_num(self.grid.profile(mean_square, axis)), self.grid.edges(axis)[[0, -1]]
         return lambda at: np.interp(at, self.grid.axes[axis], profile.mean(axis=1)) * ((low <= at) & (at <= high))
+
+
+def stack(examples: list[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *parts: np.stack(parts), *examples)
 
 
 def draw_points(

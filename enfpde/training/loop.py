@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from enfpde.console import notice, progress
 from enfpde.errors import ComputationError
 from enfpde.files import write_json
 from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.cost import Meter
 from enfpde.training.devices import Sharding, agreed, leads, local
 from enfpde.training.phase import AbstractPhase, Model
 
@@ -62,6 +63,10 @@ class Trainer:
     def scratch(self) -> Path:
         """For this process alone. Like the checkpoints, it goes when the run is finished."""
         return self.checkpoints if leads() else self.checkpoints / f"process-{jax.process_index()}"
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter(self.folder / "cost.json")
 
     def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), index])
@@ -109,6 +114,7 @@ class Trainer:
                     remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
                 if leads() and (step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS):
                     save_leaves(self._checkpoint(phase), state)
+                    self.meter.read()
                     saved_at = time.monotonic()
                 show(state.now.step, remark)
         return state

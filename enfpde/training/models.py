@@ -1,18 +1,17 @@
-"""The models that `fit --model` knows."""
+"""What `fit` needs to know of a model."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import jax
 
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.model.anchored.architecture import AnchoredArchitecture
 from enfpde.model.base import AbstractModel, Sizes
-from enfpde.model.paper.model import PaperArchitecture
 from enfpde.settings import Settings
-from enfpde.training import paper
-from enfpde.training.anchored import train_anchored_model
-from enfpde.training.anchored.settings import AnchoredSettings
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
+
+Module = TypeVar("Module")
 
 
 class ModelKind(NamedTuple):
@@ -20,9 +19,10 @@ class ModelKind(NamedTuple):
     architecture: type[Settings]  # the settings that weights depend on
     train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
     empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]  # the structure that weights are loaded into
+    symmetric: bool = True  # whether it can keep a symmetry
+    gridded: bool = False  # whether it needs its training data on a grid
 
 
-MODELS = {
-    "anchored": ModelKind(AnchoredSettings, AnchoredArchitecture, train_anchored_model, AnchoredArchitecture.empty),
-    "paper": ModelKind(paper.PaperSettings, PaperArchitecture, paper.train_paper_model, paper.empty_paper_model),
-}
+def resumed(fresh: Module, earlier: Module | None) -> Module:
+    """With the arrays of `earlier`, if there is one."""
+    return fresh if earlier is None else jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(earlier))

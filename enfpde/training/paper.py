@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from operator import itemgetter
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,20 +17,19 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.model.base import Drivers, Sample, Sizes
 from enfpde.model.paper.latents import Latents
 from enfpde.model.paper.model import PaperArchitecture, PaperModel
-from enfpde.training.data import Stretch, TrainingData, draw_points
+from enfpde.training.autodecoding import Autodecoding
+from enfpde.training.data import Stretch, TrainingData, stack
 from enfpde.training.loop import Trainer
-from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
+from enfpde.training.models import ModelKind, resumed
+from enfpde.training.phase import AbstractPhase, Loss, SampledPhaseSettings
 
 VAL_WINDOWS = 32
-CACHED_POINTS = 4096  # an encoding that is made once can afford more points
-
-
-class SampledPhaseSettings(PhaseSettings):
-    points: int = Field(ge=1, le=2**16)  # scored in each frame
+AUTODECODED_VAL_FRAMES = 4  # each takes hundreds of steps
 
 
 class PaperSettings(PaperArchitecture):
     observed_points: int = Field(256, ge=1, le=2**16)  # that the encoder sees while it learns
+    encoded_points: int = Field(4096, ge=1, le=2**20)  # that it sees on val, and in starts that are encoded once
     reconstruction: SampledPhaseSettings
     dynamics: SampledPhaseSettings
     joint: SampledPhaseSettings
@@ -51,11 +51,29 @@ def train_paper_model(
     settings: PaperSettings, data: TrainingData, trainer: Trainer, earlier: PaperModel | None
 ) -> PaperModel:
     model = PaperModel(data.geometry, settings, data.sizes, data.variance_profile, key=jax.random.key(trainer.seed))
-    if earlier is not None:
-        model = jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(earlier))
-    model = trainer.train(Reconstruction(settings.reconstruction, settings.observed_points, data), model)
-    model = trainer.train(FrozenDecoder(settings.dynamics, data, model, trainer), model)
-    return trainer.train(Joint(settings.joint, data, model, settings.observed_points), model)
+    learn_decoder = _autodecode if settings.encoder.kind == "autodecoding" else _meta_learn
+    model, starts = learn_decoder(settings, data, trainer, resumed(model, earlier))
+    frozen = FrozenDecoder(settings.dynamics, data, model, settings.encoded_points, trainer, starts)
+    model = trainer.train(frozen, model)
+    return trainer.train(Joint(settings.joint, data, model, settings.encoded_points, settings.observed_points), model)
+
+
+def _meta_learn(
+    settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel
+) -> tuple[PaperModel, dict[int, Latents]]:
+    phase = Reconstruction(settings.reconstruction, settings.observed_points, settings.encoded_points, data)
+    return trainer.train(phase, model), {}
+
+
+def _autodecode(
+    settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel
+) -> tuple[PaperModel, dict[int, Latents]]:
+    """With the latents that the first frames of the windows have learned."""
+    phase = Autodecoding(settings.reconstruction, data, settings.autodecoding.rate, AUTODECODED_VAL_FRAMES)
+    shape = len(model.constellation.spacing), data.geometry.tangent_size + settings.context
+    model, codes = trainer.train(phase, phase.start(model, shape))
+    starts = jax.device_get(model.latents_of(codes[:, 0]))
+    return model, {index: jax.tree.map(itemgetter(row), starts) for row, index in enumerate(phase.indices)}
 
 
 @dataclass
@@ -64,6 +82,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
 
     settings: SampledPhaseSettings
     observed_points: int
+    encoded_points: int
     data: TrainingData
 
     name = "reconstruction"
@@ -76,7 +95,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
 
     def batch(self, rng: np.random.Generator) -> tuple[Sample, Sample]:
         stretches = (self.data.draw("train", rng, 1) for _ in range(self.settings.batch))
-        return _stack([self._example(stretch, self.observed_points, rng) for stretch in stretches])
+        return stack([self._example(stretch, self.observed_points, rng) for stretch in stretches])
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Sample]) -> Loss:
         error = jax.vmap(_reconstruction_error, (None, 0, 0))(model, *batch).mean()
@@ -88,11 +107,11 @@ class Reconstruction(AbstractPhase[PaperModel]):
     @cached_property
     def _val_examples(self) -> list[tuple[Sample, Sample]]:
         rng = np.random.default_rng(0)
-        return [self._example(self.data.draw("val", rng, 1), CACHED_POINTS, rng) for _ in range(VAL_WINDOWS)]
+        return [self._example(self.data.draw("val", rng, 1), self.encoded_points, rng) for _ in range(VAL_WINDOWS)]
 
     def _example(self, stretch: Stretch, observed: int, rng: np.random.Generator) -> tuple[Sample, Sample]:
         (frame,) = stretch.frames
-        return _sample(self.data, frame, observed, rng), _sample(self.data, frame, self.settings.points, rng)
+        return self.data.sample(frame, observed, rng), self.data.sample(frame, self.settings.points, rng)
 
 
 @dataclass
@@ -102,14 +121,18 @@ class AbstractRolloutPhase(AbstractPhase[PaperModel]):
     settings: SampledPhaseSettings
     data: TrainingData
     before: PaperModel  # as the phase finds it
+    encoded_points: int
 
     def __post_init__(self) -> None:
         self.windows = self.data.windows("train", self.data.horizon)
         self.settings = self.settings.capped(len(self.windows))
 
     def validate(self, model: PaperModel) -> float:
-        errors = [_rollout_error(model, model.encode(seen), truth, self._frames) for seen, truth in self._val_examples]
-        return float(np.mean(errors))
+        pairs = zip(self._val_starts(model), self._val_examples, strict=True)
+        return float(np.mean([_rollout_error(model, start, truth, self._frames) for start, (_, truth) in pairs]))
+
+    def _val_starts(self, model: PaperModel) -> list[Latents]:
+        return [model.encode(seen) for seen, _ in self._val_examples]
 
     def _mean_error(self, model: PaperModel, starts: Latents, truth: Truth) -> Loss:
         error = jax.vmap(lambda start, truth: _rollout_error(model, start, truth, self._frames))(starts, truth).mean()
@@ -126,21 +149,21 @@ class AbstractRolloutPhase(AbstractPhase[PaperModel]):
     @cached_property
     def _val_examples(self) -> list[tuple[Sample, Truth]]:
         rng, stretches = np.random.default_rng(0), self.data.spread("val", VAL_WINDOWS, self.data.horizon)
-        return [self._example("val", stretch, CACHED_POINTS, rng) for stretch in stretches]
+        return [self._example("val", stretch, self.encoded_points, rng) for stretch in stretches]
 
     def _example(self, split: str, stretch: Stretch, observed: int, rng: np.random.Generator) -> tuple[Sample, Truth]:
-        return _sample(self.data, stretch.frames[0], observed, rng), self._truth(split, stretch, rng)
+        return self.data.sample(stretch.frames[0], observed, rng), self._truth(split, stretch, rng)
 
     def _truth(self, split: str, stretch: Stretch, rng: np.random.Generator) -> Truth:
         frames = stretch.frames if np.isfinite(stretch.frames[0]).any() else np.nan * stretch.frames
-        samples = _stack([_sample(self.data, frame, self.settings.points, rng) for frame in frames])
-        static = np.asarray(self.before.summarise(self.data.static(split, stretch.trajectory)))
-        return Truth(samples, stretch.times.clip(max=self._frames), Drivers(static, stretch.scalars))
+        samples = stack([self.data.sample(frame, self.settings.points, rng) for frame in frames])
+        return Truth(samples, stretch.times.clip(max=self._frames), self.data.drivers(self.before, split, stretch))
 
 
 @dataclass
 class FrozenDecoder(AbstractRolloutPhase):
     trainer: Trainer
+    starts: dict[int, Latents]  # by window, as far as they are known
 
     name = "dynamics"
 
@@ -149,22 +172,28 @@ class FrozenDecoder(AbstractRolloutPhase):
 
     def batch(self, rng: np.random.Generator) -> tuple[Latents, Truth]:
         indices = rng.integers(len(self.windows), size=self.settings.batch).tolist()
-        truth = [self._truth("train", self.data.read("train", self.windows[index]), rng) for index in indices]
-        return _stack([self._start(index) for index in indices]), _stack(truth)
+        truth = [self._truth("train", self._stretch(index), rng) for index in indices]
+        return stack([self._start(index) for index in indices]), stack(truth)
 
     def loss(self, model: PaperModel, batch: tuple[Latents, Truth]) -> Loss:
         return self._mean_error(model, *batch)
 
+    def _stretch(self, index: int) -> Stretch:
+        return self.data.stretch("train", index, self.data.horizon)
+
     def _start(self, index: int) -> Latents:
-        if index not in self._starts:
-            frame = self.data.read("train", self.windows[index]).frames[0]
-            observed = _sample(self.data, frame, CACHED_POINTS, self.trainer.rng("starts", index))
-            self._starts[index] = jax.device_get(self.before.encode(observed))
-        return self._starts[index]
+        if index not in self.starts:
+            frame, rng = self._stretch(index).frames[0], self.trainer.rng("starts", index)
+            observed = self.data.sample(frame, self.encoded_points, rng)
+            self.starts[index] = jax.device_get(self.before.encode(observed))
+        return self.starts[index]
+
+    def _val_starts(self, model: PaperModel) -> list[Latents]:
+        return self._frozen_val_starts
 
     @cached_property
-    def _starts(self) -> dict[int, Latents]:
-        return {}
+    def _frozen_val_starts(self) -> list[Latents]:
+        return super()._val_starts(self.before)
 
 
 @dataclass
@@ -178,7 +207,7 @@ class Joint(AbstractRolloutPhase):
 
     def batch(self, rng: np.random.Generator) -> tuple[Sample, Truth]:
         stretches = (self.data.draw("train", rng, self.data.horizon) for _ in range(self.settings.batch))
-        return _stack([self._example("train", stretch, self.observed_points, rng) for stretch in stretches])
+        return stack([self._example("train", stretch, self.observed_points, rng) for stretch in stretches])
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Truth]) -> Loss:
         observed, truth = batch
@@ -187,25 +216,13 @@ class Joint(AbstractRolloutPhase):
 
 @jax.jit
 def _reconstruction_error(model: PaperModel, observed: Sample, truth: Sample) -> Float[Array, ""]:
-    return _mse(model.decoder(model.encode(observed), jnp.asarray(truth.points)), truth)
+    return truth.error_of(model.decoder(model.encode(observed), jnp.asarray(truth.points)))
 
 
 @eqx.filter_jit
 def _rollout_error(model: PaperModel, start: Latents, truth: Truth, frames: int) -> Float[Array, ""]:
     states = model.evolve(start, truth.drivers, jnp.asarray(truth.times), frames)
-    return _mse(jax.vmap(model.decoder)(states, jnp.asarray(truth.frames.points)), truth.frames)
+    return truth.frames.error_of(jax.vmap(model.decoder)(states, jnp.asarray(truth.frames.points)))
 
 
-def _mse(decoded: Float[Array, "*frames points channels"], truth: Sample) -> Float[Array, ""]:
-    return jnp.sum(truth.weights * (decoded - truth.values) ** 2) / jnp.maximum(jnp.sum(truth.weights), 1)
-
-
-def _sample(
-    data: TrainingData, frame: Float[np.ndarray, "points channels"], count: int, rng: np.random.Generator
-) -> Sample:
-    chosen = draw_points(rng, data.weights * np.isfinite(frame).any(axis=1), count)
-    return Sample.of(data.points[chosen], frame[chosen])
-
-
-def _stack(examples: list[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *parts: np.stack(parts), *examples)
+PAPER = ModelKind(PaperSettings, PaperArchitecture, train_paper_model, empty_paper_model)

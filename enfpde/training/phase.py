@@ -31,6 +31,10 @@ class PhaseSettings(Settings):
         return optax.warmup_cosine_decay_schedule(self.learning_rate / 100, self.learning_rate, warm_up, self.steps)
 
 
+class SampledPhaseSettings(PhaseSettings):
+    points: int = Field(ge=1, le=2**16)  # scored in each frame
+
+
 class AbstractPhase(ABC, Generic[Model]):
     """Leave costly preparation to a cached property: a phase that is done already is built but never run."""
 

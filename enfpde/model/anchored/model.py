@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
@@ -35,6 +35,10 @@ class AnchoredModel(AbstractModel):
     @property
     def motions(self) -> Motion:
         return self.space.basis.anchors.constellation.motions
+
+    @property
+    def learned(self) -> PyTree:
+        return self.space.basis.layers, self.dynamics.network
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "anchors static"]:
         return self.shape_gain * np.hstack([self.mean_shapes, local_shapes(self.space.basis, static)])

@@ -1,5 +1,7 @@
 """Meta-SGD: a few gradient steps on the reconstruction error, from shared latents and at learned rates."""
 
+from typing import Literal
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ POINTS_AT_ONCE = 2048
 
 
 class EncoderSettings(Settings):
+    kind: Literal["meta-learning", "autodecoding"] = "meta-learning"  # the others here are for the first
     steps: int = Field(3, ge=1, le=20)
     # The rates before learning, per latent: more latents each see a smaller share of the error.
     context_rate: float = Field(1.25, gt=0)
@@ -45,9 +48,8 @@ class Encoder(eqx.Module):
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
         total_weight = jnp.maximum(jnp.sum(observed.weights), 1e-12)
         chunks = _chunks(observed)
-        few_points = (
-            jnp.shape(chunks.points)[0] == 1
-        )  # as in training, whose second derivative is far slower through a loop
+        # As in training, whose second derivative is far slower through a loop.
+        few_points = jnp.shape(chunks.points)[0] == 1
 
         def error(change: LatentChange, latents: Latents, chunk: Sample) -> Float[Array, ""]:
             decoded = decoder(advance(decoder.geometry, latents, change), jnp.asarray(chunk.points))

@@ -8,13 +8,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
 from enfpde.model.base import AbstractModel, Drivers, Moment, Sample, Sizes, frames_spanned
 from enfpde.model.integrator import integrate
+from enfpde.model.paper.autodecoder import Autodecoder, AutodecoderSettings
 from enfpde.model.paper.decoder import Decoder, DecoderSettings
 from enfpde.model.paper.dynamics import Dynamics, OdeSettings
 from enfpde.model.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
@@ -28,6 +29,7 @@ class PaperArchitecture(Settings):
     context: int = Field(16, ge=2, le=1024)
     decoder: DecoderSettings = DecoderSettings()
     encoder: EncoderSettings = EncoderSettings()
+    autodecoding: AutodecoderSettings = AutodecoderSettings()
     ode: OdeSettings = OdeSettings()
 
 
@@ -35,7 +37,7 @@ class PaperModel(AbstractModel):
     steps_per_frame: int = eqx.field(static=True)
     constellation: Constellation
     decoder: Decoder
-    encoder: Encoder
+    encoder: Encoder | Autodecoder
     dynamics: Dynamics
 
     def __init__(
@@ -54,7 +56,10 @@ class PaperModel(AbstractModel):
         self.decoder = Decoder(
             geometry, settings.decoder, context, sizes.channels, float(spacing.mean()), key=decoder_key
         )
-        self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
+        if settings.encoder.kind == "autodecoding":
+            self.encoder = Autodecoder(settings.autodecoding, context)
+        else:
+            self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
         self.dynamics = Dynamics(geometry, settings.ode, context, sizes.scalars + sizes.static, key=dynamics_key)
 
     @property
@@ -64,6 +69,10 @@ class PaperModel(AbstractModel):
     @property
     def motions(self) -> Motion:
         return self.constellation.motions
+
+    @property
+    def learned(self) -> PyTree:
+        return self.decoder, self.encoder, self.dynamics
 
     @eqx.filter_jit
     def summarise(self, static: Sample) -> Float[Array, "latents static"]:
@@ -76,6 +85,22 @@ class PaperModel(AbstractModel):
     @eqx.filter_jit
     def encode(self, observed: Sample) -> Latents:
         return self.encoder(self.decoder, self.constellation.poses, observed)
+
+    @eqx.filter_jit
+    def code_of(self, observed: Sample) -> Float[Array, "latents code"]:
+        assert isinstance(self.encoder, Autodecoder)
+        return self.encoder.code_of(self.decoder, self.constellation.poses, observed)
+
+    @eqx.filter_jit
+    def latents_of(self, codes: Float[Array, "codes latents code"]) -> Latents:
+        assert isinstance(self.encoder, Autodecoder)
+        return jax.vmap(partial(self.encoder.latents, self.decoder, self.constellation.poses))(codes)
+
+    @eqx.filter_jit
+    def decode_codes(
+        self, codes: Float[Array, "codes latents code"], points: Float[ArrayLike, "points dim"]
+    ) -> Float[Array, "codes points channels"]:
+        return jax.vmap(self.decoder, (0, None))(self.latents_of(codes), jnp.asarray(points))
 
     @eqx.filter_jit
     def evolve(self, start: Latents, drivers: Drivers, times: Float[Array, " times"], frames: int) -> Latents:

@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from enfpde.console import notice
 from enfpde.model.anchored.anchors import Anchors
+from enfpde.model.anchored.architecture import AnchoredArchitecture
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.dynamics import Dynamics, Kernels, Network
 from enfpde.model.anchored.graph import Graph
@@ -20,6 +21,7 @@ from enfpde.training.anchored.settings import AnchoredSettings
 from enfpde.training.anchored.sizing import COUNTS, FEWEST, smallest_adequate
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
+from enfpde.training.models import ModelKind
 
 GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spacings and a bit
 
@@ -89,3 +91,6 @@ def _on_graph(dynamics: Dynamics, graph: Graph) -> Dynamics:
         return dynamics
     network = jax.tree.map(cleared, dynamics.network, is_leaf=lambda node: isinstance(node, Kernels))
     return replace(dynamics, graph=graph, network=network)
+
+
+ANCHORED = ModelKind(AnchoredSettings, AnchoredArchitecture, train_anchored_model, AnchoredArchitecture.empty)

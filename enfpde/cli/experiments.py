@@ -1,0 +1,33 @@
+"""The command that compares methods."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from enfpde.cli.options import Preset, Workdir
+from enfpde.cli.output import print_sheet
+from enfpde.recipes import DEFAULT_PRESET
+
+
+def reproduce(
+    experiments: Annotated[
+        list[str] | None, Argument(help="Names or TOML paths; all of the paper's by default.")
+    ] = None,
+    preset: Preset = DEFAULT_PRESET,
+    seed: Annotated[
+        list[int] | None, Option(min=0, max=2**32 - 1, help="Repeat it for several; by default the experiment's.")
+    ] = None,
+    cfdbench: Annotated[Path | None, Option(metavar="FOLDER", help="Where CFDBench's problems lie.")] = None,
+    workdir: Workdir = Path(),
+) -> None:
+    """Run the paper's experiments, into reports/PRESET/index.html."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # each fit shares a GPU with this process
+    from enfpde.experiments import reproduce as stage
+    from enfpde.experiments.work import Workshop
+
+    for title, sheets in stage.reproduce(experiments or [], seed or [], Workshop(workdir, preset, cfdbench)):
+        print(title if sheets else f"{title}: not run")
+        for sheet in sheets:
+            print_sheet(*sheet)

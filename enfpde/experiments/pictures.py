@@ -1,0 +1,66 @@
+"""An experiment's pictures, in which all its methods stand side by side."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+
+from enfpde.experiments.probes import Contexts
+from enfpde.experiments.recipe import Experiment
+from enfpde.experiments.work import Entry
+from enfpde.report import charts
+from enfpde.report.figures import Example, filmstrip
+from enfpde.report.pages import Picture
+from enfpde.report.run_page import error_pictures
+
+PERPLEXITY = 30
+
+
+def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.DataFrame) -> Iterator[Picture]:
+    """Cases whose labels are numbers share one chart, and only the last is shown in full."""
+    records = records[records.split == "test"]
+    cases = {case: list(own) for case, own in groupby(entries, lambda entry: entry.case)}
+    if (amounts := pd.to_numeric(records.case, errors="coerce")).notna().all():
+        layout = entries[-1].evaluation.dataset.layout
+        against = charts.error_against(records[records.observed == 1], layout, amounts, experiment.varies)
+        yield Picture.of(f"Test error against {experiment.varies}.", against)
+        cases = dict([cases.popitem()])
+    for case, own in cases.items():
+        firsts = [entry for entry in own if entry.seed == own[0].seed]
+        evaluation, logs = own[0].evaluation, {entry.method: entry.evaluation.run.log for entry in firsts}
+        errors = error_pictures(records[records.case == case], evaluation.dataset.layout, evaluation.horizon, logs)
+        for caption, png in [*errors, *_filmstrips(experiment, firsts)]:
+            yield Picture(f"{experiment.varies.capitalize()}: {case}. " * bool(case) + caption, png)
+
+
+def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Picture]:
+    layout = entries[0].evaluation.dataset.layout
+    for fraction in dict.fromkeys([1.0, experiment.fractions[-1]]):
+        forecasts: dict[str, np.ndarray] = {}
+        for entry in entries:
+            leads, truth, own = entry.evaluation.example(fraction, experiment.filmstrip)
+            forecasts |= {entry.label_of(method): frames for method, frames in own.items()}
+        title = f"The first test window, {100 * fraction:g}% seen, seed {entries[0].seed}"
+        for channel, field in enumerate(layout.fields):
+            for errors, caption in enumerate([f"Truth and forecasts of {field}.", "Their errors."]):
+                yield Picture.of(
+                    caption, filmstrip(layout, Example(leads, truth, forecasts), channel, bool(errors), title)
+                )
+
+
+def latent_spaces(contexts: Mapping[str, Contexts]) -> Picture:
+    figure = Figure(figsize=(3.6 * len(contexts) + 1, 3.7), layout="constrained")
+    for panel, (method, means) in zip(
+        figure.subplots(1, len(contexts), squeeze=False)[0], contexts.items(), strict=True
+    ):
+        flat, frames = means.reshape(-1, means.shape[-1]), np.indices(means.shape[:2])[1]
+        places = TSNE(perplexity=min(PERPLEXITY, len(flat) / 4), random_state=0).fit_transform(flat)
+        panel.plot(*places.reshape(*frames.shape, 2).T, color="0.8", linewidth=0.6, zorder=0)
+        dots = panel.scatter(*places.T, s=14, c=frames.ravel())
+        panel.set(xticks=[], yticks=[], xlabel="t-SNE, no unit")
+        panel.set_title(method, parse_math=False, fontsize="medium")
+    figure.colorbar(dots, ax=figure.axes, label="frame")
+    return Picture.of("t-SNE of the mean context of val frames. A line joins the frames of a trajectory.", figure)

@@ -1,0 +1,106 @@
+"""The datasets and runs that an experiment needs. Those that exist are used again."""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from enfpde.console import notice
+from enfpde.data.dataset import Dataset
+from enfpde.data.intake.options import ImportOptions
+from enfpde.errors import ComputationError, InputError
+from enfpde.experiments.recipe import Case, Data, Experiment, Method
+from enfpde.recipes import DEFAULT_PRESET, load_recipe
+from enfpde.settings import Tree, flatten, merge
+from enfpde.stages.evaluate import Evaluation
+from enfpde.stages.fit import fit, recipe_of
+from enfpde.stages.fit_plan import FitPlan, plan_fit
+from enfpde.stages.generate import generate
+from enfpde.stages.generate_plan import plan_generate
+from enfpde.stages.importing import import_data
+from enfpde.stages.runs import Run
+from enfpde.stages.workspace import Workspace
+
+TIMED = "timed"  # the fit preset that stands for quick: every model trains for about as long
+
+
+class Entry(NamedTuple):
+    """One run in one case."""
+
+    case: str
+    method: str
+    seed: int
+    evaluation: Evaluation
+
+    def label_of(self, method: str) -> str:
+        """From a report's name for the model, or for a variant of it."""
+        return method.replace(self.evaluation.run.settings["model"], self.method, 1)
+
+
+@dataclass(frozen=True)
+class Workshop:
+    root: Path
+    preset: str
+    cfdbench: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.cfdbench is not None and not self.cfdbench.is_dir():
+            raise InputError(
+                f"--cfdbench {self.cfdbench} is no folder. Name the one that holds cavity, dam or cylinder."
+            )
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.root)
+
+    def has_data(self, case: Case) -> bool:
+        return all(data is None or data.recipe or self._folder(data) for data in (case.data, case.scored_on))
+
+    def entries(self, experiment: Experiment, seeds: Sequence[int]) -> Iterator[Entry]:
+        for case in filter(self.has_data, experiment.cases):
+            dataset = self.dataset(case.data)
+            scored = self.dataset(case.scored_on) if case.scored_on else dataset
+            for label, method in experiment.methods_on(case).items():
+                for seed in seeds:
+                    run = self._fitted(dataset, method, merge(experiment.fit, method.fit, {"seed": seed}))
+                    run.require_like(scored, "Score the case on other data.")
+                    yield Entry(case.label, label, seed, Evaluation(run, scored))
+
+    def dataset(self, data: Data) -> Dataset:
+        if data.recipe is None:
+            return import_data([self._folder(data)], f"cfdbench-{data.cfdbench}", ImportOptions(), self.workspace)
+        recipe = load_recipe(data.recipe, self.preset, {"generate": data.generate})
+        name = data.name and data.name + f"-{self.preset}" * (self.preset != DEFAULT_PRESET)
+        return generate(plan_generate(recipe), self.workspace, name)
+
+    def _folder(self, data: Data) -> Path | None:
+        places = [] if self.cfdbench is None else [self.cfdbench.resolve(), *self.cfdbench.resolve().iterdir()]
+        return next((place for place in places if place.is_dir() and place.name.lower() == data.cfdbench), None)
+
+    def _fitted(self, dataset: Dataset, method: Method, settings: Tree) -> Run:
+        def plan_at(preset: str) -> FitPlan:
+            return plan_fit(recipe_of(dataset, preset, {"fit": settings}), dataset.layout, dataset.symmetry)
+
+        # Where the usual run takes no longer than the others, it serves.
+        timed = self.preset == DEFAULT_PRESET and plan_at(TIMED).record != plan_at(self.preset).record
+        plan = plan_at(preset := TIMED if timed else self.preset)
+        name = "-".join(filter(None, [plan.run_name(dataset.name), method.tag, TIMED * timed]))
+        if not (self.workspace.runs.path_for(name) / "weights.npz").exists():
+            assignments = [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
+            _command(
+                "fit", dataset.name, f"--preset={preset}", f"--name={name}", *assignments, f"--workdir={self.root}"
+            )
+        return fit(plan, dataset, self.workspace, name)  # which only checks its settings
+
+
+def _command(*arguments: str) -> None:
+    """In a process of its own, whose memory is then that of this fit alone."""
+    notice(line := shlex.join(["enfpde", *arguments]), style="bold")
+    code = subprocess.run([sys.executable, "-m", "enfpde", *arguments], stdout=subprocess.DEVNULL).returncode
+    if code != 0:
+        error = InputError if code == InputError.exit_code else ComputationError
+        raise error(f"`{line}` failed with status {code}. Mend the cause above, and run again to continue.")

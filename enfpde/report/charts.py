@@ -1,0 +1,135 @@
+"""Line charts of records, with a panel for each field. Over several seeds a line is the mean, and a band the range."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import color_sequences
+from matplotlib.figure import Figure
+
+from enfpde.baselines import BASELINES
+from enfpde.data.store import Layout
+from enfpde.report.records import SPANS
+from enfpde.report.spectra import WAVE_NUMBERS
+from enfpde.report.table import Row
+
+PANEL = (4.2, 3.2)  # inches
+MAX_COLUMNS = 3
+DASHES = ("-", "--", ":", "-.")
+DECADES = 12  # on a logarithmic axis, so that rounding errors and blow-ups do not flatten the rest
+
+
+def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int) -> Figure:
+    groups = records.groupby(["field", "observed"], sort=False)
+    figure, panels, styles = *_panels(len(groups)), _styles(records)
+    for panel, ((field, observed), group) in zip(panels, groups, strict=True):
+        for method, seeds in group.groupby("method", sort=False):
+            errors = np.array(list(seeds.by_lead), float)
+            _line(panel, layout.frame_interval * np.arange(errors.shape[1]), errors, method, styles)
+        panel.axvspan(0, (horizon - 1) * layout.frame_interval, color="0.93", zorder=0, label="training horizon")
+        lead = "lead" if layout.clock.time_unit == "1" else f"lead ({layout.clock.time_unit})"
+        _label(panel, f"{field}, {100 * observed:g}% seen", lead, _squared("MSE", layout, field))
+    return _with_legend(figure)
+
+
+def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, label: str) -> Figure:
+    """`values` gives each record's place on a logarithmic axis."""
+    records = records.assign(place=values)
+    groups = [(field, span, group) for field, group in records.groupby("field", sort=False) for span in SPANS]
+    groups = [(field, span, group) for field, span, group in groups if span == SPANS[0] or group[span].notna().any()]
+    figure, panels, styles = *_panels(len(groups)), _styles(records)
+    for panel, (field, span, group) in zip(panels, groups, strict=True):
+        for method, own in group.groupby("method", sort=False):
+            by_place = own.groupby("place")[span]
+            errors = np.array([list(seeds) for _, seeds in by_place], float).T
+            _line(panel, np.array(list(by_place.groups)), errors, method, styles, marker="o")
+        panel.set_xscale("log")
+        panel.set_xticks(ticks := sorted(set(values)), [f"{tick:g}" for tick in ticks])
+        panel.set_xticks([], minor=True)
+        _label(panel, f"{field}, {span}", label, _squared("MSE", layout, field))
+    return _with_legend(figure)
+
+
+def spectra(records: pd.DataFrame, layout: Layout) -> Figure:
+    groups, styles = records.dropna(subset="spectra").groupby("field", sort=False), _styles(records)
+    figure, panels = _panels(2 * len(groups), columns=2)
+    for (field, group), pair in zip(groups, panels.reshape(-1, 2), strict=True):
+        for panel, kind in zip(pair, ("forecast", "error"), strict=True):
+            truth = group.spectra.iloc[0]["truth"][1:]
+            panel.plot(numbers := np.arange(len(truth)) + 1, truth, color="black", linewidth=3, label="truth")
+            for method, seeds in group.groupby("method", sort=False):
+                _line(panel, numbers, np.array([each[kind][1:] for each in seeds.spectra], float), method, styles)
+            panel.set_xscale("log")
+            _label(panel, f"{field}: {kind}", WAVE_NUMBERS[layout.grid.geometry], _squared("power", layout, field))
+    return _with_legend(figure)
+
+
+def training_curves(logs: Mapping[str, Sequence[Row]]) -> Figure:
+    figure, panels = _panels(len(logs))
+    for panel, (title, log) in zip(panels, logs.items(), strict=True):
+        earlier = 0
+        for (phase, group), colour in zip(groupby(log, lambda entry: entry["phase"]), _colours(), strict=False):
+            entries = pd.DataFrame(list(group))
+            panel.plot(earlier + entries.step, entries.val_mse, color=colour, label=f"{phase}, val")
+            panel.plot(earlier + entries.step, entries.train_mse, ":", color=colour, label=f"{phase}, train")
+            earlier += entries.step.max()
+        _label(panel, title, "step", "scaled MSE")
+        if log:
+            panel.legend(fontsize="x-small")
+    return figure
+
+
+def _panels(count: int, columns: int = MAX_COLUMNS) -> tuple[Figure, Any]:
+    rows = -(-count // columns)
+    columns = -(-count // rows)
+    figure = Figure(figsize=(PANEL[0] * columns + 1.6, PANEL[1] * rows), layout="constrained")
+    return figure, np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
+
+
+def _colours() -> Iterator[Any]:
+    while True:
+        yield from (colour for colour in color_sequences["tab10"] if len(set(colour)) > 1)  # grey is taken
+
+
+def _styles(records: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Models have colours, and the simple baselines are grey."""
+    models = [method for method in records.method.unique() if method not in BASELINES]
+    styles = {name: {"color": colour} for name, colour in zip(models, _colours(), strict=False)}
+    for index, name in enumerate(BASELINES):
+        styles[name] = {"color": "0.55", "linewidth": 1, "linestyle": DASHES[index % len(DASHES)], "markersize": 2}
+    return styles
+
+
+def _line(panel: Any, places: np.ndarray, seeds: np.ndarray, method: str, styles: Mapping, **options: Any) -> None:
+    seeds = np.where(seeds > 0, seeds, np.nan)
+    panel.plot(places, seeds.mean(axis=0), label=method, **styles[method], **options)
+    if len(seeds) > 1:
+        panel.fill_between(places, seeds.min(axis=0), seeds.max(axis=0), color=styles[method]["color"], alpha=0.2, lw=0)
+
+
+def _label(panel: Any, title: str, across: str, up: str) -> None:
+    panel.set_title(title, parse_math=False, fontsize="medium")
+    panel.set_xlabel(across, parse_math=False)
+    panel.set_ylabel(up, parse_math=False)
+    panel.grid(alpha=0.3)
+    drawn = np.concatenate([[], *(np.asarray(line.get_ydata(), float) for line in panel.lines)])
+    if len(drawn := drawn[drawn > 0]):
+        typical = np.median(drawn)
+        shown = drawn[abs(np.log10(drawn / typical)) <= DECADES * np.where(drawn > typical, 1 / 3, 2 / 3)]
+        panel.set(yscale="log", ylim=(shown.min() / 2, shown.max() * 2))
+
+
+def _squared(name: str, layout: Layout, field: str) -> str:
+    unit = layout.fields.get(field, "1")
+    return name if unit == "1" else f"{name} ({unit if unit.isalpha() else f'({unit})'}²)"
+
+
+def _with_legend(figure: Figure) -> Figure:
+    pairs = (pair for panel in figure.axes for pair in zip(*panel.get_legend_handles_labels(), strict=True))
+    entries = {label: handle for handle, label in pairs}
+    legend = figure.legend(entries.values(), entries.keys(), loc="outside right upper", fontsize="small", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure

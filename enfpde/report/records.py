@@ -1,0 +1,17 @@
+"""A report's rows as a flat table, which charts and sheets are made from."""
+
+from collections.abc import Iterator
+
+from enfpde.report.table import Row
+
+SPANS = ("t_in", "t_out")
+
+
+def records_of(row: Row, by_field: bool = True) -> Iterator[Row]:
+    """One for each field, or one for all of them."""
+    names = {key: row[key] for key in ("method", "split", "observed")}
+    first_step = {f"step_{kind}": row[f"sample_{kind}_by_lead"][1] for kind in ("mse", "nmse")}
+    for field, errors in row["channels"].items() if by_field else [(", ".join(row["channels"]), row)]:
+        figures = {"t0": errors["mse_by_lead"][0]} | {span: errors[f"mse_{span}"] for span in SPANS}
+        curves = {"by_lead": errors["mse_by_lead"], "spectra": errors.get("spectra")}
+        yield names | {"field": field} | figures | ({} if by_field else first_step) | curves

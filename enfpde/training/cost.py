@@ -1,0 +1,25 @@
+"""What a fit costs in time and memory."""
+
+import json
+import time
+from pathlib import Path
+
+import psutil
+from loky import cpu_count
+
+from enfpde.files import write_json
+from enfpde.training.devices import describe_device
+
+
+class Meter:
+    """Time adds up over the attempts of an interrupted fit. Memory is the most that was resident at a reading."""
+
+    def __init__(self, path: Path) -> None:
+        earlier = json.loads(path.read_bytes()) if path.exists() else {}
+        self._path, self._megabytes = path, earlier.get("megabytes", 0)
+        self._started = time.monotonic() - earlier.get("seconds", 0)
+
+    def read(self) -> None:
+        self._megabytes = max(self._megabytes, psutil.Process().memory_info().rss // 10**6)
+        cost = {"seconds": round(time.monotonic() - self._started, 1), "megabytes": self._megabytes}
+        write_json(self._path, cost | {"device": describe_device(), "cores": cpu_count()})
