@@ -1,4 +1,4 @@
-"""Import, fit and score the real files of docs/results.md. Usage: real_files.py FOLDER [FILE]..."""
+"""Import, fit and score the real files of docs/accuracy.md. Usage: real_files.py FOLDER [FILE]..."""
 
 import sys
 import time

@@ -32,7 +32,9 @@ def page():
     sections = list(map(section, shipped_experiments()))
     verdicts = [row[1] for each in sections for row in each["claims"].rows]
     text = (HERE / "results_page.md").read_text(encoding="utf-8")
-    return Template(text, undefined=StrictUndefined, trim_blocks=True).render(sections=sections, verdicts=verdicts)
+    return Template(text, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).render(
+        sections=sections, verdicts=verdicts
+    )
 
 
 if __name__ == "__main__":

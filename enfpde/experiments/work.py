@@ -89,12 +89,11 @@ class Workshop:
         timed = self.preset == DEFAULT_PRESET and plan_at(TIMED).record != plan_at(self.preset).record
         plan = plan_at(preset := TIMED if timed else self.preset)
         name = "-".join(filter(None, [plan.run_name(dataset.name), method.tag, TIMED * timed]))
-        if not (self.workspace.runs.path_for(name) / "weights.npz").exists():
-            assignments = [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
-            _command(
-                "fit", dataset.name, f"--preset={preset}", f"--name={name}", *assignments, f"--workdir={self.root}"
-            )
-        return fit(plan, dataset, self.workspace, name)  # which only checks its settings
+        if (path := self.workspace.runs.path_for(name)).exists() and Run(path).finished_at:
+            return fit(plan, dataset, self.workspace, name)  # which only checks its settings
+        assignments = [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
+        _command("fit", dataset.name, f"--preset={preset}", f"--name={name}", *assignments, f"--workdir={self.root}")
+        return Run(path)
 
 
 def _command(*arguments: str) -> None:

@@ -91,7 +91,9 @@ def _inheriting(recipe: Recipe, init: Run) -> Recipe:
     """With all the settings that the earlier run's weights depend on."""
     stored, model = with_defaults(init.settings), init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
-    inherited[model] = {key: stored[model][key] for key in MODELS[model].architecture.model_fields}
+    inherited[model] = {
+        key: each for key, each in stored[model].items() if key in MODELS[model].architecture.model_fields
+    }
     asked = flatten(recipe.overrides.get("fit", {}))
     for key, value in flatten(inherited).items():
         if asked.get(key, value) != value:

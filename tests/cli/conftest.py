@@ -23,12 +23,27 @@ multi_step = { steps = 0 }
 latents = 4
 context = 4
 observed_points = 32
+encoded_points = 144
+autodecoding = { steps = 20, points = 16 }
 decoder = { width = 8 }
 encoder = { steps = 1 }
 ode = { width = 4, layers = 1 }
 reconstruction = { steps = 48, batch = 2, points = 16 }
 dynamics = { steps = 24, batch = 2, points = 16 }
 joint = { steps = 12, batch = 2, points = 16 }
+
+[fit.dino]
+code = 24
+decoder = { width = 32, layers = 1 }
+ode = { width = 8, layers = 1 }
+reconstruction = { steps = 400, batch = 4, points = 128 }
+dynamics = { steps = 24, batch = 2 }
+
+[fit.fno]
+modes = 2
+width = 4
+layers = 1
+one_step.steps = 100
 """
 
 

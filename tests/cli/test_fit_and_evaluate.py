@@ -1,9 +1,12 @@
 """Both models through the later stages, in one workspace that the tests share."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from filelock import FileLock
@@ -54,6 +57,38 @@ def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
     assert imread(run / "forecast.png").std() > 0.1 and (run / "forecast-0.5.png").exists()
 
 
+def test_the_page_stands_alone_and_keeps_names_as_text(copy):
+    run = shutil.move(copy.folder / "runs" / RUN, copy.folder / "runs" / "<i>$a^$&")
+    rows = results(copy, run, "--sparse", 0.5)
+    page, table = (run / "report.html").read_text(), pd.read_csv(run / "report.csv")
+    assert "&lt;i&gt;$a^$&amp; on tiny" in page and "<i>" not in page
+    assert [source[:14] for source in re.findall('(?:src|href)="(.*?)"', page)] == ["data:image/png"] * 6
+    assert "<dt>fit.anchored.context</dt><dd>3</dd>" in page and "<dt>versions.jax</dt>" in page
+    assert list(table.t_in) == pytest.approx([row["mse_t_in"] for row in rows.values()], rel=1e-5)
+    assert len((run / "report.md").read_text().splitlines()) == 2 + len(rows)
+    model = rows["anchored", "test", 1]
+    assert sum(model["channels"]["vorticity"]["spectra"]["error"]) == pytest.approx(model["mse_by_lead"][2])
+
+
+def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
+    (copy.folder / "own.toml").write_text(
+        f"""title = "Own"
+        figures = ["t_in", "disorder", "parameters", "training_seconds", "forecast_milliseconds"]
+        filmstrip = 0
+        cases = [{{ data.recipe = '{tiny}' }}]
+        methods.ours.fit.model = "paper"
+        """
+    )
+    assert "enfpde fit" not in copy("reproduce", copy.folder / "own.toml").stderr
+    ours = pd.read_csv(copy.folder / "reports/quick/own/table.csv").set_index("method").loc["ours"]
+    run = copy.folder / "runs/tiny-paper-translation-s0"
+    assert ours.t_in == pytest.approx(results(copy, run)["paper", "test", 1]["mse_t_in"], rel=1e-5)
+    weights = np.load(run / "weights.npz")
+    assert ours.parameters == sum(weights[name].size for name in weights if re.match("model.(d|enc)", name))
+    assert 0 <= ours.disorder <= 2 and ours.training_seconds > 0 and ours.forecast_milliseconds > 0
+    assert "t-SNE" in (copy.folder / "reports/quick/index.html").read_text()
+
+
 def test_the_baselines_figures_are_those_that_xarray_gives(fitted):
     rows = results(fitted, RUN)
     train, test = (xr.open_zarr(fitted.folder / "data/tiny.zarr", group=split).vorticity for split in ("train", "test"))
@@ -87,6 +122,7 @@ def test_a_killed_fit_resumes_to_the_same_bytes(copy, model, phase):
     assert "unfinished" in copy("evaluate", "killed", expect=2).stderr
     assert f"{phase}: resuming at step" in copy(*command).stderr
     resumed, whole = copy.contents("runs/killed"), copy.contents(f"runs/tiny-{model}-translation-s0")
+    assert json.loads(resumed.pop(Path("cost.json")))["seconds"] > 0
     assert len(resumed) == 5 and resumed.items() <= whole.items()
 
 
@@ -96,12 +132,13 @@ def test_a_killed_evaluation_keeps_its_rows(copy):
     scores.unlink()
     copy.kill_when(scores.exists, *command)
     resumed = copy(*command)
-    assert "train, 100% seen: done already" in resumed.stderr and resumed.stdout == whole
+    assert "train, 100% seen, model: done already" in resumed.stderr and resumed.stdout == whole
 
 
 def test_the_test_split_has_no_say_in_a_fit(copy):
     shutil.rmtree(copy.folder / "data/tiny.zarr/test/vorticity/c")
     copy("fit", "tiny", "--name", "blind")
+    (copy.folder / "runs/blind/cost.json").unlink()
     assert copy.contents("runs/blind").items() <= copy.contents(f"runs/{RUN}").items()
     assert "Trajectory 0 of the test split" in copy("evaluate", "blind", expect=2).stderr
 
@@ -156,6 +193,10 @@ def test_a_name_in_use_is_refused(fitted):
         ("fit --geometry cube", "Unknown geometry"),
         ("fit tiny --geometry sphere", "is on the torus"),
         ("fit --symmetry so3", "Choose from: translation, none"),
+        ("fit --model dino --symmetry translation", "keeps no symmetry"),
+        ("fit --set fit.dyno.code=3", "Did you mean 'dino'?"),
+        ("reproduce heat-plain", "Did you mean 'heat-plane'?"),
+        ("reproduce --preset fast", "Unknown preset"),
         ("fit --model papr", "Did you mean 'paper'?"),
         ("fit --set fit.anchored.ode.widht=3", "Did you mean 'width'?"),
         ("fit --set fit.paper.latents=3", "no effect on the anchored model"),

@@ -1,8 +1,9 @@
-"""Both models on a dataset with land, scattered gaps and a lost frame."""
+"""Every model on a dataset with land, scattered gaps and a lost frame."""
 
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from enfpde.data.dataset import Dataset
@@ -26,10 +27,50 @@ def gappy(shared_cli, tiny):
     return shared_cli
 
 
+def scored(cli, *choices):
+    assert "diverged" not in cli("fit", *choices).stderr
+    rows = json.loads(cli("evaluate", "--sparse", 0.5, "--json").stdout)["results"]
+    assert all(None not in row["mse_by_lead"] for row in rows)
+    return pd.DataFrame(rows).set_index(["split", "observed", "method"]).sort_index()
+
+
 @pytest.mark.parametrize("model", ["anchored", "paper"])
 def test_gaps_are_left_out_of_training_and_scoring(gappy, model):
-    assert "diverged" not in gappy("fit", "--model", model).stderr
-    rows = json.loads(gappy("evaluate", "--sparse", 0.5, "--json").stdout)["results"]
-    assert all(None not in row["mse_by_lead"] for row in rows)
-    errors = {row["method"]: row["mse_t_in"] for row in rows if (row["split"], row["observed"]) == ("test", 1)}
+    errors = scored(gappy, "--model", model).mse_t_in["test", 1]
     assert model == "paper" or errors["anchored"] < errors["persistence"]
+
+
+def test_autodecoding_reconstructs_and_keeps_the_symmetry(gappy):
+    settings = ["encoder.kind=autodecoding", "reconstruction.steps=300", "joint.steps=0"]
+    rows = scored(gappy, "--model=paper", "--name=auto", *(f"--set=fit.paper.{each}" for each in settings))
+    assert rows.mse_t0["test", 1, "paper"] < 0.7 * rows.mse_t0["test", 1, "climatology"]
+    assert rows.equivariance_error["test", 1, "paper"] < 1e-3
+
+
+def test_dino_reconstructs_its_training_frames(gappy):
+    errors = scored(gappy, "--model", "dino").mse_t0["train", 1]
+    assert errors["dino"] < 0.2 * errors["climatology"]
+
+
+def test_fno_starts_from_interpolated_points_and_from_zeros(gappy):
+    rows = scored(gappy, "--model", "fno")
+    assert "fno-zero-filled" not in rows.loc["test", 1].index
+    assert rows.mse_t_in["train", 1, "fno"] < rows.mse_t_in["train", 1, "persistence"]
+    start = rows.mse_t0["test", 0.5]
+    assert start["fno"] == pytest.approx(start["persistence"], rel=1e-3)
+    truth = Dataset(gappy.folder / "data/tiny.zarr").splits["test"]
+    mean_square = np.nanmean([truth.read(index)[0] ** 2 for index in range(2)])
+    assert start["fno-zero-filled"] == pytest.approx(mean_square / 2, rel=0.25)
+
+    (gappy.folder / "start.csv").write_text("x,y,vorticity\n0.5,0.5,1\n0.75,0.25,-1\n")
+    files = (
+        "--from",
+        gappy.folder / "start.csv",
+        "--at",
+        gappy.folder / "start.csv",
+        "--out",
+        gappy.folder / "out.csv",
+    )
+    gappy("forecast", "tiny-fno-none-s0", "--times", "0,0.25,1", *files)
+    first, between, last = pd.read_csv(gappy.folder / "out.csv").vorticity.to_numpy().reshape(3, 2)
+    np.testing.assert_allclose([first, between], [[1, -1], 0.75 * first + 0.25 * last], atol=1e-4)

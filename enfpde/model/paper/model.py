@@ -1,15 +1,16 @@
 """Encoder, dynamics and decoder, put together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
-from pydantic import Field
+from pydantic import Field, model_serializer
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
@@ -21,7 +22,7 @@ from enfpde.model.paper.dynamics import Dynamics, OdeSettings
 from enfpde.model.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
 from enfpde.model.paper.latents import Latents, advance
 from enfpde.model.paper.refinement import refine
-from enfpde.settings import Settings
+from enfpde.settings import Settings, Tree
 
 
 class PaperArchitecture(Settings):
@@ -31,6 +32,11 @@ class PaperArchitecture(Settings):
     encoder: EncoderSettings = EncoderSettings()
     autodecoding: AutodecoderSettings = AutodecoderSettings()
     ode: OdeSettings = OdeSettings()
+
+    @model_serializer(mode="wrap")
+    def _as_read(self, dump: Callable[[Self], Tree]) -> Tree:
+        """A run records only the settings that it reads."""
+        return {key: value for key, value in dump(self).items() if key != "autodecoding" or key == self.encoder.kind}
 
 
 class PaperModel(AbstractModel):

@@ -1,0 +1,58 @@
+"""The memory of the paper preset: python benchmarks/paper_steps.py WORKDIR [EXPERIMENT[:METHOD]]...
+
+Each method takes two steps of each phase at the paper's sizes, on the quick datasets, whose grids are those that the
+paper trains on. Random flows of 64 × 64 stand in for CFDBench.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import enfpde
+from enfpde.experiments.recipe import load_experiment, shipped_experiments
+from enfpde.settings import flatten, merge
+
+RESULT = Path(__file__).resolve().parent / "results" / "paper_steps.json"
+PHASES = {
+    "paper": ("reconstruction", "dynamics", "joint"),
+    "dino": ("reconstruction", "dynamics"),
+    "fno": ("one_step",),
+    "anchored": ("basis", "one_step", "multi_step"),
+}
+# A small launcher, because a process inherits the peak of the one that starts it.
+PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
+
+
+def stand_in(workdir):
+    folder, rng = workdir / "stand-in", np.random.default_rng(0)
+    for index in range(0 if folder.exists() else 10):
+        (case := folder / f"case{index:04}").mkdir(parents=True)
+        (case / "case.json").write_text(json.dumps({"vel_top": index}))
+        for name in "uv":
+            np.save(case / f"{name}.npy", rng.normal(size=(10, 64, 64)))
+    return enfpde.import_data(folder, "stand-in", workdir=workdir)
+
+
+def megabytes(experiment, method, workdir):
+    recipe, model = experiment.cases[0].data.recipe, method.fit["model"]
+    dataset = enfpde.generate(recipe, workdir=workdir) if recipe else stand_in(workdir)
+    settings = merge(experiment.fit, method.fit, {model: {phase: {"steps": 2} for phase in PHASES[model]}})
+    line = [sys.executable, "-m", "enfpde", "fit", dataset.encoding["source"], f"--workdir={workdir}"]
+    line += ["--preset=paper", "--name=first-steps", "--overwrite"]
+    line += [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
+    return int(subprocess.check_output([sys.executable, "-c", PEAK, *line]).split()[-1]) // 1000
+
+
+if __name__ == "__main__":
+    workdir, *chosen = sys.argv[1:]
+    for choice in chosen or shipped_experiments():
+        name, _, only = choice.partition(":")
+        experiment = load_experiment(name, "paper")
+        for label in [only] if only else experiment.methods:
+            peak = megabytes(experiment, experiment.methods[label], Path(workdir))
+            peaks = (json.loads(RESULT.read_bytes()) if RESULT.exists() else {}) | {f"{name}:{label}": peak}
+            RESULT.write_text(json.dumps(peaks, indent=1) + "\n")
+            print(f"{name}, {label}: {peak} MB")

@@ -1,0 +1,63 @@
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FLOWS = """
+title = "Flows <b>"
+runs_of = "cfdbench"
+compared = ["fno"]
+figures = ["step_mse", "step_nmse"]
+filmstrip = 0
+"""
+
+
+def test_a_target_of_the_makefile_gives_tables_pages_and_verdicts(tmp_path):
+    folder = tmp_path / "my work"
+    target = ["make", "--old-file=environment", "shallow-water", "PRESET=smoke", "SEEDS=0", f"WORKDIR={folder}"]
+    printed = subprocess.check_output(target, cwd=ROOT, text=True)
+    assert "reproduced" in printed and "not tested" not in printed
+
+    reports = folder / "reports/smoke"
+    table = pd.read_csv(reports / "shallow-water/table.csv").set_index(["field", "case", "method"]).t_in
+    assert {"paper, axial", "dino", "anchored", "persistence"} <= set(table["height", "fine"].index)
+    assert table.notna().all() and len(list(folder.glob("runs/[!.]*"))) == 3
+    # Means of cells vary less than the cells do.
+    assert table["vorticity", "coarse", "climatology"] < table["vorticity", "fine", "climatology"]
+    index = (reports / "index.html").read_text()
+    assert index.count("<img") == index.count('<img src="data:image/png') >= 12
+    assert len(list(reports.glob("shallow-water/*.html"))) == index.count('.html">') == 6
+
+
+def test_cfdbench_with_no_folder_says_where_to_get_it(cli):
+    outcome = cli("reproduce", "cfdbench")
+    assert "github.com/luo-yining/CFDBench" in outcome.stderr and "CFDBench: not run" in outcome.stdout
+    assert "CFDBench</a> (not run)" in (cli.folder / "reports/quick/index.html").read_text()
+    assert "is no folder" in cli("reproduce", "cfdbench", "--cfdbench", cli.folder / "missing", expect=2).stderr
+
+
+def test_cfdbench_is_scored_on_the_flows_that_a_folder_holds(cli):
+    y, x = np.mgrid[:8, :8] / 8
+    for index in range(10):
+        (case := cli.folder / f"flows/Cavity/prop/case{index:04}").mkdir(parents=True)
+        (case / "case.json").write_text(json.dumps({"vel_top": index}))
+        for component, shape in (("u", 1 + x), ("v", y)):
+            np.save(case / f"{component}.npy", (10 + index) * 2.0 ** -np.arange(4)[:, None, None] * shape)
+    (cli.folder / "mine.toml").write_text(FLOWS)
+    command = ("reproduce", cli.folder / "mine.toml", "--preset", "smoke", "--cfdbench", cli.folder / "flows")
+    assert "enfpde fit" in cli(*command).stderr
+    errors = pd.read_csv(cli.folder / "reports/smoke/mine/table.csv").set_index(["case", "method"]).step_nmse
+    assert errors["cavity", "persistence"] == pytest.approx(1) and errors["cavity", "fno"] < 0.1
+    index = (cli.folder / "reports/smoke/index.html").read_text()
+    assert "Flows &lt;b&gt;" in index and "<b>" not in index
+    assert "enfpde fit" not in cli(*command).stderr
+
+
+def test_an_experiment_that_fails_does_not_stop_the_next(cli):
+    (cli.folder / "bad.toml").write_text('title = ""\ncases = [{ data.recipe = "heat" }]\nmethods.a.fit = {}')
+    outcome = cli("reproduce", cli.folder / "bad.toml", "cfdbench", expect=2)
+    assert "Error: bad: Unknown problem or recipe 'heat'" in outcome.stderr and "CFDBench" in outcome.stdout
