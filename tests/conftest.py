@@ -27,6 +27,16 @@ def pytest_runtest_setup(item):
         stop("Dedalus is not installed: run `make install`")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compiler_effort(request):
+    """Tiny programs take longer to optimise than to run."""
+    import jax
+
+    hasty = request.node.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", hasty)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(hasty)
+
+
 class Outcome(NamedTuple):
     code: int
     stdout: str

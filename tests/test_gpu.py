@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.optimised]
 
 
 def on(platform, folder, *arguments):

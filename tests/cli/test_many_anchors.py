@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
 import xarray as xr
 
 import enfpde
+
+pytestmark = pytest.mark.optimised
 
 
 def test_a_local_model_beats_the_baselines_and_uses_earlier_readings(cli, tiny):

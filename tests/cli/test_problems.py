@@ -9,6 +9,9 @@ import xarray as xr
 from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
 from enfpde.stages.fit_plan import plan_fit
 from enfpde.stages.generate_plan import plan_generate
+from enfpde.stages.models import MODELS
+
+pytestmark = pytest.mark.optimised
 
 PROBLEMS = ["heat-plane", "navier-stokes", "heat-sphere", "shallow-water", "convection"]
 
@@ -20,8 +23,8 @@ def report(cli):
 
 @pytest.mark.parametrize("preset", ["smoke", "quick", "paper"])
 @pytest.mark.parametrize("name", shipped_recipes())
-def test_every_preset_is_valid_for_both_models(name, preset):
-    for model in ("anchored", "paper"):
+def test_every_preset_is_valid_for_every_model(name, preset):
+    for model in MODELS:
         recipe = load_recipe(name, preset, nest(parse_assignments([f"fit.model={model}"])))
         generation = plan_generate(recipe)
         plan = plan_fit(recipe, generation.layout, generation.problem.symmetry)

@@ -8,6 +8,8 @@ from enfpde.generators.shallow_water import METRE, SECOND
 
 from enfpde.problem import load_problem
 
+pytestmark = pytest.mark.optimised
+
 
 def relative_mse(found, reference):
     return np.mean((found - reference) ** 2, axis=(-1, -2)) / np.mean(reference**2, axis=(-1, -2))

@@ -1,6 +1,7 @@
 """Training the anchored model: choose anchors, learn the basis, encode once, and learn the dynamics."""
 
 from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -29,7 +30,7 @@ GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spac
 def train_anchored_model(
     settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | None
 ) -> AnchoredModel:
-    basis_key, dynamics_key = jax.random.split(jax.random.key(trainer.seed, impl="rbg"))  # quick to compile
+    basis_key, dynamics_key = _keys(trainer.seed)
     if earlier is None:
         basis = _learn_basis(settings, data, trainer, basis_key)
     else:  # the basis stays, so that states keep their meaning
@@ -59,12 +60,19 @@ def train_anchored_model(
     return AnchoredModel(encoded.home.space, prior, encoded.mean_shapes(basis), encoded.shape_gain, dynamics)
 
 
+def _keys(seed: int) -> PRNGKeyArray:
+    return jax.random.split(jax.random.key(seed, impl="rbg"))  # quick to compile
+
+
 def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:
     anchors = _anchors(settings.anchors or FEWEST, settings, data)
-    basis = eqx.filter_jit(Basis)(anchors, settings.context_for(data.sizes), data.sizes.channels, key=key).on(anchors)
+    untrained = partial(eqx.filter_jit(Basis), anchors, settings.context_for(data.sizes), data.sizes.channels)
     if settings.anchors is None:
-        candidates = (basis.on(_anchors(count, settings, data)) for count in COUNTS)
-        basis = smallest_adequate(candidates, data, settings.ridge) or basis
+        gauge = untrained(key=_keys(0)[0])  # the same for every seed, or the size and the time would be luck
+        candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS)
+        chosen = smallest_adequate(candidates, data, settings.ridge)
+        anchors = anchors if chosen is None else chosen.anchors
+    basis = untrained(key=key).on(anchors)
     notice(f"Using {len(basis.anchors)} anchors with {basis.context} values each.")
     return trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
 
