@@ -81,6 +81,8 @@ def _conducted(experiment: Experiment, seeds: list[int], workshop: Workshop, fol
     pictures: list[Picture] = [latent_spaces(measured.contexts)] if measured.contexts else []
     if experiment.filmstrip:
         pictures += comparisons(experiment, measured.entries, pd.DataFrame(records))
+    for index, picture in enumerate(pictures, 1):
+        write_file(folder / f"figure-{index}.png", picture.png)
     _write_section(folder, experiment, claims, sheet=sheet, pictures=pictures, pages=measured.pages, machine=machine)
     return Outcome(experiment.title, [sheet, claims])
 
