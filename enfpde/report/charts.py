@@ -18,7 +18,8 @@ from enfpde.report.table import Row
 PANEL = (4.2, 3.2)  # inches
 MAX_COLUMNS = 3
 DASHES = ("-", "--", ":", "-.")
-DECADES = 12  # on a logarithmic axis, so that rounding errors and blow-ups do not flatten the rest
+DECADES = 12  # on a logarithmic axis, so that rounding errors do not flatten the rest
+HEADROOM = 1e6  # above the peaks of most lines, so that a blow-up does not either
 
 
 def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int) -> Figure:
@@ -114,11 +115,12 @@ def _label(panel: Any, title: str, across: str, up: str) -> None:
     panel.set_xlabel(across, parse_math=False)
     panel.set_ylabel(up, parse_math=False)
     panel.grid(alpha=0.3)
-    drawn = np.concatenate([[], *(np.asarray(line.get_ydata(), float) for line in panel.lines)])
-    if len(drawn := drawn[drawn > 0]):
-        typical = np.median(drawn)
-        shown = drawn[abs(np.log10(drawn / typical)) <= DECADES * np.where(drawn > typical, 1 / 3, 2 / 3)]
-        panel.set(yscale="log", ylim=(shown.min() / 2, shown.max() * 2))
+    heights = (np.asarray(line.get_ydata(), float) for line in panel.lines)
+    if lines := [each[each > 0] for each in heights if np.any(each > 0)]:
+        peaks = [line.max() for line in lines]
+        top = min(max(peaks), HEADROOM * np.quantile(peaks, 0.75, method="lower"))
+        bottom = max(min(line.min() for line in lines), top / 10**DECADES)
+        panel.set(yscale="log", ylim=(bottom / 2, top * 2))
 
 
 def _squared(name: str, layout: Layout, field: str) -> str:
