@@ -9,7 +9,7 @@ EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere sh
 PRESET ?= quick
 WORKDIR ?= .
 
-.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu bench lint install environment system-packages
+.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu soak bench lint install environment system-packages
 
 demo: environment
 	$(BIN)/enfpde run heat-plane --workdir demo
@@ -29,6 +29,9 @@ test: environment
 test-gpu: environment
 	$(BIN)/pytest -m gpu
 
+soak: environment
+	$(BIN)/pytest -m soak
+
 # Outside the lock, so that a build of PyTorch that is there already stays.
 bench: environment
 	$(UV) pip install --group bench
@@ -37,6 +40,7 @@ bench: environment
 lint: environment
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 install: $(UV) system-packages

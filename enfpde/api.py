@@ -183,6 +183,6 @@ def _options(dims: Sequence[str], select: Mapping[str, Any] | None, **given: Any
 
 
 def _opened(path: Path) -> xr.DataTree:
-    tree = xr.open_datatree(path, engine="zarr", chunks=None).drop_nodes("checksums")
+    tree = xr.open_datatree(path, engine="zarr", zarr_format=3, chunks=None).drop_nodes("checksums")
     tree.encoding["source"] = str(path.absolute())
     return tree

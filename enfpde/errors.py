@@ -14,6 +14,10 @@ class InputError(EnfpdeError):
     exit_code = 2
 
 
+class DamageError(InputError):
+    """A file is not as enfpde wrote it."""
+
+
 class ComputationError(EnfpdeError):
     """The input was acceptable, but the work on it failed."""
 

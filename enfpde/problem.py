@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
 from traceback import extract_tb
 from types import ModuleType
 from typing import Any, ClassVar, Self
@@ -18,7 +17,10 @@ from pydantic import Field, model_validator
 
 from enfpde.data.grid import Grid
 from enfpde.errors import InputError, unknown
+from enfpde.recipes import shipped_problems
 from enfpde.settings import Settings, Tree
+
+MAX_STEPS = 10**8
 
 
 class AbstractProblem(Settings):
@@ -61,6 +63,8 @@ class AbstractProblem(Settings):
     def _frames_fall_on_steps(self) -> Self:
         for name in ("first_frame", "frame_interval"):
             span = getattr(self, name)
+            if span / self.dt > MAX_STEPS:
+                raise ValueError(f"{name} = {span:g} may be {MAX_STEPS:,} steps of dt = {self.dt:g}. Lengthen dt.")
             if not np.isclose(round(span / self.dt) * self.dt, span, rtol=1e-9, atol=0):
                 raise ValueError(f"{name} = {span:g} must be a whole number of steps of dt = {self.dt:g}.")
         return self
@@ -82,11 +86,9 @@ def source_digest(path: Path) -> str:
 
 
 def _shipped_problem(name: str) -> type[AbstractProblem]:
-    modules = iter_modules(import_module("enfpde.generators").__path__)
-    known = {module.name.replace("_", "-"): module.name for module in modules if not module.name.startswith("_")}
-    if name not in known:
-        raise unknown("problem", name, known)
-    return import_module(f"enfpde.generators.{known[name]}").PROBLEM
+    if name not in shipped_problems():
+        raise unknown("problem", name, shipped_problems())
+    return import_module(f"enfpde.generators.{name.replace('-', '_')}").PROBLEM
 
 
 @cache  # a worker then keeps whatever the file has compiled

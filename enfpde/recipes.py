@@ -14,7 +14,6 @@ from enfpde.settings import Tree, flatten, merge
 STAGES = ("generate", "fit", "evaluate")
 DEFAULT_PRESET = "quick"
 GENERAL, IMPORTED, SCATTERED = "_general", "_imported", "_scattered"  # shipped settings for data of no known problem
-
 BASELINES = "_baselines"
 
 
@@ -34,23 +33,34 @@ class Recipe:
 
 
 def shipped_recipes() -> list[str]:
-    names = (file.name for file in resources.files("enfpde.pipelines").iterdir())
-    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml") and name[0] != "_")
+    return shipped_names("enfpde.pipelines", ".toml")
+
+
+def shipped_problems() -> list[str]:
+    return shipped_names("enfpde.generators", ".py")
+
+
+def shipped_names(package: str, suffix: str) -> list[str]:
+    names = (file.name for file in resources.files(package).iterdir())
+    stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] not in "_.")
+    return sorted(stem.replace("_", "-") for stem in stems)
 
 
 def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | None = None) -> Recipe:
-    """Layer the recipe over the shipped recipe of its problem, or the general one if the problem is a file."""
+    """Layer the recipe over the shipped recipe of its problem, or the general one if that has none."""
     if source.endswith(".toml"):
         source = str(Path(source).resolve())
-    own = _read(source if source.endswith(".toml") else _shipped(source))
+    elif source not in (known := sorted({*shipped_recipes(), *shipped_problems()})):
+        raise unknown("problem or recipe", source, known)
+    written = source.endswith(".toml") or source in shipped_recipes()
+    own = _read(source) if written else {"generate": {"problem": source}}
     problem = own.get("generate", {}).get("problem")
     if not isinstance(problem, str):
         raise InputError(f'{source} names no problem. Add e.g. problem = "heat-plane" under [generate].')
-    if problem.endswith(".py"):
-        return _layered(source, [_read(GENERAL), _read(BASELINES), own], preset, overrides or {})
-    return _layered(
-        source, [_read(_shipped(problem)), _read(BASELINES), *[own] * (source != problem)], preset, overrides or {}
-    )
+    if not problem.endswith(".py") and problem not in shipped_problems():
+        raise unknown("problem", problem, shipped_problems())
+    base = problem if problem in shipped_recipes() else GENERAL
+    return _layered(source, [_read(base), _read(BASELINES), *[own] * (source != base)], preset, overrides or {})
 
 
 def general_recipe(preset: str, overrides: Tree, imported: bool = False, scattered: bool = False) -> Recipe:
@@ -109,12 +119,6 @@ def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Re
         raise unknown("preset", preset, presets)
     sections = merge(*(layer for file in files for layer in (file, file.get("presets", {}).get(preset, {}))), overrides)
     return Recipe(source, preset, overrides, *(sections.get(stage, {}) for stage in STAGES))
-
-
-def _shipped(name: str) -> str:
-    if name not in shipped_recipes():
-        raise unknown("problem or recipe", name, shipped_recipes())
-    return name
 
 
 def _read(source: str) -> Tree:

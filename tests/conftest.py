@@ -1,4 +1,6 @@
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -44,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 class Cli:
-    """Runs commands in one workspace."""
+    """Runs commands in one workspace, for which {} stands in their arguments."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -58,17 +60,17 @@ class Cli:
         assert outcome.code == expect, outcome.stderr
         return outcome
 
-    def start(self, *arguments, **options):
-        command = [sys.executable, "-m", "enfpde", *self._line(arguments)]
+    def start(self, *arguments, program=("-m", "enfpde"), **options):
+        command = [sys.executable, *map(str, program), *self._line(arguments)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
-    def kill_when(self, ready, *arguments, **options):
-        """Start a command, and SIGKILL it as soon as `ready()`. Returns its notices."""
+    def kill_when(self, ready, *arguments, stop=signal.SIGKILL, **options):
+        """Start a command, and stop it as soon as `ready()`. Returns its notices."""
         with self.start(*arguments, **options) as process:
             while not ready():
                 assert process.poll() is None, f"It ended before it could be killed: {process.stderr.read()}"
                 time.sleep(0.002)
-            process.kill()
+            process.send_signal(stop)
             return process.communicate(timeout=60)[1]  # once the workers, which share its pipes, have ended too
 
     def imported(self, *arguments, name="own"):
@@ -83,8 +85,11 @@ class Cli:
         files = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock")
         return {path.relative_to(root): path.read_bytes() for path in files}
 
+    def copied_to(self, folder):
+        return Cli(shutil.copytree(self.folder, folder, dirs_exist_ok=True))
+
     def _line(self, arguments):
-        return [*map(str, arguments), "--workdir", str(self.folder)]
+        return [*(str(each).replace("{}", str(self.folder)) for each in arguments), "--workdir", str(self.folder)]
 
 
 @pytest.fixture
@@ -95,6 +100,11 @@ def cli(tmp_path):
 @pytest.fixture(scope="module")
 def shared_cli(tmp_path_factory):
     return Cli(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="session")
+def lasting_cli(tmp_path_factory):
+    return Cli(tmp_path_factory.mktemp("lasting"))
 
 
 SYMMETRIES = [

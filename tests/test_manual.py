@@ -10,10 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from typer.main import get_command
+
+from enfpde.cli import app
 
 pytestmark = pytest.mark.optimised
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+WITH_PRESETS = ("generate", "fit", "run", "reproduce")
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
@@ -27,9 +32,48 @@ def follow(page, cli, heading=""):
             (cli.folder / "script.py").write_text(code, encoding="utf-8")
             printed += subprocess.check_output([sys.executable, "script.py"], text=True)
         else:
-            for _, command, *arguments in map(shlex.split, code.splitlines()):
-                printed += cli(command, *arguments, *["--preset", "smoke"] * (command == "fit")).stdout
+            for command, *arguments in commands_in(code):
+                printed += cli(command, *arguments, *["--preset", "smoke"] * (command in WITH_PRESETS)).stdout
     return printed
+
+
+def commands_in(code):
+    lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
+    return [words[words.index("enfpde") + 1 :] for words in lines if "enfpde" in words[:2]]
+
+
+def report(cli):
+    (path,) = cli.folder.glob("runs/*/report.json")
+    return pd.DataFrame(list(pd.read_json(path).results)).query("split == 'test'").set_index("method")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_parses_and_every_link_leads_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    for _, language, code in BLOCK.findall(text):
+        for command, *arguments in commands_in(code) if language in ("sh", "bash") else []:
+            get_command(app).commands[command].make_context(command, arguments)
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if heading:
+            titles = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(cli):
+    printed = follow("commands.md", cli, "What `evaluate`")
+    errors, persistence = map(np.array, report(cli).mse_by_lead[["anchored", "persistence"]])
+    trained_on = float(re.search(r"test +100% +anchored +(\S+)", printed)[1])
+    assert trained_on < 0.02 * persistence.mean()
+    assert np.all(errors[1::2] < 0.1 * persistence[1::2]) and errors[1::2].mean() < 1.5 * errors[::2].mean()
+
+
+def test_a_recipe_and_an_experiment_of_ones_own(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    follow("commands.md", cli, "Recipes")
+    assert list(report(cli).observed["fno"]) == [1, 0.5, 0.05]
+    assert re.search("Width pays. +(not )?reproduced", follow("reproducing.md", cli, "An experiment"))
 
 
 def test_from_netcdf_to_a_map(cli, monkeypatch):
@@ -61,6 +105,5 @@ def test_a_forecast_from_python(cli, monkeypatch):
 def test_a_pde_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("python.md", cli, "A PDE")
-    (report,) = cli.folder.glob("runs/*/report.json")
-    errors = pd.DataFrame(list(pd.read_json(report).results)).query("split == 'test'").set_index("method").mse_t_in
+    errors = report(cli).mse_t_in
     assert errors["anchored"] < 0.7 * min(errors["persistence"], errors["climatology"])

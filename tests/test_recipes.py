@@ -1,7 +1,14 @@
+import json
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from enfpde.errors import InputError
 from enfpde.recipes import load_recipe, nest, parse_assignments
+from enfpde.settings import flatten
+from enfpde.stages.generate_plan import plan_generate
 
 RECIPE = '# Mine\n[generate]\nproblem = "heat-plane"\ntrain = 3\n\n[presets.smoke.generate]\nval = 1\n'
 
@@ -42,3 +49,21 @@ def test_set_reads_toml_values_and_bare_words():
         "fit": {"a": {"b": 2, "c": "so3"}},
         "evaluate": {"sparse": [0.5, 0.1]},
     }
+
+
+words = st.from_regex(r"[a-z][a-z0-9_]{0,5}", fullmatch=True)
+scalars = st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text("ab =.,'\"é")
+
+
+@given(st.lists(words, min_size=1, max_size=3), scalars | st.lists(scalars, max_size=3), st.sampled_from(["=", " = "]))
+def test_a_value_comes_through_set_as_it_was_written(path, value, equals):
+    key = ".".join(["fit", *path])
+    assert repr(flatten(parse_overrides([key + equals + json.dumps(value)]))) == repr({key: value})
+
+
+@given(st.sampled_from(["", "generate.", "generate.train=", "generate.equation", "generate.equation.dt="]), st.data())
+def test_any_text_given_to_set_is_a_valid_plan_or_a_message(start, data):
+    text = start + data.draw(st.text('019e.=-[]{}"\n ,_inf', max_size=8))
+    with suppress(InputError):
+        plan = plan_generate(load_recipe("heat-plane", "smoke", parse_overrides([text])))
+        assert min(plan.counts.values()) >= 0 and plan.problem.dt > 0

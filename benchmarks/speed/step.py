@@ -1,9 +1,12 @@
 """The training step's rate of matrix products, against that of one large product."""
 
+import time
+from functools import partial
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +18,8 @@ from enfpde.training.anchored.latents import EncodedData
 from enfpde.training.anchored.settings import AnchoredSettings
 from enfpde.training.data import TrainingData
 from enfpde.training.devices import Sharding
-from enfpde.training.loop import Trainer, clipped, compiled_update
+from enfpde.training.loop import Trainer
+from enfpde.training.update import clipped, compiled_update, update
 
 SIDE = 1024
 REPEATS = 100
@@ -34,13 +38,15 @@ def measure():
 def _rate(phase, dynamics):
     batch, optimiser, weights = phase.batch(np.random.default_rng(0)), clipped(phase), phase.trainable(dynamics)
     sharding = Sharding(batch)
-    update = compiled_update(phase, dynamics, optimiser, sharding)
     arguments = *sharding.copied((weights, optimiser.init(weights))), sharding.split(batch), 1.0, jnp.zeros(())
-    operations, square = _operations(jax.make_jaxpr(update)(*arguments).jaxpr), jnp.ones((SIDE, SIDE))
-    times = race(lambda: update(*arguments), lambda: jnp.matmul(square, square, precision="highest"), REPEATS)
+    start, (arrays, rest) = time.perf_counter(), eqx.partition(dynamics, eqx.is_array)
+    compiled = compiled_update(phase, dynamics, optimiser, sharding, arguments)
+    compiling, square = time.perf_counter() - start, jnp.ones((SIDE, SIDE))
+    operations = _operations(jax.make_jaxpr(partial(update, phase, optimiser, rest))(arrays, *arguments).jaxpr)
+    times = race(lambda: compiled(*arguments), lambda: jnp.matmul(square, square, precision="highest"), REPEATS)
     return {
         "operations": operations,
-        "seconds to compile": times["first seconds"]["ours"],
+        "seconds to compile": rounded(compiling),
         "seconds": times["our seconds"],
         "host's GFLOP/s": rounded(2e-9 * SIDE**3 / times["peer seconds"]["median"]),
         "share of it": {key: rounded(ratio * operations / 2 / SIDE**3) for key, ratio in times["times faster"].items()},

@@ -6,14 +6,14 @@ Readings are interpolated to the training grid, and forecasts from it and betwee
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float, PRNGKeyArray, PyTree
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
@@ -26,6 +26,7 @@ from enfpde.training.loop import Trainer
 from enfpde.training.models import ModelKind, resumed
 from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
 
+MAX_SIZE = 2**27  # a quarter of the weights, on a plane
 VAL_WINDOWS = 8
 GAIN = 0.58  # of the dense layers at the start
 
@@ -37,6 +38,12 @@ class FnoArchitecture(Settings):
     modes: int = Field(8, ge=1, le=64)  # wave numbers below it are kept along each axis, of either sign
     width: int = Field(16, ge=2, le=256)
     layers: int = Field(4, ge=1, le=16)
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if (self.modes * self.width) ** 2 * self.layers > MAX_SIZE:
+            raise ValueError(f"(modes × width)² × layers may be {MAX_SIZE:,}. Lower one of them.")
+        return self
 
 
 class FnoSettings(FnoArchitecture):

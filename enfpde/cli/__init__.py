@@ -1,14 +1,18 @@
 """The `enfpde` command: parse, call a stage, print. Heavy imports wait inside the commands."""
 
+import errno
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
+from enfpde import __version__
 from enfpde.cli import experiments, inspection, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
+from enfpde.stopping import ending_at_once
 
 app = typer.Typer(
     help="Forecast physical fields at any point and time, on a plane, torus, sphere or ball.",
@@ -26,17 +30,39 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "status": inspection.status,
     "doctor": inspection.doctor,
 }
+REMEDIES = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], "Free some space"),
+    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], "Change its permissions or work in a copy"),
+}
 for name, command in COMMANDS.items():
     app.command(name)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"enfpde {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:
     prepare_process()
     try:
-        app(arguments, prog_name="enfpde")
+        with ending_at_once():
+            app(arguments, prog_name="enfpde")
     except EnfpdeError as error:
         notice(f"Error: {error}", style="red")
         sys.exit(error.exit_code)
     except OSError as error:
-        notice(f"Error: {error}. Check the folder's permissions and free space, and run again.", style="red")
+        remedy = REMEDIES.get(error.errno or 0, "Check the folder's permissions and free space")
+        notice(f"Error: {error}. {remedy}, and run again. Finished work is kept.", style="red")
+        sys.exit(1)
+    except MemoryError as error:
+        notice(f"Error: Out of memory ({error}). Ask for smaller sizes, or run again on a larger machine.", style="red")
         sys.exit(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 Workdir = Annotated[Path, Option(help="The folder that holds data/ and runs/.")]
-Preset = Annotated[str, Option(help="smoke, quick or paper.")]
+Preset = Annotated[str, Option(help="smoke, quick, best or paper.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Discard what exists under this name.")]
 Seed = Annotated[int | None, Option(help="The random seed; 0 unless the recipe sets it.")]

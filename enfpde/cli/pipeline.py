@@ -17,7 +17,9 @@ def generate(
     ],
     preset: Preset = DEFAULT_PRESET,
     solver: Annotated[str | None, Option(help="reference (py-pde or Dedalus; the default) or jax.")] = None,
-    workers: Annotated[int | None, Option(min=1, help="Solvers at work at once; one per core by default.")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, max=4096, help="Solvers at work at once; one per core by default.")
+    ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Solve on this Dask cluster.")] = None,
     seed: Seed = None,
     name: Annotated[str | None, Option(help="The dataset's name; PROBLEM or PROBLEM-PRESET by default.")] = None,
@@ -42,7 +44,7 @@ def fit(
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
     ] = None,
-    preset: Annotated[str | None, Option(help="smoke, quick, timed or paper; by default the dataset's.")] = None,
+    preset: Annotated[str | None, Option(help="smoke, quick, timed, best or paper; by default the dataset's.")] = None,
     seed: Seed = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     name: Annotated[str | None, Option(help="The run's name; DATASET-MODEL-SYMMETRY-sSEED by default.")] = None,

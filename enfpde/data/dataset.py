@@ -1,7 +1,9 @@
 """Reading a dataset, a few frames at a time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ from jaxtyping import Float, Int
 
 from enfpde.data.clock import Clock
 from enfpde.data.grid import Grid
-from enfpde.data.store import FORMAT_VERSION, NOT_DONE, SPLITS, Layout, frame_checksums, open_array, open_group
+from enfpde.data.integrity import NOT_DONE, SEAL, description_digest, frame_checksums, read_checksums
+from enfpde.data.store import FORMAT_VERSION, SPLITS, Layout, open_array, open_group
 from enfpde.data.windows import MISSING, Window, Windows
-from enfpde.errors import InputError
+from enfpde.errors import DamageError, InputError
 from enfpde.forecaster import Conditions
 
 Frames = Float[np.ndarray, "frames points channels"]
 VALUES_AT_ONCE = 2**22
+REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."
 
 
 class Split:
@@ -43,17 +47,25 @@ class Split:
 
     def read(self, index: int, frames: slice = slice(None)) -> Frames:
         # Zarr reads a missing chunk as NaN without complaint, and a store may be replaced while it is open.
-        try:
+        with suppress(ValueError):
             values = np.stack([np.asarray(field[index, frames]) for field in self._fields])
-            intact = np.array_equal(frame_checksums(values), self._checksums[index, frames])
-        except ValueError:
-            intact = False
-        if not intact:
-            raise InputError(
-                f"Trajectory {index} of the {self.name} split of {self.dataset} is damaged, or was changed "
-                "while in use. Generate or import the dataset again with --overwrite."
-            )
-        return np.moveaxis(values.reshape(*values.shape[:2], -1), 0, -1)
+            if np.array_equal(frame_checksums(values), self._checksums[index, frames]):
+                return np.moveaxis(values.reshape(*values.shape[:2], -1), 0, -1)
+        raise self._damage(index)
+
+    def damaged(self) -> Iterator[int]:
+        """The trajectories that cannot be read, but for those that an unfinished dataset has yet to write."""
+        for index, checksums in enumerate(self._checksums):
+            if checksums[-1] != NOT_DONE or (self.dataset / "checksums" / self.name / "c" / str(index) / "0").exists():
+                try:
+                    for _ in self._blocks(index):
+                        pass
+                except DamageError:
+                    yield index
+
+    def require_intact(self) -> None:
+        for _ in self.stream():
+            pass
 
     def read_window(self, window: Window) -> Frames:
         stored = window.frames[window.frames != MISSING]
@@ -66,21 +78,36 @@ class Split:
 
     def stream(self, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
         """The times and values of the first `usable` frames of each trajectory, in blocks of a bounded size."""
-        block = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
-        for index in range(len(self)):
-            times = self.times(index)[:usable]
-            for start in range(0, len(times), block):
-                frames = slice(start, min(start + block, len(times)))
-                yield times[frames], self.read(index, frames)
+        return chain.from_iterable(self._blocks(index, usable) for index in range(len(self)))
 
     def conditions(self, index: int) -> Conditions:
-        layout, points = self.layout, self.layout.grid.coordinates
-        static = open_array(self.dataset / "static" / self.name)[index] if layout.static else np.zeros(0)
-        return Conditions(self.parameters[index], points, np.reshape(static, (len(layout.static), len(points))).T)
+        points, count = self.layout.grid.coordinates, len(self.layout.static)
+        static = self._static(index) if count else np.zeros(0)
+        return Conditions(self.parameters[index], points, static.reshape(count, len(points)).T)
+
+    def _blocks(self, index: int, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
+        block = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
+        times = self.times(index)[:usable]
+        for start in range(0, len(times), block):
+            frames = slice(start, min(start + block, len(times)))
+            yield times[frames], self.read(index, frames)
+
+    def _static(self, index: int) -> Float[np.ndarray, "static *space"]:
+        path = self.dataset / "static" / self.name
+        with suppress(ValueError):
+            if any(each.is_file() for each in (path / "c" / str(index)).rglob("0")):
+                return np.asarray(open_array(path)[index])
+        raise self._damage(index)
+
+    def _damage(self, index: int) -> DamageError:
+        return DamageError(
+            f"Trajectory {index} of the {self.name} split of {self.dataset} is damaged, or was changed while in use. "
+            + REPAIRS
+        )
 
     @cached_property
     def _checksums(self) -> Int[np.ndarray, "trajectories frames"]:
-        return np.asarray(self._marks[:])
+        return read_checksums(self._marks)
 
     @cached_property
     def parameters(self) -> Float[np.ndarray, "trajectories parameters"]:
@@ -101,22 +128,21 @@ class Dataset:
             attributes: Any = open_group(path).attrs
             if attributes["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
+            seal: Any = open_group(path / "checksums").attrs
+            if "description" in seal and seal["description"] != description_digest(path):
+                raise ValueError("its metadata or coordinates have changed")
+            self.fingerprint: dict[str, str] | None = seal.get("fingerprint")
             self.symmetry: str = attributes["symmetry"]
             self.settings: dict[str, Any] = attributes["settings"]
             self.solver: dict[str, str] = attributes.get("solver", {})
             self.layout = _read_layout(path / "train", attributes["geometry"])
             self.splits = {name: Split(path, name, self.layout) for name in SPLITS}
-            marks: Any = open_group(path / "checksums").attrs
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{path} is not an enfpde dataset, or is damaged ({error}). "
-                "Name another, or make it again with --overwrite."
-            ) from None
-        self.fingerprint: dict[str, str] | None = marks.get("fingerprint")
+        except (OSError, LookupError, TypeError, ValueError) as error:
+            raise DamageError(f"{path} is not an enfpde dataset, or is damaged ({error}). {REPAIRS}") from None
 
     @property
     def finished_at(self) -> float | None:
-        return (self.path / "checksums" / "zarr.json").stat().st_mtime if self.fingerprint else None
+        return (self.path / SEAL).stat().st_mtime if self.fingerprint else None
 
     @property
     def imported(self) -> bool:
@@ -146,6 +172,12 @@ class Dataset:
 
     def scored_windows(self, split: str) -> Windows:
         return Windows(self.splits[split], self.window, self.window)
+
+    @property
+    def is_whole(self) -> bool:
+        """Finished, and undamaged since. It reads every frame."""
+        splits = self.splits.values()
+        return self.fingerprint is not None and all(each.done == each.size and not [*each.damaged()] for each in splits)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -7,16 +7,9 @@ from functools import cached_property, reduce
 import numpy as np
 from jaxtyping import Bool, Float
 
-from enfpde.errors import InputError, unknown
+from enfpde.data.geometries import GEOMETRIES, require_geometry
+from enfpde.errors import InputError
 
-CARTESIAN, GEOGRAPHIC = ("x", "y"), ("lon", "lat")
-# The axes that each geometry may have. Longitude and latitude on the plane make a regional map.
-AXES: dict[str, list[tuple[str, ...]]] = {
-    "plane": [CARTESIAN, GEOGRAPHIC],
-    "torus": [CARTESIAN],
-    "sphere": [GEOGRAPHIC],
-    "ball": [("lon", "lat", "r")],
-}
 NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 
 
@@ -40,6 +33,10 @@ class Grid:
     def regional(self) -> bool:
         return self.geometry == "plane" and "lon" in self.axes
 
+    @property
+    def periodic(self) -> tuple[str, ...]:
+        return GEOMETRIES[self.geometry].periodic
+
     @cached_property
     def coordinates(self) -> Float[np.ndarray, "points axes"]:
         columns = list(self.axes.values()) if self.mesh else np.meshgrid(*self.axes.values(), indexing="ij")
@@ -60,10 +57,9 @@ class Grid:
         return self._cell_sizes({"lat": _sine, "r": lambda r: np.arange(len(r))})
 
     def checked(self) -> "Grid":
-        if self.geometry not in AXES:
-            raise unknown("geometry", self.geometry, AXES)
-        if tuple(self.axes) not in AXES[self.geometry]:
-            choices = " or ".join(", ".join(axes) for axes in AXES[self.geometry])
+        require_geometry(self.geometry)
+        if tuple(self.axes) not in (allowed := GEOMETRIES[self.geometry].axes):
+            choices = " or ".join(", ".join(axes) for axes in allowed)
             raise InputError(f"The {self.geometry} has the axes {choices}, not {', '.join(self.axes)}.")
         for axis, nodes in self.axes.items():
             if len(np.unique(nodes)) < 2:
@@ -84,13 +80,12 @@ class Grid:
         return np.concatenate([ends[:1], inner, ends[1:]])
 
     def contains(self, coordinates: Float[np.ndarray, "points axes"]) -> Bool[np.ndarray, " points"]:
-        if self.geometry == "torus":
-            return np.ones(len(coordinates), bool)
         lower, upper = np.transpose(self.bounds)
         offsets = coordinates - lower
-        if "lon" in self.axes:
-            offsets[:, 0] = offsets[:, 0] % 360 if self.regional else 0
-        return np.all((offsets >= 0) & (offsets <= upper - lower), axis=1)
+        if self.regional:
+            offsets[:, 0] %= 360
+        inside = (offsets >= 0) & (offsets <= upper - lower)
+        return np.all(inside | np.isin(list(self.axes), self.periodic), axis=1)
 
     def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
         """The mean over all other axes, leaving out NaN."""

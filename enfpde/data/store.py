@@ -5,23 +5,23 @@ fields, so it is also the mark that the frame is done. The group gets a fingerpr
 """
 
 import hashlib
+import shutil
 import warnings
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from zarr.codecs import Crc32cCodec
 
 from enfpde.data.clock import Clock
 from enfpde.data.grid import Grid
+from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")
-NOT_DONE = -1
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
 AXIS_UNITS = {"lon": "degrees_east", "lat": "degrees_north"}
@@ -42,16 +42,12 @@ class Layout:
 
 
 def open_array(path: Path, writable: bool = False) -> zarr.Array:
-    array = zarr.open_array(path, mode="r+" if writable else "r")
+    array = zarr.open_array(path, mode="r+" if writable else "r", zarr_format=3)  # version 2 allows pickles
     return array.with_config({"write_empty_chunks": True})
 
 
 def open_group(path: Path, writable: bool = False) -> zarr.Group:
-    return zarr.open_group(path, mode="r+" if writable else "r", use_consolidated=False)
-
-
-def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[np.ndarray, " frames"]:
-    return np.array([zlib.crc32(frames[:, index].tobytes()) for index in range(frames.shape[1])])
+    return zarr.open_group(path, mode="r+" if writable else "r", zarr_format=3, use_consolidated=False)
 
 
 def create_store(
@@ -115,15 +111,16 @@ class StoreWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        names: Any = open_group(path / "train").attrs["fields"]
-        self.fields = {split: [open_array(path / split / name, True) for name in names] for split in SPLITS}
+        about: Any = open_group(path / "train").attrs
+        self._names: list[str] = about["fields"]
+        self.fields = {split: [open_array(path / split / name, True) for name in self._names] for split in SPLITS}
         self.checksums = {split: open_array(path / "checksums" / split, True) for split in SPLITS}
 
     def begin(self, counts: dict[str, int], settings: dict[str, Any]) -> None:
         """Mark the store unfinished, and make room for `counts` trajectories."""
         for leftover in self.path.rglob("*.partial"):
             leftover.unlink()
-        open_group(self.path / "checksums", True).attrs.put({})
+        self._seal({})
         open_group(self.path, True).attrs["settings"] = settings
         for split, count in counts.items():
             for array in (*self.fields[split], self.checksums[split]):
@@ -134,7 +131,7 @@ class StoreWriter:
         chunks = []
         for split, checksums in self.checksums.items():
             size = checksums.chunks[1]
-            for index, chunk in np.argwhere(np.asarray(checksums[:])[:, ::size] == NOT_DONE).tolist():
+            for index, chunk in np.argwhere(read_checksums(checksums)[:, ::size] == NOT_DONE).tolist():
                 chunks.append((split, index, slice(chunk * size, min((chunk + 1) * size, checksums.shape[1]))))
         return chunks
 
@@ -146,6 +143,11 @@ class StoreWriter:
             array[index, span] = values
         self.checksums[split][index, span] = frame_checksums(frames)
 
+    def discard(self, split: str, index: int) -> None:
+        self._seal({})
+        for name in (f"checksums/{split}", *(f"{split}/{field}" for field in self._names)):
+            shutil.rmtree(self.path / name / "c" / str(index), ignore_errors=True)
+
     def write_static(self, split: str, index: int, fields: Float[np.ndarray, "static *space"]) -> None:
         open_array(self.path / "static" / split, True)[index] = fields
 
@@ -155,7 +157,10 @@ class StoreWriter:
             warnings.filterwarnings("ignore", message="Consolidated metadata")
             zarr.consolidate_metadata(self.path)
         fingerprint = {split: self._fingerprint(split) for split in SPLITS}
-        open_group(self.path / "checksums", True).attrs["fingerprint"] = fingerprint
+        self._seal({"fingerprint": fingerprint, "description": description_digest(self.path)})
+
+    def _seal(self, attributes: dict[str, Any]) -> None:
+        open_group(self.path / "checksums", True).attrs.put(attributes)
 
     def _fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()

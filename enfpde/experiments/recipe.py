@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from enfpde.errors import InputError, unknown
-from enfpde.recipes import DEFAULT_PRESET, read_toml
+from enfpde.recipes import DEFAULT_PRESET, read_toml, shipped_names
 from enfpde.settings import Seed, Settings, Tree, merge
 from enfpde.stages.evaluate import EvaluateSettings
 
@@ -112,8 +112,7 @@ class Experiment(EvaluateSettings):
 
 
 def shipped_experiments() -> list[str]:
-    names = [file.name.removesuffix(".toml") for file in FOLDER.iterdir() if file.name.endswith(".toml")]
-    return sorted(names, key=lambda name: _read(name)["rank"])
+    return sorted(shipped_names("enfpde.pipelines.experiments", ".toml"), key=lambda name: _read(name)["rank"])
 
 
 def load_experiment(source: str, preset: str = DEFAULT_PRESET) -> Experiment:

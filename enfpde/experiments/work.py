@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from enfpde.stages.generate_plan import plan_generate
 from enfpde.stages.importing import import_data
 from enfpde.stages.runs import Run
 from enfpde.stages.workspace import Workspace
+from enfpde.stopping import postponed
 
 TIMED = "timed"  # the fit preset that stands for quick: every model trains for about as long
 
@@ -99,7 +101,11 @@ class Workshop:
 def _command(*arguments: str) -> None:
     """In a process of its own, whose memory is then that of this fit alone."""
     notice(line := shlex.join(["enfpde", *arguments]), style="bold")
-    code = subprocess.run([sys.executable, "-m", "enfpde", *arguments], stdout=subprocess.DEVNULL).returncode
-    if code != 0:
+    command = [sys.executable, "-m", "enfpde", *arguments]
+    with postponed() as stops, subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        while child.poll() is None and not stops:
+            time.sleep(0.1)
+        child.terminate()  # it saves first
+    if (code := child.returncode) != 0:
         error = InputError if code == InputError.exit_code else ComputationError
         raise error(f"`{line}` failed with status {code}. Mend the cause above, and run again to continue.")

@@ -1,26 +1,19 @@
-"""Domains and their symmetries."""
+"""Domains and their symmetries. Each of enfpde.data.geometries has a module here with a DOMAIN and its SYMMETRIES."""
 
+from importlib import import_module
+
+from enfpde.data.geometries import require_geometry
 from enfpde.errors import InputError
-from enfpde.geometry.ball import Ball, BallSO3
-from enfpde.geometry.base import AbstractDomain, AbstractGeometry, Bounds
-from enfpde.geometry.plane import Plane, PlaneSE2, PlaneTranslation
+from enfpde.geometry.base import AbstractGeometry, Bounds
 from enfpde.geometry.region import Region
-from enfpde.geometry.sphere import Sphere, SphereAxial, SphereSO3
-from enfpde.geometry.torus import Torus, TorusTranslation
 from enfpde.geometry.unsymmetric import Unsymmetric
-
-GEOMETRIES: dict[str, tuple[type[AbstractDomain], list[type[AbstractGeometry]]]] = {
-    "plane": (Plane, [PlaneSE2, PlaneTranslation]),
-    "torus": (Torus, [TorusTranslation]),
-    "sphere": (Sphere, [SphereSO3, SphereAxial]),
-    "ball": (Ball, [BallSO3]),
-}
 
 
 def make_geometry(name: str, symmetry: str, bounds: Bounds, regional: bool = False) -> AbstractGeometry:
-    domain_class, classes = GEOMETRIES[name]
-    domain = (Region if regional else domain_class)(bounds)
-    symmetric = [geometry_class(domain) for geometry_class in classes]
+    require_geometry(name)
+    module = import_module(f"enfpde.geometry.{name}")
+    domain = (Region if regional else module.DOMAIN)(bounds)
+    symmetric = [geometry_class(domain) for geometry_class in module.SYMMETRIES]
     choices = {geometry.symmetry: geometry for geometry in [*symmetric, Unsymmetric(domain, symmetric[0])]}
     if symmetry not in choices:
         raise InputError(f"The {name} has no symmetry '{symmetry}'. Choose from: {', '.join(choices)}.")

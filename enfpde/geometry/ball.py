@@ -90,3 +90,6 @@ class BallSO3(AbstractGeometry):
 
 def _radius(point: Point) -> Scalar:
     return jnp.sqrt(jnp.sum(point**2) + 1e-8)  # rounded off at the centre, to keep derivatives finite
+
+
+DOMAIN, SYMMETRIES = Ball, (BallSO3,)

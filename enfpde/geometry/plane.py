@@ -84,3 +84,6 @@ class PlaneSE2(AbstractGeometry):
         sectors = jnp.floor(jnp.arctan2(positions[:, 1], positions[:, 0]) / turn)
         motions = Motion(plane_rotation(turn * jnp.arange(order)).round(), jnp.zeros((order, 2)))
         return Constellation(Pose(positions, plane_rotation(turn * sectors).round()), spacing, motions)
+
+
+DOMAIN, SYMMETRIES = Plane, (PlaneSE2, PlaneTranslation)

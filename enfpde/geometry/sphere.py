@@ -109,3 +109,6 @@ class SphereAxial(AbstractSphereRotation):
     def random_motion(self, key: PRNGKeyArray) -> Motion:
         angle = jax.random.uniform(key, maxval=2 * np.pi)
         return Motion(space_rotation(jnp.array([0, 0, angle])), jnp.zeros(3))
+
+
+DOMAIN, SYMMETRIES = Sphere, (SphereSO3, SphereAxial)

@@ -52,3 +52,6 @@ class TorusTranslation(AbstractTranslation):
         positions, spacing = self.domain.lattice(count)
         frames = identity_frames(len(positions), 2)
         return Constellation(Pose(positions, frames), spacing, Motion(frames, positions - positions[0]))
+
+
+DOMAIN, SYMMETRIES = Torus, (TorusTranslation,)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from enfpde.baselines import BASELINES
 from enfpde.data.store import Layout
 from enfpde.report.records import SPANS
-from enfpde.report.spectra import WAVE_NUMBERS
+from enfpde.report.spectra import wave_number_label
 from enfpde.report.table import Row
 
 PANEL = (4.2, 3.2)  # inches
@@ -63,7 +63,7 @@ def spectra(records: pd.DataFrame, layout: Layout) -> Figure:
             for method, seeds in group.groupby("method", sort=False):
                 _line(panel, numbers, np.array([each[kind][1:] for each in seeds.spectra], float), method, styles)
             panel.set_xscale("log")
-            _label(panel, f"{field}: {kind}", WAVE_NUMBERS[layout.grid.geometry], _squared("power", layout, field))
+            _label(panel, f"{field}: {kind}", wave_number_label(layout.grid), _squared("power", layout, field))
     return _with_legend(figure)
 
 

@@ -40,10 +40,10 @@ class View(NamedTuple):
 
 def view_of(grid: Grid) -> View:
     points = np.arange(len(grid.coordinates)).reshape(grid.shape)
-    if grid.geometry == "ball":
+    if "r" in grid.axes:
         return _slice_of_ball(grid, points)
     x, y = grid.axes.values() if grid.mesh else map(grid.edges, grid.axes)
-    if grid.geometry == "sphere":
+    if "lon" in grid.periodic:
         lon, middle = x - x.min() - 180, x.min() + 180
         return View(np.radians(lon), np.radians(y), points.T, f"Mollweide projection about {middle:.0f}°E", "mollweide")
     (left, right), (bottom, top), (across, up) = *grid.bounds, grid.axes

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from enfpde.baselines import BASELINES
@@ -22,7 +23,7 @@ from enfpde.model.world import World
 from enfpde.settings import Tree
 from enfpde.stages.models import MODELS
 from enfpde.stages.runs import Run, write_record
-from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.checkpoints import load_leaves, save_leaves, stored_branches
 
 STATISTICS, BASELINE_WEIGHTS = "statistics.npz", "baselines.npz"
 
@@ -52,8 +53,14 @@ class Contents:
 
     @cached_property
     def baselines(self) -> dict[str, AbstractBaseline]:
-        empty = {name: kind(self.lens.world) for name, kind in BASELINES.items()}
-        return empty | load_leaves(self.run.path / BASELINE_WEIGHTS, empty)
+        """Without those that learn and are newer than the run."""
+        path, empty = (
+            self.run.path / BASELINE_WEIGHTS,
+            {name: kind(self.lens.world) for name, kind in BASELINES.items()},
+        )
+        known = stored_branches(path)
+        usable = {name: each for name, each in empty.items() if name in known or not jax.tree.leaves(each)}
+        return usable | load_leaves(path, usable)
 
     @cached_property
     def forecaster(self) -> ModelForecaster:

@@ -1,6 +1,5 @@
 """Score a run beside the baselines, forecasting from frame 0 alone."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset, Frames
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
-from enfpde.files import write_file, write_json
+from enfpde.files import read_json, write_file, write_json
 from enfpde.forecaster import Forecaster, Leads, Observations
 from enfpde.model.forecaster import ModelForecaster
 from enfpde.report.equivariance import equivariance_error
@@ -93,6 +92,7 @@ class Evaluation:
 
     def report(self, fractions: list[float]) -> list[Row]:
         splits, folder = [split for split in ("train", "test") if self.dataset.counts[split]], self.run.path
+        self.dataset.splits["test"].require_intact()
         with locked(folder):
             cases = product(splits, fractions, METHODS)
             rows = [row for split, fraction, methods in cases for row in self.rows(split, fraction, methods)]
@@ -122,7 +122,7 @@ class Evaluation:
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
         """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
         path = self.run.path / "scores.json"
-        kept = json.loads(path.read_bytes()) if path.exists() else {}
+        kept = read_json(path, {})
         fingerprint = (self.dataset.fingerprint or {})[split]
         key = f"{__version__} {split} {fingerprint} {self._count(split)} {fraction} {methods}"
         title = f"{split}, {100 * fraction:g}% seen, {methods}"

@@ -12,8 +12,8 @@ from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
-from enfpde.errors import InputError, unknown
-from enfpde.geometry import GEOMETRIES
+from enfpde.data.geometries import require_geometry
+from enfpde.errors import InputError
 from enfpde.model.base import AbstractModel
 from enfpde.model.uncertainty import Calibration
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
@@ -33,8 +33,8 @@ LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need s
 
 
 def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None) -> Dataset:
-    if geometry is not None and geometry not in GEOMETRIES:
-        raise unknown("geometry", geometry, GEOMETRIES)
+    if geometry is not None:
+        require_geometry(geometry)
 
     def suits(dataset: Dataset) -> bool:
         return geometry in (None, dataset.layout.grid.geometry)
@@ -77,6 +77,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
             {"fit": plan.record, "dataset fingerprint": training_fingerprint(dataset)},
         )
         if run.finished_at is None:
+            dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
             notice(f"Fitting {run.name} on {describe_device()}.")
             contents, meter = Contents(run), trainer.meter
             model = _train(plan, dataset, contents, trainer)

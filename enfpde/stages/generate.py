@@ -13,10 +13,11 @@ from loky import cpu_count
 from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import SPLITS, StoreWriter, create_store
-from enfpde.errors import ComputationError, InputError
+from enfpde.errors import ComputationError, DamageError, InputError
 from enfpde.problem import AbstractProblem
 from enfpde.settings import require_same
 from enfpde.stages.generate_plan import GeneratePlan
+from enfpde.stages.repair import describe_again, discard_damaged
 from enfpde.stages.solvers import batch_size, solve, solver_name, solver_version
 from enfpde.stages.workers import Workers, cluster, processes, threads
 from enfpde.stages.workspace import Workspace, create_folder, locked
@@ -31,20 +32,27 @@ def generate(
     scheduler: str | None = None,
 ) -> Dataset:
     path = workspace.datasets.path_for(plan.recipe.dataset_name if name is None else name)
-    if not overwrite and _is_done(path, plan):
+    stored = None if overwrite else _continued(path, plan)
+    if stored and stored.counts == plan.counts and stored.is_whole:
         notice(f"The dataset {path} is done already.")
-        return Dataset(path)
+        return stored
 
-    asked = plan.settings.solver if overwrite or not path.exists() else _solver_of(Dataset(path), plan.problem)
+    asked = _solver_of(stored, plan.problem) if stored else plan.settings.solver
     with _started(plan, asked, workers, scheduler) as (pool, kind, version), locked(path):
+        create = partial(_create, plan, {"name": solver_name(plan.problem, kind), "version": version})
         if overwrite or not path.exists():
-            solver = {"name": solver_name(plan.problem, kind), "version": version}
-            attributes = {"symmetry": plan.problem.symmetry, "settings": plan.record, "solver": solver}
-            times = dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames))
-            create_folder(path, partial(create_store, layout=plan.layout, times=times, attributes=attributes))
-        if not _is_done(path, plan):  # another command may have come first
-            _fill(path, plan, pool, kind)
+            create_folder(path, create)
+        elif _continued(path, plan) is None:  # asked again, as another command may have come first
+            describe_again(path, create)
+        discard_damaged(Dataset(path))
+        _fill(path, plan, pool, kind)
     return Dataset(path)
+
+
+def _create(plan: GeneratePlan, solver: dict[str, str], path: Path) -> None:
+    attributes = {"symmetry": plan.problem.symmetry, "settings": plan.record, "solver": solver}
+    create_store(path, plan.layout, dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames)), attributes)
+    StoreWriter(path).begin(plan.counts, plan.record)
 
 
 @contextmanager
@@ -90,11 +98,12 @@ def _solver_of(dataset: Dataset, problem: AbstractProblem) -> str:
     return "jax" if dataset.solver["name"] == problem.jax_solver else "reference"
 
 
-def _is_done(path: Path, plan: GeneratePlan) -> bool:
-    """Also refuses a dataset that the plan does not merely continue or enlarge."""
-    if not path.exists():
-        return False
-    dataset = Dataset(path)
+def _continued(path: Path, plan: GeneratePlan) -> Dataset | None:
+    """The dataset that is there, if it opens. One that the plan does not merely continue or enlarge is refused."""
+    try:
+        dataset = Dataset(path)
+    except DamageError:
+        return None
     if dataset.imported:
         raise InputError(f"{path} holds imported data. Choose another --name, or discard it with --overwrite.")
     stored: dict[str, Any] = dataset.settings["generate"]
@@ -105,7 +114,7 @@ def _is_done(path: Path, plan: GeneratePlan) -> bool:
         {"preset": dataset.settings["preset"], "solver": solver, "generate": enlarged},
         {"preset": plan.recipe.preset, "solver": plan.settings.solver or solver, "generate": plan.record["generate"]},
     )
-    return enlarged == stored and dataset.fingerprint is not None
+    return dataset
 
 
 def _require_finite(frames: Float[np.ndarray, "..."], split: str, index: int, problem: AbstractProblem) -> None:

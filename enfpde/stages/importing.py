@@ -12,6 +12,7 @@ from enfpde import __version__
 from enfpde.console import notice, progress
 from enfpde.data import readers
 from enfpde.data.dataset import Dataset
+from enfpde.data.geometries import GEOMETRIES
 from enfpde.data.intake.interpret import interpret, require_variables
 from enfpde.data.intake.joining import joined
 from enfpde.data.intake.options import ImportOptions
@@ -24,7 +25,6 @@ from enfpde.stages.workspace import Workspace, create_folder, locked
 
 MAX_FIELDS = 32
 MAX_CYCLE_VALUES = 2**26
-SYMMETRIES = {"plane": "translation", "torus": "translation", "sphere": "axial", "ball": "so3"}
 
 
 def import_data(
@@ -90,6 +90,9 @@ def _is_done(path: Path, request: Tree) -> bool:
             "Choose another --name, or discard it with --overwrite."
         )
     require_same(f"The dataset {path}", dataset.settings["import"], request)
+    if dataset.fingerprint is not None:
+        for each in dataset.splits.values():
+            each.require_intact()
     return dataset.fingerprint is not None
 
 
@@ -121,8 +124,9 @@ def _layout(trajectories: list[Series]) -> Layout:
 
 
 def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
-    has_vectors = splits.series["train"][0].source.vectors
-    symmetry = "none" if has_vectors and layout.grid.geometry == "ball" else SYMMETRIES[layout.grid.geometry]
+    symmetry = GEOMETRIES[layout.grid.geometry].symmetry
+    if symmetry == "so3" and splits.series["train"][0].source.vectors:  # whose components are no scalars under it
+        symmetry = "none"
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
     create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings, "solver": solver})

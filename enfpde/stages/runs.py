@@ -8,7 +8,7 @@ from enfpde import __version__
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
-from enfpde.files import write_json
+from enfpde.files import read_json, write_json
 from enfpde.settings import Tree
 
 FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ class Run:
             self.settings: Tree = record["fit"]
             self.dataset: Tree = record["dataset"]
             self.clock = Clock(**self.dataset["clock"])
-        except (OSError, KeyError, ValueError) as error:
+        except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
             ) from None
@@ -40,13 +40,11 @@ class Run:
 
     @property
     def log(self) -> list[Tree]:
-        path = self.path / "log.json"
-        return json.loads(path.read_bytes()) if path.exists() else []
+        return read_json(self.path / "log.json", [])
 
     @property
     def cost(self) -> Tree:
-        path = self.path / "cost.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
+        return read_json(self.path / "cost.json", {})
 
     @property
     def progress(self) -> str:

@@ -2,8 +2,9 @@
 
 import re
 import shutil
+import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -29,6 +30,7 @@ class Shelf(Generic[Item]):
     made_by: str
 
     def path_for(self, name: str) -> Path:
+        name = unicodedata.normalize("NFC", name)  # an accent may be typed apart from its letter
         if not re.fullmatch(r"\w([\w .+-]{0,118}[\w+-])?", name):
             raise InputError(
                 f"'{name}' cannot name a {self.kind}. Use up to 120 letters, digits, spaces and . _ + -, "
@@ -50,11 +52,17 @@ class Shelf(Generic[Item]):
         return item
 
     def finished_last(self, among: Callable[[Item], bool] = lambda _: True, which: str = "") -> Item:
-        items = []
+        items, faults = [], []
         for path in self.paths().values():
-            with suppress(InputError):  # `status` lists what cannot be opened
+            try:
                 items.append(self.open(path))
+            except InputError as error:
+                faults.append(error)
         candidates = list(filter(among, items))
+        if faults and not candidates:
+            raise faults[0]
+        for fault in faults:
+            notice(f"Passing over a {self.kind}: {fault}", style="yellow")
         if not candidates:
             raise InputError(f"There is no {self.kind}{which} in {self.folder}. Make one with {self.made_by}.")
         latest = self.finished(max(candidates, key=lambda item: item.finished_at or 0).name)
@@ -63,7 +71,7 @@ class Shelf(Generic[Item]):
 
     def _find(self, name_or_path: str) -> Path:
         named = self.paths()
-        if found := named.get(name_or_path.removesuffix(self.suffix)):
+        if found := named.get(unicodedata.normalize("NFC", name_or_path).removesuffix(self.suffix)):
             return found
         if name_or_path and Path(name_or_path).is_dir():
             return Path(name_or_path).resolve()
@@ -100,10 +108,13 @@ def create_folder(path: Path, fill: Callable[[Path], None]) -> None:
     for leftover in (new, old):
         shutil.rmtree(leftover, ignore_errors=True)
     new.mkdir()
-    fill(new)
-    if path.exists():
-        path.rename(old)
-    new.rename(path)
+    try:
+        fill(new)
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
 
 

@@ -1,16 +1,46 @@
 """Arrays on disk, by the names of their leaves: reordering a module's fields cannot swap its weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-from zipfile import BadZipFile
+from typing import Any, NamedTuple, TypeVar
+from zipfile import BadZipFile, ZipFile
 
 import jax
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
-from enfpde.errors import InputError
+from enfpde.console import notice
+from enfpde.errors import DamageError
 from enfpde.files import atomic_write
 
 Tree = TypeVar("Tree")
+
+
+class Checkpoint(NamedTuple):
+    """The last two states of a phase, so that damage to one costs little."""
+
+    folder: Path
+    name: str
+
+    def save(self, tree: Any) -> None:
+        last, before = self._paths
+        if last.exists():
+            last.replace(before)
+        save_leaves(last, tree)
+
+    def load(self, like: Tree) -> Tree | None:
+        for path in filter(Path.exists, self._paths):
+            try:
+                return load_leaves(path, like)
+            except DamageError:
+                notice(f"The checkpoint {path} is damaged. The work since the one before is done again.", "yellow")
+                path.unlink()
+        return None
+
+    @property
+    def _paths(self) -> tuple[Path, Path]:
+        return self.folder / f"{self.name}.npz", self.folder / f"{self.name}-before.npz"
 
 
 def save_leaves(path: Path, tree: Any) -> None:
@@ -28,11 +58,26 @@ def load_leaves(path: Path, like: Tree) -> Tree:
             return jax.device_put(leaf)
         return leaf if isinstance(example, np.ndarray) else leaf.item()
 
+    with _opened(path) as stored:
+        return jax.tree.map_with_path(restore, like)
+
+
+def stored_branches(path: Path) -> set[str]:
+    with _opened(path) as stored:
+        return {name.partition(".")[0] for name in stored}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[NpzFile]:
     try:
+        with ZipFile(path) as archive:
+            # We never compress, so this bounds the memory. NumPy alone would miss damage that shortens an array.
+            if sum(each.file_size for each in archive.infolist()) > path.stat().st_size or archive.testzip():
+                raise BadZipFile("its arrays do not match their sizes or checksums")
         with np.load(path, allow_pickle=False) as stored:
-            return jax.tree.map_with_path(restore, like)
-    except (OSError, EOFError, KeyError, ValueError, BadZipFile) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it, or fit again with --overwrite.") from None
+            yield stored
+    except Exception as error:  # a flipped bit can raise nearly anything
+        raise DamageError(f"{path} is damaged ({error}). Restore it, or fit again with --overwrite.") from None
 
 
 def _name(keys: jax.tree_util.KeyPath) -> str:

@@ -1,13 +1,12 @@
 """What a fit costs in time and memory."""
 
-import json
 import time
 from pathlib import Path
 
 import psutil
 from loky import cpu_count
 
-from enfpde.files import write_json
+from enfpde.files import read_json, write_json
 from enfpde.training.devices import describe_device
 
 
@@ -15,7 +14,7 @@ class Meter:
     """Time adds up over the attempts of an interrupted fit. Memory is the most that was resident at a reading."""
 
     def __init__(self, path: Path) -> None:
-        earlier = json.loads(path.read_bytes()) if path.exists() else {}
+        earlier = read_json(path, {})
         self._path, self._megabytes = path, earlier.get("megabytes", 0)
         self._started = time.monotonic() - earlier.get("seconds", 0)
 

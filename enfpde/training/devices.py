@@ -8,6 +8,7 @@ from math import gcd
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
@@ -28,6 +29,7 @@ def join_hosts(coordinator: str | None, process: str | None) -> None:
         numbers = re.fullmatch(r"(\d+)/(\d+)", process)
         if numbers is None or (index := int(numbers[1])) >= (count := int(numbers[2])):
             raise InputError(f"--process takes I/N with I from 0 to N − 1, as in 0/2, not {process!r}.")
+    jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
     try:
         jax.distributed.initialize(coordinator, count, index, coordinator_bind_address=coordinator)
     except ValueError as error:
@@ -43,8 +45,12 @@ def agreed(value: float) -> float:
     return value if jax.process_count() == 1 else float(multihost_utils.broadcast_one_to_all(np.float32(value)))
 
 
+def anywhere(holds: bool) -> bool:
+    return holds if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.bool(holds)).any())
+
+
 def wait_for_all() -> None:
-    agreed(0.0)
+    anywhere(False)
 
 
 def describe_device() -> str:
@@ -52,6 +58,11 @@ def describe_device() -> str:
     name = "the CPU" if device.platform == "cpu" else f"the {device.platform.upper()} {device.device_kind}"
     hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return name if count == 1 else f"{name}, as {count} devices{hosts}"
+
+
+def memory_size() -> int:
+    """Of one device, in bytes."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
 
 
 class Sharding:

@@ -2,12 +2,11 @@
 run that is resumed repeats the one that was killed exactly.
 """
 
-import json
+import signal
 import time
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +19,13 @@ from jaxtyping import Array, Float, PyTree
 
 from enfpde.console import notice, progress
 from enfpde.errors import ComputationError
-from enfpde.files import write_json
-from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.files import read_json, write_json
+from enfpde.stopping import postponed
+from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
-from enfpde.training.devices import Sharding, agreed, leads, local
+from enfpde.training.devices import Sharding, agreed, anywhere, leads, local, wait_for_all
 from enfpde.training.phase import AbstractPhase, Model
+from enfpde.training.update import clipped, compiled_update
 
 CHECKS = 12  # validations in a phase, each with a checkpoint
 SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -79,24 +80,31 @@ class Trainer:
         optimiser, weights = clipped(phase), phase.trainable(model)
         start = Snapshot(0, weights, optimiser.init(weights))
         state = State(start, jnp.zeros(()), start, np.inf, 0, weights, np.inf)
-        if self._checkpoint(phase).exists():
-            state = load_leaves(self._checkpoint(phase), state)
+        if saved := Checkpoint(self.checkpoints, phase.name).load(state):
+            state = saved
             notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
-        if state.now.step < steps:
+        while state.now.step < steps:  # again after a stop, if the caller's own handler lets it pass
             state = self._run(phase, model, optimiser, state)
         return eqx.tree_at(phase.trainable, model, jax.device_put(jax.device_get(state.best_weights)))
 
     def _run(
         self, phase: AbstractPhase[Model], model: Model, optimiser: optax.GradientTransformation, state: State
     ) -> State:
-        sharding = Sharding(phase.batch(self.rng(phase.name)), phase.divisible)
+        sharding = Sharding(example := phase.batch(self.rng(phase.name)), phase.divisible)
         if phase.divisible and sharding.parts < jax.device_count():
             notice(f"{phase.name}: a batch divides among only {sharding.parts} of {jax.device_count()} devices.")
-        update, state = compiled_update(phase, model, optimiser, sharding), sharding.copied(state)
+        state = sharding.copied(state)
+        arguments = state.now.weights, state.now.optimiser, sharding.split(example), 1.0, state.error_sum
+        update = compiled_update(phase, model, optimiser, sharding, arguments)
         steps, saved_at, remark = phase.settings.steps, time.monotonic(), ""
         checks = {-(-steps * check // CHECKS) for check in range(1, CHECKS + 1)}
-        with progress(phase.name, steps, state.now.step) as show:
+        with postponed() as stops, progress(phase.name, steps, state.now.step) as show:
             while state.now.step < steps:
+                if _must_stop(stops, state.now.step):
+                    self._save(phase, state)
+                    wait_for_all()
+                    notice(f"{phase.name}: saved at step {state.now.step}.")
+                    break
                 step, weights, moments = state.now
                 batch = sharding.split(phase.batch(self.rng(phase.name, step)))
                 # Reading the sum waits for the device, so between reads the host draws batches ahead of it.
@@ -112,9 +120,8 @@ class Trainer:
                 if step + 1 in checks:
                     state = self._check(phase, eqx.tree_at(phase.trainable, model, local(weights)), state)
                     remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
-                if leads() and (step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS):
-                    save_leaves(self._checkpoint(phase), state)
-                    self.meter.read()
+                if step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                    self._save(phase, state)
                     saved_at = time.monotonic()
                 show(state.now.step, remark)
         return state
@@ -134,49 +141,28 @@ class Trainer:
 
     def _log(self, entry: dict) -> None:
         path = self.folder / "log.json"
-        entries = json.loads(path.read_bytes()) if path.exists() else []
+        entries = read_json(path, [])
         # A kill between this and the checkpoint makes a check run twice.
         others = [old for old in entries if (old["phase"], old["step"]) != (entry["phase"], entry["step"])]
         write_json(path, [*others, entry])
 
-    def _checkpoint(self, phase: AbstractPhase) -> Path:
-        return self.checkpoints / f"{phase.name}.npz"
+    def _save(self, phase: AbstractPhase, state: State) -> None:
+        if leads():
+            Checkpoint(self.checkpoints, phase.name).save(state)
+            self.meter.read()
 
 
-def clipped(phase: AbstractPhase) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(1.0), phase.optimiser())
-
-
-def compiled_update(
-    phase: AbstractPhase[Model], model: Model, optimiser: optax.GradientTransformation, sharding: Sharding
-) -> Callable:
-    arrays, rest = eqx.partition(model, eqx.is_array)  # once, where `filter_jit` would at every step
-    update = jax.jit(partial(_update, phase, optimiser, rest), out_shardings=sharding.whole)
-    return partial(update, sharding.copied(arrays))
-
-
-def _update(
-    phase: AbstractPhase[Model],
-    optimiser: optax.GradientTransformation,
-    rest: Model,
-    arrays: Model,
-    weights: PyTree,
-    optimiser_state: optax.OptState,
-    batch: PyTree,
-    rate_factor: float,
-    error_sum: Float[Array, ""],
-) -> tuple[PyTree, optax.OptState, Float[Array, ""], Float[Array, ""]]:
-    model = eqx.combine(arrays, rest)
-    gradients, error = jax.grad(
-        lambda weights: phase.loss(eqx.tree_at(phase.trainable, model, weights), batch), has_aux=True
-    )(weights)
-    updates, optimiser_state = optimiser.update(gradients, optimiser_state, weights)
-    weights = optax.apply_updates(weights, optax.tree.scale(rate_factor, updates))
-    return weights, optimiser_state, error, error_sum + error
+def _must_stop(stops: list[int], step: int) -> bool:
+    """Several processes stop together, and ask each other only now and then."""
+    if jax.process_count() > 1 and step % STEPS_BETWEEN_READS:
+        return False
+    if stopping := anywhere(bool(stops)):
+        stops.append(signal.SIGTERM)  # for those that got none themselves
+    return stopping
 
 
 def _cleared(total: Float[Array, ""]) -> Float[Array, ""]:
-    """On the same devices, or the update would compile again."""
+    """On the devices that the update was compiled for."""
     return jax.make_array_from_callback((), total.sharding, lambda _: np.zeros((), np.float32))
 
 

@@ -7,9 +7,11 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from enfpde.settings import Settings
+
+MAX_BATCH_POINTS = 2**22
 
 Model = TypeVar("Model")
 Loss = tuple[Float[Array, ""], Float[Array, ""]]  # what is minimised, and the MSE that is logged
@@ -33,6 +35,12 @@ class PhaseSettings(Settings):
 
 class SampledPhaseSettings(PhaseSettings):
     points: int = Field(ge=1, le=2**16)  # scored in each frame
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if self.batch * self.points > MAX_BATCH_POINTS:
+            raise ValueError(f"batch × points may be {MAX_BATCH_POINTS:,}. Lower one of them.")
+        return self
 
 
 class AbstractPhase(ABC, Generic[Model]):

@@ -53,3 +53,12 @@ def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
     path.write_text(TINY)
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny_run(lasting_cli, tiny):
+    """A workspace with that recipe's dataset and default run. Tests change only their copies of it."""
+    lasting_cli("generate", tiny)
+    message = lasting_cli("fit", "--geometry", "torus").stderr
+    assert "finished last on the torus: tiny" in message and "Fitting tiny-anchored-translation-s0 on the " in message
+    return lasting_cli

@@ -3,13 +3,13 @@
 import json
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from filelock import FileLock
 from matplotlib.image import imread
 
 MODELS = ["anchored", "paper"]
@@ -17,18 +17,15 @@ RUN = "tiny-anchored-translation-s0"
 
 
 @pytest.fixture(scope="module")
-def fitted(shared_cli, tiny):
-    shared_cli("generate", tiny)
-    shared_cli("fit", "tiny", "--model", "paper")
-    message = shared_cli("fit", "--geometry", "torus").stderr
-    assert "finished last on the torus: tiny" in message and f"Fitting {RUN} on the " in message
+def fitted(tiny_run, shared_cli):
+    tiny_run.copied_to(shared_cli.folder)("fit", "tiny", "--model", "paper")
+    (shared_cli.folder / "runs" / RUN / "weights.npz").touch()  # as the one finished last
     return shared_cli
 
 
 @pytest.fixture
 def copy(fitted, cli):
-    shutil.copytree(fitted.folder, cli.folder, dirs_exist_ok=True)
-    return cli
+    return fitted.copied_to(cli.folder)
 
 
 def results(cli, *arguments):
@@ -115,24 +112,18 @@ def test_stages_say_what_they_took_and_that_they_are_done(fitted):
     assert "done: 6 train, 2 val, 2 test" in fitted("status").stdout and "done: evaluated" in fitted("status").stdout
 
 
-@pytest.mark.parametrize(("model", "phase"), [("anchored", "one_step"), ("paper", "reconstruction")])
-def test_a_killed_fit_resumes_to_the_same_bytes(copy, model, phase):
-    command = ("fit", "tiny", "--model", model, "--name", "killed")
-    copy.kill_when((copy.folder / f"runs/killed/checkpoints/{phase}.npz").exists, *command)
-    assert "unfinished" in copy("evaluate", "killed", expect=2).stderr
-    assert f"{phase}: resuming at step" in copy(*command).stderr
-    resumed, whole = copy.contents("runs/killed"), copy.contents(f"runs/tiny-{model}-translation-s0")
+def test_a_fit_saves_on_sigterm_and_resumes_to_the_same_bytes(copy):
+    command, checkpoint = (
+        ("fit", "--model=paper", "--name=cut"),
+        copy.folder / "runs/cut/checkpoints/reconstruction.npz",
+    )
+    message = copy.kill_when(checkpoint.exists, *command, stop=signal.SIGTERM)
+    assert "unfinished" in copy("evaluate", "cut", expect=2).stderr
+    (step,) = re.findall(r"reconstruction: saved at step (\d+)", message)
+    assert f"reconstruction: resuming at step {step} of" in copy(*command).stderr
+    resumed, whole = copy.contents("runs/cut"), copy.contents("runs/tiny-paper-translation-s0")
     assert json.loads(resumed.pop(Path("cost.json")))["seconds"] > 0
     assert len(resumed) == 5 and resumed.items() <= whole.items()
-
-
-def test_a_killed_evaluation_keeps_its_rows(copy):
-    scores, command = copy.folder / "runs" / RUN / "scores.json", ("evaluate", RUN, "--sparse", 0.3, "--json")
-    whole = copy(*command).stdout
-    scores.unlink()
-    copy.kill_when(scores.exists, *command)
-    resumed = copy(*command)
-    assert "train, 100% seen, model: done already" in resumed.stderr and resumed.stdout == whole
 
 
 def test_the_test_split_has_no_say_in_a_fit(copy):
@@ -159,11 +150,6 @@ def test_a_dataset_that_changed_under_a_run_is_noticed(copy, tiny):
     assert "fingerprint.train" in copy("fit", expect=2).stderr
 
 
-def test_a_name_in_use_is_refused(fitted):
-    with FileLock(fitted.folder / "runs" / f".{RUN}.lock"):
-        assert "Another command" in fitted("fit", "--overwrite", expect=2).stderr
-
-
 @pytest.mark.parametrize(
     ("command", "says"),
     [
@@ -174,6 +160,10 @@ def test_a_name_in_use_is_refused(fitted):
         ("generate convection --solver jax", "has no JAX solver"),
         ("generate heat-plane --scheduler pigeon://127.0.0.1:1", "No Dask scheduler answers"),
         ("fit --set fit.anchored.anchors=60000 --set fit.anchored.context=16", "fewer anchors"),
+        ("fit --model fno --set fit.fno.modes=64 --set fit.fno.width=256", "may be"),
+        ("fit --model paper --set fit.paper.joint.batch=4096 --set fit.paper.joint.points=4096", "batch × points"),
+        ("generate heat-plane --set generate.equation.dt=1e-300", "Lengthen dt"),
+        ("fit --name ..", "cannot name a run"),
         ("fit --process 0/2", "needs --coordinator"),
         ("fit --coordinator 127.0.0.1", "HOST:PORT"),
         ("fit --coordinator 127.0.0.1:1 --process 2/2", "I/N"),

@@ -97,7 +97,7 @@ def test_the_jax_solver_gives_the_references_data_and_a_dataset_keeps_its_solver
     assert "it has 'jax', you asked for 'reference'" in cli("generate", tiny, "--solver", "reference", expect=2).stderr
 
 
-def test_without_dedalus_the_sphere_falls_back_to_jax_and_the_rest_say_how_to_get_it(cli, tmp_path, monkeypatch):
+def test_without_dedalus_what_needs_it_says_how_to_get_it(cli, tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/dedalus.py").write_text("raise ImportError('no Dedalus here')")
     monkeypatch.syspath_prepend(tmp_path / "site")  # workers inherit the path
@@ -106,8 +106,6 @@ def test_without_dedalus_the_sphere_falls_back_to_jax_and_the_rest_say_how_to_ge
     diagnosis = cli("doctor").stdout
     assert "make install" in diagnosis and "works, for heat-plane" in diagnosis
     assert not (tmp_path / "data").exists()
-    assert "the JAX solver takes its place" in cli("generate", "shallow-water", "--preset", "smoke").stderr
-    assert zarr.open_group(tmp_path / "data/shallow-water-smoke.zarr", mode="r").attrs["solver"]["name"] == "dinosaur"
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_data(cli, tiny):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -130,3 +130,15 @@ def test_rotations_agree_with_scipy_at_every_scale(direction, scale):
     tilt = vector * [1, 1, 0]
     turned = jnp.asarray(Rotation.from_rotvec(tilt).apply([0, 0, 1]))
     close(jax.jit(turn_between)(jnp.array([0.0, 0, 1]), turned), tilt, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "symmetry"), [("plane", "se2"), ("torus", "translation"), ("ball", "so3")])
+@settings(max_examples=15)
+@given(seed=st.integers(0, 2**31 - 1), index=st.integers(0, 11), shares=st.tuples(*[st.floats(0, 1)] * 3))
+def test_any_point_keeps_its_invariants_and_its_coordinates(name, symmetry, seed, index, shares):
+    bounds = ((0.0, 360.0), (-90.0, 90.0), (0.0, 1.0)) if name == "ball" else ((0.0, 3.0), (-1.0, 1.0))
+    geometry, (lower, upper) = make_geometry(name, symmetry, bounds), np.transpose(bounds)
+    embedded = geometry.domain.embed((lower + shares[: len(bounds)] * (upper - lower))[None])
+    close(geometry.domain.embed(geometry.domain.coordinates(embedded)), embedded)
+    motion, pose, point = geometry.random_motion(jax.random.key(seed)), some_pose(geometry, index), jnp.array(*embedded)
+    close(geometry.invariant(motion.move_pose(pose), motion.move_point(point)), geometry.invariant(pose, point), 1e-4)

@@ -1,6 +1,8 @@
 """The loop, on a problem with one weight."""
 
 import json
+import signal
+from contextlib import suppress
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -19,6 +21,7 @@ class Parabola(AbstractPhase):
     rate: float = 10
     best_on_val: float = 1.0
     batches_left: float = np.inf
+    left_at_ctrl_c: int | None = None
 
     name = "parabola"
     settings = PhaseSettings(steps=120, batch=1, learning_rate=1)
@@ -33,6 +36,8 @@ class Parabola(AbstractPhase):
         self.batches_left -= 1
         if self.batches_left < 0:
             raise KeyboardInterrupt
+        if self.batches_left == self.left_at_ctrl_c:
+            signal.raise_signal(signal.SIGINT)
         return 1 + 0.01 * rng.normal(size=1)
 
     def loss(self, model, batch):
@@ -53,6 +58,34 @@ def test_an_interrupted_phase_loses_under_a_tenth_and_ends_the_same(tmp_path):
         train(tmp_path / "cut", Parabola(batches_left=59))
     assert train(tmp_path / "cut", Parabola(batches_left=120 - 59 + 12)) == train(tmp_path / "whole", Parabola())
     assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
+
+
+def test_ctrl_c_saves_the_step_it_came_in_and_then_reaches_the_caller(tmp_path):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", Parabola(batches_left=121, left_at_ctrl_c=63))
+    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    assert train(tmp_path / "cut", Parabola(batches_left=1 + 63)) == train(tmp_path / "whole", Parabola())
+
+
+@pytest.mark.parametrize(("damaged", "says"), [("parabola.npz", "resuming at step 40"), ("*.npz", "-before.npz")])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before_or_to_the_start(tmp_path, capsys, damaged, says):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", Parabola(batches_left=59))
+    for path in (tmp_path / "cut/checkpoints").glob(damaged):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert train(tmp_path / "cut", Parabola()) == train(tmp_path / "whole", Parabola())
+    assert "parabola.npz is damaged" in (message := capsys.readouterr().err) and says in message
+
+
+def test_a_step_that_cannot_fit_in_memory_is_refused_before_it_is_taken(tmp_path):
+    class Greedy(Parabola):
+        def loss(self, model, batch):
+            square = jnp.sin(model["weight"] + jnp.arange(2.0**20)[:, None] * jnp.arange(2.0**20))
+            return (jnp.trace(square @ square),) * 2
+
+    with pytest.raises(InputError, match=r"needs \d{4,} GB"):
+        train(tmp_path, Greedy())
 
 
 @pytest.mark.parametrize("best", [0.0, 0.5])
@@ -81,3 +114,13 @@ def test_leaves_are_found_by_name_and_damage_is_reported(tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match="damaged"):
         load_leaves(path, {"b": jnp.ones(2)})
+
+
+def test_no_flipped_bit_passes_for_other_weights(tmp_path):
+    path, leaves = tmp_path / "leaves.npz", {"a": np.arange(3000.0)}
+    save_leaves(path, leaves)
+    whole = path.read_bytes()
+    for index in [*range(200), *range(len(whole) - 100, len(whole))]:
+        path.write_bytes(whole[:index] + bytes([whole[index] ^ 1]) + whole[index + 1 :])
+        with suppress(InputError):
+            assert np.array_equal(load_leaves(path, leaves)["a"], leaves["a"])

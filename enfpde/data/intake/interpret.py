@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.data.clock import Clock
+from enfpde.data.fills import is_fill
 from enfpde.data.intake import axes
 from enfpde.data.intake.options import ImportOptions
 from enfpde.data.intake.series import Field, Indices, Series, Values, concatenated
@@ -22,7 +23,6 @@ from enfpde.data.readers.table import read_readings
 from enfpde.errors import InputError, unknown
 
 MAX_FRAME_VALUES = 2**24
-UNDECLARED_FILLS = np.array([-9999, 1e20], np.float32)
 RESERVED = {"time", "trajectory", "point", "x", "y", "lon", "lat", "r"}
 
 
@@ -194,5 +194,5 @@ class _Reading:
         with reading(self.source.label), np.errstate(over="ignore"):
             loaded = xr.Variable(variable.dims, variable.values.astype(np.float32))
         values = space.arrange(loaded.set_dims([time, *self.space_dims]).values)
-        values[~(abs(values) < 1e30) | np.isin(values, UNDECLARED_FILLS)] = np.nan
+        values[is_fill(values)] = np.nan
         return values

@@ -2,8 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from enfpde.data.grid import AXES
-from enfpde.errors import unknown
+from enfpde.data.geometries import require_geometry
 from enfpde.settings import Settings
 
 
@@ -19,6 +18,6 @@ class ImportOptions(Settings):
     @field_validator("geometry")
     @classmethod
     def _is_known(cls, geometry: str | None) -> str | None:
-        if geometry and geometry.lower() not in AXES:
-            raise unknown("geometry", geometry, AXES)
+        if geometry:
+            require_geometry(geometry.lower())
         return geometry and geometry.lower()

@@ -28,6 +28,14 @@ SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
     b"MATLAB 5": arrays.read_mat,
     b"PK\x03\x04": arrays.read_npz,
 }
+HDF5_LAYOUTS: dict[Callable[[h5py.File], bool], Callable[[h5py.File], list[Source]]] = {
+    dedalus.is_dedalus: dedalus.read_dedalus,
+    pypde.is_pypde: pypde.read_pypde,
+    well.is_well: well.read_well,
+    pdebench.has_arrays: pdebench.read_arrays,
+    pdebench.has_groups: pdebench.read_groups,
+    arrays.is_bare: arrays.read_hdf5,
+}
 
 
 def read(source: Input, variables: Sequence[str] = ()) -> list[Source]:
@@ -97,17 +105,7 @@ def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
 
 def _read_hdf5(path: Path) -> list[Source]:
     with h5py.File(path) as file:
-        first = next(iter(file.values()), None)
-        if "tasks" in file and "scales" in file:
-            return dedalus.read_dedalus(file)
-        if "field_attributes" in file.attrs:
-            return pypde.read_pypde(file)
-        if "t0_fields" in file or "t1_fields" in file:
-            return well.read_well(file)
-        if "x-coordinate" in file:
-            return pdebench.read_arrays(file)
-        if isinstance(first, h5py.Group) and "grid" in first and "data" in first:
-            return pdebench.read_groups(file)
-        if not any("DIMENSION_LIST" in item.attrs for item in file.values()):
-            return arrays.read_hdf5(file)
+        for recognises, reader in HDF5_LAYOUTS.items():
+            if recognises(file):
+                return reader(file)
     return read_netcdf(path)

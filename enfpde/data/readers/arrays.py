@@ -6,6 +6,7 @@ from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import h5py
 import numpy as np
@@ -13,8 +14,10 @@ import scipy.io
 import xarray as xr
 
 from enfpde.data.readers.source import Key, Source, hdf5_variable, unnamed_axes, unread
+from enfpde.errors import InputError
 
 BLOCK_VALUES = 2**25
+MAX_WHOLE_BYTES = 2**34
 
 
 def read_npy(path: Path) -> list[Source]:
@@ -22,12 +25,20 @@ def read_npy(path: Path) -> list[Source]:
 
 
 def read_npz(path: Path) -> list[Source]:
+    with ZipFile(path) as archive:
+        _require_room(path, sum(each.file_size for each in archive.infolist()))
     with np.load(path) as file:
         return _read_named(path, dict(file))
 
 
 def read_mat(path: Path) -> list[Source]:
+    _require_room(path, sum(8 * prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
     return _read_named(path, {name: array for name, array in scipy.io.loadmat(path).items() if name[:2] != "__"})
+
+
+def is_bare(file: h5py.File) -> bool:
+    """NetCDF 4 is HDF5 whose arrays name their axes."""
+    return not any("DIMENSION_LIST" in item.attrs for item in file.values())
 
 
 def read_hdf5(file: h5py.File) -> list[Source]:
@@ -43,6 +54,13 @@ def read_hdf5(file: h5py.File) -> list[Source]:
 def npy_variable(path: Path, dims: list[str] | None = None) -> xr.Variable:
     shape = np.load(path, mmap_mode="r").shape
     return unread(dims or unnamed_axes(len(shape)), shape, lambda key: np.load(path, mmap_mode="r")[key])
+
+
+def _require_room(path: Path, size: int) -> None:
+    if size > MAX_WHOLE_BYTES:
+        raise InputError(
+            f"{path} is read whole, and unpacks to more than {MAX_WHOLE_BYTES >> 30} GB. Save it as .npy or HDF5."
+        )
 
 
 def _read_named(path: Path, arrays: Mapping[str, Any]) -> list[Source]:

@@ -9,6 +9,10 @@ from enfpde.data.readers.source import Source, components, hdf5_variable
 SPHERICAL = {"phi": "lon", "theta": "lat"}
 
 
+def is_dedalus(file: h5py.File) -> bool:
+    return "tasks" in file and "scales" in file
+
+
 def read_dedalus(file: h5py.File) -> list[Source]:
     tasks = {name: task for name, task in file["tasks"].items() if np.all(task.attrs["grid_space"])}
     fullest = max(tasks.values(), key=lambda task: len(_axes(task)), default=None)

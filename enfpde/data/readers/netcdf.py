@@ -2,16 +2,23 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import xarray as xr
+from numcodecs.registry import codec_registry
 
-from enfpde.data.readers.source import Source
+from enfpde.data.readers.source import Source, require_short_axes
 
 # Times are decoded later, by a rule that lets undecodable ones stand as plain numbers.
-OPTIONS = {"decode_times": False, "decode_timedelta": False, "cache": False, "chunks": None}
+OPTIONS: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False, "chunks": None}
 
 
 def read_netcdf(path: Path, engine: str = "netcdf4") -> list[Source]:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), patch.dict(codec_registry):
         warnings.simplefilter("ignore")  # about several fill values, and metadata that is not consolidated
-        return [Source(str(path), xr.open_dataset(path, engine=engine, **OPTIONS))]  # type: ignore[arg-type]
+        codec_registry.pop("pickle", None)  # with which a store could run code
+        data = xr.open_dataset(path, engine=engine, create_default_indexes=False, **OPTIONS)
+    require_short_axes(data.sizes.values())
+    indexed = {dim: data.variables[dim] for dim in data.dims if dim in data.variables}
+    return [Source(str(path), data.assign_coords(indexed))]

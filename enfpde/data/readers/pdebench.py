@@ -7,6 +7,15 @@ from enfpde.data.readers.source import Source, components, hdf5_variable
 from enfpde.errors import InputError
 
 
+def has_arrays(file: h5py.File) -> bool:
+    return "x-coordinate" in file
+
+
+def has_groups(file: h5py.File) -> bool:
+    first = next(iter(file.values()), None)
+    return isinstance(first, h5py.Group) and "grid" in first and "data" in first
+
+
 def read_arrays(file: h5py.File) -> list[Source]:
     if "t-coordinate" not in file:
         raise InputError(f"{file.filename} has no time axis. enfpde needs fields that change in time.")

@@ -9,6 +9,10 @@ from enfpde.data.readers.source import Source, components, hdf5_variable
 from enfpde.errors import InputError
 
 
+def is_pypde(file: h5py.File) -> bool:
+    return "field_attributes" in file.attrs
+
+
 def read_pypde(file: h5py.File) -> list[Source]:
     import pde  # slow to load
 

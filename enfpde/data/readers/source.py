@@ -12,6 +12,10 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from enfpde.errors import InputError
+
+MAX_AXIS = 2**26  # a file of a few bytes can claim any length
+
 Key = tuple[int | slice, ...]
 
 
@@ -42,7 +46,13 @@ class _Unread(BackendArray):
             return np.array(self.read(key), self.dtype)
 
 
+def require_short_axes(lengths: Iterable[int]) -> None:
+    if (longest := max(lengths, default=0)) > MAX_AXIS:
+        raise InputError(f"An axis may have {MAX_AXIS:,} values, and one has {longest:,}. Cut the file into parts.")
+
+
 def unread(dims: Iterable[str], shape: tuple[int, ...], read: Callable[[Key], Any], **attrs: Any) -> xr.Variable:
+    require_short_axes(shape)
     return xr.Variable(tuple(dims), indexing.LazilyIndexedArray(_Unread(shape, read)), attrs)
 
 

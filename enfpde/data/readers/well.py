@@ -12,6 +12,10 @@ FOLDERS = {"train": "train", "valid": "val", "test": "test"}
 SPHERICAL = {"phi": "lon", "theta": "lat"}
 
 
+def is_well(file: h5py.File) -> bool:
+    return "t0_fields" in file or "t1_fields" in file
+
+
 def read_well(file: h5py.File) -> list[Source]:
     axes = list(file["dimensions"].attrs["spatial_dims"])
     nodes = {axis: _shared(file["dimensions"][axis]) for axis in ["time", *axes]}

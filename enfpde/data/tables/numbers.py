@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from enfpde.data.fills import is_fill
 from enfpde.errors import InputError
 
 MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", *"m-–—.?"}
@@ -70,4 +71,4 @@ def is_blank(column: pd.Series) -> Bool[np.ndarray, " rows"]:
 
 
 def without_fill(values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
-    return np.where(np.isin(values, MISSING_VALUES) | (abs(values) >= 1e30), np.nan, values)
+    return np.where(np.isin(values, MISSING_VALUES) | is_fill(values), np.nan, values)

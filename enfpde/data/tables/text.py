@@ -15,12 +15,15 @@ from enfpde.errors import InputError
 SEPARATORS = ",;\t| "
 TITLE_LINES = 200
 LONGEST_LINE = 100_000
+MAX_BYTES = 2**31
 CELLS_AT_ONCE = 400_000
 
 
 def read_cells(path: Path) -> Iterator[pd.DataFrame]:
     """The rows in blocks, indexed by their line numbers. Empty rows and comments are left out."""
     try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is no format that enfpde reads, or a table of over 2 GB. Save it as NetCDF.")
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             separator, header, skipped = _find_header(path, file)
             file.seek(0)

@@ -55,6 +55,9 @@ class BasisLearning(AbstractPhase[Basis]):
     name = "basis"
     divisible = False
 
+    def __post_init__(self) -> None:
+        self.settings = self.settings.capped(len(self.data.windows("train", FRAMES)))
+
     def trainable(self, model: Basis) -> PyTree:
         return model.layers
 

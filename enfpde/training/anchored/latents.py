@@ -3,9 +3,11 @@
 States live in files among the checkpoints, so memory does not grow with the dataset and a resumed fit finds them.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import equinox as eqx
@@ -151,10 +153,20 @@ class EncodedData:
             yield np.concatenate(waiting)
 
     def _stored(self, name: str, batches: Iterable[States]) -> States:
-        """`batches` is lazy, and is not touched if the file exists."""
+        """`batches` is lazy, and is not touched if the file is there and whole."""
         path = self.trainer.scratch / f"states-{name}.bin"
-        if not path.exists():
+        if not _is_intact(path):
             with atomic_write(path) as file:
+                checksum = 0
                 for batch in batches:
-                    file.write(batch.astype(np.float32).tobytes())
-        return np.asarray(np.memmap(path, np.float32, "r")).reshape(-1, self.basis.size)
+                    file.write(content := batch.astype(np.float32).tobytes())
+                    checksum = zlib.crc32(content, checksum)
+                file.write(checksum.to_bytes(4))
+        return np.asarray(np.memmap(path, np.float32, "r"))[:-1].reshape(-1, self.basis.size)
+
+
+def _is_intact(path: Path) -> bool:
+    if not path.exists() or path.stat().st_size <= 4:
+        return False
+    content = np.memmap(path, mode="r").data
+    return zlib.crc32(content[:-4]) == int.from_bytes(content[-4:])

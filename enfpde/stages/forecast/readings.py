@@ -20,8 +20,8 @@ from enfpde.data.readers.source import Source
 from enfpde.data.tables.sensors import read_table
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Observations
-from enfpde.forecasting.timeline import Timeline
 from enfpde.stages.contents import Contents
+from enfpde.stages.forecast.timeline import Timeline
 
 MAX_READINGS = 2**24
 IMPLAUSIBLE = 8  # a typical reading's distance from the training data, in its standard deviations

@@ -1,7 +1,6 @@
 """A forecast in files. Each appears whole or not at all."""
 
 import shutil
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,12 +60,16 @@ def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path]) 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A place to write that becomes `path` once all has gone well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-        yield (draft := Path(scratch) / path.name)
+    scratch = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)  # of a command that was killed
+    scratch.mkdir(parents=True)
+    try:
+        yield (draft := scratch / path.name)
         if path.is_dir():
-            shutil.move(path, Path(scratch) / "replaced")
+            path.rename(scratch / "replaced")
         draft.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _is_forecast(folder: Path) -> bool:

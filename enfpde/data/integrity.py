@@ -1,0 +1,52 @@
+"""How damage to a store is noticed. Zarr checks the chunks that exist, but not its metadata or a chunk's absence."""
+
+import hashlib
+import json
+import zlib
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import zarr
+from jaxtyping import Float, Int
+
+NOT_DONE = -1
+SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
+METADATA = ("zarr.json", "*/zarr.json", "*/*/zarr.json")
+COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*")
+
+
+def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[np.ndarray, " frames"]:
+    return np.array([zlib.crc32(frames[:, index].tobytes()) for index in range(frames.shape[1])])
+
+
+def read_checksums(array: zarr.Array) -> Int[np.ndarray, "trajectories frames"]:
+    """A trajectory whose own are damaged counts as not done."""
+
+    def read(rows: slice) -> Int[np.ndarray, "rows frames"]:
+        try:
+            return np.asarray(array[rows])
+        except ValueError:
+            if rows.stop == rows.start + 1:
+                return np.full((1, array.shape[1]), NOT_DONE)
+            middle = (rows.start + rows.stop) // 2
+            return np.concatenate([read(slice(rows.start, middle)), read(slice(middle, rows.stop))])
+
+    return read(slice(0, array.shape[0]))
+
+
+def description_files(store: Path) -> list[Path]:
+    """All that gives the frames their meaning, relative to the store."""
+    found = chain.from_iterable(map(store.glob, METADATA + COORDINATES))
+    ours = (path for path in found if path.is_file() and (path.name == "zarr.json" or path.name.isdigit()))
+    return sorted({path.relative_to(store) for path in ours} - {SEAL}, key=Path.as_posix)
+
+
+def description_digest(store: Path) -> str:
+    digest = hashlib.sha256()
+    for path in description_files(store):
+        content = (store / path).read_bytes()
+        if path.name == "zarr.json":  # which other tools may lay out or consolidate anew
+            content = json.dumps(json.loads(content) | {"consolidated_metadata": None}, sort_keys=True).encode()
+        digest.update(path.as_posix().encode() + content)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,61 @@
+"""Make the fixtures of a new format version: python tests/formats/record.py. Those of a released one never change."""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+import enfpde
+from enfpde.data import store
+from enfpde.stages import runs
+
+BRIEF = {"steps": 30, "batch": 2}
+ANCHORED = {"anchors": 9, "context": 3, "placements": 1, "basis": BRIEF, "one_step": BRIEF}
+ANCHORED |= {"ode": {"width": 4, "layers": 1, "linear": True, "corrections": True}, "linear": BRIEF}
+PAPER = {"context": 4, "encoder.steps": 1, "decoder.width": 8, "ode.width": 4}
+DINO = {"code": 8, "decoder.width": 8, "ode.width": 8, "autodecoding.steps": 20}
+RUNS = {  # name: dataset, model, settings
+    "anchored": ("generated", "anchored", ANCHORED),
+    "paper": ("generated", "paper", PAPER | {"reconstruction": BRIEF, "dynamics": BRIEF}),
+    "dino": ("generated", "dino", DINO | {"reconstruction": BRIEF, "dynamics": BRIEF}),
+    "fno": ("generated", "fno", {"modes": 2, "width": 4, "layers": 1, "one_step": BRIEF}),
+    "imported": ("imported", "anchored", ANCHORED),
+    "local": ("generated", "anchored", ANCHORED | {"anchors": 289, "context": 1, "ridge": 1e-2}),
+}
+
+
+def with_a_cycle_a_gap_a_static_field_and_a_parameter():
+    data = xr.Dataset(coords={"trajectory": range(5), "time": np.arange(8.0), "x": np.arange(6) / 6})
+    data = data.assign_coords(y=data.x.values).assign(speed=0.1 + data.trajectory / 50)
+    wave = np.sin(2 * np.pi * (data.x - data.speed * data.time)) + np.cos(np.pi * data.time / 2) * data.y
+    return data.assign(vorticity=wave.where(data.x + data.y > 0), depth=data.x * data.y)
+
+
+def record():
+    sizes = {"train": 3, "val": 1, "test": 1, "frames": 4, "equation.resolution": 12, "equation.first_frame": 2}
+    enfpde.generate("navier-stokes", preset="smoke", name="generated", settings={"generate": sizes})
+    enfpde.import_data(with_a_cycle_a_gap_a_static_field_and_a_parameter(), "imported", cycle=4)
+    Path("readings.csv").write_text(
+        "time,x,y,vorticity\n1,0.1,0.2,0.5\n1,0.4,0.8,-0.3\n1,0.7,0.5,0.2\n1,0.8,0.1,-0.6\n"
+    )
+    Path("sites.csv").write_text("x,y\n0.2,0.2\n0.5,0.7\n0.75,0.3\n")
+    Path("forecasts").mkdir()
+    for name, (dataset, model, settings) in RUNS.items():
+        run = enfpde.fit(dataset, model=model, preset="smoke", name=name, settings={f"fit.{model}": settings})
+        run.forecast("readings.csv", [0, 1.5], "sites.csv").to_dataframe().to_csv(f"forecasts/{name}.csv")
+    scored = shutil.copytree("runs/imported", "runs/scored")  # a run keeps its scores, and would not repeat them
+    enfpde.evaluate(scored)[["method", "split", "mse_t_in", "mse_t_out"]].to_csv("scores.csv", index=False)
+    shutil.rmtree(scored)
+    for lock in Path().rglob(".*.lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).resolve().with_name(f"version-{max(store.FORMAT_VERSION, runs.FORMAT_VERSION)}")
+    assert not archive.with_suffix(".zip").exists(), f"{archive}.zip is recorded already."
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        record()
+        shutil.make_archive(archive, "zip")
