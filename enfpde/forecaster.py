@@ -12,6 +12,7 @@ from jaxtyping import Float
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
 
 Coordinates = Float[np.ndarray, "points axes"]
+Frames = Float[np.ndarray, "frames points channels"]
 Leads = Float[np.ndarray, " leads"]  # times since the earliest observation: not negative, in any order
 
 

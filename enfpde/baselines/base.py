@@ -5,14 +5,10 @@ from collections.abc import Iterator
 from typing import Self
 
 import equinox as eqx
-import numpy as np
-from jaxtyping import Float
 
 from enfpde.data.dataset import Dataset
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.model.world import World
-
-Frames = Float[np.ndarray, "frames points channels"]
 
 
 class AbstractBaseline(eqx.Module):

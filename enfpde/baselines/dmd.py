@@ -6,9 +6,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.baselines.base import AbstractBaseline, Frames, anomaly_windows
+from enfpde.baselines.base import AbstractBaseline, anomaly_windows
 from enfpde.data.dataset import Dataset
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.model.world import World
 
 RANKS = (1, 2, 4, 8, 16, 32, 64, 128)  # val chooses

@@ -8,10 +8,10 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 
 from enfpde.data.grid import Grid
+from enfpde.forecaster import Frames
 
 Map = Float[np.ndarray, "points channels"]
 Times = Float[np.ndarray, " frames"]
-Frames = Float[np.ndarray, "frames points channels"]
 
 RARELY = 4  # readings at a point, below which their mean says little
 POOLED_POINTS = 64

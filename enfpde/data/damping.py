@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-Frames = Float[np.ndarray, "leads points channels"]
+from enfpde.forecaster import Frames
 
 
 class Damping(NamedTuple):

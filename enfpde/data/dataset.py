@@ -16,9 +16,8 @@ from enfpde.data.integrity import NOT_DONE, SEAL, description_digest, frame_chec
 from enfpde.data.store import FORMAT_VERSION, SPLITS, Layout, open_array, open_group
 from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import DamageError, InputError
-from enfpde.forecaster import Conditions
+from enfpde.forecaster import Conditions, Frames
 
-Frames = Float[np.ndarray, "frames points channels"]
 VALUES_AT_ONCE = 2**22
 REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."
 

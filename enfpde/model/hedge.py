@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.damping import Damping, between_frames
+from enfpde.forecaster import Frames
 
-Frames = Float[np.ndarray, "leads points channels"]
 Frame = Float[np.ndarray, "points channels"]
 
 

@@ -6,13 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.scaling import Scaling, Standard
-from enfpde.forecaster import Conditions, Coordinates, Observations
+from enfpde.forecaster import Conditions, Coordinates, Frames, Observations
 from enfpde.geometry.base import AbstractDomain
 from enfpde.model.base import AbstractModel, Drivers, Sample, Scalars, Sizes
 from enfpde.model.memory import remember
 from enfpde.model.world import World
-
-Frames = Float[np.ndarray, "frames points channels"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 
 from enfpde.data.grid import Grid
 from enfpde.data.store import Layout
-from enfpde.forecaster import Forecast
+from enfpde.forecaster import Forecast, Frames
 from enfpde.report.views import View, view_of
 
 COLUMNS = 5
 FRAMES_PER_SECOND = 4
-Frames = Float[np.ndarray, "frames points channels"]
 
 
 class Example(NamedTuple):

@@ -10,11 +10,11 @@ from pydantic import field_validator
 
 from enfpde import __version__
 from enfpde.console import notice, progress
-from enfpde.data.dataset import Dataset, Frames
+from enfpde.data.dataset import Dataset
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
 from enfpde.files import read_json, write_file, write_json
-from enfpde.forecaster import Forecaster, Leads, Observations
+from enfpde.forecaster import Forecaster, Frames, Leads, Observations
 from enfpde.model.forecaster import ModelForecaster
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.damping import Damping
-from enfpde.data.dataset import Dataset, Frames
+from enfpde.data.dataset import Dataset
 from enfpde.data.sparsity import observe
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.forecaster import HALF_WIDTH_90, Frames
 from enfpde.geometry.interpolation import typical_spacing
 from enfpde.model.forecaster import ModelForecaster
 from enfpde.model.hedge import Hedge, Outlook

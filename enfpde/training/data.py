@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from enfpde.data.dataset import Dataset, Frames
+from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
 from enfpde.data.windows import Window, Windows
+from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.model.base import AbstractModel, Drivers, Sample, Scalars
 from enfpde.model.lens import Lens

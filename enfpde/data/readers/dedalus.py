@@ -4,9 +4,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.source import Source, components, hdf5_variable
-
-SPHERICAL = {"phi": "lon", "theta": "lat"}
+from enfpde.data.readers.source import SPHERICAL, Source, components, hdf5_variable
 
 
 def is_dedalus(file: h5py.File) -> bool:

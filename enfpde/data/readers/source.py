@@ -15,6 +15,7 @@ from xarray.core import indexing
 from enfpde.errors import InputError
 
 MAX_AXIS = 2**26  # a file of a few bytes can claim any length
+SPHERICAL = {"phi": "lon", "theta": "lat"}
 
 Key = tuple[int | slice, ...]
 

@@ -6,10 +6,9 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.source import Source, components, hdf5_variable
+from enfpde.data.readers.source import SPHERICAL, Source, components, hdf5_variable
 
 FOLDERS = {"train": "train", "valid": "val", "test": "test"}
-SPHERICAL = {"phi": "lon", "theta": "lat"}
 
 
 def is_well(file: h5py.File) -> bool:

@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import eye_array
 from scipy.sparse.linalg import aslinearoperator
 
+from enfpde.forecaster import Frames
 from enfpde.model.anchored.anchors import Points
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.blocks import Blocks
@@ -26,7 +27,6 @@ NEIGHBOURS = 21  # that a large model makes each anchor orthogonal to
 NEARLY_WHOLE = 0.9  # of a frame
 
 Weights = Float[np.ndarray, "points channels"]
-Frames = Float[np.ndarray, "frames points channels"]
 
 
 class Evidence(NamedTuple):

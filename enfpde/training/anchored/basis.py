@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from scipy.spatial import KDTree
 
-from enfpde.data.dataset import Frames
+from enfpde.forecaster import Frames
 from enfpde.model.anchored.basis import Basis
 from enfpde.training.data import TrainingData, draw_points
 from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings

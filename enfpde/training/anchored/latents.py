@@ -16,8 +16,8 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.console import progress
-from enfpde.data.dataset import Frames
 from enfpde.files import atomic_write
+from enfpde.forecaster import Frames
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.design import local_shapes
 from enfpde.model.anchored.linear import States
