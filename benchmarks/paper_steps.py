@@ -1,7 +1,7 @@
 """The memory of the paper preset: python benchmarks/paper_steps.py WORKDIR [EXPERIMENT[:METHOD]]...
 
-Each method takes two steps of each phase at the paper's sizes, on the quick datasets, whose grids are those that the
-paper trains on. Random flows of 64 × 64 stand in for CFDBench.
+Each method takes two steps of each phase at the paper's sizes, on a few trajectories of the quick recipes, whose
+grids are those that the paper trains on. Random flows of 64 × 64 stand in for CFDBench.
 """
 
 import json
@@ -38,7 +38,11 @@ def stand_in(workdir):
 
 def megabytes(experiment, method, workdir):
     recipe, model = experiment.cases[0].data.recipe, method.fit["model"]
-    dataset = enfpde.generate(recipe, workdir=workdir) if recipe else stand_in(workdir)
+    few = {"train": 4, "val": 2, "test": 0, "solver": "reference" if recipe == "convection" else "jax"}
+    if recipe:
+        dataset = enfpde.generate(recipe, name=f"{recipe}-few", settings={"generate": few}, workdir=workdir)
+    else:
+        dataset = stand_in(workdir)
     settings = merge(experiment.fit, method.fit, {model: {phase: {"steps": 2} for phase in PHASES[model]}})
     line = [sys.executable, "-m", "enfpde", "fit", dataset.encoding["source"], f"--workdir={workdir}"]
     line += ["--preset=paper", "--name=first-steps", "--overwrite"]

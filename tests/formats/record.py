@@ -58,4 +58,4 @@ if __name__ == "__main__":
     assert not archive.with_suffix(".zip").exists(), f"{archive}.zip is recorded already."
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         record()
-        shutil.make_archive(archive, "zip")
+        shutil.make_archive(str(archive), "zip")
