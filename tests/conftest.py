@@ -5,19 +5,23 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import version
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
-from jaxtyping import install_import_hook
+from jaxtyping import config, install_import_hook
 
 # Compiling is most of these tests' time, and several of them compile the same programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("EQX_ON_ERROR", "nan")
+if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 install_import_hook(["enfpde.geometry", "enfpde.model.paper"], "beartype.beartype")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -31,12 +35,20 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="module", autouse=True)
 def compiler_effort(request):
-    """Tiny programs take longer to optimise than to run."""
+    """Tiny programs take longer to optimise than to run. Shapes are checked where the mathematics is tested."""
     import jax
 
     hasty = request.node.get_closest_marker("optimised") is None
     jax.config.update("jax_disable_most_optimizations", hasty)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(hasty)
+    config.update("jaxtyping_disable", request.path.parent.name not in ("geometry", "model"))
+
+
+@pytest.fixture(scope="module")
+def undrawn():
+    """For modules that never look at a report's pictures, which take most of a tiny evaluation."""
+    with patch("matplotlib.figure.Figure.savefig"):
+        yield
 
 
 class Outcome(NamedTuple):

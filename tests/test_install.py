@@ -21,7 +21,9 @@ HOMES = {"enfpde": "enfpde", "generators": "enfpde/generators", "pipelines": "en
 
 
 def run(*command, cwd=ROOT, **environment):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | {"XLA_FLAGS": ""} | environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done
 

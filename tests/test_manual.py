@@ -61,9 +61,9 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(cli):
-    printed = follow("commands.md", cli, "What `evaluate`")
-    errors, persistence = map(np.array, report(cli).mse_by_lead[["anchored", "persistence"]])
+def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(shared_cli):
+    printed = follow("commands.md", shared_cli, "What `evaluate`")
+    errors, persistence = map(np.array, report(shared_cli).mse_by_lead[["anchored", "persistence"]])
     trained_on = float(re.search(r"test +100% +anchored +(\S+)", printed)[1])
     assert trained_on < 0.02 * persistence.mean()
     assert np.all(errors[1::2] < 0.1 * persistence[1::2]) and errors[1::2].mean() < 1.5 * errors[::2].mean()
@@ -72,7 +72,7 @@ def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(c
 def test_a_recipe_and_an_experiment_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("commands.md", cli, "Recipes")
-    assert list(report(cli).observed["fno"]) == [1, 0.5, 0.05]
+    assert list(report(cli).observed["fno"]) == [1, 0.05]
     assert re.search("Width pays. +(not )?reproduced", follow("reproducing.md", cli, "An experiment"))
 
 
@@ -89,9 +89,9 @@ def test_from_netcdf_to_a_map(cli, monkeypatch):
     assert all(Path(f"forecast.{kind}").exists() for kind in ("png", "nc", "gif"))
 
 
-def test_the_stages_from_python(cli, monkeypatch):
-    monkeypatch.chdir(cli.folder)
-    errors = dict(re.findall(r"(\S+) +1.00 +(\S+)", follow("python.md", cli, "Generate")))
+def test_the_stages_from_python(shared_cli, monkeypatch):
+    monkeypatch.chdir(shared_cli.folder)
+    errors = dict(re.findall(r"(\S+) +1.00 +(\S+)", follow("python.md", shared_cli, "Generate")))
     assert float(errors["anchored"]) < float(errors["climatology"])
 
 

@@ -25,7 +25,9 @@ def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.Da
     cases = {case: list(own) for case, own in groupby(entries, lambda entry: entry.case)}
     if (amounts := pd.to_numeric(records.case, errors="coerce")).notna().all():
         layout = entries[-1].evaluation.dataset.layout
-        against = charts.error_against(records[records.observed == 1], layout, amounts, experiment.varies)
+        whole = records[records.observed == 1]  # the last case first, so that colours are those of its own charts
+        whole = whole.sort_values("case", key=lambda case: case != entries[-1].case, kind="stable")
+        against = charts.error_against(whole, layout, amounts, experiment.varies)
         yield Picture.of(f"Test error against {experiment.varies}.", against)
         cases = dict([cases.popitem()])
     for case, own in cases.items():

@@ -4,7 +4,9 @@ import json
 import re
 import shutil
 import signal
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -28,15 +30,16 @@ def copy(fitted, cli):
     return fitted.copied_to(cli.folder)
 
 
-def results(cli, *arguments):
-    rows = json.loads(cli("evaluate", *arguments, "--json").stdout)["results"]
+def results(cli, *arguments, drawn=False):
+    with nullcontext() if drawn else patch("matplotlib.figure.Figure.savefig"):
+        rows = json.loads(cli("evaluate", *arguments, "--json").stdout)["results"]
     return {(row["method"], row["split"], row["observed"]): row for row in rows}
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
     run = fitted.folder / "runs" / f"tiny-{model}-translation-s0"
-    rows = results(fitted, run.name, "--sparse", 0.5)
+    rows = results(fitted, run.name, "--sparse", 0.5, drawn=True)
     methods = (model, "persistence", "climatology", "damped-persistence", "dmd")
     assert set(rows) == {
         (method, split, seen) for method in methods for split in ("train", "test") for seen in (1, 0.5)
@@ -56,7 +59,7 @@ def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
 
 def test_the_page_stands_alone_and_keeps_names_as_text(copy):
     run = shutil.move(copy.folder / "runs" / RUN, copy.folder / "runs" / "<i>$a^$&")
-    rows = results(copy, run, "--sparse", 0.5)
+    rows = results(copy, run, "--sparse", 0.5, drawn=True)
     page, table = (run / "report.html").read_text(), pd.read_csv(run / "report.csv")
     assert "&lt;i&gt;$a^$&amp; on tiny" in page and "<i>" not in page
     assert [source[:14] for source in re.findall('(?:src|href)="(.*?)"', page)] == ["data:image/png"] * 6
@@ -72,7 +75,7 @@ def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
         f"""title = "Own"
         figures = ["t_in", "disorder", "parameters", "training_seconds", "forecast_milliseconds"]
         filmstrip = 0
-        cases = [{{ data.recipe = '{tiny}' }}]
+        cases = [{{ data.recipe = '{tiny}', scored_on = {{ recipe = '{tiny}', name = "same", generate.train = 0 }} }}]
         methods.ours.fit.model = "paper"
         """
     )
@@ -83,6 +86,7 @@ def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
     weights = np.load(run / "weights.npz")
     assert ours.parameters == sum(weights[name].size for name in weights if re.match("model.(d|enc)", name))
     assert 0 <= ours.disorder <= 2 and ours.training_seconds > 0 and ours.forecast_milliseconds > 0
+    assert (copy.folder / "reports/quick/own/tiny-paper-translation-s0 on same.html").exists()
     assert "t-SNE" in (copy.folder / "reports/quick/index.html").read_text()
 
 

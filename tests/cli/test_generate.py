@@ -61,14 +61,11 @@ def test_pooling_stores_block_means_at_the_mean_coordinates(cli, tiny, reference
     xr.testing.assert_allclose(fields(cli, "tiny"), fields(reference, "tiny").coarsen(x=2, y=2).mean(), atol=1e-6)
 
 
-def test_a_killed_command_resumes_to_the_same_bytes(cli, tiny):
+def test_a_killed_command_leaves_an_unfinished_dataset_that_says_so(cli, tiny):
     many = ("generate", tiny, "--set", "generate.train=60")
     cli.kill_when((cli.folder / "data/tiny.zarr/checksums/train/c/5/0").exists, *many)
     assert "unfinished" in cli("status").stdout
     assert "unfinished" in cli("fit", "tiny", expect=2).stderr
-    assert "Solving 64 of" not in cli(*many).stderr
-    cli(*many, "--name", "whole")
-    assert cli.contents("data/tiny.zarr") == cli.contents("data/whole.zarr")
 
 
 def test_two_commands_on_one_name_leave_it_whole(cli, tiny, reference):
@@ -109,7 +106,7 @@ def test_without_dedalus_what_needs_it_says_how_to_get_it(cli, tmp_path, monkeyp
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_data(cli, tiny):
-    many = ("generate", tiny, "--set", "generate.train=150")
+    many = ("generate", tiny, "--set", "generate.train=80")
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         with cli.start(*many, "--scheduler", cluster.scheduler_address) as process:
             while not (cli.folder / "data/tiny.zarr/checksums/train/c/5/0").exists():

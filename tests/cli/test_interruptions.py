@@ -14,6 +14,8 @@ import pytest
 import tripwire as tripwire_script
 from tripwire import tripwire
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 RUN = "tiny-anchored-translation-s0"
 STOPS = {signal.SIGKILL: "", signal.SIGTERM: "Stopped by SIGTERM", signal.SIGINT: "Stopped by Ctrl-C"}
 STAGES = {
@@ -32,7 +34,9 @@ class Stage(NamedTuple):
 
 
 def lasting_contents(cli):
-    return {path: content for path, content in cli.contents().items() if path.name != "cost.json"}
+    """Without the time that a fit took, and without pictures, which only a process of its own draws here."""
+    contents = cli.contents().items()
+    return {path: each for path, each in contents if path.name != "cost.json" and path.suffix not in (".png", ".html")}
 
 
 @pytest.fixture(scope="module")

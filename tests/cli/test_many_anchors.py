@@ -7,7 +7,7 @@ import xarray as xr
 
 import enfpde
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.usefixtures("undrawn")]
 
 
 def test_a_local_model_beats_the_baselines_and_uses_earlier_readings(cli, tiny):

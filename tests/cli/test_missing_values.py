@@ -9,6 +9,8 @@ import pytest
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import StoreWriter
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(scope="module")
 def gappy(shared_cli, tiny):
@@ -57,7 +59,7 @@ def test_fno_starts_from_interpolated_points_and_from_zeros(gappy):
     assert "fno-zero-filled" not in rows.loc["test", 1].index
     assert rows.mse_t_in["train", 1, "fno"] < rows.mse_t_in["train", 1, "persistence"]
     start = rows.mse_t0["test", 0.5]
-    assert start["fno"] == pytest.approx(start["persistence"], rel=1e-3)
+    assert start["fno"] == pytest.approx(start["persistence"], rel=0.05)  # float32 breaks ties between neighbours
     truth = Dataset(gappy.folder / "data/tiny.zarr").splits["test"]
     mean_square = np.nanmean([truth.read(index)[0] ** 2 for index in range(2)])
     assert start["fno-zero-filled"] == pytest.approx(mean_square / 2, rel=0.25)

@@ -7,6 +7,8 @@ import xarray as xr
 
 import enfpde
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 BRIEF = {"anchors": 4, "context": 3, "placements": 1, "ode.layers": 0, "basis.steps": 0, "one_step.steps": 0}
 SITES = pd.DataFrame({"x": [0.1, 0.6], "y": [0.3, 0.3]})
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 ROOT = Path(__file__).parents[2]
 FLOWS = """
@@ -16,21 +17,25 @@ filmstrip = 0
 """
 
 
+@pytest.mark.dedalus
 def test_a_target_of_the_makefile_gives_tables_pages_and_verdicts(tmp_path):
     folder = tmp_path / "my work"
-    target = ["make", "--old-file=environment", "shallow-water", "PRESET=smoke", "SEEDS=0", f"WORKDIR={folder}"]
+    target = ["make", "--old-file=environment", "convection", "PRESET=smoke", "SEEDS=0", f"WORKDIR={folder}"]
     printed = subprocess.check_output(target, cwd=ROOT, text=True)
-    assert "reproduced" in printed and "not tested" not in printed
+    assert printed.count("reproduced") == 4 and printed.count("not tested") == 1  # against Transolver
 
     reports = folder / "reports/smoke"
-    table = pd.read_csv(reports / "shallow-water/table.csv").set_index(["field", "case", "method"]).t_in
-    assert {"paper, axial", "dino", "anchored", "persistence"} <= set(table["height", "fine"].index)
-    assert table.notna().all() and len(list(folder.glob("runs/[!.]*"))) == 3
-    # Means of cells vary less than the cells do.
-    assert table["vorticity", "coarse", "climatology"] < table["vorticity", "fine", "climatology"]
+    errors = pd.read_csv(reports / "convection/table.csv").set_index(["observed", "method"]).t_in
+    assert {"paper, so3", "dino", "anchored", "persistence"} <= set(errors[0.05].index)
+    assert errors.notna().all() and errors[1, "anchored"] < errors[1, "climatology"]
     index = (reports / "index.html").read_text()
-    assert index.count("<img") == index.count('<img src="data:image/png') >= 12
-    assert len(list(reports.glob("shallow-water/*.html"))) == index.count('.html">') == 6
+    assert index.count("<img") == index.count('<img src="data:image/png') == 8
+    assert len(list(reports.glob("convection/*.html"))) == index.count('.html">') == 3
+
+    scores = json.loads((folder / "runs/convection-smoke-anchored-so3-s0/scores.json").read_text())
+    assert all(row["equivariance_error"] < 1e-4 for (row,) in scores.values() if row["observed"] == 1)
+    train = xr.open_zarr(folder / "data/convection-smoke.zarr", group="train")
+    assert train.temperature.dims[2:] == ("lon", "lat", "r") and train.lon[0] == 0 and np.all(np.diff(train.lat) > 0)
 
 
 def test_cfdbench_with_no_folder_says_where_to_get_it(cli):

@@ -12,6 +12,8 @@ from enfpde.data import store
 from enfpde.data.dataset import Dataset
 from enfpde.stages import runs
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 HERE = Path(__file__).parent
 RUNS = ["anchored", "paper", "dino", "fno", "imported", "local"]
 

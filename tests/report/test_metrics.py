@@ -18,7 +18,13 @@ def test_figures_by_lead_channel_and_cell_size():
     row = summary(truth + errors, truth)
     assert row["mse_by_lead"] == [0, 3.5, 14] and row["mse_by_lead_weighted"] == [0, 5, 20]
     assert (row["mse_t0"], row["mse_t_in"], row["mse_t_in_after_t0"], row["mse_t_out"]) == (0, 1.75, 3.5, 14)
-    assert row["channels"]["b"] == {"mse_t_in": 1, "mse_t_out": 8, "relative_t_in": 0.25, "relative_t_out": 2}
+    assert row["channels"]["b"] == {
+        "mse_t_in": 1,
+        "mse_t_out": 8,
+        "relative_t_in": 0.25,
+        "relative_t_out": 2,
+        "mse_by_lead": [0, 2, 8],
+    }
 
 
 def test_missing_truth_is_skipped_but_a_missing_forecast_or_span_is_null():
