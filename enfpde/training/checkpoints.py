@@ -35,7 +35,7 @@ class Checkpoint(NamedTuple):
                 return load_leaves(path, like)
             except DamageError:
                 notice(f"The checkpoint {path} is damaged. The work since the one before is done again.", "yellow")
-                path.unlink()
+                path.unlink(missing_ok=True)
         return None
 
     @property

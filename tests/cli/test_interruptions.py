@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -82,6 +83,19 @@ def test_a_read_only_workspace_and_a_full_disk_lose_nothing(before, stage, tmp_p
         assert room or cli.contents() == before.contents()
     cli(*stage.command)
     assert lasting_contents(cli) == stage.contents
+
+
+def test_a_netcdf_file_that_outgrows_its_room_leaves_the_earlier_one(before, tmp_path):
+    cli, limits = before.copied_to(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    command = f"forecast {RUN} --from {{}}/start.csv --out {{}}/out.nc --times {','.join(['1'] * 2000)}".split()
+    cli(*command)
+    earlier = cli.contents()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        assert "free space" in cli(*command, expect=1).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert cli.contents() == earlier
 
 
 def test_a_worker_that_dies_is_named_and_its_trajectory_solved_the_next_time(cli):

@@ -34,6 +34,13 @@ def _write_csv(forecast: xr.Dataset, path: Path) -> None:
     table.to_csv(path, index=False, date_format="%Y-%m-%d %H:%M:%S")
 
 
+def _write_netcdf(forecast: xr.Dataset, path: Path) -> None:
+    try:
+        forecast.to_netcdf(path)
+    except RuntimeError as error:  # which is all that HDF5 says of a full disk
+        raise OSError(f"{path.name} could not be written ({error})") from None
+
+
 def _write_zarr(forecast: xr.Dataset, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about text and consolidated metadata, which Zarr 3 has yet to specify
@@ -42,7 +49,7 @@ def _write_zarr(forecast: xr.Dataset, path: Path) -> None:
 
 WRITERS: dict[str, Callable[[xr.Dataset, Path], object]] = {
     ".csv": _write_csv,
-    ".nc": lambda forecast, path: forecast.to_netcdf(path),
+    ".nc": _write_netcdf,
     ".zarr": _write_zarr,
 }
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
