@@ -20,6 +20,7 @@ from jaxtyping import config, install_import_hook
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("EQX_ON_ERROR", "nan")
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 install_import_hook(["enfpde.geometry", "enfpde.model.paper"], "beartype.beartype")
@@ -38,10 +39,15 @@ def compiler_effort(request):
     """Tiny programs take longer to optimise than to run. Shapes are checked where the mathematics is tested."""
     import jax
 
-    hasty = request.node.get_closest_marker("optimised") is None
-    jax.config.update("jax_disable_most_optimizations", hasty)
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(hasty)
     config.update("jaxtyping_disable", request.path.parent.name not in ("geometry", "model"))
+    if request.node.get_closest_marker("optimised") is None:
+        yield
+        return
+    jax.config.update("jax_disable_most_optimizations", False)
+    with patch.dict(os.environ, JAX_DISABLE_MOST_OPTIMIZATIONS="False"):
+        yield
+    jax.config.update("jax_disable_most_optimizations", True)
+    jax.clear_caches()  # optimised programs round otherwise, and tests compare bytes with other processes'
 
 
 @pytest.fixture(scope="module")

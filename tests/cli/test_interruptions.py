@@ -132,7 +132,7 @@ def test_a_lock_ends_with_its_process(before, tmp_path):
 @pytest.mark.soak
 def test_twenty_kills_by_the_clock(before, stage, tmp_path):
     def run_for(cli, seconds, stop):
-        with cli.start(*stage.command, start_new_session=True, preexec_fn=_heed_ctrl_c) as process:
+        with cli.start(*stage.command, start_new_session=True) as process:
             try:
                 process.wait(seconds)
             except subprocess.TimeoutExpired:
@@ -141,6 +141,7 @@ def test_twenty_kills_by_the_clock(before, stage, tmp_path):
             process.communicate(timeout=200)
         return process.returncode != 0
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background, commands would inherit deafness
     rng, start, kills = np.random.default_rng(0), time.monotonic(), 0
     run_for(before.copied_to(tmp_path / "timed"), None, None)
     seconds = time.monotonic() - start
@@ -149,7 +150,3 @@ def test_twenty_kills_by_the_clock(before, stage, tmp_path):
         while run_for(cli, rng.uniform(0.3, 1.1) * seconds, rng.choice(list(STOPS))):
             kills += 1
         assert lasting_contents(cli) == stage.contents
-
-
-def _heed_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
