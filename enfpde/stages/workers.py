@@ -74,7 +74,7 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with `pip install distributed`.") from None
     try:
-        client = Client(address, timeout=CONNECT_SECONDS)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # or xarray would lock through it
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."

@@ -4,6 +4,7 @@ import signal
 import time
 import warnings
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -118,3 +119,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_data(cli, tiny):
         assert process.returncode == 0, message
     cli(*many, "--name", "local")
     assert cli.contents("data/tiny.zarr") == cli.contents("data/local.zarr")
+
+
+def test_a_scheduler_that_does_not_answer_leaves_dask_as_it_was(cli, tiny):
+    cli("generate", tiny, "--scheduler", "pigeon://127.0.0.1:1", expect=2)
+    assert dask.config.get("scheduler", None) is None
