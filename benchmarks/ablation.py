@@ -1,7 +1,7 @@
 """What each ingredient of the best preset is worth: python benchmarks/ablation.py WORKDIR.
 
-It fits the quick navier-stokes data with a tenth of the steps, and again without each ingredient. A variant whose
-steps are cheaper takes more of them. The figure is the states' MSE on val, over frames 1 to 9.
+It fits the quick navier-stokes data with an eighth of the steps, and again without each ingredient. A variant whose
+steps are dearer takes fewer of them. The figure is the states' MSE on val, over frames 1 to 9.
 """
 
 import json
@@ -12,19 +12,20 @@ import enfpde
 from enfpde.cli.process import prepare_process
 
 RESULT = Path(__file__).resolve().parent / "results" / "ablation.json"
-TENTH = {"basis.steps": 100, "one_step.steps": 1800, "multi_step.steps": 600}
+EIGHTH = {"basis.steps": 100, "one_step.steps": 4500, "multi_step.steps": 900}
 VARIANTS = {
     "all": {},
-    "one step a frame": {"ode.steps_per_frame": 1, "one_step.steps": 3300, "multi_step.steps": 1100},
-    "no multi-step phase": {"one_step.steps": 2700, "multi_step.steps": 0},
+    "momentum 0.95": {"one_step.momentum": 0.95, "multi_step.momentum": 0.95},
+    "batches of 16": {"one_step.batch": 16, "one_step.steps": 2600},
+    "no multi-step phase": {"one_step.steps": 6600, "multi_step.steps": 0},
     "one placement": {"placements": 1},
     "no static mean": {"static": "off"},
 }
 
 
 def measured(name, workdir):
-    settings = {f"fit.anchored.{key}": value for key, value in (TENTH | VARIANTS[name]).items()}
-    data = enfpde.generate("navier-stokes", workdir=workdir)
+    settings = {f"fit.anchored.{key}": value for key, value in (EIGHTH | VARIANTS[name]).items()}
+    data = enfpde.generate("navier-stokes", solver="jax", workdir=workdir)
     run = enfpde.fit(data, preset="best", name=f"ablation {name}", settings=settings, workdir=workdir).path
     log, cost = (json.loads((run / file).read_bytes()) for file in ("log.json", "cost.json"))
     error = min(entry["val_mse"] for entry in log if entry["phase"] != "basis")

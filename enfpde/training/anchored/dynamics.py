@@ -31,6 +31,7 @@ class RolloutSettings(PhaseSettings):
     noise: float = Field(0.0, ge=0)  # added to the starts, so that stray directions learn to decay
     scarcity_noise: float = Field(0.0, ge=0)  # more of it, over the root of the number of examples: a ridge
     weight_decay: float = Field(0.05, ge=0)
+    momentum: float = Field(0.95, ge=0, lt=1)  # Muon's. A long memory lets weak directions rise above the noise.
 
 
 @dataclass
@@ -49,7 +50,10 @@ class LatentRollout(AbstractPhase[Dynamics]):
 
     def optimiser(self) -> optax.GradientTransformation:
         return optax.contrib.muon(
-            self.settings.schedule(), weight_decay=self.settings.weight_decay, muon_weight_dimension_numbers=_matrices
+            self.settings.schedule(),
+            beta=self.settings.momentum,
+            weight_decay=self.settings.weight_decay,
+            muon_weight_dimension_numbers=_matrices,
         )
 
     def batch(self, rng: np.random.Generator) -> Rollouts:
