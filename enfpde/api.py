@@ -17,8 +17,8 @@ import xarray as xr
 
 from enfpde.data.intake.options import ImportOptions
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
-from enfpde.stages.runs import Run
-from enfpde.stages.workspace import Workspace
+from enfpde.workspace.runs import Run
+from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
     from enfpde.stages.contents import Contents
@@ -85,7 +85,7 @@ def generate(
 ) -> xr.DataTree:
     """Solve a shipped problem, or that of a recipe. `settings` has the keys of `--set`."""
     from enfpde.stages import generate as stage
-    from enfpde.stages.generate_plan import plan_generate
+    from enfpde.stages.generate.plan import plan_generate
 
     changes = stage_overrides("generate", settings, seed=seed, solver=solver)
     plan = plan_generate(load_recipe(str(problem), preset, changes))
@@ -131,7 +131,7 @@ def fit(
 ) -> Model:
     """Train on a dataset; by default the one finished last. `init` is a run to start from."""
     from enfpde.stages import fit as stage
-    from enfpde.stages.fit_plan import plan_fit
+    from enfpde.stages.fit.plan import plan_fit
 
     workspace = Workspace(Path(workdir))
     changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed)

@@ -12,8 +12,8 @@ from enfpde.experiments.recipe import Experiment
 from enfpde.problem import load_problem
 from enfpde.recipes import shipped_problems
 from enfpde.stages.evaluate import EvaluateSettings
-from enfpde.stages.fit_plan import FitSettings
-from enfpde.stages.generate_plan import GenerateSettings
+from enfpde.stages.fit.plan import FitSettings
+from enfpde.stages.generate.plan import GenerateSettings
 from enfpde.stages.models import MODELS
 
 PINNED = Path(__file__).with_name("interface.txt")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from enfpde.errors import InputError
 from enfpde.recipes import load_recipe, nest, parse_assignments
 from enfpde.settings import flatten
-from enfpde.stages.generate_plan import plan_generate
+from enfpde.stages.generate.plan import plan_generate
 
 RECIPE = '# Mine\n[generate]\nproblem = "heat-plane"\ntrain = 3\n\n[presets.smoke.generate]\nval = 1\n'
 

@@ -11,7 +11,7 @@ import jax
 
 import enfpde
 from enfpde.stages.evaluate import Evaluation
-from enfpde.stages.workspace import Workspace
+from enfpde.workspace.shelves import Workspace
 
 ENFPDE = (sys.executable, "-m", "enfpde")
 WORKSPACE = Workspace(Path())

@@ -9,7 +9,7 @@ from enfpde.cli.output import print_lines
 def status(workdir: Workdir = Path()) -> None:
     """List datasets and runs, and how far each has come."""
     from enfpde.stages.status import status
-    from enfpde.stages.workspace import Workspace
+    from enfpde.workspace.shelves import Workspace
 
     if lines := status(Workspace(workdir)):
         print_lines(lines)

@@ -30,7 +30,7 @@ def import_data(
     from enfpde import api
     from enfpde.data.dataset import Dataset
     from enfpde.report.summary import summary
-    from enfpde.stages.workspace import Workspace
+    from enfpde.workspace.shelves import Workspace
 
     api.import_data(
         files,
@@ -66,7 +66,7 @@ def forecast(
     from enfpde.data.intake.options import ImportOptions
     from enfpde.stages.contents import Contents
     from enfpde.stages.forecast import forecast_to_files
-    from enfpde.stages.workspace import Workspace
+    from enfpde.workspace.shelves import Workspace
 
     contents = Contents(Workspace(workdir).runs.finished(run))
     options = ImportOptions.parse({"dims": _listed(dims), "select": _pairs(select)}, "forecast")

@@ -29,8 +29,8 @@ def generate(
 ) -> None:
     """Solve a problem from many random starts, into data/NAME.zarr."""
     from enfpde.stages import generate as stage
-    from enfpde.stages.generate_plan import plan_generate
-    from enfpde.stages.workspace import Workspace
+    from enfpde.stages.generate.plan import plan_generate
+    from enfpde.workspace.shelves import Workspace
 
     changes = stage_overrides("generate", parse_assignments(overrides or []), seed=seed, solver=solver)
     plan = plan_generate(load_recipe(problem, preset, changes))
@@ -90,7 +90,7 @@ def evaluate(
 ) -> None:
     """Score runs beside simple baselines, and write a page of tables and pictures."""
     from enfpde.stages.evaluate import evaluate_named
-    from enfpde.stages.workspace import Workspace
+    from enfpde.workspace.shelves import Workspace
 
     rows = evaluate_named(runs or [], sparse or [], Workspace(workdir), data)
     if as_json:
@@ -106,7 +106,7 @@ def run(
     workdir: Workdir = Path(),
 ) -> None:
     """Generate, fit and evaluate, as a recipe says."""
-    from enfpde.stages.run_recipe import run_recipe
-    from enfpde.stages.workspace import Workspace
+    from enfpde.stages.run import run_recipe
+    from enfpde.workspace.shelves import Workspace
 
     print_results(run_recipe(load_recipe(recipe, preset, nest(parse_assignments(overrides or []))), Workspace(workdir)))

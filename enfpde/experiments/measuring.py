@@ -7,10 +7,10 @@ from pathlib import Path
 from enfpde.experiments import probes
 from enfpde.experiments.recipe import Experiment
 from enfpde.experiments.work import Entry
-from enfpde.files import write_file
 from enfpde.report.records import records_of
 from enfpde.report.table import Row
-from enfpde.stages.workspace import locked
+from enfpde.workspace.shelves import locked
+from enfpde.workspace.staging import write_file
 
 
 @dataclass

@@ -14,12 +14,12 @@ from enfpde.experiments.pictures import comparisons, latent_spaces
 from enfpde.experiments.recipe import Experiment, load_experiment, shipped_experiments
 from enfpde.experiments.tables import claims_sheet, full_table, results_sheet
 from enfpde.experiments.work import Workshop
-from enfpde.files import write_file, write_json
 from enfpde.report.pages import Picture, page, versions
 from enfpde.report.sheets import Sheet, as_csv
 from enfpde.report.table import Row
-from enfpde.stages.workspace import locked
 from enfpde.training.devices import describe_device
+from enfpde.workspace.shelves import locked
+from enfpde.workspace.staging import write_file, write_json
 
 NO_CFDBENCH = (
     "Its data is not here. Download CFDBench as https://github.com/luo-yining/CFDBench describes, and name the folder "

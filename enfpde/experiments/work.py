@@ -19,13 +19,13 @@ from enfpde.recipes import DEFAULT_PRESET, load_recipe
 from enfpde.settings import Tree, flatten, merge
 from enfpde.stages.evaluate import Evaluation
 from enfpde.stages.fit import fit, recipe_of
-from enfpde.stages.fit_plan import FitPlan, plan_fit
+from enfpde.stages.fit.plan import FitPlan, plan_fit
 from enfpde.stages.generate import generate
-from enfpde.stages.generate_plan import plan_generate
+from enfpde.stages.generate.plan import plan_generate
 from enfpde.stages.importing import import_data
-from enfpde.stages.runs import Run
-from enfpde.stages.workspace import Workspace
 from enfpde.stopping import postponed
+from enfpde.workspace.runs import Run
+from enfpde.workspace.shelves import Workspace
 
 TIMED = "timed"  # the fit preset that stands for quick: every model trains for about as long
 

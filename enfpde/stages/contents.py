@@ -22,8 +22,8 @@ from enfpde.model.uncertainty import Calibration
 from enfpde.model.world import World
 from enfpde.settings import Tree
 from enfpde.stages.models import MODELS
-from enfpde.stages.runs import Run, write_record
 from enfpde.training.checkpoints import load_leaves, save_leaves, stored_branches
+from enfpde.workspace.runs import Run, write_record
 
 STATISTICS, BASELINE_WEIGHTS = "statistics.npz", "baselines.npz"
 

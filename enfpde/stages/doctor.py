@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from enfpde.errors import EnfpdeError
-from enfpde.stages.solvers import solver_version
-from enfpde.stages.workers import processes
+from enfpde.stages.generate.solvers import solver_version
 from enfpde.training.devices import describe_device
+from enfpde.workspace.workers import processes
 
 LIBRARIES = ("enfpde", "jax", "equinox", "optax", "diffrax", "exponax", "dinosaur", "zarr", "xarray")
 SOLVERS = {

@@ -13,7 +13,6 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
-from enfpde.files import read_json, write_file, write_json
 from enfpde.forecaster import Forecaster, Frames, Leads, Observations
 from enfpde.model.forecaster import ModelForecaster
 from enfpde.report.equivariance import equivariance_error
@@ -26,8 +25,9 @@ from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
 from enfpde.settings import Settings, merge
 from enfpde.stages.contents import Contents
-from enfpde.stages.runs import Run, training_fingerprint
-from enfpde.stages.workspace import Workspace, locked
+from enfpde.workspace.runs import Run, training_fingerprint
+from enfpde.workspace.shelves import Workspace, locked
+from enfpde.workspace.staging import read_json, write_file, write_json
 
 METHODS = ("model", "baselines")
 TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting

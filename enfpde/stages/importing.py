@@ -21,7 +21,7 @@ from enfpde.data.intake.splitting import Splits, cycle_of, frame_interval, split
 from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
 from enfpde.errors import InputError
 from enfpde.settings import Tree, require_same
-from enfpde.stages.workspace import Workspace, create_folder, locked
+from enfpde.workspace.shelves import Workspace, create_folder, locked
 
 MAX_FIELDS = 32
 MAX_CYCLE_VALUES = 2**26

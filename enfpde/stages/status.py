@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
-from enfpde.stages.runs import Run
-from enfpde.stages.workspace import Item, Shelf, Workspace
+from enfpde.workspace.runs import Run
+from enfpde.workspace.shelves import Item, Shelf, Workspace
 
 Line = tuple[str, str, str, str]  # kind, name, contents, state
 

@@ -12,7 +12,7 @@ from numpy.lib.npyio import NpzFile
 
 from enfpde.console import notice
 from enfpde.errors import DamageError
-from enfpde.files import atomic_write
+from enfpde.workspace.staging import atomic_write
 
 Tree = TypeVar("Tree")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 from loky import cpu_count
 
-from enfpde.files import read_json, write_json
 from enfpde.training.devices import describe_device
+from enfpde.workspace.staging import read_json, write_json
 
 
 class Meter:

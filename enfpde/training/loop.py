@@ -19,13 +19,13 @@ from jaxtyping import Array, Float, PyTree
 
 from enfpde.console import notice, progress
 from enfpde.errors import ComputationError
-from enfpde.files import read_json, write_json
 from enfpde.stopping import postponed
 from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
 from enfpde.training.devices import Sharding, agreed, anywhere, leads, local, wait_for_all
 from enfpde.training.phase import AbstractPhase, Model
 from enfpde.training.update import clipped, compiled_update
+from enfpde.workspace.staging import read_json, write_json
 
 CHECKS = 12  # validations in a phase, each with a checkpoint
 SECONDS_BETWEEN_CHECKPOINTS = 20

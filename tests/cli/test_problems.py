@@ -3,8 +3,8 @@
 import pytest
 
 from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
-from enfpde.stages.fit_plan import plan_fit
-from enfpde.stages.generate_plan import plan_generate
+from enfpde.stages.fit.plan import plan_fit
+from enfpde.stages.generate.plan import plan_generate
 from enfpde.stages.models import MODELS
 
 PROBLEMS = ["heat-plane", "navier-stokes", "heat-sphere", "shallow-water", "convection"]

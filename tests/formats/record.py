@@ -10,7 +10,7 @@ import xarray as xr
 
 import enfpde
 from enfpde.data import store
-from enfpde.stages import runs
+from enfpde.workspace import runs
 
 BRIEF = {"steps": 30, "batch": 2}
 ANCHORED = {"anchors": 9, "context": 3, "placements": 1, "basis": BRIEF, "one_step": BRIEF}

@@ -10,7 +10,7 @@ import xarray as xr
 import enfpde
 from enfpde.data import store
 from enfpde.data.dataset import Dataset
-from enfpde.stages import runs
+from enfpde.workspace import runs
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 

@@ -13,7 +13,7 @@ from enfpde.console import notice
 from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.tables.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
-from enfpde.stages.runs import Run
+from enfpde.workspace.runs import Run
 
 MAX_TIMES = 100_000
 MAX_LEAD_FRAMES = 10_000

@@ -16,7 +16,6 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.console import progress
-from enfpde.files import atomic_write
 from enfpde.forecaster import Frames
 from enfpde.model.anchored.basis import Basis
 from enfpde.model.anchored.design import local_shapes
@@ -27,6 +26,7 @@ from enfpde.model.base import Sample
 from enfpde.training.anchored.priors import AbstractPriorFit, DensePriorFit, LocalPriorFit
 from enfpde.training.data import TrainingData
 from enfpde.training.loop import Trainer
+from enfpde.workspace.staging import atomic_write
 
 VALUES_AT_ONCE = 2**22
 FEWEST_AT_ONCE = 16  # frames, which share each pass over the basis

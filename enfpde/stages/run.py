@@ -5,10 +5,10 @@ from enfpde.recipes import Recipe
 from enfpde.report.table import Row
 from enfpde.stages.evaluate import EvaluateSettings, evaluate
 from enfpde.stages.fit import fit
-from enfpde.stages.fit_plan import plan_fit
+from enfpde.stages.fit.plan import plan_fit
 from enfpde.stages.generate import generate
-from enfpde.stages.generate_plan import plan_generate
-from enfpde.stages.workspace import Workspace
+from enfpde.stages.generate.plan import plan_generate
+from enfpde.workspace.shelves import Workspace
 
 
 def run_recipe(recipe: Recipe, workspace: Workspace) -> list[Row]:

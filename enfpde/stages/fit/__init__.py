@@ -19,15 +19,15 @@ from enfpde.model.uncertainty import Calibration
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
 from enfpde.settings import Tree, require_same
 from enfpde.stages.contents import Contents, Weights
-from enfpde.stages.fit_plan import FitPlan, with_defaults
+from enfpde.stages.fit.plan import FitPlan, with_defaults
 from enfpde.stages.models import MODELS
-from enfpde.stages.runs import Run, training_fingerprint
-from enfpde.stages.workspace import Workspace, create_folder, locked
 from enfpde.training.calibration import Calibrator
 from enfpde.training.checkpoints import save_leaves
 from enfpde.training.data import TrainingData
 from enfpde.training.devices import describe_device, leads, wait_for_all
 from enfpde.training.loop import Trainer
+from enfpde.workspace.runs import Run, training_fingerprint
+from enfpde.workspace.shelves import Workspace, create_folder, locked
 
 LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
 

@@ -13,7 +13,7 @@ from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, flatten, merge
 from enfpde.stages.contents import Contents, geometry_of
 from enfpde.stages.models import MODELS
-from enfpde.stages.runs import Run
+from enfpde.workspace.runs import Run
 
 
 class Bound(Settings):

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError, unknown
-from enfpde.stages.runs import Run
+from enfpde.workspace.runs import Run
 
 Item = TypeVar("Item", Dataset, Run)
 

@@ -8,8 +8,8 @@ from enfpde import __version__
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
-from enfpde.files import read_json, write_json
 from enfpde.settings import Tree
+from enfpde.workspace.staging import read_json, write_json
 
 FORMAT_VERSION = 1
 

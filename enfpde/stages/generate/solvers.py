@@ -14,7 +14,7 @@ from enfpde.data.store import SPLITS
 from enfpde.errors import ComputationError, InputError
 from enfpde.problem import AbstractProblem, failure_in, load_problem
 from enfpde.settings import Tree
-from enfpde.stages.generate_plan import GeneratePlan
+from enfpde.stages.generate.plan import GeneratePlan
 
 BATCH_POINTS = {"cpu": 2**14, "accelerator": 2**19}  # of the starts that the JAX solver takes at once
 MAX_BATCH_VALUES = 2**26

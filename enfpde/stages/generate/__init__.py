@@ -16,11 +16,11 @@ from enfpde.data.store import SPLITS, StoreWriter, create_store
 from enfpde.errors import ComputationError, DamageError, InputError
 from enfpde.problem import AbstractProblem
 from enfpde.settings import require_same
-from enfpde.stages.generate_plan import GeneratePlan
-from enfpde.stages.repair import describe_again, discard_damaged
-from enfpde.stages.solvers import batch_size, solve, solver_name, solver_version
-from enfpde.stages.workers import Workers, cluster, processes, threads
-from enfpde.stages.workspace import Workspace, create_folder, locked
+from enfpde.stages.generate.plan import GeneratePlan
+from enfpde.stages.generate.repair import describe_again, discard_damaged
+from enfpde.stages.generate.solvers import batch_size, solve, solver_name, solver_version
+from enfpde.workspace.shelves import Workspace, create_folder, locked
+from enfpde.workspace.workers import Workers, cluster, processes, threads
 
 
 def generate(

@@ -10,7 +10,7 @@ from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import SEAL, description_digest, description_files
 from enfpde.data.store import StoreWriter
 from enfpde.errors import DamageError
-from enfpde.files import read_json, write_file
+from enfpde.workspace.staging import read_json, write_file
 
 
 def discard_damaged(dataset: Dataset) -> None:
