@@ -21,7 +21,7 @@ from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
-    from enfpde.stages.contents import Contents
+    from enfpde.models.contents import Contents
 
 Place = str | PathLike[str]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
@@ -65,7 +65,7 @@ class Model:
 
     @cached_property
     def _contents(self) -> Contents:
-        from enfpde.stages.contents import Contents
+        from enfpde.models.contents import Contents
 
         return Contents(self._run)
 

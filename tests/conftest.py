@@ -23,7 +23,7 @@ os.environ.setdefault("EQX_ON_ERROR", "nan")
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-install_import_hook(["enfpde.geometry", "enfpde.model.paper"], "beartype.beartype")
+install_import_hook(["enfpde.geometry", "enfpde.models.paper"], "beartype.beartype")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -9,12 +9,12 @@ from typer.main import get_command
 import enfpde
 from enfpde.cli import app
 from enfpde.experiments.recipe import Experiment
+from enfpde.models.registry import MODELS
 from enfpde.problem import load_problem
 from enfpde.recipes import shipped_problems
 from enfpde.stages.evaluate import EvaluateSettings
 from enfpde.stages.fit.plan import FitSettings
 from enfpde.stages.generate.plan import GenerateSettings
-from enfpde.stages.models import MODELS
 
 PINNED = Path(__file__).with_name("interface.txt")
 

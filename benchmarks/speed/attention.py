@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from timing import WORKSPACE, race, rounded
 
 import enfpde
-from enfpde.model.base import Sample
-from enfpde.stages.contents import Contents
+from enfpde.inference.model import Sample
+from enfpde.models.contents import Contents
 
 NEAREST = 4
 SETTINGS = {"latents": 64, "observed_points": 512, "reconstruction": {"steps": 200, "batch": 1}, "dynamics.steps": 0}

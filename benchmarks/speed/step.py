@@ -13,10 +13,10 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 from timing import fitted, race, rounded
 
-from enfpde.training.anchored.dynamics import LatentRollout
-from enfpde.training.anchored.latents import EncodedData
-from enfpde.training.anchored.settings import AnchoredSettings
-from enfpde.training.data import TrainingData
+from enfpde.models.anchored.settings import AnchoredSettings
+from enfpde.models.anchored.training.dynamics import LatentRollout
+from enfpde.models.anchored.training.latents import EncodedData
+from enfpde.models.data import TrainingData
 from enfpde.training.devices import Sharding
 from enfpde.training.loop import Trainer
 from enfpde.training.update import clipped, compiled_update, update

@@ -8,7 +8,7 @@ import equinox as eqx
 
 from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
-from enfpde.model.world import World
+from enfpde.inference.world import World
 
 
 class AbstractBaseline(eqx.Module):

@@ -9,7 +9,7 @@ from enfpde.baselines.base import AbstractBaseline, anomaly_windows
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
-from enfpde.model.world import World
+from enfpde.inference.world import World
 
 WINDOWS = 1024
 

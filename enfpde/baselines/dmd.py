@@ -9,7 +9,7 @@ from jaxtyping import Float
 from enfpde.baselines.base import AbstractBaseline, anomaly_windows
 from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
-from enfpde.model.world import World
+from enfpde.inference.world import World
 
 RANKS = (1, 2, 4, 8, 16, 32, 64, 128)  # val chooses
 PAIRS = 1024  # of frames to learn from, or as many as `VALUES` allows

@@ -64,7 +64,7 @@ def forecast(
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
     from enfpde.data.intake.options import ImportOptions
-    from enfpde.stages.contents import Contents
+    from enfpde.models.contents import Contents
     from enfpde.stages.forecast import forecast_to_files
     from enfpde.workspace.shelves import Workspace
 

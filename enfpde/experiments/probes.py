@@ -13,7 +13,7 @@ from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
 from enfpde.data.sparsity import observe
-from enfpde.model.paper.latents import Latents
+from enfpde.models.paper.latents import Latents
 from enfpde.stages.evaluate import Evaluation
 
 TIMED_WINDOWS = 7

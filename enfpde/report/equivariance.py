@@ -4,8 +4,8 @@ import numpy as np
 
 from enfpde.forecaster import Coordinates, Leads, Observations
 from enfpde.geometry.base import Motion
-from enfpde.model.base import AbstractModel, Drivers, Moment
-from enfpde.model.forecaster import ModelForecaster
+from enfpde.inference.forecaster import ModelForecaster
+from enfpde.inference.model import AbstractModel, Drivers, Moment
 from enfpde.report.metrics import finite_or_none
 
 

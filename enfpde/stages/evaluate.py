@@ -14,7 +14,8 @@ from enfpde.data.dataset import Dataset
 from enfpde.data.sparsity import observe
 from enfpde.errors import InputError
 from enfpde.forecaster import Forecaster, Frames, Leads, Observations
-from enfpde.model.forecaster import ModelForecaster
+from enfpde.inference.forecaster import ModelForecaster
+from enfpde.models.contents import Contents
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show
 from enfpde.report.metrics import Score
@@ -24,7 +25,6 @@ from enfpde.report.sheets import as_csv
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
 from enfpde.settings import Settings, merge
-from enfpde.stages.contents import Contents
 from enfpde.workspace.runs import Run, training_fingerprint
 from enfpde.workspace.shelves import Workspace, locked
 from enfpde.workspace.staging import read_json, write_file, write_json

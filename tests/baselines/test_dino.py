@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfpde.baselines.dino import Dino, DinoArchitecture
 from enfpde.geometry import make_geometry
-from enfpde.model.base import Sample, Sizes
+from enfpde.inference.model import Sample, Sizes
+from enfpde.models.dino.model import Dino, DinoArchitecture
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from enfpde.baselines.fno import SpectralConvolution
+from enfpde.models.fno.model import SpectralConvolution
 
 
 @pytest.mark.parametrize("shape", [(12, 9), (4, 10), (6, 7, 8)])

@@ -2,10 +2,10 @@
 
 import pytest
 
+from enfpde.models.registry import MODELS
 from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
 from enfpde.stages.fit.plan import plan_fit
 from enfpde.stages.generate.plan import plan_generate
-from enfpde.stages.models import MODELS
 
 PROBLEMS = ["heat-plane", "navier-stokes", "heat-sphere", "shallow-water", "convection"]
 

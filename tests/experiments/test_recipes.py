@@ -5,9 +5,9 @@ import pytest
 
 from enfpde.errors import InputError
 from enfpde.experiments.recipe import PRESETS, Selection, load_experiment, shipped_experiments
+from enfpde.models.registry import MODELS
 from enfpde.recipes import general_recipe, load_recipe
 from enfpde.settings import merge
-from enfpde.stages.models import MODELS
 
 NOT_RUN = {"G-FNO", "CNODE", "Transolver"}
 

@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 
 from enfpde.geometry import make_geometry
-from enfpde.model.anchored.analogues import Analogues
-from enfpde.model.anchored.anchors import Anchors
-from enfpde.model.anchored.basis import Basis
-from enfpde.model.anchored.design import Design
-from enfpde.model.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.model.anchored.gaussian import Gaussian
-from enfpde.model.anchored.graph import Graph
-from enfpde.model.anchored.model import AnchoredModel
-from enfpde.model.anchored.priors import DensePrior
-from enfpde.model.anchored.space import Encoder, Evidence
-from enfpde.model.base import Drivers, Moment, Sample, Scalars
-from enfpde.model.uncertainty import Calibration
-from enfpde.training.anchored.priors import LocalPriorFit, moments
+from enfpde.inference.model import Drivers, Moment, Sample, Scalars
+from enfpde.inference.uncertainty import Calibration
+from enfpde.models.anchored.analogues import Analogues
+from enfpde.models.anchored.anchors import Anchors
+from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.dynamics import Dynamics, Network, OdeSettings
+from enfpde.models.anchored.gaussian import Gaussian
+from enfpde.models.anchored.graph import Graph
+from enfpde.models.anchored.model import AnchoredModel
+from enfpde.models.anchored.priors import DensePrior
+from enfpde.models.anchored.space import Encoder, Evidence
+from enfpde.models.anchored.training.priors import LocalPriorFit, moments
 
 CONTEXT, CHANNELS = 3, 2
 TORUS = make_geometry("torus", "translation", ((0.0, 1.0), (0.0, 1.0)))

@@ -5,7 +5,7 @@ from scipy.integrate import solve_ivp
 
 from enfpde.geometry import make_geometry
 from enfpde.geometry.base import Pose
-from enfpde.model.integrator import integrate, integrate_flat
+from enfpde.models.integrator import integrate, integrate_flat
 
 SPHERE = make_geometry("sphere", "so3", ())
 START = Pose(jnp.array([0.0, 0, 1]), jnp.eye(3))

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfpde.model.layers import sine
+from enfpde.models.layers import sine
 
 
 def test_sine_and_its_first_two_derivatives():

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from enfpde.geometry import make_geometry
-from enfpde.model.base import Sample, Sizes
-from enfpde.model.layers import normalise
-from enfpde.model.paper.decoder import Decoder
-from enfpde.model.paper.latents import Latents
-from enfpde.model.paper.model import PaperArchitecture, PaperModel
+from enfpde.inference.model import Sample, Sizes
+from enfpde.models.layers import normalise
+from enfpde.models.paper.decoder import Decoder
+from enfpde.models.paper.latents import Latents
+from enfpde.models.paper.model import PaperArchitecture, PaperModel
 
 SMALL = PaperArchitecture(latents=6, context=4, decoder={"width": 8}, ode={"width": 8, "layers": 2, "speed": 0.3})
 

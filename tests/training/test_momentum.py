@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from enfpde.errors import InputError
-from enfpde.training.anchored.dynamics import LatentRollout, RolloutSettings
+from enfpde.models.anchored.training.dynamics import LatentRollout, RolloutSettings
 
 PHASE = {"steps": 1000, "batch": 1, "learning_rate": 1e-2, "weight_decay": 0}
 ENCODED = SimpleNamespace(data=SimpleNamespace(windows=lambda *_: range(100)))

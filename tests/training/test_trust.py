@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from enfpde.training.trust import earned_trust
+from enfpde.inference.trust import earned_trust
 
 
 def trust(share, noise, windows, steps, leads=5):

@@ -14,16 +14,16 @@ from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
 from enfpde.data.geometries import require_geometry
 from enfpde.errors import InputError
-from enfpde.model.base import AbstractModel
-from enfpde.model.uncertainty import Calibration
+from enfpde.inference.calibration import Calibrator
+from enfpde.inference.model import AbstractModel
+from enfpde.inference.uncertainty import Calibration
+from enfpde.models.contents import Contents, Weights
+from enfpde.models.data import TrainingData
+from enfpde.models.registry import MODELS
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
 from enfpde.settings import Tree, require_same
-from enfpde.stages.contents import Contents, Weights
 from enfpde.stages.fit.plan import FitPlan, with_defaults
-from enfpde.stages.models import MODELS
-from enfpde.training.calibration import Calibrator
 from enfpde.training.checkpoints import save_leaves
-from enfpde.training.data import TrainingData
 from enfpde.training.devices import describe_device, leads, wait_for_all
 from enfpde.training.loop import Trainer
 from enfpde.workspace.runs import Run, training_fingerprint

@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 from enfpde.data.store import Layout
 from enfpde.errors import InputError, unknown
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.models.contents import Contents, geometry_of
+from enfpde.models.registry import MODELS
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, flatten, merge
-from enfpde.stages.contents import Contents, geometry_of
-from enfpde.stages.models import MODELS
 from enfpde.workspace.runs import Run
 
 

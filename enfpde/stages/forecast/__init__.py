@@ -17,7 +17,7 @@ from enfpde.data.store import AXIS_UNITS
 from enfpde.data.tables.sensors import read_table
 from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
-from enfpde.stages.contents import Contents
+from enfpde.models.contents import Contents
 from enfpde.stages.forecast.outputs import PICTURES, WRITERS, require_writable, staged
 from enfpde.stages.forecast.readings import Readings, domain_of, read_observations
 

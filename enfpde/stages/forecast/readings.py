@@ -20,7 +20,7 @@ from enfpde.data.readers.source import Source
 from enfpde.data.tables.sensors import read_table
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Observations
-from enfpde.stages.contents import Contents
+from enfpde.models.contents import Contents
 from enfpde.stages.forecast.timeline import Timeline
 
 MAX_READINGS = 2**24

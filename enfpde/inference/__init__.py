@@ -1,0 +1,1 @@
+"""From observations to a forecast with error bars. It knows no model's insides and no file."""

@@ -1,0 +1,113 @@
+"""The basis at many points: the matrix F, as dense tiles of nearby points and the anchors that reach them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from enfpde.inference.memory import remember
+from enfpde.inference.model import Sample
+from enfpde.models.anchored.anchors import Points
+from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.blocks import Blocks
+
+TILE_POINTS = 256
+TILE_CELLS = 16  # a tile's points are nearest to at most so many anchors, however few the points are
+PADDED_ANCHORS = 64  # tiles come in multiples of this, so that one compiled program serves nearly all
+LANES = 8  # BLAS takes a third longer over columns that do not fill its vectors
+KEPT_BYTES = 2**31  # beyond this, tiles are made anew at each use
+
+
+class Tile(NamedTuple):
+    points: Int[np.ndarray, " points"]
+    anchors: Int[np.ndarray, " anchors"]
+    matrix: Float[np.ndarray, "points*channels anchors*context"]
+
+
+class Design:
+    """Its products have a column for each frame, and keep the precision of what they are given."""
+
+    def __init__(self, basis: Basis, points: Points) -> None:
+        self.basis, self.points, self._tree = basis, points, basis.anchors.tree()
+        self._charted = basis.anchors.geometry.domain.charted(points)
+        ranks = np.argsort(self._tree.indices)[self._tree.query(self._charted)[1]]  # near in rank is near in space
+        order = np.argsort(ranks, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(ranks[order] // TILE_CELLS)) + 1)
+        self._parts = [group[part] for group in groups if len(group) for part in _compact_parts(self._charted[group])]
+        self._kept: dict[int, Tile] = {}
+        self._room = KEPT_BYTES
+
+    def __iter__(self) -> Iterator[Tile]:
+        for index, part in enumerate(self._parts):
+            tile = self._kept.get(index) or self._tile(part)
+            if index not in self._kept and tile.matrix.nbytes <= self._room:
+                self._kept[index], self._room = tile, self._room - tile.matrix.nbytes
+            if len(tile.anchors):
+                yield tile
+
+    def gram(self, weights: Float[np.ndarray, "points channels"]) -> Blocks:
+        """FᵀWF."""
+        basis = self.basis
+        gram = Blocks.zeros(*basis.anchors.overlapping(), len(basis.anchors), basis.context)
+        for points, anchors, matrix in self:
+            weighted = np.sqrt(weights[points].reshape(-1, 1), dtype=float) * matrix
+            gram.add(anchors, anchors, weighted.T @ weighted)
+        return gram
+
+    def project(self, values: Float[np.ndarray, "points channels frames"]) -> Float[np.ndarray, "size frames"]:
+        """Fᵀy."""
+        frames = values.shape[-1]
+        sums = np.zeros((len(self.basis.anchors), self.basis.context, frames), values.dtype)
+        for points, anchors, matrix in self:
+            sums[anchors] += (matrix.T @ values[points].reshape(-1, frames)).reshape(len(anchors), -1, frames)
+        return sums.reshape(-1, frames)
+
+    def decode(self, contexts: Float[np.ndarray, "size frames"]) -> Float[np.ndarray, "points channels frames"]:
+        """Fc."""
+        values = np.zeros((len(self.points), self.basis.channels, contexts.shape[1]), np.float32)
+        for points, part in self.decode_by_tile(contexts):
+            values[points] = part
+        return values
+
+    def decode_by_tile(
+        self, contexts: Float[np.ndarray, "size frames"]
+    ) -> Iterator[tuple[Int[np.ndarray, " points"], Float[np.ndarray, "points channels frames"]]]:
+        frames = contexts.shape[1]
+        padded = np.pad(contexts.astype(np.float32), ((0, 0), (0, -frames % LANES)))
+        by_anchor = padded.reshape(len(self.basis.anchors), self.basis.context, -1)
+        for points, anchors, matrix in self:
+            values = matrix @ by_anchor[anchors].reshape(matrix.shape[1], -1)
+            yield points, values[:, :frames].reshape(len(points), -1, frames)
+
+    def _tile(self, part: Int[np.ndarray, " points"]) -> Tile:
+        basis, reach, places = self.basis, np.asarray(self.basis.anchors.reach), self._charted[part]
+        radius = cdist(places, places[:1]).max() + reach.max()
+        candidates = np.array(self._tree.query_ball_point(places[0], radius, return_sorted=True), int)
+        anchors = candidates[cdist(places, self._tree.data[candidates]).min(axis=0) < reach[candidates]]
+        if not len(anchors):
+            return Tile(part, anchors, np.zeros((0, 0), np.float32))
+        padding = -len(anchors) % PADDED_ANCHORS
+        points = np.pad(self.points[part], ((0, TILE_POINTS - len(part)), (0, 0)))
+        matrix = np.asarray(basis.on(basis.anchors.subset(anchors, padding)).matrix(points))
+        return Tile(part, anchors, matrix[: len(part) * basis.channels, : len(anchors) * basis.context].copy())
+
+
+def _compact_parts(places: Float[np.ndarray, "points chart"]) -> list[Int[np.ndarray, " part"]]:
+    halvings = max(int(np.ceil(np.log2(len(places) / TILE_POINTS))), 0)
+    return np.array_split(KDTree(places, leafsize=TILE_POINTS // 4).indices, 2**halvings)
+
+
+design_at = remember(2)(Design)  # the points that a forecast starts from, and those that it is wanted at
+
+
+def local_shapes(basis: Basis, fields: Sample) -> Float[np.ndarray, "anchors features"]:
+    """Static fields, as their products with the basis. Unlike contexts, these stay tame beside a mask."""
+    points, values, weights = (np.asarray(part) for part in fields)
+    if values.size == 0:
+        return np.zeros((len(basis.anchors), 0), np.float32)
+    shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
+    products = design_at(basis, points).project(np.repeat((shares * values)[:, None], basis.channels, axis=1))
+    return products.reshape(len(basis.anchors), basis.context, -1).mT.reshape(len(basis.anchors), -1)

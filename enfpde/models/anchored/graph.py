@@ -1,0 +1,88 @@
+"""Which anchors hear which, described by bi-invariants. Pairs that a symmetry relates are described once."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from enfpde.geometry.base import Pose
+from enfpde.models.anchored.anchors import Anchors
+
+NEARBY = 3.0  # spacings
+
+Features = Float[Array, "features batch anchors"]
+
+
+class Graph(eqx.Module):
+    """A complete graph sums over senders by matrix products, and any other by its lists of neighbours."""
+
+    senders: Int[Array, "anchors near"]  # ascending
+    orbits: Int[Array, "anchors near"]  # of each such pair
+    features: Float[Array, "orbits features"]
+    squared_distances: Float[Array, " orbits"]  # in spacings
+
+    @classmethod
+    def of(cls, anchors: Anchors, neighbours: int, walls: bool) -> "Graph":
+        groups = list(anchors.neighbourhoods(neighbours))
+        first, every = np.array([members[0] for members in groups]), np.concatenate(groups)
+        orbits = np.repeat(np.arange(first.size).reshape(first.shape), list(map(len, groups)), axis=0)
+        by_receiver, by_sender = np.argsort(every[:, 0]), np.argsort(every)
+        senders, kinds = (np.take_along_axis(part, by_sender, axis=1)[by_receiver] for part in (every, orbits))
+        pairs = jnp.asarray(np.repeat(first[:, 0], first.shape[1])), jnp.asarray(first.ravel())
+        return cls(jnp.asarray(senders), jnp.asarray(kinds), *_describe(anchors, *pairs, walls))
+
+    def __len__(self) -> int:
+        return len(self.senders)
+
+    def falloff(self, ranges: Float[np.ndarray, " kernels"]) -> Float[Array, "orbits kernels"]:
+        """Gaussians of the distance, scaled so that a sum over senders keeps the size of its terms."""
+        gaussians = jnp.exp(-jnp.minimum(self.squared_distances[:, None] / ranges**2, 20))
+        return gaussians * jax.lax.rsqrt(self.senders.shape[1] * jnp.mean(gaussians**2, axis=0))
+
+    def convolution(self, kernels: Float[Array, "orbits kernels"]) -> Callable[[Features], Features]:
+        """The features fall into as many groups as there are kernels."""
+        count = kernels.shape[1]
+        weights = kernels[self.orbits.T].transpose(2, 0, 1) if self._complete else kernels[self.orbits]
+
+        def convolve(x: Features) -> Features:
+            groups = x.reshape(count, -1, *x.shape[1:])
+            if self._complete:
+                return jnp.einsum("kfbs,ksr->kfbr", groups, weights).reshape(x.shape)
+            return jnp.einsum("rskfb,rsk->kfbr", jnp.moveaxis(groups, -1, 0)[self.senders], weights).reshape(x.shape)
+
+        return convolve
+
+    def linear_map(self, blocks: Float[Array, "orbits features features"]) -> Callable[[Features], Features]:
+        weights = blocks[self.orbits]
+        if self._complete:
+            weights = weights.transpose(2, 1, 3, 0)
+            return lambda x: jnp.einsum("ibs,isor->obr", x, weights)
+        return lambda x: jnp.einsum("rsib,rsio->obr", jnp.moveaxis(x, -1, 0)[self.senders], weights)
+
+    @property
+    def _complete(self) -> bool:
+        return self.senders.shape[1] == len(self)
+
+
+@eqx.filter_jit
+def _describe(
+    anchors: Anchors, receivers: Int[Array, " orbits"], senders: Int[Array, " orbits"], walls: bool
+) -> tuple[Float[Array, "orbits features"], Float[Array, " orbits"]]:
+    geometry, (poses, spacings, _) = anchors.geometry, anchors.constellation
+
+    def describe(receiver: Int[Array, ""], sender: Int[Array, ""]) -> tuple[Array, Array]:
+        pose, other = (Pose(poses.position[index], poses.frame[index]) for index in (receiver, sender))
+        spacing = (spacings[receiver] + spacings[sender]) / 2
+        squared = geometry.domain.squared_distance(pose.position, other.position) / spacing**2
+        # Neighbours matter most and differ little in the plain invariants, so magnify their offsets.
+        nearness = jnp.exp(-squared / NEARBY**2) * geometry.log_window(pose, other.position)
+        magnified = 2 * nearness * geometry.offset(pose, other.position) / spacing
+        parts = [geometry.pair_invariant(pose, other), magnified, 2 * jnp.exp(-2 * squared)[None]]
+        if walls:
+            parts += [2 * geometry.domain.walls(pose), 2 * geometry.domain.walls(other)]
+        return jnp.concatenate(parts), squared
+
+    return jax.vmap(describe)(receivers, senders)

@@ -1,0 +1,104 @@
+"""Training the anchored model: choose anchors, learn the basis, encode once, and learn the dynamics."""
+
+from dataclasses import replace
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from enfpde.console import notice
+from enfpde.models.anchored.anchors import Anchors
+from enfpde.models.anchored.architecture import AnchoredArchitecture
+from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.dynamics import Dynamics, Kernels, Network
+from enfpde.models.anchored.graph import Graph
+from enfpde.models.anchored.model import AnchoredModel
+from enfpde.models.anchored.settings import AnchoredSettings
+from enfpde.models.anchored.training.basis import BasisLearning
+from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, slips
+from enfpde.models.anchored.training.latents import EncodedData
+from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, smallest_adequate
+from enfpde.models.base import ModelKind
+from enfpde.models.data import TrainingData
+from enfpde.training.loop import Trainer
+
+GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spacings and a bit
+
+
+def train_anchored_model(
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | None
+) -> AnchoredModel:
+    basis_key, dynamics_key = _keys(trainer.seed)
+    if earlier is None:
+        basis = _learn_basis(settings, data, trainer, basis_key)
+    else:  # the basis stays, so that states keep their meaning
+        basis = _relaid(earlier.space.basis, settings, data)
+
+    # Walls and absolute positions tie the dynamics to one placement.
+    placements = settings.placements if data.geometry.equivariant and settings.static != "walls" else 1
+    local, with_mean = settings.is_local(data.sizes), settings.static == "mean"
+    encoded = EncodedData(basis, data, trainer, settings.ridge, placements, with_mean, local)
+    graph = Graph.of(basis.anchors, GRAPH_NEIGHBOURS if local else len(basis.anchors), settings.static == "walls")
+    if earlier is None:
+        drivers = settings.drivers(data.sizes)
+        network = eqx.filter_jit(Network)(settings.ode, graph, basis.context, drivers, key=dynamics_key)
+        dynamics = paced(Dynamics(graph, network, settings.ode.steps_per_frame, decay=data.decay), encoded)
+    else:
+        dynamics = _on_graph(earlier.dynamics, graph)
+
+    if earlier is None and settings.ode.linear:
+        dynamics = trainer.train(LinearRollout("linear", settings.linear, encoded), dynamics)
+    if earlier is None and settings.ode.linear and (pairs := len(data.windows("train", 2))) < settings.linear_below:
+        notice(f"With only {pairs} pairs of frames to learn from, the dynamics stay linear.")
+    else:
+        dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
+        dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
+
+    prior = encoded.priors.with_slips(slips(dynamics, encoded, "train"), slips(dynamics, encoded, "val"))
+    return AnchoredModel(encoded.home.space, prior, encoded.mean_shapes(basis), encoded.shape_gain, dynamics)
+
+
+def _keys(seed: int) -> PRNGKeyArray:
+    return jax.random.split(jax.random.key(seed, impl="rbg"))  # quick to compile
+
+
+def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:
+    anchors = _anchors(settings.anchors or FEWEST, settings, data)
+    untrained = partial(eqx.filter_jit(Basis), anchors, settings.context_for(data.sizes), data.sizes.channels)
+    if settings.anchors is None:
+        gauge = untrained(key=_keys(0)[0])  # the same for every seed, or the size and the time would be luck
+        candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS)
+        chosen = smallest_adequate(candidates, data, settings.ridge)
+        anchors = anchors if chosen is None else chosen.anchors
+    basis = untrained(key=key).on(anchors)
+    notice(f"Using {len(basis.anchors)} anchors with {basis.context} values each.")
+    return trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
+
+
+def _relaid(basis: Basis, settings: AnchoredSettings, data: TrainingData) -> Basis:
+    """With as many anchors over the data's domain, if that is another."""
+    return basis if basis.anchors.geometry == data.geometry else basis.on(_anchors(len(basis.anchors), settings, data))
+
+
+def _anchors(count: int, settings: AnchoredSettings, data: TrainingData) -> Anchors:
+    constellation = data.geometry.constellation(count, data.variance_profile)
+    return Anchors.covering(data.geometry, constellation, settings.reach, data.points)
+
+
+def _on_graph(dynamics: Dynamics, graph: Graph) -> Dynamics:
+    """Corrections belong to their own pairs of anchors, so on others they start again."""
+
+    def cleared(node: object) -> object:
+        if not isinstance(node, Kernels) or node.corrections is None:
+            return node
+        return replace(node, corrections=jnp.zeros((len(graph.features), node.corrections.shape[1])))
+
+    if eqx.tree_equal(graph, dynamics.graph):
+        return dynamics
+    network = jax.tree.map(cleared, dynamics.network, is_leaf=lambda node: isinstance(node, Kernels))
+    return replace(dynamics, graph=graph, network=network)
+
+
+ANCHORED = ModelKind(AnchoredSettings, AnchoredArchitecture, train_anchored_model, AnchoredArchitecture.empty)

@@ -1,0 +1,172 @@
+"""The data as states. Each placement of the anchors sees it anew, which multiplies it.
+
+States live in files among the checkpoints, so memory does not grow with the dataset and a resumed fit finds them.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.console import progress
+from enfpde.forecaster import Frames
+from enfpde.inference.model import Sample
+from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.design import local_shapes
+from enfpde.models.anchored.linear import States
+from enfpde.models.anchored.priors import AbstractPrior
+from enfpde.models.anchored.space import Encoder
+from enfpde.models.anchored.training.priors import AbstractPriorFit, DensePriorFit, LocalPriorFit
+from enfpde.models.data import TrainingData
+from enfpde.training.loop import Trainer
+from enfpde.workspace.staging import atomic_write
+
+VALUES_AT_ONCE = 2**22
+FEWEST_AT_ONCE = 16  # frames, which share each pass over the basis
+
+
+class Placed(NamedTuple):
+    """A split under one placement."""
+
+    states: States  # trajectory after trajectory; NaN for a frame with no values at all
+    static: Float[np.ndarray, "#trajectories anchors static"]
+
+
+@dataclass
+class EncodedData:
+    basis: Basis
+    data: TrainingData
+    trainer: Trainer
+    ridge: float
+    placements: int
+    with_mean: bool  # whether the training mean is a static field
+    local: bool
+
+    @cached_property
+    def home(self) -> Encoder:
+        """At placement 0, where the anchors stand when they forecast."""
+        return self._encoder(self.basis, symmetric=not self.with_mean)
+
+    @cached_property
+    def val(self) -> Placed:
+        states = self._stored("val", map(self._encode_at_home, self._batches("val")))
+        return Placed(states, self._shapes("val", 0, self.basis))
+
+    @cached_property
+    def train(self) -> list[Placed]:
+        placed = [Placed(self._at_home, self._shapes("train", 0, self.basis))]
+        with progress("placements", self.placements, done=1) as update:
+            for index in range(1, self.placements):
+                placed.append(self._encode_elsewhere(index))
+                update(index + 1)
+        return placed
+
+    @cached_property
+    def shape_gain(self) -> float:
+        """A field of size one is then about that, to the basis functions that it resembles most."""
+        return float(np.sqrt(len(self.basis.anchors) / self.home.mean_square))
+
+    @property
+    def priors(self) -> AbstractPriorFit:
+        # With a static field, only the anchors at home see the data where it really lies.
+        return self._prior_fit([self._at_home] if self.with_mean else [each.states for each in self.train])
+
+    def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
+        columns = slice(None if self.with_mean else 0)
+        points, values, weights = map(np.asarray, self.data.mean_map)
+        return local_shapes(basis, Sample(points, values[:, columns], weights[:, columns]))
+
+    def _prior_fit(self, states: list[States]) -> AbstractPriorFit:
+        kind = LocalPriorFit if self.local else DensePriorFit
+        return kind(self.home.space, states, self.mean_shapes(self.basis), self.data)
+
+    @cached_property
+    def _at_home(self) -> States:
+        return self._stored("train-0", map(self._encode_at_home, self._batches("train")))
+
+    def _encode_at_home(self, frames: Frames) -> States:
+        states, gaps = self.home(frames), self._gaps(frames)
+        for index in np.flatnonzero(gaps.any(axis=(1, 2))):
+            observed = Sample.of(self.data.points, frames[index], self.data.weights)
+            seen = np.any(observed.weights)
+            states[index] = self._rough_prior.best(self.home.space.evidence(observed)) if seen else np.nan
+        return states
+
+    @cached_property
+    def _rough_prior(self) -> AbstractPrior:
+        """To fill gaps with. It comes from frames whose gaps hold the background."""
+        return self._prior_fit([self._stored("rough", map(self.home, self._batches("train")))]).tuned()
+
+    def _encode_elsewhere(self, index: int) -> Placed:
+        anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)
+        motion = self.data.geometry.random_placement(key, float(anchors.constellation.spacing.min()))
+        basis = self.basis.on(anchors.moved(motion))
+
+        def encode() -> Iterator[States]:
+            done, encoder = 0, self._encoder(basis, symmetric=False)
+            for frames in self._batches("train"):
+                at_home, gaps = self._at_home[done : done + len(frames)], self._gaps(frames)
+                if gaps.any():
+                    frames = np.where(gaps, self.home.space.decode(at_home, self.data.points), frames)
+                yield np.where(np.isnan(at_home), np.nan, encoder(frames))
+                done += len(frames)
+
+        return Placed(self._stored(f"train-{index}", encode()), self._shapes("train", index, basis))
+
+    def _shapes(self, split: str, placement: int, basis: Basis) -> Float[np.ndarray, "#trajectories anchors static"]:
+        mean = self.mean_shapes(basis)
+        if not self.data.sizes.static:
+            return self.shape_gain * mean[None]
+
+        def summarise() -> Iterator[np.ndarray]:
+            last, shapes = None, mean
+            for trajectory in range(self.data.count(split)):
+                static = self.data.static(split, trajectory)
+                if not eqx.tree_equal(static, last):  # trajectories often share theirs
+                    last, shapes = static, self.shape_gain * np.hstack([mean, local_shapes(basis, static)])
+                yield shapes
+
+        return self._stored(f"static-{split}-{placement}", summarise()).reshape(self.data.count(split), len(mean), -1)
+
+    def _encoder(self, basis: Basis, symmetric: bool) -> Encoder:
+        weights = self.data.weights[:, None] * self.data.observed
+        return Encoder(basis, self.data.points, weights, self.ridge, self.local, symmetric)
+
+    def _gaps(self, frames: Frames) -> np.ndarray:
+        return np.isnan(frames) & self.data.observed
+
+    def _batches(self, split: str) -> Iterator[Frames]:
+        waiting: list[Frames] = []
+        for frames in self.data.stream(split):
+            waiting.append(frames)
+            if sum(map(len, waiting)) >= max(VALUES_AT_ONCE / self.data.observed.size, FEWEST_AT_ONCE):
+                yield np.concatenate(waiting)
+                waiting = []
+        if waiting:
+            yield np.concatenate(waiting)
+
+    def _stored(self, name: str, batches: Iterable[States]) -> States:
+        """`batches` is lazy, and is not touched if the file is there and whole."""
+        path = self.trainer.scratch / f"states-{name}.bin"
+        if not _is_intact(path):
+            with atomic_write(path) as file:
+                checksum = 0
+                for batch in batches:
+                    file.write(content := batch.astype(np.float32).tobytes())
+                    checksum = zlib.crc32(content, checksum)
+                file.write(checksum.to_bytes(4))
+        return np.asarray(np.memmap(path, np.float32, "r"))[:-1].reshape(-1, self.basis.size)
+
+
+def _is_intact(path: Path) -> bool:
+    if not path.exists() or path.stat().st_size <= 4:
+        return False
+    content = np.memmap(path, mode="r").data
+    return zlib.crc32(content[:-4]) == int.from_bytes(content[-4:])

@@ -1,0 +1,46 @@
+"""How many anchors the data needs.
+
+Learning a basis for each candidate would take minutes, so they are compared untrained.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from enfpde.console import notice
+from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.space import Encoder
+from enfpde.models.data import TrainingData
+
+FEWEST = 9  # for data too sparse for any of `COUNTS`
+COUNTS = (16, 36, 64, 100, 144)
+GOOD_ENOUGH = 1e-2  # reconstruction error, as a share of the mean square change from one frame to the next
+LEAST_GAIN = 1.2  # the factor by which more anchors must cut the error. Noise or the ridge sets a floor.
+MAX_SIZE = 1600  # values in a state, beyond which a fit takes more than minutes
+VALUES_PER_UNKNOWN = 3
+WINDOWS = 4
+VALUES = 2**24
+FRAMES = 10
+
+
+def smallest_adequate(candidates: Iterable[Basis], data: TrainingData, ridge: float) -> Basis | None:
+    count = int(np.clip(VALUES // (FRAMES * data.observed.size), 1, WINDOWS))
+    windows = np.stack([stretch.frames for stretch in data.spread("val", count, FRAMES)])
+    change = np.nan_to_num(np.diff(windows, axis=1) ** 2).mean()
+    frames, weights = windows.reshape(-1, *data.observed.shape), data.weights[:, None] * data.observed
+    largest = min(MAX_SIZE, np.isfinite(frames).sum(axis=(1, 2)).max() / VALUES_PER_UNKNOWN)
+
+    chosen, least = None, np.inf
+    for basis in candidates:
+        if basis.size > largest:
+            break
+        encoder = Encoder(basis, data.points, weights, ridge)
+        decoded = encoder.space.decode(encoder(frames), data.points)
+        error = np.average(np.nan_to_num((decoded - frames) ** 2).mean(axis=0), weights=weights)
+        notice(f"{len(basis.anchors)} untrained anchors reconstruct val to {error:.1e}; a frame changes {change:.1e}.")
+        if LEAST_GAIN * error > least:
+            break
+        chosen, least = basis, error
+        if error <= GOOD_ENOUGH * change:
+            break
+    return chosen

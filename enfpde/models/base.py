@@ -1,0 +1,28 @@
+"""What `fit` needs to know of a model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+
+from enfpde.geometry.base import AbstractGeometry
+from enfpde.inference.model import AbstractModel, Sizes
+from enfpde.models.data import TrainingData
+from enfpde.settings import Settings
+from enfpde.training.loop import Trainer
+
+Module = TypeVar("Module")
+
+
+class ModelKind(NamedTuple):
+    settings: type[Settings]
+    architecture: type[Settings]  # the settings that weights depend on
+    train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
+    empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]  # the structure that weights are loaded into
+    symmetric: bool = True  # whether it can keep a symmetry
+    gridded: bool = False  # whether it needs its training data on a grid
+
+
+def resumed(fresh: Module, earlier: Module | None) -> Module:
+    """With the arrays of `earlier`, if there is one."""
+    return fresh if earlier is None else jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(earlier))

@@ -1,0 +1,108 @@
+"""The equivariant neural field: each point attends to the latents through their bi-invariants."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field, model_validator
+
+from enfpde.geometry.base import AbstractGeometry, all_pairs
+from enfpde.models.layers import Dense, FourierFeatures, normalise
+from enfpde.models.paper.latents import Latents
+from enfpde.settings import Settings
+
+
+class DecoderSettings(Settings):
+    width: int = Field(64, ge=4, le=1024, multiple_of=4)
+    heads: int = Field(2, ge=1, le=16)
+    query_frequency: float = Field(0.2, gt=0)
+    value_frequency: float = Field(0.4, gt=0)
+    window: float = Field(0.7, gt=0)  # σ of the Gaussian window, in spacings of the initial poses
+    nearest: int | None = Field(None, ge=1)  # latents that a point attends to; all by default
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> "DecoderSettings":
+        if self.width % self.heads:
+            raise ValueError(f"heads = {self.heads} must divide width = {self.width}.")
+        return self
+
+
+class Decoder(eqx.Module):
+    geometry: AbstractGeometry = eqx.field(static=True)
+    heads: int = eqx.field(static=True)
+    nearest: int | None = eqx.field(static=True)
+    window: Float[Array, ""]
+    query_features: FourierFeatures
+    value_features: FourierFeatures
+    stem: Dense
+    query: Dense
+    key: Dense
+    value: Dense
+    scale: Dense
+    shift: Dense
+    readout: tuple[Dense, Dense, Dense]
+
+    def __init__(
+        self,
+        geometry: AbstractGeometry,
+        settings: DecoderSettings,
+        context: int,
+        channels: int,
+        spacing: float,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
+        keys, width, inputs = iter(jax.random.split(key, 11)), settings.width, geometry.invariant_size
+        self.geometry, self.heads, self.nearest = geometry, settings.heads, settings.nearest
+        self.window = jnp.asarray(settings.window * spacing, jnp.float32)
+        self.query_features = FourierFeatures(inputs, width // 2, settings.query_frequency, key=next(keys))
+        self.value_features = FourierFeatures(inputs, width, settings.value_frequency, key=next(keys))
+        self.stem = Dense(context, width, key=next(keys))
+        self.query = Dense(width // 2, width, key=next(keys))
+        self.key, self.value, self.scale, self.shift = (Dense(width, width, key=next(keys)) for _ in range(4))
+        first, second, last = (Dense(width, size, key=next(keys)) for size in (width, width, channels))
+        self.readout = (first, second, last)
+
+    def __call__(self, latents: Latents, points: Float[Array, "points dim"]) -> Float[Array, "points channels"]:
+        hidden = normalise(self.stem(latents.contexts))
+        distances = all_pairs(self.geometry.domain.squared_distance, latents.poses.position, points)
+        if self.nearest is None:
+            queries, features = self._features(all_pairs(self.geometry.invariant, latents.poses, points))
+            logits, values = self._folded_logits(hidden, queries), self._folded_values(hidden, features)
+        else:
+            chosen = jax.lax.top_k(-distances.T, min(self.nearest, len(hidden)))[1].T
+            poses = jax.tree.map(lambda part: part[chosen], latents.poses)
+            queries, features = self._features(jax.vmap(jax.vmap(self.geometry.invariant), (0, None))(poses, points))
+            keys = self._by_head(self.key(hidden))[chosen]
+            logits = jnp.sum(self._by_head(self.query(queries)) * keys, axis=-1) / keys.shape[-1] ** 0.5
+            values = self.value(hidden)[chosen] * self.scale(features) + self.shift(features)
+            distances = jnp.take_along_axis(distances, chosen, axis=0)
+        weights = jax.nn.softmax(logits - distances[..., None] / jax.lax.stop_gradient(self.window) ** 2, axis=0)
+        attended = jnp.sum(weights[..., None] * self._by_head(values), axis=0)
+
+        first, second, last = self.readout
+        return last(jax.nn.gelu(second(jax.nn.gelu(first(attended.reshape(len(points), -1))))))
+
+    def _features(self, invariants: Float[Array, "latents points invariant"]) -> tuple[Array, Array]:
+        for_queries, for_values = jax.lax.stop_gradient((self.query_features, self.value_features))
+        return for_queries(invariants), for_values(invariants)
+
+    # Both of these fold each latent into the weights before they touch the points, of which there are many more.
+
+    def _folded_logits(
+        self, hidden: Float[Array, "latents width"], features: Float[Array, "latents points features"]
+    ) -> Float[Array, "latents points heads"]:
+        keys = self._by_head(self.key(hidden))
+        folded = jnp.einsum("fhe,nhe->nfh", self._by_head(self.query.weight), keys)
+        bias = jnp.einsum("he,nhe->nh", self._by_head(self.query.bias), keys)
+        return (features @ folded + bias[:, None]) / keys.shape[-1] ** 0.5
+
+    def _folded_values(
+        self, hidden: Float[Array, "latents width"], features: Float[Array, "latents points width"]
+    ) -> Float[Array, "latents points width"]:
+        values = self.value(hidden)[:, None]
+        folded = values * self.scale.weight + self.shift.weight
+        return features @ folded + values * self.scale.bias + self.shift.bias
+
+    def _by_head(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch heads size"]:
+        return x.reshape(*x.shape[:-1], self.heads, -1)

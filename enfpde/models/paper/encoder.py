@@ -1,0 +1,74 @@
+"""Meta-SGD: a few gradient steps on the reconstruction error, from shared latents and at learned rates."""
+
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from enfpde.geometry.base import Pose
+from enfpde.inference.model import Sample
+from enfpde.models.paper.decoder import Decoder
+from enfpde.models.paper.latents import LatentChange, Latents, advance
+from enfpde.settings import Settings
+
+POINTS_AT_ONCE = 2048
+
+
+class EncoderSettings(Settings):
+    kind: Literal["meta-learning", "autodecoding"] = "meta-learning"  # the others here are for the first
+    steps: int = Field(3, ge=1, le=20)
+    # The rates before learning, per latent: more latents each see a smaller share of the error.
+    context_rate: float = Field(1.25, gt=0)
+    pose_rate: float = Field(0.0075, gt=0)
+
+
+class Encoder(eqx.Module):
+    """All latents share one context and one set of rates, and pose steps are in the pose's own frame.
+
+    Anything less would single out a latent or a direction, and break the symmetry.
+    """
+
+    steps: int = eqx.field(static=True)
+    initial_context: Float[Array, " context"]
+    log_context_rates: Float[Array, " context"]
+    log_pose_rates: Float[Array, " tangent"]
+
+    def __init__(self, settings: EncoderSettings, latents: int, context: int, tangent: int) -> None:
+        self.steps = settings.steps
+        self.initial_context = jnp.ones(context)
+        self.log_context_rates = jnp.log(settings.context_rate * latents * jnp.ones(context))
+        self.log_pose_rates = jnp.log(settings.pose_rate * latents * jnp.ones(tangent))
+
+    def __call__(self, decoder: Decoder, initial_poses: Pose, observed: Sample) -> Latents:
+        count = len(initial_poses.position)
+        rates = LatentChange(jnp.exp(self.log_pose_rates), jnp.exp(self.log_context_rates))
+        no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
+        total_weight = jnp.maximum(jnp.sum(observed.weights), 1e-12)
+        chunks = _chunks(observed)
+        # As in training, whose second derivative is far slower through a loop.
+        few_points = jnp.shape(chunks.points)[0] == 1
+
+        def error(change: LatentChange, latents: Latents, chunk: Sample) -> Float[Array, ""]:
+            decoded = decoder(advance(decoder.geometry, latents, change), jnp.asarray(chunk.points))
+            return jnp.sum(chunk.weights * (decoded - chunk.values) ** 2) / total_weight
+
+        def descend(latents: Latents, _: None) -> tuple[Latents, None]:
+            _, slopes = jax.lax.scan(
+                lambda _, chunk: (None, jax.grad(error)(no_change, latents, chunk)), None, chunks, unroll=few_points
+            )
+            step = jax.tree.map(lambda rate, slope: -rate * slope.sum(0), rates, slopes)
+            return advance(decoder.geometry, latents, step), None
+
+        start = Latents(initial_poses, jnp.tile(self.initial_context, (count, 1)))
+        return jax.lax.scan(descend, start, length=self.steps, unroll=few_points)[0]
+
+
+def _chunks(sample: Sample) -> Sample:
+    """Equal parts along a new first axis, padded with points of no weight."""
+    points = jnp.shape(sample.points)[0]
+    count = -(-points // POINTS_AT_ONCE)
+    padding = ((0, -points % count), (0, 0))
+    return jax.tree.map(lambda part: jnp.pad(part, padding).reshape(count, -1, part.shape[-1]), sample)

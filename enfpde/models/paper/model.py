@@ -1,0 +1,140 @@
+"""Encoder, dynamics and decoder, put together."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+from pydantic import Field, model_serializer
+
+from enfpde.forecaster import Forecast
+from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
+from enfpde.inference.model import AbstractModel, Drivers, Moment, Sample, Sizes, frames_spanned
+from enfpde.models.integrator import integrate
+from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
+from enfpde.models.paper.decoder import Decoder, DecoderSettings
+from enfpde.models.paper.dynamics import Dynamics, OdeSettings
+from enfpde.models.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
+from enfpde.models.paper.latents import Latents, advance
+from enfpde.models.paper.refinement import refine
+from enfpde.settings import Settings, Tree
+
+
+class PaperArchitecture(Settings):
+    latents: int = Field(4, ge=1, le=1024)
+    context: int = Field(16, ge=2, le=1024)
+    decoder: DecoderSettings = DecoderSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    autodecoding: AutodecoderSettings = AutodecoderSettings()
+    ode: OdeSettings = OdeSettings()
+
+    @model_serializer(mode="wrap")
+    def _as_read(self, dump: Callable[[Self], Tree]) -> Tree:
+        """A run records only the settings that it reads."""
+        return {key: value for key, value in dump(self).items() if key != "autodecoding" or key == self.encoder.kind}
+
+
+class PaperModel(AbstractModel):
+    steps_per_frame: int = eqx.field(static=True)
+    constellation: Constellation
+    decoder: Decoder
+    encoder: Encoder | Autodecoder
+    dynamics: Dynamics
+
+    def __init__(
+        self,
+        geometry: AbstractGeometry,
+        settings: PaperArchitecture,
+        sizes: Sizes,
+        variance: Profile | None = None,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
+        decoder_key, dynamics_key = jax.random.split(key)
+        self.steps_per_frame = settings.ode.steps_per_frame
+        self.constellation = geometry.constellation(settings.latents, variance)
+        context, spacing = settings.context, self.constellation.spacing
+        self.decoder = Decoder(
+            geometry, settings.decoder, context, sizes.channels, float(spacing.mean()), key=decoder_key
+        )
+        if settings.encoder.kind == "autodecoding":
+            self.encoder = Autodecoder(settings.autodecoding, context)
+        else:
+            self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
+        self.dynamics = Dynamics(geometry, settings.ode, context, sizes.scalars + sizes.static, key=dynamics_key)
+
+    @property
+    def geometry(self) -> AbstractGeometry:
+        return self.decoder.geometry
+
+    @property
+    def motions(self) -> Motion:
+        return self.constellation.motions
+
+    @property
+    def learned(self) -> PyTree:
+        return self.decoder, self.encoder, self.dynamics
+
+    @eqx.filter_jit
+    def summarise(self, static: Sample) -> Float[Array, "latents static"]:
+        """Means about the initial poses."""
+        poses, spacing, _ = self.constellation
+        distances = all_pairs(self.geometry.domain.squared_distance, poses.position, jnp.asarray(static.points))
+        windows = jnp.exp(-4 * distances / spacing[:, None] ** 2)
+        return windows @ (static.weights * static.values) / (windows @ static.weights + 1e-12)
+
+    @eqx.filter_jit
+    def encode(self, observed: Sample) -> Latents:
+        return self.encoder(self.decoder, self.constellation.poses, observed)
+
+    @eqx.filter_jit
+    def code_of(self, observed: Sample) -> Float[Array, "latents code"]:
+        assert isinstance(self.encoder, Autodecoder)
+        return self.encoder.code_of(self.decoder, self.constellation.poses, observed)
+
+    @eqx.filter_jit
+    def latents_of(self, codes: Float[Array, "codes latents code"]) -> Latents:
+        assert isinstance(self.encoder, Autodecoder)
+        return jax.vmap(partial(self.encoder.latents, self.decoder, self.constellation.poses))(codes)
+
+    @eqx.filter_jit
+    def decode_codes(
+        self, codes: Float[Array, "codes latents code"], points: Float[ArrayLike, "points dim"]
+    ) -> Float[Array, "codes points channels"]:
+        return jax.vmap(self.decoder, (0, None))(self.latents_of(codes), jnp.asarray(points))
+
+    @eqx.filter_jit
+    def evolve(self, start: Latents, drivers: Drivers, times: Float[Array, " times"], frames: int) -> Latents:
+        step = partial(advance, self.geometry)
+        return integrate(
+            lambda time, state: self.dynamics(state, drivers.at(time)), step, start, times, frames, self.steps_per_frame
+        )
+
+    @eqx.filter_jit
+    def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
+        return jax.lax.map(lambda latents: self.decoder(latents, points), states)
+
+    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Latents]:
+        start = self.encode(moments[0].observed)
+        if len(moments) == 1:
+            return [start]
+        times = np.array([moment.time for moment in moments], np.float32)
+        onward = partial(self.evolve, drivers=drivers, times=jnp.asarray(times), frames=frames_spanned(times))
+        states = onward(refine(self.decoder, onward, start, [moment.observed for moment in moments]))
+        return [jax.tree.map(itemgetter(index), states) for index in range(len(moments))]
+
+    def predict(
+        self,
+        state: Latents,
+        drivers: Drivers,
+        times: Float[np.ndarray, " times"],
+        points: Float[np.ndarray, "points dim"],
+    ) -> Forecast:
+        states = self.evolve(state, drivers, jnp.asarray(times, jnp.float32), frames_spanned(times))
+        chunks = np.array_split(points, -(-len(points) // POINTS_AT_ONCE))
+        return Forecast(np.concatenate([self.decode(states, jnp.asarray(chunk)) for chunk in chunks], axis=1))
