@@ -11,7 +11,7 @@ from enfpde.errors import ComputationError, InputError
 
 if TYPE_CHECKING:
     from enfpde.api import Model, evaluate, fit, generate, import_data, load
-    from enfpde.data.grid import Grid
+    from enfpde.geometry.grid import Grid
     from enfpde.problem import AbstractProblem as Problem
 
 __version__ = version("enfpde")
@@ -28,7 +28,7 @@ __all__ = [
     "import_data",
     "load",
 ]
-_HOMES = {"Grid": "enfpde.data.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
+_HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
 
 
 def __getattr__(name: str) -> Any:

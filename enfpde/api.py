@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from enfpde.data.intake.options import ImportOptions
+from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field, model_validator
 
-from enfpde.data.grid import Grid
 from enfpde.errors import InputError, unknown
+from enfpde.geometry.grid import Grid
 from enfpde.recipes import shipped_problems
 from enfpde.settings import Settings, Tree
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field
 
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 from enfpde.problem import AbstractProblem
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from pydantic import Field
 from scipy.special import roots_jacobi
 
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 
 from ._dedalus import AbstractDedalusProblem, import_dedalus
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 from pydantic import Field
 from scipy import fft
 
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 
 from ._pypde import AbstractPyPdeProblem
 

@@ -137,7 +137,7 @@ NO_SYMMETRIES = [(name, "none") for name in ("plane", "torus", "sphere", "ball")
 
 
 def _geometry(request):
-    from enfpde.geometry import make_geometry
+    from enfpde.geometry.symmetries import make_geometry
 
     name, symmetry = request.param
     globe = ((0.0, 360.0), (-90.0, 90.0))

@@ -63,7 +63,7 @@ def forecast(
     workdir: Workdir = Path(),
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
-    from enfpde.data.intake.options import ImportOptions
+    from enfpde.data.readers.intake.options import ImportOptions
     from enfpde.models.contents import Contents
     from enfpde.stages.forecast import forecast_to_files
     from enfpde.workspace.shelves import Workspace

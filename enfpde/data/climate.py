@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from enfpde.data.grid import Grid
 from enfpde.forecaster import Frames
+from enfpde.geometry.grid import Grid
 
 Map = Float[np.ndarray, "points channels"]
 Times = Float[np.ndarray, " frames"]

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.clock import Clock
-from enfpde.data.grid import Grid
 from enfpde.data.integrity import NOT_DONE, SEAL, description_digest, frame_checksums, read_checksums
 from enfpde.data.store import FORMAT_VERSION, SPLITS, Layout, open_array, open_group
 from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import DamageError, InputError
 from enfpde.forecaster import Conditions, Frames
+from enfpde.geometry.grid import Grid
 
 VALUES_AT_ONCE = 2**22
 REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.interpolate import CubicSpline
 
 from enfpde.data.climate import Climate, Map
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 
 Values = Float[np.ndarray, "*frames points channels"]
 

@@ -17,8 +17,8 @@ from jaxtyping import Float
 from zarr.codecs import Crc32cCodec
 
 from enfpde.data.clock import Clock
-from enfpde.data.grid import Grid
 from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
+from enfpde.geometry.grid import Grid
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")

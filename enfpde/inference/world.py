@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.climate import Climate
-from enfpde.data.grid import Grid
 from enfpde.forecaster import Coordinates, Observations
 from enfpde.geometry.base import AbstractDomain
+from enfpde.geometry.grid import Grid
 from enfpde.geometry.interpolation import interpolate
 
 Values = Float[np.ndarray, "points columns"]

@@ -10,10 +10,10 @@ import numpy as np
 from enfpde.baselines import BASELINES
 from enfpde.baselines.base import AbstractBaseline
 from enfpde.data.dataset import Dataset
-from enfpde.data.grid import Grid
 from enfpde.data.statistics import Statistics
-from enfpde.geometry import make_geometry
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.grid import Grid
+from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.forecaster import ModelForecaster
 from enfpde.inference.hedge import Hedge
 from enfpde.inference.model import AbstractModel

@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
 
-from enfpde.data.grid import Grid
 from enfpde.data.store import Layout
 from enfpde.forecaster import Forecast, Frames
+from enfpde.geometry.grid import Grid
 from enfpde.report.views import View, view_of
 
 COLUMNS = 5

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import fft
 
-from enfpde.data.grid import Grid
 from enfpde.data.store import Layout
 from enfpde.forecaster import Forecast
+from enfpde.geometry.grid import Grid
 from enfpde.report.metrics import finite_or_none
 
 Frame = Float[np.ndarray, "points channels"]

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 
 
 class View(NamedTuple):

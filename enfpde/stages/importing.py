@@ -10,16 +10,16 @@ import numpy as np
 
 from enfpde import __version__
 from enfpde.console import notice, progress
-from enfpde.data import readers
 from enfpde.data.dataset import Dataset
-from enfpde.data.geometries import GEOMETRIES
-from enfpde.data.intake.interpret import interpret, require_variables
-from enfpde.data.intake.joining import joined
-from enfpde.data.intake.options import ImportOptions
-from enfpde.data.intake.series import Series
-from enfpde.data.intake.splitting import Splits, cycle_of, frame_interval, split
+from enfpde.data.readers import formats
+from enfpde.data.readers.intake.interpret import interpret, require_variables
+from enfpde.data.readers.intake.joining import joined
+from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.data.readers.intake.series import Series
+from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
 from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
 from enfpde.errors import InputError
+from enfpde.geometry.outlines import GEOMETRIES
 from enfpde.settings import Tree, require_same
 from enfpde.workspace.shelves import Workspace, create_folder, locked
 
@@ -28,7 +28,7 @@ MAX_CYCLE_VALUES = 2**26
 
 
 def import_data(
-    inputs: Sequence[readers.Input], name: str, options: ImportOptions, workspace: Workspace, overwrite: bool = False
+    inputs: Sequence[formats.Input], name: str, options: ImportOptions, workspace: Workspace, overwrite: bool = False
 ) -> Dataset:
     path = workspace.datasets.path_for(name)
     inputs = list({each.resolve() if isinstance(each, Path) else id(each): each for each in inputs}.values())
@@ -65,14 +65,14 @@ def import_data(
     return Dataset(path)
 
 
-def _stamp(inputs: Sequence[readers.Input]) -> str:
+def _stamp(inputs: Sequence[formats.Input]) -> str:
     """Changes when the data does, without reading the files."""
     digest = hashlib.sha256()
     for each in inputs:
         if not isinstance(each, Path):
             digest.update(pickle.dumps(each))
             continue
-        with readers.reading(each):
+        with formats.reading(each):
             for file in filter(Path.is_file, sorted(each.rglob("*"))) if each.is_dir() else [each]:
                 digest.update(repr((file.name, file.stat().st_size, file.stat().st_mtime_ns)).encode())
     return digest.hexdigest()[:16]
@@ -96,8 +96,8 @@ def _is_done(path: Path, request: Tree) -> bool:
     return dataset.fingerprint is not None
 
 
-def _trajectories(inputs: Sequence[readers.Input], options: ImportOptions) -> list[Series]:
-    sources = [source for each in inputs for source in readers.read(each, options.variables)]
+def _trajectories(inputs: Sequence[formats.Input], options: ImportOptions) -> list[Series]:
+    sources = [source for each in inputs for source in formats.read(each, options.variables)]
     if not sources:
         raise InputError("The files hold no frames to learn from.")
     require_variables(sources, options.variables)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfpde.geometry import make_geometry
+from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.model import Sample, Sizes
 from enfpde.models.dino.model import Dino, DinoArchitecture
 

@@ -2,8 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from enfpde.data.climate import Cycle, measure_climate
-from enfpde.data.grid import Grid
 from enfpde.data.scaling import Scaling
+from enfpde.geometry.grid import Grid
 
 LON, LAT = np.arange(0, 360, 15.0), np.arange(-87.5, 90, 5)
 SPHERE = Grid("sphere", {"lon": LON, "lat": LAT})

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enfpde.data.tables.sensors import read_table
+from enfpde.data.readers.tables.sensors import read_table
 from enfpde.errors import InputError
 
 DATES = ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%d %b %Y %H:%M", "%Y/%m/%d %I:%M %p"]

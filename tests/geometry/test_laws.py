@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from enfpde.geometry import make_geometry
 from enfpde.geometry.base import Motion, all_pairs
 from enfpde.geometry.rotations import space_rotation, turn_between
+from enfpde.geometry.symmetries import make_geometry
 
 
 def close(first, second, atol=1e-5):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfpde.geometry import make_geometry
+from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.model import Drivers, Moment, Sample, Scalars
 from enfpde.inference.uncertainty import Calibration
 from enfpde.models.anchored.analogues import Analogues

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from enfpde.geometry import make_geometry
 from enfpde.geometry.base import Pose
+from enfpde.geometry.symmetries import make_geometry
 from enfpde.models.integrator import integrate, integrate_flat
 
 SPHERE = make_geometry("sphere", "so3", ())

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfpde.geometry import make_geometry
+from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.model import Sample, Sizes
 from enfpde.models.layers import normalise
 from enfpde.models.paper.decoder import Decoder

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from enfpde.data.grid import Grid
+from enfpde.geometry.grid import Grid
 from enfpde.report.spectra import spectrum
 
 CELLS, LON, LAT = (np.arange(16) + 0.5) / 16, np.arange(0, 360.0, 20), np.linspace(-80, 80, 9)

@@ -12,8 +12,8 @@ from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
-from enfpde.data.geometries import require_geometry
 from enfpde.errors import InputError
+from enfpde.geometry.outlines import require_geometry
 from enfpde.inference.calibration import Calibrator
 from enfpde.inference.model import AbstractModel
 from enfpde.inference.uncertainty import Calibration

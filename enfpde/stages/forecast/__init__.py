@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.console import notice
-from enfpde.data.intake.options import ImportOptions
-from enfpde.data.readers import Input, reading
+from enfpde.data.readers.formats import Input, reading
+from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.data.readers.tables.sensors import read_table
 from enfpde.data.store import AXIS_UNITS
-from enfpde.data.tables.sensors import read_table
 from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
 from enfpde.models.contents import Contents

@@ -9,15 +9,15 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from enfpde.console import notice
-from enfpde.data import readers
 from enfpde.data.clock import Clock
-from enfpde.data.intake.interpret import interpret
-from enfpde.data.intake.joining import joined
-from enfpde.data.intake.options import ImportOptions
-from enfpde.data.intake.series import Series
-from enfpde.data.names import find, plain, role_of
-from enfpde.data.readers.source import Source
-from enfpde.data.tables.sensors import read_table
+from enfpde.data.readers import formats
+from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.intake.interpret import interpret
+from enfpde.data.readers.intake.joining import joined
+from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.data.readers.intake.series import Series
+from enfpde.data.readers.names import find, plain, role_of
+from enfpde.data.readers.tables.sensors import read_table
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Observations
 from enfpde.models.contents import Contents
@@ -48,9 +48,9 @@ class _Found:
 
 
 def read_observations(
-    source: readers.Input, times: Sequence[Any], contents: Contents, options: ImportOptions
+    source: formats.Input, times: Sequence[Any], contents: Contents, options: ImportOptions
 ) -> Readings:
-    found = _from_table(source, contents) if readers.is_table(source) else _from_grid(source, contents, options)
+    found = _from_table(source, contents) if formats.is_table(source) else _from_grid(source, contents, options)
     timeline = Timeline.of(contents.run, found.times, found.clock, times)
     coordinates, values, weights, items = found.take(timeline.relevant())
     usable, inside = np.isfinite(values).any(axis=1), contents.grid.contains(coordinates)
@@ -95,9 +95,9 @@ def _from_table(source: Any, contents: Contents) -> _Found:
     )
 
 
-def _from_grid(source: readers.Input, contents: Contents, options: ImportOptions) -> _Found:
+def _from_grid(source: formats.Input, contents: Contents, options: ImportOptions) -> _Found:
     about, label = contents.run.dataset, source if not hasattr(source, "dims") else "The dataset"
-    parts = [part for each in readers.read(source) for part in interpret(each, _recalled(each, about, options), True)]
+    parts = [part for each in formats.read(source) for part in interpret(each, _recalled(each, about, options), True)]
     if len(trajectories := joined(parts) if parts else []) != 1:
         raise InputError(f"{label} holds {len(trajectories)} trajectories. Choose one, as with --select trajectory=0.")
     series = trajectories[0]

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from enfpde.console import notice
 from enfpde.data.clock import SECONDS, Clock
-from enfpde.data.tables.dates import COMPACT, to_seconds
+from enfpde.data.readers.tables.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
 from enfpde.workspace.runs import Run
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import Field
 
 from enfpde.data.clock import Clock
-from enfpde.data.grid import Grid, block_means
 from enfpde.data.store import SPLITS, Layout
 from enfpde.errors import InputError, unknown
+from enfpde.geometry.grid import Grid, block_means
 from enfpde.problem import AbstractProblem, load_problem, source_digest
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree

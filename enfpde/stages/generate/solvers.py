@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.data.grid import block_means
 from enfpde.data.store import SPLITS
 from enfpde.errors import ComputationError, InputError
+from enfpde.geometry.grid import block_means
 from enfpde.problem import AbstractProblem, failure_in, load_problem
 from enfpde.settings import Tree
 from enfpde.stages.generate.plan import GeneratePlan

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from enfpde.data.intake.times import decode_times
-from enfpde.data.names import ALIASES, find, role_of
-from enfpde.data.tables.dates import to_seconds
+from enfpde.data.readers.intake.times import decode_times
+from enfpde.data.readers.names import ALIASES, find, role_of
+from enfpde.data.readers.tables.dates import to_seconds
 from enfpde.errors import InputError, unknown
 
 STANDARD_NAMES = {"longitude": "lon", "latitude": "lat", "time": "time", "realization": "trajectory"}

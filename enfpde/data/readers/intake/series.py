@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.clock import Clock
-from enfpde.data.grid import Grid
-from enfpde.data.readers.source import Source
+from enfpde.data.readers.formats.source import Source
+from enfpde.geometry.grid import Grid
 
 Indices = Int[np.ndarray, " frames"]
 Values = Float[np.ndarray, "frames *space"]

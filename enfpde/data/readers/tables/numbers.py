@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from enfpde.data.fills import is_fill
+from enfpde.data.readers.fills import is_fill
 from enfpde.errors import InputError
 
 MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", *"m-–—.?"}

@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from enfpde.data.geometries import require_geometry
+from enfpde.geometry.outlines import require_geometry
 from enfpde.settings import Settings
 
 

@@ -6,10 +6,10 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from enfpde.data.grid import Grid
-from enfpde.data.intake.series import Series, concatenated
-from enfpde.data.intake.space import same_grid
+from enfpde.data.readers.intake.series import Series, concatenated
+from enfpde.data.readers.intake.space import same_grid
 from enfpde.errors import InputError
+from enfpde.geometry.grid import Grid
 
 
 def joined(parts: list[Series]) -> list[Series]:

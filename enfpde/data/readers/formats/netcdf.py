@@ -8,7 +8,7 @@ from unittest.mock import patch
 import xarray as xr
 from numcodecs.registry import codec_registry
 
-from enfpde.data.readers.source import Source, require_short_axes
+from enfpde.data.readers.formats.source import Source, require_short_axes
 
 # Times are decoded later, by a rule that lets undecodable ones stand as plain numbers.
 OPTIONS: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False, "chunks": None}

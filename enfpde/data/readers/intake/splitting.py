@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enfpde.data.intake.series import Series
+from enfpde.data.readers.intake.series import Series
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import slots
 from enfpde.errors import InputError

@@ -7,8 +7,8 @@ from functools import cached_property, reduce
 import numpy as np
 from jaxtyping import Bool, Float
 
-from enfpde.data.geometries import GEOMETRIES, require_geometry
 from enfpde.errors import InputError
+from enfpde.geometry.outlines import GEOMETRIES, require_geometry
 
 NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.source import SPHERICAL, Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import SPHERICAL, Source, components, hdf5_variable
 
 FOLDERS = {"train": "train", "valid": "val", "test": "test"}
 

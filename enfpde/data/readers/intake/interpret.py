@@ -10,16 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.data.clock import Clock
-from enfpde.data.fills import is_fill
-from enfpde.data.intake import axes
-from enfpde.data.intake.options import ImportOptions
-from enfpde.data.intake.series import Field, Indices, Series, Values, concatenated
-from enfpde.data.intake.space import Space, default_nodes, space_of
-from enfpde.data.intake.times import decode_times, exact_floats
-from enfpde.data.names import find
-from enfpde.data.readers import reading
-from enfpde.data.readers.source import Source, components
-from enfpde.data.readers.table import read_readings
+from enfpde.data.readers.fills import is_fill
+from enfpde.data.readers.formats import reading
+from enfpde.data.readers.formats.source import Source, components
+from enfpde.data.readers.formats.table import read_readings
+from enfpde.data.readers.intake import axes
+from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.data.readers.intake.series import Field, Indices, Series, Values, concatenated
+from enfpde.data.readers.intake.space import Space, default_nodes, space_of
+from enfpde.data.readers.intake.times import decode_times, exact_floats
+from enfpde.data.readers.names import find
 from enfpde.errors import InputError, unknown
 
 MAX_FRAME_VALUES = 2**24

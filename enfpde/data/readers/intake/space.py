@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.data.grid import Grid
 from enfpde.errors import InputError
+from enfpde.geometry.grid import Grid
 
 WIDEST_MESH_GAP = 45  # degrees of longitude with no point, in a mesh that still goes round the globe
 

@@ -8,7 +8,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from enfpde.data.clock import SECONDS, Clock
-from enfpde.data.tables.dates import to_seconds
+from enfpde.data.readers.tables.dates import to_seconds
 
 CALENDARS = {"365_days": "noleap", "365_day": "noleap", "360_days": "360_day", "gregorian": "standard"}
 SHORT_UNITS = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds", "sec": "seconds"}

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
-from enfpde.data.readers.source import Key, Source, hdf5_variable, unnamed_axes, unread
+from enfpde.data.readers.formats.source import Key, Source, hdf5_variable, unnamed_axes, unread
 from enfpde.errors import InputError
 
 BLOCK_VALUES = 2**25

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
-from enfpde.data.readers.source import Key, Source, unread
-from enfpde.data.tables.sensors import read_table
+from enfpde.data.readers.formats.source import Key, Source, unread
+from enfpde.data.readers.tables.sensors import read_table
 from enfpde.errors import InputError
 
 MAX_VALUES = 2**28

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import pandas as pd
 
-from enfpde.data.names import role_of
+from enfpde.data.readers.names import role_of
 from enfpde.errors import InputError
 
 SEPARATORS = ",;\t| "

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from enfpde.data.names import ALIASES, find, plain, role_of
-from enfpde.data.tables.numbers import SAMPLE, is_blank, to_numbers
+from enfpde.data.readers.names import ALIASES, find, plain, role_of
+from enfpde.data.readers.tables.numbers import SAMPLE, is_blank, to_numbers
 from enfpde.errors import InputError
 
 LABEL = re.compile(r"(.*_)?(id|name|code|no|nr)|(station|site|sensor|stn|wmo|icao|label|location).*")

@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float
 
 from enfpde.console import notice
 from enfpde.data.clock import Clock
-from enfpde.data.tables import dates, numbers
-from enfpde.data.tables.columns import Columns, identify, unit_in
-from enfpde.data.tables.text import read_cells
+from enfpde.data.readers.tables import dates, numbers
+from enfpde.data.readers.tables.columns import Columns, identify, unit_in
+from enfpde.data.readers.tables.text import read_cells
 from enfpde.errors import InputError
 
 MAX_CELLS = 50_000_000

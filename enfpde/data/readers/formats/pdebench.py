@@ -3,7 +3,7 @@
 import h5py
 import xarray as xr
 
-from enfpde.data.readers.source import Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import Source, components, hdf5_variable
 from enfpde.errors import InputError
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float
 
-from enfpde.data.readers.source import Source, unread
+from enfpde.data.readers.formats.source import Source, unread
 from enfpde.errors import InputError
 
 SUBSETS = ("prop", "bc", "geo")
