@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
 from enfpde.geometry.interpolation import interpolate
+
+pytestmark = pytest.mark.shapes
 
 
 def test_a_smooth_field_is_recovered_across_seams_and_poles(symmetric, random_points):

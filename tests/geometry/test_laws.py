@@ -15,6 +15,8 @@ from enfpde.geometry.base import Motion, all_pairs
 from enfpde.geometry.rotations import space_rotation, turn_between
 from enfpde.geometry.symmetries import make_geometry
 
+pytestmark = pytest.mark.shapes
+
 
 def close(first, second, atol=1e-5):
     jax.tree.map(partial(assert_allclose, atol=atol), first, second)

@@ -7,6 +7,8 @@ from enfpde.geometry.base import Pose
 from enfpde.geometry.symmetries import make_geometry
 from enfpde.models.integrator import integrate, integrate_flat
 
+pytestmark = pytest.mark.shapes
+
 SPHERE = make_geometry("sphere", "so3", ())
 START = Pose(jnp.array([0.0, 0, 1]), jnp.eye(3))
 

@@ -13,6 +13,8 @@ from enfpde.models.paper.decoder import Decoder
 from enfpde.models.paper.latents import Latents
 from enfpde.models.paper.model import PaperArchitecture, PaperModel
 
+pytestmark = pytest.mark.shapes
+
 SMALL = PaperArchitecture(latents=6, context=4, decoder={"width": 8}, ode={"width": 8, "layers": 2, "speed": 0.3})
 
 

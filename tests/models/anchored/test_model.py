@@ -23,6 +23,8 @@ from enfpde.models.anchored.priors import DensePrior
 from enfpde.models.anchored.space import Encoder, Evidence
 from enfpde.models.anchored.training.priors import LocalPriorFit, moments
 
+pytestmark = pytest.mark.shapes
+
 CONTEXT, CHANNELS = 3, 2
 TORUS = make_geometry("torus", "translation", ((0.0, 1.0), (0.0, 1.0)))
 both_kinds = pytest.mark.parametrize("local", [False, True], ids=["dense", "local"])
