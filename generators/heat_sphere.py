@@ -47,7 +47,7 @@ class HeatSphere(AbstractDedalusProblem):
     def solve_batch(self, starts: Sequence[np.ndarray], frames: int) -> Float[np.ndarray, "batch 1 frames lon lat"]:
         from ._jax.heat_sphere import solve
 
-        return np.asarray(solve(self, starts, frames))
+        return np.asarray(solve(np.stack(starts), self.diffusivity * self.times(frames)))
 
 
 PROBLEM = HeatSphere

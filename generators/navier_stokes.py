@@ -62,9 +62,10 @@ class NavierStokes(AbstractPyPdeProblem):
         return self.record(solver.make_stepper(state, self.dt), state, frames)
 
     def solve_batch(self, starts: Sequence[Vorticity], frames: int) -> Float[np.ndarray, "batch 1 frames x y"]:
-        from ._jax.navier_stokes import solve
+        from ._jax.navier_stokes import Flow, solve
 
-        return np.asarray(solve(self, starts, frames))
+        flow, spans = Flow(self.resolution, self.viscosity, self.forcing), (self.first_frame, self.frame_interval)
+        return np.asarray(solve(flow, starts, spans, tuple(self.steps_before_each(2)), frames))
 
     def _modes(self) -> tuple[Float[np.ndarray, "x k"], Float[np.ndarray, "x k"], Bool[np.ndarray, "x k"]]:
         """The wavenumbers of a real FFT, and which of them the 2/3 rule keeps."""

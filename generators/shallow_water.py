@@ -85,9 +85,16 @@ class ShallowWater(AbstractDedalusProblem):
         return equations.build_solver(d3.RK222), u, h
 
     def solve_batch(self, starts: Sequence[Bump], frames: int) -> Float[np.ndarray, "batch 2 frames lon lat"]:
-        from ._jax.shallow_water import solve
+        from ._jax.shallow_water import Layer, solve
 
-        return np.asarray(solve(self, starts, frames))
+        bumps, steps = np.stack([self.bump(start) for start in starts]), tuple(self.steps_before_each(2))
+        fields = solve(Layer(*self.constants), steps, frames, self.jet(), bumps)
+        return np.asarray(fields) * np.array([SECOND, 1 / METRE], np.float32)[:, None, None, None]
+
+    @property
+    def constants(self) -> tuple[int, float, float, float, float, float]:
+        """In the solver's units."""
+        return self.latitudes, self.dt * SECOND, self.hyperviscosity, ROTATION, GRAVITY, MEAN_DEPTH
 
     def jet(self) -> Float[np.ndarray, "1 lat"]:
         _, lat = self.angles()

@@ -24,7 +24,7 @@ REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpd
 
 class Split:
     def __init__(self, dataset: Path, name: str, layout: Layout) -> None:
-        self.dataset, self.name, self.layout, self.frame_interval = dataset, name, layout, layout.frame_interval
+        self.dataset, self.name, self.layout = dataset, name, layout
         self._fields = [open_array(dataset / name / field) for field in layout.fields]
         self._marks = open_array(dataset / "checksums" / name)
 
@@ -43,6 +43,11 @@ class Split:
     def times(self, index: int) -> Float[np.ndarray, " frames"]:
         times = self._times[index % len(self._times)]
         return times[np.isfinite(times)]
+
+    def windows(self, length: int, shortest: int, usable: int | None = None) -> Windows:
+        """Within the first `usable` frames of each trajectory."""
+        times = [self.times(index)[:usable] for index in range(len(self))]
+        return Windows(times, self.layout.frame_interval, length, shortest)
 
     def read(self, index: int, frames: slice = slice(None)) -> Frames:
         # Zarr reads a missing chunk as NaN without complaint, and a store may be replaced while it is open.
@@ -133,7 +138,7 @@ class Dataset:
             self.fingerprint: dict[str, str] | None = seal.get("fingerprint")
             self.symmetry: str = attributes["symmetry"]
             self.settings: dict[str, Any] = attributes["settings"]
-            self.solver: dict[str, str] = attributes.get("solver", {})
+            self.solver: dict[str, str] = attributes["solver"]
             self.layout = _read_layout(path / "train", attributes["geometry"])
             self.splits = {name: Split(path, name, self.layout) for name in SPLITS}
         except (OSError, LookupError, TypeError, ValueError) as error:
@@ -167,10 +172,10 @@ class Dataset:
     def windows(self, split: str, length: int) -> Windows:
         """Imported data is too scarce to waste the ends of its trajectories, so there its windows may run over."""
         shortest = min(2, length) if self.imported else length
-        return Windows(self.splits[split], length, shortest, self.usable and max(self.usable, length))
+        return self.splits[split].windows(length, shortest, self.usable and max(self.usable, length))
 
     def scored_windows(self, split: str) -> Windows:
-        return Windows(self.splits[split], self.window, self.window)
+        return self.splits[split].windows(self.window, self.window)
 
     @property
     def is_whole(self) -> bool:

@@ -8,6 +8,8 @@ from enfpde.data.store import SPLITS
 from enfpde.data.windows import Window
 from enfpde.forecaster import Observations
 
+SPARSE = 0.05  # the share of points on which to tune for sparse observations
+
 
 def observe(split: Split, window: Window, frame: Float[np.ndarray, "points channels"], fraction: float) -> Observations:
     """A share of the points of a window's first frame. They depend on the window alone, so all methods get the same."""

@@ -1,15 +1,12 @@
 """Stretches of a split's trajectories, with a place for every frame, missing or not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-
-if TYPE_CHECKING:
-    from enfpde.data.dataset import Split
 
 MISSING = -1
 
@@ -29,10 +26,10 @@ class Window(NamedTuple):
 class Windows:
     """One from every frame that has `shortest` or more before its trajectory ends, and at least one a trajectory."""
 
-    split: "Split"
+    times: Sequence[Float[np.ndarray, " frames"]]  # of each trajectory
+    frame_interval: float
     length: int
     shortest: int
-    usable: int | None = None  # frames at the start of each trajectory
 
     def __len__(self) -> int:
         return int(self._before[-1])
@@ -42,7 +39,7 @@ class Windows:
         first, (times, numbers) = index - self._before[trajectory], self._timelines[trajectory]
         wanted = numbers[first] + np.arange(self.length)
         found = np.minimum(np.searchsorted(numbers, wanted), len(numbers) - 1)
-        nominal = times[found] + (wanted - numbers[found]) * self.split.frame_interval
+        nominal = times[found] + (wanted - numbers[found]) * self.frame_interval
         nominal = np.where(wanted > numbers[-1], nominal, np.interp(wanted, numbers, times))
         return Window(trajectory, np.where(numbers[found] == wanted, found, MISSING), nominal)
 
@@ -53,8 +50,7 @@ class Windows:
 
     @cached_property
     def _timelines(self) -> list[tuple[Float[np.ndarray, " frames"], Int[np.ndarray, " frames"]]]:
-        timelines = (self.split.times(index)[: self.usable] for index in range(len(self.split)))
-        return [(times, slots(times, self.split.frame_interval)) for times in timelines]
+        return [(times, slots(times, self.frame_interval)) for times in self.times]
 
     @cached_property
     def _before(self) -> Int[np.ndarray, " trajectories+1"]:

@@ -10,14 +10,13 @@ from jaxtyping import Float
 
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
-from enfpde.data.sparsity import observe
+from enfpde.data.sparsity import SPARSE, observe
 from enfpde.forecaster import HALF_WIDTH_90, Frames
 from enfpde.geometry.interpolation import typical_spacing
 from enfpde.inference.forecaster import ModelForecaster
 from enfpde.inference.hedge import Hedge, Outlook
 from enfpde.inference.trust import earned_trust
 from enfpde.inference.uncertainty import Calibration
-from enfpde.models.data import SPARSE
 
 WINDOWS = 48
 FEWEST_WINDOWS = 4

@@ -16,7 +16,6 @@ from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.inference.model import AbstractModel, Drivers, Sample, Scalars
 from enfpde.inference.normaliser import Lens
 
-SPARSE = 0.05  # the share of points on which to tune for sparse observations
 KEPT_VALUES = 2**25
 
 

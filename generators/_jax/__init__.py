@@ -1,1 +1,1 @@
-"""The solvers of `--solver jax`. Each takes a problem and a batch of its starts, and works in float32."""
+"""The solvers of `--solver jax`. Each takes a batch of starts and its equation's numbers, and works in float32."""

@@ -8,16 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.fft import dct
 
-from ..heat_plane import HeatPlane, Source
 
-
-def solve(problem: HeatPlane, starts: Sequence[Source], frames: int) -> Float[Array, "batch 1 frames x y"]:
-    nodes, count = problem.grid().axes["x"], problem.resolution
-    spacing, (x, y, mass) = nodes[1] - nodes[0], np.transpose(starts)
+def solve(
+    sources: Float[np.ndarray, "batch 3"], nodes: Float[np.ndarray, " x"], diffusion: float, steps: Sequence[int]
+) -> Float[Array, "batch 1 frames x y"]:
+    """A source is x, y and mass. `diffusion` is the diffusivity times dt, and `steps` lead to each frame in turn."""
+    count, spacing, (x, y, mass) = len(nodes), nodes[1] - nodes[0], sources.T
     across, up = (np.maximum(1 - abs(nodes - centre[:, None]) / spacing, 0) / spacing for centre in (x, y))
-    rates = problem.diffusivity * (2 * np.sin(np.pi * np.arange(count) / (2 * count)) / spacing) ** 2
-    steps = np.cumsum(problem.steps_before_each(frames))
-    factors = (1 - problem.dt * np.add.outer(rates, rates)) ** steps[:, None, None]
+    losses = diffusion * (2 * np.sin(np.pi * np.arange(count) / (2 * count)) / spacing) ** 2
+    factors = (1 - np.add.outer(losses, losses)) ** np.cumsum(steps)[:, None, None]
     cosines = dct(np.eye(count), axis=0, norm="ortho")
     return _evolved(cosines, factors, mass[:, None] * across @ cosines.T, up @ cosines.T)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import ceil
+from typing import NamedTuple
 
 import exponax
 import jax
@@ -11,34 +12,43 @@ import numpy as np
 from exponax.nonlin_fun import VorticityConvection2d
 from jaxtyping import Array, Float
 
-from ..navier_stokes import NavierStokes
 from .stepping import Step, repeated, trajectory
 
 STRIDE = 2  # reference steps in one of ours, since viscosity no longer limits them
 
 
-def solve(problem: NavierStokes, starts: Sequence[np.ndarray], frames: int) -> Float[Array, "batch 1 frames x y"]:
-    evolved = partial(_evolved, problem, frames, starts=np.stack(starts)[:, None])
+class Flow(NamedTuple):
+    resolution: int
+    viscosity: float
+    forcing: float
+
+
+def solve(
+    flow: Flow, starts: Sequence[np.ndarray], spans: tuple[float, ...], steps: tuple[int, ...], frames: int
+) -> Float[Array, "batch 1 frames x y"]:
+    """`spans` lead to the first frame and to each next one. The reference takes them in so many `steps`."""
+    evolved = partial(_evolved, flow, spans, steps, frames, starts=np.stack(starts)[:, None])
     quick = evolved(STRIDE)
     stable = np.isfinite(quick).all(axis=(1, 2, 3, 4), keepdims=True)  # a fast flow limits the step itself
     return quick if stable.all() else jnp.where(stable, quick, evolved(1))
 
 
-def stepper(problem: NavierStokes, span: float, steps: int) -> Step:
+def stepper(flow: Flow, span: float, steps: int) -> Step:
     """Advances a spectrum by `span`."""
-    count, convection = problem.resolution, _convection(problem)
-    wave = problem.forcing * np.cos(4 * np.pi * problem.grid().axes["x"])
+    count, convection = flow.resolution, _convection(flow)
+    wave = flow.forcing * np.cos(4 * np.pi * np.arange(count) / count)
     forcing = convection.fft(np.add.outer(wave, wave)[None])
-    diffusion = problem.viscosity * exponax.spectral.build_laplace_operator(_derivative(count))
+    diffusion = flow.viscosity * exponax.spectral.build_laplace_operator(_derivative(count))
     scheme = exponax.etdrk.ETDRK4(span / max(steps, 1), diffusion, lambda spectrum: convection(spectrum) + forcing)
     return repeated(scheme.step_fourier, steps)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _evolved(problem: NavierStokes, frames: int, stride: int, starts: Array) -> Float[Array, "batch 1 frames x y"]:
-    spans, convection = (problem.first_frame, problem.frame_interval), _convection(problem)
-    counts = (ceil(steps / stride) for steps in problem.steps_before_each(2))
-    to_first, to_next = map(partial(stepper, problem), spans, counts)
+@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _evolved(
+    flow: Flow, spans: tuple[float, ...], steps: tuple[int, ...], frames: int, stride: int, starts: Array
+) -> Float[Array, "batch 1 frames x y"]:
+    convection, counts = _convection(flow), (ceil(count / stride) for count in steps)
+    to_first, to_next = map(partial(stepper, flow), spans, counts)
 
     def one(start: Array) -> Array:
         return convection.ifft(trajectory(to_first, to_next, convection.fft(start), frames)[:, 0])[None]
@@ -46,8 +56,8 @@ def _evolved(problem: NavierStokes, frames: int, stride: int, starts: Array) -> 
     return jax.vmap(one)(starts)
 
 
-def _convection(problem: NavierStokes) -> VorticityConvection2d:
-    count = problem.resolution
+def _convection(flow: Flow) -> VorticityConvection2d:
+    count = flow.resolution
     return VorticityConvection2d(
         2,
         count,

@@ -1,8 +1,8 @@
 """dinosaur's shallow-water equations, with the reference's truncation and its RK222 steps."""
 
-from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from dinosaur.spherical_harmonic import Grid, uv_nodal_to_vor_div_modal
 from dinosaur.time_integration import ImExButcherTableau, ImplicitExplicitODE, imex_runge_kutta
 from jaxtyping import Array, Float, PyTree
 
-from ..shallow_water import GRAVITY, MEAN_DEPTH, METRE, ROTATION, SECOND, Bump, ShallowWater
 from .stepping import Step, repeated, trajectory
 
 SPARE_DEGREES = 2  # a wind reaches one degree beyond its vorticity, and dinosaur drops the last
@@ -28,44 +27,53 @@ RK222 = ImExButcherTableau(
 )
 
 
-def solve(problem: ShallowWater, starts: Sequence[Bump], frames: int) -> Float[Array, "batch 2 frames lon lat"]:
-    return _evolved(problem, frames, np.stack([problem.bump(start) for start in starts]))
+class Layer(NamedTuple):
+    """A layer of water on the unit sphere, and how finely it is solved."""
+
+    latitudes: int
+    dt: float
+    hyperviscosity: float
+    rotation: float
+    gravity: float
+    depth: float
 
 
 class Scheme:
     """States hold spherical harmonics, in the reference's units."""
 
-    def __init__(self, problem: ShallowWater) -> None:
-        count, degrees = problem.latitudes, problem.latitudes - 1  # as many as Dedalus keeps
-        self.problem = problem
+    def __init__(self, layer: Layer) -> None:
+        count, degrees = layer.latitudes, layer.latitudes - 1  # as many as Dedalus keeps
+        self.layer = layer
         self.nodes, self._padded = (
             Grid(degrees, degrees + SPARE_DEGREES, 2 * rings, rings) for rings in (count, 3 * count // 2)
         )
         self._equations = ShallowWaterEquations(
             CoordinateSystem(self._padded, LayerCoordinates(1)),
-            SimpleNamespace(angular_velocity=ROTATION),
+            SimpleNamespace(angular_velocity=layer.rotation),
             orography=None,
-            reference_potential=np.array([GRAVITY * MEAN_DEPTH]),
+            reference_potential=np.array([layer.gravity * layer.depth]),
         )
 
     def state(self, vorticity: Array, divergence: Array, height: Array) -> State:
-        return self._truncated(self.nodes.to_modal(State(vorticity[None], divergence[None], GRAVITY * height[None])))
+        return self._truncated(
+            self.nodes.to_modal(State(vorticity[None], divergence[None], self.layer.gravity * height[None]))
+        )
 
-    def balanced_jet(self) -> State:
-        wind = jnp.broadcast_to(self.problem.jet(), (1, *self.nodes.nodal_shape))
+    def balanced(self, jet: Float[Array, "1 lat"]) -> State:
+        wind = jnp.broadcast_to(jet, (1, *self.nodes.nodal_shape))
         vorticity, divergence = self._truncated(uv_nodal_to_vor_div_modal(self.nodes, wind, 0 * wind))
         imbalance = self._explicit(State(vorticity, divergence, 0 * divergence)).divergence
         return State(vorticity, divergence, self._padded.inverse_laplacian(imbalance))
 
     def stepper(self, steps: int) -> Step:
-        dt, equations = self.problem.dt * SECOND, self._equations
+        dt, equations = self.layer.dt, self._equations
         ode = ImplicitExplicitODE.from_functions(self._explicit, equations.implicit_terms, equations.implicit_inverse)
         inviscid = imex_runge_kutta(RK222, ode, dt)
-        damping = np.exp(-dt * self.problem.hyperviscosity * self._padded.laplacian_eigenvalues**2)
+        damping = np.exp(-dt * self.layer.hyperviscosity * self._padded.laplacian_eigenvalues**2)
         return repeated(lambda state: jax.tree.map(lambda part: damping * part, inviscid(state)), steps)
 
     def fields(self, state: State) -> Float[Array, "2 *frames lon lat"]:
-        layers = jnp.stack([state.vorticity * SECOND, state.potential / (GRAVITY * METRE)])
+        layers = jnp.stack([state.vorticity, state.potential / self.layer.gravity])
         return self.nodes.to_nodal(layers).squeeze(-3)
 
     def _explicit(self, state: State) -> State:
@@ -75,10 +83,13 @@ class Scheme:
         return self._padded.clip_wavenumbers(modes, SPARE_DEGREES)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _evolved(problem: ShallowWater, frames: int, bumps: Array) -> Float[Array, "batch 2 frames lon lat"]:
-    scheme = Scheme(problem)
-    jet, (to_first, to_next) = scheme.balanced_jet(), map(scheme.stepper, problem.steps_before_each(2))
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def solve(
+    layer: Layer, steps: tuple[int, ...], frames: int, wind: Float[Array, "1 lat"], bumps: Float[Array, "batch lon lat"]
+) -> Float[Array, "batch 2 frames lon lat"]:
+    """Vorticity and height. So many `steps` lead to the first frame, and to each next one."""
+    scheme = Scheme(layer)
+    jet, (to_first, to_next) = scheme.balanced(wind), map(scheme.stepper, steps)
 
     def one(bump: Array) -> Array:
         return scheme.fields(trajectory(to_first, to_next, jet + scheme.state(0 * bump, 0 * bump, bump), frames))

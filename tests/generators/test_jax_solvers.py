@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from enfpde.generators._dedalus import import_dedalus, on_grid
-from enfpde.generators.shallow_water import METRE, SECOND
+from enfpde.generators.shallow_water import SECOND
 
 from enfpde.problem import load_problem
 
@@ -42,7 +42,7 @@ def test_a_flow_too_fast_for_long_steps_takes_the_references():
 @pytest.mark.dedalus
 def test_the_unstable_jet_agrees_over_one_frame_from_the_same_state():
     """The instability magnifies any difference, so whole trajectories part."""
-    from enfpde.generators._jax.shallow_water import Scheme
+    from enfpde.generators._jax.shallow_water import Layer, Scheme
 
     d3, problem = import_dedalus(), load_problem("shallow-water", {})
     solver, u, h = problem.start_solver(problem.sample(np.random.default_rng(0), "train"))
@@ -51,7 +51,7 @@ def test_the_unstable_jet_agrees_over_one_frame_from_the_same_state():
         for _ in range(steps):
             solver.step(problem.dt * SECOND)
         states.append(np.stack([on_grid(field) for field in (-d3.div(d3.skew(u)), d3.div(u), h)]))
-    scheme, (before, after) = Scheme(problem), states
+    scheme, (before, after) = Scheme(Layer(*problem.constants)), states
     found = jax.jit(lambda fields: scheme.fields(scheme.stepper(steps)(scheme.state(*fields))))(before)
     assert relative_mse(before[0], after[0]) > 0.1
-    assert relative_mse(found, np.stack([after[0] * SECOND, after[2] / METRE])).max() < 1e-4
+    assert relative_mse(found, after[[0, 2]]).max() < 1e-4

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from enfpde.errors import InputError
-from enfpde.models.anchored.training.dynamics import LatentRollout, RolloutSettings
+from enfpde.models.anchored.settings import RolloutSettings
+from enfpde.models.anchored.training.dynamics import LatentRollout
 
 PHASE = {"steps": 1000, "batch": 1, "learning_rate": 1e-2, "weight_decay": 0}
 ENCODED = SimpleNamespace(data=SimpleNamespace(windows=lambda *_: range(100)))

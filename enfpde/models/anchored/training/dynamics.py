@@ -11,27 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
-from pydantic import Field
 
 from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
 from enfpde.models.anchored.linear import States
+from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.rollouts import Rollouts, RolloutTable
 from enfpde.models.integrator import midpoint_step
-from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
+from enfpde.training.phase import AbstractPhase, Loss
 
 VAL_WINDOWS = 64
 SLIP_BATCHES = 64
 SPEED = 1.5  # of the layers, against the RMS change of a state over one frame
 CHECKED_VALUES = 2**18  # of the states that are checked at once. Many anchors are many examples.
-
-
-class RolloutSettings(PhaseSettings):
-    frames: int = Field(1, ge=1, le=64)  # forecast from each start, as far as the horizon allows
-    noise: float = Field(0.0, ge=0)  # added to the starts, so that stray directions learn to decay
-    scarcity_noise: float = Field(0.0, ge=0)  # more of it, over the root of the number of examples: a ridge
-    weight_decay: float = Field(0.05, ge=0)
-    momentum: float = Field(0.95, ge=0, lt=1)  # Muon's. A long memory lets weak directions rise above the noise.
 
 
 @dataclass

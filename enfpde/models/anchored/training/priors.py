@@ -9,13 +9,14 @@ from typing import ClassVar
 import numpy as np
 from jaxtyping import Float, Int
 
+from enfpde.data.sparsity import SPARSE
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.blocks import Blocks
 from enfpde.models.anchored.gaussian import Gaussian
 from enfpde.models.anchored.linear import Square, States, averaged
 from enfpde.models.anchored.priors import AbstractPrior, DensePrior, LocalPrior
 from enfpde.models.anchored.space import StateSpace
-from enfpde.models.data import SPARSE, TrainingData
+from enfpde.models.data import TrainingData
 
 TUNING_FRAMES = (2, 8)  # as many as hold `TUNING_VALUES`, within these
 TUNING_VALUES = 2**20
