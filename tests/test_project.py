@@ -1,7 +1,10 @@
+import ast
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+from enfpde.geometry.outlines import GEOMETRIES
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,3 +25,14 @@ def test_generating_and_listing_need_no_jax():
 def test_the_results_page_is_what_the_kept_results_give():
     page = runpy.run_path(ROOT / "benchmarks/results_page.py")["page"]
     assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page(), "Run `make results`."
+
+
+def test_only_geometry_and_the_readers_know_a_domain_or_an_axis_by_name():
+    names = {*GEOMETRIES, *(axis for each in GEOMETRIES.values() for axes in each.axes for axis in axes)} - {"r"}
+    knowing = {
+        path.relative_to(ROOT).parent.as_posix()
+        for path in (ROOT / "enfpde").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    assert {folder for folder in knowing if not folder.startswith("enfpde/data/readers")} == {"enfpde/geometry"}

@@ -25,7 +25,7 @@ def _fitted(dataset, nearest):
     settings = {"fit.paper": SETTINGS | {"decoder.nearest": nearest}}
     path = enfpde.fit(dataset, model="paper", name=f"nearest-{nearest or 'all'}", settings=settings).path
     contents = Contents(WORKSPACE.runs.finished(str(path)))
-    points, frame = contents.lens.embed(contents.grid.coordinates), dataset["val"].vorticity[0, 0].values
+    points, frame = contents.normaliser.embed(contents.grid.coordinates), dataset["val"].vorticity[0, 0].values
     error = min(entry["val_mse"] for entry in contents.run.log)
     return rounded(error), partial(_reconstruct, contents.forecaster.model, Sample.of(points, frame.reshape(-1, 1)))
 

@@ -58,7 +58,8 @@ def _matching_exponax(evaluation):
 
 
 def _exponax_forecast(grid, steps, frames, start):
-    advance = stepper(load_problem("navier-stokes", {"resolution": grid}), 1.0, steps)
+    problem = load_problem("navier-stokes", {})
+    advance = stepper(Flow(grid, problem.viscosity, problem.forcing), 1.0, steps)
     spectra = trajectory(lambda same: same, advance, exponax.fft(exponax.map_between_resolutions(start, grid)), frames)
     return exponax.map_between_resolutions(exponax.ifft(spectra[:, 0], num_spatial_dims=2, num_points=grid), 64)
 

@@ -28,7 +28,10 @@ REPEATS = 100
 def measure():
     evaluation = fitted("navier-stokes")
     contents, settings = evaluation.contents, AnchoredSettings(**evaluation.run.settings["anchored"])
-    model, data = contents.forecaster.model, TrainingData(evaluation.dataset, contents.geometry, contents.lens, 0.0)
+    model, data = (
+        contents.forecaster.model,
+        TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0),
+    )
     with TemporaryDirectory() as folder:
         encoded = EncodedData(model.space.basis, data, Trainer(Path(folder), 0), settings.ridge, 1, True, False)
         phases = (LatentRollout(name, getattr(settings, name), encoded) for name in ("one_step", "multi_step"))

@@ -12,10 +12,11 @@ from enfpde.cli import experiments, inspection, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
+from enfpde.geometry.outlines import CHOICES
 from enfpde.stopping import ending_at_once
 
 app = typer.Typer(
-    help="Forecast physical fields at any point and time, on a plane, torus, sphere or ball.",
+    help=f"Forecast physical fields at any point and time, on a {CHOICES}.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )

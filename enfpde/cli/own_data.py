@@ -8,6 +8,7 @@ from typer import Argument, Option
 from enfpde.cli.options import Overwrite, Workdir
 from enfpde.cli.output import print_lines
 from enfpde.errors import InputError
+from enfpde.geometry.outlines import CHOICES
 
 Dims = Annotated[str | None, Option(metavar="A,B,C", help="What each axis is, in the file's order, as in time,y,x.")]
 Select = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep one slice, as in level=500.")]
@@ -18,7 +19,7 @@ def import_data(
     name: Annotated[str, Option(help="The dataset's name.")],
     variables: Annotated[list[str] | None, Option("--var", help="A variable to take; all by default.")] = None,
     dims: Dims = None,
-    geometry: Annotated[str | None, Option(help="plane, torus, sphere or ball; inferred by default.")] = None,
+    geometry: Annotated[str | None, Option(help=f"{CHOICES}; inferred by default.")] = None,
     cycle: Annotated[int | None, Option(metavar="FRAMES", help="The length of a daily or yearly cycle.")] = None,
     skip: Annotated[int, Option(metavar="FRAMES", help="Drop so many from the start of each trajectory.")] = 0,
     select: Select = None,

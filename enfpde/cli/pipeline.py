@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
+from enfpde.geometry.outlines import CHOICES
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
 
 
@@ -39,7 +40,7 @@ def generate(
 
 def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
-    geometry: Annotated[str | None, Option(help="Take a dataset on the plane, torus, sphere or ball.")] = None,
+    geometry: Annotated[str | None, Option(help=f"Take a dataset on the {CHOICES}.")] = None,
     model: Annotated[str | None, Option(help="anchored (the default), paper, dino or fno.")] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")

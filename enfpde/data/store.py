@@ -24,7 +24,6 @@ FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
-AXIS_UNITS = {"lon": "degrees_east", "lat": "degrees_north"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +66,7 @@ def create_store(
         chunk = (1, max(min(layout.chunk_frames, frames), 1))
         _add(group, "time", ["time"], data=times[split], attributes=clock)
         for axis, nodes in grid.axes.items():
-            units = {"units": AXIS_UNITS[axis]} if axis in AXIS_UNITS else {}
-            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=units)
+            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis))
         for name, unit in layout.fields.items():
             _add(
                 group,

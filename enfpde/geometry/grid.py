@@ -1,21 +1,26 @@
 """The nodes on which a dataset's fields are stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from enfpde.errors import InputError
 from enfpde.geometry.outlines import GEOMETRIES, require_geometry
 
+UNITS = {"lon": "degrees_east", "lat": "degrees_north"}
 NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A product of ascending axes, whose points are numbered in C order. In a mesh, each axis lists all points."""
+    """A product of ascending axes, whose points are numbered in C order. In a mesh, each axis lists all points.
+
+    `geometry` is "plane" or "torus" with the axes x and y, "sphere" with lon and lat in degrees, or "ball" with lon,
+    lat and r. A "plane" with lon and lat is a regional map.
+    """
 
     geometry: str
     axes: dict[str, Float[np.ndarray, "_"]]
@@ -36,6 +41,19 @@ class Grid:
     @property
     def periodic(self) -> tuple[str, ...]:
         return GEOMETRIES[self.geometry].periodic
+
+    @property
+    def title(self) -> str:
+        return self.geometry + " (a regional map)" * self.regional
+
+    def attributes(self, axis: str) -> dict[str, str]:
+        """What a file says of the axis, by the CF conventions."""
+        return {"units": UNITS[axis]} if axis in UNITS else {}
+
+    def usual_symmetry(self, vectors: bool) -> str:
+        """The one that measured data is taken to have. The components of `vectors` are no scalars under all turns."""
+        symmetry = GEOMETRIES[self.geometry].symmetry
+        return "none" if vectors and symmetry == "so3" else symmetry
 
     @cached_property
     def coordinates(self) -> Float[np.ndarray, "points axes"]:
@@ -67,6 +85,19 @@ class Grid:
             if not (self.mesh or np.all(np.diff(nodes) > 0)):
                 raise InputError(f"The values of {axis} must ascend.")
         return self
+
+    def thinned(self, points: int) -> tuple["Grid", Int[np.ndarray, " kept"]]:
+        """About so many of its points, evenly spread, and their numbers."""
+        share, numbers = min(points / len(self.coordinates), 1), np.arange(len(self.coordinates))
+        if self.mesh:
+            kept = np.sort(np.random.default_rng(0).permutation(numbers)[:points])
+            return replace(self, axes={axis: nodes[kept] for axis, nodes in self.axes.items()}), kept
+        counts = (max(round(size * share ** (1 / len(self.shape))), 2) for size in self.shape)
+        chosen = [
+            (2 * np.arange(count) + 1) * size // (2 * count) for count, size in zip(counts, self.shape, strict=True)
+        ]
+        axes = {axis: nodes[kept] for (axis, nodes), kept in zip(self.axes.items(), chosen, strict=True)}
+        return replace(self, axes=axes), numbers.reshape(self.shape)[np.ix_(*chosen)].ravel()
 
     def edges(self, axis: str) -> Float[np.ndarray, " edges"]:
         """Cell edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""

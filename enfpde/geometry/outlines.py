@@ -1,4 +1,4 @@
-"""The geometries, as far as storing and drawing data needs them. Their mathematics is in enfpde/geometry/NAME.py."""
+"""The geometries, as far as storing and drawing data needs them. Each one's mathematics is in NAME.py."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ GEOMETRIES = {
     "sphere": Outline([GEOGRAPHIC], ("lon",), "axial"),
     "ball": Outline([("lon", "lat", "r")], ("lon",), "so3"),
 }
+CHOICES = ", ".join(list(GEOMETRIES)[:-1]) + f" or {list(GEOMETRIES)[-1]}"
 
 
 def require_geometry(name: str) -> None:

@@ -1,9 +1,10 @@
-"""Domains and their symmetries. Each of enfpde.geometry.outlines has a module here with a DOMAIN and its SYMMETRIES."""
+"""Domains and their symmetries. Each of the outlines has a module here with a DOMAIN and its SYMMETRIES."""
 
 from importlib import import_module
 
 from enfpde.errors import InputError
 from enfpde.geometry.base import AbstractGeometry, Bounds
+from enfpde.geometry.grid import Grid
 from enfpde.geometry.outlines import require_geometry
 from enfpde.geometry.region import Region
 from enfpde.geometry.unsymmetric import Unsymmetric
@@ -18,3 +19,7 @@ def make_geometry(name: str, symmetry: str, bounds: Bounds, regional: bool = Fal
     if symmetry not in choices:
         raise InputError(f"The {name} has no symmetry '{symmetry}'. Choose from: {', '.join(choices)}.")
     return choices[symmetry]
+
+
+def geometry_of(grid: Grid, symmetry: str) -> AbstractGeometry:
+    return make_geometry(grid.geometry, symmetry, grid.bounds, grid.regional)

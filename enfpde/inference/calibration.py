@@ -41,24 +41,26 @@ class Calibrator:
         sums = []
         for outlook, truth in self._cases(forecaster, "val", length):
             damped, modelled = hedge.candidates(outlook, np.arange(length, dtype=float))
-            offer, need = modelled - damped, truth - outlook.usual - damped
-            terms = offer * need, offer**2 * np.isfinite(need), need**2
+            predicted, actual = modelled - damped, truth - outlook.usual - damped
+            terms = predicted * actual, predicted**2 * np.isfinite(actual), actual**2
             sums.append([np.nansum(self._weights[:, None] * term, axis=1) for term in terms])
-        products, offers, needs = np.swapaxes(sums, 0, 1)
-        return hedge._replace(trust=earned_trust(products, offers, needs, len(self.dataset.windows("val", 2))))
+        products, predicted_squares, actual_squares = np.swapaxes(sums, 0, 1)
+        return hedge._replace(
+            trust=earned_trust(products, predicted_squares, actual_squares, len(self.dataset.windows("val", 2)))
+        )
 
     def error_bars(self, forecaster: ModelForecaster) -> Calibration:
         """Whole starts give the model's own error. Sparse ones then give the weight of the ensemble's spread."""
         times = np.arange(min(self.dataset.window, MAX_FRAMES), dtype=float)
         if next(self._cases(forecaster, "val", len(times)))[0].spread is None:
             return forecaster.calibration
-        unrest = forecaster.lens.unrest(self._at)[None]
+        unrest = forecaster.normaliser.unrest(self._at)[None]
         cases = self._cases(replace(forecaster, error_bars=False), "val", len(times))
         misses = np.array([_misses(forecaster, *case) for case in cases])
         seen = np.isfinite(misses).any(axis=(0, 2)).all(axis=1)
         model_error = np.nanquantile(misses[:, seen] / unrest, 0.9, axis=(0, 2)) / HALF_WIDTH_90
         cases = self._cases(forecaster, "val", len(times), SPARSE)
-        pairs = [(_misses(forecaster, *case), case[0].spread / forecaster.lens.scaling.spread) for case in cases]
+        pairs = [(_misses(forecaster, *case), case[0].spread / forecaster.normaliser.scaling.spread) for case in cases]
         misses, spreads = np.swapaxes(np.array(pairs, np.float32), 0, 1)
 
         def miscoverage(calibration: Calibration) -> float:
@@ -68,8 +70,8 @@ class Calibrator:
         return min((Calibration(times[seen], model_error, float(factor)) for factor in INFLATIONS), key=miscoverage)
 
     def _best_reach(self, forecaster: ModelForecaster) -> float:
-        world = forecaster.lens.world
-        spacing = typical_spacing(world.domain, forecaster.lens.embed(world.grid.coordinates))
+        world = forecaster.normaliser.world
+        spacing = typical_spacing(world.domain, forecaster.normaliser.embed(world.grid.coordinates))
 
         def error(reach: float) -> float:
             trial = replace(forecaster, hedge=Hedge.empty(reach), error_bars=False)
@@ -106,4 +108,4 @@ class Calibrator:
 
 def _misses(forecaster: ModelForecaster, outlook: Outlook, truth: Frames) -> Frames:
     mean = forecaster.mean_of(outlook, np.arange(len(truth), dtype=float))
-    return (abs(mean - truth) / forecaster.lens.scaling.spread).astype(np.float32)
+    return (abs(mean - truth) / forecaster.normaliser.scaling.spread).astype(np.float32)

@@ -9,15 +9,15 @@ from jaxtyping import Float, PyTree
 
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 from enfpde.geometry.interpolation import interpolate
+from enfpde.inference.binning import bin_in_time
 from enfpde.inference.hedge import Hedge, Outlook
-from enfpde.inference.model import AbstractModel, Drivers, Moment
-from enfpde.inference.moments import moments_of
-from enfpde.inference.normaliser import Lens
+from enfpde.inference.model import AbstractModel, Drivers, Snapshot
+from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.uncertainty import Calibration
 
 
 class Analysis(NamedTuple):
-    """The best knowledge of one moment."""
+    """The best knowledge of one snapshot."""
 
     readings: Observations
     lead: float
@@ -28,7 +28,7 @@ class Analysis(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ModelForecaster:
     model: AbstractModel
-    lens: Lens
+    normaliser: Normaliser
     hedge: Hedge | None
     calibration: Calibration
     bounds: Float[np.ndarray, "2 channels"]
@@ -48,25 +48,25 @@ class ModelForecaster:
         return Forecast(np.concatenate(means)[order].clip(*self.bounds), std)
 
     def analyse(self, observations: Observations) -> list[Analysis]:
-        groups = moments_of(observations, self._interval)
+        groups = bin_in_time(observations, self._interval)
         leads: Sequence[float] = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / self._interval for lead in leads]
-        drivers = self.lens.drivers(self.model, observations.conditions, observations.start + leads[0])
-        moments = list(map(Moment, times, map(self.lens.sample, groups)))
-        states = self.model.assimilate(moments, drivers, self.error_bars)
+        drivers = self.normaliser.drivers(self.model, observations.conditions, observations.start + leads[0])
+        snapshots = list(map(Snapshot, times, map(self.normaliser.sample, groups)))
+        states = self.model.assimilate(snapshots, drivers, self.error_bars)
         return list(map(Analysis, groups, leads, states, map(drivers.later, times)))
 
     def outlook(self, analysis: Analysis, times: Float[np.ndarray, " times"], at: Coordinates) -> Outlook:
         """`times` are frames since the analysis, ascending."""
-        lens, world, readings = self.lens, self.lens.world, analysis.readings
+        normaliser, world, readings = self.normaliser, self.normaliser.world, analysis.readings
         clock = readings.start + analysis.lead + self._interval * np.append(0, times)
 
         def predict(
             times: Float[np.ndarray, " times"], at: Coordinates
         ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-            mean, spread = self.model.predict(analysis.state, analysis.drivers, times.round(6), lens.embed(at))
+            mean, spread = self.model.predict(analysis.state, analysis.drivers, times.round(6), normaliser.embed(at))
             usual = world.climate_at(at).frames(clock[: len(times)])
-            return usual, lens.to_anomalies(mean, usual, at), spread
+            return usual, normaliser.to_anomalies(mean, usual, at), spread
 
         usual, anomalies, spread = predict(np.append(0, times), at)
         missed = np.zeros_like(anomalies[0])
@@ -74,10 +74,12 @@ class ModelForecaster:
             known = readings.coordinates
             shown = anomalies if np.array_equal(known, at) else predict(np.zeros(1), known)[1]
             residuals = world.anomalies(readings) - shown[0]
-            missed = interpolate(world.domain, lens.embed(known), residuals, lens.embed(at), self.hedge.reach)
-        if spread is not None and lens.scaling.anomalies:  # a shrunk prior may be vaguer than the climate itself
-            spread = np.minimum(spread, lens.unrest(at))
-        spread = None if spread is None else spread[1:] * lens.scaling.spread
+            missed = interpolate(
+                world.domain, normaliser.embed(known), residuals, normaliser.embed(at), self.hedge.reach
+            )
+        if spread is not None and normaliser.scaling.anomalies:  # a shrunk prior may be vaguer than the climate itself
+            spread = np.minimum(spread, normaliser.unrest(at))
+        spread = None if spread is None else spread[1:] * normaliser.scaling.spread
         return Outlook(usual[1:], anomalies[1:], spread, anomalies[0], missed)
 
     def mean_of(self, outlook: Outlook, times: Float[np.ndarray, " times"]) -> Float[np.ndarray, "times points _"]:
@@ -85,11 +87,11 @@ class ModelForecaster:
 
     @property
     def _interval(self) -> float:
-        return self.lens.world.frame_interval
+        return self.normaliser.world.frame_interval
 
     def _onward(self, analysis: Analysis, times: Float[np.ndarray, " times"], at: Coordinates) -> Forecast:
-        outlook, scale = self.outlook(analysis, times, at), self.lens.scaling.spread
+        outlook, scale = self.outlook(analysis, times, at), self.normaliser.scaling.spread
         if outlook.spread is None:
             return Forecast(self.mean_of(outlook, times))
-        std = self.calibration.std(times, outlook.spread / scale, self.lens.unrest(at)[None])
+        std = self.calibration.std(times, outlook.spread / scale, self.normaliser.unrest(at)[None])
         return Forecast(self.mean_of(outlook, times), scale * std)

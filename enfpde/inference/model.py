@@ -76,7 +76,9 @@ class Drivers(NamedTuple):
         return jnp.concatenate([self.static, scalars], axis=-1)
 
 
-class Moment(NamedTuple):
+class Snapshot(NamedTuple):
+    """The observations of one time."""
+
     time: float
     observed: Sample
 
@@ -107,7 +109,7 @@ class AbstractModel(eqx.Module):
         """Static fields, as `Drivers` hold them."""
 
     @abstractmethod
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[PyTree]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[PyTree]:
         """The state at each moment, given all of them. Their times ascend from zero.
 
         Without `spread`, a model that has error bars saves the work of them.

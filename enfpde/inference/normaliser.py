@@ -1,4 +1,4 @@
-"""How a model sees a dataset's points, values and conditions."""
+"""From a dataset's points, values and conditions to the normalised ones that a model sees, and back."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from enfpde.inference.world import World
 
 
 @dataclass(frozen=True, eq=False)
-class Lens:
+class Normaliser:
     world: World
     scaling: Scaling
     parameters: Standard

@@ -14,7 +14,7 @@ from enfpde.data.windows import Window, Windows
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.inference.model import AbstractModel, Drivers, Sample, Scalars
-from enfpde.inference.normaliser import Lens
+from enfpde.inference.normaliser import Normaliser
 
 KEPT_VALUES = 2**25
 
@@ -29,12 +29,12 @@ class Stretch(NamedTuple):
 
 
 class TrainingData:
-    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, lens: Lens, decay: float) -> None:
+    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, normaliser: Normaliser, decay: float) -> None:
         """`decay` is the rate per frame at which untrained dynamics forget."""
-        self.geometry, self.lens, self.decay, self.sizes = geometry, lens, decay, lens.sizes
-        self.grid, self.points = lens.world.grid, lens.embed(lens.world.grid.coordinates)
+        self.geometry, self.normaliser, self.decay, self.sizes = geometry, normaliser, decay, normaliser.sizes
+        self.grid, self.points = normaliser.world.grid, normaliser.embed(normaliser.world.grid.coordinates)
         self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
-        self.observed = np.isfinite(lens.world.climate.mean)  # ever
+        self.observed = np.isfinite(normaliser.world.climate.mean)  # ever
         self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
         self._dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
@@ -51,8 +51,8 @@ class TrainingData:
         return self._windows.setdefault(key, self._dataset.windows(*key))
 
     def read(self, split: str, window: Window) -> Stretch:
-        frames = self.lens.frames(self._splits[split].read_window(window), window.times)
-        times = ((window.times - window.times[0]) / self.lens.world.frame_interval).astype(np.float32)
+        frames = self.normaliser.frames(self._splits[split].read_window(window), window.times)
+        times = ((window.times - window.times[0]) / self.normaliser.world.frame_interval).astype(np.float32)
         return Stretch(window.trajectory, frames, times, self.scalars(split, window.trajectory, window.times[0]))
 
     def stretch(self, split: str, index: int, length: int | None = None) -> Stretch:
@@ -71,7 +71,9 @@ class TrainingData:
 
     def stream(self, split: str) -> Iterator[Frames]:
         """Every frame once, trajectory after trajectory. A small split is read only the first time."""
-        blocks = (self.lens.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable))
+        blocks = (
+            self.normaliser.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable)
+        )
         if split not in self._kept and self.lengths(split).sum() * self.observed.size <= KEPT_VALUES:
             self._kept[split] = list(blocks)
         return iter(self._kept.get(split, blocks))
@@ -81,10 +83,10 @@ class TrainingData:
         return np.array([len(each[: self._dataset.usable]) for each in times])
 
     def scalars(self, split: str, trajectories: np.ndarray | int, starts: np.ndarray | float) -> Scalars:
-        return self.lens.scalars(self._splits[split].parameters[trajectories], starts)
+        return self.normaliser.scalars(self._splits[split].parameters[trajectories], starts)
 
     def static(self, split: str, trajectory: int) -> Sample:
-        return self.lens.static_fields(self._splits[split].conditions(trajectory))
+        return self.normaliser.static_fields(self._splits[split].conditions(trajectory))
 
     def drivers(self, model: AbstractModel, split: str, stretch: Stretch) -> Drivers:
         return Drivers(np.asarray(model.summarise(self.static(split, stretch.trajectory))), stretch.scalars)
@@ -101,7 +103,7 @@ class TrainingData:
 
     @cached_property
     def mean_map(self) -> Sample:
-        mean = self.lens.world.climate.mean
+        mean = self.normaliser.world.climate.mean
         return Sample.of(self.points, Standard.of([mean])(mean), self.weights)
 
     @property
@@ -110,7 +112,7 @@ class TrainingData:
         axis = self.geometry.invariant_axis
         if axis is None or self.grid.mesh:
             return None
-        mean_square = self.lens.scaling.mean_square(self.lens.world.climate, self.grid)
+        mean_square = self.normaliser.scaling.mean_square(self.normaliser.world.climate, self.grid)
         profile, (low, high) = np.nan_to_num(self.grid.profile(mean_square, axis)), self.grid.edges(axis)[[0, -1]]
         return lambda at: np.interp(at, self.grid.axes[axis], profile.mean(axis=1)) * ((low <= at) & (at <= high))
 

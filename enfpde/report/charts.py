@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from enfpde.baselines import BASELINES
 from enfpde.data.store import Layout
+from enfpde.geometry.spectrum import wave_number_label
 from enfpde.report.records import SPANS
-from enfpde.report.spectra import wave_number_label
 from enfpde.report.table import Row
 
 PANEL = (4.2, 3.2)  # inches

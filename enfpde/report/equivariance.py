@@ -5,7 +5,7 @@ import numpy as np
 from enfpde.forecaster import Coordinates, Leads, Observations
 from enfpde.geometry.base import Motion
 from enfpde.inference.forecaster import ModelForecaster
-from enfpde.inference.model import AbstractModel, Drivers, Moment
+from enfpde.inference.model import AbstractModel, Drivers, Snapshot
 from enfpde.report.metrics import finite_or_none
 
 
@@ -16,22 +16,22 @@ def equivariance_error(
 
     The motion is one that permutes the model's initial poses. If only the identity does, there is no figure.
     """
-    lens, model, motions = forecaster.lens, forecaster.model, forecaster.model.motions
+    normaliser, model, motions = forecaster.normaliser, forecaster.model, forecaster.model.motions
     if len(motions.shift) == 1:
         return None
-    observed, static = lens.sample(observations), lens.static_fields(observations.conditions)
+    observed, static = normaliser.sample(observations), normaliser.static_fields(observations.conditions)
     scalars, times = (
-        lens.scalars(observations.conditions.parameters, observations.start),
-        leads / lens.world.frame_interval,
+        normaliser.scalars(observations.conditions.parameters, observations.start),
+        leads / normaliser.world.frame_interval,
     )
 
     def forecast(model: AbstractModel, motion: Motion) -> np.ndarray:
         rotation, shift = map(np.asarray, motion)
         sensors, places, points = (
-            each @ rotation.T + shift for each in (observed.points, static.points, lens.embed(at))
+            each @ rotation.T + shift for each in (observed.points, static.points, normaliser.embed(at))
         )
         drivers = Drivers(model.summarise(static._replace(points=places)), scalars)
-        (state,) = model.assimilate([Moment(0.0, observed._replace(points=sensors))], drivers, spread=False)
+        (state,) = model.assimilate([Snapshot(0.0, observed._replace(points=sensors))], drivers, spread=False)
         return model.predict(state, drivers, times.round(6), np.asarray(points)).mean
 
     identity, motion = (Motion(motions.rotation[index], motions.shift[index]) for index in (0, -1))

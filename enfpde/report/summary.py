@@ -8,7 +8,7 @@ from enfpde.data.dataset import Dataset
 def summary(dataset: Dataset) -> Iterator[tuple[str, str]]:
     layout = dataset.layout
     grid, clock = layout.grid, layout.clock
-    yield "geometry", f"{grid.geometry}{' (a regional map)' * grid.regional}, with symmetry {dataset.symmetry}"
+    yield "geometry", f"{grid.title}, with symmetry {dataset.symmetry}"
     ranges = ", ".join(f"{axis} {nodes.min():g} to {nodes.max():g}" for axis, nodes in grid.axes.items())
     yield "points", f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {ranges}"
     yield "fields", ", ".join(name if unit == "1" else f"{name} ({unit})" for name, unit in layout.fields.items())

@@ -16,10 +16,10 @@ from enfpde.data.readers.intake.interpret import interpret, require_variables
 from enfpde.data.readers.intake.joining import joined
 from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.data.readers.intake.series import Series
+from enfpde.data.readers.intake.space import doubt_about
 from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
 from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
 from enfpde.errors import InputError
-from enfpde.geometry.outlines import GEOMETRIES
 from enfpde.settings import Tree, require_same
 from enfpde.workspace.shelves import Workspace, create_folder, locked
 
@@ -48,12 +48,11 @@ def import_data(
         if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
             raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
         settings["cycle"] = cycle_of(splits.series["train"], layout.frame_interval, options.cycle)
-    for note in dict.fromkeys(note for each in trajectories for note in each.source.notes):
-        notice(note)
-    if layout.grid.geometry == "plane" and not (
-        layout.grid.regional or options.geometry or trajectories[0].source.geometry
+    notes = [note for each in trajectories for note in each.source.notes]
+    for note in dict.fromkeys(
+        notes + doubt_about(layout.grid, bool(options.geometry or trajectories[0].source.geometry))
     ):
-        notice("Nothing says that the edges join, so this is a plane. If they do, pass --geometry torus.")
+        notice(note)
     notice(f"Split {splits.method}.")
 
     with locked(path):
@@ -124,9 +123,7 @@ def _layout(trajectories: list[Series]) -> Layout:
 
 
 def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
-    symmetry = GEOMETRIES[layout.grid.geometry].symmetry
-    if symmetry == "so3" and splits.series["train"][0].source.vectors:  # whose components are no scalars under it
-        symmetry = "none"
+    symmetry = layout.grid.usual_symmetry(splits.series["train"][0].source.vectors)
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
     create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings, "solver": solver})

@@ -5,9 +5,9 @@ from enfpde.inference.trust import earned_trust
 
 
 def trust(share, noise, windows, steps, leads=5):
-    """Where the truth adds `share` of the model's offer, and noise of that relative variance."""
-    offers = np.ones((windows, leads, 1))
-    return earned_trust(share * offers, offers, (share**2 + noise) * offers, steps)[1:, 0]
+    """Where the truth adds `share` of the model's departure, and noise of that relative variance."""
+    predicted = np.ones((windows, leads, 1))
+    return earned_trust(share * predicted, predicted, (share**2 + noise) * predicted, steps)[1:, 0]
 
 
 def test_an_exact_model_is_trusted_at_once_and_a_harmful_one_never():

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PyTree
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
-from enfpde.inference.model import AbstractModel, Drivers, Moment, Sample
+from enfpde.inference.model import AbstractModel, Drivers, Sample, Snapshot
 from enfpde.models.anchored.design import design_at, local_shapes
 from enfpde.models.anchored.dynamics import Dynamics, to_flat, to_state
 from enfpde.models.anchored.linear import Ensemble, States
@@ -43,11 +43,11 @@ class AnchoredModel(AbstractModel):
     def summarise(self, static: Sample) -> Float[np.ndarray, "anchors static"]:
         return self.shape_gain * np.hstack([self.mean_shapes, local_shapes(self.space.basis, static)])
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Ensemble]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Ensemble]:
         def advance(states: States, start: float, end: float) -> States:
             return self._evolve(states, drivers.later(start), np.array([end - start]))[0]
 
-        evidence = ((time, self.space.evidence(observed)) for time, observed in moments)
+        evidence = ((time, self.space.evidence(observed)) for time, observed in snapshots)
         return self.prior.assimilate(evidence, advance, spread)
 
     def predict(

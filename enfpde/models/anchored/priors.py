@@ -20,7 +20,7 @@ from enfpde.models.anchored.space import Evidence
 
 MEMBERS = 16
 
-Moments = Iterable[tuple[float, Evidence]]
+TimedEvidence = Iterable[tuple[float, Evidence]]
 
 
 class AbstractPrior(eqx.Module):
@@ -29,7 +29,7 @@ class AbstractPrior(eqx.Module):
         """The posterior's mean."""
 
     @abstractmethod
-    def assimilate(self, moments: Moments, advance: Advance, spread: bool) -> list[Ensemble]:
+    def assimilate(self, snapshots: TimedEvidence, advance: Advance, spread: bool) -> list[Ensemble]:
         """Without `spread`, the ensembles need hold no samples."""
 
     @abstractmethod
@@ -50,8 +50,8 @@ class DensePrior(AbstractPrior):
     def best(self, evidence: Evidence) -> Float[np.ndarray, " size"]:
         return self.analogues.sharpen(self.gaussian, evidence).given(evidence).mean
 
-    def assimilate(self, moments: Moments, advance: Advance, spread: bool) -> list[Ensemble]:
-        first = next(rest := iter(moments))
+    def assimilate(self, snapshots: TimedEvidence, advance: Advance, spread: bool) -> list[Ensemble]:
+        first = next(rest := iter(snapshots))
         prior = self.analogues.sharpen(self.gaussian, first[1])
         return smooth(prior, self.slip, chain([first], rest), advance, MEMBERS * spread)
 
@@ -80,8 +80,8 @@ class LocalPrior(AbstractPrior):
     def best(self, evidence: Evidence) -> Float[np.ndarray, " size"]:
         return self._corrected(self.mean[None], evidence, 1.0)[0]
 
-    def assimilate(self, moments: Moments, advance: Advance, spread: bool) -> list[Ensemble]:
-        (time, first), *later = moments
+    def assimilate(self, snapshots: TimedEvidence, advance: Advance, spread: bool) -> list[Ensemble]:
+        (time, first), *later = snapshots
         errors = np.vstack([0 * self.mean, self.examples[: None if spread or later else 0]])
         ensembles = [self._corrected(self.mean + errors, first, 1.0)]
         for index, (then, evidence) in enumerate(later, 1):

@@ -40,10 +40,10 @@ def smooth(
     def ensemble(posterior: Posterior) -> Ensemble:
         return posterior.mean + around(posterior.departures(noise()))
 
-    moments, links = iter(evidence), []
-    time, first = next(moments)
+    snapshots, links = iter(evidence), []
+    time, first = next(snapshots)
     posterior = prior.given(first)
-    for later, seen in moments:
+    for later, seen in snapshots:
         # A step of one standard deviation along each direction stands in for the Jacobian.
         before, steps = ensemble(posterior), posterior.departures(np.eye(len(prior.mean)))
         after, stepped = np.split(advance(np.vstack([before, before[0] + steps]), time, later), [len(before)])

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.inference.model import AbstractModel, Drivers, Moment, Sample, Sizes
+from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot
 from enfpde.models.autodecoding import AutodecodingSettings, descend
 from enfpde.models.base import ModelKind, resumed
 from enfpde.models.codes import VAL_POINTS, Autodecoding
@@ -138,9 +138,9 @@ class Dino(AbstractModel):
     def evolve(self, code: Code, drivers: Drivers, times: Float[Array, " times"]) -> Float[Array, "times code"]:
         return integrate_flat(eqx.Partial(self.velocity, drivers), code, times, self.settings.ode.steps_per_frame)
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Code]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Code]:
         """Each moment starts afresh."""
-        return [self.code_of(moment.observed) for moment in moments]
+        return [self.code_of(snapshot.observed) for snapshot in snapshots]
 
     def predict(self, state: Code, drivers: Drivers, times: Float[np.ndarray, " times"], points: Points) -> Forecast:
         codes = self.evolve(state, drivers, jnp.asarray(times, jnp.float32))

@@ -18,7 +18,7 @@ from pydantic import Field, model_validator
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.interpolation import SAME_POINT, interpolate
-from enfpde.inference.model import AbstractModel, Drivers, Moment, Sample, Sizes, frames_spanned
+from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot, frames_spanned
 from enfpde.models.base import ModelKind, resumed
 from enfpde.models.data import Stretch, TrainingData, stack
 from enfpde.models.layers import Dense
@@ -175,9 +175,9 @@ class Fno(AbstractModel):
         last, earlier = jax.lax.scan(onward, jnp.asarray(start), jnp.arange(frames, dtype=float))
         return jnp.concatenate([earlier, last[None]])
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Frame]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Frame]:
         """Each moment starts afresh."""
-        return [self.on_grid(moment.observed) for moment in moments]
+        return [self.on_grid(snapshot.observed) for snapshot in snapshots]
 
     def predict(
         self,
@@ -219,8 +219,8 @@ class ZeroFilled(AbstractModel):
     def summarise(self, static: Sample) -> Float[np.ndarray, "nodes static"]:
         return self.fno.summarise(static)
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Frame]:
-        return [self.fno.on_grid(moment.observed, fade=1000 * SAME_POINT) for moment in moments]
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Frame]:
+        return [self.fno.on_grid(snapshot.observed, fade=1000 * SAME_POINT) for snapshot in snapshots]
 
     def predict(
         self,

@@ -14,7 +14,7 @@ from pydantic import Field, model_serializer
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
-from enfpde.inference.model import AbstractModel, Drivers, Moment, Sample, Sizes, frames_spanned
+from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot, frames_spanned
 from enfpde.models.integrator import integrate
 from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
 from enfpde.models.paper.decoder import Decoder, DecoderSettings
@@ -119,14 +119,14 @@ class PaperModel(AbstractModel):
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
-    def assimilate(self, moments: Sequence[Moment], drivers: Drivers, spread: bool = True) -> list[Latents]:
-        start = self.encode(moments[0].observed)
-        if len(moments) == 1:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Latents]:
+        start = self.encode(snapshots[0].observed)
+        if len(snapshots) == 1:
             return [start]
-        times = np.array([moment.time for moment in moments], np.float32)
+        times = np.array([snapshot.time for snapshot in snapshots], np.float32)
         onward = partial(self.evolve, drivers=drivers, times=jnp.asarray(times), frames=frames_spanned(times))
-        states = onward(refine(self.decoder, onward, start, [moment.observed for moment in moments]))
-        return [jax.tree.map(itemgetter(index), states) for index in range(len(moments))]
+        states = onward(refine(self.decoder, onward, start, [snapshot.observed for snapshot in snapshots]))
+        return [jax.tree.map(itemgetter(index), states) for index in range(len(snapshots))]
 
     def predict(
         self,

@@ -144,7 +144,7 @@ class AbstractRolloutPhase(AbstractPhase[PaperModel]):
         every = (
             window for split in ("train", "val") for window in self.data.windows(split, self.data.horizon).spread()
         )
-        return ceil(max(np.ptp(window.times) for window in every) / self.data.lens.world.frame_interval - 1e-4)
+        return ceil(max(np.ptp(window.times) for window in every) / self.data.normaliser.world.frame_interval - 1e-4)
 
     @cached_property
     def _val_examples(self) -> list[tuple[Sample, Truth]]:

@@ -96,7 +96,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
 
 def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> AbstractModel:
     memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
-    data = TrainingData(dataset, plan.geometry, contents.lens, decay=float(-np.log(max(memory, LEAST_MEMORY))))
+    data = TrainingData(dataset, plan.geometry, contents.normaliser, decay=float(-np.log(max(memory, LEAST_MEMORY))))
     earlier = None if plan.earlier is None else plan.earlier.forecaster.model
     return MODELS[plan.choices.model].train(plan.settings, data, trainer, earlier)
 
@@ -104,7 +104,7 @@ def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer
 def _calibrated(model: AbstractModel, plan: FitPlan, dataset: Dataset, contents: Contents) -> Weights:
     notice("Calibrating on val.")
     calibrator = Calibrator(dataset)
-    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(contents.lens.sizes.channels)))
+    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(contents.normaliser.sizes.channels)))
     if plan.choices.hedge:
         hedge = calibrator.hedge(forecaster, _damping(contents))
         notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")

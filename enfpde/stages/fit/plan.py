@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 from enfpde.data.store import Layout
 from enfpde.errors import InputError, unknown
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.models.contents import Contents, geometry_of
+from enfpde.geometry.symmetries import geometry_of
+from enfpde.models.contents import Contents
 from enfpde.models.registry import MODELS
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, flatten, merge

@@ -14,9 +14,9 @@ from enfpde.console import notice
 from enfpde.data.readers.formats import Input, reading
 from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.data.readers.tables.sensors import read_table
-from enfpde.data.store import AXIS_UNITS
 from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
+from enfpde.geometry import longitudes
 from enfpde.models.contents import Contents
 from enfpde.stages.forecast.outputs import PICTURES, WRITERS, require_writable, staged
 from enfpde.stages.forecast.readings import Readings, domain_of, read_observations
@@ -52,18 +52,12 @@ class Request:
         )
 
     def on_grid(self) -> xr.Dataset:
-        grid, about = self.contents.grid, self.contents.run.dataset
-        axes = dict(grid.axes)
-        if "lon" in axes and (self.readings.signed_longitudes or about["signed_longitudes"]):
-            given = self.readings.observations.coordinates[:, 0]
-            west = -180 if self.readings.signed_longitudes or given.max() <= 180 else 0
-            axes["lon"] = np.where(
-                (axes["lon"] < west) | (axes["lon"] >= west + 360), (axes["lon"] - west) % 360 + west, axes["lon"]
-            )
-        columns = {axis: ("point" if grid.mesh else axis, nodes) for axis, nodes in axes.items()}
+        grid, (observations, timeline, signed) = self.contents.grid, self.readings
+        columns = {axis: ("point" if grid.mesh else axis, nodes) for axis, nodes in grid.axes.items()}
         sizes = dict(zip(grid.dimensions, grid.shape, strict=True))
-        labelled = self._labelled(self._on_grid(self.readings.timeline.wanted), sizes, columns)
-        return labelled.sortby("lon") if "lon" in labelled.dims and not grid.regional else labelled
+        labelled = self._labelled(self._on_grid(timeline.wanted), sizes, columns)
+        trained_signed = self.contents.run.dataset["signed_longitudes"]
+        return longitudes.as_given(labelled, grid, signed, trained_signed, observations.coordinates)
 
     def draw(self, path: Path) -> None:
         from enfpde.report.figures import frames_to_show, lead_label, maps, save_animation  # Matplotlib loads slowly
@@ -116,8 +110,8 @@ class Request:
         }
         places = {name: place for name, place in places.items() if name not in variables}
         labelled = xr.Dataset(variables, times | places, {"enfpde_run": run.name})
-        for axis in AXIS_UNITS.keys() & places.keys():
-            labelled[axis].attrs["units"] = AXIS_UNITS[axis]
+        for axis in places:
+            labelled[axis].attrs |= self.contents.grid.attributes(axis)
         return labelled
 
 

@@ -20,6 +20,7 @@ from enfpde.data.readers.names import find, plain, role_of
 from enfpde.data.readers.tables.sensors import read_table
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Observations
+from enfpde.geometry import longitudes
 from enfpde.models.contents import Contents
 from enfpde.stages.forecast.timeline import Timeline
 
@@ -88,7 +89,7 @@ def _from_table(source: Any, contents: Contents) -> _Found:
         np.zeros(len(values)) if table.times is None else table.times,
         None if table.times is None else table.clock,
         table.units,
-        "lon" in table.coordinates and bool((table.coordinates.lon < 0).any()),
+        longitudes.are_signed(table.coordinates),
         {name: table.values[name].median() for name in about["parameters"] if name in table.values},
         (coordinates, table.values.reindex(columns=about["static"]).to_numpy()) if has_static else None,
         lambda rows: (coordinates[rows], values[rows], np.ones(rows.sum()), np.flatnonzero(rows)),
@@ -161,8 +162,8 @@ def _conditions(found: _Found, contents: Contents) -> Conditions:
 
 
 def _warn_of_surprises(observations: Observations, found: _Found, contents: Contents) -> None:
-    run, lens = contents.run, contents.lens
-    distances = pd.DataFrame(abs(lens.world.anomalies(observations)) / lens.scaling.spread).median()
+    run, normaliser = contents.run, contents.normaliser
+    distances = pd.DataFrame(abs(normaliser.world.anomalies(observations)) / normaliser.scaling.spread).median()
     for (name, unit), distance in zip(run.dataset["fields"].items(), distances, strict=True):
         if "1" not in (unit, found.units[name]) and plain(unit) != plain(found.units[name]):
             notice(f"{name} is given in {found.units[name]}, but was learnt in {unit}. It is not converted.", "yellow")

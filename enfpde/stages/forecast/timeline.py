@@ -53,8 +53,8 @@ class Timeline:
                 raise InputError(
                     f"{texts[0]!r} is no number. Dates need readings with dates, and a dataset whose time has a unit."
                 )
-            moments = dated.converted(_parse_dates(texts, dated), Clock.of_dates(str(dated.calendar)))
-            leads[np.isnan(leads)] = _since(moments - earliest, dated, own)
+            instants = dated.converted(_parse_dates(texts, dated), Clock.of_dates(str(dated.calendar)))
+            leads[np.isnan(leads)] = _since(instants - earliest, dated, own)
         _require_in_range(leads, wanted, interval)
         dates = dated and dated.dates(earliest + leads * SECONDS[own.time_unit] / SECONDS[dated.time_unit])
         return cls(observed, leads, start, dates, len(texts) == len(leads), interval)

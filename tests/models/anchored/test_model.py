@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from enfpde.geometry.symmetries import make_geometry
-from enfpde.inference.model import Drivers, Moment, Sample, Scalars
+from enfpde.inference.model import Drivers, Sample, Scalars, Snapshot
 from enfpde.inference.uncertainty import Calibration
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.anchors import Anchors
@@ -63,7 +63,7 @@ def make_model(make_basis, randomised, random_points):
 
 def predict(model, observed, times, points):
     drivers = Drivers(model.mean_shapes, Scalars(*np.zeros((3, 0), np.float32)))
-    (state,) = model.assimilate([Moment(0.0, observed)], drivers)
+    (state,) = model.assimilate([Snapshot(0.0, observed)], drivers)
     return model.predict(state, drivers, times, points)
 
 

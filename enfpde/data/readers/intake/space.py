@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.errors import InputError
+from enfpde.geometry import longitudes
 from enfpde.geometry.grid import Grid
 
 WIDEST_MESH_GAP = 45  # degrees of longitude with no point, in a mesh that still goes round the globe
@@ -31,7 +32,7 @@ def space_of(axes: dict[str, Float[np.ndarray, "_"]], mesh: bool, geometry: str 
         axes = {axis: nodes[usable] for axis, nodes in axes.items()}
     elif faulty := [axis for axis in axes if not known[axis].all()]:
         raise InputError(f"Some values of {faulty[0]} are missing. Every node of a grid needs its coordinate.")
-    signed = "lon" in axes and bool(np.any(axes["lon"] < 0))
+    signed = longitudes.are_signed(axes)
     if "lon" in axes:
         if np.any(abs(axes["lat"]) > 90.001):
             raise InputError("Some latitudes are beyond ±90°. If the axes are not degrees, name them x,y with --dims.")
@@ -43,6 +44,12 @@ def space_of(axes: dict[str, Float[np.ndarray, "_"]], mesh: bool, geometry: str 
     ascending = {axis: np.unique(nodes, return_index=True) for axis, nodes in axes.items()}
     grid = Grid(geometry or "plane", {axis: nodes for axis, (nodes, _) in ascending.items()})
     return Space(grid.checked(), tuple(indices for _, indices in ascending.values()), signed)
+
+
+def doubt_about(grid: Grid, stated: bool) -> list[str]:
+    """What to tell a user of a geometry that was not `stated`."""
+    guessed = grid.geometry == "plane" and not (grid.regional or stated)
+    return ["Nothing says that the edges join, so this is a plane. If they do, pass --geometry torus."] * guessed
 
 
 def default_nodes(axis: str, size: int) -> Float[np.ndarray, " size"]:

@@ -41,5 +41,5 @@ class RolloutTable:
         static = [each.static[index % len(each.static)] for each, index in zip(placed, trajectories, strict=True)]
         times = self._times[windows]
         drivers = Drivers(np.stack(static), self._data.scalars(self._split, trajectories, times[:, 0]))
-        frames = (times - times[:, :1]) / self._data.lens.world.frame_interval
+        frames = (times - times[:, :1]) / self._data.normaliser.world.frame_interval
         return Rollouts(states, frames.astype(np.float32), drivers)

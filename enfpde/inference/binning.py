@@ -1,4 +1,4 @@
-"""Readings, grouped into the moments at which a model takes them in."""
+"""Readings, grouped into the times at which a model takes them in."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ PER_FRAME = 4
 MOST = 200
 
 
-def moments_of(observations: Observations, frame_interval: float) -> list[Observations]:
+def bin_in_time(observations: Observations, frame_interval: float) -> list[Observations]:
     """Readings a small part of a frame apart count as simultaneous, and those at one point are averaged."""
     frames = observations.leads / frame_interval
     bins = np.round(frames / max(1 / PER_FRAME, frames.max() / MOST))

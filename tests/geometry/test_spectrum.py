@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from enfpde.geometry.grid import Grid
-from enfpde.report.spectra import spectrum
+from enfpde.geometry.spectrum import spectrum
 
 CELLS, LON, LAT = (np.arange(16) + 0.5) / 16, np.arange(0, 360.0, 20), np.linspace(-80, 80, 9)
 WAVES = {
