@@ -3,6 +3,7 @@
 The public interface is the names in `__all__`, the `enfpde` command and the files it writes. The modules are internal.
 """
 
+import logging
 from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,11 @@ __all__ = [
     "load",
 ]
 _HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
+
+# Where Dedalus is installed, xarray loads it to open any file. It then warns of threads, though it solves nothing in
+# this process, and prints every library's log.
+for _library, _level in {"dedalus": logging.ERROR, "jax": logging.WARNING}.items():
+    logging.getLogger(_library).setLevel(logging.getLogger(_library).level or _level)
 
 
 def __getattr__(name: str) -> Any:

@@ -137,7 +137,7 @@ def fit(
     changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed)
     data = stage.choose_dataset(workspace, _name(dataset), geometry)
     earlier = None if init is None else workspace.runs.finished(str(_name(init)))
-    plan = plan_fit(stage.recipe_of(data, preset, changes), data.layout, data.symmetry, earlier)
+    plan = plan_fit(stage.recipe_of(data, workspace, preset, changes), data.layout, data.symmetry, earlier)
     return Model(stage.fit(plan, data, workspace, name, overwrite))
 
 

@@ -59,8 +59,32 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
         raise InputError(f'{source} names no problem. Add e.g. problem = "heat-plane" under [generate].')
     if not problem.endswith(".py") and problem not in shipped_problems():
         raise unknown("problem", problem, shipped_problems())
-    base = problem if problem in shipped_recipes() else GENERAL
-    return _layered(source, [_read(base), _read(BASELINES), *[own] * (source != base)], preset, overrides or {})
+    return _over_shipped(source, own, problem, preset, overrides or {})
+
+
+def portable(recipe: Recipe, workspace: Path) -> Tree:
+    """What a dataset keeps of its recipe, so that `recalled` works wherever the workspace is moved.
+
+    A user's file is named from the workspace, and its folders are left out if it lies elsewhere. Its settings for
+    `fit` are copied.
+    """
+    if not recipe.source.endswith(".toml"):
+        return {"recipe": recipe.source, "preset": recipe.preset}
+    path, own, root = Path(recipe.source), _read(recipe.source), workspace.resolve()
+    name = path.relative_to(root).as_posix() if path.is_relative_to(root) else f"…/{path.name}"
+    presets = {preset: {"fit": tables.get("fit", {})} for preset, tables in own.get("presets", {}).items()}
+    return {"recipe": name, "preset": recipe.preset, "recipe_copy": {"fit": own.get("fit", {}), "presets": presets}}
+
+
+def recalled(settings: Tree, workspace: Path, preset: str | None, overrides: Tree) -> tuple[Recipe, bool]:
+    """The recipe of a dataset with these `settings`, and whether it was found. If not, the copy stands in for it."""
+    source, preset = settings["recipe"], preset or settings["preset"]
+    if not source.endswith(".toml"):
+        return load_recipe(source, preset, overrides), True
+    if (workspace / source).is_file():
+        return load_recipe(str(workspace / source), preset, overrides), True
+    problem = settings["generate"]["problem"]
+    return _over_shipped(source, settings.get("recipe_copy", {}), problem, preset, overrides), False
 
 
 def general_recipe(preset: str, overrides: Tree, imported: bool = False, scattered: bool = False) -> Recipe:
@@ -110,6 +134,11 @@ def read_toml(file: Traversable) -> Tree:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the recipe {file} as UTF-8 TOML: {error}.") from None
+
+
+def _over_shipped(source: str, own: Tree, problem: str, preset: str, overrides: Tree) -> Recipe:
+    base = problem if problem in shipped_recipes() else GENERAL
+    return _layered(source, [_read(base), _read(BASELINES), *[own] * (source != base)], preset, overrides)
 
 
 def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:

@@ -52,4 +52,4 @@ def command(*arguments, program=ENFPDE, **environment):
 def fitted(problem):
     """The default run, ready to score."""
     model = enfpde.fit(enfpde.generate(problem))
-    return Evaluation(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem))
+    return Evaluation.of(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem), WORKSPACE)

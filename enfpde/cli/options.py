@@ -8,5 +8,7 @@ from typer import Option
 Workdir = Annotated[Path, Option(help="The folder that holds data/ and runs/.")]
 Preset = Annotated[str, Option(help="smoke, quick, best or paper.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Discard what exists under this name.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace what exists under this name, once the new is finished.")
+]
 Seed = Annotated[int | None, Option(help="The random seed; 0 unless the recipe sets it.")]

@@ -61,6 +61,7 @@ def forecast(
     std: Annotated[bool, Option(help="Add error bars, which take most of the time.")] = True,
     dims: Dims = None,
     select: Select = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are no earlier forecast.")] = False,
     workdir: Workdir = Path(),
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
@@ -71,7 +72,7 @@ def forecast(
 
     contents = Contents(Workspace(workdir).runs.finished(run))
     options = ImportOptions.parse({"dims": _listed(dims), "select": _pairs(select)}, "forecast")
-    forecast_to_files(contents, observations, _listed(times), options, std, at, out, plot)
+    forecast_to_files(contents, observations, _listed(times), options, std, at, out, plot, overwrite)
     print(*filter(None, [out, plot]), sep="\n")
 
 

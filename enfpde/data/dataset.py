@@ -1,11 +1,13 @@
 """Reading a dataset, a few frames at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -23,9 +25,10 @@ REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpd
 
 
 class Split:
-    def __init__(self, dataset: Path, name: str, layout: Layout) -> None:
-        self.dataset, self.name, self.layout = dataset, name, layout
-        self._fields = [open_array(dataset / name / field) for field in layout.fields]
+    def __init__(self, dataset: Path, name: str, stored: Layout, layout: Layout) -> None:
+        """It is read in the order of `layout`, which has the same names as the `stored` one."""
+        self.dataset, self.name, self.layout, self._stored = dataset, name, layout, stored
+        self._fields = [open_array(dataset / name / field) for field in stored.fields]
         self._marks = open_array(dataset / "checksums" / name)
 
     def __len__(self) -> int:
@@ -54,8 +57,15 @@ class Split:
         with suppress(ValueError):
             values = np.stack([np.asarray(field[index, frames]) for field in self._fields])
             if np.array_equal(frame_checksums(values), self._checksums[index, frames]):
+                values = values[_order(self._stored.fields, self.layout.fields)]
                 return np.moveaxis(values.reshape(*values.shape[:2], -1), 0, -1)
         raise self._damage(index)
+
+    def checksums(self, index: int) -> Int[np.ndarray, " frames"]:
+        """Of each frame, with its fields in the order in which they are read."""
+        if list(self._stored.fields) == list(self.layout.fields):
+            return self._checksums[index, : len(self.times(index))]
+        return np.concatenate([frame_checksums(np.moveaxis(frames, -1, 0)) for _, frames in self._blocks(index)])
 
     def damaged(self) -> Iterator[int]:
         """The trajectories that cannot be read, but for those that an unfinished dataset has yet to write."""
@@ -100,7 +110,7 @@ class Split:
         path = self.dataset / "static" / self.name
         with suppress(ValueError):
             if any(each.is_file() for each in (path / "c" / str(index)).rglob("0")):
-                return np.asarray(open_array(path)[index])
+                return np.asarray(open_array(path)[index])[_order(self._stored.static, self.layout.static)]
         raise self._damage(index)
 
     def _damage(self, index: int) -> DamageError:
@@ -117,7 +127,8 @@ class Split:
     def parameters(self) -> Float[np.ndarray, "trajectories parameters"]:
         if not self.layout.parameters:
             return np.zeros((len(self), 0))
-        return np.asarray(open_array(self.dataset / "parameters" / self.name)[:])
+        stored = np.asarray(open_array(self.dataset / "parameters" / self.name)[:])
+        return stored[:, _order(self._stored.parameters, self.layout.parameters)]
 
     @cached_property
     def _times(self) -> Float[np.ndarray, "#trajectories frames"]:
@@ -126,6 +137,8 @@ class Split:
 
 
 class Dataset:
+    ENTRIES = ("zarr.json", *SPLITS, "checksums", "times", "parameters", "static")  # that enfpde writes into the folder
+
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name.removesuffix(".zarr")
         try:
@@ -133,20 +146,35 @@ class Dataset:
             if attributes["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
             seal: Any = open_group(path / "checksums").attrs
-            if "description" in seal and seal["description"] != description_digest(path):
-                raise ValueError("its metadata or coordinates have changed")
             self.fingerprint: dict[str, str] | None = seal.get("fingerprint")
+            self.description: str | None = self.fingerprint and seal["description"]
+            if self.fingerprint and self.description != description_digest(path):
+                raise ValueError("its metadata or coordinates have changed")
+            self._rank: int = seal.get("rank", 0)
             self.symmetry: str = attributes["symmetry"]
             self.settings: dict[str, Any] = attributes["settings"]
             self.solver: dict[str, str] = attributes["solver"]
-            self.layout = _read_layout(path / "train", attributes["geometry"])
-            self.splits = {name: Split(path, name, self.layout) for name in SPLITS}
+            self.layout = self._stored = _read_layout(path / "train", attributes["geometry"])
+            self.splits = {name: Split(path, name, self._stored, self.layout) for name in SPLITS}
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise DamageError(f"{path} is not an enfpde dataset, or is damaged ({error}). {REPAIRS}") from None
 
+    @staticmethod
+    def lies_at(path: Path) -> bool:
+        """Whether enfpde made the folder, be it damaged since."""
+        return any((path / "checksums" / split / "zarr.json").is_file() for split in SPLITS)
+
+    def in_order(self, fields: Iterable[str], parameters: Iterable[str], static: Iterable[str]) -> Self:
+        """The same data, with its names in these orders."""
+        other, units = copy(self), {name: self.layout.fields[name] for name in fields}
+        other.layout = replace(self.layout, fields=units, parameters=tuple(parameters), static=tuple(static))
+        other.splits = {name: Split(self.path, name, self._stored, other.layout) for name in SPLITS}
+        return other
+
     @property
-    def finished_at(self) -> float | None:
-        return (self.path / SEAL).stat().st_mtime if self.fingerprint else None
+    def finished(self) -> tuple[int, float] | None:
+        """Its rank among the datasets that were finished beside it, and the time, which only breaks ties."""
+        return (self._rank, (self.path / SEAL).stat().st_mtime) if self.fingerprint else None
 
     @property
     def imported(self) -> bool:
@@ -193,6 +221,11 @@ class Dataset:
         if self.imported:
             return f"{done} of {size} frames"
         return f"{done // self.window} of {size // self.window} trajectories"
+
+
+def _order(stored: Iterable[str], wanted: Iterable[str]) -> list[int] | slice:
+    stored, wanted = list(stored), list(wanted)
+    return slice(None) if stored == wanted else list(map(stored.index, wanted))
 
 
 def _read_layout(split: Path, geometry: str) -> Layout:

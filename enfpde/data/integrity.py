@@ -17,7 +17,7 @@ COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*")
 
 
 def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[np.ndarray, " frames"]:
-    return np.array([zlib.crc32(frames[:, index].tobytes()) for index in range(frames.shape[1])])
+    return np.array([zlib.crc32(np.ascontiguousarray(frames[:, index]).data) for index in range(frames.shape[1])])
 
 
 def read_checksums(array: zarr.Array) -> Int[np.ndarray, "trajectories frames"]:

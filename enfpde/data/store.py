@@ -7,6 +7,7 @@ fields, so it is also the mark that the frame is done. The group gets a fingerpr
 import hashlib
 import shutil
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from enfpde.data.clock import Clock
 from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
 from enfpde.geometry.grid import Grid
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
@@ -111,12 +112,13 @@ class StoreWriter:
         self.path = path
         about: Any = open_group(path / "train").attrs
         self._names: list[str] = about["fields"]
+        self._static: list[str] = about["static"]
         self.fields = {split: [open_array(path / split / name, True) for name in self._names] for split in SPLITS}
         self.checksums = {split: open_array(path / "checksums" / split, True) for split in SPLITS}
 
     def begin(self, counts: dict[str, int], settings: dict[str, Any]) -> None:
         """Mark the store unfinished, and make room for `counts` trajectories."""
-        for leftover in self.path.rglob("*.partial"):
+        for leftover in filter(Path.is_file, [*self.path.rglob("*.partial"), *self.path.rglob(".partial.*")]):
             leftover.unlink()
         self._seal({})
         open_group(self.path, True).attrs["settings"] = settings
@@ -134,9 +136,10 @@ class StoreWriter:
         return chunks
 
     def write(
-        self, split: str, index: int, frames: Float[np.ndarray, "channels frames *space"], start: int = 0
+        self, split: str, index: int, fields: Mapping[str, Float[np.ndarray, "frames *space"]], start: int = 0
     ) -> None:
-        frames, span = frames.astype(np.float32, copy=False), slice(start, start + frames.shape[1])
+        frames = np.stack([fields[name] for name in self._names], dtype=np.float32)
+        span = slice(start, start + frames.shape[1])
         for array, values in zip(self.fields[split], frames, strict=True):
             array[index, span] = values
         self.checksums[split][index, span] = frame_checksums(frames)
@@ -146,16 +149,17 @@ class StoreWriter:
         for name in (f"checksums/{split}", *(f"{split}/{field}" for field in self._names)):
             shutil.rmtree(self.path / name / "c" / str(index), ignore_errors=True)
 
-    def write_static(self, split: str, index: int, fields: Float[np.ndarray, "static *space"]) -> None:
-        open_array(self.path / "static" / split, True)[index] = fields
+    def write_static(self, split: str, index: int, fields: Mapping[str, Float[np.ndarray, "*space"]]) -> None:
+        open_array(self.path / "static" / split, True)[index] = np.stack([fields[name] for name in self._static])
 
-    def finish(self) -> None:
+    def finish(self, rank: int) -> None:
+        """`rank` is its place in the order in which a workspace's datasets were finished."""
         with warnings.catch_warnings():
             # Without consolidated metadata xarray warns on every open; with it Zarr warns once, here.
             warnings.filterwarnings("ignore", message="Consolidated metadata")
             zarr.consolidate_metadata(self.path)
         fingerprint = {split: self._fingerprint(split) for split in SPLITS}
-        self._seal({"fingerprint": fingerprint, "description": description_digest(self.path)})
+        self._seal({"fingerprint": fingerprint, "description": description_digest(self.path), "rank": rank})
 
     def _seal(self, attributes: dict[str, Any]) -> None:
         open_group(self.path / "checksums", True).attrs.put(attributes)

@@ -3,17 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
 
 MISSING = -1
 
+Item = TypeVar("Item")
+
 
 def slots(times: Float[np.ndarray, " frames"], interval: float) -> Int[np.ndarray, " frames"]:
     """Each frame's number if none were missing. Uneven steps count as one, and a gap as the steps that it spans."""
     return np.cumsum([0, *np.maximum(np.floor(np.diff(times) / interval + 0.4), 1)]).astype(int)
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """All of them, or so many at even distances."""
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 class Window(NamedTuple):
@@ -45,8 +53,7 @@ class Windows:
 
     def spread(self, limit: int | None = None) -> Iterator[Window]:
         """All of them, or so many at even distances."""
-        count = min(len(self), limit or len(self))
-        return (self[index * len(self) // count] for index in range(count))
+        return map(self.__getitem__, evenly(range(len(self)), limit or len(self)))
 
     @cached_property
     def _timelines(self) -> list[tuple[Float[np.ndarray, " frames"], Int[np.ndarray, " frames"]]]:

@@ -9,7 +9,7 @@ from enfpde.experiments.recipe import Experiment
 from enfpde.experiments.work import Entry
 from enfpde.report.records import records_of
 from enfpde.report.table import Row
-from enfpde.workspace.shelves import locked
+from enfpde.workspace.locks import locked
 from enfpde.workspace.staging import write_file
 
 

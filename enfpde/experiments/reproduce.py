@@ -18,7 +18,7 @@ from enfpde.report.pages import Picture, page, versions
 from enfpde.report.sheets import Sheet, as_csv
 from enfpde.report.table import Row
 from enfpde.training.devices import describe_device
-from enfpde.workspace.shelves import locked
+from enfpde.workspace.locks import locked
 from enfpde.workspace.staging import write_file, write_json
 
 NO_CFDBENCH = (

@@ -69,8 +69,7 @@ class Workshop:
             for label, method in experiment.methods_on(case).items():
                 for seed in seeds:
                     run = self._fitted(dataset, method, merge(experiment.fit, method.fit, {"seed": seed}))
-                    run.require_like(scored, "Score the case on other data.")
-                    yield Entry(case.label, label, seed, Evaluation(run, scored))
+                    yield Entry(case.label, label, seed, Evaluation.of(run, scored, self.workspace))
 
     def dataset(self, data: Data) -> Dataset:
         if data.recipe is None:
@@ -85,13 +84,15 @@ class Workshop:
 
     def _fitted(self, dataset: Dataset, method: Method, settings: Tree) -> Run:
         def plan_at(preset: str) -> FitPlan:
-            return plan_fit(recipe_of(dataset, preset, {"fit": settings}), dataset.layout, dataset.symmetry)
+            return plan_fit(
+                recipe_of(dataset, self.workspace, preset, {"fit": settings}), dataset.layout, dataset.symmetry
+            )
 
         # Where the usual run takes no longer than the others, it serves.
         timed = self.preset == DEFAULT_PRESET and plan_at(TIMED).record != plan_at(self.preset).record
         plan = plan_at(preset := TIMED if timed else self.preset)
         name = "-".join(filter(None, [plan.run_name(dataset.name), method.tag, TIMED * timed]))
-        if (path := self.workspace.runs.path_for(name)).exists() and Run(path).finished_at:
+        if (path := self.workspace.runs.path_for(name)).exists() and Run(path).finished:
             return fit(plan, dataset, self.workspace, name)  # which only checks its settings
         assignments = [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
         _command("fit", dataset.name, f"--preset={preset}", f"--name={name}", *assignments, f"--workdir={self.root}")

@@ -4,13 +4,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from enfpde.baselines import BASELINES
 from enfpde.baselines.base import AbstractBaseline
+from enfpde.console import notice
 from enfpde.data.dataset import Dataset
+from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
+from enfpde.errors import InputError
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
@@ -22,10 +24,12 @@ from enfpde.inference.uncertainty import Calibration
 from enfpde.inference.world import World
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
-from enfpde.training.checkpoints import load_leaves, save_leaves, stored_branches
-from enfpde.workspace.runs import Run, write_record
+from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.workspace.runs import Run
+from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.staging import write_json
 
-STATISTICS, BASELINE_WEIGHTS = "statistics.npz", "baselines.npz"
+STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.npz"
 
 
 class Weights(NamedTuple):
@@ -44,23 +48,34 @@ class Contents:
         self.normaliser = Normaliser(world, stored.scaling, stored.parameters, stored.static)
 
     @classmethod
-    def start(cls, folder: Path, settings: Tree, dataset: Dataset, geometry: AbstractGeometry) -> None:
+    def start(
+        cls, folder: Path, record: Tree, dataset: Dataset, geometry: AbstractGeometry, inherited: SeenFrames
+    ) -> None:
         """Write all that precedes training."""
-        write_record(folder, settings, dataset)
-        save_leaves(folder / STATISTICS, Statistics.of(dataset, geometry.invariant_axis, settings["anomalies"]))
+        write_json(folder / "run.json", record)
+        save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
+        save_leaves(folder / STATISTICS, Statistics.of(dataset, geometry.invariant_axis, record["fit"]["anomalies"]))
         world = cls(Run(folder)).normaliser.world
         save_leaves(folder / BASELINE_WEIGHTS, {name: kind.learn(world, dataset) for name, kind in BASELINES.items()})
 
     @cached_property
     def baselines(self) -> dict[str, AbstractBaseline]:
-        """Without those that learn and are newer than the run."""
-        path, empty = (
-            self.run.path / BASELINE_WEIGHTS,
-            {name: kind(self.normaliser.world) for name, kind in BASELINES.items()},
-        )
-        known = stored_branches(path)
-        usable = {name: each for name, each in empty.items() if name in known or not jax.tree.leaves(each)}
-        return usable | load_leaves(path, usable)
+        empty = {name: BASELINES[name](self.normaliser.world) for name in self.run.baselines}
+        return empty | load_leaves(self.run.path / BASELINE_WEIGHTS, empty)  # in the order of the first
+
+    def seen_frames(self, grid: Grid, workspace: Workspace) -> SeenFrames:
+        """Those that the run, or one that it started from, has learned from, as they bear on data at `grid`."""
+        if (self.run.path / SEEN).exists():
+            seen = load_leaves(self.run.path / SEEN, SeenFrames.none())
+        else:  # format version 1 did not record them
+            try:
+                seen = SeenFrames.of(workspace.dataset_of(self.run))
+            except InputError:
+                notice(
+                    f"{self.run.name} has lost its dataset, so frames that it was trained on cannot be told.", "yellow"
+                )
+                return SeenFrames.none()
+        return seen if self.grid.contains(grid.coordinates).any() else seen.elsewhere()
 
     @cached_property
     def forecaster(self) -> ModelForecaster:

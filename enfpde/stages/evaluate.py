@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 from pydantic import field_validator
 
-from enfpde import __version__
 from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.data.sparsity import observe
+from enfpde.data.windows import MISSING, Window, evenly
 from enfpde.errors import InputError
 from enfpde.forecaster import Forecaster, Frames, Leads, Observations
 from enfpde.inference.forecaster import ModelForecaster
@@ -24,9 +26,11 @@ from enfpde.report.run_page import FIGURES, NAMES, run_page, run_sheet, run_tabl
 from enfpde.report.sheets import as_csv
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
-from enfpde.settings import Settings, merge
-from enfpde.workspace.runs import Run, training_fingerprint
-from enfpde.workspace.shelves import Workspace, locked
+from enfpde.settings import Settings, Tree, merge
+from enfpde.workspace.locks import locked
+from enfpde.workspace.provenance import code_digest
+from enfpde.workspace.runs import Run
+from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import read_json, write_file, write_json
 
 METHODS = ("model", "baselines")
@@ -54,7 +58,10 @@ class EvaluateSettings(Settings):
 def evaluate(
     runs: Sequence[Run], settings: EvaluateSettings, workspace: Workspace, data: str | None = None
 ) -> list[Row]:
-    evaluations = [Evaluation(run, _dataset_for(run, workspace, data)) for run in runs]
+    evaluations = [
+        Evaluation.of(run, workspace.dataset_of(run) if data is None else workspace.datasets.finished(data), workspace)
+        for run in runs
+    ]
     return [row for evaluation in evaluations for row in evaluation.report(settings.fractions)]
 
 
@@ -65,35 +72,38 @@ def evaluate_named(names: Sequence[str], sparse: Sequence[float], workspace: Wor
     return evaluate(runs or [workspace.runs.finished_last()], settings, workspace, data)
 
 
-def _dataset_for(run: Run, workspace: Workspace, name: str | None) -> Dataset:
-    if name is None:
-        recorded = run.path.resolve() / run.dataset["path"]
-        dataset = workspace.datasets.finished(str(recorded) if recorded.exists() else run.dataset["name"])
-        if training_fingerprint(dataset) != run.dataset["fingerprint"]:
-            raise InputError(
-                f"The dataset {dataset.name} has changed since {run.name} was fitted. "
-                f"Fit again with --overwrite, or score on it as it is with --data {dataset.name}."
-            )
-    else:
-        dataset = workspace.datasets.finished(name)
-    run.require_like(dataset, "Name another --data.")
-    if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
-        raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
-    if dataset.counts["test"] == 0:
-        remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
-        raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
-    return dataset
-
-
 @dataclass
 class Evaluation:
-    run: Run
+    contents: Contents
     dataset: Dataset
+    test_windows: list[Window]  # that are scored
+
+    @classmethod
+    def of(cls, run: Run, dataset: Dataset, workspace: Workspace) -> Self:
+        """Data that the run cannot be scored on is refused."""
+        dataset = run.aligned(dataset, "Score it on other data.")
+        if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
+            raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
+        if dataset.counts["test"] == 0:
+            remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
+            raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
+        contents, windows = Contents(run), list(dataset.scored_windows("test").spread())
+        if "init" in run.settings or not run.was_fitted_on(dataset):
+            windows = _unseen(windows, contents, dataset, workspace)
+        most = len(windows) if dataset.window == 2 else max(OVERLAPPING_WINDOWS, dataset.counts["test"])
+        return cls(contents, dataset, evenly(windows, most))
+
+    @property
+    def run(self) -> Run:
+        return self.contents.run
 
     def report(self, fractions: list[float]) -> list[Row]:
-        splits, folder = [split for split in ("train", "test") if self.dataset.counts[split]], self.run.path
+        """Another dataset than the run's own gets a folder of its own."""
+        splits, own = [split for split in ("train", "test") if self.dataset.counts[split]], self.run.path
+        at_home = self.run.was_fitted_on(self.dataset) and self.dataset.name == self.run.dataset["name"]
+        folder = own if at_home else own / "reports" / self.dataset.name
         self.dataset.splits["test"].require_intact()
-        with locked(folder):
+        with locked(own):
             cases = product(splits, fractions, METHODS)
             rows = [row for split, fraction, methods in cases for row in self.rows(split, fraction, methods)]
             panels = {fraction: self.panels(fraction) for fraction in fractions}
@@ -110,10 +120,6 @@ class Evaluation:
         return rows
 
     @cached_property
-    def contents(self) -> Contents:
-        return Contents(self.run)
-
-    @cached_property
     def horizon(self) -> int:
         """The frames of another dataset may be closer together: t_in is a span of time."""
         span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
@@ -121,10 +127,10 @@ class Evaluation:
 
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
         """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
-        path = self.run.path / "scores.json"
-        kept = read_json(path, {})
-        fingerprint = (self.dataset.fingerprint or {})[split]
-        key = f"{__version__} {split} {fingerprint} {self._count(split)} {fraction} {methods}"
+        path, code = self.run.path / "scores.json", code_digest()
+        kept = {key: rows for key, rows in read_json(path, {}).items() if key.startswith(code)}
+        data = f"{(self.dataset.fingerprint or {})[split]} {self.dataset.description}"
+        key = f"{code} {split} {data} {len(self._windows(split))} {fraction} {methods}"
         title = f"{split}, {100 * fraction:g}% seen, {methods}"
         if key in kept:
             notice(f"{title}: done already.")
@@ -153,21 +159,23 @@ class Evaluation:
         return Picture.of(f"Truth, forecast and error, with {100 * fraction:g}% seen.", figure)
 
     def page(self, rows: list[Row], panels: Sequence[Picture]) -> str:
-        data = {"name": self.dataset.name, "solver": self.dataset.solver} | self.dataset.settings
+        data: Tree = {"name": self.dataset.name, "solver": self.dataset.solver} | self.dataset.settings
+        data.pop("recipe_copy", None)
+        if not self.dataset.imported:  # a page is shared, and format version 1 stored whole paths
+            data = merge(data, {"recipe": Path(data["recipe"]).name})
         about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
         return run_page(rows, self.dataset.layout, panels, self.run.log, about)
 
-    def _count(self, split: str) -> int:
-        count, tested = (len(self.dataset.scored_windows(name)) for name in (split, "test"))
-        if split == "train":
-            return min(count, int(np.clip(tested, *TRAIN_WINDOWS)))
-        return count if self.dataset.window == 2 else min(count, max(OVERLAPPING_WINDOWS, self.dataset.counts[split]))
+    def _windows(self, split: str) -> list[Window]:
+        if split == "test":
+            return self.test_windows
+        return list(self.dataset.scored_windows(split).spread(int(np.clip(len(self.test_windows), *TRAIN_WINDOWS))))
 
     def cases(self, name: str, fraction: float) -> Iterator[tuple[Observations, Leads, Frames]]:
         """Windows whose first frame is missing are left out."""
         split, clock, own = self.dataset.splits[name], self.dataset.layout.clock, self.run.clock
         seen = False
-        for window in self.dataset.scored_windows(name).spread(self._count(name)):
+        for window in self._windows(name):
             truth = split.read_window(window)
             if np.isfinite(truth[0]).any():
                 seen, start = True, own.converted(window.times[:1], clock)[0] if own.epoch else window.times[0]
@@ -182,7 +190,7 @@ class Evaluation:
         methods: Mapping[str, Forecaster] = models or self.contents.baselines
         scores = {name: Score(list(layout.fields), layout.grid.weights, self.horizon) for name in methods}
         spectra = {name: Spectra(layout, self.horizon - 1) for name in models if split == "test" and fraction == 1}
-        with progress(title, self._count(split)) as update:
+        with progress(title, len(self._windows(split))) as update:
             for count, (observations, leads, truth) in enumerate(self.cases(split, fraction), 1):
                 for name, method in methods.items():
                     scores[name].add(forecast := method.forecast(observations, leads, at), truth)
@@ -195,3 +203,16 @@ class Evaluation:
             | {"equivariance_error": equivariance_error(models[name], observations, leads, at) if models else None}
             for name, score in scores.items()
         ]
+
+
+def _unseen(windows: list[Window], contents: Contents, dataset: Dataset, workspace: Workspace) -> list[Window]:
+    seen = contents.seen_frames(dataset.layout.grid, workspace).among(dataset.splits["test"])
+    kept = [each for each in windows if not seen[each.trajectory][each.frames[each.frames != MISSING]].any()]
+    if not kept:
+        raise InputError(
+            f"{contents.run.name} was fitted on frames of every test window of {dataset.name}, so a score there would "
+            "flatter it. Score it on other frames."
+        )
+    if len(kept) < len(windows):
+        notice(f"Leaving out {len(windows) - len(kept)} test windows that {contents.run.name} was fitted on.", "yellow")
+    return kept

@@ -10,18 +10,20 @@ import numpy as np
 
 from enfpde import __version__
 from enfpde.console import notice, progress
-from enfpde.data.dataset import Dataset
+from enfpde.data.dataset import Dataset, Split
+from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
 from enfpde.data.readers.intake.interpret import interpret, require_variables
 from enfpde.data.readers.intake.joining import joined
 from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.data.readers.intake.series import Series
-from enfpde.data.readers.intake.space import doubt_about
+from enfpde.data.readers.intake.space import doubt_about, same_grid
 from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
 from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
 from enfpde.errors import InputError
 from enfpde.settings import Tree, require_same
-from enfpde.workspace.shelves import Workspace, create_folder, locked
+from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.staging import staged
 
 MAX_FIELDS = 32
 MAX_CYCLE_VALUES = 2**26
@@ -37,7 +39,8 @@ def import_data(
     if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
         raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
     request = options.model_dump(mode="json") | {"files": _stamp(inputs)}
-    if not overwrite and _is_done(path, request):
+    workspace.datasets.require_replaceable(path)
+    if not overwrite and _is_done(path, request, inputs, options):
         notice(f"The dataset {path} is done already.")
         return Dataset(path)
 
@@ -55,12 +58,14 @@ def import_data(
         notice(note)
     notice(f"Split {splits.method}.")
 
-    with locked(path):
-        if overwrite or not path.exists():
-            create_folder(path, partial(_create, layout=layout, splits=splits, settings=settings))
-        elif _is_done(path, request):  # another command may have come first
-            return Dataset(path)
-        _fill(StoreWriter(path), layout, splits, settings)
+    is_done = partial(_is_done, request=request, inputs=inputs, options=options)
+    with workspace.datasets.claimed(path, overwrite, is_done) as folder:
+        if not folder.exists():
+            with staged(folder) as draft:
+                _create(draft, layout, splits, settings)
+        if not is_done(folder):  # asked again, as another command may have come first
+            _fill(store := StoreWriter(folder), layout, splits, settings)
+            store.finish(workspace.datasets.next_rank(path))
     return Dataset(path)
 
 
@@ -77,22 +82,51 @@ def _stamp(inputs: Sequence[formats.Input]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _is_done(path: Path, request: Tree) -> bool:
+def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
     if not path.exists():
         return False
     dataset = Dataset(path)
     if not dataset.imported:
         raise InputError(f"{path} holds generated data. Choose another --name, or discard it with --overwrite.")
-    if dataset.settings["import"]["files"] != request["files"]:
+    stored = dataset.settings["import"]
+    require_same(f"The dataset {path}", stored, request | {"files": stored["files"]})
+    if stored["files"] != request["files"] and not _holds(dataset, inputs, options):  # which a mere copy does
         raise InputError(
             f"{path} was imported from other files, or they have changed since. "
             "Choose another --name, or discard it with --overwrite."
         )
-    require_same(f"The dataset {path}", dataset.settings["import"], request)
     if dataset.fingerprint is not None:
         for each in dataset.splits.values():
             each.require_intact()
     return dataset.fingerprint is not None
+
+
+def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
+    """Whether the dataset is finished, and is value for value what the inputs give."""
+    trajectories = _trajectories(inputs, options)
+    splits, layout, stored = split(trajectories, options.take).series, _layout(trajectories), dataset.layout
+
+    def described(layout: Layout) -> tuple:
+        return layout.clock, layout.fields, set(layout.parameters), set(layout.static)
+
+    def same(part: Split, index: int, series: Series) -> bool:
+        static = series.read_static(stored.static).reshape(len(stored.static), -1).T if stored.static else np.zeros(0)
+        starts = range(0, len(series), stored.chunk_frames)
+        chunks = (series[start : start + stored.chunk_frames].read(list(stored.fields)) for start in starts)
+        return (
+            np.array_equal(part.times(index), series.times)
+            and np.array_equal(part.parameters[index], [series.parameters[name] for name in stored.parameters], True)
+            and np.array_equal(part.conditions(index).static.ravel(), static.ravel(), equal_nan=True)
+            and np.array_equal(part.checksums(index), np.concatenate(list(map(frame_checksums, chunks))))
+        )
+
+    return (
+        dataset.fingerprint is not None
+        and described(layout) == described(stored)
+        and same_grid(layout.grid, stored.grid)
+        and dataset.counts == {name: len(series) for name, series in splits.items()}
+        and all(same(dataset.splits[name], *each) for name in splits for each in enumerate(splits[name]))
+    )
 
 
 def _trajectories(inputs: Sequence[formats.Input], options: ImportOptions) -> list[Series]:
@@ -142,10 +176,11 @@ def _fill(store: StoreWriter, layout: Layout, splits: Splits, settings: Tree) ->
         for count, (name, index, frames) in enumerate(missing, 1):
             series = splits.series[name][index]
             if layout.static and frames.start == 0:
-                store.write_static(name, index, series.read_static(layout.static))
+                store.write_static(
+                    name, index, dict(zip(layout.static, series.read_static(layout.static), strict=True))
+                )
             values = np.full((len(layout.fields), frames.stop - frames.start, *layout.grid.shape), np.nan, np.float32)
             if present := series[frames]:
                 values[:, : len(present)] = present.read(list(layout.fields))
-            store.write(name, index, values, frames.start)
+            store.write(name, index, dict(zip(layout.fields, values, strict=True)), frames.start)
             update(count)
-    store.finish()

@@ -22,7 +22,9 @@ def _lines(shelf: Shelf[Item], describe: Callable[[Item], tuple[str, str]]) -> I
             yield shelf.kind, name, "", f"unreadable: {error}"
         else:
             contents, done = describe(item)
-            yield shelf.kind, name, contents, done if item.finished_at else f"unfinished: {item.progress}"
+            yield shelf.kind, name, contents, done if item.finished else f"unfinished: {item.progress}"
+    for name in shelf.successors.paths().keys() & shelf.paths().keys():
+        yield shelf.kind, name, "", "its replacement is unfinished: give the --overwrite command again"
 
 
 def _describe_dataset(dataset: Dataset) -> tuple[str, str]:

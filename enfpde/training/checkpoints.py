@@ -12,7 +12,7 @@ from numpy.lib.npyio import NpzFile
 
 from enfpde.console import notice
 from enfpde.errors import DamageError
-from enfpde.workspace.staging import atomic_write
+from enfpde.workspace.staging import staged
 
 Tree = TypeVar("Tree")
 
@@ -45,7 +45,7 @@ class Checkpoint(NamedTuple):
 
 def save_leaves(path: Path, tree: Any) -> None:
     leaves: dict[str, Any] = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
-    with atomic_write(path) as file:
+    with staged(path) as draft, draft.open("wb") as file:
         np.savez(file, **leaves)
 
 
@@ -60,11 +60,6 @@ def load_leaves(path: Path, like: Tree) -> Tree:
 
     with _opened(path) as stored:
         return jax.tree.map_with_path(restore, like)
-
-
-def stored_branches(path: Path) -> set[str]:
-    with _opened(path) as stored:
-        return {name.partition(".")[0] for name in stored}
 
 
 @contextmanager

@@ -9,25 +9,37 @@ from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
 from enfpde.settings import Tree
+from enfpde.workspace.migrations import FORMAT_VERSION, migrated
 from enfpde.workspace.staging import read_json, write_json
-
-FORMAT_VERSION = 1
 
 
 class Run:
+    ENTRIES = (  # that enfpde writes into the folder
+        *("run.json", "log.json", "cost.json", "scores.json", "checkpoints", "reports"),
+        *("statistics.npz", "baselines.npz", "seen.npz", "weights.npz"),
+        *("report.json", "report.html", "report.csv", "report.md", "forecast.png", "forecast-[0-9]*.png"),
+    )
+
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
         try:
             record = json.loads((path / "run.json").read_bytes())
             if record["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
+            self._record = record = migrated(record)
             self.settings: Tree = record["fit"]
             self.dataset: Tree = record["dataset"]
+            self.baselines: list[str] = record["baselines"]
             self.clock = Clock(**self.dataset["clock"])
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
             ) from None
+
+    @staticmethod
+    def lies_at(path: Path) -> bool:
+        """Whether enfpde made the folder, be it damaged since."""
+        return sum((path / name).is_file() for name in ("run.json", "statistics.npz", "baselines.npz")) >= 2
 
     @property
     def weights(self) -> Path:
@@ -35,8 +47,13 @@ class Run:
         return self.path / "weights.npz"
 
     @property
-    def finished_at(self) -> float | None:
-        return self.weights.stat().st_mtime if self.weights.exists() else None
+    def finished(self) -> tuple[int, float] | None:
+        """Its rank among the runs that were finished beside it, and the time, which only breaks ties."""
+        return (self._record["rank"], self.weights.stat().st_mtime) if self.weights.exists() else None
+
+    def set_rank(self, rank: int) -> None:
+        self._record["rank"] = rank
+        write_json(self.path / "run.json", self._record)
 
     @property
     def log(self) -> list[Tree]:
@@ -50,17 +67,22 @@ class Run:
     def progress(self) -> str:
         return "{phase}, step {step} of {steps}".format(**self.log[-1]) if self.log else "just started"
 
-    def require_like(self, dataset: Dataset, remedy: str) -> None:
-        """Refuse data of another kind than the run was fitted on."""
+    def was_fitted_on(self, dataset: Dataset) -> bool:
+        return training_fingerprint(dataset) == self.dataset["fingerprint"]
+
+    def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
+        """With its fields and drivers in the run's order. Data of another kind than it was fitted on is refused."""
         found, expected = _kind(describe_dataset(dataset)), _kind(self.dataset)
         if found != expected:
             raise InputError(f"{self.name} forecasts {expected}, but {dataset.name} holds {found}. {remedy}")
+        return dataset.in_order(*(self.dataset[key] for key in ("fields", "parameters", "static")))
 
 
-def write_record(folder: Path, settings: Tree, dataset: Dataset) -> None:
-    about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), folder.resolve())}
-    record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "fit": settings, "dataset": about}
-    write_json(folder / "run.json", record)
+def new_record(home: Path, settings: Tree, dataset: Dataset, baselines: list[str]) -> Tree:
+    """The `run.json` of a run whose folder will be `home`."""
+    about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), home.resolve())}
+    record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "rank": 0}
+    return record | {"fit": settings, "dataset": about, "baselines": baselines}
 
 
 def describe_dataset(dataset: Dataset) -> Tree:
@@ -88,5 +110,5 @@ def training_fingerprint(dataset: Dataset) -> dict[str, str]:
 
 
 def _kind(about: Tree) -> str:
-    given = f", given {', '.join(names)}," if (names := about["parameters"] + about["static"]) else ""
-    return f"{', '.join(about['fields'])}{given} on the {about['geometry']} ({', '.join(about['axes'])})"
+    given = f", given {', '.join(names)}," if (names := sorted(about["parameters"]) + sorted(about["static"])) else ""
+    return f"{', '.join(sorted(about['fields']))}{given} on the {about['geometry']} ({', '.join(about['axes'])})"

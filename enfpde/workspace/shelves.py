@@ -4,17 +4,18 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Generic, TypeVar
-
-from filelock import FileLock, Timeout
+from typing import Generic, Self, TypeVar
 
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
-from enfpde.errors import InputError, unknown
+from enfpde.errors import DamageError, InputError, unknown
+from enfpde.workspace.locks import locked
 from enfpde.workspace.runs import Run
+from enfpde.workspace.staging import publish, remove, settle
 
 Item = TypeVar("Item", Dataset, Run)
 
@@ -26,7 +27,8 @@ class Shelf(Generic[Item]):
     kind: str
     folder: Path
     suffix: str
-    open: Callable[[Path], Item]
+    open: type[Item]
+    entries: tuple[str, ...]  # patterns of what enfpde writes into an item's folder
     made_by: str
 
     def path_for(self, name: str) -> Path:
@@ -44,7 +46,7 @@ class Shelf(Generic[Item]):
 
     def finished(self, name_or_path: str) -> Item:
         item = self.open(self._find(name_or_path))
-        if item.finished_at is None:
+        if item.finished is None:
             raise InputError(
                 f"The {self.kind} {item.name} is unfinished ({item.progress}). "
                 f"Run its {self.made_by} command again to finish it."
@@ -65,9 +67,60 @@ class Shelf(Generic[Item]):
             notice(f"Passing over a {self.kind}: {fault}", style="yellow")
         if not candidates:
             raise InputError(f"There is no {self.kind}{which} in {self.folder}. Make one with {self.made_by}.")
-        latest = self.finished(max(candidates, key=lambda item: item.finished_at or 0).name)
+        latest = self.finished(max(candidates, key=lambda item: item.finished or (-1, 0)).name)
         notice(f"Using the {self.kind} finished last{which}: {latest.name}.")
         return latest
+
+    def next_rank(self, path: Path) -> int:
+        """For an item that is about to be finished. Unlike a file's time, it is the same in a copy of the workspace."""
+        ranks = [0]
+        for other in set(self.paths().values()) - {path}:
+            with suppress(InputError):
+                ranks.append((self.open(other).finished or (0, 0))[0])
+        return max(ranks) + 1
+
+    @property
+    def successors(self) -> Self:
+        """Where `--overwrite` works, until it has finished what is to replace an item of the same name."""
+        return replace(self, folder=self.folder / ".next")
+
+    def require_replaceable(self, path: Path) -> None:
+        if path.exists() and not self.open.lies_at(path):
+            raise InputError(f"{path} is there already, and is no {self.kind} of enfpde's. Choose another --name.")
+
+    @contextmanager
+    def claimed(self, path: Path, overwrite: bool, continues: Callable[[Path], object]) -> Iterator[Path]:
+        """The folder in which to finish an item, for this command alone. It may not exist yet.
+
+        An item that is overwritten stays as it is until the block has ended well. A successor that an earlier
+        command left unfinished is taken up, unless `continues` refuses it.
+        """
+        with locked(path):
+            settle(path)
+            self.require_replaceable(path)
+            if not (overwrite and path.exists()):
+                yield path
+                return
+            successor = self.successors.folder / path.name
+            try:
+                continues(successor)
+            except InputError:
+                remove(successor)
+            notice(f"The {self.kind} {path} stays until the one that replaces it is finished.")
+            try:
+                yield successor
+            except DamageError:  # whose remedy is this same command
+                remove(successor)
+                raise
+            self._copy_users_files(path, successor)
+            publish(successor, path)
+
+    def _copy_users_files(self, old: Path, new: Path) -> None:
+        def ours(folder: str, names: list[str]) -> list[str]:
+            patterns = [*self.entries, ".partial.*"] if Path(folder) == old else []
+            return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
+
+        shutil.copytree(old, new, symlinks=True, ignore=ours, dirs_exist_ok=True)
 
     def _find(self, name_or_path: str) -> Path:
         named = self.paths()
@@ -84,39 +137,19 @@ class Workspace:
     def __init__(self, root: Path) -> None:
         if root.exists() and not root.is_dir():
             raise InputError(f"--workdir {root} is a file. Name a folder.")
-        self.datasets = Shelf("dataset", root / "data", ".zarr", Dataset, "`enfpde generate` or `enfpde import`")
-        self.runs = Shelf("run", root / "runs", "", Run, "`enfpde fit`")
+        self.root = root
+        self.datasets = Shelf(
+            "dataset", root / "data", ".zarr", Dataset, Dataset.ENTRIES, "`enfpde generate` or `enfpde import`"
+        )
+        self.runs = Shelf("run", root / "runs", "", Run, Run.ENTRIES, "`enfpde fit`")
 
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """The system holds the lock for this process, so a killed command leaves none behind."""
-    lock = FileLock(_beside(path, "lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another command is working on {path}. Wait for it, or use another name.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def create_folder(path: Path, fill: Callable[[Path], None]) -> None:
-    """Put a folder made by `fill` at `path`, in place of any there. It appears whole or not at all."""
-    new, old = _beside(path, "new"), _beside(path, "old")
-    for leftover in (new, old):
-        shutil.rmtree(leftover, ignore_errors=True)
-    new.mkdir()
-    try:
-        fill(new)
-        if path.exists():
-            path.rename(old)
-        new.rename(path)
-    finally:
-        shutil.rmtree(new, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
-
-
-def _beside(path: Path, purpose: str) -> Path:
-    return path.with_name(f".{path.name}.{purpose}")
+    def dataset_of(self, run: Run) -> Dataset:
+        """The one that the run was fitted on, if it is still as it was."""
+        recorded = run.path.resolve() / run.dataset["path"]
+        dataset = self.datasets.finished(str(recorded) if recorded.exists() else run.dataset["name"])
+        if not run.was_fitted_on(dataset):
+            raise InputError(
+                f"The dataset {dataset.name} has changed since {run.name} was fitted. "
+                f"Fit again with --overwrite, or score on it as it is with --data {dataset.name}."
+            )
+        return dataset

@@ -1,32 +1,64 @@
-"""Files that are either whole or absent, whenever the process dies."""
+"""Files and folders that are either whole or absent, whenever the process dies."""
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """The caller holds the lock on the folder, so one name for the unfinished file is enough."""
+def staged(path: Path) -> Iterator[Path]:
+    """Where to write a file or folder, which takes the place of `path` if the block ends well.
+
+    One command at a time writes a path, so one name for its draft is enough. The draft has the same suffix.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    remove(draft := path.with_name(f".partial.{path.name}"))  # of a command that was killed
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield draft
+        publish(draft, path)
     finally:
-        with suppress(OSError):
-            partial.unlink()
+        remove(draft)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Rename `draft` to `path`. A folder that is there cannot be renamed over, so it first steps aside."""
+    if draft.is_file():
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+    try:
+        if path.is_dir():
+            remove(_retired(path))
+            path.rename(_retired(path))
+        draft.replace(path)
+    finally:
+        settle(path)
+
+
+def settle(path: Path) -> None:
+    """Finish a `publish` that was cut short: what stepped aside comes back, unless its place has been taken."""
+    if _retired(path).exists() and not path.exists():
+        _retired(path).rename(path)
+    remove(_retired(path))
+
+
+def remove(path: Path) -> None:
+    """A file, link or folder, as far as it can be."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def _retired(path: Path) -> Path:
+    return path.with_name(f".retired.{path.name}")
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+    with staged(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: Any) -> None:

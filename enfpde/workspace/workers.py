@@ -9,8 +9,10 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, 
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
 
 from loky import ProcessPoolExecutor
+from loky.backend import resource_tracker
 
 from enfpde.console import notice
 from enfpde.errors import ComputationError, InputError
@@ -47,6 +49,9 @@ class Workers(NamedTuple):
 
 @contextmanager
 def processes(count: int) -> Iterator[Workers]:
+    # A command ends at once on a signal. Its semaphores are then the tracker's to remove, which would warn of that.
+    with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
+        resource_tracker.ensure_running()
     pool = ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_CORE_EACH)
     try:
         yield Workers(pool, count)

@@ -1,6 +1,5 @@
 """Train a model on a dataset, into a run."""
 
-import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -8,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from enfpde.baselines import BASELINES
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
+from enfpde.data.seen import SeenFrames
 from enfpde.errors import InputError
 from enfpde.geometry.outlines import require_geometry
 from enfpde.inference.calibration import Calibrator
@@ -20,14 +21,15 @@ from enfpde.inference.uncertainty import Calibration
 from enfpde.models.contents import Contents, Weights
 from enfpde.models.data import TrainingData
 from enfpde.models.registry import MODELS
-from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, load_recipe
+from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
 from enfpde.settings import Tree, require_same
-from enfpde.stages.fit.plan import FitPlan, with_defaults
+from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.checkpoints import save_leaves
-from enfpde.training.devices import describe_device, leads, wait_for_all
+from enfpde.training.devices import agreed, describe_device, leads, wait_for_all
 from enfpde.training.loop import Trainer
-from enfpde.workspace.runs import Run, training_fingerprint
-from enfpde.workspace.shelves import Workspace, create_folder, locked
+from enfpde.workspace.runs import Run, new_record, training_fingerprint
+from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.staging import remove, staged
 
 LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
 
@@ -50,33 +52,31 @@ def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None)
     return dataset
 
 
-def recipe_of(dataset: Dataset, preset: str | None, overrides: Tree) -> Recipe:
+def recipe_of(dataset: Dataset, workspace: Workspace, preset: str | None, overrides: Tree) -> Recipe:
     if dataset.imported:
         return general_recipe(preset or DEFAULT_PRESET, overrides, imported=True, scattered=dataset.layout.grid.mesh)
-    source, problem = dataset.settings["recipe"], dataset.settings["generate"]["problem"]
-    preset = preset or dataset.settings["preset"]
-    if not source.endswith(".toml") or Path(source).exists():
-        return load_recipe(source, preset, overrides)
-    notice(f"The dataset's recipe {source} is gone. Using the settings of {problem}.")
-    return general_recipe(preset, overrides) if problem.endswith(".py") else load_recipe(problem, preset, overrides)
+    recipe, found = recalled(dataset.settings, workspace.root, preset, overrides)
+    if not found:
+        stand_in = "as it was at the last `enfpde generate`" if "recipe_copy" in dataset.settings else "as shipped"
+        notice(f"The recipe {Path(recipe.source).name} is not in the workspace. Using the problem's {stand_in}.")
+    return recipe
 
 
 def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None = None, overwrite: bool = False) -> Run:
-    path = workspace.runs.path_for(plan.run_name(dataset.name) if name is None else name)
+    runs = workspace.runs
+    path = runs.path_for(plan.run_name(dataset.name) if name is None else name)
     _require_enough(dataset)
     if plan.earlier is not None:
-        _require_adaptable(plan.earlier, dataset, path)
-    with locked(path) if leads() else nullcontext():
-        if leads() and (overwrite or not path.exists()):
-            create_folder(path, partial(Contents.start, settings=plan.record, dataset=dataset, geometry=plan.geometry))
-        wait_for_all()
-        run, trainer = Run(path), Trainer(path, plan.choices.seed)
-        require_same(
-            f"The run {path}",
-            {"fit": with_defaults(run.settings), "dataset fingerprint": run.dataset["fingerprint"]},
-            {"fit": plan.record, "dataset fingerprint": training_fingerprint(dataset)},
-        )
-        if run.finished_at is None:
+        dataset = _adapted(plan.earlier, dataset, path)
+    continued = partial(_continued, plan, dataset)
+    with runs.claimed(path, overwrite, continued) if leads() else nullcontext(path) as folder:
+        if leads() and not folder.exists():
+            with staged(folder) as draft:
+                record = new_record(path, plan.record, dataset, list(BASELINES))
+                Contents.start(draft, record, dataset, plan.geometry, _inherited_frames(plan, dataset, workspace))
+        run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
+        trainer = Trainer(run.path, plan.choices.seed)
+        if run.finished is None:
             dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
             notice(f"Fitting {run.name} on {describe_device()}.")
             contents, meter = Contents(run), trainer.meter
@@ -85,13 +85,28 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
             if leads():
                 weights = _calibrated(model, plan, dataset, contents)
                 meter.read()
+                run.set_rank(runs.next_rank(path))
                 save_leaves(run.weights, weights)
         else:
             notice(f"The run {path} is done already.")
         if leads():
-            shutil.rmtree(trainer.checkpoints, ignore_errors=True)
-        wait_for_all()
+            remove(trainer.checkpoints)
+    wait_for_all()
+    return Run(path)
+
+
+def _continued(plan: FitPlan, dataset: Dataset, path: Path) -> Run:
+    run = Run(path)
+    require_same(
+        f"The run {path}",
+        {"fit": run.settings, "dataset fingerprint": run.dataset["fingerprint"]},
+        {"fit": plan.record, "dataset fingerprint": training_fingerprint(dataset)},
+    )
     return run
+
+
+def _inherited_frames(plan: FitPlan, dataset: Dataset, workspace: Workspace) -> SeenFrames:
+    return SeenFrames.none() if plan.earlier is None else plan.earlier.seen_frames(dataset.layout.grid, workspace)
 
 
 def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> AbstractModel:
@@ -125,12 +140,12 @@ def _require_enough(dataset: Dataset) -> None:
             raise InputError(f"A fit needs {name} trajectories, and {dataset.name} has none. {remedy}.")
 
 
-def _require_adaptable(earlier: Contents, dataset: Dataset, path: Path) -> None:
+def _adapted(earlier: Contents, dataset: Dataset, path: Path) -> Dataset:
     run = earlier.run
     if run.path.resolve() == path.resolve():
         raise InputError(f"The new run would take the place of {run.name}, which it starts from. Give it a --name.")
-    run.require_like(dataset, "Name another --init.")
     if bool(earlier.statistics.climate.cycle.phases) != ("cycle" in dataset.settings):
         raise InputError(
             f"Only one of {run.name} and {dataset.name} has a cycle. Import both with --cycle, or neither."
         )
+    return run.aligned(dataset, "Name another --init.")

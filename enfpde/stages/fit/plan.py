@@ -82,15 +82,9 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
     return FitPlan(choices, settings, geometry, None if init is None else Contents(init))
 
 
-def with_defaults(stored: Tree) -> Tree:
-    """A run's settings, with those that were added since it was made."""
-    model = stored["model"]
-    return stored | {model: MODELS[model].settings.parse(stored[model], f"fit.{model}").model_dump(mode="json")}
-
-
 def _inheriting(recipe: Recipe, init: Run) -> Recipe:
     """With all the settings that the earlier run's weights depend on."""
-    stored, model = with_defaults(init.settings), init.settings["model"]
+    stored, model = init.settings, init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
     inherited[model] = {
         key: each for key, each in stored[model].items() if key in MODELS[model].architecture.model_fields

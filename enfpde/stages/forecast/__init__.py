@@ -18,7 +18,7 @@ from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
 from enfpde.geometry import longitudes
 from enfpde.models.contents import Contents
-from enfpde.stages.forecast.outputs import PICTURES, WRITERS, require_writable, staged
+from enfpde.stages.forecast.outputs import MARK, PICTURES, WRITERS, forecast_file, require_writable
 from enfpde.stages.forecast.readings import Readings, domain_of, read_observations
 
 MAX_VALUES = 2**27
@@ -109,7 +109,7 @@ class Request:
             if values is not None
         }
         places = {name: place for name, place in places.items() if name not in variables}
-        labelled = xr.Dataset(variables, times | places, {"enfpde_run": run.name})
+        labelled = xr.Dataset(variables, times | places, {MARK: run.name})
         for axis in places:
             labelled[axis].attrs |= self.contents.grid.attributes(axis)
         return labelled
@@ -124,17 +124,18 @@ def forecast_to_files(
     sites: Path | None,
     out: Path,
     plot: Path | None,
+    overwrite: bool,
 ) -> None:
     inputs = [observations, *filter(None, [sites])]
-    require_writable(out, tuple(WRITERS), inputs)
+    require_writable(out, tuple(WRITERS), inputs, overwrite)
     if plot:
-        require_writable(plot, PICTURES, inputs)
+        require_writable(plot, PICTURES, inputs, overwrite)
     request = Request.of(contents, observations, times, options, error_bars)
     forecast = request.at_sites(sites) if sites else request.on_grid()
     with ExitStack() as files:
-        WRITERS[out.suffix.lower()](forecast, files.enter_context(staged(out)))
+        WRITERS[out.suffix.lower()](forecast, files.enter_context(forecast_file(out)))
         if plot:
-            request.draw(files.enter_context(staged(plot)))
+            request.draw(files.enter_context(forecast_file(plot)))
 
 
 def _as_stamps(dates: np.ndarray) -> np.ndarray:

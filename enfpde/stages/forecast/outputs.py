@@ -1,16 +1,20 @@
 """A forecast in files. Each appears whole or not at all."""
 
-import shutil
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import h5py
 import pandas as pd
 import xarray as xr
 
 from enfpde.errors import InputError
+from enfpde.workspace.staging import read_json, staged, write_json
 
+MARK = "enfpde_run"  # the attribute that every forecast has
+MARKED = (".nc", ".zarr")
 FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.]+$)"  # what a spreadsheet would run
 
 
@@ -55,29 +59,55 @@ WRITERS: dict[str, Callable[[xr.Dataset, Path], object]] = {
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
 
 
-def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path]) -> None:
+def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], overwrite: bool) -> None:
+    """Only an earlier forecast is replaced unasked. An input never is, nor any other folder."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
-    if any(each.resolve().is_relative_to(path.resolve()) for each in inputs):
+    if not path.exists():
+        return
+    if any(_contains(path, each) or _contains(each, path) for each in inputs if each.exists()):
         raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
     if path.is_dir() and any(path.iterdir()) and not _is_forecast(path):
         raise InputError(f"{path} is a folder that holds something else. Choose another name.")
+    if path.is_file() and not (overwrite or _is_forecast(path)):
+        raise InputError(
+            f"{path} exists, and is not a forecast as enfpde wrote it. Choose another name, or pass --overwrite."
+        )
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A place to write that becomes `path` once all has gone well."""
-    scratch = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)  # of a command that was killed
-    scratch.mkdir(parents=True)
-    try:
-        yield (draft := scratch / path.name)
-        if path.is_dir():
-            path.rename(scratch / "replaced")
-        draft.replace(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+def forecast_file(path: Path) -> Iterator[Path]:
+    """Where to write it. A format with no room for `MARK` gets a hidden receipt beside it, with the file's digest."""
+    if path.suffix.lower() in MARKED:
+        with staged(path) as draft:
+            yield draft
+        return
+    with staged(path) as draft:
+        yield draft
+        earlier = [_digest(path)] if path.is_file() and _is_forecast(path) else []
+        write_json(_receipt(path), [digest := _digest(draft), *earlier])  # whichever a kill leaves there
+    write_json(_receipt(path), [digest])
 
 
-def _is_forecast(folder: Path) -> bool:
-    return (folder / "zarr.json").exists() and b'"enfpde_run"' in (folder / "zarr.json").read_bytes()
+def _is_forecast(path: Path) -> bool:
+    if path.suffix.lower() not in MARKED:
+        return path.is_file() and _digest(path) in read_json(_receipt(path), [])
+    if path.is_dir():
+        return MARK in read_json(path / "zarr.json", {}).get("attributes", {})
+    with suppress(OSError), h5py.File(path) as file:
+        return MARK in file.attrs
+    return False
+
+
+def _receipt(path: Path) -> Path:
+    return path.with_name(f".{path.name}.enfpde")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _contains(outer: Path, inner: Path) -> bool:
+    """By the files themselves, whatever links or letter case name them."""
+    return any(map(outer.samefile, [inner, *inner.resolve().parents]))

@@ -12,14 +12,15 @@ from loky import cpu_count
 
 from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
-from enfpde.data.store import SPLITS, StoreWriter, create_store
+from enfpde.data.store import FORMAT_VERSION, SPLITS, StoreWriter, create_store
 from enfpde.errors import ComputationError, DamageError, InputError
 from enfpde.problem import AbstractProblem
-from enfpde.settings import require_same
+from enfpde.settings import Tree, require_same
 from enfpde.stages.generate.plan import GeneratePlan
 from enfpde.stages.generate.repair import describe_again, discard_damaged
 from enfpde.stages.generate.solvers import batch_size, solve, solver_name, solver_version
-from enfpde.workspace.shelves import Workspace, create_folder, locked
+from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.staging import staged
 from enfpde.workspace.workers import Workers, cluster, processes, threads
 
 
@@ -32,27 +33,36 @@ def generate(
     scheduler: str | None = None,
 ) -> Dataset:
     path = workspace.datasets.path_for(plan.recipe.dataset_name if name is None else name)
+    workspace.datasets.require_replaceable(path)
+    record = plan.record(workspace.root)
     stored = None if overwrite else _continued(path, plan)
-    if stored and stored.counts == plan.counts and stored.is_whole:
+    if stored and stored.settings == record and stored.is_whole:
         notice(f"The dataset {path} is done already.")
         return stored
 
     asked = _solver_of(stored, plan.problem) if stored else plan.settings.solver
-    with _started(plan, asked, workers, scheduler) as (pool, kind, version), locked(path):
-        create = partial(_create, plan, {"name": solver_name(plan.problem, kind), "version": version})
-        if overwrite or not path.exists():
-            create_folder(path, create)
-        elif _continued(path, plan) is None:  # asked again, as another command may have come first
-            describe_again(path, create)
-        discard_damaged(Dataset(path))
-        _fill(path, plan, pool, kind)
+    with (
+        _started(plan, asked, workers, scheduler) as (pool, kind, version),
+        workspace.datasets.claimed(path, overwrite, partial(_require_continued, plan, kind)) as folder,
+    ):
+        create = partial(_create, plan, record, {"name": solver_name(plan.problem, kind), "version": version})
+        if not folder.exists():
+            with staged(folder) as draft:
+                create(draft, FORMAT_VERSION)
+        elif _continued(folder, plan) is None:  # asked again, as another command may have come first
+            describe_again(folder, create)
+        discard_damaged(Dataset(folder))
+        store = StoreWriter(folder)
+        store.begin(plan.counts, record)
+        _fill(store, plan, pool, kind)
+        store.finish(workspace.datasets.next_rank(path))
     return Dataset(path)
 
 
-def _create(plan: GeneratePlan, solver: dict[str, str], path: Path) -> None:
-    attributes = {"symmetry": plan.problem.symmetry, "settings": plan.record, "solver": solver}
+def _create(plan: GeneratePlan, record: Tree, solver: dict[str, str], path: Path, version: int) -> None:
+    attributes = {"format_version": version, "symmetry": plan.problem.symmetry, "settings": record, "solver": solver}
     create_store(path, plan.layout, dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames)), attributes)
-    StoreWriter(path).begin(plan.counts, plan.record)
+    StoreWriter(path).begin(plan.counts, record)
 
 
 @contextmanager
@@ -75,11 +85,10 @@ def _started(
         yield started
 
 
-def _fill(path: Path, plan: GeneratePlan, pool: Workers, kind: str) -> None:
-    store, total, size = StoreWriter(path), sum(plan.counts.values()), pool.call(batch_size, plan, kind)
-    store.begin(plan.counts, plan.record)
+def _fill(store: StoreWriter, plan: GeneratePlan, pool: Workers, kind: str) -> None:
+    total, size = sum(plan.counts.values()), pool.call(batch_size, plan, kind)
     missing = dict.fromkeys((split, index) for split, index, _ in store.missing())
-    notice(f"Solving {len(missing)} of {total} trajectories with {solver_name(plan.problem, kind)} into {path}.")
+    notice(f"Solving {len(missing)} of {total} trajectories with {solver_name(plan.problem, kind)} into {store.path}.")
     # Batches are fixed and whole, so a trajectory's rounding does not depend on which others were missing.
     firsts = dict.fromkeys((split, index - index % size) for split, index in missing)
     batches = ((split, range(first, first + size)) for split, first in firsts)
@@ -88,10 +97,9 @@ def _fill(path: Path, plan: GeneratePlan, pool: Workers, kind: str) -> None:
             for index, frames in zip(indices, solved, strict=True):
                 if (split, index) in missing:
                     _require_finite(frames, split, index, plan.problem)
-                    store.write(split, index, frames)
+                    store.write(split, index, dict(zip(plan.problem.fields, frames, strict=True)))
                     del missing[split, index]
                     update(total - len(missing))
-    store.finish()
 
 
 def _solver_of(dataset: Dataset, problem: AbstractProblem) -> str:
@@ -108,13 +116,20 @@ def _continued(path: Path, plan: GeneratePlan) -> Dataset | None:
         raise InputError(f"{path} holds imported data. Choose another --name, or discard it with --overwrite.")
     stored: dict[str, Any] = dataset.settings["generate"]
     enlarged = stored | {split: max(stored[split], count) for split, count in plan.counts.items()}
+    enlarged["problem"] = Path(stored["problem"]).name
     solver = _solver_of(dataset, plan.problem)
     require_same(
         f"The dataset {path}",
         {"preset": dataset.settings["preset"], "solver": solver, "generate": enlarged},
-        {"preset": plan.recipe.preset, "solver": plan.settings.solver or solver, "generate": plan.record["generate"]},
+        {"preset": plan.recipe.preset, "solver": plan.settings.solver or solver, "generate": plan.resolved},
     )
     return dataset
+
+
+def _require_continued(plan: GeneratePlan, kind: str, path: Path) -> None:
+    dataset = _continued(path, plan)
+    if dataset is None or _solver_of(dataset, plan.problem) != kind:
+        raise InputError(f"{path} cannot be continued with this solver.")
 
 
 def _require_finite(frames: Float[np.ndarray, "..."], split: str, index: int, problem: AbstractProblem) -> None:

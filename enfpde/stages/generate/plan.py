@@ -11,7 +11,7 @@ from enfpde.data.store import SPLITS, Layout
 from enfpde.errors import InputError, unknown
 from enfpde.geometry.grid import Grid, block_means
 from enfpde.problem import AbstractProblem, load_problem, source_digest
-from enfpde.recipes import Recipe
+from enfpde.recipes import Recipe, portable
 from enfpde.settings import Seed, Settings, Tree
 
 SOLVERS = ("reference", "jax")
@@ -50,11 +50,15 @@ class GeneratePlan:
         return {split: getattr(self.settings, split) for split in SPLITS}
 
     @property
-    def record(self) -> Tree:
+    def resolved(self) -> Tree:
         resolved = self.settings.model_dump(exclude={"solver"}) | {"equation": self.problem.model_dump(mode="json")}
         if self.source.endswith(".py"):
             resolved["source"] = source_digest(Path(self.source))
-        return {"recipe": self.recipe.source, "preset": self.recipe.preset, "generate": resolved}
+        return resolved | {"problem": Path(self.settings.problem).name}
+
+    def record(self, workspace: Path) -> Tree:
+        """The settings that a dataset in that workspace keeps."""
+        return portable(self.recipe, workspace) | {"generate": self.resolved}
 
     @property
     def layout(self) -> Layout:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import SEAL, description_digest, description_files
-from enfpde.data.store import StoreWriter
+from enfpde.data.store import FORMAT_VERSION, StoreWriter
 from enfpde.errors import DamageError
 from enfpde.workspace.staging import read_json, write_file
 
@@ -21,18 +21,20 @@ def discard_damaged(dataset: Dataset) -> None:
             store.discard(name, index)
 
 
-def describe_again(path: Path, create: Callable[[Path], None]) -> None:
-    """Replace its metadata and coordinates with those that `create` writes, if they are what it had."""
+def describe_again(path: Path, create: Callable[[Path, int], None]) -> None:
+    """Replace its metadata and coordinates with those that `create` writes, if in some version they are what it had."""
     known = [read_json(path / SEAL, {}).get("attributes", {}).get("description")]
     with suppress(ValueError, TypeError):
         known.append(description_digest(path))  # where only the seal is broken
-    with TemporaryDirectory() as scratch:
-        create(fresh := Path(scratch))
-        if description_digest(fresh) not in known:
-            raise DamageError(
-                f"{path} is damaged, or is no dataset. Give the command that made it, with the same settings and "
-                "solver, to repair it. Or choose another --name, or discard it with --overwrite."
-            )
-        notice(f"The metadata or coordinates of {path} are damaged, and will be written again.", style="yellow")
-        for file in [*description_files(fresh), SEAL]:
-            write_file(path / file, (fresh / file).read_bytes())
+    for version in range(FORMAT_VERSION, 0, -1):
+        with TemporaryDirectory() as scratch:
+            create(fresh := Path(scratch), version)
+            if description_digest(fresh) in known:
+                notice(f"The metadata or coordinates of {path} are damaged, and will be written again.", "yellow")
+                for file in [*description_files(fresh), SEAL]:
+                    write_file(path / file, (fresh / file).read_bytes())
+                return
+    raise DamageError(
+        f"{path} is damaged. Give the command that made it, with the same settings and solver, to repair it. "
+        "Or choose another --name, or discard it with --overwrite."
+    )

@@ -19,6 +19,8 @@ def read_netcdf(path: Path, engine: str = "netcdf4") -> list[Source]:
         warnings.simplefilter("ignore")  # about several fill values, and metadata that is not consolidated
         codec_registry.pop("pickle", None)  # with which a store could run code
         data = xr.open_dataset(path, engine=engine, create_default_indexes=False, **OPTIONS)
+    if engine == "zarr":  # which lists a store's members as the disk answers
+        data = data[sorted(map(str, data.variables))]
     require_short_axes(data.sizes.values())
     indexed = {dim: data.variables[dim] for dim in data.dims if dim in data.variables}
     return [Source(str(path), data.assign_coords(indexed))]

@@ -26,7 +26,7 @@ from enfpde.models.anchored.space import Encoder
 from enfpde.models.anchored.training.priors import AbstractPriorFit, DensePriorFit, LocalPriorFit
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
-from enfpde.workspace.staging import atomic_write
+from enfpde.workspace.staging import staged
 
 VALUES_AT_ONCE = 2**22
 FEWEST_AT_ONCE = 16  # frames, which share each pass over the basis
@@ -156,7 +156,7 @@ class EncodedData:
         """`batches` is lazy, and is not touched if the file is there and whole."""
         path = self.trainer.scratch / f"states-{name}.bin"
         if not _is_intact(path):
-            with atomic_write(path) as file:
+            with staged(path) as draft, draft.open("wb") as file:
                 checksum = 0
                 for batch in batches:
                     file.write(content := batch.astype(np.float32).tobytes())

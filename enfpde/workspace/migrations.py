@@ -1,0 +1,17 @@
+"""Runs of earlier format versions, as the present one would have recorded them. Their folders are never rewritten."""
+
+from enfpde.settings import Tree, merge
+
+FORMAT_VERSION = 2
+
+
+def migrated(record: Tree) -> Tree:
+    """The contents of a `run.json`."""
+    return _from_version_1(record) if record["format_version"] == 1 else record
+
+
+def _from_version_1(record: Tree) -> Tree:
+    added: Tree = {"rank": 0, "baselines": ["persistence", "climatology", "damped-persistence", "dmd"]}
+    if record["fit"]["model"] == "anchored":
+        added["fit"] = {"anchored": {phase: {"momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}}
+    return merge(added, record, {"format_version": 2})
