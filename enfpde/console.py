@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-SECONDS_BETWEEN_LINES = 20
+SECONDS_TO_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 20
 
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -37,16 +37,15 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
 
 def _line_printer(title: str, total: int) -> Callable[..., None]:
     first: tuple[float, int] | None = None  # the pace is measured from here, so that compiling does not count
-    printed = 0.0
+    due = time.monotonic() + SECONDS_TO_FIRST_LINE
 
     def update(done: int, remark: str = "") -> None:
-        nonlocal first, printed
+        nonlocal first, due
         now = time.monotonic()
-        if first is None:
-            first, printed = (now, done), now
-        if done == total or now - printed >= SECONDS_BETWEEN_LINES:
+        first = first or (now, done)
+        if done == total or (now >= due and done > first[1]):
             left = (now - first[0]) * (total - done) / max(done - first[1], 1)
             notice(f"{title}: {done}/{total}, {timedelta(seconds=round(left))} left  {remark}".rstrip())
-            printed = now
+            due = now + SECONDS_BETWEEN_LINES
 
     return update

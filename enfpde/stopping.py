@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM. Every stage survives a kill, so only work that is held in memory needs to hear of them."""
+"""Ctrl-C and SIGTERM. Every stage survives a kill, so only a command that has started another needs to hear of them."""
 
 import os
 import signal

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from jaxtyping import config, install_import_hook
 # Compiling is most of these tests' time, and several of them compile the same programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")  # in commands too, whose bytes are compared with this process's
 os.environ.setdefault("EQX_ON_ERROR", "nan")
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
@@ -99,9 +101,10 @@ class Cli:
         return xr.open_datatree(self.folder / f"data/{name}.zarr", engine="zarr", chunks=None)
 
     def contents(self, under=""):
-        root = self.folder / under
+        """Those of one dataset or run are without its rank, which depends on what else is there."""
+        root, rank = self.folder / under, rb'"rank": \d+' if under else b"^$"
         files = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock")
-        return {path.relative_to(root): path.read_bytes() for path in files}
+        return {path.relative_to(root): re.sub(rank, b"", path.read_bytes()) for path in files}
 
     def copied_to(self, folder):
         return Cli(shutil.copytree(self.folder, folder, dirs_exist_ok=True))

@@ -1,6 +1,7 @@
-"""What is released keeps working. A line of interface.txt is never changed or removed; a new name adds one."""
+"""The names, flags and settings that the manual shows keep working. Any other may change freely."""
 
 import inspect
+import re
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,6 +17,8 @@ from enfpde.stages.evaluate import EvaluateSettings
 from enfpde.stages.fit.plan import FitSettings
 from enfpde.stages.generate.plan import GenerateSettings
 
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 PINNED = Path(__file__).with_name("interface.txt")
 
 
@@ -28,7 +31,7 @@ def arguments(name, function):
 def flags(name, command):
     for each in command.params:
         default = "required" if each.required else f"default {each.default}"
-        yield f"{name} {'/'.join(each.opts)}{'...' * (each.multiple or each.nargs < 0)}, {default}"
+        yield f"{name} {'/'.join(each.secondary_opts or each.opts)}{'...' * (each.multiple or each.nargs < 0)}, {default}"
     for child, subcommand in getattr(command, "commands", {}).items():
         yield from flags(f"{name} {child}", subcommand)
 
@@ -61,7 +64,13 @@ def interface():
         yield from keys(section, settings)
 
 
-def test_the_names_flags_and_settings_are_those_that_are_pinned():
-    pinned, found = set(PINNED.read_text(encoding="utf-8").splitlines()), set(interface())
-    assert not pinned - found, "Released programs may rely on these."
-    assert not found - pinned, "Add these to interface.txt, if they are meant to last."
+def is_shown(line):
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    name = re.findall(r"[\w-]+", re.split(r"[=,]| at \d", line)[0])[-1]
+    return name != "self" and re.search(rf"(?<![\w-]){name}(?![\w-])", manual, re.IGNORECASE)
+
+
+def test_what_the_manual_shows_is_pinned_and_still_there():
+    pinned, found = set(PINNED.read_text(encoding="utf-8").splitlines()), set(filter(is_shown, interface()))
+    assert not pinned - found, "Programs that follow the manual rely on these. CHANGELOG.md must give the upgrade step."
+    assert not found - pinned, "The manual shows these. Add them to interface.txt."

@@ -42,8 +42,8 @@ def commands_in(code):
     return [words[words.index("enfpde") + 1 :] for words in lines if "enfpde" in words[:2]]
 
 
-def report(cli):
-    (path,) = cli.folder.glob("runs/*/report.json")
+def report(cli, under="."):
+    (path,) = cli.folder.glob(f"runs/*/{under}/report.json")
     return pd.DataFrame(list(pd.read_json(path).results)).query("split == 'test'").set_index("method")
 
 
@@ -63,7 +63,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(shared_cli):
     printed = follow("commands.md", shared_cli, "What `evaluate`")
-    errors, persistence = map(np.array, report(shared_cli).mse_by_lead[["anchored", "persistence"]])
+    errors, persistence = map(np.array, report(shared_cli, "reports/fine").mse_by_lead[["anchored", "persistence"]])
     trained_on = float(re.search(r"test +100% +anchored +(\S+)", printed)[1])
     assert trained_on < 0.02 * persistence.mean()
     assert np.all(errors[1::2] < 0.1 * persistence[1::2]) and errors[1::2].mean() < 1.5 * errors[::2].mean()

@@ -2,13 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
+import numpy as np
 
 from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.inference.world import World
+
+
+class Lesson(NamedTuple):
+    """What a baseline learns from."""
+
+    world: World
+    dataset: Dataset
+
+    def anomalies(self, split: str, length: int, limit: int) -> Iterator[Frames]:
+        """Of so many windows."""
+        for window in self.dataset.windows(split, length).spread(limit):
+            frames = self.dataset.splits[split].read_window(window)
+            yield np.subtract(frames, self.world.climate.frames(window.times), out=frames, casting="same_kind")
 
 
 class AbstractBaseline(eqx.Module):
@@ -17,13 +31,9 @@ class AbstractBaseline(eqx.Module):
     world: World = eqx.field(static=True)
 
     @classmethod
-    def learn(cls, world: World, dataset: Dataset) -> Self:
-        return cls(world)
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
+        """`thinned` has few enough points for long windows to fit in memory. For most data it is `whole`."""
+        return cls(whole.world)
 
     @abstractmethod
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...
-
-
-def anomaly_windows(world: World, dataset: Dataset, split: str, length: int, limit: int) -> Iterator[Frames]:
-    for window in dataset.windows(split, length).spread(limit):
-        yield dataset.splits[split].read_window(window) - world.climate.frames(window.times)

@@ -5,11 +5,9 @@ from typing import Self
 import equinox as eqx
 import numpy as np
 
-from enfpde.baselines.base import AbstractBaseline, anomaly_windows
+from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.data.damping import Damping
-from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
-from enfpde.inference.world import World
 
 WINDOWS = 1024
 
@@ -18,9 +16,10 @@ class DampedPersistence(AbstractBaseline):
     damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
 
     @classmethod
-    def learn(cls, world: World, dataset: Dataset) -> Self:
-        windows = anomaly_windows(world, dataset, "train", dataset.usable or dataset.window, WINDOWS)
-        return cls(world, Damping.fitted(((frames[:1], frames) for frames in windows), world.grid.weights))
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
+        windows = thinned.anomalies("train", whole.dataset.usable or whole.dataset.window, WINDOWS)
+        cases = ((frames[:1], frames) for frames in windows)
+        return cls(whole.world, Damping.fitted(cases, thinned.world.grid.weights))
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         world = self.world

@@ -6,8 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.baselines.base import AbstractBaseline, anomaly_windows
-from enfpde.data.dataset import Dataset
+from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.inference.world import World
 
@@ -22,23 +21,31 @@ class Dmd(AbstractBaseline):
     step: Float[np.ndarray, "rank rank"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
-    def learn(cls, world: World, dataset: Dataset) -> Self:
-        limit = int(np.clip(VALUES // world.climate.mean.size, 4, PAIRS))
-        pairs = [pair for pair in anomaly_windows(world, dataset, "train", 2, limit) if np.isfinite(pair[1]).any()]
-        before, after = (_flat(world, np.array([pair[i] for pair in pairs], np.float32)) for i in (0, 1))
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
+        pairs = int(np.clip(VALUES // whole.world.climate.mean.size, 4, PAIRS))
+        fullest = cls._decomposed(thinned, pairs)
+        candidates = [fullest._cut(rank) for rank in RANKS if rank < 2 * len(fullest.modes) or rank == 1]
+        errors = np.zeros(len(candidates))
+        for frames in thinned.anomalies("val", thinned.dataset.horizon, VAL_WINDOWS):
+            truth, known = _flat(thinned.world, frames), np.isfinite(frames).reshape(len(frames), -1)
+            forecasts = (each._evolve(truth[0], np.arange(len(frames))) for each in candidates)
+            errors += [np.sum((forecast - truth) ** 2, where=known) for forecast in forecasts]
+        return (fullest if thinned is whole else cls._decomposed(whole, pairs))._cut(RANKS[np.argmin(errors)])
+
+    @classmethod
+    def _decomposed(cls, lesson: Lesson, pairs: int) -> Self:
+        pairs = min(pairs, len(lesson.dataset.windows("train", 2)))
+        before, after = np.zeros((2, pairs, lesson.world.climate.mean.size), np.float32)
+        for row, pair in enumerate(each for each in lesson.anomalies("train", 2, pairs) if np.isfinite(each[1]).any()):
+            before[row], after[row] = _flat(lesson.world, pair)
         energies, mixes = (np.flip(part, -1) for part in np.linalg.eigh((before @ before.T).astype(float)))
         rank = int(np.clip(np.sum(energies > 1e-6 * energies.max(initial=0)), 0, RANKS[-1]))
         projector = (mixes[:, :rank] / np.sqrt(energies[:rank])).astype(np.float32)
         modes = projector.T @ before
-        step = projector.T @ (after @ modes.T)
+        return cls(lesson.world, modes, projector.T @ (after @ modes.T))
 
-        candidates = [cls(world, modes[:size], step[:size, :size]) for size in RANKS if size < 2 * rank or size == 1]
-        errors = np.zeros(len(candidates))
-        for frames in anomaly_windows(world, dataset, "val", dataset.horizon, VAL_WINDOWS):
-            truth, known = _flat(world, frames), np.isfinite(frames).reshape(len(frames), -1)
-            forecasts = (each._evolve(truth[0], np.arange(len(frames))) for each in candidates)
-            errors += [np.sum((forecast - truth) ** 2, where=known) for forecast in forecasts]
-        return candidates[np.argmin(errors)]
+    def _cut(self, rank: int) -> Self:
+        return type(self)(self.world, self.modes[:rank], self.step[:rank, :rank])
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         world, nodes = self.world, self.world.grid.coordinates
@@ -56,10 +63,10 @@ class Dmd(AbstractBaseline):
 
 def _scale(world: World) -> Float[np.ndarray, "points channels"]:
     """Makes the channels alike, and lets each point count by its area."""
-    spread = np.sqrt(np.nanmean(world.climate.variance, axis=0))
-    return np.where(spread > 0, spread, 1) / np.sqrt(world.grid.fitting_weights[:, None])
+    spread, weights = world.climate.spread, world.grid.fitting_weights[:, None]
+    return np.divide(spread, np.sqrt(weights), dtype=np.float32)
 
 
 def _flat(world: World, anomalies: Frames) -> Float[np.ndarray, "frames values"]:
-    shaped = anomalies.reshape(-1, *world.climate.mean.shape) / _scale(world).astype(np.float32)
+    shaped = anomalies.reshape(-1, *world.climate.mean.shape) / _scale(world)
     return np.nan_to_num(shaped, copy=False).reshape(-1, world.climate.mean.size).astype(np.float32, copy=False)

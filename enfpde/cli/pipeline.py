@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
+from enfpde.cli.process import split_cores
 from enfpde.geometry.outlines import CHOICES
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
 
@@ -60,6 +61,8 @@ def fit(
     workdir: Workdir = Path(),
 ) -> None:
     """Train a model on a dataset, into runs/NAME."""
+    if coordinator is None:
+        split_cores()
     from enfpde import api
     from enfpde.training.devices import join_hosts
 
@@ -107,6 +110,7 @@ def run(
     workdir: Workdir = Path(),
 ) -> None:
     """Generate, fit and evaluate, as a recipe says."""
+    split_cores()
     from enfpde.stages.run import run_recipe
     from enfpde.workspace.shelves import Workspace
 

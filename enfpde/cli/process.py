@@ -4,9 +4,13 @@ import ctypes
 import gc
 import os
 import platform
+from contextlib import suppress
+from pathlib import Path
 
+from loky import cpu_count
 from platformdirs import user_cache_dir
 
+CACHE_BYTES = 2**29  # of compiled programs
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
@@ -15,9 +19,26 @@ def prepare_process() -> None:
     os.environ.setdefault("EQX_ON_ERROR", "nan")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("enfpde"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    trim_cache(Path(user_cache_dir("enfpde")), CACHE_BYTES)
     gc.set_threshold(100_000)  # imports and tracing make many objects and free few
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
+
+
+def split_cores() -> None:
+    """Make two devices of the CPU, which share each batch. Threads gain nothing on the small products of a step."""
+    if (cores := cpu_count()) > 1 and "JAX_NUM_CPU_DEVICES" not in os.environ:
+        os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+        os.environ.setdefault("NPROC", str(cores // 2))  # XLA's threads for each
+
+
+def trim_cache(folder: Path, limit: int) -> None:
+    """Drop the programs that were used longest ago. JAX's own limit fails on a cache that was begun without it."""
+    with suppress(OSError):  # another command may be at it too
+        programs = [(path, path.stat()) for path in folder.glob("*-cache")]
+        for path, about in sorted(programs, key=lambda each: each[1].st_atime, reverse=True):
+            if (limit := limit - about.st_size) < 0:
+                path.unlink()
 
 
 def _keep_freed_memory() -> None:

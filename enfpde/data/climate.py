@@ -36,6 +36,13 @@ class Climate(NamedTuple):
     swing: Float[np.ndarray, "phases points channels"]  # of the mean, through the cycle
     cycle: Cycle
 
+    @property
+    def spread(self) -> Float[np.ndarray, " channels"]:
+        """Of the anomalies, or one where there are none."""
+        known = np.isfinite(self.variance)
+        spread = np.sqrt(self.variance.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1))
+        return np.where(spread > 0, spread, 1)
+
     def frames(self, times: Times) -> Frames:
         return self._at(times[:, None], np.arange(len(self.mean))[None])
 
@@ -60,9 +67,11 @@ def measure_climate(blocks: Iterable[tuple[Times, Frames]], grid: Grid, cycle: C
         _, near = KDTree(grid.coordinates).query(grid.coordinates, range(1, min(POOLED_POINTS, len(seen)) + 1))
         count, first, second = (sum(total[:, column] for column in near.T) for total in (count, first, second))
     seen = np.where(count.any(axis=0), count.sum(axis=0), np.nan)
-    mean, by_phase = first.sum(axis=0) / seen, first / np.maximum(count, 1)
-    variance = np.maximum(np.sum(second - first * by_phase, axis=0), 0) / seen
-    return Climate(mean, variance, np.where(count > 0, by_phase - mean, 0)[: cycle.phases], cycle)
+    mean = first.sum(axis=0) / seen
+    by_phase = first / np.maximum(count, 1)
+    second -= np.multiply(first, by_phase, out=first)  # in place, as a map of a large grid takes much memory
+    swing = np.where(count[: cycle.phases] > 0, by_phase[: cycle.phases] - mean, 0)
+    return Climate(mean, np.maximum(second.sum(axis=0), 0) / seen, swing, cycle)
 
 
 def _totals(blocks: Iterable[tuple[Times, Frames]], cycle: Cycle) -> Float[np.ndarray, "3 phases points channels"]:
@@ -72,6 +81,9 @@ def _totals(blocks: Iterable[tuple[Times, Frames]], cycle: Cycle) -> Float[np.nd
         totals = totals if totals.size else np.zeros((3, bins, *frames.shape[1:]))
         phases = np.round(cycle.turns(times) * bins).astype(int) % bins
         for phase in np.unique(phases):
-            part = frames[phases == phase].astype(float)
-            totals[:, phase] += np.isfinite(part).sum(0), np.nansum(part, 0), np.nansum(part**2, 0)
+            known = np.isfinite(part := frames[phases == phase])
+            part[~known] = 0
+            totals[0, phase] += known.sum(axis=0, dtype=np.int32)
+            totals[1, phase] += part.sum(axis=0, dtype=float)
+            totals[2, phase] += np.einsum("t...,t...->...", part, part, dtype=float)
     return totals

@@ -44,7 +44,7 @@ class Split:
         return self._marks.size
 
     def times(self, index: int) -> Float[np.ndarray, " frames"]:
-        times = self._times[index % len(self._times)]
+        times = self.padded_times[index]
         return times[np.isfinite(times)]
 
     def windows(self, length: int, shortest: int, usable: int | None = None) -> Windows:
@@ -99,12 +99,17 @@ class Split:
         static = self._static(index) if count else np.zeros(0)
         return Conditions(self.parameters[index], points, static.reshape(count, len(points)).T)
 
+    def blocks(self, index: int, frames: slice) -> Iterator[Frames]:
+        """What `read` gives, in parts of a bounded size."""
+        size = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
+        for start in range(frames.start, frames.stop, size):
+            yield self.read(index, slice(start, min(start + size, frames.stop)))
+
     def _blocks(self, index: int, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
-        block = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
-        times = self.times(index)[:usable]
-        for start in range(0, len(times), block):
-            frames = slice(start, min(start + block, len(times)))
-            yield times[frames], self.read(index, frames)
+        times, done = self.times(index)[:usable], 0
+        for block in self.blocks(index, slice(0, len(times))):
+            yield times[done : done + len(block)], block
+            done += len(block)
 
     def _static(self, index: int) -> Float[np.ndarray, "static *space"]:
         path = self.dataset / "static" / self.name
@@ -131,9 +136,11 @@ class Split:
         return stored[:, _order(self._stored.parameters, self.layout.parameters)]
 
     @cached_property
-    def _times(self) -> Float[np.ndarray, "#trajectories frames"]:
+    def padded_times(self) -> Float[np.ndarray, "trajectories frames"]:
+        """NaN after a trajectory's end."""
         own = self.dataset / "times" / self.name
-        return np.atleast_2d(open_array(own if own.exists() else self.dataset / self.name / "time")[:])
+        times = np.asarray(open_array(own if own.exists() else self.dataset / self.name / "time")[:])
+        return np.broadcast_to(times, self._marks.shape)
 
 
 class Dataset:

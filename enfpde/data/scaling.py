@@ -41,8 +41,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of_anomalies(cls, climate: Climate) -> "Scaling":
-        spread = np.sqrt(np.nanmean(climate.variance, axis=0))
-        return cls(0, np.zeros(1), np.zeros((1, len(spread))), np.where(spread > 0, spread, 1), anomalies=True)
+        return cls(0, np.zeros(1), np.zeros((1, climate.mean.shape[1])), climate.spread, anomalies=True)
 
     def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:
         if len(self.nodes) == 1:

@@ -1,14 +1,17 @@
 """All that a run remembers of its training data."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.data.climate import Climate, Cycle, measure_climate
+from enfpde.console import progress
+from enfpde.data.climate import Climate, Cycle, Times, measure_climate
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Scaling, Standard
 from enfpde.errors import InputError
+from enfpde.forecaster import Frames
 
 
 class Statistics(NamedTuple):
@@ -22,7 +25,7 @@ class Statistics(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool) -> "Statistics":
         grid, train = dataset.layout.grid, dataset.splits["train"]
-        climate = measure_climate(train.stream(dataset.usable), grid, Cycle(**dataset.settings.get("cycle", {})))
+        climate = measure_climate(_training_frames(dataset), grid, Cycle(**dataset.settings.get("cycle", {})))
         for field, seen in zip(dataset.layout.fields, np.isfinite(climate.mean).any(axis=0), strict=True):
             if not seen:
                 raise InputError(f"{field} has no values in the training frames. Import others with --var.")
@@ -39,3 +42,11 @@ class Statistics(NamedTuple):
         array = np.zeros(0)
         climate, standard = Climate(array, array, array, Cycle()), Standard(array, array)
         return cls([array] * axes, climate, Scaling(0, array, array, array), standard, standard, array)
+
+
+def _training_frames(dataset: Dataset) -> Iterator[tuple[Times, Frames]]:
+    done = 0
+    with progress("climate", sum(map(len, dataset.windows("train", 1).times))) as update:
+        for times, frames in dataset.splits["train"].stream(dataset.usable):
+            yield times, frames
+            update(done := done + len(times))

@@ -106,7 +106,7 @@ def _command(*arguments: str) -> None:
     with postponed() as stops, subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None and not stops:
             time.sleep(0.1)
-        child.terminate()  # it saves first
+        child.terminate()
     if (code := child.returncode) != 0:
         error = InputError if code == InputError.exit_code else ComputationError
         raise error(f"`{line}` failed with status {code}. Mend the cause above, and run again to continue.")

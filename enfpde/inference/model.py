@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -30,11 +30,12 @@ class Sample(NamedTuple):
     weights: Float[ArrayLike, "*batch points channels"]
 
     @classmethod
-    def of(cls, points: np.ndarray, values: np.ndarray, weights: np.ndarray | float = 1.0) -> Self:
-        """From values with NaN in the gaps, and weights per point."""
-        known = np.isfinite(values)
-        parts = points, np.where(known, values, 0), known * np.asarray(weights)[..., None]
-        return cls(*(part.astype(np.float32) for part in parts))
+    def of(cls, points: ArrayLike, values: np.ndarray | Array, weights: ArrayLike = 1.0) -> Self:
+        """From values with NaN in the gaps, and weights per point. It stays where the values are, host or device."""
+        xp: Any = jnp if isinstance(values, Array) else np
+        known = xp.isfinite(values)
+        parts = points, xp.where(known, values, 0), known * xp.asarray(weights)[..., None]
+        return cls(*(xp.asarray(part, np.float32) for part in parts))
 
     def error_of(self, decoded: Float[ArrayLike, "*batch points channels"]) -> Float[Array, ""]:
         """The MSE where there are values."""

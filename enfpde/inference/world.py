@@ -1,6 +1,6 @@
 """The training data's domain, grid and climate: what a model or baseline knows beside its own weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,11 @@ class World:
     grid: Grid
     climate: Climate
     frame_interval: float
+
+    def thinned(self, points: int) -> "World":
+        """At the points of `Grid.thinned`. The domain stays."""
+        (grid, kept), (mean, variance, swing, cycle) = self.grid.thinned(points), self.climate
+        return replace(self, grid=grid, climate=Climate(mean[kept], variance[kept], swing[:, kept], cycle))
 
     def interpolate(self, known: Coordinates, values: Values, at: Coordinates) -> Values:
         if np.array_equal(known, at) and np.isfinite(values).all():

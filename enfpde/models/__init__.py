@@ -1,1 +1,1 @@
-"""The neural fields and their dynamics. Values are scaled, points embedded, and time is counted in frames."""
+"""A folder for each model, and what several share. Values are scaled, and time is counted in frames."""

@@ -11,6 +11,8 @@ from enfpde.models.data import TrainingData
 from enfpde.settings import Settings
 from enfpde.training.loop import Trainer
 
+FRAME_VALUES = 2**17  # far more than a default model has unknowns
+
 Module = TypeVar("Module")
 
 
@@ -19,8 +21,10 @@ class ModelKind(NamedTuple):
     architecture: type[Settings]  # the settings that weights depend on
     train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
     empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]  # the structure that weights are loaded into
+    size_setting: str  # the one to lower when memory runs out
     symmetric: bool = True  # whether it can keep a symmetry
     gridded: bool = False  # whether it needs its training data on a grid
+    frame_values: Callable[[Any, Sizes], float] = lambda settings, sizes: FRAME_VALUES  # the most that it trains on
 
 
 def resumed(fresh: Module, earlier: Module | None) -> Module:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from enfpde.baselines import BASELINES
-from enfpde.baselines.base import AbstractBaseline
+from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
+from enfpde.data.thinning import write_thinned
 from enfpde.errors import InputError
-from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
 from enfpde.inference.forecaster import ModelForecaster
@@ -22,12 +22,13 @@ from enfpde.inference.model import AbstractModel
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.uncertainty import Calibration
 from enfpde.inference.world import World
+from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
 from enfpde.training.checkpoints import load_leaves, save_leaves
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
-from enfpde.workspace.staging import write_json
+from enfpde.workspace.staging import staged, write_json
 
 STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.npz"
 
@@ -48,15 +49,26 @@ class Contents:
         self.normaliser = Normaliser(world, stored.scaling, stored.parameters, stored.static)
 
     @classmethod
-    def start(
-        cls, folder: Path, record: Tree, dataset: Dataset, geometry: AbstractGeometry, inherited: SeenFrames
-    ) -> None:
+    def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
         """Write all that precedes training."""
         write_json(folder / "run.json", record)
         save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
-        save_leaves(folder / STATISTICS, Statistics.of(dataset, geometry.invariant_axis, record["fit"]["anomalies"]))
-        world = cls(Run(folder)).normaliser.world
-        save_leaves(folder / BASELINE_WEIGHTS, {name: kind.learn(world, dataset) for name, kind in BASELINES.items()})
+        axis = geometry_of(dataset.layout.grid, record["fit"]["symmetry"]).invariant_axis
+        save_leaves(folder / STATISTICS, Statistics.of(dataset, axis, record["fit"]["anomalies"]))
+        contents = cls(Run(folder))
+        whole = Lesson(contents.normaliser.world, dataset)
+        thinned = contents.thinned(whole, FRAME_VALUES)
+        save_leaves(folder / BASELINE_WEIGHTS, {name: kind.learn(whole, thinned) for name, kind in BASELINES.items()})
+
+    def thinned(self, whole: Lesson, values: float) -> Lesson:
+        """With about so many values in a frame, at most. The copy lies among the checkpoints."""
+        if values >= whole.world.climate.mean.size:
+            return whole
+        points = int(values) // len(whole.dataset.layout.fields)
+        if not (path := self.run.checkpoints / f"{points}-points.zarr").exists():
+            with staged(path) as draft:
+                write_thinned(whole.dataset, points, draft)
+        return Lesson(whole.world.thinned(points), Dataset(path))
 
     @cached_property
     def baselines(self) -> dict[str, AbstractBaseline]:

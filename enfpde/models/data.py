@@ -1,31 +1,57 @@
 """A dataset as a model sees it while training: scaled, embedded, and without its test split."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
-from enfpde.data.windows import Window, Windows
+from enfpde.data.windows import MISSING, Windows
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.inference.model import AbstractModel, Drivers, Sample, Scalars
 from enfpde.inference.normaliser import Normaliser
+from enfpde.training.feed import Rows, load
 
 KEPT_VALUES = 2**25
+VALUES_AT_ONCE = 2**22
+FEWEST_AT_ONCE = 16  # frames, which share each pass over a model's basis
 
 
-class Stretch(NamedTuple):
-    """The frames of a window, NaN where they are missing."""
+class WindowTable(NamedTuple):
+    """Windows of a split, one in each row."""
 
-    trajectory: int
-    frames: Frames
-    times: Float[np.ndarray, " frames"]  # since the first, counted in typical frames
+    split: str
+    trajectories: Int[np.ndarray, " windows"]
+    frames: Int[np.ndarray, "windows length"]  # numbered through the split, trajectory after trajectory, or MISSING
+    times: Float[np.ndarray, "windows length"]  # since the first, counted in typical frames
     scalars: Scalars
+
+
+class Points(NamedTuple):
+    """The training points, from which the device draws."""
+
+    positions: Float[ArrayLike, "points dim"]
+    weights: Float[ArrayLike, " points"]
+
+    @eqx.filter_jit
+    def sample(self, frame: Float[Array, "points channels"], count: int, key: PRNGKeyArray) -> Sample:
+        """Points with values, drawn by their weights. They then count alike."""
+        chosen = draw_points(jnp.isfinite(frame).any(axis=1) * self.weights, count, key)
+        return Sample.of(jnp.asarray(self.positions)[chosen], frame[chosen])
+
+    def samples(self, frames: Float[Array, "*frames points channels"], count: int, key: PRNGKeyArray) -> Sample:
+        """Other points in each frame."""
+        sample = self.sample
+        for _ in frames.shape[:-2]:
+            sample = jax.vmap(sample, (0, None, 0))
+        return sample(frames, count, jax.random.split(key, frames.shape[:-2]))
 
 
 class TrainingData:
@@ -36,11 +62,9 @@ class TrainingData:
         self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
         self.observed = np.isfinite(normaliser.world.climate.mean)  # ever
         self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
-        self._dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
+        self.dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
-        self._kept: dict[str, list[Frames]] = {}
-        self._stretches: dict[tuple[Windows, int], Stretch] = {}
-        self._room = KEPT_VALUES  # for more of them
+        self._kept: dict[str, Frames] = {}
 
     def count(self, split: str) -> int:
         return len(self._splits[split])
@@ -48,53 +72,48 @@ class TrainingData:
     def windows(self, split: str, length: int | None = None) -> Windows:
         """Of `span` frames, by default and at most."""
         key = split, min(length or self.span, self.span)
-        return self._windows.setdefault(key, self._dataset.windows(*key))
+        return self._windows.setdefault(key, self.dataset.windows(*key))
 
-    def read(self, split: str, window: Window) -> Stretch:
-        frames = self.normaliser.frames(self._splits[split].read_window(window), window.times)
-        times = ((window.times - window.times[0]) / self.normaliser.world.frame_interval).astype(np.float32)
-        return Stretch(window.trajectory, frames, times, self.scalars(split, window.trajectory, window.times[0]))
+    @property
+    def weighted_points(self) -> Points:
+        return Points(self.points, self.weights.astype(np.float32))
 
-    def stretch(self, split: str, index: int, length: int | None = None) -> Stretch:
-        """The first that are asked for stay in memory."""
-        key = windows, _ = self.windows(split, length), index
-        stretch = self._stretches.get(key) or self.read(split, windows[index])
-        if key not in self._stretches and self._room > 0:
-            self._stretches[key], self._room = stretch, self._room - stretch.frames.size
-        return stretch
+    def table(self, split: str, length: int | None = None, limit: int | None = None) -> WindowTable:
+        """All windows, or so many at even distances."""
+        trajectories, frames, times = map(np.array, zip(*self.windows(split, length).spread(limit), strict=True))
+        numbers = np.where(frames == MISSING, MISSING, self._firsts[split][trajectories, None] + frames)
+        since = ((times - times[:, :1]) / self.normaliser.world.frame_interval).astype(np.float32)
+        scalars = self.normaliser.scalars(self._splits[split].parameters[trajectories], times[:, 0])
+        return WindowTable(split, trajectories, numbers, since, scalars)
 
-    def draw(self, split: str, rng: np.random.Generator, length: int | None = None) -> Stretch:
-        return self.stretch(split, int(rng.integers(len(self.windows(split, length)))), length)
+    def frames(self, table: WindowTable) -> Rows:
+        """NaN where they are missing."""
+        return Rows(partial(self._read, table.split), table.frames)
 
-    def spread(self, split: str, limit: int, length: int | None = None) -> Iterator[Stretch]:
-        return (self.read(split, window) for window in self.windows(split, length).spread(limit))
+    def spread(self, split: str, limit: int, length: int | None = None) -> Float[np.ndarray, "windows length _ _"]:
+        """The frames of so many windows."""
+        rows, index = load(self.frames(self.table(split, length, limit)))
+        return rows[index]
+
+    def drivers(self, model: AbstractModel, table: WindowTable) -> Drivers:
+        """With `Rows` for the static fields."""
+
+        def summarise(trajectories: Int[np.ndarray, " rows"]) -> np.ndarray:
+            return np.stack([model.summarise(self.static(table.split, each)) for each in trajectories.tolist()])
+
+        static: Any = Rows(summarise, table.trajectories * bool(self.sizes.static))
+        return Drivers(static, table.scalars)
 
     def stream(self, split: str) -> Iterator[Frames]:
-        """Every frame once, trajectory after trajectory. A small split is read only the first time."""
-        blocks = (
-            self.normaliser.frames(frames, times) for times, frames in self._splits[split].stream(self._dataset.usable)
-        )
-        if split not in self._kept and self.lengths(split).sum() * self.observed.size <= KEPT_VALUES:
-            self._kept[split] = list(blocks)
-        return iter(self._kept.get(split, blocks))
+        """Every frame once, trajectory after trajectory, in blocks. A small split is read only the first time."""
+        count, size = self.frame_count(split), max(VALUES_AT_ONCE // self.observed.size, FEWEST_AT_ONCE)
+        return (self._read(split, np.arange(start, min(start + size, count))) for start in range(0, count, size))
 
-    def lengths(self, split: str) -> Int[np.ndarray, " trajectories"]:
-        times = map(self._splits[split].times, range(self.count(split)))
-        return np.array([len(each[: self._dataset.usable]) for each in times])
-
-    def scalars(self, split: str, trajectories: np.ndarray | int, starts: np.ndarray | float) -> Scalars:
-        return self.normaliser.scalars(self._splits[split].parameters[trajectories], starts)
+    def frame_count(self, split: str) -> int:
+        return int(self._firsts[split][-1])
 
     def static(self, split: str, trajectory: int) -> Sample:
         return self.normaliser.static_fields(self._splits[split].conditions(trajectory))
-
-    def drivers(self, model: AbstractModel, split: str, stretch: Stretch) -> Drivers:
-        return Drivers(np.asarray(model.summarise(self.static(split, stretch.trajectory))), stretch.scalars)
-
-    def sample(self, frame: Float[np.ndarray, "points channels"], count: int, rng: np.random.Generator) -> Sample:
-        """Points drawn by their weights, which then count alike."""
-        chosen = draw_points(rng, self.weights * np.isfinite(frame).any(axis=1), count)
-        return Sample.of(self.points[chosen], frame[chosen])
 
     def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
         known = np.flatnonzero(np.isfinite(frame).any(axis=1))
@@ -116,14 +135,36 @@ class TrainingData:
         profile, (low, high) = np.nan_to_num(self.grid.profile(mean_square, axis)), self.grid.edges(axis)[[0, -1]]
         return lambda at: np.interp(at, self.grid.axes[axis], profile.mean(axis=1)) * ((low <= at) & (at <= high))
 
+    @cached_property
+    def _firsts(self) -> dict[str, Int[np.ndarray, " trajectories+1"]]:
+        """The number of each trajectory's first frame."""
+        return {split: np.cumsum([0, *map(len, self.windows(split, 1).times)]) for split in self._splits}
 
-def stack(examples: list[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *parts: np.stack(parts), *examples)
+    def _read(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+        count = self.frame_count(split)
+        if count * self.observed.size > KEPT_VALUES:
+            return self._from_store(split, numbers)
+        if split not in self._kept:
+            self._kept[split] = self._from_store(split, np.arange(MISSING, count))
+        return self._kept[split][numbers - MISSING]
+
+    def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+        """`numbers` ascend."""
+        source, firsts = self._splits[split], self._firsts[split]
+        frames = np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
+        rows = np.flatnonzero(numbers != MISSING)
+        trajectories = np.searchsorted(firsts, numbers, side="right") - 1
+        own = numbers - firsts[trajectories]
+        chunks = np.column_stack([trajectories, own // source.layout.chunk_frames])[rows]
+        for part in np.split(rows, np.flatnonzero(np.diff(chunks, axis=0).any(axis=1)) + 1) if len(rows) else ():
+            trajectory, wanted = int(trajectories[part[0]]), own[part]
+            values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
+            frames[part] = self.normaliser.frames(values, source.times(trajectory)[wanted])
+        return frames
 
 
-def draw_points(
-    rng: np.random.Generator, weights: Float[np.ndarray, " points"], count: int
-) -> Int[np.ndarray, " count"]:
+def draw_points(weights: Float[Array, " points"], count: int, key: PRNGKeyArray) -> Int[Array, " count"]:
     """In proportion to their weights, and stratified: one from each of `count` equal shares."""
-    shares = np.cumsum(weights)[:-1] / max(weights.sum(), 1e-30)
-    return np.searchsorted(shares, (np.arange(count) + rng.random(count)) / count, side="right")
+    totals = jnp.cumsum(weights)
+    targets = (jnp.arange(count) + jax.random.uniform(key, (count,))) / count * totals[-1]
+    return jnp.minimum(jnp.searchsorted(totals, targets, side="right"), len(totals) - 1)

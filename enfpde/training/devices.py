@@ -4,6 +4,8 @@ Every process draws the same batches and holds the same weights. Only the first 
 """
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import gcd
 
 import jax
@@ -11,9 +13,11 @@ import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
-from enfpde.errors import InputError
+from enfpde.errors import ComputationError, InputError
+
+CPU_ROOM = 2**30
 
 
 def join_hosts(coordinator: str | None, process: str | None) -> None:
@@ -45,12 +49,9 @@ def agreed(value: float) -> float:
     return value if jax.process_count() == 1 else float(multihost_utils.broadcast_one_to_all(np.float32(value)))
 
 
-def anywhere(holds: bool) -> bool:
-    return holds if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.bool(holds)).any())
-
-
 def wait_for_all() -> None:
-    anywhere(False)
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("enfpde")
 
 
 def describe_device() -> str:
@@ -65,29 +66,73 @@ def memory_size() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
 
 
-class Sharding:
-    """For batches like one, which are split along their first axis into as many equal parts as the devices allow."""
+def room_for_data() -> int:
+    """The bytes of training data that a device keeps. On a CPU the rest of the fit needs the same memory."""
+    host = psutil.virtual_memory().total
+    return min(CPU_ROOM, host // 8) if jax.default_backend() == "cpu" else min(memory_size() // 3, host // 4)
 
-    def __init__(self, batch: PyTree, divisible: bool = True) -> None:
-        self.parts = gcd(jax.device_count(), *map(len, jax.tree.leaves(batch))) if divisible else 1
-        devices = jax.devices() if self.parts > 1 else jax.local_devices()[:1]
-        mesh = Mesh(np.reshape(devices, (self.parts, -1)), ("parts", "copies"))
-        self.whole, self._split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("parts"))
 
-    def split(self, batch: PyTree) -> PyTree:
-        return batch if self.parts == 1 else _placed(batch, self._split)
+@contextmanager
+def within_memory(work: str, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        raise ComputationError(
+            f"{work} ran out of memory on {describe_device()}. Fit again with --overwrite and a lower {setting}."
+        ) from None
+
+
+class Replicas:
+    """The devices that run one program, each on its share of every batch: as many as divide it evenly."""
+
+    def __init__(self, batch: int) -> None:
+        self.count = gcd(jax.device_count(), batch)
+        devices = jax.devices() if self.count > 1 else jax.local_devices()[:1]
+        self._mesh = Mesh(np.reshape(devices, (self.count, -1)), ("shares", "copies"))
+
+    @property
+    def unused(self) -> str | None:
+        """What to tell a user whose devices would idle. A CPU's cores are not worth the word."""
+        if self.count == jax.device_count() or (jax.default_backend() == "cpu" and jax.process_count() == 1):
+            return None
+        return f"a batch divides among only {self.count} of {jax.device_count()} devices."
 
     def copied(self, tree: PyTree) -> PyTree:
-        return _placed(tree, self.whole)
+        """To every device."""
+
+        def place(leaf: ArrayLike) -> jax.Array:
+            return jax.make_array_from_callback(np.shape(leaf), self._sharding(), np.asarray(leaf).__getitem__)
+
+        return jax.tree.map(place, tree)
+
+    def compiled(self, function: Callable, arguments: tuple) -> jax.stages.Compiled:
+        """Its arguments and results are `copied`."""
+        return jax.jit(function, out_shardings=self._sharding()).lower(*arguments).compile()
+
+    def mean(self, function: Callable[[PyTree], PyTree], batch: PyTree, axes: PyTree) -> PyTree:
+        """Of `function` over their shares of the batch. The `axes` are as for `vmap`."""
+        if self.count == 1:
+            return function(batch)
+
+        def shared_out(leaf: jax.Array) -> jax.Array:
+            shares = self._pinned(leaf).reshape(self.count, len(leaf) // self.count, *leaf.shape[1:])
+            return self._pinned(shares, "shares")
+
+        def part(axis: int | None, tree: PyTree) -> PyTree:
+            return tree if axis is None else jax.tree.map(shared_out, tree)
+
+        results = jax.vmap(function, (axes,))(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))
+        return jax.tree.map(lambda leaf: self._pinned(self._pinned(leaf, "shares").mean(axis=0)), results)
+
+    def _sharding(self, *names: str) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(*names))
+
+    def _pinned(self, leaf: jax.Array, *names: str) -> jax.Array:
+        return jax.lax.with_sharding_constraint(leaf, self._sharding(*names))
 
 
 def local(tree: PyTree) -> PyTree:
     """This process's own copy, of arrays that all devices hold."""
     return jax.tree.map(lambda leaf: leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf, tree)
-
-
-def _placed(tree: PyTree, sharding: NamedSharding) -> PyTree:
-    def place(leaf: jax.Array | np.ndarray) -> jax.Array:
-        return jax.make_array_from_callback(leaf.shape, sharding, np.asarray(leaf).__getitem__)
-
-    return jax.tree.map(lambda leaf: place(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf, tree)

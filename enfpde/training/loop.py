@@ -2,59 +2,39 @@
 run that is resumed repeats the one that was killed exactly.
 """
 
-import signal
 import time
 import zlib
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import PyTree
 
 from enfpde.console import notice, progress
-from enfpde.errors import ComputationError
-from enfpde.stopping import postponed
+from enfpde.errors import ComputationError, InputError
 from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
-from enfpde.training.devices import Sharding, agreed, anywhere, leads, local, wait_for_all
+from enfpde.training.devices import Replicas, agreed, leads, local, memory_size, within_memory
+from enfpde.training.feed import Feed
 from enfpde.training.phase import AbstractPhase, Model
-from enfpde.training.update import clipped, compiled_update
+from enfpde.training.program import Log, Program, State
 from enfpde.workspace.staging import read_json, write_json
 
-CHECKS = 12  # validations in a phase, each with a checkpoint
-SECONDS_BETWEEN_CHECKPOINTS = 20
-STEPS_BETWEEN_READS = 8
-DIVERGED_ABOVE = 10  # times the training error at the last good check
-CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
+# A dispatch ends with a checkpoint. It takes so many steps, unless that would be quicker or slower than these.
+DISPATCH_STEPS, DISPATCH_SECONDS = 200, (5, 20)
 MAX_SETBACKS = 6
-
-
-class Snapshot(NamedTuple):
-    step: int
-    weights: PyTree
-    optimiser: optax.OptState
-
-
-class State(NamedTuple):
-    now: Snapshot
-    error_sum: Float[Array, ""]  # over the steps since `good`
-    good: Snapshot  # at the last check that passed
-    good_error: float
-    setbacks: int
-    best_weights: PyTree
-    best_val: float
 
 
 @dataclass(frozen=True)
 class Trainer:
     folder: Path  # the run's
     seed: int
+    section: str  # of the settings, as messages name it: "fit.anchored"
 
     @property
     def checkpoints(self) -> Path:
@@ -69,116 +49,85 @@ class Trainer:
     def meter(self) -> Meter:
         return Meter(self.folder / "cost.json")
 
-    def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
-        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), index])
-
     def train(self, phase: AbstractPhase[Model], model: Model) -> Model:
         """Run or resume a phase, and return the model at its best validation."""
-        steps = phase.settings.steps
-        if steps == 0:
+        if (steps := phase.settings.steps) == 0:
             return model
-        optimiser, weights = clipped(phase), phase.trainable(model)
-        start = Snapshot(0, weights, optimiser.init(weights))
-        state = State(start, jnp.zeros(()), start, np.inf, 0, weights, np.inf)
+        arrays, skeleton = eqx.partition(model, eqx.is_array)
+        program = Program(phase, skeleton, Replicas(1 if phase.batch_axes is None else phase.examples_per_step))
+        state = jax.jit(program.start)(phase.trainable(model))
         if saved := Checkpoint(self.checkpoints, phase.name).load(state):
-            state = saved
+            state = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), saved, state)
             notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
-        while state.now.step < steps:  # again after a stop, if the caller's own handler lets it pass
-            state = self._run(phase, model, optimiser, state)
-        return eqx.tree_at(phase.trainable, model, jax.device_put(jax.device_get(state.best_weights)))
+        if state.now.step < steps:
+            with within_memory(f"The {phase.name} phase", f"{self.section}.{phase.name}.batch"):
+                state = self._run(program, arrays, state)
+        return eqx.tree_at(phase.trainable, model, jax.device_put(state.best_weights))
 
-    def _run(
-        self, phase: AbstractPhase[Model], model: Model, optimiser: optax.GradientTransformation, state: State
-    ) -> State:
-        sharding = Sharding(example := phase.batch(self.rng(phase.name)), phase.divisible)
-        if phase.divisible and sharding.parts < jax.device_count():
-            notice(f"{phase.name}: a batch divides among only {sharding.parts} of {jax.device_count()} devices.")
-        state = sharding.copied(state)
-        arguments = state.now.weights, state.now.optimiser, sharding.split(example), 1.0, state.error_sum
-        update = compiled_update(phase, model, optimiser, sharding, arguments)
-        steps, saved_at, remark = phase.settings.steps, time.monotonic(), ""
-        checks = {-(-steps * check // CHECKS) for check in range(1, CHECKS + 1)}
-        with postponed() as stops, progress(phase.name, steps, state.now.step) as show:
-            while state.now.step < steps:
-                if _must_stop(stops, state.now.step):
-                    self._save(phase, state)
-                    wait_for_all()
-                    notice(f"{phase.name}: saved at step {state.now.step}.")
-                    break
-                step, weights, moments = state.now
-                batch = sharding.split(phase.batch(self.rng(phase.name, step)))
-                # Reading the sum waits for the device, so between reads the host draws batches ahead of it.
-                if step % STEPS_BETWEEN_READS == 0 and not np.isfinite(state.error_sum):
-                    state = _set_back(phase, state)
-                    continue
-                weights, moments, error, error_sum = update(
-                    weights, moments, batch, 0.5**state.setbacks, state.error_sum
-                )
-                state = state._replace(now=Snapshot(step + 1, weights, moments), error_sum=error_sum)
-                if step == 0:
-                    state = state._replace(good_error=float(error), best_val=_finite(agreed(phase.validate(model))))
-                if step + 1 in checks:
-                    state = self._check(phase, eqx.tree_at(phase.trainable, model, local(weights)), state)
-                    remark = f"train {state.good_error:.2e}, best val {state.best_val:.2e}"
-                if step + 1 in checks or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-                    self._save(phase, state)
-                    saved_at = time.monotonic()
-                show(state.now.step, remark)
+    def _run(self, program: Program, arrays: PyTree, state: State) -> State:
+        phase, place, steps = program.phase, program.replicas.copied, program.phase.settings.steps
+        seed, data = [self.seed, zlib.crc32(phase.name.encode())], phase.prepare()
+        if phase.batch_axes is not None and (unused := program.replicas.unused):
+            notice(f"{phase.name}: {unused}")
+        with (
+            closing(Feed(data.examples, phase.examples_per_step, steps, seed, place)) as feed,
+            progress(phase.name, steps, int(state.now.step)) as show,
+        ):
+            arrays, data = place(arrays), place(data._replace(examples=None))
+            key, count, advance = place(np.random.SeedSequence(seed).generate_state(1)[0]), 1, None
+            while (step := int(state.now.step)) < steps:
+                pool, end = feed.pool(step)
+                arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
+                advance = advance or self._compiled(program, arguments)
+                started, setbacks = time.monotonic(), state.setbacks
+                state, log = _awaited(advance(*arguments))
+                if state.setbacks > setbacks:
+                    self._report_setback(phase, state)
+                else:
+                    count = _next_count((time.monotonic() - started) / (int(state.now.step) - step))
+                self._save(program, state, log)
+                show(int(state.now.step), f"train {state.good_error:.2e}, best val {state.best_val:.2e}")
         return state
 
-    def _check(self, phase: AbstractPhase[Model], model: Model, state: State) -> State:
-        train = float(state.error_sum) / (state.now.step - state.good.step)
-        val = agreed(phase.validate(model))
-        jumped = train > DIVERGED_ABOVE * state.good_error + 1e-9 and val > CONFIRMED_ABOVE * state.best_val
-        if jumped or not np.isfinite(train + val):
-            return _set_back(phase, state)
-        position = {"phase": phase.name, "step": state.now.step, "steps": phase.settings.steps}
-        if leads():
-            self._log(position | {"train_mse": train, "val_mse": val})
-        if val < state.best_val:
-            state = state._replace(best_weights=state.now.weights, best_val=val)
-        return state._replace(error_sum=_cleared(state.error_sum), good=state.now, good_error=train)
+    def _compiled(self, program: Program, arguments: tuple) -> Callable[..., tuple[State, Log]]:
+        compiled = program.replicas.compiled(program.advance, arguments)
+        if (needed := getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)) > memory_size():
+            name = program.phase.name
+            raise InputError(
+                f"A step of the {name} phase needs {needed / 1e9:.0f} GB, and there are {memory_size() / 1e9:.0f}. "
+                f"Fit again with --overwrite, and a lower {self.section}.{name}.batch or a smaller model."
+            )
+        return compiled
 
-    def _log(self, entry: dict) -> None:
-        path = self.folder / "log.json"
-        entries = read_json(path, [])
-        # A kill between this and the checkpoint makes a check run twice.
-        others = [old for old in entries if (old["phase"], old["step"]) != (entry["phase"], entry["step"])]
-        write_json(path, [*others, entry])
+    def _report_setback(self, phase: AbstractPhase, state: State) -> None:
+        if state.setbacks > MAX_SETBACKS:
+            raise ComputationError(
+                f"The {phase.name} phase diverged {MAX_SETBACKS + 1} times, at ever lower rates. Fit again with "
+                f"--overwrite and a much lower learning rate: --set {self.section}.{phase.name}.learning_rate=RATE."
+            )
+        notice(f"{phase.name}: diverged. Going back to step {state.now.step} with half the learning rate.", "yellow")
 
-    def _save(self, phase: AbstractPhase, state: State) -> None:
-        if leads():
-            Checkpoint(self.checkpoints, phase.name).save(state)
-            self.meter.read()
-
-
-def _must_stop(stops: list[int], step: int) -> bool:
-    """Several processes stop together, and ask each other only now and then."""
-    if jax.process_count() > 1 and step % STEPS_BETWEEN_READS:
-        return False
-    if stopping := anywhere(bool(stops)):
-        stops.append(signal.SIGTERM)  # for those that got none themselves
-    return stopping
+    def _save(self, program: Program, state: State, log: Log) -> None:
+        if not leads():
+            return
+        path, name, steps = self.folder / "log.json", program.phase.name, program.phase.settings.steps
+        # A kill between the log and the checkpoint makes checks run twice.
+        entries = {(entry["phase"], entry["step"]): entry for entry in read_json(path, [])}
+        for step, (train, val) in zip(program.checks.tolist(), log.tolist(), strict=True):
+            if np.isfinite(val):
+                entries[name, step] = {"phase": name, "step": step, "steps": steps, "train_mse": train, "val_mse": val}
+        write_json(path, list(entries.values()))
+        Checkpoint(self.checkpoints, name).save(state)
+        self.meter.read()
 
 
-def _cleared(total: Float[Array, ""]) -> Float[Array, ""]:
-    """On the devices that the update was compiled for."""
-    return jax.make_array_from_callback((), total.sharding, lambda _: np.zeros((), np.float32))
+def _awaited(result: PyTree) -> tuple[State, Log]:
+    """On the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
+    while not result[1].is_ready():
+        time.sleep(0.01)
+    return jax.device_get(local(result))
 
 
-def _finite(error: float) -> float:
-    return error if np.isfinite(error) else np.inf
-
-
-def _set_back(phase: AbstractPhase, state: State) -> State:
-    if state.setbacks == MAX_SETBACKS:
-        raise ComputationError(
-            f"The {phase.name} phase diverged {MAX_SETBACKS + 1} times, at ever lower rates. Fit again with "
-            f"--overwrite and a much lower learning rate: --set fit.MODEL.{phase.name}.learning_rate=RATE."
-        )
-    notice(
-        f"{phase.name}: diverged by step {state.now.step}. Going back to step {state.good.step} "
-        "with half the learning rate.",
-        style="yellow",
-    )
-    return state._replace(now=state.good, error_sum=_cleared(state.error_sum), setbacks=state.setbacks + 1)
+def _next_count(seconds_per_step: float) -> int:
+    fewest, most = np.divide(DISPATCH_SECONDS, max(agreed(seconds_per_step), 1e-6))
+    return max(int(np.clip(DISPATCH_STEPS, fewest, most)), 1)

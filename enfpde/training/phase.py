@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from math import ceil
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
-import numpy as np
 import optax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
 from enfpde.settings import Settings
@@ -43,25 +42,44 @@ class SampledPhaseSettings(PhaseSettings):
         return self
 
 
+class PhaseData(NamedTuple):
+    """All of it goes to the device."""
+
+    examples: PyTree  # arrays and `feed.Rows`, with a training example in each row
+    common: PyTree  # what all examples share, such as the points
+    val: PyTree
+
+
 class AbstractPhase(ABC, Generic[Model]):
-    """Leave costly preparation to a cached property: a phase that is done already is built but never run."""
+    """`batch`, `loss` and `validate` are compiled into the loop, so they get their arrays as arguments."""
 
     name: str
     settings: PhaseSettings
-    divisible = True  # whether a batch is a stack of examples, which devices can share
+    # As in `vmap`: 0 for the parts of a batch that devices share out, and None for those that each needs whole.
+    # The loss of a batch must be the mean of those of its shares.
+    batch_axes: PyTree = 0
+
+    @property
+    def examples_per_step(self) -> int:
+        return self.settings.batch
 
     @abstractmethod
     def trainable(self, model: Model) -> PyTree:
         """The parts of the model that learn."""
 
     @abstractmethod
-    def batch(self, rng: np.random.Generator) -> PyTree: ...
+    def prepare(self) -> PhaseData:
+        """On the host. It is not called for a phase that is done already."""
+
+    @abstractmethod
+    def batch(self, examples: PyTree, common: PyTree, key: PRNGKeyArray) -> PyTree:
+        """From the examples that were drawn for a step."""
 
     @abstractmethod
     def loss(self, model: Model, batch: PyTree) -> Loss: ...
 
     @abstractmethod
-    def validate(self, model: Model) -> float:
+    def validate(self, model: Model, val: PyTree) -> Float[Array, ""]:
         """An MSE on the val split."""
 
     def optimiser(self) -> optax.GradientTransformation:

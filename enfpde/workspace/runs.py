@@ -42,6 +42,10 @@ class Run:
         return sum((path / name).is_file() for name in ("run.json", "statistics.npz", "baselines.npz")) >= 2
 
     @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
     def weights(self) -> Path:
         """Written last: a run that has it is finished."""
         return self.path / "weights.npz"

@@ -10,7 +10,7 @@ import xarray as xr
 
 import enfpde
 from enfpde.data import store
-from enfpde.workspace import runs
+from enfpde.workspace import migrations
 
 BRIEF = {"steps": 30, "batch": 2}
 ANCHORED = {"anchors": 9, "context": 3, "placements": 1, "basis": BRIEF, "one_step": BRIEF}
@@ -54,7 +54,7 @@ def record():
 
 
 if __name__ == "__main__":
-    archive = Path(__file__).resolve().with_name(f"version-{max(store.FORMAT_VERSION, runs.FORMAT_VERSION)}")
+    archive = Path(__file__).resolve().with_name(f"version-{max(store.FORMAT_VERSION, migrations.FORMAT_VERSION)}")
     assert not archive.with_suffix(".zip").exists(), f"{archive}.zip is recorded already."
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         record()

@@ -10,7 +10,7 @@ import xarray as xr
 import enfpde
 from enfpde.data import store
 from enfpde.data.dataset import Dataset
-from enfpde.workspace import runs
+from enfpde.workspace import migrations
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 RUNS = ["anchored", "paper", "dino", "fno", "imported", "local"]
 
 
-@pytest.fixture(scope="module", params=range(1, max(store.FORMAT_VERSION, runs.FORMAT_VERSION) + 1))
+@pytest.fixture(scope="module", params=range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1))
 def released(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     shutil.unpack_archive(HERE / f"version-{request.param}.zip", folder)

@@ -19,13 +19,13 @@ def gappy(shared_cli, tiny):
     store = StoreWriter(path)
     for name, split in Dataset(path).splits.items():
         for index, (_, frames) in enumerate(list(split.stream())):
-            frames = frames.reshape(1, 5, 12, 12).copy()
+            frames = frames.reshape(5, 12, 12).copy()
             frames[..., :3, :4] = np.nan
             frames[rng.random(frames.shape) < 0.2] = np.nan
             if index == 1:
-                frames[:, 1] = np.nan
-            store.write(name, index, frames)
-    store.finish()
+                frames[1] = np.nan
+            store.write(name, index, {"vorticity": frames})
+    store.finish(rank=1)
     return shared_cli
 
 

@@ -1,30 +1,36 @@
 """The loop, on a problem with one weight."""
 
 import json
-import signal
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from unittest.mock import patch
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 from enfpde.errors import ComputationError, InputError
+from enfpde.training import feed, loop
 from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.feed import Rows
 from enfpde.training.loop import Trainer
-from enfpde.training.phase import AbstractPhase, PhaseSettings
+from enfpde.training.phase import AbstractPhase, PhaseData, PhaseSettings
 
 
 @dataclass
 class Parabola(AbstractPhase):
     rate: float = 10
     best_on_val: float = 1.0
-    batches_left: float = np.inf
-    left_at_ctrl_c: int | None = None
+    steps: int = 120
+    reads: list = field(default_factory=list)
 
     name = "parabola"
-    settings = PhaseSettings(steps=120, batch=1, learning_rate=1)
+
+    @property
+    def settings(self):
+        return PhaseSettings(steps=self.steps, batch=1, learning_rate=1)
 
     def trainable(self, model):
         return model["weight"]
@@ -32,46 +38,71 @@ class Parabola(AbstractPhase):
     def optimiser(self):
         return optax.sgd(self.rate, momentum=0.5)
 
-    def batch(self, rng):
-        self.batches_left -= 1
-        if self.batches_left < 0:
-            raise KeyboardInterrupt
-        if self.batches_left == self.left_at_ctrl_c:
-            signal.raise_signal(signal.SIGINT)
-        return 1 + 0.01 * rng.normal(size=1)
+    def prepare(self):
+        def read(numbers):
+            self.reads.append(len(numbers))
+            return (1 + 0.01 * np.sin(numbers)).astype(np.float32)
+
+        return PhaseData(Rows(read, np.arange(1000)), (), self.best_on_val)
+
+    def batch(self, examples, common, key):
+        return examples.whole() + 0.01 * jax.random.normal(key)
 
     def loss(self, model, batch):
         error = (model["weight"] - batch[0]) ** 2
         return error / 100, error  # small enough that gradients are not clipped
 
-    def validate(self, model):
-        return float((model["weight"] - self.best_on_val) ** 2)
+    def validate(self, model, val):
+        return (model["weight"] - val) ** 2
 
 
 def train(folder, phase):
     folder.mkdir(exist_ok=True)
-    return float(Trainer(folder, seed=0).train(phase, {"weight": jnp.zeros(())})["weight"])
+    return float(Trainer(folder, 0, "fit.toy").train(phase, {"weight": jnp.zeros(())})["weight"])
 
 
-def test_an_interrupted_phase_loses_under_a_tenth_and_ends_the_same(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path / "cut", Parabola(batches_left=59))
-    assert train(tmp_path / "cut", Parabola(batches_left=120 - 59 + 12)) == train(tmp_path / "whole", Parabola())
+def interrupt(folder, phase, dispatches=8):
+    """Of seven steps each, after a first of one."""
+    awaited, left = loop._awaited, iter(range(dispatches))
+
+    def until_ctrl_c(result):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return awaited(result)
+
+    with patch.multiple(loop, _awaited=until_ctrl_c, _next_count=lambda _: 7), pytest.raises(KeyboardInterrupt):
+        train(folder, phase)
+
+
+@pytest.mark.parametrize("room", [2**20, 256], ids=["resident", "streamed"])
+def test_an_interrupted_phase_ends_the_same_wherever_its_dispatches_end(tmp_path, capsys, monkeypatch, room):
+    monkeypatch.setattr(feed, "room_for_data", lambda: room)
+    interrupt(tmp_path / "cut", Parabola())
+    assert (
+        train(tmp_path / "cut", Parabola()) == train(tmp_path / "whole", phase := Parabola()) == pytest.approx(1, 0.05)
+    )
     assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
+    assert len(json.loads((tmp_path / "cut/log.json").read_text())) == 12
+    assert "resuming at step 50" in capsys.readouterr().err
+    assert phase.reads[1:] == [1000] if room > 4000 else len(phase.reads) == 3 and 4 * max(phase.reads) <= room / 4
 
 
-def test_ctrl_c_saves_the_step_it_came_in_and_then_reaches_the_caller(tmp_path):
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path / "cut", Parabola(batches_left=121, left_at_ctrl_c=63))
-    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
-    assert train(tmp_path / "cut", Parabola(batches_left=1 + 63)) == train(tmp_path / "whole", Parabola())
+def test_steps_are_dispatched_by_the_hundred(tmp_path):
+    with patch.object(loop, "_awaited", wraps=loop._awaited) as dispatches:
+        train(tmp_path, Parabola(steps=1200))
+    assert 0 < dispatches.call_count <= 12
 
 
-@pytest.mark.parametrize(("damaged", "says"), [("parabola.npz", "resuming at step 40"), ("*.npz", "-before.npz")])
+def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
+    failure = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 80 GiB.")
+    with patch.object(loop, "_awaited", side_effect=failure), pytest.raises(ComputationError) as error:
+        train(tmp_path, Parabola())
+    assert str(error.value).endswith("a lower fit.toy.parabola.batch.")
+
+
+@pytest.mark.parametrize(("damaged", "says"), [("parabola.npz", "resuming at step 43"), ("*.npz", "-before.npz")])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before_or_to_the_start(tmp_path, capsys, damaged, says):
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path / "cut", Parabola(batches_left=59))
+    interrupt(tmp_path / "cut", Parabola())
     for path in (tmp_path / "cut/checkpoints").glob(damaged):
         path.write_bytes(path.read_bytes()[:-9])
     assert train(tmp_path / "cut", Parabola()) == train(tmp_path / "whole", Parabola())
@@ -84,7 +115,7 @@ def test_a_step_that_cannot_fit_in_memory_is_refused_before_it_is_taken(tmp_path
             square = jnp.sin(model["weight"] + jnp.arange(2.0**20)[:, None] * jnp.arange(2.0**20))
             return (jnp.trace(square @ square),) * 2
 
-    with pytest.raises(InputError, match=r"needs \d{4,} GB"):
+    with pytest.raises(InputError, match=r"needs \d{4,} GB.*fit\.toy\.parabola\.batch"):
         train(tmp_path, Greedy())
 
 

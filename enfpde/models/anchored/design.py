@@ -18,7 +18,7 @@ TILE_POINTS = 256
 TILE_CELLS = 16  # a tile's points are nearest to at most so many anchors, however few the points are
 PADDED_ANCHORS = 64  # tiles come in multiples of this, so that one compiled program serves nearly all
 LANES = 8  # BLAS takes a third longer over columns that do not fill its vectors
-KEPT_BYTES = 2**31  # beyond this, tiles are made anew at each use
+KEPT_BYTES = 2**29  # beyond this, tiles are made anew at each use
 
 
 class Tile(NamedTuple):

@@ -1,35 +1,25 @@
-"""DINo (Yin et al., ICLR 2023): one autodecoded code for the whole field, a Fourier-filter decoder, and an MLP ODE."""
+"""The decoder, its codes, and their ODE."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
 from enfpde.forecaster import Forecast
-from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.base import AbstractGeometry, apply
 from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot
 from enfpde.models.autodecoding import AutodecodingSettings, descend
-from enfpde.models.base import ModelKind, resumed
-from enfpde.models.codes import VAL_POINTS, Autodecoding
-from enfpde.models.data import Stretch, TrainingData, stack
-from enfpde.models.integrator import integrate_flat, midpoint_step
+from enfpde.models.integrator import integrate_flat
 from enfpde.models.layers import Dense, FourierFeatures
 from enfpde.settings import Settings
-from enfpde.training.loop import Trainer
-from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings, SampledPhaseSettings
 
 POINTS_AT_ONCE = 8192
-VAL_WINDOWS = 16
-FLOOR = 1e-6  # on the decoder's gains, against the largest
 
 Code = Float[Array, " code"]
 Points = Float[ArrayLike, "points dim"]
@@ -52,16 +42,6 @@ class DinoArchitecture(Settings):
     decoder: FilterSettings = FilterSettings()
     autodecoding: AutodecodingSettings = AutodecodingSettings()
     ode: MlpSettings = MlpSettings()
-
-
-class FlowSettings(PhaseSettings):
-    forcing: float = Field(0.9, ge=0, le=1)  # the chance that a step starts from the true code
-    weight_decay: float = Field(1.0, ge=0)
-
-
-class DinoSettings(DinoArchitecture):
-    reconstruction: SampledPhaseSettings = SampledPhaseSettings(steps=3500, batch=16, points=512, learning_rate=1e-2)
-    dynamics: FlowSettings = FlowSettings(steps=5000, batch=64, learning_rate=1e-2)
 
 
 class FilterDecoder(eqx.Module):
@@ -132,7 +112,7 @@ class Dino(AbstractModel):
     def normal_equations(self, observed: Sample) -> tuple[Float[Array, "code code"], Code]:
         parts = map(self._normal_equations, map(Sample, *map(_chunks, observed)))
         gram, overlap = (jnp.sum(jnp.stack(terms), axis=0) for terms in zip(*parts, strict=True))
-        return gram / (total := np.sum(observed.weights) + 1e-12), overlap / total
+        return gram / (total := jnp.sum(observed.weights) + 1e-12), overlap / total
 
     @eqx.filter_jit
     def evolve(self, code: Code, drivers: Drivers, times: Float[Array, " times"]) -> Float[Array, "times code"]:
@@ -155,114 +135,14 @@ class Dino(AbstractModel):
     def _normal_equations(self, observed: Sample) -> tuple[Float[Array, "code code"], Code]:
         offset, basis = self._affine(observed.points)
         weighted = jnp.asarray(observed.weights)[..., None] * basis
-        return jnp.tensordot(weighted, basis, [(0, 1), (0, 1)]), jnp.tensordot(observed.values - offset, weighted)
+        with jax.default_matmul_precision("highest"):
+            return jnp.tensordot(weighted, basis, [(0, 1), (0, 1)]), jnp.tensordot(observed.values - offset, weighted)
 
     @eqx.filter_jit
     def _descend(self, gram: Float[Array, "code code"], overlap: Code) -> Code:
         steps, rate = self.settings.autodecoding.steps, self.settings.autodecoding.rate
-        return descend(lambda code, _: code @ (gram @ code - 2 * overlap), 0 * overlap, steps, rate)
+        return descend(lambda code, _: jnp.sum(code * (apply(gram, code) - 2 * overlap)), 0 * overlap, steps, rate)
 
 
-class Paths(NamedTuple):
-    codes: Float[ArrayLike, "*batch frames code"]
-    known: Float[ArrayLike, "*batch frames"]
-    forced: Float[ArrayLike, "*batch frames"]
-    times: Float[ArrayLike, "*batch frames"]
-    drivers: Drivers
-
-
-@dataclass
-class Flow(AbstractPhase[Dino]):
-    """The ODE learns the paths of the training codes. Teacher forcing puts it back on the path at random frames."""
-
-    settings: FlowSettings
-    coding: Autodecoding
-    codes: Float[np.ndarray, "windows frames code"]
-    before: Dino
-
-    name = "dynamics"
-
-    def __post_init__(self) -> None:
-        self.data, self.settings = self.coding.data, self.settings.capped(len(self.codes))
-
-    def trainable(self, model: Dino) -> PyTree:
-        return model.network
-
-    def optimiser(self) -> optax.GradientTransformation:
-        return optax.adamw(self.settings.schedule(), b2=0.99, weight_decay=self.settings.weight_decay)
-
-    def batch(self, rng: np.random.Generator) -> Paths:
-        rows = rng.integers(len(self.codes), size=self.settings.batch)
-        paths = jax.tree.map(lambda part: part[rows], self._paths)
-        return paths._replace(forced=paths.known * (rng.random(paths.known.shape) < self.settings.forcing))
-
-    def loss(self, model: Dino, batch: Paths) -> Loss:
-        error = jax.vmap(_path_error, (None, 0))(model, batch).mean()
-        return error, error
-
-    def validate(self, model: Dino) -> float:
-        errors = [
-            truth.error_of(model.decode_codes(model.evolve(code, drivers, times), truth.points))
-            for code, drivers, times, truth in self._val_examples
-        ]
-        return float(np.mean(errors))
-
-    @cached_property
-    def _paths(self) -> Paths:
-        def path(row: int, stretch: Stretch) -> Paths:
-            known = np.isfinite(stretch.frames).any(axis=(1, 2)).astype(np.float32)
-            drivers = self.data.drivers(self.before, "train", stretch)
-            return Paths(self.codes[row], known * known[0], known, stretch.times, drivers)
-
-        return stack([path(row, self.coding.stretch(row)) for row in range(len(self.codes))])
-
-    @cached_property
-    def _val_examples(self) -> list[tuple[Code, Drivers, Array, Sample]]:
-        rng, data, examples = np.random.default_rng(0), self.data, []
-        for stretch in data.spread("val", VAL_WINDOWS, data.horizon):
-            chosen = rng.permutation(len(data.points))[:VAL_POINTS]
-            code = self.before.code_of(Sample.of(data.points, stretch.frames[0], data.weights))
-            truth = Sample.of(data.points[chosen], stretch.frames[:, chosen])
-            examples.append((code, data.drivers(self.before, "val", stretch), jnp.asarray(stretch.times), truth))
-        return examples
-
-
-def _path_error(model: Dino, path: Paths) -> Float[Array, ""]:
-    velocity, substeps = eqx.Partial(model.velocity, path.drivers), model.settings.ode.steps_per_frame
-
-    def frame(code: Code, target: tuple[Array, ...]) -> tuple[Code, Array]:
-        start, gap, truth, forced = target
-        for substep in range(substeps):
-            code = midpoint_step(velocity, jnp.add, start + gap * substep / substeps, code, gap / substeps)[0]
-        return jnp.where(forced, truth, code), jnp.mean((code - truth) ** 2)
-
-    codes, known, forced, times = map(jnp.asarray, path[:4])
-    errors = jax.lax.scan(frame, codes[0], (times[:-1], jnp.diff(times), codes[1:], forced[1:]))[1]
-    return jnp.mean(known[1:] * errors) / model.code_spread**2
-
-
-def _chunks(rows: Float[ArrayLike, "points columns"]) -> list[np.ndarray]:
-    return np.array_split(np.asarray(rows), -(-np.shape(rows)[0] // POINTS_AT_ONCE))
-
-
-def _orthonormalised(model: Dino, codes: Array, data: TrainingData) -> tuple[Dino, Array]:
-    """The same fields, from codes whose distances are theirs. Raw codes wander where the decoder hardly looks."""
-    gram, _ = model.normal_equations(data.mean_map)
-    gains, directions = np.linalg.eigh(np.asarray(gram, float))
-    root, inverse = (directions * (gains + FLOOR * gains[-1]) ** power @ directions.T for power in (0.5, -0.5))
-    weights = [jnp.asarray(inverse @ shift.weight, jnp.float32) for shift in model.decoder.shifts]
-    model = eqx.tree_at(lambda model: [shift.weight for shift in model.decoder.shifts], model, weights)
-    codes = codes @ root.astype(np.float32)
-    return eqx.tree_at(lambda model: model.code_spread, model, jnp.std(codes) + 1e-6), codes
-
-
-def train_dino(settings: DinoSettings, data: TrainingData, trainer: Trainer, earlier: Dino | None) -> Dino:
-    model = resumed(Dino(settings, data.geometry, data.sizes, trainer.seed), earlier)
-    coding = Autodecoding(settings.reconstruction, data, settings.autodecoding.rate, VAL_WINDOWS)
-    model, codes = trainer.train(coding, coding.start(model, (settings.code,)))
-    if earlier is None:
-        model, codes = _orthonormalised(model, codes, data)
-    return trainer.train(Flow(settings.dynamics, coding, np.asarray(codes), model), model)
-
-
-DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, Dino, symmetric=False)
+def _chunks(rows: Any) -> list[Any]:
+    return [rows[start : start + POINTS_AT_ONCE] for start in range(0, len(rows), POINTS_AT_ONCE)]

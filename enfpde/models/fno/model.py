@@ -1,12 +1,7 @@
-"""The Fourier neural operator (Li et al., ICLR 2021), which steps a whole grid from one frame to the next.
-
-Readings are interpolated to the training grid, and forecasts from it and between its frames.
-"""
+"""The operator. Readings are interpolated to the training grid, and forecasts from it and between its frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -19,15 +14,11 @@ from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.interpolation import SAME_POINT, interpolate
 from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot, frames_spanned
-from enfpde.models.base import ModelKind, resumed
-from enfpde.models.data import Stretch, TrainingData, stack
+from enfpde.models.data import TrainingData
 from enfpde.models.layers import Dense
 from enfpde.settings import Settings
-from enfpde.training.loop import Trainer
-from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
 
-MAX_SIZE = 2**27  # a quarter of the weights, on a plane
-VAL_WINDOWS = 8
+MAX_SIZE = 2**27  # a quarter of the weights, on a grid of two axes
 GAIN = 0.58  # of the dense layers at the start
 
 Frame = Float[ArrayLike, "nodes channels"]
@@ -44,10 +35,6 @@ class FnoArchitecture(Settings):
         if (self.modes * self.width) ** 2 * self.layers > MAX_SIZE:
             raise ValueError(f"(modes × width)² × layers may be {MAX_SIZE:,}. Lower one of them.")
         return self
-
-
-class FnoSettings(FnoArchitecture):
-    one_step: PhaseSettings = PhaseSettings(steps=6000, batch=2, learning_rate=5e-3)
 
 
 class SpectralConvolution(eqx.Module):
@@ -186,9 +173,7 @@ class Fno(AbstractModel):
         times: Float[np.ndarray, " times"],
         points: Points,
     ) -> Forecast:
-        frames = np.asarray(self.evolve(state, drivers, frames_spanned(times)))
-        before = np.minimum(times.astype(int), len(frames) - 2)
-        blended = frames[before] + (times - before)[:, None, None] * (frames[before + 1] - frames[before])
+        blended = at_times(np.asarray(self.evolve(state, drivers, frames_spanned(times))), times)
         moved = self._moved(self._points, np.hstack(list(blended)), points).reshape(len(points), len(times), -1)
         # Interpolation would make zeros of a forecast that has blown up.
         return Forecast(np.where(np.isfinite(blended).all(axis=1, keepdims=True), moved.swapaxes(0, 1), np.nan))
@@ -201,6 +186,12 @@ class Fno(AbstractModel):
         if np.array_equal(known, at) and np.isfinite(values).all():
             return values
         return interpolate(self.geometry.domain, known, values, at, fade)
+
+
+def at_times(frames: Any, times: Any) -> Any:
+    """Linearly between frames that are one apart, on the host or the device."""
+    before = times.astype(int).clip(max=len(frames) - 2)
+    return frames[before] + (times - before)[:, None, None] * (frames[before + 1] - frames[before])
 
 
 class ZeroFilled(AbstractModel):
@@ -230,67 +221,3 @@ class ZeroFilled(AbstractModel):
         points: Points,
     ) -> Forecast:
         return self.fno.predict(state, drivers, times, points)
-
-
-class Pairs(NamedTuple):
-    before: Float[ArrayLike, "*batch nodes channels"]
-    after: Sample
-    gap: Float[ArrayLike, "*batch"]
-    drivers: Drivers
-
-
-@dataclass
-class OneStep(AbstractPhase[Fno]):
-    settings: PhaseSettings
-    data: TrainingData
-    before: Fno
-
-    name = "one_step"
-
-    def __post_init__(self) -> None:
-        self.settings = self.settings.capped(len(self.data.windows("train", 2)))
-
-    def trainable(self, model: Fno) -> PyTree:
-        return model.operator
-
-    def batch(self, rng: np.random.Generator) -> Pairs:
-        return stack([self._pair(self.data.draw("train", rng, 2)) for _ in range(self.settings.batch)])
-
-    def loss(self, model: Fno, batch: Pairs) -> Loss:
-        errors = jax.vmap(lambda pair: pair.after.error_of(model.step(pair.before, pair.drivers, 0.0, pair.gap)))(batch)
-        return jnp.sqrt(errors + 1e-12).mean(), errors.mean()
-
-    def validate(self, model: Fno) -> float:
-        errors = [
-            truth.error_of(model.predict(start, drivers, times, self.data.points).mean)
-            for start, drivers, times, truth in self._val_examples
-        ]
-        return float(np.mean(errors))
-
-    def _pair(self, stretch: Stretch) -> Pairs:
-        before, after = stretch.frames
-        truth = Sample.of(np.zeros(0), after if np.isfinite(before).any() else before, self.data.weights)
-        return Pairs(np.nan_to_num(before), truth, stretch.times[1], self.data.drivers(self.before, "train", stretch))
-
-    @cached_property
-    def _val_examples(self) -> list[tuple[Frame, Drivers, np.ndarray, Sample]]:
-        data = self.data
-        return [
-            (
-                np.nan_to_num(stretch.frames[0]),
-                data.drivers(self.before, "val", stretch),
-                stretch.times,
-                Sample.of(data.points, stretch.frames, data.weights),
-            )
-            for stretch in data.spread("val", VAL_WINDOWS, data.horizon)
-        ]
-
-
-def train_fno(settings: FnoSettings, data: TrainingData, trainer: Trainer, earlier: Fno | None) -> Fno:
-    model = Fno(settings, data.geometry, data.sizes, data, trainer.seed)
-    if earlier is not None:
-        model = eqx.tree_at(lambda model: model.operator, model, resumed(model.operator, earlier.operator))
-    return trainer.train(OneStep(settings.one_step, data, model), model)
-
-
-FNO = ModelKind(FnoSettings, FnoArchitecture, train_fno, Fno, symmetric=False, gridded=True)

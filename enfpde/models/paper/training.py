@@ -1,27 +1,26 @@
 """Training the paper's model: reconstruction, then dynamics with the decoder frozen, then both."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.model import Drivers, Sample, Sizes
 from enfpde.models.base import ModelKind, resumed
 from enfpde.models.codes import Autodecoding
-from enfpde.models.data import Stretch, TrainingData, stack
+from enfpde.models.data import Points, TrainingData
 from enfpde.models.paper.latents import Latents
 from enfpde.models.paper.model import PaperArchitecture, PaperModel
+from enfpde.training.feed import Indexed, gathered, load
 from enfpde.training.loop import Trainer
-from enfpde.training.phase import AbstractPhase, Loss, SampledPhaseSettings
+from enfpde.training.phase import AbstractPhase, Loss, PhaseData, SampledPhaseSettings
 
 VAL_WINDOWS = 32
 AUTODECODED_VAL_FRAMES = 4  # each takes hundreds of steps
@@ -53,27 +52,25 @@ def train_paper_model(
     model = PaperModel(data.geometry, settings, data.sizes, data.variance_profile, key=jax.random.key(trainer.seed))
     learn_decoder = _autodecode if settings.encoder.kind == "autodecoding" else _meta_learn
     model, starts = learn_decoder(settings, data, trainer, resumed(model, earlier))
-    frozen = FrozenDecoder(settings.dynamics, data, model, settings.encoded_points, trainer, starts)
-    model = trainer.train(frozen, model)
+    model = trainer.train(FrozenDecoder(settings.dynamics, data, model, settings.encoded_points, starts), model)
     return trainer.train(Joint(settings.joint, data, model, settings.encoded_points, settings.observed_points), model)
 
 
 def _meta_learn(
     settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel
-) -> tuple[PaperModel, dict[int, Latents]]:
+) -> tuple[PaperModel, Latents | None]:
     phase = Reconstruction(settings.reconstruction, settings.observed_points, settings.encoded_points, data)
-    return trainer.train(phase, model), {}
+    return trainer.train(phase, model), None
 
 
 def _autodecode(
     settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel
-) -> tuple[PaperModel, dict[int, Latents]]:
+) -> tuple[PaperModel, Latents | None]:
     """With the latents that the first frames of the windows have learned."""
     phase = Autodecoding(settings.reconstruction, data, settings.autodecoding.rate, AUTODECODED_VAL_FRAMES)
     shape = len(model.constellation.spacing), data.geometry.tangent_size + settings.context
     model, codes = trainer.train(phase, phase.start(model, shape))
-    starts = jax.device_get(model.latents_of(codes[:, 0]))
-    return model, {index: jax.tree.map(itemgetter(row), starts) for row, index in enumerate(phase.indices)}
+    return model, jax.device_get(model.latents_of(codes[:, 0]))
 
 
 @dataclass
@@ -93,25 +90,31 @@ class Reconstruction(AbstractPhase[PaperModel]):
     def trainable(self, model: PaperModel) -> PyTree:
         return model.decoder, model.encoder
 
-    def batch(self, rng: np.random.Generator) -> tuple[Sample, Sample]:
-        stretches = (self.data.draw("train", rng, 1) for _ in range(self.settings.batch))
-        return stack([self._example(stretch, self.observed_points, rng) for stretch in stretches])
+    def prepare(self) -> PhaseData:
+        data, points = self.data, self.data.weighted_points
+        val = load(data.frames(data.table("val", 1, VAL_WINDOWS)))
+        return PhaseData(data.frames(data.table("train", 1)), points, (val, points))
+
+    def batch(self, frames: Indexed, points: Points, key: PRNGKeyArray) -> tuple[Sample, Sample]:
+        return self._samples(frames, points, self.observed_points, key)
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Sample]) -> Loss:
-        error = jax.vmap(_reconstruction_error, (None, 0, 0))(model, *batch).mean()
+        error = jax.vmap(partial(_reconstruction_error, model))(batch).mean()
         return error, error
 
-    def validate(self, model: PaperModel) -> float:
-        return float(np.mean([_reconstruction_error(model, *example) for example in self._val_examples]))
+    def validate(self, model: PaperModel, val: tuple[Indexed, Points]) -> Float[Array, ""]:
+        samples = self._samples(*val, self.encoded_points, jax.random.key(0))
+        return jax.lax.map(partial(_reconstruction_error, model), samples).mean()
 
-    @cached_property
-    def _val_examples(self) -> list[tuple[Sample, Sample]]:
-        rng = np.random.default_rng(0)
-        return [self._example(self.data.draw("val", rng, 1), self.encoded_points, rng) for _ in range(VAL_WINDOWS)]
+    def _samples(self, frames: Indexed, points: Points, observed: int, key: PRNGKeyArray) -> tuple[Sample, Sample]:
+        values, (seen_key, scored_key) = frames.whole()[:, 0], jax.random.split(key)
+        return points.samples(values, observed, seen_key), points.samples(values, self.settings.points, scored_key)
 
-    def _example(self, stretch: Stretch, observed: int, rng: np.random.Generator) -> tuple[Sample, Sample]:
-        (frame,) = stretch.frames
-        return self.data.sample(frame, observed, rng), self.data.sample(frame, self.settings.points, rng)
+
+class Rollouts(NamedTuple):
+    frames: Any  # `Rows`, and on the device `Indexed`
+    times: Float[ArrayLike, "batch frames"]
+    drivers: Drivers
 
 
 @dataclass
@@ -124,76 +127,65 @@ class AbstractRolloutPhase(AbstractPhase[PaperModel]):
     encoded_points: int
 
     def __post_init__(self) -> None:
-        self.windows = self.data.windows("train", self.data.horizon)
-        self.settings = self.settings.capped(len(self.windows))
+        self.settings = self.settings.capped(len(self.data.windows("train", self.data.horizon)))
 
-    def validate(self, model: PaperModel) -> float:
-        pairs = zip(self._val_starts(model), self._val_examples, strict=True)
-        return float(np.mean([_rollout_error(model, start, truth, self._frames) for start, (_, truth) in pairs]))
+    def _rollouts(self, split: str, limit: int | None = None) -> Rollouts:
+        table = self.data.table(split, self.data.horizon, limit)
+        return Rollouts(self.data.frames(table), table.times, self.data.drivers(self.before, table))
 
-    def _val_starts(self, model: PaperModel) -> list[Latents]:
-        return [model.encode(seen) for seen, _ in self._val_examples]
+    def _truth(self, rollouts: Rollouts, points: Points, key: PRNGKeyArray) -> Truth:
+        frames, times, drivers = gathered(rollouts)
+        started = jnp.isfinite(frames[:, :1]).any(axis=(2, 3), keepdims=True)
+        samples = points.samples(jnp.where(started, frames, np.nan), self.settings.points, key)
+        return Truth(samples, times.clip(max=self._frames), drivers)
 
-    def _mean_error(self, model: PaperModel, starts: Latents, truth: Truth) -> Loss:
-        error = jax.vmap(lambda start, truth: _rollout_error(model, start, truth, self._frames))(starts, truth).mean()
-        return error, error
+    def _error(self, model: PaperModel, start: Latents, truth: Truth) -> Float[Array, ""]:
+        states = model.evolve(start, truth.drivers, jnp.asarray(truth.times), self._frames)
+        return truth.frames.error_of(jax.vmap(model.decoder)(states, jnp.asarray(truth.frames.points)))
 
     @cached_property
     def _frames(self) -> int:
         """How far to integrate. Uneven windows may last longer than their count of frames."""
-        every = (
-            window for split in ("train", "val") for window in self.data.windows(split, self.data.horizon).spread()
-        )
-        return ceil(max(np.ptp(window.times) for window in every) / self.data.normaliser.world.frame_interval - 1e-4)
-
-    @cached_property
-    def _val_examples(self) -> list[tuple[Sample, Truth]]:
-        rng, stretches = np.random.default_rng(0), self.data.spread("val", VAL_WINDOWS, self.data.horizon)
-        return [self._example("val", stretch, self.encoded_points, rng) for stretch in stretches]
-
-    def _example(self, split: str, stretch: Stretch, observed: int, rng: np.random.Generator) -> tuple[Sample, Truth]:
-        return self.data.sample(stretch.frames[0], observed, rng), self._truth(split, stretch, rng)
-
-    def _truth(self, split: str, stretch: Stretch, rng: np.random.Generator) -> Truth:
-        frames = stretch.frames if np.isfinite(stretch.frames[0]).any() else np.nan * stretch.frames
-        samples = stack([self.data.sample(frame, self.settings.points, rng) for frame in frames])
-        return Truth(samples, stretch.times.clip(max=self._frames), self.data.drivers(self.before, split, stretch))
+        return ceil(max(self.data.table(split, self.data.horizon).times.max() for split in ("train", "val")) - 1e-4)
 
 
 @dataclass
 class FrozenDecoder(AbstractRolloutPhase):
-    trainer: Trainer
-    starts: dict[int, Latents]  # by window, as far as they are known
+    starts: Latents | None  # of windows at even distances, if autodecoding has found them
 
     name = "dynamics"
 
     def trainable(self, model: PaperModel) -> PyTree:
         return model.dynamics
 
-    def batch(self, rng: np.random.Generator) -> tuple[Latents, Truth]:
-        indices = rng.integers(len(self.windows), size=self.settings.batch).tolist()
-        truth = [self._truth("train", self._stretch(index), rng) for index in indices]
-        return stack([self._start(index) for index in indices]), stack(truth)
+    def prepare(self) -> PhaseData:
+        # Each start is encoded once, so no more windows take part than the phase will draw.
+        count = self.settings.steps * self.settings.batch if self.starts is None else len(self.starts.contexts)
+        train, val, points = (
+            self._rollouts("train", count),
+            self._rollouts("val", VAL_WINDOWS),
+            self.data.weighted_points,
+        )
+        return PhaseData(
+            (self.starts or self._encoded(train), train), points, ((self._encoded(val), load(val)), points)
+        )
+
+    def batch(self, examples: tuple[Latents, Rollouts], points: Points, key: PRNGKeyArray) -> tuple[Latents, Truth]:
+        return examples[0], self._truth(examples[1], points, key)
 
     def loss(self, model: PaperModel, batch: tuple[Latents, Truth]) -> Loss:
-        return self._mean_error(model, *batch)
+        error = jax.vmap(partial(self._error, model))(*batch).mean()
+        return error, error
 
-    def _stretch(self, index: int) -> Stretch:
-        return self.data.stretch("train", index, self.data.horizon)
+    def validate(self, model: PaperModel, val: PyTree) -> Float[Array, ""]:
+        return jax.lax.map(lambda each: self._error(model, *each), self.batch(val[0], val[1], jax.random.key(0))).mean()
 
-    def _start(self, index: int) -> Latents:
-        if index not in self.starts:
-            frame, rng = self._stretch(index).frames[0], self.trainer.rng("starts", index)
-            observed = self.data.sample(frame, self.encoded_points, rng)
-            self.starts[index] = jax.device_get(self.before.encode(observed))
-        return self.starts[index]
-
-    def _val_starts(self, model: PaperModel) -> list[Latents]:
-        return self._frozen_val_starts
-
-    @cached_property
-    def _frozen_val_starts(self) -> list[Latents]:
-        return super()._val_starts(self.before)
+    def _encoded(self, rollouts: Rollouts) -> Latents:
+        points, starts = self.data.weighted_points, []
+        for index, first in enumerate(rollouts.frames.numbers[:, :1]):
+            (frame,) = rollouts.frames.read(first)
+            starts.append(self.before.encode(points.sample(frame, self.encoded_points, jax.random.key(index))))
+        return jax.tree.map(lambda *parts: np.stack(parts), *starts)
 
 
 @dataclass
@@ -205,24 +197,33 @@ class Joint(AbstractRolloutPhase):
     def trainable(self, model: PaperModel) -> PyTree:
         return model.decoder, model.encoder, model.dynamics
 
-    def batch(self, rng: np.random.Generator) -> tuple[Sample, Truth]:
-        stretches = (self.data.draw("train", rng, self.data.horizon) for _ in range(self.settings.batch))
-        return stack([self._example("train", stretch, self.observed_points, rng) for stretch in stretches])
+    def prepare(self) -> PhaseData:
+        points = self.data.weighted_points
+        return PhaseData(self._rollouts("train"), points, (load(self._rollouts("val", VAL_WINDOWS)), points))
+
+    def batch(self, rollouts: Rollouts, points: Points, key: PRNGKeyArray) -> tuple[Sample, Truth]:
+        return self._examples(rollouts, points, self.observed_points, key)
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Truth]) -> Loss:
-        observed, truth = batch
-        return self._mean_error(model, jax.vmap(model.encode)(observed), truth)
+        error = jax.vmap(partial(self._error_from_points, model))(batch).mean()
+        return error, error
+
+    def validate(self, model: PaperModel, val: tuple[Rollouts, Points]) -> Float[Array, ""]:
+        examples = self._examples(*val, self.encoded_points, jax.random.key(0))
+        return jax.lax.map(partial(self._error_from_points, model), examples).mean()
+
+    def _examples(self, rollouts: Rollouts, points: Points, observed: int, key: PRNGKeyArray) -> tuple[Sample, Truth]:
+        seen_key, truth_key = jax.random.split(key)
+        seen = points.samples(rollouts.frames.whole()[:, 0], observed, seen_key)
+        return seen, self._truth(rollouts, points, truth_key)
+
+    def _error_from_points(self, model: PaperModel, example: tuple[Sample, Truth]) -> Float[Array, ""]:
+        return self._error(model, model.encode(example[0]), example[1])
 
 
-@jax.jit
-def _reconstruction_error(model: PaperModel, observed: Sample, truth: Sample) -> Float[Array, ""]:
+def _reconstruction_error(model: PaperModel, example: tuple[Sample, Sample]) -> Float[Array, ""]:
+    observed, truth = example
     return truth.error_of(model.decoder(model.encode(observed), jnp.asarray(truth.points)))
 
 
-@eqx.filter_jit
-def _rollout_error(model: PaperModel, start: Latents, truth: Truth, frames: int) -> Float[Array, ""]:
-    states = model.evolve(start, truth.drivers, jnp.asarray(truth.times), frames)
-    return truth.frames.error_of(jax.vmap(model.decoder)(states, jnp.asarray(truth.frames.points)))
-
-
-PAPER = ModelKind(PaperSettings, PaperArchitecture, train_paper_model, empty_paper_model)
+PAPER = ModelKind(PaperSettings, PaperArchitecture, train_paper_model, empty_paper_model, "latents")

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from enfpde.baselines import BASELINES
+from enfpde.baselines.base import Lesson
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.damping import Damping
@@ -25,7 +26,7 @@ from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
 from enfpde.settings import Tree, require_same
 from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.checkpoints import save_leaves
-from enfpde.training.devices import agreed, describe_device, leads, wait_for_all
+from enfpde.training.devices import agreed, describe_device, leads, wait_for_all, within_memory
 from enfpde.training.loop import Trainer
 from enfpde.workspace.runs import Run, new_record, training_fingerprint
 from enfpde.workspace.shelves import Workspace
@@ -70,27 +71,23 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         dataset = _adapted(plan.earlier, dataset, path)
     continued = partial(_continued, plan, dataset)
     with runs.claimed(path, overwrite, continued) if leads() else nullcontext(path) as folder:
+        if leads() and not (folder.exists() and continued(folder).finished):
+            notice(f"Fitting {path.name} on {describe_device()}.")
         if leads() and not folder.exists():
             with staged(folder) as draft:
                 record = new_record(path, plan.record, dataset, list(BASELINES))
-                Contents.start(draft, record, dataset, plan.geometry, _inherited_frames(plan, dataset, workspace))
+                Contents.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
         run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
-        trainer = Trainer(run.path, plan.choices.seed)
         if run.finished is None:
-            dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
-            notice(f"Fitting {run.name} on {describe_device()}.")
-            contents, meter = Contents(run), trainer.meter
-            model = _train(plan, dataset, contents, trainer)
-            wait_for_all()
-            if leads():
-                weights = _calibrated(model, plan, dataset, contents)
-                meter.read()
+            with within_memory("The fit", f"fit.{plan.choices.model}.{MODELS[plan.choices.model].size_setting}"):
+                weights = _learned(plan, dataset, run)
+            if weights is not None:
                 run.set_rank(runs.next_rank(path))
                 save_leaves(run.weights, weights)
         else:
             notice(f"The run {path} is done already.")
         if leads():
-            remove(trainer.checkpoints)
+            remove(run.checkpoints)
     wait_for_all()
     return Run(path)
 
@@ -109,17 +106,39 @@ def _inherited_frames(plan: FitPlan, dataset: Dataset, workspace: Workspace) -> 
     return SeenFrames.none() if plan.earlier is None else plan.earlier.seen_frames(dataset.layout.grid, workspace)
 
 
-def _train(plan: FitPlan, dataset: Dataset, contents: Contents, trainer: Trainer) -> AbstractModel:
+def _learned(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
+    """Only the first of several processes has the result."""
+    dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
+    trainer, kind = Trainer(run.path, plan.choices.seed, f"fit.{plan.choices.model}"), MODELS[plan.choices.model]
+    meter, contents = trainer.meter, Contents(run)
+    whole, values = (
+        Lesson(contents.normaliser.world, dataset),
+        kind.frame_values(plan.settings, contents.normaliser.sizes),
+    )
+    if leads():
+        contents.thinned(whole, values)
+    wait_for_all()
+    world, dataset = contents.thinned(whole, values)
+    if world is not whole.world:
+        notice(f"The model learns from {len(world.grid.coordinates):,} of the points, which is all that it can use.")
+    normaliser = replace(contents.normaliser, world=world)
+
     memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
-    data = TrainingData(dataset, plan.geometry, contents.normaliser, decay=float(-np.log(max(memory, LEAST_MEMORY))))
-    earlier = None if plan.earlier is None else plan.earlier.forecaster.model
-    return MODELS[plan.choices.model].train(plan.settings, data, trainer, earlier)
+    data = TrainingData(dataset, plan.geometry, normaliser, decay=float(-np.log(max(memory, LEAST_MEMORY))))
+    model = kind.train(plan.settings, data, trainer, None if plan.earlier is None else plan.earlier.forecaster.model)
+    wait_for_all()
+    if not leads():
+        return None
+    weights = _calibrated(model, plan, data, contents)
+    meter.read()
+    return weights
 
 
-def _calibrated(model: AbstractModel, plan: FitPlan, dataset: Dataset, contents: Contents) -> Weights:
+def _calibrated(model: AbstractModel, plan: FitPlan, data: TrainingData, contents: Contents) -> Weights:
     notice("Calibrating on val.")
-    calibrator = Calibrator(dataset)
-    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(contents.normaliser.sizes.channels)))
+    calibrator = Calibrator(data.dataset)
+    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(data.sizes.channels)))
+    forecaster = replace(forecaster, normaliser=data.normaliser)
     if plan.choices.hedge:
         hedge = calibrator.hedge(forecaster, _damping(contents))
         notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")

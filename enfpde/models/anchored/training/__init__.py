@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from enfpde.console import notice
+from enfpde.inference.model import Sizes
 from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.architecture import AnchoredArchitecture
 from enfpde.models.anchored.basis import Basis
@@ -20,10 +21,11 @@ from enfpde.models.anchored.training.basis import BasisLearning
 from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, slips
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, smallest_adequate
-from enfpde.models.base import ModelKind
+from enfpde.models.base import FRAME_VALUES, ModelKind
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
+VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
 GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spacings and a bit
 
 
@@ -101,4 +103,15 @@ def _on_graph(dynamics: Dynamics, graph: Graph) -> Dynamics:
     return replace(dynamics, graph=graph, network=network)
 
 
-ANCHORED = ModelKind(AnchoredSettings, AnchoredArchitecture, train_anchored_model, AnchoredArchitecture.empty)
+def _frame_values(settings: AnchoredSettings, sizes: Sizes) -> float:
+    return max(FRAME_VALUES, VALUES_PER_UNKNOWN * (settings.anchors or 0) * settings.context_for(sizes))
+
+
+ANCHORED = ModelKind(
+    AnchoredSettings,
+    AnchoredArchitecture,
+    train_anchored_model,
+    AnchoredArchitecture.empty,
+    "anchors",
+    frame_values=_frame_values,
+)

@@ -4,7 +4,7 @@ The basis is local, so each step takes a patch of anchors, and its cost does not
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from math import ceil
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,17 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
-from scipy.spatial import KDTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from enfpde.forecaster import Frames
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.data import TrainingData, draw_points
-from enfpde.training.phase import AbstractPhase, Loss, PhaseSettings
+from enfpde.training.feed import Indexed, draw, load
+from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings
 
 FRAMES = 10
-POOLED_VALUES = 2**23  # of frames that are read once and then drawn from
-POOLED_WINDOWS = 128
 PATCH_SIZE = 640  # unknowns
 FEWEST_ANCHORS = 24
 VAL_PATCHES = 4
@@ -45,6 +42,14 @@ class Patch(NamedTuple):
     scored: Task
 
 
+class Layout(NamedTuple):
+    points: Float[Array, "points dim"]
+    weights: Float[Array, " points"]
+    cells: Int[Array, " points"]  # each point's nearest anchor
+    crowding: Float[Array, " points"]  # where anchors crowd, so must the points that determine them
+    anchors: Float[Array, "anchors chart"]
+
+
 @dataclass
 class BasisLearning(AbstractPhase[Basis]):
     settings: PhaseSettings  # its batch counts windows of `FRAMES`
@@ -53,80 +58,68 @@ class BasisLearning(AbstractPhase[Basis]):
     untrained: Basis
 
     name = "basis"
-    divisible = False
+    batch_axes = None
 
     def __post_init__(self) -> None:
         self.settings = self.settings.capped(len(self.data.windows("train", FRAMES)))
 
+    @property
+    def examples_per_step(self) -> int:
+        return FRAMES * self.settings.batch
+
     def trainable(self, model: Basis) -> PyTree:
         return model.layers
 
-    def batch(self, rng: np.random.Generator) -> Patch:
-        return self._patch(self._train_frames, rng)
+    def prepare(self) -> PhaseData:
+        data, anchors = self.data, self.untrained.anchors
+        tree, spacing = anchors.tree(), np.asarray(anchors.constellation.spacing)
+        cells = tree.query(data.geometry.domain.charted(data.points))[1]
+        crowding = (spacing.max() / spacing)[cells] ** 2
+        layout = Layout(*map(jnp.asarray, (data.points, data.weights, cells, crowding, tree.data)))
+        val = load(data.frames(data.table("val", 1, VAL_PATCHES * self.examples_per_step)))
+        return PhaseData(data.frames(data.table("train", 1)), layout, (val, layout))
+
+    def batch(self, frames: Indexed, layout: Layout, key: PRNGKeyArray) -> Patch:
+        basis, (centre_key, held_out_key, *task_keys) = self.untrained, jax.random.split(key, 4)
+        total, frames = len(basis.anchors), frames._replace(numbers=frames.numbers[:, 0])
+        count = min(max(PATCH_SIZE // basis.context, FEWEST_ANCHORS), total)
+        (centre,) = layout.cells[draw_points(layout.weights * layout.crowding, 1, centre_key)]
+        anchors = jax.lax.top_k(-jnp.sum((layout.anchors - layout.anchors[centre]) ** 2, axis=1), count)[1]
+        ranks = jnp.full(total, total).at[anchors].set(jnp.arange(count))[layout.cells]
+        # The rim of a patch lacks its neighbours, so it is fitted but not scored.
+        inner = ranks < (count if count == total else count // 2)
+        held_out = inner & (jax.random.uniform(held_out_key, inner.shape) < HELD_OUT)
+
+        # The first frame decides which values count. Frames that lack any of those sit this step out.
+        known = jnp.isfinite(frames.rows[frames.numbers[0]]) & (ranks < count)[:, None]
+        shares, unknowns = known.any(axis=1) * layout.weights * layout.crowding, count * basis.context
+        parts = [(FITTED_PER_UNKNOWN * unknowns, ~held_out), (unknowns, held_out)]
+        chosen = [
+            draw_points(among * shares, ceil(rows / basis.channels), key)
+            for (rows, among), key in zip(parts, task_keys, strict=True)
+        ]
+        both = jnp.concatenate(chosen)
+        usable = ~jnp.any(jnp.isnan(frames.at(both)) & known[both], axis=(1, 2))
+
+        def task(points: Int[Array, " chosen"], among: Bool[Array, " points"]) -> Task:
+            counted = known[points] & among[points, None]
+            values = jnp.where(usable[:, None, None] & counted, frames.at(points), 0) / jnp.sqrt(usable.mean())
+            importance = counted / jnp.sqrt(layout.crowding[points, None])
+            return Task(layout.points[points], values.reshape(len(values), -1).T, importance.reshape(-1, 1))
+
+        return Patch(anchors, *map(task, chosen, (~held_out, held_out)))
 
     def loss(self, model: Basis, batch: Patch) -> Loss:
         error, penalty = _held_out_error(model, batch, self.ridge)
         return jnp.log(error + SIZE_PENALTY * penalty + 1e-20), error
 
-    def validate(self, model: Basis) -> float:
-        return float(np.mean([_held_out_error(model, patch, self.ridge)[0] for patch in self._val_patches]))
+    def validate(self, model: Basis, val: tuple[Indexed, Layout]) -> Float[Array, ""]:
+        def error(keys: PRNGKeyArray) -> Float[Array, ""]:
+            return self.loss(model, self.batch(draw(val[0], self.examples_per_step, keys[0]), val[1], keys[1]))[1]
 
-    @cached_property
-    def _train_frames(self) -> Frames:
-        return self._pool("train")
-
-    @cached_property
-    def _val_patches(self) -> list[Patch]:
-        frames, rng = self._pool("val"), np.random.default_rng(0)
-        return [self._patch(frames, rng) for _ in range(VAL_PATCHES)]
-
-    @cached_property
-    def _tree(self) -> KDTree:
-        return self.untrained.anchors.tree()
-
-    @cached_property
-    def _cells(self) -> Int[np.ndarray, " points"]:
-        """Each point's nearest anchor."""
-        return self._tree.query(self.data.geometry.domain.charted(self.data.points))[1]
-
-    @cached_property
-    def _crowding(self) -> Float[np.ndarray, " points"]:
-        """Where anchors crowd, so must the points that determine them."""
-        spacing = np.asarray(self.untrained.anchors.constellation.spacing)
-        return (spacing.max() / spacing)[self._cells] ** 2
-
-    def _pool(self, split: str) -> Frames:
-        windows = np.clip(POOLED_VALUES // (FRAMES * self.data.observed.size), self.settings.batch, POOLED_WINDOWS)
-        return np.concatenate([stretch.frames for stretch in self.data.spread(split, int(windows), FRAMES)])
-
-    def _patch(self, pool: Frames, rng: np.random.Generator) -> Patch:
-        data, basis, tree = self.data, self.untrained, self._tree
-        count = min(max(PATCH_SIZE // basis.context, FEWEST_ANCHORS), tree.n)
-        (centre,) = self._cells[draw_points(rng, data.weights * self._crowding, 1)]
-        anchors = tree.query(tree.data[centre], range(1, count + 1))[1]
-        inside = np.flatnonzero(np.isin(self._cells, anchors, kind="table"))
-        # The rim of a patch lacks its neighbours, so it is fitted but not scored.
-        inner = np.isin(self._cells[inside], anchors[: count if count == tree.n else count // 2])
-
-        frames = pool[rng.integers(len(pool), size=(FRAMES * self.settings.batch, 1)), inside]
-        # One frame decides which values count. Frames that lack any of those sit this step out.
-        seen = np.isfinite(frames).any(axis=(1, 2))
-        known = np.isfinite(frames[np.argmax(seen * rng.random(len(frames)))])
-        usable = ~np.any(np.isnan(frames) & known, axis=(1, 2))
-        held_out, crowding = inner & (rng.random(len(known)) < HELD_OUT), self._crowding[inside]
-
-        def task(rows: float, among: np.ndarray) -> Task:
-            shares = among * known.any(axis=1) * data.weights[inside] * crowding
-            chosen = draw_points(rng, shares, int(np.ceil(rows / basis.channels)))
-            values = np.where(usable[:, None, None] & known[chosen], frames[:, chosen], 0) / usable.mean() ** 0.5
-            importance = (known[chosen] / np.sqrt(crowding[chosen, None])).reshape(-1, 1).astype(np.float32)
-            return Task(data.points[inside[chosen]], values.reshape(len(frames), -1).T.astype(np.float32), importance)
-
-        unknowns = count * basis.context
-        return Patch(anchors, task(FITTED_PER_UNKNOWN * unknowns, ~held_out), task(unknowns, held_out))
+        return jax.lax.map(error, jax.random.split(jax.random.key(0), (VAL_PATCHES, 2))).mean()
 
 
-@eqx.filter_jit
 def _held_out_error(basis: Basis, patch: Patch, ridge: float) -> tuple[Float[Array, ""], Float[Array, ""]]:
     chosen, fitted, scored = patch
     basis = eqx.tree_at(

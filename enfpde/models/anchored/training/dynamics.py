@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import equinox as eqx
@@ -10,20 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
 from enfpde.models.anchored.linear import States
 from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.latents import EncodedData
-from enfpde.models.anchored.training.rollouts import Rollouts, RolloutTable
+from enfpde.models.anchored.training.rollouts import Rollouts, rollouts_of
 from enfpde.models.integrator import midpoint_step
-from enfpde.training.phase import AbstractPhase, Loss
+from enfpde.training.feed import gathered, load
+from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
 VAL_WINDOWS = 64
 SLIP_BATCHES = 64
 SPEED = 1.5  # of the layers, against the RMS change of a state over one frame
 CHECKED_VALUES = 2**18  # of the states that are checked at once. Many anchors are many examples.
+
+Weights = Float[Array, "batch leads"]
 
 
 @dataclass
@@ -48,28 +50,25 @@ class LatentRollout(AbstractPhase[Dynamics]):
             muon_weight_dimension_numbers=_matrices,
         )
 
-    def batch(self, rng: np.random.Generator) -> Rollouts:
-        rollouts = self._train.draw(self.settings.batch, rng)
+    def prepare(self) -> PhaseData:
+        val = load(rollouts_of(self.encoded, "val", limit=_affordable(VAL_WINDOWS, self.encoded)))
+        return PhaseData(rollouts_of(self.encoded, "train", self.settings.frames + 1), (), val)
+
+    def batch(self, examples: Rollouts, common: PyTree, key: PRNGKeyArray) -> tuple[Rollouts, Weights]:
+        states = (rollouts := gathered(examples)).states
         if self._noise:
-            rollouts.states[:, 0] += self._noise * rng.standard_normal(rollouts.states[:, 0].shape, np.float32)
-        return rollouts
+            states = states.at[:, 0].add(self._noise * jax.random.normal(key, states[:, 0].shape))
+        return rollouts._replace(states=states), _weights(rollouts)
 
-    def loss(self, model: Dynamics, batch: Rollouts) -> Loss:
-        errors, counted = _errors(model, batch, unroll=True)
+    def loss(self, model: Dynamics, batch: tuple[Rollouts, Weights]) -> Loss:
+        rollouts, weights = batch
+        errors = jnp.mean(_misses(model, rollouts, unroll=True) ** 2, axis=-1)
         # The root lets calm stretches, whose errors are small, still teach.
-        return jnp.sum(counted * jnp.sqrt(errors + 1e-14)), jnp.sum(counted * errors)
+        return jnp.mean(weights * jnp.sqrt(errors + 1e-14)), jnp.mean(weights * errors)
 
-    def validate(self, model: Dynamics) -> float:
-        errors, counted = map(np.asarray, _errors(model, self._val, unroll=False))
-        return float(np.sum(counted * errors))
-
-    @cached_property
-    def _train(self) -> RolloutTable:
-        return RolloutTable(self.encoded, "train", self.settings.frames + 1)
-
-    @cached_property
-    def _val(self) -> Rollouts:
-        return RolloutTable(self.encoded, "val").spread(_affordable(VAL_WINDOWS, self.encoded))
+    def validate(self, model: Dynamics, val: Rollouts) -> Float[Array, ""]:
+        rollouts = gathered(val)
+        return jnp.mean(_weights(rollouts)[..., None] * _misses(model, rollouts, unroll=False) ** 2)
 
 
 class LinearRollout(LatentRollout):
@@ -78,23 +77,25 @@ class LinearRollout(LatentRollout):
     def trainable(self, model: Dynamics) -> PyTree:
         return model.network.edge, model.network.linear
 
-    def loss(self, model: Dynamics, batch: Rollouts) -> Loss:
+    def loss(self, model: Dynamics, batch: tuple[Rollouts, Weights]) -> Loss:
         # The layers' output is still zero, so leave them out.
         return super().loss(eqx.tree_at(lambda d: d.network.layers, model, None, is_leaf=lambda x: x is None), batch)
 
 
 def paced(dynamics: Dynamics, encoded: EncodedData) -> Dynamics:
     """With outputs on the scale at which the data changes."""
-    changes = np.diff(RolloutTable(encoded, "train", 2).spread(_affordable(4 * VAL_WINDOWS, encoded)).states, axis=1)
+    pairs = gathered(load(rollouts_of(encoded, "train", 2, _affordable(4 * VAL_WINDOWS, encoded))))
+    changes = np.diff(pairs.states, axis=1)
     speed = SPEED * np.sqrt(np.nansum(changes**2) / max(np.isfinite(changes).sum(), 1))
     return replace(dynamics, speed=max(float(speed), 1e-6))
 
 
 def slips(dynamics: Dynamics, encoded: EncodedData, split: str) -> Iterator[States]:
     """Errors that the dynamics make in one frame."""
-    table, rng = RolloutTable(encoded, split, 2, at_home=encoded.with_mean), np.random.default_rng(0)
+    examples, rng = rollouts_of(encoded, split, 2, at_home=encoded.with_mean), np.random.default_rng(0)
     for _ in range(SLIP_BATCHES if split == "train" else SLIP_BATCHES // 8):
-        rollouts = table.draw(_affordable(VAL_WINDOWS, encoded), rng)
+        chosen = rng.integers(np.shape(examples.times)[0], size=_affordable(VAL_WINDOWS, encoded))
+        rollouts = gathered(load(examples, chosen))
         yield np.asarray(_misses(dynamics, rollouts, unroll=False))[np.isfinite(rollouts.states).all(axis=(1, 2)), 0]
 
 
@@ -126,9 +127,8 @@ def _misses(dynamics: Dynamics, rollouts: Rollouts, unroll: bool) -> Float[Array
     return jax.lax.scan(next_frame, start, (times[:-1], times[1:]), unroll=unroll)[1].swapaxes(0, 1) - states[:, 1:]
 
 
-@eqx.filter_jit
-def _errors(dynamics: Dynamics, rollouts: Rollouts, unroll: bool) -> tuple[Float[Array, "batch leads"], ...]:
-    """The field's MSE at each lead, and weights that average it over the frames that exist."""
-    known = jnp.isfinite(rollouts.states[..., 0])
+def _weights(rollouts: Rollouts) -> Weights:
+    """They have a mean of one, and leave out the leads at which a frame is missing."""
+    known = jnp.isfinite(jnp.asarray(rollouts.states)[..., 0])
     counted = known[:, :1] & known[:, 1:]
-    return jnp.mean(_misses(dynamics, rollouts, unroll) ** 2, axis=-1), counted / jnp.maximum(counted.sum(), 1)
+    return counted * counted.size / jnp.maximum(counted.sum(), 1)

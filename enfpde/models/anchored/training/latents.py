@@ -28,9 +28,6 @@ from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.workspace.staging import staged
 
-VALUES_AT_ONCE = 2**22
-FEWEST_AT_ONCE = 16  # frames, which share each pass over the basis
-
 
 class Placed(NamedTuple):
     """A split under one placement."""
@@ -56,7 +53,7 @@ class EncodedData:
 
     @cached_property
     def val(self) -> Placed:
-        states = self._stored("val", map(self._encode_at_home, self._batches("val")))
+        states = self._stored("val", map(self._encode_at_home, self.data.stream("val")))
         return Placed(states, self._shapes("val", 0, self.basis))
 
     @cached_property
@@ -89,7 +86,7 @@ class EncodedData:
 
     @cached_property
     def _at_home(self) -> States:
-        return self._stored("train-0", map(self._encode_at_home, self._batches("train")))
+        return self._stored("train-0", map(self._encode_at_home, self.data.stream("train")))
 
     def _encode_at_home(self, frames: Frames) -> States:
         states, gaps = self.home(frames), self._gaps(frames)
@@ -102,7 +99,7 @@ class EncodedData:
     @cached_property
     def _rough_prior(self) -> AbstractPrior:
         """To fill gaps with. It comes from frames whose gaps hold the background."""
-        return self._prior_fit([self._stored("rough", map(self.home, self._batches("train")))]).tuned()
+        return self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).tuned()
 
     def _encode_elsewhere(self, index: int) -> Placed:
         anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)
@@ -111,7 +108,7 @@ class EncodedData:
 
         def encode() -> Iterator[States]:
             done, encoder = 0, self._encoder(basis, symmetric=False)
-            for frames in self._batches("train"):
+            for frames in self.data.stream("train"):
                 at_home, gaps = self._at_home[done : done + len(frames)], self._gaps(frames)
                 if gaps.any():
                     frames = np.where(gaps, self.home.space.decode(at_home, self.data.points), frames)
@@ -141,16 +138,6 @@ class EncodedData:
 
     def _gaps(self, frames: Frames) -> np.ndarray:
         return np.isnan(frames) & self.data.observed
-
-    def _batches(self, split: str) -> Iterator[Frames]:
-        waiting: list[Frames] = []
-        for frames in self.data.stream(split):
-            waiting.append(frames)
-            if sum(map(len, waiting)) >= max(VALUES_AT_ONCE / self.data.observed.size, FEWEST_AT_ONCE):
-                yield np.concatenate(waiting)
-                waiting = []
-        if waiting:
-            yield np.concatenate(waiting)
 
     def _stored(self, name: str, batches: Iterable[States]) -> States:
         """`batches` is lazy, and is not touched if the file is there and whole."""

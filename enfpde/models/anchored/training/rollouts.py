@@ -1,45 +1,43 @@
-"""Batches of windows, gathered from the encoded data."""
+"""Windows of the encoded data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from enfpde.data.windows import MISSING
 from enfpde.inference.model import Drivers
-from enfpde.models.anchored.training.latents import EncodedData
+from enfpde.models.anchored.training.latents import EncodedData, Placed
+from enfpde.training.feed import Rows
 
 
 class Rollouts(NamedTuple):
-    states: Float[np.ndarray, "batch frames size"]  # NaN where a frame is missing
+    states: Float[ArrayLike, "batch frames size"]  # NaN where a frame is missing
     times: Float[ArrayLike, "batch frames"]
     drivers: Drivers
 
 
-class RolloutTable:
-    """Where each window of a split lies among the latents."""
+def rollouts_of(
+    encoded: EncodedData, split: str, length: int | None = None, limit: int | None = None, at_home: bool = False
+) -> Rollouts:
+    """As examples for a feed: each window under each placement. With a `limit`, so many windows at home."""
+    placed = encoded.train[: 1 if at_home or limit else None] if split == "train" else [encoded.val]
+    table, count = encoded.data.table(split, length, limit), len(placed)
+    windows, placements = np.divmod(np.arange(len(table.frames) * count), count)
+    frames, trajectories = table.frames[windows], table.trajectories[windows] % len(placed[0].static)
 
-    def __init__(self, encoded: EncodedData, split: str, length: int | None = None, at_home: bool = False) -> None:
-        data, self._split = encoded.data, split
-        self._data, self._placed = data, encoded.train[: 1 if at_home else None] if split == "train" else [encoded.val]
-        windows = data.windows(split, length).spread()
-        self._trajectories, frames, self._times = map(np.array, zip(*windows, strict=True))
-        self._missing = frames == MISSING
-        self._rows = np.cumsum([0, *data.lengths(split)])[self._trajectories, None] + frames
+    def rows(part: str, numbers: Int[np.ndarray, "examples ..."]) -> Any:
+        index = np.where(numbers.T == MISSING, MISSING, count * numbers.T + placements).T
+        return Rows(lambda numbers: _read(placed, part, numbers), index)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Rollouts:
-        return self._gather(rng.integers(len(self._rows), size=count), rng.integers(len(self._placed), size=count))
+    scalars = type(table.scalars)(*(np.asarray(part)[windows] for part in table.scalars))
+    return Rollouts(rows("states", frames), table.times[windows], Drivers(rows("static", trajectories), scalars))
 
-    def spread(self, limit: int) -> Rollouts:
-        count = min(limit, len(self._rows))
-        return self._gather(np.arange(count) * len(self._rows) // count, np.zeros(count, int))
 
-    def _gather(self, windows: Int[np.ndarray, " batch"], placements: Int[np.ndarray, " batch"]) -> Rollouts:
-        placed, trajectories = [self._placed[index] for index in placements], self._trajectories[windows]
-        states = np.stack([each.states[rows] for each, rows in zip(placed, self._rows[windows], strict=True)])
-        states[self._missing[windows]] = np.nan
-        static = [each.static[index % len(each.static)] for each, index in zip(placed, trajectories, strict=True)]
-        times = self._times[windows]
-        drivers = Drivers(np.stack(static), self._data.scalars(self._split, trajectories, times[:, 0]))
-        frames = (times - times[:, :1]) / self._data.normaliser.world.frame_interval
-        return Rollouts(states, frames.astype(np.float32), drivers)
+def _read(placed: list[Placed], part: str, numbers: Int[np.ndarray, " rows"]) -> np.ndarray:
+    arrays, (rows, placements) = [getattr(each, part) for each in placed], np.divmod(numbers, len(placed))
+    values = np.full((len(numbers), *arrays[0].shape[1:]), np.nan, np.float32)
+    for placement, array in enumerate(arrays):
+        own = (placements == placement) & (numbers != MISSING)
+        values[own] = array[rows[own]]
+    return values

@@ -25,7 +25,7 @@ FRAMES = 10
 
 def smallest_adequate(candidates: Iterable[Basis], data: TrainingData, ridge: float) -> Basis | None:
     count = int(np.clip(VALUES // (FRAMES * data.observed.size), 1, WINDOWS))
-    windows = np.stack([stretch.frames for stretch in data.spread("val", count, FRAMES)])
+    windows = data.spread("val", count, FRAMES)
     change = np.nan_to_num(np.diff(windows, axis=1) ** 2).mean()
     frames, weights = windows.reshape(-1, *data.observed.shape), data.weights[:, None] * data.observed
     largest = min(MAX_SIZE, np.isfinite(frames).sum(axis=(1, 2)).max() / VALUES_PER_UNKNOWN)

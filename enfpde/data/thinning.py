@@ -1,0 +1,36 @@
+"""A copy of a dataset at fewer points, for a fit whose model could not use them all."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from enfpde.console import progress
+from enfpde.data.dataset import Dataset
+from enfpde.data.store import SPLITS, StoreWriter, create_store, describe_trajectories
+
+
+def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
+    """Of train and val, at the points of `Grid.thinned`."""
+    grid, kept = dataset.layout.grid.thinned(points)
+    layout, counts = replace(dataset.layout, grid=grid), dataset.counts | {"test": 0}
+    times = {name: dataset.splits[name].padded_times[: counts[name]] for name in SPLITS}
+    attributes = {"symmetry": dataset.symmetry, "settings": dataset.settings, "solver": dataset.solver}
+    create_store(
+        path, layout, {name: np.arange(each.shape[1], dtype=float) for name, each in times.items()}, attributes
+    )
+    for name in SPLITS:
+        describe_trajectories(path, layout, name, times[name], dataset.splits[name].parameters[: counts[name]])
+    store = StoreWriter(path)
+    store.begin(counts, dataset.settings)
+    with progress("thinning", len(chunks := store.missing())) as update:
+        for count, (name, index, frames) in enumerate(chunks, 1):
+            split = dataset.splits[name]
+            if layout.static and frames.start == 0:
+                static = split.conditions(index).static[kept].T.reshape(-1, *grid.shape)
+                store.write_static(name, index, dict(zip(layout.static, static, strict=True)))
+            values = np.concatenate([block[:, kept] for block in split.blocks(index, frames)])
+            fields = np.moveaxis(values, -1, 0).reshape(len(layout.fields), -1, *grid.shape)
+            store.write(name, index, dict(zip(layout.fields, fields, strict=True)), frames.start)
+            update(count)
+    store.finish(rank=0)

@@ -1,0 +1,120 @@
+"""Many steps of training as one compiled program, with their batches, checks on val, and setbacks."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Generic, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from enfpde.training.devices import Replicas
+from enfpde.training.feed import draw
+from enfpde.training.phase import AbstractPhase, Model, PhaseData
+
+CHECKS = 12  # validations in a phase, beside the one before it
+DIVERGED_ABOVE = 10  # times the training error at the last good check
+CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
+
+Log = Float[Array, "checks 2"]  # the errors on train and val; NaN for a check that was not passed
+
+
+class Iterate(NamedTuple):
+    step: Int[Array, ""]
+    weights: PyTree
+    optimiser: optax.OptState
+
+
+class State(NamedTuple):
+    """All that a phase remembers."""
+
+    now: Iterate
+    error_sum: Float[Array, ""]  # over the steps since `good`
+    good: Iterate  # at the last check that passed
+    good_error: Float[Array, ""]
+    setbacks: Int[Array, ""]  # each halves the learning rate
+    best_weights: PyTree
+    best_val: Float[Array, ""]  # NaN before the first check
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Generic[Model]):
+    phase: AbstractPhase[Model]
+    skeleton: Model  # the model without its arrays
+    replicas: Replicas
+
+    @cached_property
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.chain(optax.clip_by_global_norm(1.0), self.phase.optimiser())
+
+    @cached_property
+    def checks(self) -> Int[np.ndarray, " checks"]:
+        """The steps after which they come."""
+        return np.unique(-(-self.phase.settings.steps * np.arange(CHECKS + 1) // CHECKS))
+
+    def start(self, weights: PyTree) -> State:
+        first = Iterate(jnp.zeros((), int), weights, self.optimiser.init(weights))
+        return State(first, jnp.zeros(()), first, jnp.float32(np.inf), first.step, weights, jnp.float32(np.nan))
+
+    def advance(
+        self, arrays: Model, data: PhaseData, seed: Array, state: State, until: Int[Array, ""]
+    ) -> tuple[State, Log]:
+        """To the step `until`, or to the first setback. The result does not depend on where the stops fall."""
+        model, checks, key = eqx.combine(arrays, self.skeleton), jnp.asarray(self.checks), jax.random.key(seed)
+
+        def to_next_check(last: tuple[State, Log]) -> tuple[State, Log]:
+            state, log = last
+            index = jnp.where(jnp.isnan(state.best_val), 0, jnp.sum(checks <= state.good.step))
+            end = jnp.minimum(checks[index], until)
+            state = jax.lax.while_loop(
+                lambda state: (state.now.step < end) & jnp.isfinite(state.error_sum),
+                lambda state: self.step(model, data, key, state),
+                state,
+            )
+            due = (state.now.step == checks[index]) | ~jnp.isfinite(state.error_sum)
+            state, errors = jax.lax.cond(
+                due, lambda: self._check(model, data.val, state), lambda: (state, jnp.full(2, np.nan, float))
+            )
+            return state, log.at[index].set(errors)
+
+        def goes_on(last: tuple[State, Log]) -> Bool[Array, ""]:
+            return (last[0].now.step < until) & (last[0].setbacks == state.setbacks)
+
+        return jax.lax.while_loop(goes_on, to_next_check, (state, jnp.full((len(checks), 2), np.nan, float)))
+
+    def step(self, model: Model, data: PhaseData, key: PRNGKeyArray, state: State) -> State:
+        phase, (step, weights, memory) = self.phase, state.now
+        examples_key, batch_key = jax.random.split(jax.random.fold_in(key, step))
+        batch = phase.batch(draw(data.examples, phase.examples_per_step, examples_key), data.common, batch_key)
+        slope = jax.grad(lambda weights, share: phase.loss(self._with(weights, model), share), has_aux=True)
+        gradients, error = self.replicas.mean(partial(slope, weights), batch, phase.batch_axes)
+        updates, memory = self.optimiser.update(gradients, memory, weights)
+        weights = optax.apply_updates(weights, optax.tree.scale(0.5**state.setbacks, updates))
+        return state._replace(
+            now=Iterate(step + 1, weights, memory),
+            error_sum=state.error_sum + error,
+            good_error=jnp.where(step == 0, error, state.good_error),
+        )
+
+    def _check(self, model: Model, val_examples: PyTree, state: State) -> tuple[State, Float[Array, "2"]]:
+        now, first = state.now, jnp.isnan(state.best_val)
+        train = state.error_sum / jnp.maximum(now.step - state.good.step, 1)
+        val = self.phase.validate(self._with(now.weights, model), val_examples)
+        jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.best_val)
+        failed = ~first & (jumped | ~jnp.isfinite(train + val))
+
+        better, cleared = first | (val < state.best_val), state._replace(error_sum=jnp.zeros(()))
+        passed = cleared._replace(
+            good=now,
+            good_error=train,
+            best_weights=optax.tree.where(better, now.weights, state.best_weights),
+            best_val=jnp.where(better, jnp.nan_to_num(val, nan=np.inf, posinf=np.inf), state.best_val),
+        )
+        set_back = cleared._replace(now=state.good, setbacks=state.setbacks + 1)
+        return optax.tree.where(failed, set_back, passed), jnp.where(failed | first, np.nan, jnp.stack([train, val]))
+
+    def _with(self, weights: PyTree, model: Model) -> Model:
+        return eqx.tree_at(self.phase.trainable, model, weights)
