@@ -31,7 +31,8 @@ def arguments(name, function):
 def flags(name, command):
     for each in command.params:
         default = "required" if each.required else f"default {each.default}"
-        yield f"{name} {'/'.join(each.secondary_opts or each.opts)}{'...' * (each.multiple or each.nargs < 0)}, {default}"
+        spelling = "/".join(each.secondary_opts or each.opts)
+        yield f"{name} {spelling}{'...' * (each.multiple or each.nargs < 0)}, {default}"
     for child, subcommand in getattr(command, "commands", {}).items():
         yield from flags(f"{name} {child}", subcommand)
 

@@ -17,42 +17,44 @@ from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.dynamics import LatentRollout
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.data import TrainingData
-from enfpde.training.devices import Sharding
+from enfpde.training.devices import Replicas
+from enfpde.training.feed import load
 from enfpde.training.loop import Trainer
-from enfpde.training.update import clipped, compiled_update, update
+from enfpde.training.program import Program
 
 SIDE = 1024
-REPEATS = 100
+REPEATS, STEPS = 20, 25
 
 
 def measure():
     evaluation = fitted("navier-stokes")
     contents, settings = evaluation.contents, AnchoredSettings(**evaluation.run.settings["anchored"])
-    model, data = (
-        contents.forecaster.model,
-        TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0),
-    )
+    model = contents.forecaster.model
+    data = TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0)
     with TemporaryDirectory() as folder:
-        encoded = EncodedData(model.space.basis, data, Trainer(Path(folder), 0), settings.ridge, 1, True, False)
+        trainer = Trainer(Path(folder), 0, "fit.anchored")
+        encoded = EncodedData(model.space.basis, data, trainer, settings.ridge, 1, True, False)
         phases = (LatentRollout(name, getattr(settings, name), encoded) for name in ("one_step", "multi_step"))
         return {phase.name: _rate(phase, model.dynamics) for phase in phases}
 
 
 def _rate(phase, dynamics):
-    batch, optimiser, weights = phase.batch(np.random.default_rng(0)), clipped(phase), phase.trainable(dynamics)
-    sharding = Sharding(batch)
-    arguments = *sharding.copied((weights, optimiser.init(weights))), sharding.split(batch), 1.0, jnp.zeros(())
-    start, (arrays, rest) = time.perf_counter(), eqx.partition(dynamics, eqx.is_array)
-    compiled = compiled_update(phase, dynamics, optimiser, sharding, arguments)
+    (arrays, skeleton), replicas, data = eqx.partition(dynamics, eqx.is_array), Replicas(1), phase.prepare()
+    program, data = Program(phase, skeleton, replicas), replicas.copied(data._replace(examples=load(data.examples)))
+    state = program.start(phase.trainable(dynamics))._replace(best_val=jnp.ones(()))  # so that no check is due
+    arguments = replicas.copied((arrays, data, np.uint32(0), state, np.int32(STEPS)))
+    start = time.perf_counter()
+    compiled = replicas.compiled(program.advance, arguments)
     compiling, square = time.perf_counter() - start, jnp.ones((SIDE, SIDE))
-    operations = _operations(jax.make_jaxpr(partial(update, phase, optimiser, rest))(arrays, *arguments).jaxpr)
+    operations = _operations(jax.make_jaxpr(partial(program.step, dynamics))(data, jax.random.key(0), state).jaxpr)
     times = race(lambda: compiled(*arguments), lambda: jnp.matmul(square, square, precision="highest"), REPEATS)
+    products = STEPS * operations / 2 / SIDE**3
     return {
         "operations": operations,
         "seconds to compile": rounded(compiling),
-        "seconds": times["our seconds"],
+        "seconds": {key: rounded(seconds / STEPS) for key, seconds in times["our seconds"].items()},
         "host's GFLOP/s": rounded(2e-9 * SIDE**3 / times["peer seconds"]["median"]),
-        "share of it": {key: rounded(ratio * operations / 2 / SIDE**3) for key, ratio in times["times faster"].items()},
+        "share of it": {key: rounded(ratio * products) for key, ratio in times["times faster"].items()},
     }
 
 

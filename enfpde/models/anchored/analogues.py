@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.linalg import inv, lapack
+from scipy.linalg import lapack
 
 from enfpde.models.anchored.gaussian import Gaussian
+from enfpde.models.anchored.linear import inverse
 from enfpde.models.anchored.space import NEARLY_WHOLE, Evidence
 
 NEIGHBOURS = 1024
@@ -42,8 +43,8 @@ class Analogues(NamedTuple):
         states = self.examples[examples[:, None], self.orders[orders]]
         weights = radius - distances[examples, orders]  # none at the rim, so the prior is continuous in the readings
         local = np.cov(states, rowvar=False, aweights=weights, bias=True)
-        covariance = (1 - GLOBAL_SHARE) * local + GLOBAL_SHARE * inv(prior.precision)
-        return prior._replace(mean=np.average(states, axis=0, weights=weights), precision=inv(covariance))
+        covariance = (1 - GLOBAL_SHARE) * local + GLOBAL_SHARE * inverse(prior.precision)
+        return prior._replace(mean=np.average(states, axis=0, weights=weights), precision=inverse(covariance))
 
     def reordered(self, order: Int[np.ndarray, " size"]) -> "Analogues":
         return self._replace(orders=self.orders[:, order]) if self.orders.size else self

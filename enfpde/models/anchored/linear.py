@@ -14,6 +14,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 TOLERANCE = 1e-5  # of the residual, against the right-hand side
 MAX_ITERATIONS = 400
+ROUNDING = 1e-12  # of the largest eigenvalue, below which another says nothing
 
 Square = Float[np.ndarray, "size size"]
 Columns = Float[np.ndarray, "size columns"]
@@ -46,3 +47,10 @@ def inverse_root(matrix: Square, shift: float) -> Square:
 def averaged(matrix: Square, orders: Iterable[Int[np.ndarray, " size"]]) -> Square:
     orders = list(orders)
     return sum((matrix[np.ix_(order, order)] for order in orders), np.zeros(1)) / len(orders)
+
+
+def inverse(matrix: Square) -> Square:
+    """Of a covariance or a precision. It is symmetric and positive definite, however near to singular that is."""
+    values, vectors = eigh(matrix, driver="evd")
+    root = vectors / np.sqrt(np.maximum(values, ROUNDING * values[-1]))
+    return root @ root.T
