@@ -21,6 +21,9 @@ from jaxtyping import config, install_import_hook
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")  # in commands too, whose bytes are compared with this process's
+os.environ.setdefault("NUMBA_OPT", "1")  # py-pde compiles for far longer than it solves
+for threads in ("OMP_NUM_THREADS", "NPROC"):  # each core has a worker, and idle threads would spin against the other's
+    os.environ.setdefault(threads, "1")
 os.environ.setdefault("EQX_ON_ERROR", "nan")
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
@@ -55,7 +58,7 @@ def compiler_effort(request):
 @pytest.fixture(scope="module")
 def undrawn():
     """For modules that never look at a report's pictures, which take most of a tiny evaluation."""
-    with patch("matplotlib.figure.Figure.savefig"):
+    with patch("matplotlib.figure.Figure.savefig", autospec=True):
         yield
 
 

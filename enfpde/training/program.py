@@ -106,15 +106,14 @@ class Program(Generic[Model]):
         jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.best_val)
         failed = ~first & (jumped | ~jnp.isfinite(train + val))
 
-        better, cleared = first | (val < state.best_val), state._replace(error_sum=jnp.zeros(()))
-        passed = cleared._replace(
-            good=now,
-            good_error=train,
-            best_weights=optax.tree.where(better, now.weights, state.best_weights),
-            best_val=jnp.where(better, jnp.nan_to_num(val, nan=np.inf, posinf=np.inf), state.best_val),
-        )
-        set_back = cleared._replace(now=state.good, setbacks=state.setbacks + 1)
-        return optax.tree.where(failed, set_back, passed), jnp.where(failed | first, np.nan, jnp.stack([train, val]))
+        def passed() -> State:
+            better = first | (val < state.best_val)
+            own = now.weights, jnp.nan_to_num(val, nan=np.inf, posinf=np.inf)
+            weights, least = jax.lax.cond(better, lambda: own, lambda: (state.best_weights, state.best_val))
+            return state._replace(good=now, good_error=train, best_weights=weights, best_val=least)
+
+        state = jax.lax.cond(failed, lambda: state._replace(now=state.good, setbacks=state.setbacks + 1), passed)
+        return state._replace(error_sum=jnp.zeros(())), jnp.where(failed | first, np.nan, jnp.stack([train, val]))
 
     def _with(self, weights: PyTree, model: Model) -> Model:
         return eqx.tree_at(self.phase.trainable, model, weights)

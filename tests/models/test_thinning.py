@@ -24,10 +24,12 @@ def test_a_thinned_dataset_has_the_values_of_the_points_that_it_keeps(tmp_path, 
     np.testing.assert_allclose(val.conditions(0).static[:, 0], x * y, atol=1e-6)
 
 
-def test_a_fit_on_a_thinned_grid_forecasts_on_the_whole_one(cli):
-    enfpde.import_data(data := wave(400), "own", workdir=cli.folder)
-    brief = ["basis.steps=0", "placements=1", "linear.steps=0", "one_step.steps=0"]
-    assert "learns from 131,044" in cli("fit", "--preset=smoke", *(f"--set=fit.anchored.{key}" for key in brief)).stderr
+def test_a_fit_on_a_thinned_grid_forecasts_on_the_whole_one(cli, monkeypatch):
+    for module in ("contents", "anchored.training"):
+        monkeypatch.setattr(f"enfpde.models.{module}.FRAME_VALUES", 1000)
+    enfpde.import_data(data := wave(64), "own", workdir=cli.folder)
+    brief = ["anchors=9", "context=4", "basis.steps=0", "placements=1", "linear.steps=0", "one_step.steps=0"]
+    assert "learns from 2,304" in cli("fit", "--preset=smoke", *(f"--set=fit.anchored.{key}" for key in brief)).stderr
     forecast = enfpde.load("own-anchored-translation-s0", workdir=cli.folder).forecast(
         data.isel(time=[28]), 0, std=False
     )

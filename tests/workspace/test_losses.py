@@ -31,6 +31,12 @@ def weather(frames=40):
     return xr.Dataset({"heat": (tuple(axes), heat), "damp": (tuple(axes), np.cos(heat))}, axes)
 
 
+@pytest.fixture
+def undrawn():
+    with patch("matplotlib.figure.Figure.savefig", autospec=True):
+        yield
+
+
 @pytest.fixture(scope="module")
 def measured(shared_cli):
     weather().to_netcdf(shared_cli.folder / "all.nc")
@@ -208,7 +214,7 @@ def test_a_recipe_still_counts_after_a_move_and_its_place_is_not_told(tmp_path, 
     enfpde.generate(path, solver="jax", workdir=tmp_path / "work")
     moved = (tmp_path / "work").rename(tmp_path / "moved")
     path.unlink(missing_ok=True)
-    assert enfpde.evaluate(enfpde.fit(workdir=moved), workdir=moved).method[0] == "fno"
+    assert enfpde.evaluate(enfpde.fit(workdir=moved), workdir=moved)["method"][0] == "fno"
     texts = [file.read_text() for file in moved.rglob("*") if file.suffix in (".json", ".html")]
     assert texts and not any(tmp_path.name in text or "private" in text for text in texts)
 

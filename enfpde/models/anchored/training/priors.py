@@ -48,7 +48,7 @@ class Recovery:
     def __init__(self, space: StateSpace, data: TrainingData, fraction: float) -> None:
         rng, self._space, self._points = np.random.default_rng(0), space, data.points
         count = int(np.clip(TUNING_VALUES // data.observed.size, *TUNING_FRAMES))
-        self._frames = data.spread("val", count, 1)[:, 0]
+        self._frames = data.spread("val", count)[:, 0]
         self._evidence = [space.evidence(data.observe(frame, fraction, rng)) for frame in self._frames]
 
     def error(self, prior: AbstractPrior) -> float:
