@@ -103,13 +103,17 @@ def import_data(
     skip: int = 0,
     select: Mapping[str, Any] | None = None,
     take: int | None = None,
+    withhold: float | None = None,
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
-    """Make a dataset of files, xarray objects or tables of readings."""
+    """Make a dataset of files, xarray objects or tables of readings.
+
+    `withhold` keeps that share of the points out of train and val, so that `evaluate` can score new places.
+    """
     from enfpde.stages import importing
 
-    given = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take}
+    given = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take, "withhold": withhold}
     options = _options(variables=_several(variables), dims=dims, select=select, **given)
     inputs = [_input(each) for each in _several(data)]
     return _opened(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
@@ -145,14 +149,18 @@ def evaluate(
     runs: Place | Model | Sequence[Place | Model] = (),
     *,
     sparse: float | Sequence[float] = (),
+    history: int = 1,
     data: Place | xr.DataTree | None = None,
     workdir: Place = ".",
 ) -> pd.DataFrame:
-    """The rows of `report.json`: one for each method, split and share of points seen."""
+    """The rows of `report.json`: one for each method, split and share of points seen.
+
+    With a `history` of K, methods that can use them also get the K − 1 frames before frame 0.
+    """
     from enfpde.stages import evaluate as stage
 
     names = [str(_name(run)) for run in _several(runs)]
-    return pd.DataFrame(stage.evaluate_named(names, _several(sparse), Workspace(Path(workdir)), _name(data)))
+    return pd.DataFrame(stage.evaluate_named(names, _several(sparse), history, Workspace(Path(workdir)), _name(data)))
 
 
 def load(run: Place, *, workdir: Place = ".") -> Model:

@@ -4,7 +4,7 @@ Everything here is in the dataset's own coordinates and units.
 """
 
 from statistics import NormalDist
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -32,10 +32,24 @@ class Observations(NamedTuple):
     start: float  # the time of the earliest, on the dataset's clock; NaN if that is unknown
     conditions: Conditions
 
+    def only(self, rows: Any) -> Self:
+        """Their leads count from the same time as before."""
+        return self._replace(
+            **{part: getattr(self, part)[rows] for part in ("coordinates", "values", "weights", "leads")}
+        )
+
+    def latest(self) -> Self:
+        """Those of the last time, with leads that count from it."""
+        last = self.only(self.leads == self.leads.max())
+        return last._replace(leads=0 * last.leads, start=self.start + self.leads.max())
+
 
 class Forecast(NamedTuple):
     mean: Float[np.ndarray, "leads points channels"]
     std: Float[np.ndarray, "leads points channels"] | None = None
+
+    def at(self, points: Any) -> Self:
+        return type(self)(self.mean[:, points], None if self.std is None else self.std[:, points])
 
 
 class Forecaster(Protocol):

@@ -111,6 +111,8 @@ def nest(settings: Mapping[str, Any], stages: Sequence[str] = STAGES) -> Tree:
     overrides: Tree = {}
     for key, value in flatten(settings).items():
         stage, *path = key.split(".")
+        if value == {} and not path:
+            continue
         if not (path and all(path)):
             raise InputError(f"--set {key}: expected a dotted key and a value: {stages[0]}.KEY=VALUE.")
         if stage not in STAGES:

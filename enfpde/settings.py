@@ -57,7 +57,7 @@ def merge(*layers: Mapping[str, Any]) -> Tree:
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
     flat: Tree = {}
     for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {prefix + key: value}
     return flat
 
 

@@ -34,7 +34,7 @@ def measure():
 
 
 def _ours(evaluation):
-    cases, at = list(evaluation.cases("val", 1.0)), evaluation.dataset.layout.grid.coordinates
+    cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
     forecaster = evaluation.contents.forecaster
     kinds = (replace(forecaster, error_bars=wanted) for wanted in (False, True))
     return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case[2] for case in cases])
@@ -42,7 +42,7 @@ def _ours(evaluation):
 
 def _matching_exponax(evaluation):
     """The quickest grid and step whose t_in on val is at most ours."""
-    cases, at = list(evaluation.cases("val", 1.0)), evaluation.dataset.layout.grid.coordinates
+    cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
     truth = np.stack([case[2] for case in cases]).reshape(len(cases), -1, 64, 64)
 
     def t_in(forecasts):

@@ -4,6 +4,8 @@ from enfpde.baselines.base import AbstractBaseline
 from enfpde.baselines.climatology import Climatology
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.baselines.dmd import Dmd
+from enfpde.baselines.kriging import Kriging
+from enfpde.baselines.lim import LinearInverseModel
 from enfpde.baselines.persistence import Persistence
 
 BASELINES: dict[str, type[AbstractBaseline]] = {
@@ -11,4 +13,6 @@ BASELINES: dict[str, type[AbstractBaseline]] = {
     "climatology": Climatology,
     "damped-persistence": DampedPersistence,
     "dmd": Dmd,
+    "lim": LinearInverseModel,
+    "kriging": Kriging,
 }

@@ -1,18 +1,24 @@
-"""What the baselines share. Each forecasts from one moment's observations."""
+"""What the baselines share."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
 
 import equinox as eqx
 import numpy as np
 
+from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.inference.world import World
 
+DAMPING_WINDOWS = 1024
 
-class Lesson(NamedTuple):
+
+@dataclass(frozen=True)
+class Lesson:
     """What a baseline learns from."""
 
     world: World
@@ -24,16 +30,37 @@ class Lesson(NamedTuple):
             frames = self.dataset.splits[split].read_window(window)
             yield np.subtract(frames, self.world.climate.frames(window.times), out=frames, casting="same_kind")
 
+    @cached_property
+    def damping(self) -> Damping:
+        """Of an anomaly, at each lead."""
+        windows = self.anomalies("train", self.dataset.usable or self.dataset.window, DAMPING_WINDOWS)
+        return Damping.fitted(((frames[:1], frames) for frames in windows), self.world.grid.weights)
+
 
 class AbstractBaseline(eqx.Module):
     """Its other fields are what it learns. They are stored with a run, and have defaults to be loaded into."""
 
     world: World = eqx.field(static=True)
 
+    forecasts: ClassVar[bool] = True  # if not, it only fills in space, and a report with all points seen leaves it out
+
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
-        """`thinned` has few enough points for long windows to fit in memory. For most data it is `whole`."""
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:
+        """`thinned` has few enough points for long windows to fit in memory. For most data it is `whole`.
+
+        None means that the baseline does not apply to such data.
+        """
         return cls(whole.world)
 
     @abstractmethod
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...
+
+
+class AbstractMemoryless(AbstractBaseline):
+    """It uses the observations of the last time alone."""
+
+    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+        return self.from_frame(observations.latest(), leads - observations.leads.max(), at)
+
+    @abstractmethod
+    def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...

@@ -5,23 +5,19 @@ from typing import Self
 import equinox as eqx
 import numpy as np
 
-from enfpde.baselines.base import AbstractBaseline, Lesson
+from enfpde.baselines.base import AbstractMemoryless, Lesson
 from enfpde.data.damping import Damping
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 
-WINDOWS = 1024
 
-
-class DampedPersistence(AbstractBaseline):
+class DampedPersistence(AbstractMemoryless):
     damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
 
     @classmethod
     def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
-        windows = thinned.anomalies("train", whole.dataset.usable or whole.dataset.window, WINDOWS)
-        cases = ((frames[:1], frames) for frames in windows)
-        return cls(whole.world, Damping.fitted(cases, thinned.world.grid.weights))
+        return cls(whole.world, thinned.damping)
 
-    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+    def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         world = self.world
         start = world.interpolate(observations.coordinates, world.anomalies(observations), at)
         usual = world.climate_at(at).frames(observations.start + leads)

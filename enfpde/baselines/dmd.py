@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.baselines.base import AbstractBaseline, Lesson
+from enfpde.baselines.base import AbstractMemoryless, Lesson
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
 from enfpde.inference.world import World
 
@@ -16,7 +16,7 @@ VALUES = 2**25
 VAL_WINDOWS = 32
 
 
-class Dmd(AbstractBaseline):
+class Dmd(AbstractMemoryless):
     modes: Float[np.ndarray, "rank values"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
     step: Float[np.ndarray, "rank rank"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
 
@@ -47,12 +47,12 @@ class Dmd(AbstractBaseline):
     def _cut(self, rank: int) -> Self:
         return type(self)(self.world, self.modes[:rank], self.step[:rank, :rank])
 
-    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+    def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         world, nodes = self.world, self.world.grid.coordinates
         start = world.interpolate(observations.coordinates, world.anomalies(observations), nodes)
         frames = self._evolve(_flat(world, start[None])[0], leads / world.frame_interval).reshape(-1, *start.shape)
-        local = world.interpolate(nodes, np.hstack(list(frames * _scale(world))), at).reshape(len(at), len(leads), -1)
-        return Forecast(world.climate_at(at).frames(observations.start + leads) + local.swapaxes(0, 1))
+        usual = world.climate_at(at).frames(observations.start + leads)
+        return Forecast(usual + world.frames_at(frames * _scale(world), at))
 
     def _evolve(self, start: Float[np.ndarray, " values"], frames: Leads) -> Float[np.ndarray, "leads values"]:
         factors, directions = np.linalg.eig(self.step.T.astype(float))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from enfpde.baselines.base import AbstractBaseline
+from enfpde.baselines.base import AbstractMemoryless
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 
 
-class Persistence(AbstractBaseline):
-    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+class Persistence(AbstractMemoryless):
+    def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         frame = self.world.interpolate(observations.coordinates, observations.values, at)
         return Forecast(np.broadcast_to(frame, (len(leads), *frame.shape)))

@@ -24,6 +24,9 @@ def import_data(
     skip: Annotated[int, Option(metavar="FRAMES", help="Drop so many from the start of each trajectory.")] = 0,
     select: Select = None,
     take: Annotated[int | None, Option(metavar="TRAJECTORIES", help="Keep only the first so many.")] = None,
+    withhold: Annotated[
+        float | None, Option(metavar="FRACTION", help="Keep this share of the points out of train and val.")
+    ] = None,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
 ) -> None:
@@ -43,6 +46,7 @@ def import_data(
         skip=skip,
         select=_pairs(select),
         take=take,
+        withhold=withhold,
         overwrite=overwrite,
         workdir=workdir,
     )

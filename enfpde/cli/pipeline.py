@@ -88,6 +88,7 @@ def evaluate(
     sparse: Annotated[
         list[float] | None, Option(metavar="FRACTION", help="Also forecast from this share of the points.")
     ] = None,
+    history: Annotated[int, Option(metavar="FRAMES", help="Forecast from so many frames, the last being frame 0.")] = 1,
     data: Annotated[str | None, Option(metavar="DATASET", help="Score on another dataset.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     workdir: Workdir = Path(),
@@ -96,7 +97,7 @@ def evaluate(
     from enfpde.stages.evaluate import evaluate_named
     from enfpde.workspace.shelves import Workspace
 
-    rows = evaluate_named(runs or [], sparse or [], Workspace(workdir), data)
+    rows = evaluate_named(runs or [], sparse or [], history, Workspace(workdir), data)
     if as_json:
         print(json.dumps({"results": rows}))
     else:

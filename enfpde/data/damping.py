@@ -14,12 +14,13 @@ class Damping(NamedTuple):
 
     @classmethod
     def fitted(cls, cases: Iterable[tuple[Frames, Frames]], weights: Float[np.ndarray, " points"]) -> "Damping":
-        """Each case is a pattern and what it should have become."""
+        """Each case is a pattern, as one frame, and what it should have become."""
         products, squares = np.zeros(1), np.zeros(1)
         for pattern, outcome in cases:
-            weighted = weights[:, None] * pattern.astype(float)
-            products = products + np.nansum(weighted * outcome, axis=1)
-            squares = squares + np.nansum(weighted * pattern * np.isfinite(outcome), axis=1)
+            pattern, known = np.nan_to_num(pattern[0].astype(float)), np.isfinite(outcome)
+            weighted = weights[:, None] * pattern
+            products = products + np.einsum("pc,tpc->tc", weighted, np.where(known, outcome, 0))
+            squares = squares + np.einsum("pc,tpc->tc", weighted * pattern, known)
         factors = np.divide(products, squares, out=np.zeros_like(products), where=squares > 0)
         factors[0] = 1
         return cls(factors.clip(-1, 1))

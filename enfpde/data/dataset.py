@@ -1,6 +1,6 @@
 """Reading a dataset, a few frames at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from enfpde.data.clock import Clock
 from enfpde.data.integrity import NOT_DONE, SEAL, description_digest, frame_checksums, read_checksums
@@ -27,8 +27,10 @@ REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpd
 class Split:
     def __init__(self, dataset: Path, name: str, stored: Layout, layout: Layout) -> None:
         """It is read in the order of `layout`, which has the same names as the `stored` one."""
+        self.limits: Mapping[str, Mapping[str, float]] = {}  # of fields whose values beyond them are read as gaps
         self.dataset, self.name, self.layout, self._stored = dataset, name, layout, stored
         self._fields = [open_array(dataset / name / field) for field in stored.fields]
+        self._chunks: dict[tuple[int, int], Frames] = {}
         self._marks = open_array(dataset / "checksums" / name)
 
     def __len__(self) -> int:
@@ -58,6 +60,9 @@ class Split:
             values = np.stack([np.asarray(field[index, frames]) for field in self._fields])
             if np.array_equal(frame_checksums(values), self._checksums[index, frames]):
                 values = values[_order(self._stored.fields, self.layout.fields)]
+                for name, limits in self.limits.items():
+                    field = values[list(self.layout.fields).index(name)]
+                    field[(field < limits["min"]) | (field > limits["max"])] = np.nan
                 return np.moveaxis(values.reshape(*values.shape[:2], -1), 0, -1)
         raise self._damage(index)
 
@@ -83,7 +88,7 @@ class Split:
 
     def read_window(self, window: Window) -> Frames:
         stored = window.frames[window.frames != MISSING]
-        values = self.read(window.trajectory, slice(stored[0], stored[-1] + 1))
+        values = self._from_chunks(window.trajectory, stored[0], stored[-1] + 1)
         if len(stored) == len(window.frames):
             return values
         padded = np.full((len(window.frames), *values.shape[1:]), np.nan, np.float32)
@@ -104,6 +109,18 @@ class Split:
         size = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)
         for start in range(frames.start, frames.stop, size):
             yield self.read(index, slice(start, min(start + size, frames.stop)))
+
+    def _from_chunks(self, index: int, start: int, stop: int) -> Frames:
+        """Windows follow each other closely, so the last one's chunks are kept, if they are small."""
+        size = self.layout.chunk_frames
+        if size * len(self.layout.grid.coordinates) * len(self._fields) > VALUES_AT_ONCE:
+            return self.read(index, slice(start, stop))
+        firsts, kept = range(start // size * size, stop, size), self._chunks
+        self._chunks = kept = {
+            (index, at): kept[index, at] if (index, at) in kept else self.read(index, slice(at, at + size))
+            for at in firsts
+        }
+        return np.concatenate([kept[index, at][max(start - at, 0) : stop - at] for at in firsts])
 
     def _blocks(self, index: int, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
         times, done = self.times(index)[:usable], 0
@@ -144,7 +161,7 @@ class Split:
 
 
 class Dataset:
-    ENTRIES = ("zarr.json", *SPLITS, "checksums", "times", "parameters", "static")  # that enfpde writes into the folder
+    ENTRIES = ("zarr.json", *SPLITS, "checksums", "times", "parameters", "static", "withheld")  # that enfpde writes
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name.removesuffix(".zarr")
@@ -178,10 +195,24 @@ class Dataset:
         other.splits = {name: Split(self.path, name, self._stored, other.layout) for name in SPLITS}
         return other
 
+    def within(self, limits: Mapping[str, Mapping[str, float]]) -> Self:
+        """The same data, with gaps where a field is beyond its "min" or "max"."""
+        other = self.in_order(self.layout.fields, self.layout.parameters, self.layout.static)
+        for split in other.splits.values():
+            split.limits = limits
+        return other
+
     @property
     def finished(self) -> tuple[int, float] | None:
         """Its rank among the datasets that were finished beside it, and the time, which only breaks ties."""
         return (self._rank, (self.path / SEAL).stat().st_mtime) if self.fingerprint else None
+
+    @cached_property
+    def withheld(self) -> Bool[np.ndarray, " points"]:
+        """The points that only test has values at."""
+        if not (path := self.path / "withheld/points").exists():
+            return np.zeros(len(self.layout.grid.coordinates), bool)
+        return np.ravel(open_array(path)[:])
 
     @property
     def imported(self) -> bool:
@@ -208,9 +239,6 @@ class Dataset:
         """Imported data is too scarce to waste the ends of its trajectories, so there its windows may run over."""
         shortest = min(2, length) if self.imported else length
         return self.splits[split].windows(length, shortest, self.usable and max(self.usable, length))
-
-    def scored_windows(self, split: str) -> Windows:
-        return self.splits[split].windows(self.window, self.window)
 
     @property
     def is_whole(self) -> bool:

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 NOT_DONE = -1
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
 METADATA = ("zarr.json", "*/zarr.json", "*/*/zarr.json")
-COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*")
+COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*", "withheld/points/c/**/*")
 
 
 def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[np.ndarray, " frames"]:

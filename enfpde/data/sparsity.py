@@ -1,7 +1,7 @@
 """Which points of a frame a sparse forecast may see."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from enfpde.data.dataset import Split
 from enfpde.data.store import SPLITS
@@ -10,12 +10,18 @@ from enfpde.forecaster import Observations
 
 SPARSE = 0.05  # the share of points on which to tune for sparse observations
 
+Frame = Float[np.ndarray, "points channels"]
 
-def observe(split: Split, window: Window, frame: Float[np.ndarray, "points channels"], fraction: float) -> Observations:
+
+def sensors_of(split: Split, window: Window, frame: Frame, fraction: float) -> Int[np.ndarray, " sensors"]:
     """A share of the points of a window's first frame. They depend on the window alone, so all methods get the same."""
     rng = np.random.default_rng([SPLITS.index(split.name), window.trajectory, window.frames[0]])
-    known, grid = np.flatnonzero(np.isfinite(frame).any(axis=1)), split.layout.grid
-    chosen = np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
+    known = np.flatnonzero(np.isfinite(frame).any(axis=1))
+    return np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
+
+
+def observe(split: Split, window: Window, frame: Frame, fraction: float) -> Observations:
+    chosen, grid = sensors_of(split, window, frame, fraction), split.layout.grid
     return Observations(
         grid.coordinates[chosen],
         frame[chosen],

@@ -10,7 +10,6 @@ from enfpde.console import progress
 from enfpde.data.climate import Climate, Cycle, Times, measure_climate
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Scaling, Standard
-from enfpde.errors import InputError
 from enfpde.forecaster import Frames
 
 
@@ -26,9 +25,6 @@ class Statistics(NamedTuple):
     def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool) -> "Statistics":
         grid, train = dataset.layout.grid, dataset.splits["train"]
         climate = measure_climate(_training_frames(dataset), grid, Cycle(**dataset.settings.get("cycle", {})))
-        for field, seen in zip(dataset.layout.fields, np.isfinite(climate.mean).any(axis=0), strict=True):
-            if not seen:
-                raise InputError(f"{field} has no values in the training frames. Import others with --var.")
         scaling = Scaling.of_anomalies(climate) if anomalies else Scaling.of(climate, grid, invariant_axis)
         described = range(len(train) if dataset.layout.static else 1)
         static = Standard.of(train.conditions(index).static for index in described)

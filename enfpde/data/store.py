@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from zarr.codecs import Crc32cCodec
 
 from enfpde.data.clock import Clock
@@ -99,6 +99,12 @@ def describe_trajectories(
         shape = (len(layout.static), *layout.grid.shape)
         sizes = {"shape": (len(times), *shape), "chunks": (1, *shape), "dtype": "float32", "fill_value": np.nan}
         _add(root.require_group("static"), split, [trajectory, "field", *layout.grid.dimensions], **sizes)
+
+
+def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " points"]) -> None:
+    """The points that train and val have no values at."""
+    group, grid = open_group(path, True).require_group("withheld"), layout.grid
+    _add(group, "points", list(grid.dimensions), data=withheld.reshape(grid.shape))
 
 
 def _add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:

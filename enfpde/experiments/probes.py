@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 from enfpde.data.sparsity import observe
 from enfpde.models.paper.latents import Latents
-from enfpde.stages.evaluate import Evaluation
+from enfpde.stages.evaluate.evaluation import Evaluation
 
 TIMED_WINDOWS = 7
 TRAJECTORIES = 16
@@ -29,7 +29,10 @@ def parameters(evaluation: Evaluation) -> int:
 def timings(evaluation: Evaluation) -> dict[str, float]:
     """Medians, once compiled, from a whole first frame. A forecast encodes, and gives all frames with no error bars."""
     forecaster = replace(evaluation.contents.forecaster, error_bars=False)
-    cases, at = list(islice(evaluation.cases("test", 1.0), TIMED_WINDOWS)), evaluation.dataset.layout.grid.coordinates
+    cases, at = (
+        list(islice(evaluation.cases.of("test", 1.0), TIMED_WINDOWS)),
+        evaluation.dataset.layout.grid.coordinates,
+    )
 
     def milliseconds(work: Callable[..., Any]) -> float:
         spans = []

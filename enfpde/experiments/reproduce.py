@@ -100,7 +100,8 @@ def _result(preset: str, machine: Row, records: list[Row]) -> str:
         return float(f"{value:.4g}") if isinstance(value, float) else value
 
     lines = (
-        {key: short(value) for key, value in each.items() if key not in ("by_lead", "spectra")} for each in records
+        {key: short(value) for key, value in each.items() if key not in ("by_lead", "spectra", "points")}
+        for each in records
     )
     head = json.dumps({"preset": preset, "machine": machine})
     return head[:-1] + ', "records": [\n' + ",\n".join(map(json.dumps, lines)) + "\n]}\n"

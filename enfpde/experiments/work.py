@@ -69,7 +69,7 @@ class Workshop:
             for label, method in experiment.methods_on(case).items():
                 for seed in seeds:
                     run = self._fitted(dataset, method, merge(experiment.fit, method.fit, {"seed": seed}))
-                    yield Entry(case.label, label, seed, Evaluation.of(run, scored, self.workspace))
+                    yield Entry(case.label, label, seed, Evaluation.of(run, scored, self.workspace, experiment.history))
 
     def dataset(self, data: Data) -> Dataset:
         if data.recipe is None:

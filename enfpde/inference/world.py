@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.climate import Climate
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.forecaster import Coordinates, Frames, Observations
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.interpolation import interpolate
@@ -31,6 +31,15 @@ class World:
         if np.array_equal(known, at) and np.isfinite(values).all():
             return values
         return interpolate(self.domain, self.domain.embed(known), values, self.domain.embed(at))
+
+    def frames_at(self, frames: Frames, at: Coordinates) -> Frames:
+        """From the training grid."""
+        local = self.interpolate(self.grid.coordinates, np.hstack(list(frames)), at)
+        return local.reshape(len(at), len(frames), -1).swapaxes(0, 1)
+
+    def charted(self, coordinates: Coordinates) -> Float[np.ndarray, "points chart"]:
+        """Where plain distances are those of the domain."""
+        return self.domain.charted(self.domain.embed(coordinates))
 
     def climate_at(self, at: Coordinates) -> Climate:
         """It has no gaps, and its variance is left as it was."""

@@ -10,6 +10,7 @@ from enfpde.baselines import BASELINES
 from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
+from enfpde.data.ranges import survey
 from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
 from enfpde.data.thinning import write_thinned
@@ -51,14 +52,17 @@ class Contents:
     @classmethod
     def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
         """Write all that precedes training."""
-        write_json(folder / "run.json", record)
         save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
+        write_json(folder / "run.json", record := record | {"ranges": (ranges := survey(dataset))._asdict()})
+        dataset = dataset.within(ranges.plausible)
         axis = geometry_of(dataset.layout.grid, record["fit"]["symmetry"]).invariant_axis
         save_leaves(folder / STATISTICS, Statistics.of(dataset, axis, record["fit"]["anomalies"]))
         contents = cls(Run(folder))
         whole = Lesson(contents.normaliser.world, dataset)
         thinned = contents.thinned(whole, FRAME_VALUES)
-        save_leaves(folder / BASELINE_WEIGHTS, {name: kind.learn(whole, thinned) for name, kind in BASELINES.items()})
+        baselines = {name: learned for name, kind in BASELINES.items() if (learned := kind.learn(whole, thinned))}
+        save_leaves(folder / BASELINE_WEIGHTS, baselines)
+        write_json(folder / "run.json", record | {"baselines": list(baselines)})
 
     def thinned(self, whole: Lesson, values: float) -> Lesson:
         """With about so many values in a frame, at most. The copy lies among the checkpoints."""
@@ -97,6 +101,7 @@ class Contents:
         return self.forecaster_with(load_leaves(self.run.weights, Weights(model, hedge, Calibration.none(1))))
 
     def forecaster_with(self, weights: Weights) -> ModelForecaster:
-        declared = [self.run.settings["bounds"].get(field, {}) for field in self.run.dataset["fields"]]
+        stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
+        declared = [stated.get(field, natural.get(field, {})) for field in self.run.dataset["fields"]]
         bounds = np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared])
         return ModelForecaster(weights.model, self.normaliser, weights.hedge, weights.calibration, bounds.T)

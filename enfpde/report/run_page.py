@@ -9,10 +9,15 @@ from enfpde.report import charts
 from enfpde.report.pages import Picture, page, versions
 from enfpde.report.records import SPANS, records_of
 from enfpde.report.sheets import Sheet, sheet_of
-from enfpde.report.table import Row, remarks
+from enfpde.report.table import Row, remarks, start_of
 from enfpde.settings import Tree, flatten
 
-NAMES, FIGURES = ("field", "split", "observed", "method"), ("t0", *SPANS)
+FIGURES = ("t0", *SPANS)
+
+
+def names_in(rows: Sequence[Row]) -> list[str]:
+    """The columns that tell the rows of a table apart."""
+    return ["field", "split", "observed", *["points"] * (rows[0]["points"] != "all"), "method"]
 
 
 def run_table(rows: Sequence[Row]) -> pd.DataFrame:
@@ -21,19 +26,21 @@ def run_table(rows: Sequence[Row]) -> pd.DataFrame:
 
 
 def run_sheet(rows: Sequence[Row]) -> Sheet:
-    return sheet_of(run_table(rows), NAMES, FIGURES)
+    return sheet_of(run_table(rows), names_in(rows), FIGURES)
 
 
 def run_page(rows: list[Row], layout: Layout, panels: Sequence[Picture], log: Sequence[Row], about: Tree) -> str:
     """`about` holds the settings, and whatever else the page should list."""
     first, records = rows[0], run_table(rows)
+    charted = records[(records.split == "test") & (records.points != "withheld")]
     return page(
         "run",
         title=f"{first['run']} on {first['dataset']}",
         horizon=first["horizon"],
+        start=start_of(first),
         sheet=run_sheet(rows),
         remarks=list(remarks(rows)),
-        pictures=[*error_pictures(records[records.split == "test"], layout, first["horizon"], {"": log}), *panels],
+        pictures=[*error_pictures(charted, layout, first["horizon"], {"": log}), *panels],
         about=flatten(about | {"versions": versions()}),
     )
 

@@ -11,6 +11,8 @@ def summary(dataset: Dataset) -> Iterator[tuple[str, str]]:
     yield "geometry", f"{grid.title}, with symmetry {dataset.symmetry}"
     ranges = ", ".join(f"{axis} {nodes.min():g} to {nodes.max():g}" for axis, nodes in grid.axes.items())
     yield "points", f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {ranges}"
+    if dataset.withheld.any():
+        yield "withheld", f"{dataset.withheld.sum()} points, which only test has values at"
     yield "fields", ", ".join(name if unit == "1" else f"{name} ({unit})" for name, unit in layout.fields.items())
     for kind, names in (("static", layout.static), ("parameters", layout.parameters)):
         if names:

@@ -8,7 +8,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+PLACES = {"all": "", "kept": ", at the points that training had", "withheld": ", at the withheld points"}
+
 Row = dict[str, Any]
+
+
+def start_of(row: Row) -> str:
+    return "frame 0" + f" and the {row['history'] - 1} before it" * (row["history"] > 1)
 
 
 def results_table(rows: list[Row]) -> Table:
@@ -16,7 +22,7 @@ def results_table(rows: list[Row]) -> Table:
     first = rows[0]
     table = Table(
         title=Text(f"{first['run']} on {first['dataset']}"),
-        caption=f"MSE from frame 0. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest.",
+        caption=f"MSE from {start_of(first)}. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest.",
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,
@@ -24,7 +30,9 @@ def results_table(rows: list[Row]) -> Table:
     headings = [f"{field}\n{span}" for field in first["channels"] for span in ("t_in", "t_out")]
     table.add_column("split")
     table.add_column("seen", justify="right")
-    table.add_column("method")
+    points = ["points"] * (first["points"] != "all")
+    for heading in [*points, "method"]:
+        table.add_column(heading)
     for heading in [*headings, "relative\nt_in"]:
         table.add_column(Text(heading), justify="right")
     for group in _groups(rows):
@@ -32,7 +40,7 @@ def results_table(rows: list[Row]) -> Table:
             figures = [channel[key] for channel in row["channels"].values() for key in ("mse_t_in", "mse_t_out")]
             cells = ["–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]]
             style = "bold" if row is group[0] else None
-            table.add_row(row["split"], _percent(row), row["method"], *cells, style=style)
+            table.add_row(row["split"], _percent(row), *map(row.get, points), row["method"], *cells, style=style)
         table.add_section()
     return table
 
@@ -46,12 +54,16 @@ def remarks(rows: list[Row]) -> Iterator[str]:
                 spans = [span for span in ("t_in", "t_out") if _beats(channel, model["channels"][field], span)]
                 if spans:
                     facts.append(f"{baseline['method']} beats the model on {field} ({', '.join(spans)})")
-        if model["coverage_90"] is not None:
+        if model.get("coverage_90_left_out") is not None:
+            facts.append(
+                f"the 90% interval covers {model['coverage_90_left_out']:.1%} at stations left out of the readings"
+            )
+        elif model["coverage_90"] is not None:
             facts.append(f"the 90% interval covers {model['coverage_90']:.1%}")
-        if model["equivariance_error"] is not None:
+        if model["equivariance_error"] is not None and model["points"] != "withheld":
             facts.append(f"the equivariance error is {model['equivariance_error']:.1e}")
         if facts:
-            yield f"On test with {_percent(model)} seen, {'; '.join(facts)}."
+            yield f"On test with {_percent(model)} seen{PLACES[model['points']]}, {'; '.join(facts)}."
 
 
 def _beats(channel: Row, other: Row, span: str) -> bool:
@@ -60,7 +72,7 @@ def _beats(channel: Row, other: Row, span: str) -> bool:
 
 
 def _groups(rows: list[Row]) -> list[list[Row]]:
-    return [list(group) for _, group in groupby(rows, lambda row: (row["split"], row["observed"]))]
+    return [list(group) for _, group in groupby(rows, lambda row: (row["split"], row["observed"], row["points"]))]
 
 
 def _percent(row: Row) -> str:

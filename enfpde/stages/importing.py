@@ -19,7 +19,7 @@ from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.space import doubt_about, same_grid
 from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
-from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories
+from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories, mark_withheld
 from enfpde.errors import InputError
 from enfpde.settings import Tree, require_same
 from enfpde.workspace.shelves import Workspace
@@ -45,7 +45,7 @@ def import_data(
         return Dataset(path)
 
     trajectories = _trajectories(inputs, options)
-    splits, layout = split(trajectories, options.take), _layout(trajectories)
+    splits, layout = split(trajectories, options.take, options.withhold), _layout(trajectories)
     settings = {"import": request, "window": splits.window, "signed_longitudes": trajectories[0].signed_longitudes}
     if options.cycle:
         if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
@@ -104,7 +104,11 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
 def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
     """Whether the dataset is finished, and is value for value what the inputs give."""
     trajectories = _trajectories(inputs, options)
-    splits, layout, stored = split(trajectories, options.take).series, _layout(trajectories), dataset.layout
+    splits, layout, stored = (
+        split(trajectories, options.take, options.withhold).series,
+        _layout(trajectories),
+        dataset.layout,
+    )
 
     def described(layout: Layout) -> tuple:
         return layout.clock, layout.fields, set(layout.parameters), set(layout.static)
@@ -161,6 +165,8 @@ def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
     create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings, "solver": solver})
+    if splits.withheld.any():
+        mark_withheld(path, layout, splits.withheld)
     for name, trajectories in splits.series.items():
         times = np.full((len(trajectories), len(longest[name])), np.nan)
         for row, series in zip(times, trajectories, strict=True):

@@ -12,6 +12,7 @@ def migrated(record: Tree) -> Tree:
 
 def _from_version_1(record: Tree) -> Tree:
     added: Tree = {"rank": 0, "baselines": ["persistence", "climatology", "damped-persistence", "dmd"]}
+    added["ranges"] = {"plausible": {}, "natural": {}}
     if record["fit"]["model"] == "anchored":
         added["fit"] = {"anchored": {phase: {"momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}}
     return merge(added, record, {"format_version": 2})

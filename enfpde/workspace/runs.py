@@ -29,6 +29,7 @@ class Run:
             self._record = record = migrated(record)
             self.settings: Tree = record["fit"]
             self.dataset: Tree = record["dataset"]
+            self.ranges: Tree = record["ranges"]
             self.baselines: list[str] = record["baselines"]
             self.clock = Clock(**self.dataset["clock"])
         except (OSError, KeyError, TypeError, ValueError) as error:
@@ -82,11 +83,11 @@ class Run:
         return dataset.in_order(*(self.dataset[key] for key in ("fields", "parameters", "static")))
 
 
-def new_record(home: Path, settings: Tree, dataset: Dataset, baselines: list[str]) -> Tree:
-    """The `run.json` of a run whose folder will be `home`."""
+def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
+    """The `run.json` of a run whose folder will be `home`, before anything is learned."""
     about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), home.resolve())}
     record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "rank": 0}
-    return record | {"fit": settings, "dataset": about, "baselines": baselines}
+    return record | {"fit": settings, "dataset": about, "baselines": []}
 
 
 def describe_dataset(dataset: Dataset) -> Tree:

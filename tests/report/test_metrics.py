@@ -40,7 +40,7 @@ def test_a_true_standard_deviation_covers_nine_in_ten():
 
 
 def test_a_baseline_that_wins_is_named():
-    truth, shared = np.zeros((3, 2, 2)), {"split": "test", "observed": 1.0, "equivariance_error": None}
+    truth, shared = np.zeros((3, 2, 2)), {"split": "test", "observed": 1.0, "points": "all", "equivariance_error": None}
     model = summary(truth + np.array([1, 3]), truth) | shared | {"method": "paper"}
     baseline = summary(truth + 2, truth) | shared | {"method": "climatology"}
     assert list(remarks([model, baseline])) == [

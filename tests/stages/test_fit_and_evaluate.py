@@ -42,10 +42,10 @@ def results(cli, *arguments, drawn=False):
 def test_the_report_has_a_row_per_method_split_and_fraction(fitted, model):
     run = fitted.folder / "runs" / f"tiny-{model}-translation-s0"
     rows = results(fitted, run.name, "--sparse", 0.5, drawn=True)
-    methods = (model, "persistence", "climatology", "damped-persistence", "dmd")
+    methods = (model, "persistence", "climatology", "damped-persistence", "dmd", "lim")
     assert set(rows) == {
         (method, split, seen) for method in methods for split in ("train", "test") for seen in (1, 0.5)
-    }
+    } | {("kriging", split, 0.5) for split in ("train", "test")}
     assert json.loads((run / "report.json").read_text())["results"] == list(rows.values())
 
     row = rows[model, "test", 0.5]

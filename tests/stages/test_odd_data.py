@@ -9,7 +9,7 @@ import enfpde
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
-BRIEF = {"anchors": 4, "context": 3, "placements": 1, "ode.layers": 0, "basis.steps": 0, "one_step.steps": 0}
+BRIEF = {"anchors": 9, "context": 3, "placements": 1, "ode.layers": 0, "basis.steps": 0, "one_step.steps": 0}
 SITES = pd.DataFrame({"x": [0.1, 0.6], "y": [0.3, 0.3]})
 
 
@@ -83,3 +83,27 @@ def test_one_sensor_is_enough_to_forecast_and_repeated_ones_are_averaged(plain):
 def test_one_sensor_is_too_few_to_import(cli):
     (cli.folder / "in.csv").write_text("time,x,y,u\n" + "".join(f"{time},1,1,{time}\n" for time in range(9)))
     assert "two dimensions" in cli("import", "{}/in.csv", "--name", "own", expect=2).stderr
+
+
+def test_a_wild_value_in_training_changes_the_forecast_no_more_than_a_gap(cli):
+    def forecast(name, value):
+        data = (280 + wave()).transpose("time", "x", "y").copy()
+        data[3, 1, 1] = value
+        return fitted(cli, data, name).forecast(data.sel(time=[0]), [0, 2])
+
+    xr.testing.assert_allclose(forecast("wild", 999), forecast("gap", np.nan))
+
+
+def test_rain_is_never_forecast_below_zero_unless_it_is_freed(cli):
+    rain = np.maximum(wave() - 2.3, 0)
+    readings = rain.sel(time=[0], x=[0, 0.5])
+    held = fitted(cli, rain).forecast(readings, [0, 1]).u
+    settings = {f"fit.anchored.{key}": value for key, value in BRIEF.items()}
+    cli(
+        "fit",
+        "--name=free",
+        "--preset=smoke",
+        "--set=fit.bounds.u={ }",
+        *(f"--set={k}={v}" for k, v in settings.items()),
+    )
+    assert held.min() == 0 > enfpde.load("free", workdir=cli.folder).forecast(readings, [0, 1]).u.min()

@@ -12,8 +12,8 @@ EXAMPLES = Rows(lambda numbers: np.outer(numbers, np.ones(8, np.float32)), WINDO
 @pytest.mark.parametrize("room", [2**20, 8000], ids=["resident", "streamed"])
 def test_columns_stay_together_and_every_example_gets_its_turn(monkeypatch, room):
     monkeypatch.setattr(feed, "room_for_data", lambda: room)
-    source, step, seen, shapes = Feed(EXAMPLES, 10, 400, [0], jax.device_put), 0, [], set()
-    while step < 400:
+    source, step, seen, shapes = Feed(EXAMPLES, 10, 1200, [0], jax.device_put), 0, [], set()
+    while step < 1200:
         pool, end = source.pool(step)
         frames, firsts = gathered(draw(pool, 10 * (end - step), jax.random.key(step)))
         np.testing.assert_array_equal(frames[..., 0], WINDOWS[firsts])

@@ -117,7 +117,7 @@ def test_a_run_inherits_the_frames_of_the_one_that_it_starts_from(copy):
 def test_scores_are_kept_only_for_the_code_that_made_them(copy):
     copy("evaluate")
     assert "done already" in copy("evaluate").stderr
-    with patch("enfpde.stages.evaluate.code_digest", return_value="another"):
+    with patch("enfpde.stages.evaluate.evaluation.code_digest", return_value="another"):
         assert "done already" not in copy("evaluate").stderr
     assert all(key.startswith("another") for key in json.loads((copy.folder / "runs/run/scores.json").read_text()))
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from enfpde.baselines import BASELINES
 from enfpde.baselines.base import Lesson
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
@@ -75,12 +74,12 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
             notice(f"Fitting {path.name} on {describe_device()}.")
         if leads() and not folder.exists():
             with staged(folder) as draft:
-                record = new_record(path, plan.record, dataset, list(BASELINES))
+                record = new_record(path, plan.record, dataset)
                 Contents.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
         run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
         if run.finished is None:
             with within_memory("The fit", f"fit.{plan.choices.model}.{MODELS[plan.choices.model].size_setting}"):
-                weights = _learned(plan, dataset, run)
+                weights = _learned(plan, dataset.within(run.ranges["plausible"]), run)
             if weights is not None:
                 run.set_rank(runs.next_rank(path))
                 save_leaves(run.weights, weights)
@@ -110,6 +109,14 @@ def _learned(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
     """Only the first of several processes has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
     trainer, kind = Trainer(run.path, plan.choices.seed, f"fit.{plan.choices.model}"), MODELS[plan.choices.model]
+    for field, bounds in run.ranges["natural"].items():
+        if field not in plan.choices.bounds:
+            within = " and ".join(
+                f"{'at least' if end == 'min' else 'at most'} {value:g}" for end, value in bounds.items()
+            )
+            notice(
+                f"{field} keeps to {within}, and so will its forecasts. To free it: --set 'fit.bounds.{field}={{}}'."
+            )
     meter, contents = trainer.meter, Contents(run)
     whole, values = (
         Lesson(contents.normaliser.world, dataset),
@@ -118,7 +125,8 @@ def _learned(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
     if leads():
         contents.thinned(whole, values)
     wait_for_all()
-    world, dataset = contents.thinned(whole, values)
+    lesson = contents.thinned(whole, values)
+    world, dataset = lesson.world, lesson.dataset
     if world is not whole.world:
         notice(f"The model learns from {len(world.grid.coordinates):,} of the points, which is all that it can use.")
     normaliser = replace(contents.normaliser, world=world)

@@ -14,6 +14,7 @@ class ImportOptions(Settings):
     skip: int = Field(0, ge=0)
     select: dict[str, str] = Field(default_factory=dict)
     take: int | None = Field(None, ge=1)
+    withhold: float | None = Field(None, gt=0, lt=1)
 
     @field_validator("geometry")
     @classmethod

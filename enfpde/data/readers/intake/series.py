@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from enfpde.data.clock import Clock
 from enfpde.data.readers.formats.source import Source
@@ -51,6 +51,15 @@ class Series:
         return (
             self if clock == self.clock else replace(self, clock=clock, times=clock.converted(self.times, self.clock))
         )
+
+    def without(self, points: Bool[np.ndarray, " points"]) -> "Series":
+        """With gaps at those points."""
+
+        def blanked(field: Field, frames: Indices) -> Values:
+            return np.where(points.reshape(self.grid.shape), np.nan, field.read(frames))
+
+        fields = {name: Field(field.unit, partial(blanked, field)) for name, field in self.fields.items()}
+        return replace(self, fields=fields) if points.any() else self
 
     def on_mesh(self, mesh: Grid, places: Int[np.ndarray, " points"]) -> "Series":
         """On a larger mesh, in which its own points stand at `places`."""

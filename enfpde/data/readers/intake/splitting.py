@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.store import SPLITS
@@ -10,6 +11,7 @@ from enfpde.data.windows import slots
 from enfpde.errors import InputError
 
 MAX_WINDOW = 25
+FEWEST_POINTS = 3
 FEWEST_TO_SPLIT = 6  # frames: two for each split
 
 
@@ -17,22 +19,30 @@ class Splits(NamedTuple):
     series: dict[str, list[Series]]
     window: int
     method: str
+    withheld: Bool[np.ndarray, " points"]
 
 
-def split(trajectories: list[Series], take: int | None) -> Splits:
+def split(trajectories: list[Series], take: int | None, withhold: float | None) -> Splits:
+    series, window, method = _divided(trajectories, take)
+    withheld = _withheld_points(len(trajectories[0].grid.coordinates), withhold)
+    blanked = {name: [each.without(withheld) for each in series[name]] for name in ("train", "val")}
+    return Splits(series | blanked, window, method, withheld)
+
+
+def _divided(trajectories: list[Series], take: int | None) -> tuple[dict[str, list[Series]], int, str]:
     own = {name: [each for each in trajectories if each.source.split == name][:take] for name in SPLITS}
     if own["train"] and (own["val"] or own["test"]) and all(each.source.split for each in trajectories):
         if not own["val"] and len(own["train"]) > 1:
             held = _tenth(own["train"])
             own |= {"train": own["train"][:-held], "val": own["train"][-held:]}
-        return Splits(own, _window(own), "as the files' own split has them")
+        return own, _window(own), "as the files' own split has them"
 
     trajectories = trajectories[:take]
     if len(trajectories) >= len(SPLITS):
         held = _tenth(trajectories)
         parts = trajectories[: -2 * held], trajectories[-2 * held : -held], trajectories[-held:]
         whole = dict(zip(SPLITS, parts, strict=True))
-        return Splits(whole, _window(whole), "by trajectory, in their order")
+        return whole, _window(whole), "by trajectory, in their order"
 
     in_time: dict[str, list[Series]] = {name: [] for name in SPLITS}
     for series in trajectories:
@@ -43,7 +53,7 @@ def split(trajectories: list[Series], take: int | None) -> Splits:
     # Half the length of test, so that there are several windows to score.
     window = min(MAX_WINDOW, max(map(len, in_time["test"]), default=2) // 2 + 1)
     method = "in time" if in_time["test"] else f"not at all: val and test need {FEWEST_TO_SPLIT} frames in all"
-    return Splits(in_time, trajectories[0].source.window or window, method)
+    return in_time, trajectories[0].source.window or window, method
 
 
 def frame_interval(trajectories: list[Series]) -> float:
@@ -72,3 +82,11 @@ def _tenth(trajectories: list[Series]) -> int:
 def _window(splits: dict[str, list[Series]]) -> int:
     scored = splits["test"] or splits["train"]
     return scored[0].source.window or min(MAX_WINDOW, int(np.median([len(series) for series in scored])))
+
+
+def _withheld_points(points: int, share: float | None) -> Bool[np.ndarray, " points"]:
+    """A seeded choice, so that the same import withholds the same."""
+    count = 0 if share is None else max(round(share * points), 1)
+    if count and points - count < FEWEST_POINTS:
+        raise InputError(f"--withhold {share:g} leaves {points - count} of {points} points to learn from. Lower it.")
+    return np.random.default_rng(0).permutation(points) < count

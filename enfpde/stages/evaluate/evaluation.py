@@ -1,32 +1,31 @@
-"""Score a run beside the baselines, forecasting from frame 0 alone."""
+"""One run on one dataset: its scores beside those of the baselines, and its report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import field_validator
+from scipy.spatial import KDTree
 
 from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
-from enfpde.data.sparsity import observe
-from enfpde.data.windows import MISSING, Window, evenly
 from enfpde.errors import InputError
-from enfpde.forecaster import Forecaster, Frames, Leads, Observations
+from enfpde.forecaster import Forecaster
 from enfpde.inference.forecaster import ModelForecaster
 from enfpde.models.contents import Contents
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show
 from enfpde.report.metrics import Score
 from enfpde.report.pages import Picture
-from enfpde.report.run_page import FIGURES, NAMES, run_page, run_sheet, run_table
+from enfpde.report.run_page import FIGURES, names_in, run_page, run_sheet, run_table
 from enfpde.report.sheets import as_csv
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
-from enfpde.settings import Settings, Tree, merge
+from enfpde.settings import Tree, merge
+from enfpde.stages.evaluate.cases import Cases
 from enfpde.workspace.locks import locked
 from enfpde.workspace.provenance import code_digest
 from enfpde.workspace.runs import Run
@@ -34,52 +33,16 @@ from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import read_json, write_file, write_json
 
 METHODS = ("model", "baselines")
-TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting
-OVERLAPPING_WINDOWS = 512  # more of one series would tell no more
-
-
-class EvaluateSettings(Settings):
-    sparse: tuple[float, ...] = ()
-
-    @field_validator("sparse")
-    @classmethod
-    def _are_fractions(cls, fractions: tuple[float, ...]) -> tuple[float, ...]:
-        for fraction in fractions:
-            if not 0 < fraction <= 1:
-                hint = f" For {fraction:g}%, use {fraction / 100:g}." if 1 < fraction <= 100 else ""
-                raise ValueError(f"--sparse takes a fraction above 0 and at most 1, not {fraction:g}.{hint}")
-        return fractions
-
-    @property
-    def fractions(self) -> list[float]:
-        return sorted({1.0, *self.sparse}, reverse=True)
-
-
-def evaluate(
-    runs: Sequence[Run], settings: EvaluateSettings, workspace: Workspace, data: str | None = None
-) -> list[Row]:
-    evaluations = [
-        Evaluation.of(run, workspace.dataset_of(run) if data is None else workspace.datasets.finished(data), workspace)
-        for run in runs
-    ]
-    return [row for evaluation in evaluations for row in evaluation.report(settings.fractions)]
-
-
-def evaluate_named(names: Sequence[str], sparse: Sequence[float], workspace: Workspace, data: str | None) -> list[Row]:
-    """With no names, the run that was finished last."""
-    settings = EvaluateSettings.parse({"sparse": sparse}, "evaluate")
-    runs = [workspace.runs.finished(name) for name in dict.fromkeys(names)]
-    return evaluate(runs or [workspace.runs.finished_last()], settings, workspace, data)
+LEFT_OUT = 5  # every so-manyth station
 
 
 @dataclass
 class Evaluation:
     contents: Contents
-    dataset: Dataset
-    test_windows: list[Window]  # that are scored
+    cases: Cases
 
     @classmethod
-    def of(cls, run: Run, dataset: Dataset, workspace: Workspace) -> Self:
+    def of(cls, run: Run, dataset: Dataset, workspace: Workspace, history: int = 1) -> Self:
         """Data that the run cannot be scored on is refused."""
         dataset = run.aligned(dataset, "Score it on other data.")
         if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
@@ -87,11 +50,14 @@ class Evaluation:
         if dataset.counts["test"] == 0:
             remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
             raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
-        contents, windows = Contents(run), list(dataset.scored_windows("test").spread())
-        if "init" in run.settings or not run.was_fitted_on(dataset):
-            windows = _unseen(windows, contents, dataset, workspace)
-        most = len(windows) if dataset.window == 2 else max(OVERLAPPING_WINDOWS, dataset.counts["test"])
-        return cls(contents, dataset, evenly(windows, most))
+        contents, foreign = Contents(run), "init" in run.settings or not run.was_fitted_on(dataset)
+        cases = Cases(run, dataset, history, contents.seen_frames(dataset.layout.grid, workspace) if foreign else None)
+        cases.windows("test")  # which refuses now, if it must
+        return cls(contents, cases)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.cases.dataset
 
     @property
     def run(self) -> Run:
@@ -104,12 +70,14 @@ class Evaluation:
         folder = own if at_home else own / "reports" / self.dataset.name
         self.dataset.splits["test"].require_intact()
         with locked(own):
-            cases = product(splits, fractions, METHODS)
-            rows = [row for split, fraction, methods in cases for row in self.rows(split, fraction, methods)]
+            rows = []
+            for split, fraction in product(splits, fractions):
+                group = [row for methods in METHODS for row in self.rows(split, fraction, methods)]
+                rows += sorted(group, key=lambda row: row["points"] != "withheld")
             panels = {fraction: self.panels(fraction) for fraction in fractions}
             files: dict[str, str | bytes] = {
                 "report.html": self.page(rows, list(panels.values())),
-                "report.csv": as_csv(run_table(rows)[[*NAMES, *FIGURES]]),
+                "report.csv": as_csv(run_table(rows)[[*names_in(rows), *FIGURES]]),
                 "report.md": run_sheet(rows).markdown(),
             }
             files |= {f"forecast{f'-{share:g}' * (share < 1)}.png": each.png for share, each in panels.items()}
@@ -123,14 +91,14 @@ class Evaluation:
     def horizon(self) -> int:
         """The frames of another dataset may be closer together: t_in is a span of time."""
         span = (self.run.dataset["horizon"] - 1) * self.run.dataset["frame_interval"]
-        return min(int(span / self.dataset.layout.frame_interval + 0.1) + 1, self.dataset.window)
+        return min(int(span / self.dataset.layout.frame_interval + 0.1) + 1, self.cases.length)
 
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
         """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
         path, code = self.run.path / "scores.json", code_digest()
         kept = {key: rows for key, rows in read_json(path, {}).items() if key.startswith(code)}
         data = f"{(self.dataset.fingerprint or {})[split]} {self.dataset.description}"
-        key = f"{code} {split} {data} {len(self._windows(split))} {fraction} {methods}"
+        key = f"{code} {split} {data} {len(self.cases.windows(split))} {self.cases.history} {fraction} {methods}"
         title = f"{split}, {100 * fraction:g}% seen, {methods}"
         if key in kept:
             notice(f"{title}: done already.")
@@ -146,11 +114,11 @@ class Evaluation:
 
     def example(self, fraction: float, frames: int = COLUMNS) -> Example:
         """Some frames of the first test window."""
-        observations, leads, truth = next(self.cases("test", fraction))
+        observations, leads, truth = next(self.cases.of("test", fraction))
         at, shown = self.dataset.layout.grid.coordinates, frames_to_show(len(leads), frames)
         models = {name: replace(model, error_bars=False) for name, model in self.models(fraction).items()}
         forecasts = {name: model.forecast(observations, leads, at).mean[shown] for name, model in models.items()}
-        return Example(leads[shown], truth[shown], forecasts)
+        return Example(leads[shown] - leads[0], truth[shown], forecasts)
 
     def panels(self, fraction: float) -> Picture:
         leads, truth, forecasts = self.example(fraction)
@@ -166,53 +134,54 @@ class Evaluation:
         about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
         return run_page(rows, self.dataset.layout, panels, self.run.log, about)
 
-    def _windows(self, split: str) -> list[Window]:
-        if split == "test":
-            return self.test_windows
-        return list(self.dataset.scored_windows(split).spread(int(np.clip(len(self.test_windows), *TRAIN_WINDOWS))))
-
-    def cases(self, name: str, fraction: float) -> Iterator[tuple[Observations, Leads, Frames]]:
-        """Windows whose first frame is missing are left out."""
-        split, clock, own = self.dataset.splits[name], self.dataset.layout.clock, self.run.clock
-        seen = False
-        for window in self._windows(name):
-            truth = split.read_window(window)
-            if np.isfinite(truth[0]).any():
-                seen, start = True, own.converted(window.times[:1], clock)[0] if own.epoch else window.times[0]
-                observations = observe(split, window, truth[0], fraction)._replace(start=float(start))
-                yield observations, window.times - window.times[0], truth
-        if not seen:
-            raise InputError(f"No window of the {name} split of {self.dataset.name} starts with any values.")
-
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
-        layout, at = self.dataset.layout, self.dataset.layout.grid.coordinates
+        layout, at, groups = self.dataset.layout, self.dataset.layout.grid.coordinates, self._point_groups(split)
         models = self.models(fraction) if which == "model" else {}
-        methods: Mapping[str, Forecaster] = models or self.contents.baselines
-        scores = {name: Score(list(layout.fields), layout.grid.weights, self.horizon) for name in methods}
+        all_seen = fraction == 1 and len(groups) == 1
+        baselines = {name: each for name, each in self.contents.baselines.items() if each.forecasts or not all_seen}
+        methods: Mapping[str, Forecaster] = models or baselines
+        scores = {pair: self._new_score(groups[pair[0]]) for pair in product(groups, methods)}
         spectra = {name: Spectra(layout, self.horizon - 1) for name in models if split == "test" and fraction == 1}
-        with progress(title, len(self._windows(split))) as update:
-            for count, (observations, leads, truth) in enumerate(self.cases(split, fraction), 1):
+        with progress(title, len(self.cases.windows(split))) as update:
+            for count, (observations, leads, truth) in enumerate(self.cases.of(split, fraction), 1):
                 for name, method in methods.items():
-                    scores[name].add(forecast := method.forecast(observations, leads, at), truth)
+                    forecast = method.forecast(observations, leads, at)
+                    for group, points in groups.items():
+                        scores[group, name].add(forecast.at(points), truth[:, points])
                     if name in spectra:
                         spectra[name].add(forecast, truth)
                 update(count)
+
+        extras: dict[str, Row] = {name: {"equivariance_error": None} for name in methods}
+        for name, model in models.items():
+            extras[name]["equivariance_error"] = equivariance_error(model, observations.latest(), leads - leads[0], at)
+            if name in spectra and all_seen and layout.grid.mesh:
+                extras[name]["coverage_90_left_out"] = self._coverage_left_out(model)
+        about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [
-            {"method": name, "split": split, "observed": fraction, "windows": count}
-            | merge(score.summary(), spectra[name].summary() if name in spectra else {})
-            | {"equivariance_error": equivariance_error(models[name], observations, leads, at) if models else None}
-            for name, score in scores.items()
+            {"method": name, "points": group}
+            | about
+            | merge(score.summary(), spectra[name].summary() if name in spectra and group != "withheld" else {})
+            | extras[name]
+            for (group, name), score in scores.items()
         ]
 
+    def _point_groups(self, split: str) -> dict[str, Any]:
+        withheld = self.dataset.withheld
+        if not withheld.any():
+            return {"all": slice(None)}
+        return {"kept": ~withheld} | ({"withheld": withheld} if split == "test" else {})
 
-def _unseen(windows: list[Window], contents: Contents, dataset: Dataset, workspace: Workspace) -> list[Window]:
-    seen = contents.seen_frames(dataset.layout.grid, workspace).among(dataset.splits["test"])
-    kept = [each for each in windows if not seen[each.trajectory][each.frames[each.frames != MISSING]].any()]
-    if not kept:
-        raise InputError(
-            f"{contents.run.name} was fitted on frames of every test window of {dataset.name}, so a score there would "
-            "flatter it. Score it on other frames."
-        )
-    if len(kept) < len(windows):
-        notice(f"Leaving out {len(windows) - len(kept)} test windows that {contents.run.name} was fitted on.", "yellow")
-    return kept
+    def _new_score(self, points: Any) -> Score:
+        return Score(list(self.dataset.layout.fields), self.dataset.layout.grid.weights[points], self.horizon)
+
+    def _coverage_left_out(self, model: ModelForecaster) -> float | None:
+        """At stations whose readings the model does not get. They take turns."""
+        at, score = self.dataset.layout.grid.coordinates, self._new_score(slice(None))
+        for turn, (observations, leads, truth) in enumerate(self.cases.of("test", 1.0)):
+            out = (np.arange(len(at)) + turn) % LEFT_OUT == 0
+            given = KDTree(at[out]).query(observations.coordinates)[0] > 0
+            if given.any():
+                forecast = model.forecast(observations.only(given), leads, at)
+                score.add(forecast, np.where(out[:, None], truth, np.nan))
+        return score.summary()["coverage_90"] if score.sums else None

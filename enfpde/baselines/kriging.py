@@ -1,0 +1,122 @@
+"""Kriging of the latest readings, with an exponential covariance and a nugget that maximise the likelihood.
+
+Where training had values, it is simple kriging of the anomalies. Elsewhere the climate is unknown, and it is ordinary
+kriging of the readings themselves. The anomaly then fades as in damped persistence.
+"""
+
+from typing import ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import minimize
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from enfpde.baselines.base import AbstractMemoryless, Lesson
+from enfpde.data.damping import Damping
+from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.geometry.interpolation import SAME_POINT
+
+FITTED_POINTS, FITTED_FRAMES = 150, 512
+ALL_AT_ONCE = 400  # readings. From more, each point takes its nearest few.
+NEIGHBOURS, POINTS_AT_ONCE = 16, 4096
+UNKNOWN_MEAN = 1e3  # its variance, in sills
+
+Places = Float[np.ndarray, "points chart"]
+
+
+class Variogram(NamedTuple):
+    sill: float
+    length: float
+    nugget: float  # in sills
+    level: float  # the variance of a mean that all points share, in sills
+
+    @classmethod
+    def fitted(cls, places: Places, frames: Float[np.ndarray, "frames points"], level: float) -> Self:
+        distances, sample = cdist(places, places), frames.T @ frames / len(frames) + 1e-30 * np.eye(len(places))
+        typical = max(np.median(distances), SAME_POINT)
+
+        def candidate(logs: np.ndarray) -> tuple[float, Self]:
+            """The best sill follows from the other two."""
+            shape = cls(1.0, typical * np.exp(logs[0]), np.exp(logs[1]), level)
+            factor = cho_factor(shape.among(distances))
+            sill = np.trace(cho_solve(factor, sample)) / len(places)
+            return np.log(sill) + 2 * np.log(np.diag(factor[0])).mean(), shape._replace(sill=sill)
+
+        options = {"maxfev": 50, "initial_simplex": [[0, -2], [-1, -2], [0, -3.5]]}
+        best = minimize(
+            lambda logs: candidate(logs)[0], [0, -2], method="Nelder-Mead", bounds=[(-6, 4), (-12, 4)], options=options
+        )
+        return candidate(best.x)[1]
+
+    def between(self, distances: np.ndarray) -> np.ndarray:
+        """The correlation, with the nugget where places are the same."""
+        return np.exp(-distances / self.length) + self.level + self.nugget * (distances == 0)
+
+    def among(self, distances: np.ndarray) -> np.ndarray:
+        return np.exp(-distances / self.length) + self.level + self.nugget * np.eye(distances.shape[-1])
+
+    def krige(self, known: Places, values: Float[np.ndarray, " known"], at: Places) -> Float[np.ndarray, " points"]:
+        if len(known) <= ALL_AT_ONCE:
+            weights = cho_solve(cho_factor(self.among(cdist(known, known))), values)
+            return np.concatenate([self.between(cdist(part, known)) @ weights for part in _parts(at)])
+        tree = KDTree(known)
+        distances, nearest = tree.query(at)
+        result, new = values[nearest], np.flatnonzero(distances > 0)
+        for part in _parts(new):
+            distances, near = tree.query(at[part], NEIGHBOURS)
+            among = self.among(np.linalg.norm(known[near][:, None] - known[near][:, :, None], axis=-1))
+            result[part] = np.sum(self.between(distances) * np.linalg.solve(among, values[near, None])[..., 0], axis=1)
+        return result
+
+
+class Kriging(AbstractMemoryless):
+    forecasts: ClassVar = False
+
+    variograms: Float[np.ndarray, "channels 2 4"] = eqx.field(default_factory=lambda: np.zeros(0))  # simple, ordinary
+    damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
+
+    @classmethod
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
+        world, rng, variograms = thinned.world, np.random.default_rng(0), []
+        chosen = [rng.permutation(np.flatnonzero(known))[:FITTED_POINTS] for known in np.isfinite(world.climate.mean).T]
+        frames = [
+            [frame[0, points, channel] for channel, points in enumerate(chosen)]
+            for frame in thinned.anomalies("train", 1, FITTED_FRAMES)
+        ]
+        for channel, (points, samples) in enumerate(zip(chosen, zip(*frames, strict=True), strict=True)):
+            places, anomalies = (
+                world.charted(world.grid.coordinates[points]),
+                np.array(samples) / world.climate.spread[channel],
+            )
+            readings = anomalies + world.climate.mean[points, channel] / world.climate.spread[channel]
+            level = np.nansum(readings, axis=1) / np.maximum(np.isfinite(readings).sum(axis=1), 1)
+            simple = Variogram.fitted(places, np.nan_to_num(anomalies), 0.0)
+            variograms.append(
+                [simple, Variogram.fitted(places, np.nan_to_num(readings - level[:, None]), UNKNOWN_MEAN)]
+            )
+        return cls(whole.world, np.array(variograms), thinned.damping)
+
+    def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+        world, climate = self.world, self.world.climate_at(at)
+        sites, places, nodes = map(world.charted, (observations.coordinates, at, world.grid.coordinates))
+        distances, nearest = KDTree(nodes).query(places)
+        trained = (distances < SAME_POINT)[:, None] & np.isfinite(world.climate.mean[nearest])
+        anomalies, (usual,) = world.anomalies(observations), climate.frames(np.array([observations.start]))
+        start = np.zeros(usual.shape)
+        for channel, pair in enumerate(self.variograms):
+            simple, ordinary = (Variogram(*each) for each in pair)
+            if (seen := np.isfinite(values := observations.values[:, channel].astype(float))).any():
+                old, mean = trained[:, channel], values[seen].mean()
+                start[old, channel] = simple.krige(sites[seen], anomalies[seen, channel], places[old])
+                start[~old, channel] = mean + ordinary.krige(sites[seen], values[seen] - mean, places[~old])
+                start[~old, channel] -= usual[~old, channel]
+        return Forecast(
+            climate.frames(observations.start + leads) + self.damping.at(leads / world.frame_interval) * start
+        )
+
+
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // POINTS_AT_ONCE + 1)

@@ -1,0 +1,181 @@
+"""A linear inverse model (Penland and Sardeshmukh, 1995) on the leading EOFs of the anomalies, with a Kalman filter.
+
+    z(t + 1) = z(t) A + process noise,        anomaly = z · EOFs + rest
+
+A is the least-squares fit to pairs of training frames, and the rest decays at one rate. Val chooses the number of
+EOFs: one for whole frames, and one for each of several counts of sensors.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.linalg import solve
+from scipy.spatial import KDTree
+
+from enfpde.baselines.base import AbstractBaseline, Lesson
+from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
+from enfpde.inference.world import World
+
+RANKS = (5, 10, 20, 40, 80, 160, 320)
+RIDGES = (0.0, 0.03)  # as shares of the mean variance of an EOF
+INFLATIONS = (1.0, 4.0)  # of the rest, which is not white and so acts as more noise than it is
+SENSORS = (3, 10, 30, 100, 300)
+TRAINING_VALUES, VAL_VALUES, EOF_VALUES = 2**24, 2**22, 2**22
+WHOLE = 0.75  # of the points, from which a frame is simply projected
+
+Matrix = Float[np.ndarray, "rank rank"]
+
+
+class Reading(NamedTuple):
+    frame: int
+    columns: Int[np.ndarray, " readings"]  # point · channels + channel
+    values: Float[np.ndarray, " readings"]  # scaled anomalies
+
+
+class Truncation(NamedTuple):
+    """The model on its first few EOFs."""
+
+    eofs: Float[np.ndarray, "rank values"]
+    prior: Matrix
+    step: Matrix
+    process_noise: Matrix
+    rest_variance: Float[np.ndarray, " values"]
+    rest_decay: float  # over a frame
+
+    def filtered(self, readings: Iterable[Reading], inflation: float) -> Float[np.ndarray, " rank"]:
+        """The state at the last reading."""
+        state, covariance, now = np.zeros(len(self.eofs)), self.prior, None
+        for frame, columns, values in readings:
+            for _ in range(0 if now is None else frame - now):
+                state, covariance = state @ self.step, self.step.T @ covariance @ self.step + self.process_noise
+            operator, now = self.eofs[:, columns].astype(float), frame
+            weighted = operator / (inflation * self.rest_variance[columns])
+            covariance = np.linalg.solve(np.eye(len(state)) + covariance @ weighted @ operator.T, covariance)
+            state = state + covariance @ (weighted @ (values - state @ operator))
+        return state
+
+    def evolved(
+        self, state: Float[np.ndarray, "*cases rank"], rest: Float[np.ndarray, "*cases values"], frames: int
+    ) -> Float[np.ndarray, "frames *cases values"]:
+        states = [state]
+        for _ in range(frames - 1):
+            states.append(states[-1] @ self.step)
+        decay = self.rest_decay ** np.arange(frames, dtype=np.float32)
+        return np.array(states, np.float32) @ self.eofs + np.multiply.outer(decay, rest)
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros((0, 0))
+
+
+class LinearInverseModel(AbstractBaseline):
+    eofs: Float[np.ndarray, "rank values"] = eqx.field(default_factory=_nothing)
+    # Over pairs of frames: of the first with itself, the first with the second, and the second with itself.
+    covariances: Float[np.ndarray, "3 rank rank"] = eqx.field(default_factory=_nothing)
+    variance: Float[np.ndarray, " values"] = eqx.field(default_factory=_nothing)
+    lagged_total: float = 0.0  # the covariance of each value with its next, summed
+    for_frames: Float[np.ndarray, "2"] = eqx.field(default_factory=_nothing)  # rank and ridge
+    for_sensors: Float[np.ndarray, "counts 3"] = eqx.field(default_factory=_nothing)  # count, rank and inflation
+
+    @classmethod
+    def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:
+        from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
+
+        world, size = whole.world, whole.world.climate.mean.size
+        pairs = (each for each in whole.anomalies("train", 2, TRAINING_VALUES // size) if np.isfinite(each[1]).any())
+        if thinned is not whole or not (frames := [_flat(world, pair) for pair in pairs]):
+            return None
+        before, after = np.nan_to_num(np.array(frames), copy=False).swapaxes(0, 1)
+        most = min(RANKS[-1], EOF_VALUES // size, *before.shape)
+        _, singular, eofs = randomized_svd(before, most, n_iter=4, random_state=0)
+        eofs = eofs[: max(np.sum(singular > 1e-4 * singular[0]), 1)]
+        first, second = ((each @ eofs.T).astype(float) for each in (before, after))
+        covariances = np.stack([first.T @ first, first.T @ second, second.T @ second]) / len(first)
+        lagged = float(np.einsum("nv,nv->", before, after, dtype=float)) / len(first)
+        model = cls(world, eofs, covariances, np.mean(before**2, axis=0, dtype=float), lagged)
+
+        length, ranks = whole.dataset.horizon, sorted({min(rank, len(eofs)) for rank in RANKS})
+        windows = whole.anomalies("val", length, max(VAL_VALUES // (length * size), 2))
+        val = np.stack([_flat(world, each) for each in windows], axis=1)
+        return replace(
+            model, for_frames=model._tuned_on_frames(ranks, val), for_sensors=model._tuned_on_sensors(ranks, val[0])
+        )
+
+    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+        world, readings = self.world, self._readings(observations)
+        (_, columns, values), anomaly = readings[-1], np.zeros(len(self.variance), np.float32)
+        anomaly[columns] = values
+        if len(columns) > WHOLE * np.isfinite(world.climate.mean).sum():
+            model = self._truncated(int(self.for_frames[0]), self.for_frames[1])
+            state = model.eofs @ anomaly
+            rest = anomaly - state @ model.eofs
+        else:
+            sensors = len(columns) / world.climate.mean.shape[1]
+            _, rank, inflation = min(self.for_sensors, key=lambda row: abs(np.log(row[0] / max(sensors, 1))))
+            model, rest = self._truncated(int(rank)), np.zeros_like(anomaly)
+            state = model.filtered(readings, inflation)
+            rest[columns] = values - state @ model.eofs[:, columns]
+
+        before, share = np.divmod((leads - observations.leads.max()) / world.frame_interval, 1)
+        frames, before = model.evolved(state, rest, int(before.max()) + 2), before.astype(int)
+        anomalies = frames[before] + share[:, None] * (frames[before + 1] - frames[before])
+        anomalies = anomalies.reshape(len(leads), *world.climate.mean.shape) * world.climate.spread
+        usual = world.climate_at(at).frames(observations.start + leads)
+        return Forecast(usual + world.frames_at(anomalies + 0 * world.climate.mean, at))
+
+    def _truncated(self, rank: int, ridge: float = 0.0) -> Truncation:
+        eofs, (prior, lagged, later) = self.eofs[:rank], self.covariances[:, :rank, :rank]
+        floor = (ridge + 1e-9) * np.trace(prior) / rank + 1e-30
+        step = solve(prior + floor * np.eye(rank), lagged, assume_a="pos")
+        process_noise = later - step.T @ lagged - lagged.T @ step + step.T @ prior @ step
+        rest = np.maximum(self.variance - np.diag(prior) @ eofs**2, 0)
+        decay = np.clip((self.lagged_total - np.trace(lagged)) / max(rest.sum(), 1e-30), -1, 1)
+        return Truncation(eofs, prior, step, process_noise, rest + 1e-3 * self.variance.mean() + 1e-30, float(decay))
+
+    def _readings(self, observations: Observations) -> list[Reading]:
+        """Each counts at the nearest training point and frame."""
+        world, anomalies = self.world, self.world.anomalies(observations) / self.world.climate.spread
+        nodes, sites = map(world.charted, (world.grid.coordinates, observations.coordinates))
+        columns = KDTree(nodes).query(sites)[1][:, None] * anomalies.shape[1] + np.arange(anomalies.shape[1])
+        frames = np.round(observations.leads / world.frame_interval).astype(int)
+        chosen = {frame: (frames == frame)[:, None] & np.isfinite(anomalies) for frame in np.unique(frames).tolist()}
+        return [Reading(frame, columns[known], anomalies[known]) for frame, known in chosen.items()]
+
+    def _tuned_on_frames(self, ranks: list[int], val: Float[np.ndarray, "frames windows values"]) -> np.ndarray:
+        def error(choice: tuple[int, float]) -> float:
+            model, starts = self._truncated(*choice), np.nan_to_num(val[0])
+            states = starts @ model.eofs.T
+            misses = model.evolved(states, starts - states @ model.eofs, len(val)) - val
+            # Windows overlap, so val says the less of a lead the longer it is.
+            return float(np.log(np.nansum(misses[1:] ** 2, axis=(1, 2)) + 1e-30) @ (1 / np.arange(1, len(val))))
+
+        return np.array(min(product(ranks, RIDGES), key=error))
+
+    def _tuned_on_sensors(self, ranks: list[int], val: Float[np.ndarray, "frames values"]) -> np.ndarray:
+        rng, known = np.random.default_rng(0), np.isfinite(self.world.climate.mean)
+        models, table = {rank: self._truncated(rank) for rank in ranks}, []
+
+        def error(choice: tuple[int, float], columns: Int[np.ndarray, " readings"]) -> float:
+            model, operator = models[choice[0]], models[choice[0]].eofs[:, columns].astype(float)
+            weighted = operator / (choice[1] * model.rest_variance[columns])
+            gain = np.linalg.solve(np.eye(len(operator)) + model.prior @ weighted @ operator.T, model.prior @ weighted)
+            misses = (np.nan_to_num(val[:, columns]) @ gain.T).astype(np.float32) @ model.eofs - val
+            return float(np.nansum(np.delete(misses, columns, axis=1) ** 2))
+
+        for count in [each for each in SENSORS if 2 * each <= known.any(axis=1).sum()] or [1]:
+            layouts = (rng.permutation(np.flatnonzero(known.any(axis=1)))[:count] for _ in range(3))
+            trials = [np.arange(known.size).reshape(known.shape)[points].ravel() for points in layouts]
+            choices = list(product(ranks, INFLATIONS))
+            table.append(
+                (count, *choices[np.argmin([sum(error(each, trial) for trial in trials) for each in choices])])
+            )
+        return np.array(table, float)
+
+
+def _flat(world: World, anomalies: Frames) -> Float[np.ndarray, "frames values"]:
+    return (anomalies / world.climate.spread).astype(np.float32).reshape(len(anomalies), -1)

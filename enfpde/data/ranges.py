@@ -1,0 +1,116 @@
+"""What values a field takes: which of them are wild, and what bounds it keeps by its nature."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.console import notice, progress
+from enfpde.data.dataset import Dataset
+from enfpde.errors import InputError
+from enfpde.forecaster import Frames
+
+EXTREMES = 64  # that are kept at each end
+WILD_SHARE = 1e-3  # of the values. More that stand apart are a regime, and no fault.
+WILD_GAP = 4  # times the range of the others. The heaviest rain seldom stands one range from the next.
+FEWEST_VALUES = 100
+SAMPLE = 2**16
+SKEWED, NEAR_ZERO, SATURATED = 0.5, 0.25, 0.05  # a skewness; in standard deviations; a share of the values
+
+Limits = dict[str, float]  # "min" and "max", as far as there are any
+
+
+class Ranges(NamedTuple):
+    """By field."""
+
+    plausible: dict[str, Limits]  # values beyond them count as missing
+    natural: dict[str, Limits]  # forecasts stay within them
+
+
+def survey(dataset: Dataset) -> Ranges:
+    """Of train and val. It names the wild values, and refuses a field that either split lacks."""
+    fields, rng = list(dataset.layout.fields), np.random.default_rng(0)
+    frames = sum(len(times) for split in ("train", "val") for times in dataset.windows(split, 1).times)
+    share = SAMPLE / (frames * len(dataset.layout.grid.coordinates))
+    tallies = [_Tally() for _ in fields]
+    for split, times, block in _blocks(dataset, frames):
+        for tally, values in zip(tallies, np.moveaxis(block, -1, 0), strict=True):
+            tally.add(
+                split, times, values, rng.integers(values.size, size=int(share * values.size) + 1) if share < 1 else ...
+            )
+    ranges = Ranges({}, {})
+    for field, tally in zip(fields, tallies, strict=True):
+        for split in (split for split, count in tally.counts.items() if not count):
+            raise InputError(
+                f"{field} has no values in the frames of {split}. Import more frames, or others with --var."
+            )
+        low, high = tally.tame()
+        if limits := _wild_limits(field, tally, low, high):
+            ranges.plausible[field] = limits
+        sample = np.concatenate(tally.sample)
+        if bounds := _natural_bounds(sample[(low <= sample) & (sample <= high)].astype(float), low, high):
+            ranges.natural[field] = bounds
+    return ranges
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.counts, self.sample = {"train": 0, "val": 0}, list[np.ndarray]()
+        self.values, self.times = np.zeros((2, 0))  # of the extremes at both ends, ascending
+
+    def add(self, split: str, times: np.ndarray, values: Float[np.ndarray, "frames points"], sampled: Any) -> None:
+        known, flat = np.isfinite(values), values.ravel()
+        self.counts[split] += int(known.sum())
+        self.sample.append(flat[sampled].copy())
+        if len(self.values) == 2 * EXTREMES:
+            known &= (values < self.values[EXTREMES - 1]) | (values > self.values[EXTREMES])
+        candidates, when = np.append(self.values, values[known]), np.append(self.times, times[np.nonzero(known)[0]])
+        order = np.argsort(candidates)
+        order = np.delete(order, slice(EXTREMES, -EXTREMES))
+        self.values, self.times = candidates[order], when[order]
+
+    def tame(self) -> tuple[float, float]:
+        """The least and the greatest value that does not stand far apart from the others."""
+        values, count = self.values, sum(self.counts.values())
+        most = min(max(int(WILD_SHARE * count), 1), EXTREMES - 1) * (count >= FEWEST_VALUES)
+        low, high = most, len(values) - 1 - most
+        while (reach := WILD_GAP * (values[high] - values[low])) > 0:
+            if low > 0 and values[low] - values[low - 1] <= reach:
+                low -= 1
+            elif high < len(values) - 1 and values[high + 1] - values[high] <= reach:
+                high += 1
+            else:
+                return float(values[low]), float(values[high])
+        return float(values[0]), float(values[-1])
+
+
+def _blocks(dataset: Dataset, frames: int) -> Iterator[tuple[str, np.ndarray, Frames]]:
+    done = 0
+    with progress("values", frames) as update:
+        for split in ("train", "val"):
+            for times, block in dataset.splits[split].stream(dataset.usable):
+                yield split, times, block
+                update(done := done + len(times))
+
+
+def _wild_limits(field: str, tally: _Tally, low: float, high: float) -> Limits:
+    if not len(wild := np.flatnonzero((tally.values < low) | (tally.values > high))):
+        return {}
+    named = ", ".join(f"{tally.values[each]:g} at time {tally.times[each]:g}" for each in wild[:5])
+    notice(
+        f"{field} lies between {low:g} and {high:g}, but for {named}{f' and {len(wild) - 5} more' * (len(wild) > 5)}. "
+        "The fit takes such values as missing.",
+        "yellow",
+    )
+    return {"min": low, "max": high}
+
+
+def _natural_bounds(sample: Float[np.ndarray, " values"], low: float, high: float) -> Limits:
+    """Zero, for values that crowd against it as rain does. A summer in °C is positive too, but does not crowd."""
+    if low < 0 or not sample.size or (spread := sample.std()) <= 1e-6 * high:
+        return {}
+    skewness = np.mean(((sample - sample.mean()) / spread) ** 3)
+    crowds = np.mean(sample == 0) > SATURATED or (skewness > SKEWED and low < NEAR_ZERO * spread)
+    saturates = high in (1, 100) and np.mean(sample == high) > SATURATED  # a share, or a percentage
+    return ({"min": 0.0} if crowds or saturates else {}) | ({"max": high} if saturates else {})
