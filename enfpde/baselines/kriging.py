@@ -101,9 +101,7 @@ class Kriging(AbstractMemoryless):
 
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         world, climate = self.world, self.world.climate_at(at)
-        sites, places, nodes = map(world.charted, (observations.coordinates, at, world.grid.coordinates))
-        distances, nearest = KDTree(nodes).query(places)
-        trained = (distances < SAME_POINT)[:, None] & np.isfinite(world.climate.mean[nearest])
+        sites, places, trained = world.charted(observations.coordinates), world.charted(at), world.trained_at(at)
         anomalies, (usual,) = world.anomalies(observations), climate.frames(np.array([observations.start]))
         start = np.zeros(usual.shape)
         for channel, pair in enumerate(self.variograms):

@@ -26,6 +26,7 @@ RIDGES = (0.0, 0.03)  # as shares of the mean variance of an EOF
 INFLATIONS = (1.0, 4.0)  # of the rest, which is not white and so acts as more noise than it is
 SENSORS = (3, 10, 30, 100, 300)
 TRAINING_VALUES, VAL_VALUES, EOF_VALUES = 2**24, 2**22, 2**22
+PAIRS = 1536  # of frames: several for each EOF
 WHOLE = 0.75  # of the points, from which a frame is simply projected
 
 Matrix = Float[np.ndarray, "rank rank"]
@@ -87,7 +88,11 @@ class LinearInverseModel(AbstractBaseline):
         from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
 
         world, size = whole.world, whole.world.climate.mean.size
-        pairs = (each for each in whole.anomalies("train", 2, TRAINING_VALUES // size) if np.isfinite(each[1]).any())
+        pairs = (
+            each
+            for each in whole.anomalies("train", 2, min(TRAINING_VALUES // size, PAIRS))
+            if np.isfinite(each[1]).any()
+        )
         if thinned is not whole or not (frames := [_flat(world, pair) for pair in pairs]):
             return None
         before, after = np.nan_to_num(np.array(frames), copy=False).swapaxes(0, 1)

@@ -161,8 +161,6 @@ class Split:
 
 
 class Dataset:
-    ENTRIES = ("zarr.json", *SPLITS, "checksums", "times", "parameters", "static", "withheld")  # that enfpde writes
-
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name.removesuffix(".zarr")
         try:

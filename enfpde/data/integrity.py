@@ -12,6 +12,17 @@ from jaxtyping import Float, Int
 
 NOT_DONE = -1
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
+ENTRIES = (
+    "zarr.json",
+    "train",
+    "val",
+    "test",
+    "checksums",
+    "times",
+    "parameters",
+    "static",
+    "withheld",
+)  # enfpde's own
 METADATA = ("zarr.json", "*/zarr.json", "*/*/zarr.json")
 COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*", "withheld/points/c/**/*")
 
@@ -39,7 +50,8 @@ def description_files(store: Path) -> list[Path]:
     """All that gives the frames their meaning, relative to the store."""
     found = chain.from_iterable(map(store.glob, METADATA + COORDINATES))
     ours = (path for path in found if path.is_file() and (path.name == "zarr.json" or path.name.isdigit()))
-    return sorted({path.relative_to(store) for path in ours} - {SEAL}, key=Path.as_posix)
+    names = {name for path in ours if (name := path.relative_to(store)).parts[0] in ENTRIES}
+    return sorted(names - {SEAL}, key=Path.as_posix)
 
 
 def description_digest(store: Path) -> str:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy.spatial import KDTree
 
 from enfpde.data.climate import Climate
 from enfpde.forecaster import Coordinates, Frames, Observations
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.interpolation import interpolate
+from enfpde.geometry.interpolation import SAME_POINT, interpolate
 
 Values = Float[np.ndarray, "points columns"]
 
@@ -40,6 +41,11 @@ class World:
     def charted(self, coordinates: Coordinates) -> Float[np.ndarray, "points chart"]:
         """Where plain distances are those of the domain."""
         return self.domain.charted(self.domain.embed(coordinates))
+
+    def trained_at(self, at: Coordinates) -> Bool[np.ndarray, "points channels"]:
+        """Whether the training frames had values there."""
+        distances, nearest = KDTree(self.charted(self.grid.coordinates)).query(self.charted(at))
+        return (distances < SAME_POINT)[:, None] & np.isfinite(self.climate.mean[nearest])
 
     def climate_at(self, at: Coordinates) -> Climate:
         """It has no gaps, and its variance is left as it was."""

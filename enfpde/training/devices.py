@@ -69,7 +69,8 @@ def memory_size() -> int:
 def room_for_data() -> int:
     """The bytes of training data that a device keeps. On a CPU the rest of the fit needs the same memory."""
     host = psutil.virtual_memory().total
-    return min(CPU_ROOM, host // 8) if jax.default_backend() == "cpu" else min(memory_size() // 3, host // 4)
+    room = min(CPU_ROOM, host // 8) if jax.default_backend() == "cpu" else min(memory_size() // 3, host // 4)
+    return int(agreed(room))
 
 
 @contextmanager

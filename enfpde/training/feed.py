@@ -79,8 +79,8 @@ class Feed:
         """`examples` is a tree of arrays and `Rows`, an example in each row. `place` puts a pool on the devices."""
         self._examples, self._steps, self._seed, self._place = examples, steps, seed, place
         counts, each, whole = np.transpose(list(map(_measure, jax.tree.leaves(examples))))
-        self._count, self.streams = int(counts[0]), whole.sum() > room_for_data()
-        self._size = max(min(room_for_data() // POOLS // int(each.sum()), ceil(steps * batch / USES)), batch)
+        self._count, self.streams = int(counts[0]), whole.sum() > (room := room_for_data())
+        self._size = max(min(room // POOLS // int(each.sum()), ceil(steps * batch / USES)), batch)
         self._span = USES * self._size // batch if self.streams else steps  # of a pool, in steps
         self._reader, self._pools = ThreadPoolExecutor(1), dict[int, Future]()
 

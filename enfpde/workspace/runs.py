@@ -12,14 +12,23 @@ from enfpde.settings import Tree
 from enfpde.workspace.migrations import FORMAT_VERSION, migrated
 from enfpde.workspace.staging import read_json, write_json
 
+REPORT = (
+    "report.json",
+    "report.html",
+    "report.csv",
+    "report.md",
+    "forecast.png",
+    "forecast-0.*.png",
+    "forecast-*e-[0-9][0-9].png",
+)
+ENTRIES = (  # that enfpde writes into a run's folder
+    *("run.json", "log.json", "cost.json", "scores.json", "checkpoints"),
+    *("statistics.npz", "baselines.npz", "seen.npz", "weights.npz"),
+    *(folder + name for folder in ("", "reports/*/") for name in REPORT),
+)
+
 
 class Run:
-    ENTRIES = (  # that enfpde writes into the folder
-        *("run.json", "log.json", "cost.json", "scores.json", "checkpoints", "reports"),
-        *("statistics.npz", "baselines.npz", "seen.npz", "weights.npz"),
-        *("report.json", "report.html", "report.csv", "report.md", "forecast.png", "forecast-[0-9]*.png"),
-    )
-
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
         try:

@@ -12,8 +12,10 @@ from typing import Generic, Self, TypeVar
 
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
+from enfpde.data.integrity import ENTRIES as DATASET_ENTRIES
 from enfpde.errors import DamageError, InputError, unknown
 from enfpde.workspace.locks import locked
+from enfpde.workspace.runs import ENTRIES as RUN_ENTRIES
 from enfpde.workspace.runs import Run
 from enfpde.workspace.staging import publish, remove, settle
 
@@ -109,18 +111,21 @@ class Shelf(Generic[Item]):
             notice(f"The {self.kind} {path} stays until the one that replaces it is finished.")
             try:
                 yield successor
-            except DamageError:  # whose remedy is this same command
-                remove(successor)
+            except DamageError as error:
+                if str(successor) in str(error):  # its own damage, whose remedy is this same command
+                    remove(successor)
                 raise
             self._copy_users_files(path, successor)
             publish(successor, path)
 
     def _copy_users_files(self, old: Path, new: Path) -> None:
-        def ours(folder: str, names: list[str]) -> list[str]:
-            patterns = [*self.entries, ".partial.*"] if Path(folder) == old else []
-            return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
-
-        shutil.copytree(old, new, symlinks=True, ignore=ours, dirs_exist_ok=True)
+        ours = [each for entry in [*self.entries, ".partial.*"] for each in (entry, f"{entry}/*")]
+        for file in old.rglob("*"):
+            name = file.relative_to(old)
+            if (file.is_symlink() or file.is_file()) and not any(fnmatch(name.as_posix(), each) for each in ours):
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                remove(new / name)  # from a command that was killed here
+                shutil.copy2(file, new / name, follow_symlinks=False)
 
     def _find(self, name_or_path: str) -> Path:
         named = self.paths()
@@ -139,9 +144,9 @@ class Workspace:
             raise InputError(f"--workdir {root} is a file. Name a folder.")
         self.root = root
         self.datasets = Shelf(
-            "dataset", root / "data", ".zarr", Dataset, Dataset.ENTRIES, "`enfpde generate` or `enfpde import`"
+            "dataset", root / "data", ".zarr", Dataset, DATASET_ENTRIES, "`enfpde generate` or `enfpde import`"
         )
-        self.runs = Shelf("run", root / "runs", "", Run, Run.ENTRIES, "`enfpde fit`")
+        self.runs = Shelf("run", root / "runs", "", Run, RUN_ENTRIES, "`enfpde fit`")
 
     def dataset_of(self, run: Run) -> Dataset:
         """The one that the run was fitted on, if it is still as it was."""

@@ -92,3 +92,9 @@ def test_trajectories_that_nothing_precedes_spend_their_first_frames_on_the_hist
 def test_a_share_that_makes_no_sense_is_refused(tmp_path, share, says):
     with pytest.raises(enfpde.InputError, match=says):
         enfpde.import_data(readings(), "own", withhold=share, workdir=tmp_path)
+
+
+def test_points_that_a_run_was_trained_at_do_not_pass_for_withheld(fitted):
+    fitted("import", "{}/in.csv", "--name", "more", "--withhold", 0.5)  # among them the six that the run never saw
+    own, other = (rows_of_test(fitted, "run", *flags).mse_by_lead for flags in ([], ["--data", "more"]))
+    assert other[1.0, "withheld", "climatology"] == own[1.0, "withheld", "climatology"]

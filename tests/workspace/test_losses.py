@@ -20,6 +20,7 @@ import enfpde
 from enfpde.cli.process import trim_cache
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.formats import netcdf
+from enfpde.data.seen import SeenFrames
 
 BRIEF = ["--model=fno", "--preset=smoke", "--set=fit.fno.one_step.steps=0"]
 
@@ -107,6 +108,16 @@ def test_frames_that_a_run_was_fitted_on_are_not_scored_as_test(copy, change):
     assert "Leaving out 2 test windows" in outcome.stderr and json.loads(outcome.stdout)["results"][-1]["windows"] == 2
 
 
+@pytest.mark.parametrize("withhold", [None, 0.2])
+def test_undated_frames_are_known_by_their_values_though_some_repeat_or_points_were_withheld(tmp_path, withhold):
+    data = weather().drop_vars("time")
+    data.heat[[2, 5]], data.damp[[2, 5]] = 0, 0
+    enfpde.import_data(data, "all", withhold=withhold, workdir=tmp_path)
+    enfpde.import_data(data.isel(time=slice(8, 35)), "part", workdir=tmp_path)  # whose test is 30 to 34
+    whole, part = (Dataset(tmp_path / f"data/{name}.zarr") for name in ("all", "part"))
+    assert list(*SeenFrames.of(whole).among(part.splits["test"])) == [True, True, False, False, False]
+
+
 def test_a_run_inherits_the_frames_of_the_one_that_it_starts_from(copy):
     enfpde.import_data(weather().isel(time=slice(30)), "early", workdir=copy.folder)
     copy("fit", "early", "--init", "run", *BRIEF)
@@ -167,11 +178,17 @@ def test_what_is_overwritten_stays_until_its_successor_is_finished(copy):
     assert before.items() <= copy.contents().items()
     assert copy("status").stdout.count("its replacement is unfinished") == 2
 
-    (copy.folder / "runs/run/notes").mkdir()
-    (copy.folder / "runs/run/notes/why.txt").write_text("mine")
+    mine = [copy.folder / "runs/run" / name for name in ("notes/why.txt", "reports/why.md", "forecast-2020-01-02.png")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
     copy("fit", "all", "--name", "run", "--overwrite", *BRIEF, "--seed=1")
     assert b'"seed": 1' in copy.contents("runs/run")[Path("run.json")]
-    assert (copy.folder / "runs/run/notes/why.txt").read_text() == "mine" and not copy.contents("runs/.next")
+    assert [path.read_text() for path in mine] == ["mine"] * 3 and not copy.contents("runs/.next")
+
+    weather().to_zarr(copy.folder / "data/all.zarr/mine", consolidated=False)
+    copy("import", "{}/all.nc", "--name", "all", "--overwrite")
+    assert Dataset(copy.folder / "data/all.zarr").is_whole and (copy.folder / "data/all.zarr/mine/heat").is_dir()
 
 
 def test_an_overwrite_that_is_stopped_at_any_change_leaves_a_whole_dataset_and_continues(cli):

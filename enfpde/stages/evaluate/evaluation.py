@@ -65,7 +65,10 @@ class Evaluation:
 
     def report(self, fractions: list[float]) -> list[Row]:
         """Another dataset than the run's own gets a folder of its own."""
-        splits, own = [split for split in ("train", "test") if self.dataset.counts[split]], self.run.path
+        splits, own = (
+            [split for split in ("train", "test") if self.dataset.counts[split] and self.cases.windows(split)],
+            self.run.path,
+        )
         at_home = self.run.was_fitted_on(self.dataset) and self.dataset.name == self.run.dataset["name"]
         folder = own if at_home else own / "reports" / self.dataset.name
         self.dataset.splits["test"].require_intact()
@@ -137,7 +140,7 @@ class Evaluation:
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
         layout, at, groups = self.dataset.layout, self.dataset.layout.grid.coordinates, self._point_groups(split)
         models = self.models(fraction) if which == "model" else {}
-        all_seen = fraction == 1 and len(groups) == 1
+        all_seen = fraction == 1 and "withheld" not in groups
         baselines = {name: each for name, each in self.contents.baselines.items() if each.forecasts or not all_seen}
         methods: Mapping[str, Forecaster] = models or baselines
         scores = {pair: self._new_score(groups[pair[0]]) for pair in product(groups, methods)}
@@ -155,7 +158,7 @@ class Evaluation:
         extras: dict[str, Row] = {name: {"equivariance_error": None} for name in methods}
         for name, model in models.items():
             extras[name]["equivariance_error"] = equivariance_error(model, observations.latest(), leads - leads[0], at)
-            if name in spectra and all_seen and layout.grid.mesh:
+            if name in spectra and "all" in groups and layout.grid.mesh:
                 extras[name]["coverage_90_left_out"] = self._coverage_left_out(model)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [
@@ -170,7 +173,8 @@ class Evaluation:
         withheld = self.dataset.withheld
         if not withheld.any():
             return {"all": slice(None)}
-        return {"kept": ~withheld} | ({"withheld": withheld} if split == "test" else {})
+        new = withheld & ~self.contents.normaliser.world.trained_at(self.dataset.layout.grid.coordinates).any(axis=1)
+        return {"kept": ~withheld} | ({"withheld": new} if split == "test" and new.any() else {})
 
     def _new_score(self, points: Any) -> Score:
         return Score(list(self.dataset.layout.fields), self.dataset.layout.grid.weights[points], self.horizon)

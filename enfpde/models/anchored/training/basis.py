@@ -23,6 +23,7 @@ FRAMES = 10
 PATCH_SIZE = 640  # unknowns
 FEWEST_ANCHORS = 24
 VAL_PATCHES = 4
+PROBES = 64  # points of a patch, at which a frame is asked whether it has values
 FITTED_PER_UNKNOWN = 2.5
 HELD_OUT = 0.15  # of a frame's points, so that a small grid is not scored where it was fitted
 SIZE_PENALTY = 0.1  # of the ridge. Bases that need huge contexts make poor states for the dynamics.
@@ -80,7 +81,7 @@ class BasisLearning(AbstractPhase[Basis]):
         return PhaseData(data.frames(data.table("train", 1)), layout, (val, layout))
 
     def batch(self, frames: Indexed, layout: Layout, key: PRNGKeyArray) -> Patch:
-        basis, (centre_key, held_out_key, *task_keys) = self.untrained, jax.random.split(key, 4)
+        basis, (centre_key, held_out_key, probe_key, *task_keys) = self.untrained, jax.random.split(key, 5)
         total, frames = len(basis.anchors), frames._replace(numbers=frames.numbers[:, 0])
         count = min(max(PATCH_SIZE // basis.context, FEWEST_ANCHORS), total)
         (centre,) = layout.cells[draw_points(layout.weights * layout.crowding, 1, centre_key)]
@@ -90,8 +91,11 @@ class BasisLearning(AbstractPhase[Basis]):
         inner = ranks < (count if count == total else count // 2)
         held_out = inner & (jax.random.uniform(held_out_key, inner.shape) < HELD_OUT)
 
-        # The first frame decides which values count. Frames that lack any of those sit this step out.
-        known = jnp.isfinite(frames.rows[frames.numbers[0]]) & (ranks < count)[:, None]
+        # The first frame with values here decides which count. Frames that lack any of those sit this step out.
+        filled = jnp.isfinite(frames.at(draw_points(layout.weights * (ranks < count), PROBES, probe_key))).any(
+            axis=(1, 2)
+        )
+        known = jnp.isfinite(frames.rows[frames.numbers[jnp.argmax(filled)]]) & (ranks < count)[:, None]
         shares, unknowns = known.any(axis=1) * layout.weights * layout.crowding, count * basis.context
         parts = [(FITTED_PER_UNKNOWN * unknowns, ~held_out), (unknowns, held_out)]
         chosen = [
