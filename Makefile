@@ -24,7 +24,7 @@ results: environment
 	$(BIN)/python benchmarks/results_page.py "$(WORKDIR)"
 
 test: environment
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 test-gpu: environment
 	$(BIN)/pytest -m gpu

@@ -33,6 +33,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest modules first, so that the workers end together."""
+    items.sort(key=lambda item: item.get_closest_marker("optimised") is None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("dedalus") and find_spec("dedalus") is None:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip

@@ -87,9 +87,7 @@ class Contents:
             try:
                 seen = SeenFrames.of(workspace.dataset_of(self.run))
             except InputError:
-                notice(
-                    f"{self.run.name} has lost its dataset, so frames that it was trained on cannot be told.", "yellow"
-                )
+                notice(f"Without its dataset, the frames that {self.run.name} trained on are unknown.", "yellow")
                 return SeenFrames.none()
         return seen if self.grid.contains(grid.coordinates).any() else seen.elsewhere()
 
@@ -102,6 +100,9 @@ class Contents:
 
     def forecaster_with(self, weights: Weights) -> ModelForecaster:
         stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
-        declared = [stated.get(field, natural.get(field, {})) for field in self.run.dataset["fields"]]
+        declared = [  # an empty table frees a field
+            {} if stated.get(field) == {} else natural.get(field, {}) | stated.get(field, {})
+            for field in self.run.dataset["fields"]
+        ]
         bounds = np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared])
         return ModelForecaster(weights.model, self.normaliser, weights.hedge, weights.calibration, bounds.T)

@@ -1,0 +1,56 @@
+"""The default fit on navier-stokes, on one core and on two, and how often it dispatches its training loop.
+
+Each fit is the whole command with nothing compiled, in a process of its own, which is this file.
+"""
+
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def measure():
+    from timing import command, rounded
+
+    import enfpde
+
+    enfpde.generate("navier-stokes")
+    fits = {}
+    for cores in (1, 2):
+        with TemporaryDirectory() as cache:
+            start = time.perf_counter()
+            printed = command(cores, program=[sys.executable, __file__], JAX_COMPILATION_CACHE_DIR=cache)
+            fits[f"on {cores}"] = {"seconds": rounded(time.perf_counter() - start)} | json.loads(
+                printed.splitlines()[-1]
+            )
+    return fits | {"times faster": rounded(fits["on 1"]["seconds"] / fits["on 2"]["seconds"])}
+
+
+def _fit(cores):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    from enfpde.cli import main
+    from enfpde.cli.process import prepare_process
+
+    prepare_process()
+    from enfpde.training import loop
+
+    awaited, spans = loop._awaited, []
+
+    def timed(result):
+        start, result = time.perf_counter(), awaited(result)
+        spans.append(time.perf_counter() - start)
+        return result
+
+    loop._awaited = timed
+    with suppress(SystemExit):
+        main(["fit", "navier-stokes", "--name", f"cores-{cores}", "--overwrite"])
+    log = json.loads(Path(f"runs/cores-{cores}/log.json").read_bytes())
+    steps = sum({entry["phase"]: entry["steps"] for entry in log}.values())
+    return {"seconds in the loop": round(sum(spans)), "steps": steps, "dispatches": len(spans)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_fit(int(sys.argv[1]))))

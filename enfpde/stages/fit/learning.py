@@ -1,0 +1,79 @@
+"""From a run that has been started to its weights: train the model, and calibrate it on val."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enfpde.baselines.base import Lesson
+from enfpde.baselines.damped_persistence import DampedPersistence
+from enfpde.console import notice
+from enfpde.data.damping import Damping
+from enfpde.data.dataset import Dataset
+from enfpde.inference.calibration import Calibrator
+from enfpde.inference.model import AbstractModel
+from enfpde.inference.uncertainty import Calibration
+from enfpde.models.contents import Contents, Weights
+from enfpde.models.data import TrainingData
+from enfpde.models.registry import MODELS
+from enfpde.stages.fit.plan import FitPlan
+from enfpde.training.devices import leads, wait_for_all, within_memory
+from enfpde.training.loop import Trainer
+from enfpde.workspace.runs import Run
+
+LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
+
+
+def learn(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
+    """Only the first of several processes has the result."""
+    dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
+    kind, section = MODELS[plan.choices.model], f"fit.{plan.choices.model}"
+    trainer, contents = Trainer(run.path, plan.choices.seed, section), Contents(run)
+    meter, earlier = trainer.meter, None if plan.earlier is None else plan.earlier.forecaster.model
+    _tell_bounds(plan, run)
+    with within_memory("The fit", f"{section}.{kind.size_setting}"):
+        data = _training_data(plan, dataset.within(run.ranges["plausible"]), contents)
+        model = kind.train(plan.settings, data, trainer, earlier)
+        wait_for_all()
+        if not leads():
+            return None
+        weights = _calibrated(model, plan, data, contents)
+    meter.read()
+    return weights
+
+
+def _tell_bounds(plan: FitPlan, run: Run) -> None:
+    for field, bounds in run.ranges["natural"].items():
+        if field not in plan.choices.bounds:
+            within = f"between 0 and {bounds['max']:g}" if "max" in bounds else "at or above 0"
+            notice(f"{field} stays {within}, and so will its forecasts. To free it: --set 'fit.bounds.{field}={{}}'.")
+
+
+def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> TrainingData:
+    whole = Lesson(contents.normaliser.world, dataset)
+    values = MODELS[plan.choices.model].frame_values(plan.settings, contents.normaliser.sizes)
+    if leads():  # which writes the copy that all then read
+        contents.thinned(whole, values)
+    wait_for_all()
+    if (lesson := contents.thinned(whole, values)) is not whole:
+        notice(f"The model learns from {len(lesson.world.grid.coordinates):,} of the points, evenly spread.")
+    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
+    normaliser, decay = replace(contents.normaliser, world=lesson.world), -np.log(max(memory, LEAST_MEMORY))
+    return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay))
+
+
+def _calibrated(model: AbstractModel, plan: FitPlan, data: TrainingData, contents: Contents) -> Weights:
+    notice("Calibrating on val.")
+    calibrator = Calibrator(data.dataset)
+    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(data.sizes.channels)))
+    forecaster = replace(forecaster, normaliser=data.normaliser)
+    if plan.choices.hedge:
+        hedge = calibrator.hedge(forecaster, _damping(contents))
+        notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")
+        forecaster = replace(forecaster, hedge=hedge)
+    return Weights(model, forecaster.hedge, calibrator.error_bars(forecaster))
+
+
+def _damping(contents: Contents) -> Damping:
+    damped = contents.baselines["damped-persistence"]
+    assert isinstance(damped, DampedPersistence)
+    return damped.damping
