@@ -32,9 +32,10 @@ def measure():
 def _fit(cores):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     from enfpde.cli import main
-    from enfpde.cli.process import prepare_process
+    from enfpde.cli.process import prepare_process, split_cores
 
     prepare_process()
+    split_cores()  # as the command does, before JAX is loaded
     from enfpde.training import loop
 
     awaited, spans = loop._awaited, []
