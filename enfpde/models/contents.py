@@ -100,7 +100,7 @@ class Contents:
 
     def forecaster_with(self, weights: Weights) -> ModelForecaster:
         stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
-        declared = [  # an empty table frees a field
+        declared: list[Tree] = [  # an empty table frees a field
             {} if stated.get(field) == {} else natural.get(field, {}) | stated.get(field, {})
             for field in self.run.dataset["fields"]
         ]
