@@ -88,7 +88,7 @@ def measure(name, folder, workdir, methods):
     source, workspace = SETS[name], Workspace(workdir)
     enfpde.import_data(folder / source.file, name, cycle=source.cycle, withhold=source.withhold, workdir=workdir)
     # The baselines learn with any run, so where the model is not wanted a run with no steps serves.
-    idle = {f"fit.dino.{phase}.steps": 0 for phase in ("reconstruction", "dynamics")} | {"fit.hedge": False}
+    idle = {f"fit.dino.{phase}.steps": 0 for phase in ("reconstruction", "dynamics")}
     options = {"name": name} if "anchored" in methods else {"model": "dino", "preset": "smoke", "settings": idle}
     contents = Contents(workspace.runs.finished(str(enfpde.fit(name, workdir=workdir, **options).path)))
     tasks = Tasks(source, workspace.datasets.finished(name))

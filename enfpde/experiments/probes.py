@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice
 from statistics import median
 from typing import Any
@@ -28,7 +27,7 @@ def parameters(evaluation: Evaluation) -> int:
 
 def timings(evaluation: Evaluation) -> dict[str, float]:
     """Medians, once compiled, from a whole first frame. A forecast encodes, and gives all frames with no error bars."""
-    forecaster = replace(evaluation.contents.forecaster, error_bars=False)
+    forecaster = evaluation.contents.forecaster.means_only()
     cases, at = (
         list(islice(evaluation.cases.of("test", 1.0), TIMED_WINDOWS)),
         evaluation.dataset.layout.grid.coordinates,
@@ -43,7 +42,7 @@ def timings(evaluation: Evaluation) -> dict[str, float]:
         return 1000 * median(spans[1:])
 
     return {
-        "encoding_milliseconds": milliseconds(lambda observations, _: forecaster.analyse(observations)[0].state),
+        "encoding_milliseconds": milliseconds(lambda observations, _: forecaster.state_of(observations)),
         "forecast_milliseconds": milliseconds(lambda observations, leads: forecaster.forecast(observations, leads, at)),
     }
 
@@ -53,9 +52,7 @@ def mean_contexts(evaluation: Evaluation) -> Contexts | None:
     dataset, forecaster, means = evaluation.dataset, evaluation.contents.forecaster, []
     for window in dataset.windows("val", dataset.horizon).spread(TRAJECTORIES):
         split = dataset.splits["val"]
-        states = [
-            forecaster.analyse(observe(split, window, frame, 1.0))[0].state for frame in split.read_window(window)
-        ]
+        states = [forecaster.state_of(observe(split, window, frame, 1.0)) for frame in split.read_window(window)]
         if not isinstance(states[0], Latents):
             return None
         means.append([np.mean(state.contexts, axis=0) for state in states])

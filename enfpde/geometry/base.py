@@ -84,6 +84,10 @@ class AbstractDomain(ABC):
         """For NumPy's neighbour searches: coordinates whose plain distances are those of `squared_distance`."""
         return np.asarray(points, float)
 
+    def places(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points chart"]:
+        """From a dataset's coordinates to some whose plain distances are true."""
+        return self.charted(self.embed(coordinates))
+
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start
 

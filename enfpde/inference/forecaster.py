@@ -1,97 +1,127 @@
-"""A model as a forecaster: in the dataset's units, hedged, with calibrated error bars and within bounds."""
+"""What every model offers, and how it becomes a forecaster in the dataset's units, within its fields' bounds."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Self
 
+import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import ArrayLike, Float, PyTree
 
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
-from enfpde.geometry.interpolation import interpolate
+from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.inference.binning import bin_in_time
-from enfpde.inference.hedge import Hedge, Outlook
-from enfpde.inference.model import AbstractModel, Drivers, Snapshot
+from enfpde.inference.model import Drivers, Sample, Snapshot
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.uncertainty import Calibration
+
+Bounds = Float[np.ndarray, "2 channels"]
 
 
-class Analysis(NamedTuple):
-    """The best knowledge of one snapshot."""
+class AbstractModel(eqx.Module):
+    @property
+    @abstractmethod
+    def geometry(self) -> AbstractGeometry: ...
 
-    readings: Observations
-    lead: float
-    state: PyTree
-    drivers: Drivers
+    @property
+    def motions(self) -> Motion:
+        """The finite group that permutes the model's initial poses."""
+        dim = self.geometry.domain.dim
+        return Motion(jnp.eye(dim)[None], jnp.zeros((1, dim)))
+
+    @property
+    def sparse_variants(self) -> dict[str, Self]:
+        """Other ways to start from sparse points, which a report shows too."""
+        return {}
+
+    @property
+    @abstractmethod
+    def learned(self) -> PyTree:
+        """The parts that gradients train."""
+
+    @abstractmethod
+    def summarise(self, static: Sample) -> Float[ArrayLike, "latents static"]:
+        """Static fields, as `Drivers` hold them."""
+
+    @abstractmethod
+    def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "AbstractForecaster": ...
+
+    def carried_by(self, motion: Motion) -> Self:
+        """The model for a world moved by one of its `motions`: what it knows of places moves too."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
-class ModelForecaster:
+class AbstractForecaster(ABC):
     model: AbstractModel
     normaliser: Normaliser
-    hedge: Hedge | None
-    calibration: Calibration
-    bounds: Float[np.ndarray, "2 channels"]
-    error_bars: bool = True
+
+    @abstractmethod
+    def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...
+
+    @abstractmethod
+    def state_of(self, observations: Observations) -> PyTree:
+        """The model's own, at the time of the latest."""
+
+    def means_only(self) -> Self:
+        """It saves the work of error bars."""
+        return self
+
+
+class AbstractPointModel(AbstractModel):
+    """It forecasts one value, with no error bars."""
+
+    @abstractmethod
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[PyTree]:
+        """The state at each moment, given all of them. Their times ascend from zero."""
+
+    @abstractmethod
+    def predict(
+        self,
+        state: PyTree,
+        drivers: Drivers,
+        times: Float[np.ndarray, " times"],
+        points: Float[np.ndarray, "points dim"],
+    ) -> Forecast:
+        """`times` ascend from zero or later."""
+
+    def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "PointForecaster":
+        return PointForecaster(self, normaliser, np.array([-np.inf, np.inf]) if bounds is None else bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class PointForecaster(AbstractForecaster):
+    model: AbstractPointModel
+    bounds: Bounds
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        """Each lead is forecast from the last moment before it."""
-        analyses, (distinct, order) = self.analyse(observations), np.unique(leads, return_inverse=True)
-        cuts = np.searchsorted(distinct, [analysis.lead - 1e-6 * self._interval for analysis in analyses[1:]])
+        """Each lead is forecast from the last readings before it."""
+        normaliser, (distinct, order) = self.normaliser, np.unique(leads, return_inverse=True)
+        times, states, drivers = self._analysed(observations)
+        spans, points = cut_at(times, distinct, normaliser.world.frame_interval), normaliser.embed(at)
         parts = [
-            self._onward(analysis, np.maximum(part - analysis.lead, 0) / self._interval, at)
-            for analysis, part in zip(analyses, np.split(distinct, cuts), strict=True)
-            if len(part)
+            self.model.predict(state, own, span.round(6), points).mean
+            for state, own, span in zip(states, drivers, spans, strict=True)
+            if len(span)
         ]
-        means, stds = zip(*parts, strict=True)
-        std = None if stds[0] is None else np.concatenate(stds)[order]
-        return Forecast(np.concatenate(means)[order].clip(*self.bounds), std)
+        values = normaliser.unscaled(np.concatenate(parts), observations.start + distinct, at)
+        return Forecast(values[order].clip(*self.bounds))
 
-    def analyse(self, observations: Observations) -> list[Analysis]:
-        groups = bin_in_time(observations, self._interval)
-        leads: Sequence[float] = [float(group.leads.mean()) for group in groups]
-        times = [(lead - leads[0]) / self._interval for lead in leads]
-        drivers = self.normaliser.drivers(self.model, observations.conditions, observations.start + leads[0])
-        snapshots = list(map(Snapshot, times, map(self.normaliser.sample, groups)))
-        states = self.model.assimilate(snapshots, drivers, self.error_bars)
-        return list(map(Analysis, groups, leads, states, map(drivers.later, times)))
+    def state_of(self, observations: Observations) -> PyTree:
+        return self._analysed(observations)[1][-1]
 
-    def outlook(self, analysis: Analysis, times: Float[np.ndarray, " times"], at: Coordinates) -> Outlook:
-        """`times` are frames since the analysis, ascending."""
-        normaliser, world, readings = self.normaliser, self.normaliser.world, analysis.readings
-        clock = readings.start + analysis.lead + self._interval * np.append(0, times)
+    def _analysed(self, observations: Observations) -> tuple[list[float], list[PyTree], list[Drivers]]:
+        normaliser = self.normaliser
+        groups = bin_in_time(observations, interval := normaliser.world.frame_interval)
+        leads = [float(group.leads.mean()) for group in groups]
+        times = [(lead - leads[0]) / interval for lead in leads]
+        drivers = normaliser.drivers(self.model.summarise, observations.conditions, observations.start + leads[0])
+        states = self.model.assimilate(list(map(Snapshot, times, map(normaliser.sample, groups))), drivers)
+        return leads, states, list(map(drivers.later, times))
 
-        def predict(
-            times: Float[np.ndarray, " times"], at: Coordinates
-        ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-            mean, spread = self.model.predict(analysis.state, analysis.drivers, times.round(6), normaliser.embed(at))
-            usual = world.climate_at(at).frames(clock[: len(times)])
-            return usual, normaliser.to_anomalies(mean, usual, at), spread
 
-        usual, anomalies, spread = predict(np.append(0, times), at)
-        missed = np.zeros_like(anomalies[0])
-        if self.hedge is not None:
-            known = readings.coordinates
-            shown = anomalies if np.array_equal(known, at) else predict(np.zeros(1), known)[1]
-            residuals = world.anomalies(readings) - shown[0]
-            missed = interpolate(
-                world.domain, normaliser.embed(known), residuals, normaliser.embed(at), self.hedge.reach
-            )
-        if spread is not None and normaliser.scaling.anomalies:  # a shrunk prior may be vaguer than the climate itself
-            spread = np.minimum(spread, normaliser.unrest(at))
-        spread = None if spread is None else spread[1:] * normaliser.scaling.spread
-        return Outlook(usual[1:], anomalies[1:], spread, anomalies[0], missed)
-
-    def mean_of(self, outlook: Outlook, times: Float[np.ndarray, " times"]) -> Float[np.ndarray, "times points _"]:
-        return outlook.usual + outlook.anomalies if self.hedge is None else self.hedge.blend(outlook, times)
-
-    @property
-    def _interval(self) -> float:
-        return self.normaliser.world.frame_interval
-
-    def _onward(self, analysis: Analysis, times: Float[np.ndarray, " times"], at: Coordinates) -> Forecast:
-        outlook, scale = self.outlook(analysis, times, at), self.normaliser.scaling.spread
-        if outlook.spread is None:
-            return Forecast(self.mean_of(outlook, times))
-        std = self.calibration.std(times, outlook.spread / scale, self.normaliser.unrest(at)[None])
-        return Forecast(self.mean_of(outlook, times), scale * std)
+def cut_at(times: Sequence[float], leads: Leads, frame_interval: float) -> list[Float[np.ndarray, " frames"]]:
+    """Ascending leads, each in frames since the last of the times before it."""
+    parts = np.split(leads, np.searchsorted(leads, np.subtract(times[1:], 1e-6 * frame_interval)))
+    return [np.maximum(part - time, 0) / frame_interval for time, part in zip(times, parts, strict=True)]

@@ -1,17 +1,12 @@
-"""What the models share. They see scaled values at embedded points, and count time in frames."""
+"""What models are given: scaled values at embedded points, with time counted in frames."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float
 
 from enfpde.data.climate import Cycle
-from enfpde.forecaster import Forecast
-from enfpde.geometry.base import AbstractGeometry, Motion
 
 
 class Sizes(NamedTuple):
@@ -69,7 +64,7 @@ class Drivers(NamedTuple):
     static: Float[ArrayLike, "*batch latents static"]  # the static fields about each latent
     scalars: Scalars
 
-    def later(self, time: float) -> Self:
+    def later(self, time: ArrayLike) -> Self:
         return self._replace(scalars=self.scalars.later(time))
 
     def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch latents drivers"]:
@@ -82,53 +77,6 @@ class Snapshot(NamedTuple):
 
     time: float
     observed: Sample
-
-
-class AbstractModel(eqx.Module):
-    @property
-    @abstractmethod
-    def geometry(self) -> AbstractGeometry: ...
-
-    @property
-    def motions(self) -> Motion:
-        """The finite group that permutes the model's initial poses."""
-        dim = self.geometry.domain.dim
-        return Motion(jnp.eye(dim)[None], jnp.zeros((1, dim)))
-
-    @property
-    def sparse_variants(self) -> dict[str, "AbstractModel"]:
-        """Other ways to start from sparse points, which a report shows too."""
-        return {}
-
-    @property
-    @abstractmethod
-    def learned(self) -> PyTree:
-        """The parts that gradients train."""
-
-    @abstractmethod
-    def summarise(self, static: Sample) -> Float[ArrayLike, "latents static"]:
-        """Static fields, as `Drivers` hold them."""
-
-    @abstractmethod
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[PyTree]:
-        """The state at each moment, given all of them. Their times ascend from zero.
-
-        Without `spread`, a model that has error bars saves the work of them.
-        """
-
-    @abstractmethod
-    def predict(
-        self,
-        state: PyTree,
-        drivers: Drivers,
-        times: Float[np.ndarray, " times"],
-        points: Float[np.ndarray, "points dim"],
-    ) -> Forecast:
-        """`times` ascend from zero or later. Any `std` is an ensemble's spread, not yet calibrated."""
-
-    def carried_by(self, motion: Motion) -> Self:
-        """The model for a world moved by one of its `motions`: what it knows of places moves too."""
-        return self
 
 
 def frames_spanned(times: Float[np.ndarray, " times"]) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
 from enfpde.data.climate import Climate
@@ -22,6 +22,11 @@ class World:
     grid: Grid
     climate: Climate
     frame_interval: float
+
+    @cached_property
+    def support(self) -> Int[np.ndarray, " support"]:
+        """The points at which the training frames had any value."""
+        return np.flatnonzero(np.isfinite(self.climate.mean).any(axis=1))
 
     def thinned(self, points: int) -> "World":
         """At the points of `Grid.thinned`. The domain stays."""

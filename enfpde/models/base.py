@@ -1,30 +1,45 @@
 """What `fit` needs to know of a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.inference.model import AbstractModel, Sizes
+from enfpde.inference.forecaster import AbstractModel
+from enfpde.inference.model import Sizes
+from enfpde.inference.normaliser import Normaliser
 from enfpde.models.data import TrainingData
 from enfpde.settings import Settings
+from enfpde.training.checkpoints import restored
 from enfpde.training.loop import Trainer
 
 FRAME_VALUES = 2**17  # far more than a default model has unknowns
 
 Module = TypeVar("Module")
+Stored = Mapping[str, np.ndarray]
+Loader = Callable[[Any, AbstractGeometry, Normaliser, Stored], AbstractModel]  # from settings, and weights by name
 
 
 class ModelKind(NamedTuple):
     settings: type[Settings]
     architecture: type[Settings]  # the settings that weights depend on
     train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
-    empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]  # the structure that weights are loaded into
+    load: Loader
     size_setting: str  # the one to lower when memory runs out
     symmetric: bool = True  # whether it can keep a symmetry
     gridded: bool = False  # whether it needs its training data on a grid
     frame_values: Callable[[Any, Sizes], float] = lambda settings, sizes: FRAME_VALUES  # the most that it trains on
+
+
+def loader(empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]) -> Loader:
+    """For a model whose settings give the structure that its weights are loaded into."""
+
+    def load(settings: Any, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> AbstractModel:
+        return restored(stored, {"model": empty(settings, geometry, normaliser.sizes)})["model"]
+
+    return load
 
 
 def resumed(fresh: Module, earlier: Module | None) -> Module:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,27 +16,18 @@ from enfpde.data.thinning import write_thinned
 from enfpde.errors import InputError
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
-from enfpde.inference.forecaster import ModelForecaster
-from enfpde.inference.hedge import Hedge
-from enfpde.inference.model import AbstractModel
+from enfpde.inference.forecaster import AbstractForecaster, Bounds
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.uncertainty import Calibration
 from enfpde.inference.world import World
 from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
-from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.checkpoints import load_leaves, opened, save_leaves
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import staged, write_json
 
 STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.npz"
-
-
-class Weights(NamedTuple):
-    model: AbstractModel
-    hedge: Hedge | None
-    calibration: Calibration
 
 
 class Contents:
@@ -92,17 +82,18 @@ class Contents:
         return seen if self.grid.contains(grid.coordinates).any() else seen.elsewhere()
 
     @cached_property
-    def forecaster(self) -> ModelForecaster:
-        settings, sizes = self.run.settings, self.normaliser.sizes
-        name, hedge = settings["model"], Hedge.empty() if settings["hedge"] else None
-        model = MODELS[name].empty(MODELS[name].settings.parse(settings[name], f"fit.{name}"), self.geometry, sizes)
-        return self.forecaster_with(load_leaves(self.run.weights, Weights(model, hedge, Calibration.none(1))))
+    def forecaster(self) -> AbstractForecaster:
+        kind, name = MODELS[self.run.settings["model"]], self.run.settings["model"]
+        settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
+        with opened(self.run.weights) as stored:
+            model = kind.load(settings, self.geometry, self.normaliser, stored)
+        return model.forecaster(self.normaliser, self.bounds)
 
-    def forecaster_with(self, weights: Weights) -> ModelForecaster:
+    @property
+    def bounds(self) -> Bounds:
         stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
         declared: list[Tree] = [  # an empty table frees a field
             {} if stated.get(field) == {} else natural.get(field, {}) | stated.get(field, {})
             for field in self.run.dataset["fields"]
         ]
-        bounds = np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared])
-        return ModelForecaster(weights.model, self.normaliser, weights.hedge, weights.calibration, bounds.T)
+        return np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared]).T

@@ -13,9 +13,10 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
 from enfpde.data.windows import MISSING, Windows
-from enfpde.forecaster import Frames
+from enfpde.forecaster import Conditions, Frames, Observations
 from enfpde.geometry.base import AbstractGeometry, Profile
-from enfpde.inference.model import AbstractModel, Drivers, Sample, Scalars
+from enfpde.inference.forecaster import AbstractModel
+from enfpde.inference.model import Drivers, Sample, Scalars
 from enfpde.inference.normaliser import Normaliser
 from enfpde.training.feed import Rows, load
 
@@ -61,6 +62,7 @@ class TrainingData:
         self.grid, self.points = normaliser.world.grid, normaliser.embed(normaliser.world.grid.coordinates)
         self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
         self.observed = np.isfinite(normaliser.world.climate.mean)  # ever
+        self.support = normaliser.world.support
         self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
         self.dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
@@ -88,7 +90,7 @@ class TrainingData:
 
     def frames(self, table: WindowTable) -> Rows:
         """NaN where they are missing."""
-        return Rows(partial(self._read, table.split), table.frames)
+        return Rows(partial(self.read, table.split), table.frames)
 
     def spread(self, split: str, limit: int, length: int | None = None) -> Float[np.ndarray, "windows length _ _"]:
         """The frames of so many windows."""
@@ -107,7 +109,7 @@ class TrainingData:
     def stream(self, split: str) -> Iterator[Frames]:
         """Every frame once, trajectory after trajectory, in blocks. A small split is read only the first time."""
         count, size = self.frame_count(split), max(VALUES_AT_ONCE // self.observed.size, FEWEST_AT_ONCE)
-        return (self._read(split, np.arange(start, min(start + size, count))) for start in range(0, count, size))
+        return (self.read(split, np.arange(start, min(start + size, count))) for start in range(0, count, size))
 
     def frame_count(self, split: str) -> int:
         return int(self._firsts[split][-1])
@@ -115,10 +117,16 @@ class TrainingData:
     def static(self, split: str, trajectory: int) -> Sample:
         return self.normaliser.static_fields(self._splits[split].conditions(trajectory))
 
-    def observe(self, frame: Float[np.ndarray, "points channels"], fraction: float, rng: np.random.Generator) -> Sample:
-        known = np.flatnonzero(np.isfinite(frame).any(axis=1))
-        chosen = np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])
-        return Sample.of(self.points[chosen], frame[chosen], self.weights[chosen])
+    def readings(
+        self, frame: Float[np.ndarray, "points channels"], sensors: Int[np.ndarray, " sensors"]
+    ) -> Observations:
+        """Of a scaled frame, for a forecaster on the `plain` normaliser."""
+        parts = self.grid.coordinates[sensors], frame[sensors], self.weights[sensors], np.zeros(len(sensors))
+        return Observations(*parts, np.nan, self._conditions)
+
+    @cached_property
+    def _conditions(self) -> Conditions:
+        return self._splits["train"].conditions(0)
 
     @cached_property
     def mean_map(self) -> Sample:
@@ -140,7 +148,8 @@ class TrainingData:
         """The number of each trajectory's first frame."""
         return {split: np.cumsum([0, *map(len, self.windows(split, 1).times)]) for split in self._splits}
 
-    def _read(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+    def read(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+        """By their numbers through the split, which ascend."""
         count = self.frame_count(split)
         if count * self.observed.size > KEPT_VALUES:
             return self._from_store(split, numbers)

@@ -1,6 +1,6 @@
 """Arrays on disk, by the names of their leaves: reordering a module's fields cannot swap its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -50,7 +50,12 @@ def save_leaves(path: Path, tree: Any) -> None:
 
 
 def load_leaves(path: Path, like: Tree) -> Tree:
-    """`like` gives the structure and the kind of each leaf. Shapes and values come from the file."""
+    with opened(path) as stored:
+        return restored(stored, like)
+
+
+def restored(stored: Mapping[str, np.ndarray], like: Tree) -> Tree:
+    """`like` gives the structure and the kind of each leaf. Shapes and values are those that were stored."""
 
     def restore(keys: jax.tree_util.KeyPath, example: Any) -> Any:
         leaf = stored[_name(keys)]
@@ -58,12 +63,11 @@ def load_leaves(path: Path, like: Tree) -> Tree:
             return jax.device_put(leaf)
         return leaf if isinstance(example, np.ndarray) else leaf.item()
 
-    with _opened(path) as stored:
-        return jax.tree.map_with_path(restore, like)
+    return jax.tree.map_with_path(restore, like)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[NpzFile]:
+def opened(path: Path) -> Iterator[NpzFile]:
     try:
         with ZipFile(path) as archive:
             # We never compress, so this bounds the memory. NumPy alone would miss damage that shortens an array.

@@ -15,4 +15,6 @@ def _from_version_1(record: Tree) -> Tree:
     added["ranges"] = {"plausible": {}, "natural": {}}
     if record["fit"]["model"] == "anchored":
         added["fit"] = {"anchored": {phase: {"momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}}
-    return merge(added, record, {"format_version": 2})
+        added["fit"]["anchored"]["network"] = True
+    fit = {key: value for key, value in record["fit"].items() if key != "hedge"}
+    return merge(added, record | {"fit": fit}, {"format_version": 2})

@@ -1,12 +1,26 @@
 """A sparse matrix between contexts, with a block for some pairs of anchors."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 from scipy.sparse import bsr_array
 
 Indices = Int[np.ndarray, "*shape"]
+
+
+class BlockProduct(NamedTuple):
+    """`Blocks` on the device."""
+
+    rows: Int[Any, " blocks"]
+    columns: Int[Any, " blocks"]
+    values: Float[Any, "blocks context context"]
+
+    def __matmul__(self, states: Float[Array, "size columns"]) -> Float[Array, "size columns"]:
+        by_anchor = states.reshape(-1, self.values.shape[-1], states.shape[1])
+        products = self.values @ by_anchor[self.columns]
+        return jax.ops.segment_sum(products, self.rows, len(by_anchor), indices_are_sorted=True).reshape(states.shape)
 
 
 class Blocks(NamedTuple):
@@ -38,6 +52,9 @@ class Blocks(NamedTuple):
         rows, columns = np.divmod(self.keys, self.anchors)
         starts, size = np.searchsorted(rows, np.arange(self.anchors + 1)), self.anchors * self._context
         return bsr_array((self.values.astype(float, copy=False), columns, starts), shape=(size, size))
+
+    def product(self) -> BlockProduct:
+        return BlockProduct(*np.divmod(self.keys, self.anchors), self.values)
 
     def renumbered(self, targets: Indices) -> Self:
         rows, columns = np.divmod(self.keys, self.anchors)

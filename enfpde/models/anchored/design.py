@@ -1,14 +1,15 @@
 """The basis at many points: the matrix F, as dense tiles of nearby points and the anchors that reach them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from enfpde.inference.memory import remember
 from enfpde.inference.model import Sample
 from enfpde.models.anchored.anchors import Points
 from enfpde.models.anchored.basis import Basis
@@ -17,7 +18,6 @@ from enfpde.models.anchored.blocks import Blocks
 TILE_POINTS = 256
 TILE_CELLS = 16  # a tile's points are nearest to at most so many anchors, however few the points are
 PADDED_ANCHORS = 64  # tiles come in multiples of this, so that one compiled program serves nearly all
-LANES = 8  # BLAS takes a third longer over columns that do not fill its vectors
 KEPT_BYTES = 2**29  # beyond this, tiles are made anew at each use
 
 
@@ -27,16 +27,23 @@ class Tile(NamedTuple):
     matrix: Float[np.ndarray, "points*channels anchors*context"]
 
 
+class SparseRows(NamedTuple):
+    """F on the device, as each point's few anchors."""
+
+    anchors: Int[Any, "points near"]
+    values: Float[Any, "points near channels context"]
+
+    def __matmul__(self, contexts: Float[Array, "size columns"]) -> Float[Array, "points channels columns"]:
+        by_anchor = contexts.reshape(-1, self.values.shape[-1], contexts.shape[1])
+        return jnp.einsum("pnck,pnkm->pcm", self.values, by_anchor[self.anchors])
+
+
 class Design:
     """Its products have a column for each frame, and keep the precision of what they are given."""
 
     def __init__(self, basis: Basis, points: Points) -> None:
         self.basis, self.points, self._tree = basis, points, basis.anchors.tree()
         self._charted = basis.anchors.geometry.domain.charted(points)
-        ranks = np.argsort(self._tree.indices)[self._tree.query(self._charted)[1]]  # near in rank is near in space
-        order = np.argsort(ranks, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(ranks[order] // TILE_CELLS)) + 1)
-        self._parts = [group[part] for group in groups if len(group) for part in _compact_parts(self._charted[group])]
         self._kept: dict[int, Tile] = {}
         self._room = KEPT_BYTES
 
@@ -68,19 +75,43 @@ class Design:
     def decode(self, contexts: Float[np.ndarray, "size frames"]) -> Float[np.ndarray, "points channels frames"]:
         """Fc."""
         values = np.zeros((len(self.points), self.basis.channels, contexts.shape[1]), np.float32)
-        for points, part in self.decode_by_tile(contexts):
-            values[points] = part
+        by_anchor = contexts.astype(np.float32).reshape(len(self.basis.anchors), self.basis.context, -1)
+        for points, anchors, matrix in self:
+            values[points] = (matrix @ by_anchor[anchors].reshape(matrix.shape[1], -1)).reshape(-1, *values.shape[1:])
         return values
 
-    def decode_by_tile(
-        self, contexts: Float[np.ndarray, "size frames"]
-    ) -> Iterator[tuple[Int[np.ndarray, " points"], Float[np.ndarray, "points channels frames"]]]:
-        frames = contexts.shape[1]
-        padded = np.pad(contexts.astype(np.float32), ((0, 0), (0, -frames % LANES)))
-        by_anchor = padded.reshape(len(self.basis.anchors), self.basis.context, -1)
+    def dense(self) -> Float[np.ndarray, "points channels size"]:
+        rows = np.zeros((len(self.points), self.basis.channels, self.basis.size), np.float32)
         for points, anchors, matrix in self:
-            values = matrix @ by_anchor[anchors].reshape(matrix.shape[1], -1)
-            yield points, values[:, :frames].reshape(len(points), -1, frames)
+            index = np.ix_(points, range(self.basis.channels), self.basis.columns(anchors))
+            rows[index] = matrix.reshape(len(points), self.basis.channels, -1)
+        return rows
+
+    def sparse(self) -> SparseRows:
+        basis, shape = self.basis, (len(self.points), self.basis.anchors.most_in_reach)
+        rows = SparseRows(np.zeros(shape, np.int32), np.zeros((*shape, basis.channels, basis.context), np.float32))
+        for points, anchors, matrix in self:
+            values = matrix.reshape(len(points), basis.channels, len(anchors), -1).swapaxes(1, 2)
+            near = np.argsort(~values.any(axis=(2, 3)), axis=1, kind="stable")[:, : shape[1]]
+            rows.anchors[points, : near.shape[1]] = anchors[near]
+            rows.values[points, : near.shape[1]] = np.take_along_axis(values, near[..., None, None], axis=1)
+        return rows
+
+    def local_shapes(self, fields: Sample) -> Float[np.ndarray, "anchors features"]:
+        """Static fields, as their products with the basis. Unlike contexts, these stay tame beside a mask."""
+        basis, (values, weights) = self.basis, map(np.asarray, fields[1:])
+        if values.size == 0:
+            return np.zeros((len(basis.anchors), 0), np.float32)
+        shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
+        products = self.project(np.repeat((shares * values)[:, None], basis.channels, axis=1))
+        return products.reshape(len(basis.anchors), basis.context, -1).mT.reshape(len(basis.anchors), -1)
+
+    @cached_property
+    def _parts(self) -> list[Int[np.ndarray, " part"]]:
+        ranks = np.argsort(self._tree.indices)[self._tree.query(self._charted)[1]]  # near in rank is near in space
+        order = np.argsort(ranks, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(ranks[order] // TILE_CELLS)) + 1)
+        return [group[part] for group in groups if len(group) for part in _compact_parts(self._charted[group])]
 
     def _tile(self, part: Int[np.ndarray, " points"]) -> Tile:
         basis, reach, places = self.basis, np.asarray(self.basis.anchors.reach), self._charted[part]
@@ -98,16 +129,3 @@ class Design:
 def _compact_parts(places: Float[np.ndarray, "points chart"]) -> list[Int[np.ndarray, " part"]]:
     halvings = max(int(np.ceil(np.log2(len(places) / TILE_POINTS))), 0)
     return np.array_split(KDTree(places, leafsize=TILE_POINTS // 4).indices, 2**halvings)
-
-
-design_at = remember(2)(Design)  # the points that a forecast starts from, and those that it is wanted at
-
-
-def local_shapes(basis: Basis, fields: Sample) -> Float[np.ndarray, "anchors features"]:
-    """Static fields, as their products with the basis. Unlike contexts, these stay tame beside a mask."""
-    points, values, weights = (np.asarray(part) for part in fields)
-    if values.size == 0:
-        return np.zeros((len(basis.anchors), 0), np.float32)
-    shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
-    products = design_at(basis, points).project(np.repeat((shares * values)[:, None], basis.channels, axis=1))
-    return products.reshape(len(basis.anchors), basis.context, -1).mT.reshape(len(basis.anchors), -1)

@@ -5,6 +5,7 @@ Kernels depend on the anchors alone, so they are made once for a whole batch and
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import gcd
 
 import equinox as eqx
@@ -140,6 +141,13 @@ class Dynamics(eqx.Module):
             return change
 
         return velocity
+
+    def scaled(self, factor: float) -> "Dynamics":
+        """With all that was learned, though not the decay, so many times as fast."""
+        network = self.network
+        if network.linear is not None:
+            network = eqx.tree_at(lambda each: each.linear, network, jax.tree.map(lambda x: factor * x, network.linear))
+        return replace(self, network=network, speed=factor * self.speed)
 
 
 def to_state(flat: Float[Array, "batch size"], anchors: int) -> State:

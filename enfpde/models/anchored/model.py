@@ -1,32 +1,39 @@
-"""States, prior and dynamics, put together."""
+"""Basis, prior, network and errors, put together."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Self
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float, PyTree
 
-from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Motion
-from enfpde.inference.model import AbstractModel, Drivers, Sample, Snapshot
-from enfpde.models.anchored.design import design_at, local_shapes
-from enfpde.models.anchored.dynamics import Dynamics, to_flat, to_state
-from enfpde.models.anchored.linear import Ensemble, States
-from enfpde.models.anchored.priors import AbstractPrior
+from enfpde.geometry.kriging import Kriging, Stencil
+from enfpde.inference.atlas import Atlas, in_harmonics
+from enfpde.inference.core import Surveyor
+from enfpde.inference.filtering import AbstractFilteringModel
+from enfpde.inference.fine import Fine
+from enfpde.inference.model import Sample
+from enfpde.inference.normaliser import Normaliser
+from enfpde.models.anchored.anchors import Points
+from enfpde.models.anchored.blocks import Blocks
+from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.dynamics import Dynamics
+from enfpde.models.anchored.errors import Errors, Prior
+from enfpde.models.anchored.process import LargeProcess, NetworkProcess, Rows
 from enfpde.models.anchored.space import StateSpace
-from enfpde.models.integrator import integrate_flat
 
 
-class AnchoredModel(AbstractModel):
+class AnchoredModel(AbstractFilteringModel):
     space: StateSpace
-    prior: AbstractPrior
     mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
     shape_gain: float  # brings those of any static field to a size of about one
-    dynamics: Dynamics
+    points: Points  # of the support
+    atlas: Atlas
+    prior: Prior
+    errors: Errors
+    dynamics: Dynamics | None
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -38,54 +45,79 @@ class AnchoredModel(AbstractModel):
 
     @property
     def learned(self) -> PyTree:
-        return self.space.basis.layers, self.dynamics.network
+        return self.space.basis.layers, self.dynamics and self.dynamics.network
 
-    def summarise(self, static: Sample) -> Float[np.ndarray, "anchors static"]:
-        return self.shape_gain * np.hstack([self.mean_shapes, local_shapes(self.space.basis, static)])
+    @property
+    def large(self) -> bool:
+        return isinstance(self.space.mixing, Blocks)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Ensemble]:
-        def advance(states: States, start: float, end: float) -> States:
-            return self._evolve(states, drivers.later(start), np.array([end - start]))[0]
+    def summarise(self, static: Sample, design: Design | None = None) -> Float[np.ndarray, "anchors static"]:
+        """The `design` at the sample's points saves making one."""
+        design = design or Design(self.space.basis, np.asarray(static.points))
+        return self.shape_gain * np.hstack([self.mean_shapes, design.local_shapes(static)])
 
-        evidence = ((time, self.space.evidence(observed)) for time, observed in snapshots)
-        return self.prior.assimilate(evidence, advance, spread)
+    def process(self) -> NetworkProcess:
+        space, mixing = self.space, self.space.mixing
+        mixing = mixing.product() if isinstance(mixing, Blocks) else mixing
+        parts = jax.device_put(
+            (mixing, np.float32(space.penalty), np.float32(space.full_weight), self.prior, self.errors)
+        )
+        if not self.large:
+            return NetworkProcess(self.dynamics, *parts, len(self.points))  # type: ignore[call-arg]
+        home = jax.device_put((Design(space.basis, self.points).sparse(), self.atlas.weights))
+        return LargeProcess(self.dynamics, *parts, len(self.points), *home)  # type: ignore[call-arg]
 
-    def predict(
-        self,
-        state: Ensemble,
-        drivers: Drivers,
-        times: Float[np.ndarray, " times"],
-        points: Float[np.ndarray, "points dim"],
-    ) -> Forecast:
-        """The forecast from the ensemble's mean, and the RMS departure from it of those from its samples."""
-        states, basis = self._evolve(state, drivers, times), self.space.basis
-        mean = self.space.decode(states[:, 0], points)
-        if len(state) == 1:
-            return Forecast(mean)
-        departures = self.space.contexts((states[:, 1:] - states[:, :1]).reshape(-1, basis.size))
-        squares = np.zeros((len(points), basis.channels, len(times)), np.float32)
-        for chosen, values in design_at(basis, points).decode_by_tile(departures):
-            members = values.reshape(len(chosen), basis.channels, len(times), -1)
-            squares[chosen] = np.einsum("...m,...m", members, members)
-        return Forecast(mean, np.moveaxis(np.sqrt(squares / (len(state) - 1)), -1, 0))
+    def surveyor(self, normaliser: Normaliser) -> Surveyor:
+        basis, variability = self.space.basis, self.errors.variability
+
+        def basis_at(points: Points, stencil: Stencil | None) -> Rows:
+            design = Design(basis, points)
+            local = np.ones((len(points), basis.channels)) if stencil is None else stencil.averaged(variability)
+            return Rows(design.sparse() if self.large else design.dense(), local)
+
+        @lru_cache(1)  # trajectories differ in their static fields, but seldom in where those are given
+        def design_at(points: bytes) -> Design:
+            return Design(basis, np.frombuffer(points, np.float32).reshape(-1, self.geometry.domain.dim))
+
+        def summarise(static: Sample) -> np.ndarray:
+            return self.summarise(static, design_at(np.asarray(static.points).tobytes()))
+
+        width = basis.context * basis.anchors.most_in_reach if self.large else basis.size
+        return Surveyor(normaliser, self.atlas, basis_at, summarise, bool(variability.size), basis.channels * width)
+
+    def with_climate(self, normaliser: Normaliser) -> Self:
+        if not normaliser.scaling.anomalies:
+            return self
+        world, (places, weights, _, _, kriging) = normaliser.world, self.atlas
+        climate = in_harmonics(world.climate_at(world.grid.coordinates))[world.support]
+        return replace(self, atlas=Atlas.of(places, weights, climate, normaliser.scaling.spread, kriging))
+
+    def with_local_errors(self, maps: Float[np.ndarray, "points maps channels"], normaliser: Normaliser) -> Self:
+        """For a large model, with the correlation of these scaled fields."""
+        kriging, variability = (
+            Kriging.fitted(self.atlas.places, maps),
+            normaliser.variability()[normaliser.world.support],
+        )
+        fine = Fine.of(self.atlas.places, variability, kriging.correlation)
+        errors = self.errors._replace(fine=fine, variability=variability, persistence=np.ones_like(self.errors.noise))
+        return replace(self, errors=errors, atlas=self.atlas._replace(of_anomalies=kriging))
 
     def carried_by(self, motion: Motion) -> Self:
+        """Without the climate, and unless it is large without the fine part: no symmetry is claimed for those."""
+        errors = self.errors if self.large else Errors.none(*self.prior.mean.shape, self.space.basis.channels)
+        plain = replace(self, atlas=self.atlas._replace(climate=np.zeros(0)), errors=errors)
         if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
-            return self
+            return plain
         targets = self.space.basis.anchors.permutation(motion)
         sources = np.argsort(targets)
-        space, prior = self.space.renumbered(targets), self.prior.renumbered(targets, self.space.basis.columns(sources))
-        return replace(self, mean_shapes=self.mean_shapes[sources], space=space, prior=prior)
-
-    def _evolve(
-        self, starts: States, drivers: Drivers, times: Float[np.ndarray, " times"]
-    ) -> Float[np.ndarray, "times states size"]:
-        return np.asarray(_evolve(self.dynamics, drivers, starts.astype(np.float32), times.astype(np.float32)))
+        space, prior = self.space.renumbered(targets), self.prior.reordered(self.space.basis.columns(sources))
+        return replace(plain, mean_shapes=self.mean_shapes[sources], space=space, prior=prior)
 
 
-@eqx.filter_jit
-def _evolve(
-    dynamics: Dynamics, drivers: Drivers, starts: States, times: Float[np.ndarray, " times"]
-) -> Float[Array, "times states size"]:
-    velocity, start = dynamics.velocity(drivers), to_state(jnp.asarray(starts), len(dynamics.graph))
-    return jax.vmap(to_flat)(integrate_flat(velocity, start, jnp.asarray(times), dynamics.steps_per_frame))
+def blank_model(space: StateSpace, mean_shapes: np.ndarray, shape_gain: float, normaliser: Normaliser) -> AnchoredModel:
+    """It knows its basis and its support, and nothing else yet."""
+    world, size, channels = normaliser.world, space.basis.size, space.basis.channels
+    coordinates, weights = world.grid.coordinates[world.support], world.grid.fitting_weights[world.support]
+    atlas = Atlas.empty()._replace(places=world.domain.places(coordinates), weights=weights)
+    prior, errors = Prior.of(np.zeros(size)), Errors.none(size, channels)
+    return AnchoredModel(space, mean_shapes, shape_gain, normaliser.embed(coordinates), atlas, prior, errors, None)

@@ -1,5 +1,7 @@
 """The settings under `fit.anchored`."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from enfpde.models.anchored.architecture import AnchoredArchitecture
@@ -15,6 +17,7 @@ class RolloutSettings(PhaseSettings):
 
 
 class AnchoredSettings(AnchoredArchitecture):
+    network: bool | Literal["auto"] = True  # without one, the model is linear
     ridge: float = Field(1e-5, ge=1e-6)
     placements: int = Field(8, ge=1, le=256)
     basis: PhaseSettings

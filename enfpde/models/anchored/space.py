@@ -6,7 +6,7 @@ G the Gram matrix, the state z = G^½ c has none, stays local, and has the field
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import equinox as eqx
 import numpy as np
@@ -15,26 +15,15 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import aslinearoperator
 
 from enfpde.forecaster import Frames
-from enfpde.inference.memory import remember
-from enfpde.inference.model import Sample
+from enfpde.models.anchored.algebra import Columns, Operator, Square, States, averaged, inverse_root, solver
 from enfpde.models.anchored.anchors import Points
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.blocks import Blocks
-from enfpde.models.anchored.design import design_at
-from enfpde.models.anchored.linear import Columns, Operator, Square, States, averaged, inverse_root, solver
+from enfpde.models.anchored.design import Design
 
 NEIGHBOURS = 21  # that a large model makes each anchor orthogonal to
-NEARLY_WHOLE = 0.9  # of a frame
 
 Weights = Float[np.ndarray, "points channels"]
-
-
-class Evidence(NamedTuple):
-    """All that observations say about a state."""
-
-    gram: Operator
-    projection: Float[np.ndarray, " size"]
-    share: float  # of a whole frame
 
 
 class StateSpace(eqx.Module):
@@ -45,29 +34,6 @@ class StateSpace(eqx.Module):
 
     def contexts(self, states: States) -> Float[np.ndarray, "size states"]:
         return _operator(self.mixing) @ states.T
-
-    def decode(self, states: States, points: Points) -> Frames:
-        return np.moveaxis(design_at(self.basis, points).decode(self.contexts(states)), -1, 0)
-
-    def project(self, points: Points, weighted: Frames) -> Float[np.ndarray, "size frames"]:
-        columns = np.ascontiguousarray(np.moveaxis(weighted, 0, -1))
-        return _operator(self.mixing).T @ design_at(self.basis, points).project(columns)
-
-    def evidence(self, observed: Sample) -> Evidence:
-        points, values, weights = map(np.asarray, observed)
-        if not (seen := weights.any(axis=1)).all():
-            points, values, weights = points[seen], values[seen], weights[seen]
-        share = float(weights.sum(dtype=float)) / self.full_weight
-        # Few points leave directions to the prior, where rounding would pass for a signal.
-        weighted = weights.astype(np.float32 if share > NEARLY_WHOLE else float) * values
-        return Evidence(_gram_at(self, points, weights), self.project(points, weighted[None])[:, 0], share)
-
-    def pull_back(self, gram: Blocks, ridge: float) -> Operator:
-        """From a quadratic form of contexts to one of states."""
-        matrix, mixing = gram.sparse(), _operator(self.mixing)
-        if isinstance(mixing, np.ndarray):
-            return mixing.T @ (matrix.toarray() + ridge * np.eye(len(mixing))) @ mixing
-        return mixing.T @ (aslinearoperator(matrix) + aslinearoperator(ridge * eye_array(self.basis.size))) @ mixing
 
     def renumbered(self, targets: Int[np.ndarray, " anchors"]) -> Self:
         order = self.basis.columns(np.argsort(targets))
@@ -82,8 +48,8 @@ class Encoder:
         self, basis: Basis, points: Points, weights: Weights, ridge: float, local: bool = False, symmetric: bool = False
     ) -> None:
         """A `symmetric` space is unchanged by the anchors' symmetries, even if the points are not."""
-        self._points, self._weights = points, (weights / weights.sum()).astype(np.float32)
-        self._gram = gram = design_at(basis, points).gram(self._weights)
+        self.design, self._weights = Design(basis, points), (weights / weights.sum()).astype(np.float32)
+        self._gram = gram = self.design.gram(self._weights)
         self.mean_square = float(gram.sparse().trace()) / basis.size  # of a basis function
         penalty = ridge * self.mean_square
         mixing = (_local_mixing if local else _exact_mixing)(basis, gram, penalty, symmetric)
@@ -92,11 +58,21 @@ class Encoder:
     def __call__(self, frames: Frames) -> States:
         """Gaps count as zero, the background."""
         weighted = self._weights * np.where(np.isnan(frames), 0, frames)
-        return self._solve(self.space.project(self._points, weighted)).T.astype(np.float32)
+        products = self.design.project(np.ascontiguousarray(np.moveaxis(weighted, 0, -1)))
+        return self._solve(self._mixing.T @ products).T.astype(np.float32)
+
+    def decode(self, states: States) -> Frames:
+        return np.moveaxis(self.design.decode(self._mixing @ states.T), -1, 0)
+
+    @cached_property
+    def _mixing(self) -> Operator:
+        return _operator(self.space.mixing)
 
     @cached_property
     def _solve(self) -> Callable[[Columns], Columns]:
-        return solver(self.space.pull_back(self._gram, self.space.penalty))
+        gram = self._gram.sparse() + self.space.penalty * eye_array(self.space.basis.size)
+        inner = gram.toarray() if isinstance(self._mixing, np.ndarray) else aslinearoperator(gram)
+        return solver(self._mixing.T @ inner @ self._mixing)
 
 
 def _exact_mixing(basis: Basis, gram: Blocks, penalty: float, symmetric: bool) -> Square:
@@ -117,14 +93,5 @@ def _local_mixing(basis: Basis, gram: Blocks, penalty: float, symmetric: bool) -
     return mixing._replace(values=mixing.values.astype(np.float32))
 
 
-@remember(1)
 def _operator(matrix: Square | Blocks) -> Operator:
     return aslinearoperator(matrix.sparse()) if isinstance(matrix, Blocks) else matrix
-
-
-@remember(1)
-def _gram_at(space: StateSpace, points: Points, weights: Weights) -> Operator:
-    # A whole frame meets the ridge that the dynamics were trained with. Few points are left to the prior.
-    weight = float(weights.sum(dtype=float))
-    ridge = space.penalty * weight * min(weight / space.full_weight, 1)
-    return space.pull_back(design_at(space.basis, points).gram(weights), ridge)

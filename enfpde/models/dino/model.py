@@ -13,7 +13,8 @@ from pydantic import Field
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, apply
-from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot
+from enfpde.inference.forecaster import AbstractPointModel
+from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot
 from enfpde.models.autodecoding import AutodecodingSettings, descend
 from enfpde.models.integrator import integrate_flat
 from enfpde.models.layers import Dense, FourierFeatures
@@ -67,7 +68,7 @@ class FilterDecoder(eqx.Module):
         return self.readout(hidden)
 
 
-class Dino(AbstractModel):
+class Dino(AbstractPointModel):
     unsymmetric: AbstractGeometry = eqx.field(static=True)
     settings: DinoArchitecture = eqx.field(static=True)
     decoder: FilterDecoder
@@ -118,7 +119,7 @@ class Dino(AbstractModel):
     def evolve(self, code: Code, drivers: Drivers, times: Float[Array, " times"]) -> Float[Array, "times code"]:
         return integrate_flat(eqx.Partial(self.velocity, drivers), code, times, self.settings.ode.steps_per_frame)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Code]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Code]:
         """Each moment starts afresh."""
         return [self.code_of(snapshot.observed) for snapshot in snapshots]
 

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from enfpde.data.windows import MISSING
 from enfpde.inference.model import Drivers, Sample
-from enfpde.models.base import ModelKind, resumed
+from enfpde.models.base import ModelKind, loader, resumed
 from enfpde.models.codes import VAL_POINTS, Autodecoding
 from enfpde.models.data import TrainingData
 from enfpde.models.dino.model import Code, Dino, DinoArchitecture
@@ -126,4 +126,4 @@ def train_dino(settings: DinoSettings, data: TrainingData, trainer: Trainer, ear
     return trainer.train(Flow(settings.dynamics, coding, np.asarray(codes), model), model)
 
 
-DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, Dino, "code", symmetric=False)
+DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, loader(Dino), "code", symmetric=False)

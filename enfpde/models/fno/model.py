@@ -13,7 +13,8 @@ from pydantic import Field, model_validator
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.interpolation import SAME_POINT, interpolate
-from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot, frames_spanned
+from enfpde.inference.forecaster import AbstractPointModel
+from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot, frames_spanned
 from enfpde.models.data import TrainingData
 from enfpde.models.layers import Dense
 from enfpde.settings import Settings
@@ -109,7 +110,7 @@ class Operator(eqx.Module):
         return self.project(jax.nn.gelu(self.expand(hidden)))
 
 
-class Fno(AbstractModel):
+class Fno(AbstractPointModel):
     unsymmetric: AbstractGeometry = eqx.field(static=True)
     nodes: Float[np.ndarray, "*shape dim"]
     observed: Float[np.ndarray, "nodes channels"]  # one where training ever saw a value, else zero
@@ -137,7 +138,7 @@ class Fno(AbstractModel):
         return self.operator
 
     @property
-    def sparse_variants(self) -> dict[str, AbstractModel]:
+    def sparse_variants(self) -> dict[str, AbstractPointModel]:
         return {"zero-filled": ZeroFilled(self)}
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "nodes static"]:
@@ -162,7 +163,7 @@ class Fno(AbstractModel):
         last, earlier = jax.lax.scan(onward, jnp.asarray(start), jnp.arange(frames, dtype=float))
         return jnp.concatenate([earlier, last[None]])
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Frame]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Frame]:
         """Each moment starts afresh."""
         return [self.on_grid(snapshot.observed) for snapshot in snapshots]
 
@@ -194,7 +195,7 @@ def at_times(frames: Any, times: Any) -> Any:
     return frames[before] + (times - before)[:, None, None] * (frames[before + 1] - frames[before])
 
 
-class ZeroFilled(AbstractModel):
+class ZeroFilled(AbstractPointModel):
     """The same operator, started from the training mean wherever there is no reading."""
 
     fno: Fno
@@ -210,7 +211,7 @@ class ZeroFilled(AbstractModel):
     def summarise(self, static: Sample) -> Float[np.ndarray, "nodes static"]:
         return self.fno.summarise(static)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Frame]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Frame]:
         return [self.fno.on_grid(snapshot.observed, fade=1000 * SAME_POINT) for snapshot in snapshots]
 
     def predict(

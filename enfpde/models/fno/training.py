@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from enfpde.inference.model import Drivers, Sample, frames_spanned
-from enfpde.models.base import ModelKind, resumed
+from enfpde.models.base import ModelKind, loader, resumed
 from enfpde.models.data import TrainingData
 from enfpde.models.fno.model import Fno, FnoArchitecture, at_times
 from enfpde.training.feed import gathered, load
@@ -79,5 +79,12 @@ def train_fno(settings: FnoSettings, data: TrainingData, trainer: Trainer, earli
 
 
 FNO = ModelKind(
-    FnoSettings, FnoArchitecture, train_fno, Fno, "width", symmetric=False, gridded=True, frame_values=lambda *_: np.inf
+    FnoSettings,
+    FnoArchitecture,
+    train_fno,
+    loader(Fno),
+    "width",
+    symmetric=False,
+    gridded=True,
+    frame_values=lambda *_: np.inf,
 )

@@ -14,7 +14,8 @@ from pydantic import Field, model_serializer
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
-from enfpde.inference.model import AbstractModel, Drivers, Sample, Sizes, Snapshot, frames_spanned
+from enfpde.inference.forecaster import AbstractPointModel
+from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot, frames_spanned
 from enfpde.models.integrator import integrate
 from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
 from enfpde.models.paper.decoder import Decoder, DecoderSettings
@@ -39,7 +40,7 @@ class PaperArchitecture(Settings):
         return {key: value for key, value in dump(self).items() if key != "autodecoding" or key == self.encoder.kind}
 
 
-class PaperModel(AbstractModel):
+class PaperModel(AbstractPointModel):
     steps_per_frame: int = eqx.field(static=True)
     constellation: Constellation
     decoder: Decoder
@@ -119,7 +120,7 @@ class PaperModel(AbstractModel):
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, spread: bool = True) -> list[Latents]:
+    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Latents]:
         start = self.encode(snapshots[0].observed)
         if len(snapshots) == 1:
             return [start]

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.model import Drivers, Sample, Sizes
-from enfpde.models.base import ModelKind, resumed
+from enfpde.models.base import ModelKind, loader, resumed
 from enfpde.models.codes import Autodecoding
 from enfpde.models.data import Points, TrainingData
 from enfpde.models.paper.latents import Latents
@@ -226,4 +226,4 @@ def _reconstruction_error(model: PaperModel, example: tuple[Sample, Sample]) -> 
     return truth.error_of(model.decoder(model.encode(observed), jnp.asarray(truth.points)))
 
 
-PAPER = ModelKind(PaperSettings, PaperArchitecture, train_paper_model, empty_paper_model, "latents")
+PAPER = ModelKind(PaperSettings, PaperArchitecture, train_paper_model, loader(empty_paper_model), "latents")

@@ -1,7 +1,7 @@
 """One run on one dataset: its scores beside those of the baselines, and its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -14,7 +14,7 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
 from enfpde.forecaster import Forecaster
-from enfpde.inference.forecaster import ModelForecaster
+from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.models.contents import Contents
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show
@@ -110,16 +110,19 @@ class Evaluation:
             write_json(path, kept)
         return [{"run": self.run.name, "dataset": self.dataset.name} | row for row in kept[key]]
 
-    def models(self, fraction: float) -> dict[str, ModelForecaster]:
+    def models(self, fraction: float) -> dict[str, AbstractForecaster]:
         name, forecaster = self.run.settings["model"], self.contents.forecaster
         variants = forecaster.model.sparse_variants if fraction < 1 else {}
-        return {name: forecaster} | {f"{name}-{key}": replace(forecaster, model=each) for key, each in variants.items()}
+        return {name: forecaster} | {
+            f"{name}-{key}": each.forecaster(forecaster.normaliser, self.contents.bounds)
+            for key, each in variants.items()
+        }
 
     def example(self, fraction: float, frames: int = COLUMNS) -> Example:
         """Some frames of the first test window."""
         observations, leads, truth = next(self.cases.of("test", fraction))
         at, shown = self.dataset.layout.grid.coordinates, frames_to_show(len(leads), frames)
-        models = {name: replace(model, error_bars=False) for name, model in self.models(fraction).items()}
+        models = {name: model.means_only() for name, model in self.models(fraction).items()}
         forecasts = {name: model.forecast(observations, leads, at).mean[shown] for name, model in models.items()}
         return Example(leads[shown] - leads[0], truth[shown], forecasts)
 
@@ -179,7 +182,7 @@ class Evaluation:
     def _new_score(self, points: Any) -> Score:
         return Score(list(self.dataset.layout.fields), self.dataset.layout.grid.weights[points], self.horizon)
 
-    def _coverage_left_out(self, model: ModelForecaster) -> float | None:
+    def _coverage_left_out(self, model: AbstractForecaster) -> float | None:
         """At stations whose readings the model does not get. They take turns."""
         at, score = self.dataset.layout.grid.coordinates, self._new_score(slice(None))
         for turn, (observations, leads, truth) in enumerate(self.cases.of("test", 1.0)):

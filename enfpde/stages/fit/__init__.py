@@ -65,9 +65,9 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
                 Contents.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
         run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
         if run.finished is None:
-            if (weights := learn(plan, dataset, run)) is not None:
+            if (model := learn(plan, dataset, run)) is not None:
                 run.set_rank(runs.next_rank(path))
-                save_leaves(run.weights, weights)
+                save_leaves(run.weights, {"model": model})
         else:
             notice(f"The run {path} is done already.")
         if leads():

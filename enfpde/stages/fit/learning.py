@@ -1,4 +1,4 @@
-"""From a run that has been started to its weights: train the model, and calibrate it on val."""
+"""From a run that has been started to its model."""
 
 from dataclasses import replace
 
@@ -9,10 +9,8 @@ from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.console import notice
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
-from enfpde.inference.calibration import Calibrator
-from enfpde.inference.model import AbstractModel
-from enfpde.inference.uncertainty import Calibration
-from enfpde.models.contents import Contents, Weights
+from enfpde.inference.forecaster import AbstractModel
+from enfpde.models.contents import Contents
 from enfpde.models.data import TrainingData
 from enfpde.models.registry import MODELS
 from enfpde.stages.fit.plan import FitPlan
@@ -23,7 +21,7 @@ from enfpde.workspace.runs import Run
 LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need shorter steps.
 
 
-def learn(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
+def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     """Only the first of several processes has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
     kind, section = MODELS[plan.choices.model], f"fit.{plan.choices.model}"
@@ -34,11 +32,10 @@ def learn(plan: FitPlan, dataset: Dataset, run: Run) -> Weights | None:
         data = _training_data(plan, dataset.within(run.ranges["plausible"]), contents)
         model = kind.train(plan.settings, data, trainer, earlier)
         wait_for_all()
-        if not leads():
-            return None
-        weights = _calibrated(model, plan, data, contents)
+    if not leads():
+        return None
     meter.read()
-    return weights
+    return model
 
 
 def _tell_bounds(plan: FitPlan, run: Run) -> None:
@@ -59,18 +56,6 @@ def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> Train
     memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
     normaliser, decay = replace(contents.normaliser, world=lesson.world), -np.log(max(memory, LEAST_MEMORY))
     return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay))
-
-
-def _calibrated(model: AbstractModel, plan: FitPlan, data: TrainingData, contents: Contents) -> Weights:
-    notice("Calibrating on val.")
-    calibrator = Calibrator(data.dataset)
-    forecaster = contents.forecaster_with(Weights(model, None, Calibration.none(data.sizes.channels)))
-    forecaster = replace(forecaster, normaliser=data.normaliser)
-    if plan.choices.hedge:
-        hedge = calibrator.hedge(forecaster, _damping(contents))
-        notice(f"Val gives the model {hedge.trust[1:].mean():.0%} of the say, and damped persistence the rest.")
-        forecaster = replace(forecaster, hedge=hedge)
-    return Weights(model, forecaster.hedge, calibrator.error_bars(forecaster))
 
 
 def _damping(contents: Contents) -> Damping:

@@ -33,7 +33,6 @@ class FitSettings(Settings):
     symmetry: str | None = None  # the dataset's, by default
     seed: Seed = 0
     anomalies: bool = False  # whether the model sees departures from the climate
-    hedge: bool = False  # whether it is blended with damped persistence
     bounds: dict[str, Bound] = Field(default_factory=dict)
 
 

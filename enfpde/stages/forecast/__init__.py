@@ -80,7 +80,7 @@ class Request:
     def _forecast(self, leads: Leads, at: Coordinates) -> Forecast:
         if len(leads) * len(at) * len(self.contents.run.dataset["fields"]) > MAX_VALUES:
             raise InputError(f"A forecast may hold {MAX_VALUES:,} values. Ask for fewer times or points.")
-        forecaster = replace(self.contents.forecaster, error_bars=self.error_bars)
+        forecaster = self.contents.forecaster if self.error_bars else self.contents.forecaster.means_only()
         forecast = forecaster.forecast(self.readings.observations, leads, at)
         if (broken := ~np.isfinite(forecast.mean).all(axis=(1, 2))).any():
             raise ComputationError(f"The forecast blows up by time {leads[broken].min():g}. Ask for earlier times.")

@@ -1,4 +1,4 @@
-"""Training the anchored model: choose anchors, learn the basis, encode once, and learn the dynamics."""
+"""Training the model with a network: choose anchors, learn the basis, encode once, and learn the dynamics."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,18 +18,18 @@ from enfpde.models.anchored.graph import Graph
 from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.basis import BasisLearning
-from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, slips
+from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, step_errors
+from enfpde.models.anchored.training.errors import with_errors, with_fine
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, smallest_adequate
 from enfpde.models.base import FRAME_VALUES, ModelKind
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
-VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
 GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spacings and a bit
 
 
-def train_anchored_model(
+def train_network(
     settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | None
 ) -> AnchoredModel:
     basis_key, dynamics_key = _keys(trainer.seed)
@@ -58,8 +58,11 @@ def train_anchored_model(
         dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
         dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
 
-    prior = encoded.priors.with_slips(slips(dynamics, encoded, "train"), slips(dynamics, encoded, "val"))
-    return AnchoredModel(encoded.home.space, prior, encoded.mean_shapes(basis), encoded.shape_gain, dynamics)
+    notice("Measuring its errors on val.")
+    model = replace(encoded.blank, prior=encoded.priors.finished(), dynamics=dynamics)
+    if data.normaliser.scaling.anomalies:
+        model = with_fine(model, encoded.residuals(), data).with_climate(data.normaliser)
+    return with_errors(model, step_errors(dynamics, encoded), data)
 
 
 def _keys(seed: int) -> PRNGKeyArray:
@@ -101,17 +104,3 @@ def _on_graph(dynamics: Dynamics, graph: Graph) -> Dynamics:
         return dynamics
     network = jax.tree.map(cleared, dynamics.network, is_leaf=lambda node: isinstance(node, Kernels))
     return replace(dynamics, graph=graph, network=network)
-
-
-def _frame_values(settings: AnchoredSettings, sizes: Sizes) -> float:
-    return max(FRAME_VALUES, VALUES_PER_UNKNOWN * (settings.anchors or 0) * settings.context_for(sizes))
-
-
-ANCHORED = ModelKind(
-    AnchoredSettings,
-    AnchoredArchitecture,
-    train_anchored_model,
-    AnchoredArchitecture.empty,
-    "anchors",
-    frame_values=_frame_values,
-)

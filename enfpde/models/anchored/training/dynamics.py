@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
-from enfpde.models.anchored.linear import States
 from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.rollouts import Rollouts, rollouts_of
@@ -21,7 +21,7 @@ from enfpde.training.feed import gathered, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
 VAL_WINDOWS = 64
-SLIP_BATCHES = 64
+ERROR_BATCHES = 64
 SPEED = 1.5  # of the layers, against the RMS change of a state over one frame
 CHECKED_VALUES = 2**18  # of the states that are checked at once. Many anchors are many examples.
 
@@ -90,10 +90,10 @@ def paced(dynamics: Dynamics, encoded: EncodedData) -> Dynamics:
     return replace(dynamics, speed=max(float(speed), 1e-6))
 
 
-def slips(dynamics: Dynamics, encoded: EncodedData, split: str) -> Iterator[States]:
+def step_errors(dynamics: Dynamics, encoded: EncodedData) -> Iterator[States]:
     """Errors that the dynamics make in one frame."""
-    examples, rng = rollouts_of(encoded, split, 2, at_home=encoded.with_mean), np.random.default_rng(0)
-    for _ in range(SLIP_BATCHES if split == "train" else SLIP_BATCHES // 8):
+    examples, rng = rollouts_of(encoded, "train", 2, at_home=encoded.with_mean), np.random.default_rng(0)
+    for _ in range(ERROR_BATCHES):
         chosen = rng.integers(np.shape(examples.times)[0], size=_affordable(VAL_WINDOWS, encoded))
         rollouts = gathered(load(examples, chosen))
         yield np.asarray(_misses(dynamics, rollouts, unroll=False))[np.isfinite(rollouts.states).all(axis=(1, 2)), 0]

@@ -5,7 +5,7 @@ States live in files among the checkpoints, so memory does not grow with the dat
 
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -17,16 +17,19 @@ from jaxtyping import Float
 
 from enfpde.console import progress
 from enfpde.forecaster import Frames
+from enfpde.inference.filtering import Reader
 from enfpde.inference.model import Sample
+from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.design import local_shapes
-from enfpde.models.anchored.linear import States
-from enfpde.models.anchored.priors import AbstractPrior
+from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.model import AnchoredModel, blank_model
 from enfpde.models.anchored.space import Encoder
-from enfpde.models.anchored.training.priors import AbstractPriorFit, DensePriorFit, LocalPriorFit
+from enfpde.models.anchored.training.priors import PriorFit
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.workspace.staging import staged
+
+EXAMPLES = 16  # windows, that show the correlation of a large model's errors
 
 
 class Placed(NamedTuple):
@@ -71,18 +74,32 @@ class EncodedData:
         return float(np.sqrt(len(self.basis.anchors) / self.home.mean_square))
 
     @property
-    def priors(self) -> AbstractPriorFit:
+    def priors(self) -> PriorFit:
         # With a static field, only the anchors at home see the data where it really lies.
         return self._prior_fit([self._at_home] if self.with_mean else [each.states for each in self.train])
+
+    @cached_property
+    def blank(self) -> AnchoredModel:
+        normaliser = self.data.normaliser
+        model = blank_model(self.home.space, self.mean_shapes(self.basis), self.shape_gain, normaliser)
+        if not self.local:
+            return model
+        frames = np.nan_to_num(self.data.spread("train", EXAMPLES, 1)[:, 0, self.data.support])
+        return model.with_local_errors(frames.swapaxes(0, 1), normaliser)
+
+    def residuals(self) -> Float[np.ndarray, "windows 2 support channels"]:
+        """What the basis misses of some pairs of training frames."""
+        frames, numbers = (self.data.spread("train", EXAMPLES, 2), self.data.table("train", 2, EXAMPLES).frames)
+        shown = self.home.decode(self._at_home[numbers.ravel()]).reshape(frames.shape)
+        return (frames - shown)[:, :, self.data.support]
 
     def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
         columns = slice(None if self.with_mean else 0)
         points, values, weights = map(np.asarray, self.data.mean_map)
-        return local_shapes(basis, Sample(points, values[:, columns], weights[:, columns]))
+        return Design(basis, points).local_shapes(Sample(points, values[:, columns], weights[:, columns]))
 
-    def _prior_fit(self, states: list[States]) -> AbstractPriorFit:
-        kind = LocalPriorFit if self.local else DensePriorFit
-        return kind(self.home.space, states, self.mean_shapes(self.basis), self.data)
+    def _prior_fit(self, states: list[States]) -> PriorFit:
+        return PriorFit(self.blank, states, self.data)
 
     @cached_property
     def _at_home(self) -> States:
@@ -91,15 +108,17 @@ class EncodedData:
     def _encode_at_home(self, frames: Frames) -> States:
         states, gaps = self.home(frames), self._gaps(frames)
         for index in np.flatnonzero(gaps.any(axis=(1, 2))):
-            observed = Sample.of(self.data.points, frames[index], self.data.weights)
-            seen = np.any(observed.weights)
-            states[index] = self._rough_prior.best(self.home.space.evidence(observed)) if seen else np.nan
+            sensors = np.flatnonzero(np.isfinite(frames[index]).any(axis=1))
+            states[index] = (
+                self._rough.first(self.data.readings(frames[index], sensors)).state if len(sensors) else np.nan
+            )
         return states
 
     @cached_property
-    def _rough_prior(self) -> AbstractPrior:
-        """To fill gaps with. It comes from frames whose gaps hold the background."""
-        return self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).tuned()
+    def _rough(self) -> Reader:
+        """To fill gaps with. Its prior comes from frames whose gaps hold the background."""
+        prior = self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).plain()
+        return replace(self.blank, prior=prior).forecaster(self.data.normaliser.plain()).reader
 
     def _encode_elsewhere(self, index: int) -> Placed:
         anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)
@@ -111,7 +130,7 @@ class EncodedData:
             for frames in self.data.stream("train"):
                 at_home, gaps = self._at_home[done : done + len(frames)], self._gaps(frames)
                 if gaps.any():
-                    frames = np.where(gaps, self.home.space.decode(at_home, self.data.points), frames)
+                    frames = np.where(gaps, self.home.decode(at_home), frames)
                 yield np.where(np.isnan(at_home), np.nan, encoder(frames))
                 done += len(frames)
 
@@ -123,11 +142,11 @@ class EncodedData:
             return self.shape_gain * mean[None]
 
         def summarise() -> Iterator[np.ndarray]:
-            last, shapes = None, mean
+            last, shapes, design = None, mean, Design(basis, self.data.points)
             for trajectory in range(self.data.count(split)):
                 static = self.data.static(split, trajectory)
                 if not eqx.tree_equal(static, last):  # trajectories often share theirs
-                    last, shapes = static, self.shape_gain * np.hstack([mean, local_shapes(basis, static)])
+                    last, shapes = static, self.shape_gain * np.hstack([mean, design.local_shapes(static)])
                 yield shapes
 
         return self._stored(f"static-{split}-{placement}", summarise()).reshape(self.data.count(split), len(mean), -1)

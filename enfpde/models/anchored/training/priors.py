@@ -1,32 +1,31 @@
 """The prior on states: the moments of the training states, shrunk as far as val asks."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.sparsity import SPARSE
+from enfpde.forecaster import HALF_WIDTH_90, Frames
+from enfpde.models.anchored.algebra import Square, States, averaged
 from enfpde.models.anchored.analogues import Analogues
-from enfpde.models.anchored.blocks import Blocks
-from enfpde.models.anchored.gaussian import Gaussian
-from enfpde.models.anchored.linear import Square, States, averaged
-from enfpde.models.anchored.priors import AbstractPrior, DensePrior, LocalPrior
-from enfpde.models.anchored.space import StateSpace
+from enfpde.models.anchored.errors import Prior
+from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.data import TrainingData
 
 TUNING_FRAMES = (2, 8)  # as many as hold `TUNING_VALUES`, within these
 TUNING_VALUES = 2**20
+SCORED_POINTS = 2048
 STATE_VALUES = 2**21  # that are handled at once, or kept as analogues
 ALIKE = 0.05  # the mean square difference of two fields, as a share of their variance
 WORTH_KEEPING = 0.9  # the error with analogues, against that without. They make a run larger and slower.
-SLIP_SHRINKAGE = 0.05  # added to the covariance, as a share of its mean variance
-NEIGHBOURS = 9  # that a local prior relates
-LOCAL_EXAMPLES = 512  # that it is measured on
-LOCAL_MEMBERS = 8
+SHRINKAGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # added to the covariance, as shares of its mean variance
+MISFIT_FACTORS = (1, 8)  # the residual is not white, so it can act as more than its size
+LEAST_MISFIT = 1e-10
+LEVELS = (1 / 16, 64)
 
 Moments = tuple[Float[np.ndarray, " size"], Square]
 
@@ -45,49 +44,71 @@ def moments(batches: Iterable[States], orders: Iterable[Int[np.ndarray, " size"]
 class Recovery:
     """How well priors recover frames of val from a share of their points."""
 
-    def __init__(self, space: StateSpace, data: TrainingData, fraction: float) -> None:
-        rng, self._space, self._points = np.random.default_rng(0), space, data.points
-        count = int(np.clip(TUNING_VALUES // data.observed.size, *TUNING_FRAMES))
-        self._frames = data.spread("val", count)[:, 0]
-        self._evidence = [space.evidence(data.observe(frame, fraction, rng)) for frame in self._frames]
+    def __init__(self, model: AnchoredModel, data: TrainingData, fraction: float) -> None:
+        self._model, self._data, self._reader = model, data, model.forecaster(data.normaliser.plain()).reader
+        frames = data.spread("val", int(np.clip(TUNING_VALUES // data.observed.size, *TUNING_FRAMES)))[:, 0]
+        order, known = np.random.default_rng(0).permutation(len(data.points)), np.isfinite(frames).any(axis=2)
+        sensors = (np.sort(order[own[order]][: int(np.ceil(fraction * own.sum()))]) for own in known)
+        self._readings = [data.readings(frame, own) for frame, own in zip(frames, sensors, strict=True) if len(own)]
+        self._scored = order[::-1][known.any(axis=0)[order[::-1]]][:SCORED_POINTS]
+        self.truth = frames[known.any(axis=1)][:, self._scored]
 
-    def error(self, prior: AbstractPrior) -> float:
-        states = np.stack([prior.best(evidence) for evidence in self._evidence])
-        squares = (self._space.decode(states, self._points) - self._frames) ** 2
-        return float(np.nansum(squares) / max(np.isfinite(self._frames).sum(), 1))
+    def recovered(self, prior: Prior) -> tuple[Frames, Frames]:
+        """Means and standard deviations."""
+        reader = self._reader.of(replace(self._model, prior=prior).process())
+        ((sites, count),) = reader.sites(self._data.grid.coordinates[self._scored])
+        results = [reader.core.decode(reader.first(readings), sites) for readings in self._readings]
+        means, stds = np.reshape(results, (-1, 2, *sites.variance.shape)).swapaxes(0, 1)[:, :, :count]
+        return means, stds
+
+    def error(self, prior: Prior) -> float:
+        return float(np.nansum((self.recovered(prior)[0] - self.truth) ** 2) / max(np.isfinite(self.truth).sum(), 1))
 
 
 @dataclass
-class AbstractPriorFit(ABC):
-    space: StateSpace
+class PriorFit:
+    model: AnchoredModel  # with no prior yet, and no climate
     states: list[States]
-    mean_shapes: Float[np.ndarray, "anchors features"]
     data: TrainingData
 
-    shrinkages: ClassVar[tuple[float, ...]]  # added to the covariance, as shares of its mean variance
-    noise_factors: ClassVar[tuple[float, ...]]  # the residual is not white, so it can act as more than its size
-
-    @abstractmethod
-    def with_slips(self, train: Iterator[States], val: Iterator[States]) -> AbstractPrior:
-        """The finished prior, given errors that the dynamics make in one frame."""
-
-    @abstractmethod
-    def shrunk(self, shrinkage: float, noises: Iterable[float]) -> Iterator[AbstractPrior]: ...
-
-    def tuned(self) -> AbstractPrior:
+    def plain(self) -> Prior:
         """Of a few candidates, the one that best recovers frames of val from a few of their points."""
-        # With gaps in the frames the ridge is no guide to the noise, so take the residual of a posterior itself.
-        noise = max(Recovery(self.space, self.data, 1.0).error(*self.shrunk(100.0, [1e-6])), 1e-10)
-        noises = [factor * noise for factor in self.noise_factors]
-        candidates = (prior for shrinkage in self.shrinkages for prior in self.shrunk(shrinkage, noises))
-        return min(candidates, key=self._recovery.error)
+        if self.model.large:
+            return Prior.of(self._pooled_mean())
+        candidates = product(SHRINKAGES, MISFIT_FACTORS)
+        return min(
+            (self._shrunk(each, factor * self.residual) for each, factor in candidates), key=self._recovery.error
+        )
+
+    def finished(self) -> Prior:
+        """With analogues if they help, and at the level at which its 90% interval covers 90%."""
+        prior = self.plain()
+        if self.model.large:
+            return prior
+        sharp = prior._replace(
+            analogues=Analogues(self._examples(STATE_VALUES / len(prior.mean)), np.array(self._orders))
+        )
+        prior = sharp if self._recovery.error(sharp) < WORTH_KEEPING * self._recovery.error(prior) else prior
+        means, stds = self._recovery.recovered(prior)
+        ratios = (((means - self._recovery.truth) / HALF_WIDTH_90) ** 2 - self.residual) / (stds**2 + 1e-30)
+        level = np.quantile(ratios[np.isfinite(ratios)], 0.9) if np.isfinite(ratios).any() else 1
+        return prior._replace(level=np.clip(level, *LEVELS).astype(np.float32))
+
+    @cached_property
+    def residual(self) -> float:
+        """With gaps in the frames the ridge is no guide to it, so this is that of a posterior itself."""
+        return max(Recovery(self.model, self.data, 1.0).error(self._shrunk(100.0, 1e-6)), LEAST_MISFIT)
 
     @cached_property
     def _recovery(self) -> Recovery:
-        return Recovery(self.space, self.data, SPARSE)
+        return Recovery(self.model, self.data, SPARSE)
+
+    def _shrunk(self, shrinkage: float, misfit: float) -> Prior:
+        mean, variances, directions = self._spectrum
+        return Prior.of(mean, directions * np.sqrt(variances + shrinkage * variances.mean()), misfit)
 
     def _known(self) -> Iterator[States]:
-        rows = max(STATE_VALUES // self.space.basis.size, 1)
+        rows = max(STATE_VALUES // self.model.space.basis.size, 1)
         batches = (states[start : start + rows] for states in self.states for start in range(0, len(states), rows))
         return (batch[np.isfinite(batch[:, 0])] for batch in batches)
 
@@ -96,28 +117,14 @@ class AbstractPriorFit(ABC):
         rng, share = np.random.default_rng(0), count / sum(map(len, self.states))
         return np.concatenate([batch[rng.random(len(batch)) < share] for batch in self._known()])
 
-
-class DensePriorFit(AbstractPriorFit):
-    shrinkages = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-    noise_factors = (1, 8)
-
-    def with_slips(self, train: Iterator[States], val: Iterator[States]) -> AbstractPrior:
-        """The slip's pattern is from train, and its size from val."""
-        size, plain = self.space.basis.size, self.tuned()
-        mean, covariance = moments(train, [np.arange(size)])
-        square = covariance + np.outer(mean, mean)
-        variance = np.diag(square).mean() + 1e-20
-        slip = max(_mean_square(val) / variance, 1) * (square + SLIP_SHRINKAGE * variance * np.eye(size))
-
-        assert isinstance(plain, DensePrior)
-        sharp = replace(plain, analogues=Analogues(self._examples(STATE_VALUES / size), np.array(self._orders)))
-        helpful = self._recovery.error(sharp) < WORTH_KEEPING * self._recovery.error(plain)
-        return replace(sharp if helpful else plain, slip=slip.astype(np.float32))
-
-    def shrunk(self, shrinkage: float, noises: Iterable[float]) -> Iterator[AbstractPrior]:
-        mean, variances, directions = self._spectrum
-        precision = (directions / (variances + shrinkage * variances.mean())) @ directions.T
-        return (replace(DensePrior.empty(), gaussian=Gaussian(mean, precision, noise)) for noise in noises)
+    def _pooled_mean(self) -> Float[np.ndarray, " size"]:
+        """Anchors that a symmetry swaps share theirs."""
+        totals, counts = zip(*((batch.sum(axis=0, dtype=float), len(batch)) for batch in self._known()), strict=True)
+        anchors = self.model.space.basis.anchors
+        mean = (np.sum(totals, axis=0) / sum(counts)).reshape(len(anchors), -1)
+        for members in anchors.neighbourhoods(1, symmetric=self.model.mean_shapes.size == 0):
+            mean[members[:, 0]] = mean[members[:, 0]].mean(axis=0)
+        return mean.ravel()
 
     @cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray, Square]:
@@ -128,52 +135,7 @@ class DensePriorFit(AbstractPriorFit):
     @cached_property
     def _orders(self) -> list[Int[np.ndarray, " size"]]:
         """The anchors' symmetries that the training mean shares, if it is a static field."""
-        mean, basis = self.mean_shapes, self.space.basis
+        mean, basis = self.model.mean_shapes, self.model.space.basis
         tolerance = ALIKE * np.sum((mean - mean.mean(axis=0)) ** 2)
         shared = (each for each in basis.anchors.symmetries() if np.sum((mean[each] - mean) ** 2) <= tolerance)
         return [basis.columns(each) for each in shared]
-
-
-class LocalPriorFit(AbstractPriorFit):
-    """The precision is the mean of those of each anchor's neighbourhood, which symmetric anchors pool."""
-
-    shrinkages = (1e-3, 1e-2, 1e-1)
-    noise_factors = (4,)
-
-    def with_slips(self, train: Iterator[States], val: Iterator[States]) -> AbstractPrior:
-        prior = self.tuned()
-        assert isinstance(prior, LocalPrior)
-        return replace(prior, slip=_mean_square(val) / self._variance)
-
-    def shrunk(self, shrinkage: float, noises: Iterable[float]) -> Iterator[AbstractPrior]:
-        (mean, departures), basis, every = self._centred, self.space.basis, np.concatenate(self._orbits)
-        precision = Blocks.zeros(every[:, :, None], every[:, None], len(basis.anchors), basis.context)
-        for members in self._orbits:
-            rows = (departures[:, near].reshape(len(departures), -1).astype(float) for near in members)
-            covariance = sum((each.T @ each for each in rows), np.zeros(1)) / (len(members) * len(departures))
-            inverse = np.linalg.inv(covariance + shrinkage * self._variance * np.eye(len(covariance)))
-            for near in members:
-                precision.add(near, near, inverse / len(near))
-        examples = departures[:: -(-len(departures) // LOCAL_MEMBERS)].reshape(-1, basis.size)
-        return (LocalPrior(mean.ravel(), precision, noise, examples, 0.0) for noise in noises)
-
-    @cached_property
-    def _orbits(self) -> list[Int[np.ndarray, "members near"]]:
-        return list(self.space.basis.anchors.neighbourhoods(NEIGHBOURS, symmetric=self.mean_shapes.size == 0))
-
-    @cached_property
-    def _centred(self) -> tuple[Float[np.ndarray, "anchors context"], Float[np.ndarray, "examples anchors context"]]:
-        examples = self._examples(LOCAL_EXAMPLES).reshape(-1, len(self.space.basis.anchors), self.space.basis.context)
-        mean = examples.mean(axis=0)
-        for members in self._orbits:
-            mean[members[:, 0]] = mean[members[:, 0]].mean(axis=0)
-        return mean, examples - mean
-
-    @cached_property
-    def _variance(self) -> float:
-        return _mean_square([self._centred[1]]) + 1e-12
-
-
-def _mean_square(batches: Iterable[np.ndarray]) -> float:
-    total, count = np.sum([(np.sum(batch**2, dtype=float), batch.size) for batch in batches], axis=0)
-    return float(total / max(count, 1))

@@ -35,7 +35,7 @@ def smallest_adequate(candidates: Iterable[Basis], data: TrainingData, ridge: fl
         if basis.size > largest:
             break
         encoder = Encoder(basis, data.points, weights, ridge)
-        decoded = encoder.space.decode(encoder(frames), data.points)
+        decoded = encoder.decode(encoder(frames))
         error = np.average(np.nan_to_num((decoded - frames) ** 2).mean(axis=0), weights=weights)
         notice(f"{len(basis.anchors)} untrained anchors reconstruct val to {error:.1e}; a frame changes {change:.1e}.")
         if LEAST_GAIN * error > least:

@@ -1,7 +1,4 @@
-"""Linear algebra on states: dense and direct for a small model, sparse and iterative for a large one.
-
-It runs in NumPy, because a posterior from few points needs float64, which JAX offers only process-wide.
-"""
+"""Linear algebra for encoding training frames: direct for a small model, and iterative for a large one."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,14 +9,14 @@ from jaxtyping import Float, Int
 from scipy.linalg import cho_factor, cho_solve, eigh
 from scipy.sparse.linalg import LinearOperator, cg
 
+from enfpde.errors import ComputationError
+
 TOLERANCE = 1e-5  # of the residual, against the right-hand side
-MAX_ITERATIONS = 400
-ROUNDING = 1e-12  # of the largest eigenvalue, below which another says nothing
+MAX_ITERATIONS = 4000
 
 Square = Float[np.ndarray, "size size"]
 Columns = Float[np.ndarray, "size columns"]
 States = Float[np.ndarray, "states size"]
-Ensemble = Float[np.ndarray, "1+members size"]  # the mean, and then samples
 Operator: TypeAlias = Square | LinearOperator
 
 
@@ -32,7 +29,9 @@ def solver(matrix: Operator) -> Callable[[Columns], Columns]:
         # As one long system the columns share each pass over the matrix. Scaling holds them to one tolerance.
         sizes = np.linalg.norm(columns, axis=0) + 1e-30
         whole = LinearOperator((columns.size,) * 2, lambda x: (matrix @ x.reshape(columns.shape)).ravel(), dtype=float)
-        solution, _ = cg(whole, (columns / sizes).ravel().astype(float), rtol=TOLERANCE, maxiter=MAX_ITERATIONS)
+        solution, failed = cg(whole, (columns / sizes).ravel().astype(float), rtol=TOLERANCE, maxiter=MAX_ITERATIONS)
+        if failed:
+            raise ComputationError("Encoding the frames does not converge. Fit with a larger fit.anchored.ridge.")
         return sizes * solution.reshape(columns.shape)
 
     return solve
@@ -47,10 +46,3 @@ def inverse_root(matrix: Square, shift: float) -> Square:
 def averaged(matrix: Square, orders: Iterable[Int[np.ndarray, " size"]]) -> Square:
     orders = list(orders)
     return sum((matrix[np.ix_(order, order)] for order in orders), np.zeros(1)) / len(orders)
-
-
-def inverse(matrix: Square) -> Square:
-    """Of a covariance or a precision. It is symmetric and positive definite, however near to singular that is."""
-    values, vectors = eigh(matrix, driver="evd")
-    root = vectors / np.sqrt(np.maximum(values, ROUNDING * values[-1]))
-    return root @ root.T

@@ -1,0 +1,115 @@
+"""Values at any place from those at its nearest few, with the variance of what those cannot tell."""
+
+from itertools import product
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from scipy.spatial import KDTree
+
+from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.geometry.interpolation import SAME_POINT
+
+NEIGHBOURS = 16
+PLACES_AT_ONCE = 4096
+NUGGET_RANGE = 1e-3  # in lengths. With none, a value would jump beside a point that is known.
+LEAST_NUGGET = 1e-4  # which keeps the matrices of close places invertible in single precision
+LEFT_OUT, MAPS = 256, 256  # the points and maps that a fit is scored on
+LENGTHS = (1, 2, 4, 8, 32)  # in spacings
+NUGGETS = (LEAST_NUGGET, 0.003, 0.02, 0.1, 0.3, 0.6)
+
+Places = Float[np.ndarray, "points chart"]
+
+
+class Matern(NamedTuple):
+    """A correlation between that of order ½ (smoothness 0) and that of order 3⁄2 (1), with a nugget."""
+
+    lengths: Float[ArrayLike, " #chart"]
+    smoothness: Float[ArrayLike, ""]
+    nugget: Float[ArrayLike, ""]
+
+    @classmethod
+    def of(cls, lengths: ArrayLike, smoothness: float = 0.0, nugget: float = LEAST_NUGGET) -> Self:
+        return cls(*(np.asarray(part, np.float32) for part in (np.atleast_1d(lengths), smoothness, nugget)))
+
+    def between(self, first: Float[Any, "*batch rows chart"], second: Float[Any, "*batch columns chart"]) -> Any:
+        """It stays where the places are, host or device."""
+        xp: Any = jnp if isinstance(first, Array) else np
+        first, second = first / self.lengths, second / self.lengths
+        squares = ((first[..., :, None, axis] - second[..., None, :, axis]) ** 2 for axis in range(first.shape[-1]))
+        distance = xp.sqrt(sum(squares))
+        smooth = (1 + self.smoothness * distance) * xp.exp(-distance)
+        return smooth + self.nugget * (xp.maximum(1 - distance / NUGGET_RANGE, 0) ** 3 - smooth)
+
+
+class Stencil(NamedTuple):
+    """Some places, each as a weighted sum of known ones."""
+
+    near: Int[Any, "points neighbours"]
+    weights: Float[Any, "points neighbours"]
+
+    def __call__(self, maps: Float[Any, "known *rest"]) -> Float[Any, "points *rest"]:
+        weights = self.weights.reshape(*self.near.shape, *(1,) * (maps.ndim - 1))
+        return sum(weights[:, column] * maps[self.near[:, column]] for column in range(self.near.shape[1]))
+
+    def averaged(self, maps: Float[Any, "known *rest"]) -> Float[Any, "points *rest"]:
+        """With no negative weights, as variances need."""
+        weights = self.weights**2
+        return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))(maps)
+
+
+class Kriging(NamedTuple):
+    """Ordinary kriging, which takes the local mean as unknown."""
+
+    correlation: Matern
+    sill: Float[np.ndarray, " channels"]
+
+    @classmethod
+    def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"]) -> Self:
+        """By how well each point follows from the others. The sill lets the 90% interval cover 90% of them."""
+        rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
+        if len(places) < 3:
+            return cls(Matern.of(1.0), maps.var(axis=0).mean(axis=0))
+        chosen, ranks = rng.permutation(len(places))[:LEFT_OUT], range(2, min(NEIGHBOURS + 1, len(places)) + 1)
+        distances, near = KDTree(places).query(places[chosen], ranks)
+        spacing = max(np.median(distances[:, : len(ranks) // 4 + 1][:, -1]), SAME_POINT)
+        around, scale = maps[near], maps.std(axis=(0, 1)) + 1e-30
+
+        def tried(correlation: Matern) -> tuple[float, Self]:
+            weights, shares = _ordinary(correlation, places[near], places[chosen])
+            misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
+            widths = np.quantile(abs(misses) / np.sqrt(shares + LEAST_NUGGET)[:, None, None], 0.9, axis=(0, 1))
+            return np.mean((misses / scale) ** 2), cls(correlation, (widths / HALF_WIDTH_90) ** 2)
+
+        candidates = (Matern.of(spacing * length, *rest) for length, *rest in product(LENGTHS, (0, 1), NUGGETS))
+        return min(map(tried, candidates), key=lambda trial: trial[0])[1]
+
+    @classmethod
+    def empty(cls) -> Self:
+        """The structure that a stored one is loaded into."""
+        return cls(Matern.of(1.0), np.zeros(0))
+
+    def stencil(self, known: KDTree, at: Places) -> tuple[Stencil, Float[np.ndarray, "points channels"]]:
+        """And the variance that is left. If every place is a known one, each has one neighbour."""
+        distances, nearest = known.query(at)
+        between = np.flatnonzero(distances > SAME_POINT)
+        count = min(NEIGHBOURS, known.n) if len(between) else 1
+        near, weights, shares = np.repeat(nearest[:, None], count, 1), np.zeros((len(at), count)), np.zeros(len(at))
+        weights[:, 0] = 1
+        for part in np.split(between, range(PLACES_AT_ONCE, len(between), PLACES_AT_ONCE)) if len(between) else ():
+            near[part] = known.query(at[part], range(1, count + 1))[1]
+            weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part])
+        return Stencil(near.astype(np.int32), weights), shares[:, None] * self.sill
+
+
+def _ordinary(
+    correlation: Matern, around: Float[np.ndarray, "points neighbours chart"], at: Places
+) -> tuple[Float[np.ndarray, "points neighbours"], Float[np.ndarray, " points"]]:
+    """The weights, and the share of the sill that is left."""
+    among = correlation.between(around, around) + 1e-8 * np.eye(around.shape[1])  # two places may be one, as at a pole
+    across = correlation.between(around, at[:, None])
+    simple, level = np.moveaxis(np.linalg.solve(among, np.concatenate([across, np.ones_like(across)], axis=-1)), -1, 0)
+    lacking = 1 - simple.sum(axis=1)
+    shares = 1 - np.sum(simple * across[..., 0], axis=1) + lacking**2 / level.sum(axis=1)
+    return simple + (lacking / level.sum(axis=1))[:, None] * level, np.maximum(shares, 0)

@@ -1,0 +1,51 @@
+"""What a model knows of places: its support, the climate there, and how both carry over to any other place."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from enfpde.data.climate import Climate
+from enfpde.geometry.kriging import Kriging, Places
+
+
+class Atlas(NamedTuple):
+    places: Places  # of the support: the training points that had values
+    weights: Float[np.ndarray, " points"]  # smaller where they crowd
+    climate: Float[np.ndarray, "points harmonics channels"]  # in the dataset's units, beside the scaling's background
+    of_climate: Kriging
+    of_anomalies: Kriging
+
+    @classmethod
+    def of(
+        cls, places: Places, weights: np.ndarray, climate: np.ndarray, spread: np.ndarray, of_anomalies: Kriging
+    ) -> Self:
+        """With no harmonics at all, the model has no map of the climate."""
+        of_climate = of_anomalies._replace(sill=0 * spread)
+        if climate.size:
+            mean = (climate[:, :1] - climate[:, :1].mean(axis=0)) / spread
+            of_climate = Kriging.fitted(places, mean)
+        return cls(places, weights, climate, of_climate, of_anomalies)
+
+    @classmethod
+    def empty(cls) -> Self:
+        """The structure that a stored one is loaded into."""
+        nothing = np.zeros(0)
+        return cls(nothing, nothing, nothing, Kriging.empty(), Kriging.empty())
+
+
+def harmonics(turns: Float[Any, "*times"], count: int) -> Float[Any, "*times count"]:
+    """One, and then the cosine and sine of each multiple of the phase. Where that is NaN, they are their means."""
+    xp: Any = jnp if isinstance(turns, Array) else np
+    index = np.arange(count)
+    waves = xp.cos(2 * np.pi * ((index + 1) // 2 * turns[..., None] - (index > 0) * (1 - index % 2) / 4))
+    return xp.where(xp.isnan(waves), index == 0, waves)
+
+
+def in_harmonics(climate: Climate) -> Float[np.ndarray, "points harmonics channels"]:
+    """Those that pass through the mean at every phase."""
+    if not (phases := climate.cycle.phases):
+        return climate.mean[:, None]
+    waves = np.linalg.pinv(harmonics(np.arange(phases) / phases, phases))
+    return np.tensordot(waves, climate.mean + climate.swing, 1).swapaxes(0, 1)

@@ -1,0 +1,48 @@
+"""All that is known of a field at one time, in arrays of a fixed size. Values are scaled, and time counts frames."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from enfpde.inference.model import Drivers
+
+Map = Float[Array, "points channels"]
+
+
+class FineBelief(NamedTuple):
+    """Of what the basis misses, at the points of the support."""
+
+    mean: Map
+    variance: Map  # of the error that is correlated only with that nearby
+    coupling: Float[Array, "points channels columns"] | None  # its share in the errors that `Belief.root` spans
+
+
+class Belief(NamedTuple):
+    """The state's error is `root` times standard normal numbers, plus the model's own over `age` frames."""
+
+    state: Float[Array, " size"]
+    root: Float[Array, "size columns"]
+    fine: FineBelief | None
+    past: Float[Array, "lags points channels"]  # the field of earlier frames, latest first
+    memory: Float[Array, " lags"]  # how well each of those was known at the last update, from 0 to 1
+    drivers: Drivers  # of the time at which `age` ends
+    age: Float[Array, ""]  # frames that the dynamics have run since the last update
+    pending: Float[Array, ""]  # the part of a frame that has passed since, which they have yet to run
+    fresh: Bool[Array, ""]  # whether this is still the prior
+
+    def recombined(self, mixing: Float[Array, "columns new"], shift: Float[Array, " columns"] | None = None) -> Self:
+        """With `shift + mixing @ new` in the place of the standard normal numbers."""
+        state, fine = self.state if shift is None else self.state + self.root @ shift, self.fine
+        if fine is not None and fine.coupling is not None:
+            mean = fine.mean if shift is None else fine.mean + fine.coupling @ shift
+            fine = fine._replace(mean=mean, coupling=fine.coupling @ mixing)
+        return self._replace(state=state, root=self.root @ mixing, fine=fine)
+
+    def thinned(self, columns: int) -> Self:
+        """With so many samples of the error in the place of all its directions: quicker to advance, and rougher."""
+        if columns >= (count := self.root.shape[1]):
+            return self
+        directions = jnp.linalg.qr(jax.random.normal(jax.random.key(0), (count, columns)))[0]
+        return self.recombined((count / columns) ** 0.5 * directions)

@@ -1,0 +1,258 @@
+"""A square-root Kalman filter, and Rauch, Tung and Striebel's smoother, for any process.
+
+Both work on the standard normal numbers behind a belief's errors, and only ever factorise by QR. So no covariance is
+inverted, none can cease to be one, and single precision is enough.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from math import ceil
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from enfpde.inference.belief import Belief, Map
+from enfpde.inference.fine import LEAST_VARIANCE, LocalMap
+from enfpde.inference.process import AbstractProcess
+from enfpde.inference.sites import Sites
+
+WHOLE = 1e-3  # of a frame. Times that are so near to a whole frame count as one.
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Square = Float[Array, "columns columns"]
+Shift = Float[Array, " columns"]
+
+
+def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A GPU would otherwise round the factors of each product to ten bits."""
+
+    @eqx.filter_jit
+    @wraps(function)
+    def precise(*arguments: Any, **options: Any) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return precise
+
+
+class Gain(NamedTuple):
+    """All of an update that does not depend on the values that were read."""
+
+    known: Bool[Array, "sites channels"]
+    whitening: LocalMap
+    restraint: Float[Array, "rows size"] | None
+    factors: tuple[Float[Array, "readings rank"], Float[Array, "columns rank"]]  # from whitened misfits to the shift
+    shrink: Square  # the root of the normal numbers' posterior covariance
+    kriging: LocalMap | None
+    kriged: Float[Array, "points channels columns"] | None  # what the normal numbers add to the kriged misfits
+    errors: Belief  # the posterior, but for its means
+
+
+class Link(NamedTuple):
+    """What an update says of the belief that the one before left."""
+
+    carried: Square  # that one's normal numbers in terms of this one's before the update, but for what was dropped
+    shift: Shift
+    shrink: Square
+    local: tuple[Map, Map, Map, Float[Array, " channels"]] | None  # increment, variance before and after, and lost
+
+
+class Hindsight(NamedTuple):
+    """What later readings add to a belief: the law of its normal numbers, and changes to its local part."""
+
+    shift: Shift
+    covariance: Square
+    local: tuple[Map, Map] | None  # to the mean and to the variance
+
+
+@compiled
+def advanced(process: AbstractProcess, belief: Belief, frames: float | Array) -> Belief:
+    """The dynamics run whole frames alone, so any durations with one sum give one result.
+
+    `grad` passes through unless `frames` is an array.
+    """
+    total = belief.pending + frames
+    whole = jnp.floor(total + WHOLE)
+
+    def step(index: Array, belief: Belief) -> Belief:
+        return jax.lax.cond(index < whole, lambda: _stepped(process, belief, jnp.ones(())), lambda: belief)
+
+    most = whole.astype(int) if isinstance(frames, Array) else ceil(frames + WHOLE)
+    return jax.lax.fori_loop(0, most, step, belief)._replace(pending=total - whole)
+
+
+@compiled
+def settled(process: AbstractProcess, belief: Belief) -> Belief:
+    """With the part of a frame run that is pending."""
+    belief = jax.lax.cond(belief.pending > WHOLE, lambda: _stepped(process, belief, belief.pending), lambda: belief)
+    return belief._replace(pending=jnp.zeros(()))
+
+
+@compiled
+def widened(process: AbstractProcess, belief: Belief) -> tuple[Belief, Square]:
+    """With the model's own error in the root, which keeps its size. The second is `Link.carried`."""
+    columns = belief.root.shape[1]
+
+    def widen() -> tuple[Belief, Square]:
+        turn, triangle = jnp.linalg.qr(jnp.hstack([belief.root, process.error_root(belief)]).T)
+        carried, fine = turn[:columns], belief.fine
+        if fine is not None and fine.coupling is not None:
+            coupling = fine.coupling @ carried
+            dropped = jnp.maximum(jnp.sum(fine.coupling**2 - coupling**2, axis=-1), 0)
+            fine = fine._replace(coupling=coupling, variance=fine.variance + dropped)
+        return belief._replace(root=triangle.T, fine=fine), carried
+
+    if columns < len(belief.state):  # a large model, whose errors are all local
+        return belief, jnp.eye(columns)
+    return jax.lax.cond(belief.age > 0, widen, lambda: (belief, jnp.eye(columns)))
+
+
+@compiled
+def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array, variance: Map) -> Gain:
+    """`variance` is what the readings have beyond that of a sound sensor."""
+    responses, fine, variance = _responses(process, belief, sites), belief.fine, variance + sites.variance
+    noise = jnp.maximum(process.noise + variance, LEAST_VARIANCE)
+    if (misfit := process.misfit(sites)) is None:
+        assert process.fine is not None and fine is not None
+        whitening = process.fine.whitening(fine.variance, sites, noise, known)
+    else:
+        whitening = LocalMap(
+            jnp.arange(len(known))[:, None], (known * jax.lax.rsqrt(misfit + variance))[..., None, None]
+        )
+    rows = whitening(responses).reshape(-1, responses.shape[-1])
+    if (restraint := process.restraint(_weight(sites, known), sites)) is not None:
+        rows = jnp.vstack([rows, restraint @ belief.root])
+    *factors, shrink = _conditioned(rows)
+
+    kriging = kriged = None
+    if process.fine is not None and fine is not None:
+        kriging, left = process.fine.kriging(fine.variance, sites, noise, known)
+        fine = fine._replace(variance=left)
+        if fine.coupling is not None:
+            kriged = kriging(responses)
+            fine = fine._replace(coupling=fine.coupling - kriged)
+    errors = belief._replace(fine=fine).recombined(shrink)
+    return Gain(known, whitening, restraint, (factors[0], factors[1]), shrink, kriging, kriged, errors)
+
+
+@compiled
+def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain) -> tuple[Belief, Link]:
+    """The link's `carried` is left for the caller."""
+    innovation = jnp.where(gain.known, values - _mean(process, belief, sites), 0)
+    misfits = gain.whitening(innovation).ravel()
+    if gain.restraint is not None:
+        misfits = jnp.concatenate([misfits, -gain.restraint @ belief.state])
+    shift = gain.factors[1] @ (misfits @ gain.factors[0])
+    change, fine, local = belief.root @ shift, gain.errors.fine, None
+    if belief.fine is not None and fine is not None and gain.kriging is not None:
+        if belief.fine.coupling is None:
+            shared, increment = 0.0, gain.kriging(innovation - process.observe(sites, change[:, None])[..., 0])
+        else:
+            assert gain.kriged is not None
+            shared, increment = belief.fine.coupling @ shift, gain.kriging(innovation) - gain.kriged @ shift
+        fine = fine._replace(mean=belief.fine.mean + shared + increment)
+        local = increment, belief.fine.variance, fine.variance, process.fine_lost(belief)
+    after = belief._replace(state=belief.state + change, root=gain.errors.root, fine=fine, age=jnp.zeros(()))
+    after = process.updated(belief, after._replace(fresh=jnp.zeros((), bool)))
+    return after, Link(gain.shrink, shift, gain.shrink, local)
+
+
+@compiled
+def sharpened(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, variance: Map) -> Belief:
+    known = jnp.isfinite(values)
+
+    def guess() -> Belief:
+        return corrected(process, belief, sites, values, gain_of(process, belief, sites, known, variance))[0]
+
+    return process.sharpened(belief, _weight(sites, known), guess)
+
+
+def assimilated(
+    process: AbstractProcess, belief: Belief, sites: Sites, values: Map, variance: Map
+) -> tuple[Belief, Link]:
+    """`values` has NaN in its gaps."""
+    belief, carried = widened(process, settled(process, belief))
+    if process.sharpens:
+        belief = sharpened(process, belief, sites, values, variance)
+    gain = gain_of(process, belief, sites, jnp.isfinite(values), variance)
+    belief, link = corrected(process, belief, sites, values, gain)
+    return belief, link._replace(carried=carried)
+
+
+@compiled
+def decoded(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map, Map]:
+    """The mean and variance of what a sound sensor would read. The belief is a settled one."""
+    shared = jnp.sum(_responses(process, belief, sites) ** 2, axis=-1) + process.error_variance(belief, sites)
+    return _mean(process, belief, sites), shared + local_variance(belief, sites) + process.noise
+
+
+def local_variance(belief: Belief, sites: Sites) -> Map:
+    if belief.fine is None or sites.stencil is None:
+        return jnp.asarray(sites.variance)
+    return sites.variance + sites.stencil.averaged(belief.fine.variance)
+
+
+def realised(process: AbstractProcess, belief: Belief, sites: Sites, normals: Shift) -> Map:
+    """The field for which the belief's normal numbers have these values."""
+    return _mean(process, belief.recombined(jnp.zeros((len(normals), 0)), normals), sites)
+
+
+@compiled
+def looked_back(link: Link, later: Hindsight | None, variance: Map | None) -> Hindsight:
+    """From the hindsight on a belief to that on the one before, which had this local variance."""
+    identity = jnp.eye(len(link.shift))
+    shift, covariance, local = later or Hindsight(0 * link.shift, identity, None)
+    shift, covariance = link.shift + link.shrink @ shift, link.shrink @ covariance @ link.shrink.T
+    if link.local is not None and variance is not None:
+        (increment, before, after, lost), (to_mean, to_variance) = link.local, local or (0, 0)
+        gain = jnp.exp(-lost / 2) * variance / jnp.maximum(before, LEAST_VARIANCE)
+        local = gain * (increment + to_mean), gain**2 * (after - before + to_variance)
+    return Hindsight(link.carried @ shift, identity + link.carried @ (covariance - identity) @ link.carried.T, local)
+
+
+@compiled
+def revised(process: AbstractProcess, belief: Belief, hindsight: Hindsight) -> Belief:
+    variances, directions = jnp.linalg.eigh(hindsight.covariance)
+    after = belief.recombined(directions * jnp.sqrt(jnp.maximum(variances, 0)), hindsight.shift)
+    if after.fine is not None and hindsight.local is not None:
+        mean, variance = after.fine.mean + hindsight.local[0], jnp.maximum(after.fine.variance + hindsight.local[1], 0)
+        after = after._replace(fine=after.fine._replace(mean=mean, variance=variance))
+    return process.updated(belief, after)
+
+
+def _stepped(process: AbstractProcess, belief: Belief, frames: Array) -> Belief:
+    later = process.step(belief, frames)
+    return later._replace(age=belief.age + frames, drivers=belief.drivers.later(frames), fresh=jnp.zeros((), bool))
+
+
+def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
+    mean = process.observe(sites, belief.state[:, None])[..., 0]
+    return mean if belief.fine is None or sites.stencil is None else mean + sites.stencil(belief.fine.mean)
+
+
+def _responses(process: AbstractProcess, belief: Belief, sites: Sites) -> Float[Array, "sites channels columns"]:
+    """Of the field, to each normal number."""
+    responses = process.observe(sites, belief.root)
+    if belief.fine is None or belief.fine.coupling is None or sites.stencil is None:
+        return responses
+    return responses + sites.stencil(belief.fine.coupling)
+
+
+def _weight(sites: Sites, known: Bool[Array, "sites channels"]) -> Float[Array, ""]:
+    return jnp.sum(sites.weights[:, None] * known)
+
+
+def _conditioned(rows: Float[Array, "readings columns"]) -> tuple[Array, Array, Square]:
+    """For standard normal x and readings = rows @ x + standard normal noise: `Gain.factors`, and `Gain.shrink`."""
+    count, columns = rows.shape
+    if count < columns:  # then only the directions that are read change
+        read, triangle = jnp.linalg.qr(rows.T)
+        left, right, shrink = _conditioned(triangle.T)
+        return left, read @ right, jnp.eye(columns) + read @ (shrink - jnp.eye(count)) @ read.T
+    turn, triangle = jnp.linalg.qr(jnp.vstack([rows, jnp.eye(columns)]))
+    shrink = solve_triangular(triangle, jnp.eye(columns))
+    return turn[:count], shrink, shrink

@@ -1,0 +1,135 @@
+"""What the basis misses: a Matérn field on the support, which readings correct by kriging.
+
+Its error is a variance at each point times one fixed correlation, so its cost follows the number of points.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from enfpde.geometry.kriging import NUGGET_RANGE, Matern
+from enfpde.inference.belief import FineBelief, Map
+from enfpde.inference.sites import NOBODY, Sites
+
+LEAST_VARIANCE = 1e-12
+ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
+GROUPS_AT_ONCE = 1024
+WAVES = 64  # in a sample
+
+
+class LocalMap(NamedTuple):
+    """A linear map from the sites, in which each group of results takes from a few of them."""
+
+    members: Int[Array, "groups members"]
+    weights: Float[Array, "groups channels results members"]
+
+    def __call__(self, values: Float[Array, "sites channels *columns"]) -> Float[Array, "results channels *columns"]:
+        def group(own: tuple[Array, Array]) -> Array:
+            return jnp.einsum("crm,mc...->rc...", own[1], values[own[0]])
+
+        return _by_group(group, tuple(self)).reshape(-1, *values.shape[1:])
+
+
+class Spots(NamedTuple):
+    """Places, and the local error there."""
+
+    places: Float[Array, "*spots chart"]
+    std: Float[Array, "*spots channels"]  # with no readings at all
+    share: Float[Array, "*spots channels"]  # of that variance, which is left
+
+
+class Fine(NamedTuple):
+    places: Float[Any, "points chart"]
+    variance: Float[Any, "points channels"]  # with no readings at all
+    correlation: Matern
+
+    @classmethod
+    def of(cls, places: np.ndarray, variance: np.ndarray, correlation: Matern) -> Self:
+        return cls(places.astype(np.float32), np.maximum(variance, LEAST_VARIANCE).astype(np.float32), correlation)
+
+    def prior(self, columns: int | None) -> FineBelief:
+        """It is coupled to so many columns of the state's root, or never."""
+        coupling = None if columns is None else jnp.zeros((*self.variance.shape, columns))
+        return FineBelief(jnp.zeros(self.variance.shape), jnp.asarray(self.variance), coupling)
+
+    def faded(self, belief: FineBelief, mean: Map, lost: Float[Array, " channels"]) -> FineBelief:
+        """After a time in which new detail has taken the place of 1 − exp(−lost) of the old."""
+        coupling = None if belief.coupling is None else jnp.exp(-lost / 2)[:, None] * belief.coupling
+        return FineBelief(mean, jnp.exp(-lost) * belief.variance - jnp.expm1(-lost) * self.variance, coupling)
+
+    def whitening(self, variance: Map, sites: Sites, noise: Map, known: Bool[Array, "sites channels"]) -> LocalMap:
+        """It makes the readings' local errors and `noise` independent, and of size one."""
+        assert sites.groups is not None
+        readings, earlier = self._readings(variance, sites, known), sites.groups.earlier
+        results = len(noise) // len(earlier)
+
+        def group(members: Int[Array, " members"]) -> Array:
+            _, seen, root = self._factorised(readings, noise, known, members)
+            last = jnp.broadcast_to(jnp.eye(len(members))[:, -results:], (*seen.shape, results))
+            return solve_triangular(root, last, trans=1, lower=True).mT * seen[:, None]
+
+        return LocalMap(earlier, _by_group(group, earlier))
+
+    def kriging(self, variance: Map, sites: Sites, noise: Map, known: Array) -> tuple[LocalMap, Map]:
+        """From the readings' misfits to corrections on the support, and the variance that is left."""
+        assert sites.groups is not None
+        readings, nearest = self._readings(variance, sites, known), sites.groups.nearest
+        support = Spots(jnp.asarray(self.places), jnp.sqrt(self.variance), variance / self.variance)
+
+        def group(own: tuple[Int[Array, " members"], Spots]) -> tuple[Array, Array]:
+            near, _, root = self._factorised(readings, noise, known, own[0])
+            across = self._covariance(near, own[1])
+            weights = cho_solve((root, True), across)
+            return weights.mT, jnp.sum(weights * across, axis=1).T
+
+        grouped = jax.tree.map(lambda part: part.reshape(len(nearest), -1, part.shape[-1]), support)
+        weights, explained = _by_group(group, (nearest, grouped))
+        return LocalMap(nearest, weights), jnp.maximum(variance - explained.reshape(variance.shape), 0)
+
+    def draw(self, places: Float[ArrayLike, "sites chart"], key: PRNGKeyArray) -> Map:
+        """A field of variance one with this correlation, as a sum of waves drawn from its spectrum."""
+        (lengths, smoothness, nugget), channels = self.correlation, self.variance.shape[1]
+        keys, places = jax.random.split(key, 5), jnp.asarray(places) / lengths
+        # The spectra of both orders, and near enough that of the nugget, are those of Student's t.
+        smooth, rough = jax.random.uniform(keys[0], (2, WAVES)) < jnp.array([smoothness, nugget])[:, None]
+        squares = jax.random.normal(keys[1], (3, WAVES)) ** 2
+        scales = jax.lax.rsqrt(squares[0] + smooth * (squares[1] + squares[2])) * jnp.where(rough, 3 / NUGGET_RANGE, 1)
+        angles = places @ (scales * jax.random.normal(keys[2], (places.shape[1], WAVES)))
+        cosines, sines = (jax.random.normal(each, (WAVES, channels)) for each in keys[3:])
+        return (jnp.cos(angles) @ cosines + jnp.sin(angles) @ sines) / WAVES**0.5
+
+    def _readings(self, variance: Map, sites: Sites, known: Array) -> Spots:
+        assert sites.stencil is not None
+        whole = sites.stencil.averaged(jnp.asarray(self.variance))
+        return Spots(jnp.asarray(sites.places), known * jnp.sqrt(whole), sites.stencil.averaged(variance) / whole)
+
+    def _factorised(self, readings: Spots, noise: Map, known: Array, members: Array) -> tuple[Spots, Array, Array]:
+        """Some of the readings, which of them have values, and the Cholesky factor of their covariance."""
+        seen, near = known[members] & (members != NOBODY)[:, None], Spots(*(part[members] for part in readings))
+        near = near._replace(std=seen * near.std)
+        own = jnp.where(seen, noise[members] + ROUNDING * near.share * near.std**2, 1).T
+        among = self._covariance(near, near) + own[..., None] * jnp.eye(len(members))
+        return near, seen.T, jnp.linalg.cholesky(among, symmetrize_input=False)
+
+    def _covariance(self, first: Spots, second: Spots) -> Float[Array, "channels rows columns"]:
+        # Where sensors stay put, two places share only the detail that has arisen since either was read.
+        shared = jnp.minimum(first.share.T[:, :, None], second.share.T[:, None])
+        correlation = self.correlation.between(first.places, second.places)
+        return first.std.T[:, :, None] * second.std.T[:, None] * shared * correlation
+
+
+def _by_group(function: Any, groups: Any) -> Any:
+    """In batches of one size, which take little memory and compile once."""
+    count = len(jax.tree.leaves(groups)[0])
+    if count <= GROUPS_AT_ONCE:
+        return jax.vmap(function)(groups)
+    batches = -(-count // GROUPS_AT_ONCE)
+    rows = jnp.arange(batches * -(-count // batches)).reshape(batches, -1) % count
+    results = jax.lax.map(
+        lambda own: jax.vmap(function)(jax.tree.map(lambda part: jnp.asarray(part)[own], groups)), rows
+    )
+    return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:count], results)

@@ -1,0 +1,77 @@
+"""What the filter needs to know of a model: a basis, a prior, dynamics and their error."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from enfpde.inference.belief import Belief, Map
+from enfpde.inference.fine import Fine
+from enfpde.inference.model import Drivers
+from enfpde.inference.sites import Sites
+
+States = Float[Array, "size columns"]
+
+
+class AbstractProcess(eqx.Module):
+    """reading = basis · state + fine + noise, less the climate. Values are scaled, and time counts frames."""
+
+    fine: eqx.AbstractVar[Fine | None]
+    noise: eqx.AbstractVar[Float[Array, " channels"]]  # the variance of a sound sensor
+
+    @abstractmethod
+    def prior(self, drivers: Drivers) -> Belief: ...
+
+    @abstractmethod
+    def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
+        """The basis times the states."""
+
+    @abstractmethod
+    def step(self, belief: Belief, frames: Float[Array, ""]) -> Belief:
+        """At most a frame later. The filter keeps the age and the drivers' time."""
+
+    @abstractmethod
+    def error_root(self, belief: Belief) -> States:
+        """Of the covariance that the model's own error has added to the state since the last update."""
+
+    @abstractmethod
+    def error_variance(self, belief: Belief, sites: Sites) -> Map:
+        """What that comes to at the sites."""
+
+    @abstractmethod
+    def fine_lost(self, belief: Belief) -> Float[Array, " channels"]:
+        """−log of the share of the fine part's variance that has lasted since the last update."""
+
+    def misfit(self, sites: Sites) -> Map | None:
+        """The variance of all but the state in a reading, if the state is to take that as independent noise."""
+        return None
+
+    def restraint(self, weight: Float[Array, ""], sites: Sites) -> Float[Array, "rows size"] | None:
+        """Rows whose products with the state count as readings of zero, beside real ones of this total weight."""
+        return None
+
+    def sharpened(self, prior: Belief, weight: Float[Array, ""], guess: Callable[[], Belief]) -> Belief:
+        """A better prior for the first readings, of this total weight, given the posterior that this one leads to."""
+        return prior
+
+    def updated(self, before: Belief, after: Belief) -> Belief:
+        """The last word on a belief that readings have corrected."""
+        return after
+
+    @property
+    def sharpens(self) -> bool:
+        """Whether `sharpened` ever changes the prior."""
+        return False
+
+    @property
+    def forecast_columns(self) -> int | None:
+        """Of the root, which error bars need to follow. None is all."""
+        return None
+
+
+def first_belief(state: Array, root: States, drivers: Drivers, fine: Fine | None, coupled: bool, lags: int) -> Belief:
+    detail = None if fine is None else fine.prior(root.shape[1] if coupled else None)
+    past, zero = jnp.zeros((lags, *((0, 0) if fine is None else fine.variance.shape))), jnp.zeros(())
+    return Belief(state, root, detail, past, jnp.zeros(lags), drivers, zero, zero, jnp.ones((), bool))

@@ -1,0 +1,158 @@
+"""How the variance divides among modes, local detail and noise: chosen by the filter's own errors on unseen folds."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+from scipy.spatial import KDTree
+
+from enfpde.data.windows import evenly
+from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.geometry.kriging import LEAST_NUGGET, Kriging, Matern, Stencil
+from enfpde.inference import filter
+from enfpde.inference.fine import LEAST_VARIANCE, Fine
+from enfpde.inference.model import Drivers, Scalars
+from enfpde.inference.sites import Groups, Sites
+from enfpde.inference.skill import Skill
+from enfpde.models.anchored.linear.process import LinearProcess
+from enfpde.models.anchored.linear.series import Series
+
+SENSORS, SCORED, FRAMES = 96, 128, 32  # in a trial
+DENSITIES = (6, 24, SENSORS)  # of which the last takes turns between the whole domain and a patch
+LEAST_LOCAL = 1e-3  # of a point's variance
+STEPS = (1.0, 1.0, 0.5)  # of the search, in each of its rounds
+WORTH_A_STEP = 1e-3
+LEAST_NOISE = 1e-10
+
+
+class Covariance(NamedTuple):
+    taper: Float[Any, " modes"]  # the share of each mode's variance that it keeps. The rest counts as local.
+    correlation: Matern
+    level: float = 1.0  # by which all variances are multiplied
+    noise: float = 0.0  # a share of the local variance
+
+    @classmethod
+    def tuned(cls, series: Series, kriging: Kriging) -> Self:
+        trials, modes = _trials(series), len(series.spectra[0][0])
+        extent = np.sqrt(series.places.var(axis=0).sum()) + 1e-6
+
+        def candidate(point: np.ndarray) -> Self:
+            length, half, height, nugget, smoothness, *stretch = point
+            lengths = 0.4 * extent * np.exp(length + np.append(0, stretch) / 2)
+            correlation = Matern.of(lengths, np.clip(smoothness / 2, 0, 1), LEAST_NUGGET + _logistic(1.5 * nugget - 3))
+            taper = _logistic(height + 2) / (1 + (np.arange(modes) / (20 * np.exp(half))) ** 2)
+            return cls(taper.astype(np.float32), correlation)
+
+        def misses(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return jax.device_get(_misses(*candidate(point)[:2], trials))
+
+        def error(point: np.ndarray) -> float:
+            by_density = np.nansum(misses(point)[0].reshape(-1, len(DENSITIES), trials.truth[0].size) ** 2, axis=(0, 2))
+            return float(np.log(by_density + 1e-30).mean())
+
+        best = _searched(error, np.zeros(4 + series.places.shape[1]))
+        missed, variances = misses(best)
+        ratios = (missed**2 / variances)[np.isfinite(missed) & (variances > 1e3 * LEAST_NOISE)]
+        level = np.quantile(ratios, 0.9) / HALF_WIDTH_90**2 if ratios.size else 1.0
+        (taper, (lengths, smoothness, nugget), _, _), white = candidate(best), _white_share(series, kriging)
+        noise = float(white * (nugget - LEAST_NUGGET))
+        correlation = Matern.of(lengths, float(smoothness), float((nugget - noise) / (1 - noise)))
+        return cls(taper, correlation, float(np.clip(level, 0.1, 10)), noise)
+
+    def parts(self, modes: Any, variances: Any, whole: Any) -> tuple[Any, Any, Any]:
+        """The modes' spreads, and the local and the noise's variance, given the modes' own and each point's."""
+        xp = jnp if isinstance(whole, Array) else np
+        local = self.level * xp.maximum(whole - modes**2 @ (self.taper * variances), LEAST_LOCAL * whole)
+        noise = self.noise * xp.median(local, axis=0) if self.noise else 0 * local[0]
+        local = xp.maximum((1 - self.noise) * local, LEAST_VARIANCE)
+        return xp.sqrt(self.level * self.taper * variances), local, noise + LEAST_NOISE
+
+
+class Trial(NamedTuple):
+    """A few points, of which the first may be read, and some frames of a fold that the modes have not seen."""
+
+    places: Float[ArrayLike, "points chart"]
+    modes: Float[ArrayLike, "points channels modes"]
+    variances: Float[ArrayLike, " modes"]
+    whole: Float[ArrayLike, "points channels"]
+    readings: Float[Any, "frames sensors channels"]
+    truth: Float[Any, "frames points channels"]
+
+
+def _trials(series: Series) -> Trial:
+    rng, count, trials = np.random.default_rng(0), len(series.places), []
+    size, most = min(SENSORS + SCORED, count), min(SENSORS, max(3 * count // 4, 1))
+    for fold, own in enumerate(series.folds):
+        frames = np.resize(evenly(own, FRAMES), FRAMES)
+        for sensors in np.ceil(np.multiply(DENSITIES, most / SENSORS)).astype(int):
+            points = rng.permutation(count)[:size]
+            if sensors == most and fold % 2:
+                points = rng.permutation(KDTree(series.places).query(series.places[points[0]], range(1, size + 1))[1])
+            values = series.frames(fold, frames, points)
+            readings, truth = values[:, :most].copy(), np.where(series.known[frames][:, points], values, np.nan)
+            readings[:, sensors:], truth[:, :sensors] = np.nan, np.nan
+            parts = series.places[points], series.modes(fold, points), series.spectra[fold][0], series.variance[points]
+            trials.append(Trial(*parts, readings, truth))
+    return Trial(*(jnp.asarray(np.stack(part), np.float32) for part in zip(*trials, strict=True)))
+
+
+@jax.jit
+def _misses(taper: Array, correlation: Matern, trials: Trial) -> tuple[Array, Array]:
+    """And the variances that the filter gives them."""
+
+    def tried(trial: Trial) -> tuple[Array, Array]:
+        spreads, local, noise = Covariance(taper, correlation).parts(trial.modes, trial.variances, trial.whole)
+        no_dynamics: Any = None
+        skill, fine = Skill.perfect(len(spreads) + len(noise)), Fine(trial.places, local, correlation)
+        process, nothing = LinearProcess(no_dynamics, spreads, no_dynamics, skill, fine, noise), jnp.zeros(0)
+        prior, ones = process.prior(Drivers(nothing, Scalars(nothing, nothing, nothing))), jnp.ones(len(local))
+        stencil, count = Stencil(jnp.arange(len(local))[:, None], ones[:, None]), trial.readings.shape[1]
+        everywhere = Sites(trial.places, ones, ones, trial.modes, stencil, 0 * local, None)
+        sensors = jax.tree.map(lambda part: part[:count], everywhere)._replace(
+            groups=Groups(*2 * [np.arange(count)[None]])
+        )
+        gain = filter.gain_of(process, prior, sensors, jnp.isfinite(trial.readings[0]), sensors.variance)
+
+        def recovered(readings: Array) -> tuple[Array, Array]:
+            return filter.decoded(process, filter.corrected(process, prior, sensors, readings, gain)[0], everywhere)
+
+        mean, variance = jax.vmap(recovered)(trial.readings)
+        return mean - trial.truth, variance
+
+    return jax.lax.map(tried, trials)
+
+
+def _searched(error: Callable[[np.ndarray], float], point: np.ndarray) -> np.ndarray:
+    """Along one axis at a time, for as long as the error falls."""
+    least = error(point)
+    for size in STEPS:
+        for axis in np.eye(len(point)):
+            for step in (size * axis, -size * axis):
+                start = point
+                while abs(point + step).max() <= 5 and (trial := error(point + step)) < least - WORTH_A_STEP:
+                    point, least = point + step, trial
+                if point is not start:
+                    break
+    return point
+
+
+def _white_share(series: Series, kriging: Kriging) -> float:
+    """Of what a point's neighbours cannot tell, the share that its own last frames cannot either."""
+    left_out = np.random.default_rng(0).permutation(len(series.places))[: min(SCORED, len(series.places) // 4)]
+    later = np.flatnonzero(series.depth >= 2)
+    if not (len(left_out) and len(later)):
+        return 0.0
+    stencil, _ = kriging.stencil(KDTree(np.delete(series.places, left_out, axis=0)), series.places[left_out])
+    stencil = stencil._replace(near=np.delete(np.arange(len(series.places)), left_out)[stencil.near])
+    own = series.anomalies[:, left_out] - stencil(series.anomalies.swapaxes(0, 1)).swapaxes(0, 1)
+    square, first, second = (np.sum(own[later] * own[later - lag]) for lag in range(3))
+    # An autoregression under white noise has its own variance where its covariances, run back to lag zero, end.
+    lasting = first**2 / second if second > 0.05 * square else abs(first)
+    return float(np.clip(1 - lasting / (square + 1e-30), 0, 1))
+
+
+def _logistic(value: float) -> float:
+    return float(0.999 / (1 + np.exp(-value)))

@@ -1,0 +1,104 @@
+"""Fitting the linear model. Nothing is trained by gradients, and every setting is chosen on folds."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.console import notice, progress
+from enfpde.geometry.kriging import Kriging
+from enfpde.inference.atlas import Atlas
+from enfpde.inference.fine import Fine
+from enfpde.models.anchored.linear.covariance import Covariance
+from enfpde.models.anchored.linear.hindcasts import skill_of
+from enfpde.models.anchored.linear.model import LinearModel
+from enfpde.models.anchored.linear.process import LinearProcess
+from enfpde.models.anchored.linear.propagator import Propagator, Weights
+from enfpde.models.anchored.linear.regression import Learned, Regression, nearest_to, offsets_of
+from enfpde.models.anchored.linear.series import Series
+from enfpde.models.data import TrainingData
+
+
+class LinearFit:
+    def __init__(self, data: TrainingData, splits: Sequence[str]) -> None:
+        self.data, self.series = data, Series.of(data, splits)
+
+    @cached_property
+    def regression(self) -> Regression:
+        offsets, world = offsets_of(self.data.grid, self.data.sizes.channels), self.data.normaliser.world
+        return Regression(self.series, offsets, nearest_to(offsets, world.grid, world.domain, self.series))
+
+    def model(self, earlier: LinearModel | None) -> LinearModel:
+        series, kernels = self.series, None if earlier is None else earlier.linear.propagator.weights.kernel
+        with progress("linear", 3) as update:
+            orders = self.regression.orders(kernels if np.shape(kernels)[1:2] == (len(self.regression.near),) else None)
+            update(1)
+            kriging = Kriging.fitted(series.places, series.anomalies.swapaxes(0, 1))
+            covariance = Covariance.tuned(series, kriging)
+            update(2)
+            propagators = self._propagators(orders)
+            skill = skill_of(series, propagators, covariance, self.data.dataset.window)
+            update(3)
+        _tell(series, orders, covariance)
+        final = [own[-1] for own in propagators]
+        spreads, local, noise = covariance.parts(final[0].modes, series.spectra[-1][0], series.variance)
+        propagator = final[0]._replace(
+            weights=Weights(*map(np.stack, zip(*(each.weights for each in final), strict=True)))
+        )
+        rotation, fine = (
+            _rotation(final[0], series.spectra[-1][0]),
+            Fine.of(series.places, local, covariance.correlation),
+        )
+        process = LinearProcess(propagator, spreads.astype(np.float32), rotation, skill, fine, noise.astype(np.float32))
+        return LinearModel(self.data.geometry, process, self._atlas(kriging))
+
+    def _propagators(self, orders: list[Learned]) -> list[list[Propagator]]:
+        """Of each order and fold. All take as many lags as the last."""
+        series, near = self.series, self.regression.near
+        modes = [series.modes(fold) for fold in range(len(series.spectra))]
+
+        def padded(weights: Weights) -> Weights:
+            lacking = (0, len(orders) - weights.coupling.shape[1])
+            axes = zip(weights, (2, 1, 2), strict=True)
+            return Weights(
+                *(
+                    np.pad(part, [lacking if each == axis else (0, 0) for each in range(part.ndim)])
+                    for part, axis in axes
+                )
+            )
+
+        return [
+            [
+                Propagator(near, series.areas, own, Weights(*parts))
+                for own, *parts in zip(modes, *padded(each.weights), strict=True)
+            ]
+            for each in orders
+        ]
+
+    def _atlas(self, kriging: Kriging) -> Atlas:
+        series, (world, scaling) = self.series, (self.data.normaliser.world, self.data.normaliser.scaling)
+        climate = scaling.spread * series.climates[-1].swapaxes(0, 1)
+        if scaling.anomalies:
+            climate[:, 0] += world.climate_at(world.grid.coordinates).mean[series.support]
+        return Atlas.of(series.places, self.data.weights[series.support], climate, scaling.spread, kriging)
+
+
+def _rotation(propagator: Propagator, variances: Float[np.ndarray, " modes"]) -> Float[np.ndarray, "modes modes"]:
+    """The orthogonal factor of what the propagator from one frame does to modes of variance one."""
+    lags = np.zeros((len(propagator.modes), len(propagator.weights.coupling), *propagator.modes.shape[1:]), np.float32)
+    lags[:, 0] = propagator.modes
+    moved = jax.jit(Propagator.__call__)(propagator, lags, np.full(len(variances), np.nan, np.float32))
+    spreads = np.sqrt(variances + 1e-6 * variances[0] + 1e-30)
+    matrix = np.tensordot(propagator.areas[:, None, None] * propagator.modes, np.asarray(moved), ((0, 1), (0, 1)))
+    left, _, right = np.linalg.svd(matrix * spreads / spreads[:, None])
+    return (left @ right).astype(np.float32)
+
+
+def _tell(series: Series, orders: list[Learned], covariance: Covariance) -> None:
+    frames = "the last frame" if len(orders) == 1 else f"the last {len(orders)} frames"
+    waves = f", and {waves} harmonics of the cycle" if (waves := series.climates.shape[1] // 2) else ""
+    left = orders[-1].error / (np.average(series.variance.mean(axis=1), weights=series.areas) + 1e-30)
+    notice(f"The folds chose {frames}, about {covariance.taper.sum():.0f} modes{waves}.")
+    notice(f"One step then misses {100 * left:.2g}% of the variance of frames that were not seen.")

@@ -1,0 +1,56 @@
+"""What a run stores of a linear model."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.kriging import Matern, Stencil
+from enfpde.inference.atlas import Atlas
+from enfpde.inference.core import Surveyor
+from enfpde.inference.filtering import AbstractFilteringModel
+from enfpde.inference.fine import Fine
+from enfpde.inference.model import Sample
+from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.skill import Skill
+from enfpde.models.anchored.linear.process import LinearProcess
+from enfpde.models.anchored.linear.propagator import Propagator, Weights
+
+
+class LinearModel(AbstractFilteringModel):
+    place: AbstractGeometry = eqx.field(static=True)
+    linear: LinearProcess
+    atlas: Atlas
+
+    @classmethod
+    def empty(cls, geometry: AbstractGeometry) -> Self:
+        """The structure that weights are loaded into."""
+        array: Any = np.zeros(0)
+        propagator, fine = Propagator(array, array, array, Weights(*3 * [array])), Fine(array, array, Matern.of(1.0))
+        return cls(geometry, LinearProcess(propagator, array, array, Skill.perfect(0), fine, array), Atlas.empty())
+
+    @property
+    def geometry(self) -> AbstractGeometry:
+        return self.place
+
+    @property
+    def learned(self) -> PyTree:
+        return self.linear.propagator.modes, self.linear.propagator.weights
+
+    def summarise(self, static: Sample) -> Float[np.ndarray, "latents static"]:
+        return np.zeros((0, 0), np.float32)
+
+    def process(self) -> LinearProcess:
+        return jax.device_put(self.linear)
+
+    def surveyor(self, normaliser: Normaliser) -> Surveyor:
+        modes = self.linear.propagator.modes
+
+        def basis_at(points: np.ndarray, stencil: Stencil | None) -> Float[np.ndarray, "points channels modes"]:
+            assert stencil is not None
+            return stencil._replace(weights=stencil.weights.astype(np.float32))(modes)
+
+        return Surveyor(normaliser, self.atlas, basis_at, self.summarise, True, modes[0].size)

@@ -1,0 +1,237 @@
+"""Learning the propagator: the kernel, then the modes' coupling and each point's own weights from what is left."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+
+from enfpde.forecaster import Frames
+from enfpde.geometry.base import AbstractDomain
+from enfpde.geometry.grid import Grid
+from enfpde.inference.atlas import harmonics
+from enfpde.models.anchored.linear.propagator import Lags, Weights, as_lags, convolved
+from enfpde.models.anchored.linear.ridge import Fit, cross_validated
+from enfpde.models.anchored.linear.series import Indices, Series
+
+LAGS = 3
+ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
+WORTH_A_LAG = 0.98  # the error with it, against that without
+OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
+ROWS = 12_000  # in each fold, that the kernel learns from
+KERNEL_RIDGES = 10.0 ** np.arange(-5, 3)
+MODE_RIDGES = 10.0 ** np.arange(-5, 2.1, 0.5)
+TAPERS = list(product((0.25, 0.5, 0.75, 1), (2, 4, 8, 16, 32, 64, np.inf)))  # height, and the mode at which it halves
+OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)
+OWN_HARMONICS = 5
+NEAR_ENOUGH = 0.02  # candidates whose errors differ by this share have weights in the ratio of e
+BATCH = 32
+QUADRATIC_FEATURES = 24  # inputs, whose products are tried
+
+Kernels = Float[np.ndarray, "folds+1 offsets lags channels channels"]
+
+
+class Learned(NamedTuple):
+    weights: Weights  # each with a row for every fold, and one for all
+    error: float  # of one step, on folds that were not seen
+
+
+def offsets_of(grid: Grid, channels: int) -> Int[np.ndarray, "offsets axes"]:
+    """In steps of the grid, nearest first, in whole shells."""
+    lattice = np.array(list(product(range(-6, 7), repeat=len(grid.axes))))
+    squares = np.sum(lattice**2, axis=1)
+    beyond = np.sort(squares)[max(min(OFFSETS, FEATURES // (LAGS * channels), len(grid.coordinates)), 1)]
+    return lattice[np.argsort(squares, kind="stable")][: np.sum(squares < beyond)]
+
+
+def nearest_to(offsets: np.ndarray, grid: Grid, domain: AbstractDomain, series: Series) -> Int[np.ndarray, "offsets _"]:
+    """The same kernel then serves grids, masks and scattered points."""
+    steps, tree = np.array([np.median(np.diff(grid.edges(axis))) for axis in grid.axes]), KDTree(series.places)
+    moved = (domain.places(grid.coordinates[series.support] + steps * offset) for offset in offsets[1:])
+    return np.array([np.arange(len(series.places)), *(tree.query(places)[1] for places in moved)], np.int32)
+
+
+@dataclass
+class Regression:
+    series: Series
+    offsets: Int[np.ndarray, "offsets axes"]
+    near: Int[np.ndarray, "offsets points"]
+
+    def orders(self, earlier: np.ndarray | None) -> list[Learned]:
+        """From one frame, two and so on, while more help. An `earlier` model's kernels are candidates too."""
+        orders: list[Learned] = []
+        for order in range(1, self._lags + 1):
+            known = () if earlier is None or len(earlier) < order else [earlier[order - 1, :, :order]]
+            learned = self._learned(order, *known)
+            if orders and learned.error > WORTH_A_LAG * orders[-1].error:
+                break
+            orders.append(learned)
+        return orders
+
+    def nonlinear_share(self) -> float:
+        """Of the kernel's error, that products of nearby values explain on folds that were not seen."""
+        kernels, (offsets, _, channels) = self._kernel(self._lags, len(self.near)), self._rows[0][0].shape[1:]
+        first, second = np.triu_indices(min(QUADRATIC_FEATURES, offsets * channels))
+        grams, products, squares = [], [], 0.0
+        for kernel, (inputs, outputs) in zip(kernels, self._rows, strict=False):
+            latest, left = (
+                inputs[:, :, 0].reshape(len(inputs), offsets * channels),
+                outputs - np.tensordot(inputs, kernel, 3),
+            )
+            features = (latest[:, first] * latest[:, second]).astype(float)
+            grams.append(features.T @ features)
+            products.append(features.T @ left)
+            squares += np.sum(left**2)
+        scale = np.diagonal(np.sum(grams, axis=0))
+        fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
+        return max(-fit.change / (squares + 1e-30), 0)
+
+    @cached_property
+    def _lags(self) -> int:
+        counts = np.array([np.sum(self.series.depth >= lags) for lags in range(1, LAGS + 1)])
+        return int(np.sum(counts >= ENOUGH_DEPTH * counts[0]))
+
+    @cached_property
+    def _targets(self) -> list[Indices]:
+        return [own[self.series.depth[own] >= self._lags] for own in self.series.folds]
+
+    def _inputs(self, fold: int, targets: Indices, order: int) -> Lags:
+        return as_lags(np.moveaxis(self.series.frames(fold, targets - 1 - np.arange(order)[:, None]), 1, -1))
+
+    @cached_property
+    def _rows(self) -> list[tuple[Float[np.ndarray, "rows offsets lags channels"], Float[np.ndarray, "rows channels"]]]:
+        """Some points of each fold's frames, drawn by their areas."""
+        series, rng, rows = self.series, np.random.default_rng(0), []
+        for fold, targets in enumerate(self._targets):
+            chances = (series.known[targets].any(axis=2) * series.areas).ravel().astype(float)
+            drawn = np.flatnonzero(rng.random(len(chances)) * chances.sum() < ROWS * chances)
+            frames, points = np.divmod(drawn, len(series.areas))
+            inputs = self._inputs(fold, targets, self._lags)[self.near.T[points], :, :, frames[:, None]]
+            rows.append((inputs, series.frames(fold, targets)[frames, points]))
+        return rows
+
+    @cached_property
+    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
+        flat = [(inputs.reshape(len(inputs), np.prod(inputs.shape[1:])).astype(float), y) for inputs, y in self._rows]
+        return np.array([x.T @ x for x, _ in flat]), np.array([x.T @ y for x, y in flat])
+
+    def _kernel(self, order: int, reach: int) -> Kernels:
+        """On so many lags and offsets. The penalty grows with distance."""
+        (grams, products), shape = self._sums, self._rows[0][0].shape[1:]
+        offsets, lags, _ = np.indices(shape).reshape(3, -1)
+        used = np.flatnonzero((lags < order) & (offsets < reach))
+        squares, scale = np.sum(self.offsets**2, axis=1)[offsets[used]] / 4, np.diagonal(grams.sum(axis=0))[used]
+        penalties = (scale * (1e-8 + ridge * squares**power) for ridge in KERNEL_RIDGES for power in (1, 2))
+        fit = cross_validated(grams[:, used[:, None], used], products[:, used], penalties)
+        kernels = np.zeros((len(fit.weights), shape[0], order, shape[2], shape[2]), np.float32)
+        kernels[:, :reach] = fit.weights.reshape(len(kernels), reach, order, shape[2], shape[2])
+        return kernels
+
+    def _learned(self, order: int, *earlier: np.ndarray) -> Learned:
+        """A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
+        series, wide = self.series, self._kernel(order, len(self.near))
+        kinds = np.stack([wide, self._kernel(order, 1), *(np.broadcast_to(each, wide.shape) for each in earlier)])
+        blends = np.vstack([np.eye(len(kinds)), np.eye(1, len(kinds)) / 2, np.zeros(len(kinds))]).astype(np.float32)
+
+        # Of the truth and each kernel's forecast: their products, and their projections.
+        products, projections, scores = np.zeros((len(kinds) + 1,) * 2), [], []
+        for fold, targets in enumerate(self._targets):
+            inputs = self._inputs(fold, targets, order)
+            parts = np.stack([series.frames(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
+            flat = (np.sqrt(series.areas)[:, None] * parts).reshape(len(parts), -1).astype(float)
+            products += flat @ flat.T
+            projections.append(series.projected(parts))
+            scores.append(series.projected(inputs.transpose(3, 1, 0, 2)))
+        signs = np.hstack([np.ones((len(blends), 1), np.float32), -blends])
+        fits = self._couplings(scores, [np.tensordot(signs, each, 1) for each in projections])
+        errors = (
+            np.maximum(np.sum(signs @ products * signs, axis=1) + [fit.change for fit in fits], 1e-9 * products[0, 0])
+            + 1e-30
+        )
+        shares = np.exp((1 - errors / errors.min()) / NEAR_ENOUGH)
+        shares = (shares / shares.sum()).astype(np.float32)
+        kernels, coupling = (
+            np.tensordot(shares @ blends, kinds, 1),
+            np.tensordot(shares, [fit.weights for fit in fits], 1),
+        )
+        own, error = self._own(kernels, coupling, scores, order)
+        return Learned(Weights(kernels, coupling, own), error)
+
+    def _couplings(self, scores: list[np.ndarray], left: list[Float[np.ndarray, "candidates frames _"]]) -> list[Fit]:
+        """For each candidate. Weak modes keep less of what is fitted for them, and each fold has modes of its own."""
+        count = len(self.series.spectra[0][0])
+        tapers = np.array(
+            [height / (1 + (np.arange(count) / half) ** 2) for height, half in TAPERS] + [np.zeros(count)]
+        )
+        solutions, changes = [], np.zeros((2, len(MODE_RIDGES), len(left[0]), len(tapers)))
+        for fold, (_, directions) in enumerate(self.series.spectra):
+            inputs = [(each @ directions).reshape(len(each), each.shape[1] * count).astype(float) for each in scores]
+            outputs, seen = [each @ directions for each in left], [each for each in range(len(scores)) if each != fold]
+            x, y = np.concatenate([inputs[each] for each in seen]), np.concatenate([outputs[each] for each in seen], 1)
+            gram, product = x.T @ x, x.T @ y
+            solutions.append([_spectral(gram, product, power) for power in (0, 0.25)])
+            for (values, vectors, projected), own in (
+                zip(solutions[-1], changes, strict=True) if fold < len(scores) else ()
+            ):
+                turned = (inputs[fold] @ vectors).astype(np.float32)
+                for ridge, change in zip(MODE_RIDGES, own, strict=True):
+                    forecast = (turned / (values + ridge).astype(np.float32)) @ projected
+                    change += (
+                        np.sum(forecast**2, axis=1) @ tapers.T**2
+                        - 2 * np.sum(forecast * outputs[fold], axis=1) @ tapers.T
+                    )
+
+        def best(candidate: int) -> Fit:
+            power, ridge, taper = np.unravel_index(np.argmin(own := changes[:, :, candidate]), own.shape)
+            chosen = (each[power] for each in solutions)
+            weights = [
+                vectors / (values + MODE_RIDGES[ridge]) @ projected[candidate] for values, vectors, projected in chosen
+            ]
+            return Fit((tapers[taper] * weights).reshape(len(weights), -1, count, count).astype(np.float32), own.min())
+
+        return list(map(best, range(len(left[0]))))
+
+    def _own(
+        self, kernels: Kernels, coupling: np.ndarray, scores: list[np.ndarray], order: int
+    ) -> tuple[np.ndarray, float]:
+        """And the mean square error that is left."""
+        series, count = self.series, min(OWN_HARMONICS, self.series.climates.shape[1])
+        grams, products, squares, total = [], [], 0.0, 0.0
+        for fold, targets in enumerate(self._targets):
+            inputs, directions = self._inputs(fold, targets, order), series.spectra[fold][1]
+            coupled = np.tensordot(
+                np.tensordot(scores[fold] @ directions, coupling[fold], 2), series.modes(fold), (1, 2)
+            )
+            weights = series.known[targets] * np.sqrt(series.areas)[:, None]
+            left = weights * (series.frames(fold, targets) - self._convolved(kernels[fold], inputs) - coupled)
+            waves = harmonics(series.turns[targets], count).T.astype(np.float32)
+            features = (inputs.swapaxes(1, 2) * np.moveaxis(weights, 0, -1)[:, :, None])[:, :, :, None] * waves
+            features = features.reshape(*left.shape[1:], order * count, len(targets))
+            grams.append(features @ features.mT)
+            products.append(features @ np.moveaxis(left, 0, -1)[..., None])
+            squares, total = squares + np.sum(left**2, dtype=float), total + np.sum(weights**2, dtype=float)
+        scale = np.diagonal(np.sum(grams, axis=0).mean(axis=(0, 1)))
+        fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in OWN_RIDGES))
+        own = fit.weights.reshape(*fit.weights.shape[:3], order, count).swapaxes(2, 3)
+        return own.astype(np.float32), max(squares + fit.change, 0) / total
+
+    def _convolved(self, kernel: np.ndarray, inputs: Lags) -> Frames:
+        if not kernel[1:].any() or not inputs.size:
+            return np.einsum("lcd,plcb->bpd", kernel[0], inputs)
+        padded = np.pad(inputs, [(0, 0)] * 3 + [(0, -inputs.shape[-1] % BATCH)])
+        batches = [
+            convolved(kernel, self.near, batch) for batch in np.split(padded, padded.shape[-1] // BATCH, axis=-1)
+        ]
+        return np.moveaxis(np.concatenate(batches, axis=-1)[..., : inputs.shape[-1]], -1, 0)
+
+
+def _spectral(gram: np.ndarray, products: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From which the weights follow for any ridge, once each input is divided by this power of its sum of squares."""
+    scale = (np.diagonal(gram) + 1e-9 * np.trace(gram) + 1e-30) ** -power
+    scale /= np.sqrt(np.mean(scale**2 * np.diagonal(gram)) + 1e-30)
+    values, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
+    vectors = scale[:, None] * vectors
+    return np.maximum(values, 0), vectors, (vectors.T @ products).astype(np.float32)

@@ -1,0 +1,28 @@
+"""Ridge regression from sums of products, with the penalty that does best on folds that were not seen."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+FOLDS = 5
+
+Grams = Float[np.ndarray, "folds *batch inputs inputs"]
+Products = Float[np.ndarray, "folds *batch inputs outputs"]
+
+
+class Fit(NamedTuple):
+    weights: Float[np.ndarray, "folds+1 *batch inputs outputs"]  # without each fold, and then from all
+    change: float  # that they make to the sum of squares of the folds that they have not seen
+
+
+def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[np.ndarray, " inputs"]]) -> Fit:
+    """`grams` and `products` are each fold's XᵀX and XᵀY."""
+    seen_grams, seen_products = (np.concatenate([each.sum(0) - each, each.sum(0)[None]]) for each in (grams, products))
+
+    def fit(penalty: np.ndarray) -> Fit:
+        weights = np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products)
+        return Fit(weights, float(np.sum(weights[:-1] * (grams @ weights[:-1] - 2 * products))))
+
+    return min(map(fit, penalties), key=lambda each: each.change)

@@ -1,0 +1,169 @@
+"""The frames that a linear model learns from, with their gaps filled and their climate removed, in folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
+from sklearn.utils.extmath import randomized_svd
+
+from enfpde.data.windows import slots
+from enfpde.errors import InputError
+from enfpde.forecaster import Frames
+from enfpde.geometry.kriging import Kriging, Places
+from enfpde.inference.atlas import harmonics
+from enfpde.models.anchored.linear.ridge import FOLDS, cross_validated
+from enfpde.models.data import TrainingData
+
+VALUES = 2**25  # of a longer series, stretches are taken at even distances
+STRETCH = 32  # frames
+WAVES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # in a cycle, of which the folds choose
+MODES, MODE_VALUES = 200, 2**24
+SPANNED = 512  # directions, within which each fold finds its own modes
+
+Indices = Int[np.ndarray, " chosen"]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A fold is a stretch of time. What has a row for each fold was learned without it, and its last row from all."""
+
+    support: Indices  # among the training points
+    places: Places
+    areas: Float[np.ndarray, " points"]
+    anomalies: Frames
+    known: Bool[np.ndarray, "frames points channels"]
+    depth: Int[np.ndarray, " frames"]  # how many frames precede each without a break
+    turns: Float[np.ndarray, " frames"]
+    climates: Float[np.ndarray, "folds+1 harmonics points channels"]  # scaled, about the training mean
+
+    @classmethod
+    def of(cls, data: TrainingData, splits: Sequence[str]) -> Self:
+        world, scaling, support = data.normaliser.world, data.normaliser.scaling, data.support
+        frames, times, follows = _read(data, splits, support)
+        if not follows.any():
+            raise InputError("No two frames of train or val follow each other, so there is no change to learn.")
+        if scaling.anomalies and (climate := world.climate).cycle.phases:
+            own = climate._replace(mean=np.zeros(frames.shape[1:]), swing=climate.swing[:, support])
+            frames += own.frames(times) / scaling.spread
+        known, places = np.isfinite(frames), world.domain.places(data.grid.coordinates[support])
+        frames, turns = filled(frames, places), world.climate.cycle.turns(times)
+        climates = _climates(frames, turns, world.climate.cycle.phases)
+        frames -= np.tensordot(harmonics(turns, climates.shape[1]).astype(np.float32), climates[-1], 1)
+        numbers = np.arange(len(frames))
+        depth = numbers - np.maximum.accumulate(np.where(follows, 0, numbers))
+        areas = (data.weights[support] / data.weights[support].mean()).astype(np.float32)
+        return cls(support, places, areas, frames, known, depth, turns.astype(np.float32), climates)
+
+    @cached_property
+    def folds(self) -> list[Indices]:
+        return _folds(len(self.depth))
+
+    def frames(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices | slice = slice(None)) -> Frames:
+        """As anomalies from a climate that has not seen the fold, like those that a forecast meets."""
+        waves = harmonics(self.turns[numbers], self.climates.shape[1]).astype(np.float32)
+        offsets = np.tensordot(waves, (self.climates[-1] - self.climates[fold])[:, points], 1)
+        return self.anomalies[:, points][numbers] + offsets
+
+    @cached_property
+    def variance(self) -> Float[np.ndarray, "points channels"]:
+        """Of those anomalies. A point with few readings leans on the others."""
+        squares = sum(
+            (self.known[own] * self.frames(*pair) ** 2).sum(axis=0)
+            for pair in enumerate(self.folds)
+            for own in pair[1:]
+        )
+        counts = self.known.sum(axis=0)
+        return (squares + np.sum(squares, axis=0) / np.maximum(counts.sum(axis=0), 1)) / (counts + 1)
+
+    @cached_property
+    def span(self) -> Float[np.ndarray, "points channels directions"]:
+        """Orthonormal over the areas."""
+        roots = np.sqrt(self.areas)[:, None]
+        flat = (roots * self.anomalies).reshape(len(self.depth), -1)
+        rank = min(SPANNED, *flat.shape, max(2 * MODE_VALUES // flat.shape[1], 2))
+        directions = randomized_svd(flat, rank, n_iter=1, random_state=0)[2]
+        return directions.T.reshape(*self.anomalies.shape[1:], -1) / roots[..., None]
+
+    def projected(
+        self, frames: Float[np.ndarray, "*frames points channels"]
+    ) -> Float[np.ndarray, "*frames directions"]:
+        return np.tensordot(self.areas[:, None] * frames, self.span, 2)
+
+    @cached_property
+    def spectra(self) -> list[tuple[Float[np.ndarray, " modes"], Float[np.ndarray, "directions modes"]]]:
+        """Each fold's modes, as their variances and their directions in the span."""
+        scores, (points, channels, rank) = self.projected(self.anomalies).astype(float), self.span.shape
+        count = max(min(MODES, rank, 2 * len(scores) // 3, MODE_VALUES // (points * channels)), 1)
+
+        def spectrum(without: Indices) -> tuple[np.ndarray, np.ndarray]:
+            own = np.delete(scores, without, axis=0)
+            variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(own, rowvar=False, bias=True)))
+            return np.maximum(variances[::-1][:count], 0), directions[:, ::-1][:, :count].astype(np.float32)
+
+        return [spectrum(fold) for fold in (*self.folds, np.zeros(0, int))]
+
+    def modes(self, fold: int, points: Indices | slice = slice(None)) -> Float[np.ndarray, "points channels modes"]:
+        return np.tensordot(self.span[points], self.spectra[fold][1], 1)
+
+
+def filled(frames: Frames, places: Places) -> Frames:
+    """In place, by kriging from the rest of each frame. A field that a frame lacks wholly is as usual."""
+    if not (gaps := np.isnan(frames)).any():
+        return frames
+    fullest = np.argsort(gaps.sum(axis=(1, 2)), kind="stable")[: len(frames) // 4 + 1]
+    kriging, last = Kriging.fitted(places, np.nan_to_num(frames[fullest]).swapaxes(0, 1)), None
+    for channel, frame in np.argwhere(gaps.any(axis=1).T):
+        values, missing = frames[frame, :, channel], gaps[frame, :, channel]
+        if not missing.all() and not np.array_equal(missing, last):  # type: ignore[arg-type]
+            last, (stencil, _) = missing, kriging.stencil(KDTree(places[~missing]), places[missing])
+        values[missing] = 0 if missing.all() else stencil(values[~missing])
+    return frames
+
+
+def _folds(frames: int) -> list[Indices]:
+    return np.array_split(np.arange(frames), min(FOLDS, frames))
+
+
+def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[Frames, np.ndarray, np.ndarray]:
+    """The frames that have values, their times, and whether each follows the one before."""
+    timelines = [data.windows(split, 1).times for split in splits]
+    rows = np.array(
+        [
+            (part, trajectory, time)
+            for part, own in enumerate(timelines)
+            for trajectory, times in enumerate(own)
+            for time in times
+        ]
+    )
+    numbers = np.concatenate([np.arange(data.frame_count(split)) for split in splits])
+    order = np.lexsort((numbers, rows[:, 0], rows[:, 1]))  # a trajectory of val may continue that of train
+    (parts, trajectories, times), numbers = rows[order].T, numbers[order]
+    steps = np.diff(slots(times, data.normaliser.world.frame_interval))
+    lines = np.cumsum(np.append(0, (steps > 1) | (np.diff(times) <= 0) | (np.diff(trajectories) != 0)))
+
+    most = max(VALUES // data.observed[support].size, 2 * STRETCH)
+    stretches = np.arange(len(times)) // STRETCH
+    kept = np.isin(stretches, np.linspace(0, stretches[-1], min(-(-most // STRETCH), stretches[-1] + 1)).round())
+    frames = np.zeros((kept.sum(), len(support), data.sizes.channels), np.float32)
+    for part, split in enumerate(splits):
+        wanted = np.flatnonzero(parts[kept] == part)
+        for block in np.array_split(wanted, len(wanted) // STRETCH + 1):
+            frames[block] = data.read(split, numbers[kept][block])[:, support]
+    kept[kept] = seen = np.isfinite(frames).any(axis=(1, 2))
+    follows = np.append(False, (np.diff(np.flatnonzero(kept)) == 1) & (np.diff(lines[kept]) == 0))
+    return frames if seen.all() else frames[seen], times[kept], follows
+
+
+def _climates(frames: Frames, turns: np.ndarray, phases: int) -> Float[np.ndarray, "folds+1 harmonics points channels"]:
+    """With as many harmonics as help on frames that were not seen."""
+    counts = sorted({min(2 * waves + 1, max(phases, 1)) for waves in WAVES if 2 * waves < max(len(frames) / 2, 1)})
+    waves, flat = harmonics(turns, counts[-1]), frames.reshape(len(frames), -1)
+    grams = np.stack([waves[own].T @ waves[own] for own in _folds(len(frames))])
+    products = np.stack([waves[own].T.astype(np.float32) @ flat[own] for own in _folds(len(frames))])
+    fits = (cross_validated(grams[:, :count, :count], products[:, :count], [1e-3 * np.ones(count)]) for count in counts)
+    weights = min(fits, key=lambda fit: fit.change).weights
+    return weights.reshape(*weights.shape[:2], *frames.shape[1:]).astype(np.float32)

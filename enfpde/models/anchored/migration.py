@@ -1,0 +1,85 @@
+"""The weights of a model of format version 1, as the present one would have stored them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from enfpde.geometry.kriging import Kriging, Matern
+from enfpde.inference.fine import Fine
+from enfpde.inference.normaliser import Normaliser
+from enfpde.models.anchored.analogues import Analogues
+from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.errors import Prior, error_pattern
+from enfpde.models.anchored.model import AnchoredModel, blank_model
+from enfpde.training.checkpoints import restored
+
+LEAST_NOISE = 1e-10
+
+
+def is_version_1(stored: Mapping[str, np.ndarray]) -> bool:
+    return "calibration.times" in stored
+
+
+def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normaliser: Normaliser) -> AnchoredModel:
+    """Basis and dynamics carry over. The rest is the same knowledge, which that version held in other terms."""
+    kept = {name: getattr(like, name) for name in ("space", "mean_shapes", "shape_gain", "dynamics")}
+    kept = restored(stored, {"model": kept})["model"]
+    model = blank_model(kept["space"], kept["mean_shapes"], kept["shape_gain"], normaliser)
+    model = replace(model, dynamics=kept["dynamics"]).with_climate(normaliser)
+    leads = np.arange(max(stored["calibration.times"][-1], 1) + 1)
+    variances = np.column_stack(
+        [np.interp(leads, stored["calibration.times"], each) ** 2 for each in stored["calibration.model_error"].T]
+    )
+    model = (_large if model.large else _dense)(model, stored, normaliser)
+    if "hedge.reach" in stored:
+        model, factors = _hedged(model, stored, normaliser, leads)
+    else:
+        noise = LEAST_NOISE + (not model.large) * variances[0]
+        model, factors = (
+            replace(model, errors=model.errors._replace(noise=noise.astype(np.float32))),
+            np.ones(len(leads)),
+        )
+    return replace(model, errors=model.errors.grown(variances, model.large, factors))
+
+
+def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
+    mean, precision, misfit = (stored[f"model.prior.gaussian.{name}"] for name in ("mean", "precision", "noise"))
+    values, vectors = np.linalg.eigh(precision)
+    root, level = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1])), stored["calibration.inflation"] ** 2
+    analogues = Analogues(*(stored[f"model.prior.analogues.{name}"] for name in Analogues._fields))
+    prior = Prior.of(mean, root, float(misfit), min(float(level), 1 / np.mean(root**2) / len(root)))._replace(
+        analogues=analogues
+    )
+    return replace(model, prior=prior, errors=model.errors._replace(pattern=error_pattern(stored["model.prior.slip"])))
+
+
+def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
+    """Its examples of states show the correlation."""
+    examples = Design(model.space.basis, model.points).decode(model.space.contexts(stored["model.prior.examples"]))
+    prior = Prior.of(stored["model.prior.mean"])
+    return replace(model.with_local_errors(examples.swapaxes(1, 2), normaliser), prior=prior)
+
+
+def _hedged(
+    model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser, leads: np.ndarray
+) -> tuple[AnchoredModel, np.ndarray]:
+    """The remainder that was carried becomes the fine part, and the trust in the model scales its dynamics."""
+    assert model.dynamics is not None
+    trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
+    share = float(trust[1:].mean())
+    persistence = np.clip(share * carry[1] + (1 - share) * damping[1], 0.01, 1).astype(np.float32)
+    errors, atlas = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.atlas
+    if not model.large:
+        correlation, variability = (
+            Matern.of(stored["hedge.reach"] / 2, 1.0, 0.01),
+            normaliser.variability()[normaliser.world.support],
+        )
+        variance = model.prior.misfit * np.ones_like(variability)
+        errors = errors._replace(variability=variability, fine=Fine.of(atlas.places, variance, correlation))
+        atlas = atlas._replace(of_anomalies=Kriging(correlation, variance[0]))
+    # Where the model had no say, the forecast faded as damped persistence does, which need not be at one rate.
+    faded = np.interp(leads, np.arange(len(damping)), damping.mean(axis=1).clip(0.01, 1))
+    dynamics = model.dynamics.scaled(share)
+    dynamics = replace(dynamics, decay=share * dynamics.decay)
+    return replace(model, errors=errors, atlas=atlas, dynamics=dynamics), faded ** (1 - share)
