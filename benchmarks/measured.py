@@ -6,10 +6,15 @@ split in the data's units. Results go to benchmarks/results/measured.json, and a
 
 import json
 from argparse import ArgumentParser
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.spatial import KDTree
 
 import enfpde
 from enfpde.cli.process import prepare_process, split_cores
@@ -20,78 +25,115 @@ from enfpde.workspace.shelves import Workspace
 RESULT = Path(__file__).resolve().parent / "results" / "measured.json"
 METHODS = ("anchored", "damped-persistence", "lim", "kriging")
 STARTS, TARGETS, LAYOUTS, HISTORY = 36, 24, 3, 12
+BANDS = 4  # of distance from the nearest sensor, with as many points in each
 
 
 class Source(NamedTuple):
     file: str
-    leads: tuple[int, ...]
+    leads: tuple[int, ...] = ()
     frames: int = 1  # that a forecast starts from
     sensors: tuple[int, ...] = ()
     cycle: int | None = None
-    withhold: float | None = None
+    split: Callable | None = None  # the file, into a table to learn from and an array of (time, place) that is hidden
+
+
+def every_fifth_station(path):
+    table = pd.read_csv(path, parse_dates=["time"])
+    wide = table.pivot(index="time", columns=["x", "y"], values="pm10").sort_index(axis=1)
+    hidden = wide.iloc[:, 2::5]
+    return table[~pd.MultiIndex.from_frame(table[["x", "y"]]).isin(hidden.columns)], hidden
+
+
+def noisy_stations(path):
+    """120 at random places, with 0.2 K of noise and 8% of the readings lost. A quarter are down for a while."""
+    field, rng = xr.load_dataset(path).t2m.rename(latitude="lat", longitude="lon"), np.random.default_rng(0)
+    places = {axis: ("station", rng.uniform(*np.sort(field[axis][[0, -1]]), 120).round(3)) for axis in ("lon", "lat")}
+    read = field.interp(places)
+    read = (read + 0.2 * rng.normal(size=read.shape)).where(rng.random(read.shape) >= 0.08)
+    for station in rng.choice(120, 30, replace=False):
+        start = rng.integers(700)
+        read[start : start + rng.integers(12, 100), station] = np.nan
+    table = read.round(2).to_dataframe("t2m").reset_index()[["time", "lon", "lat", "t2m"]].dropna()
+    return table, field.stack(place=("lon", "lat")).to_pandas()
 
 
 SETS = {
     "radar": Source("dutch_radar.nc", (1, 3, 6), frames=3),
     "era5": Source("era5_uk_t2m.nc", (1, 3, 6), frames=3, cycle=24),
+    "era5-stations": Source("era5_uk_t2m.nc", cycle=24, split=noisy_stations),
     "sst": Source("pacific_sst.nc", (1, 3, 6), sensors=(3, 10, 100)),
     "jet": Source("jet_piv.nc", (1, 4, 12), sensors=(3, 10, 100)),
-    "pm10": Source("german_pm10_2005.csv", (1, 2, 3), sensors=(3, 10), withhold=0.2),
+    "pm10": Source("german_pm10_2005.csv", (1, 2, 3), sensors=(3, 10), split=every_fifth_station),
 }
 
 
-class Tasks:
-    """Each yields its forecasts' readings, as frames and points, with the frames and points that are scored."""
+class Case(NamedTuple):
+    frames: np.ndarray  # that are read
+    sensors: np.ndarray
+    target: int  # the frame that is forecast
+    at: np.ndarray
+    truth: np.ndarray
 
-    def __init__(self, source, dataset):
-        self.source, self.dataset, self.test = source, dataset, dataset.splits["test"]
+
+class Tasks:
+    def __init__(self, source, dataset, hidden):
+        self.source, self.hidden, self.test, self.grid = source, hidden, dataset.splits["test"], dataset.layout.grid
         self.values, self.times = self.test.read(0), self.test.times(0)
-        self.kept = np.flatnonzero(~dataset.withheld & np.isfinite(self.values).any(axis=(0, 2)))
+        self.points = np.flatnonzero(np.isfinite(self.values).any(axis=(0, 2)))
 
     def __iter__(self):
         source, count = self.source, len(self.times)
-        starts = np.arange(source.frames - 1, count - max(source.leads))
+        starts = np.arange(source.frames - 1, count - max(source.leads, default=0))
         starts = starts[:: max(len(starts) // STARTS, 1)]
         for lead in source.leads:
-            yield f"lead {lead}", [(t - np.arange(source.frames), self.kept, t + lead, self.kept) for t in starts]
+            yield f"lead {lead}", [self._case(t, source.frames, self.points, lead) for t in starts]
         targets = np.linspace(HISTORY, count - 1, TARGETS).astype(int)
-        for sensors in source.sensors:
-            layouts = [np.random.default_rng(seed).permutation(self.kept) for seed in range(LAYOUTS)]
-            cases = [(t, np.split(layouts[turn % LAYOUTS], [sensors])) for turn, t in enumerate(targets)]
-            for frames in (1, HISTORY):
-                name = f"{sensors} sensors" + f", {frames} frames" * (frames > 1)
-                yield name, [(t - np.arange(frames), read, t, others) for t, (read, others) in cases]
-        if source.withhold:
-            yield "withheld stations", [([t], self.kept, t, np.flatnonzero(self.dataset.withheld)) for t in starts]
+        layouts = [np.random.default_rng(seed).permutation(self.points) for seed in range(LAYOUTS)]
+        for sensors, frames in product(source.sensors, (1, HISTORY)):
+            cases = [self._case(t, frames, layouts[turn % LAYOUTS][:sensors], 0) for turn, t in enumerate(targets)]
+            yield f"{sensors} sensors" + f", {frames} frames" * (frames > 1), cases
+        if self.hidden is not None:
+            at, truth = self.hidden.columns.to_frame().to_numpy(float), self.hidden.to_numpy()[-count:, :, None]
+            yield "new places", [Case(np.array([t]), self.points, t, at, truth[t]) for t in starts]
+
+    def _case(self, start, frames, sensors, lead):
+        """To repeat a reading earns nothing."""
+        truth = self.values[start + lead].copy()
+        truth[sensors[: None if lead == 0 else 0]] = np.nan
+        return Case(start - np.arange(frames), sensors, start + lead, self.grid.coordinates, truth)
 
     def score(self, method, cases):
-        grid, misses, stds = self.dataset.layout.grid, [], []
-        for frames, points, target, scored in cases:
-            frames, points = np.meshgrid(np.sort(frames), np.sort(points), indexing="ij")
+        misses, stds, distances = [], [], []
+        for frames, sensors, target, at, truth in cases:
+            frames, points = np.meshgrid(np.sort(frames), np.sort(sensors), indexing="ij")
             frames, points = (each[np.isfinite(self.values[frames, points]).any(axis=-1)] for each in (frames, points))
             if len(frames):
-                start, weights = self.times[frames[0]], np.ones(len(points))
-                readings = grid.coordinates[points], self.values[frames, points], weights, self.times[frames] - start
+                start, places = self.times[frames[0]], self.grid.coordinates[points]
+                readings = places, self.values[frames, points], np.ones(len(points)), self.times[frames] - start
                 observations = Observations(*readings, start, self.test.conditions(0))
-                mean, std = method.forecast(observations, self.times[[target]] - start, grid.coordinates).at(scored)
-                misses.append(abs(mean[0] - self.values[target, scored]))
-                stds.append(np.nan * mean[0] if std is None else std[0])
-        misses, stds = np.concatenate(misses), np.concatenate(stds)
-        covered = np.mean(misses <= HALF_WIDTH_90 * stds, where=np.isfinite(misses))
-        coverage = {"coverage_90": round(float(covered), 3)} if np.isfinite(stds).any() else {}
-        return {"mse": float(f"{np.nanmean(misses**2):.4g}")} | coverage
+                (mean,), std = method.forecast(observations, self.times[[target]] - start, at)
+                known = np.isfinite(truth)
+                misses.append(abs(mean - truth)[known])
+                stds.append((np.nan * mean if std is None else std[0])[known])
+                distances.append(KDTree(places).query(at)[0][np.nonzero(known)[0]])
+        misses, stds, distances = map(np.concatenate, (misses, stds, distances))
+        figures, covered = {"mse": float(f"{np.mean(misses**2):.4g}")}, misses <= HALF_WIDTH_90 * stds
+        if np.isfinite(stds).any():
+            figures["coverage_90"] = round(float(covered.mean()), 3)
+            if np.median(distances) > 0:
+                bands = np.array_split(covered[np.argsort(distances)], BANDS)
+                figures["coverage_by_distance"] = [round(float(band.mean()), 3) for band in bands]
+        return figures
 
 
 def measure(name, folder, workdir, methods):
     from enfpde.models.contents import Contents
 
     source, workspace = SETS[name], Workspace(workdir)
-    enfpde.import_data(folder / source.file, name, cycle=source.cycle, withhold=source.withhold, workdir=workdir)
-    # The baselines learn with any run, so where the model is not wanted a run with no steps serves.
-    idle = {f"fit.dino.{phase}.steps": 0 for phase in ("reconstruction", "dynamics")}
-    options = {"name": name} if "anchored" in methods else {"model": "dino", "preset": "smoke", "settings": idle}
-    contents = Contents(workspace.runs.finished(str(enfpde.fit(name, workdir=workdir, **options).path)))
-    tasks = Tasks(source, workspace.datasets.finished(name))
+    data, hidden = source.split(folder / source.file) if source.split else (folder / source.file, None)
+    enfpde.import_data(data, name, cycle=source.cycle, workdir=workdir)
+    contents = Contents(workspace.runs.finished(str(enfpde.fit(name, name=name, workdir=workdir).path)))
+    tasks = Tasks(source, workspace.datasets.finished(name), hidden)
     for task, cases in tasks:
         for method in methods:
             forecaster = contents.forecaster if method == "anchored" else contents.baselines[method]

@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from enfpde.console import notice
-from enfpde.inference.model import Sizes
 from enfpde.models.anchored.anchors import Anchors
-from enfpde.models.anchored.architecture import AnchoredArchitecture
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.dynamics import Dynamics, Kernels, Network
 from enfpde.models.anchored.graph import Graph
@@ -22,7 +20,6 @@ from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollou
 from enfpde.models.anchored.training.errors import with_errors, with_fine
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, smallest_adequate
-from enfpde.models.base import FRAME_VALUES, ModelKind
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
