@@ -21,6 +21,7 @@ from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
+    from enfpde.inference.core import Core
     from enfpde.models.contents import Contents
 
 Place = str | PathLike[str]
@@ -36,6 +37,13 @@ class Model:
     @property
     def path(self) -> Path:
         return self._run.path
+
+    @cached_property
+    def core(self) -> Core:
+        """The anchored model's filter, as an Equinox module that works under `jit`, `vmap` and `grad`."""
+        from enfpde.stages.forecast.core import core_of
+
+        return core_of(self._contents)
 
     def forecast(
         self,

@@ -1,5 +1,6 @@
 """The filter in the dataset's coordinates, units and time: `Model.core`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,8 +47,9 @@ class Surveyor:
         if self.has_fine:
             stencil, variance = atlas.of_anomalies.stencil(self._support, places)
         if atlas.climate.size:
-            usual, doubt = atlas.of_climate.stencil(self._support, places)
-            climate, variance = usual(atlas.climate) + np.eye(atlas.climate.shape[1], 1) * climate, variance + doubt
+            usual, of_climate = atlas.of_climate.stencil(self._support, places)
+            climate = usual(atlas.climate) + np.eye(atlas.climate.shape[1], 1) * climate
+            variance = variance + of_climate
         basis = self.basis_at(normaliser.embed(coordinates), stencil)
         sites = Sites(
             places, np.ones(len(places)) if weights is None else weights, climate, basis, stencil, variance, None
@@ -64,6 +66,16 @@ class Surveyor:
     @cached_property
     def _support(self) -> KDTree:
         return KDTree(self.atlas.places)
+
+
+class AbstractNames(ABC):
+    """What a user's names for axes, parameters and static fields stand for."""
+
+    @abstractmethod
+    def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates: ...
+
+    @abstractmethod
+    def conditions(self, given: Mapping[str, Any]) -> Conditions: ...
 
 
 class Units(eqx.Module):
@@ -88,29 +100,28 @@ class Core(eqx.Module):
     process: AbstractProcess
     units: Units
     surveyor: Surveyor = eqx.field(static=True)
-    read_sites: Callable[[Any], Coordinates] | None = eqx.field(static=True, default=None)
-    read_given: Callable[[Mapping[str, Any]], Conditions] | None = eqx.field(static=True, default=None)
+    names: AbstractNames | None = eqx.field(static=True, default=None)  # which only `sites` and `prior` need
 
     def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
         """From a table with a column for each coordinate. They serve to update and to decode, any number of times."""
-        assert self.read_sites is not None
-        coordinates = self.read_sites(points)
+        assert self.names is not None
+        coordinates = self.names.coordinates(points)
         return self.surveyor.sites(coordinates, self.surveyor.crowding(coordinates))
 
     def prior(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Belief:
         """The belief with no readings, at a time on the dataset's clock.
 
-        `given` has parameters as numbers, and static fields as arrays on the training grid. Those left out are as usual.
+        `given` has parameters as numbers, and static fields as arrays on the training grid. Any left out is as usual.
         """
-        assert self.read_given is not None
-        return self.prior_under(self.read_given(given or {}), time)
+        assert self.names is not None
+        return self.prior_under(self.names.conditions(given or {}), time)
 
     def prior_under(self, conditions: Conditions, time: float) -> Belief:
         surveyor = self.surveyor
         return _prior(self.process, surveyor.normaliser.drivers(surveyor.summarise, conditions, time))
 
     def update(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None) -> Belief:
-        """`values` is (points, fields), with NaN for a gap. `std` is noise beyond that of the training data's sensors."""
+        """`values` is (points, fields), with NaN for a gap. `std` is noise beyond that of the training data."""
         return self.assimilate(belief, sites, values, std)[0]
 
     def advance(self, belief: Belief, duration: float) -> Belief:

@@ -1,4 +1,4 @@
-"""A model that has a core, as a forecaster: filter the readings, smooth where later ones bear on a lead, and advance."""
+"""A model that has a core, as a forecaster: filter, smooth where later readings bear on a lead, and advance."""
 
 from abc import abstractmethod
 from collections.abc import Iterator

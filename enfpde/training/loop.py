@@ -59,9 +59,11 @@ class Trainer:
         if saved := Checkpoint(self.checkpoints, phase.name).load(state):
             state = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), saved, state)
             notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
-        if state.now.step < steps:
+        if state.now.step < steps and state.improving:
             with within_memory(f"The {phase.name} phase", f"{self.section}.{phase.name}.batch"):
                 state = self._run(program, arrays, state)
+        if state.now.step < steps:
+            notice(f"{phase.name}: stopped at step {state.now.step} of {steps}, since val had stopped improving.")
         return eqx.tree_at(phase.trainable, model, jax.device_put(state.best_weights))
 
     def _run(self, program: Program, arrays: PyTree, state: State) -> State:
@@ -75,7 +77,7 @@ class Trainer:
         ):
             arrays, data = place(arrays), place(data._replace(examples=None))
             key, count, advance = place(np.random.SeedSequence(seed).generate_state(1)[0]), 1, None
-            while (step := int(state.now.step)) < steps:
+            while (step := int(state.now.step)) < steps and state.improving:
                 pool, end = feed.pool(step)
                 arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
                 advance = advance or self._compiled(program, arguments)

@@ -17,6 +17,7 @@ from enfpde.training.phase import AbstractPhase, Model, PhaseData
 
 CHECKS = 12  # validations in a phase, beside the one before it
 DIVERGED_ABOVE = 10  # times the training error at the last good check
+PATIENCE = 4  # checks in a row that bring no gain on val, after which a phase ends
 CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
 
 Log = Float[Array, "checks 2"]  # the errors on train and val; NaN for a check that was not passed
@@ -38,6 +39,13 @@ class State(NamedTuple):
     setbacks: Int[Array, ""]  # each halves the learning rate
     best_weights: PyTree
     best_val: Float[Array, ""]  # NaN before the first check
+    # The best without that first one, since a fresh learning rate does harm before it does good.
+    best_trained_val: Float[Array, ""]
+    stale: Int[Array, ""]  # checks since then
+
+    @property
+    def improving(self) -> Bool[Array, ""]:
+        return self.stale < PATIENCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +65,13 @@ class Program(Generic[Model]):
 
     def start(self, weights: PyTree) -> State:
         first = Iterate(jnp.zeros((), int), weights, self.optimiser.init(weights))
-        return State(first, jnp.zeros(()), first, jnp.float32(np.inf), first.step, weights, jnp.float32(np.nan))
+        none, worst = first.step, jnp.float32(np.inf)
+        return State(first, jnp.zeros(()), first, worst, none, weights, jnp.float32(np.nan), worst, none)
 
     def advance(
         self, arrays: Model, data: PhaseData, seed: Array, state: State, until: Int[Array, ""]
     ) -> tuple[State, Log]:
-        """To the step `until`, or to the first setback. The result does not depend on where the stops fall."""
+        """To the step `until`, a setback or the last gain. The result does not depend on where the stops fall."""
         model, checks, key = eqx.combine(arrays, self.skeleton), jnp.asarray(self.checks), jax.random.key(seed)
 
         def to_next_check(last: tuple[State, Log]) -> tuple[State, Log]:
@@ -81,7 +90,7 @@ class Program(Generic[Model]):
             return state, log.at[index].set(errors)
 
         def goes_on(last: tuple[State, Log]) -> Bool[Array, ""]:
-            return (last[0].now.step < until) & (last[0].setbacks == state.setbacks)
+            return (last[0].now.step < until) & (last[0].setbacks == state.setbacks) & last[0].improving
 
         return jax.lax.while_loop(goes_on, to_next_check, (state, jnp.full((len(checks), 2), np.nan, float)))
 
@@ -110,7 +119,14 @@ class Program(Generic[Model]):
             better = first | (val < state.best_val)
             own = now.weights, jnp.nan_to_num(val, nan=np.inf, posinf=np.inf)
             weights, least = jax.lax.cond(better, lambda: own, lambda: (state.best_weights, state.best_val))
-            return state._replace(good=now, good_error=train, best_weights=weights, best_val=least)
+            return state._replace(
+                good=now,
+                good_error=train,
+                best_weights=weights,
+                best_val=least,
+                best_trained_val=jnp.where(first, np.inf, jnp.minimum(val, state.best_trained_val)),
+                stale=jnp.where(first | (val < state.best_trained_val), 0, state.stale + 1),
+            )
 
         state = jax.lax.cond(failed, lambda: state._replace(now=state.good, setbacks=state.setbacks + 1), passed)
         return state._replace(error_sum=jnp.zeros(())), jnp.where(failed | first, np.nan, jnp.stack([train, val]))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from enfpde.console import notice
 from enfpde.data.clock import Clock
@@ -44,8 +44,7 @@ class _Found:
     signed_longitudes: bool
     parameters: dict[str, float]
     static: tuple[Float[np.ndarray, "points axes"], Float[np.ndarray, "points static"]] | None
-    # Coordinates, values, weights and the item of each reading, for the chosen items.
-    take: Callable[[Bool[np.ndarray, " items"]], tuple[np.ndarray, ...]]
+    take: Callable[[], tuple[np.ndarray, ...]]  # each reading's coordinates, values, weight and item
 
 
 def read_observations(
@@ -53,7 +52,7 @@ def read_observations(
 ) -> Readings:
     found = _from_table(source, contents) if formats.is_table(source) else _from_grid(source, contents, options)
     timeline = Timeline.of(contents.run, found.times, found.clock, times)
-    coordinates, values, weights, items = found.take(timeline.relevant())
+    coordinates, values, weights, items = found.take()
     usable, inside = np.isfinite(values).any(axis=1), contents.grid.contains(coordinates)
     if not (usable & inside).any():
         raise InputError(f"No reading has a value inside the run's domain, which is {domain_of(contents)}.")
@@ -92,7 +91,7 @@ def _from_table(source: Any, contents: Contents) -> _Found:
         longitudes.are_signed(table.coordinates),
         {name: table.values[name].median() for name in about["parameters"] if name in table.values},
         (coordinates, table.values.reindex(columns=about["static"]).to_numpy()) if has_static else None,
-        lambda rows: (coordinates[rows], values[rows], np.ones(rows.sum()), np.flatnonzero(rows)),
+        lambda: (coordinates, values, np.ones(len(values)), np.arange(len(values))),
     )
 
 
@@ -108,8 +107,8 @@ def _from_grid(source: formats.Input, contents: Contents, options: ImportOptions
     if list(grid.axes) != about["axes"]:
         raise InputError(f"{label} has the axes {', '.join(grid.axes)}, but the run has {', '.join(about['axes'])}.")
 
-    def take(chosen: Bool[np.ndarray, " frames"]) -> tuple[np.ndarray, ...]:
-        frames, points = np.flatnonzero(chosen), len(grid.coordinates)
+    def take() -> tuple[np.ndarray, ...]:
+        frames, points = np.arange(len(series.times)), len(grid.coordinates)
         if len(frames) * points > MAX_READINGS:
             raise InputError(f"A forecast takes {MAX_READINGS:,} readings. Choose a frame with --select time=VALUE.")
         values = series[frames].read(names).reshape(len(names), -1).T

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from enfpde.console import notice
 from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.readers.tables.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
@@ -17,8 +16,7 @@ from enfpde.workspace.runs import Run
 
 MAX_TIMES = 100_000
 MAX_LEAD_FRAMES = 10_000
-MAX_SPAN_FRAMES = 200
-RELEVANT_FRAMES = 48  # readings further than this from every time asked for add nothing
+MAX_REVISING_FRAMES = 200  # of readings after the first time asked for, each of which leaves a belief in memory
 SPREADSHEET_DAYS = (20_000, 60_000)  # the years 1954 to 2064
 ONE_MOMENT = 2 * SECONDS["hours"]  # for dated readings, where the dataset's time has no unit
 
@@ -56,18 +54,9 @@ class Timeline:
             instants = dated.converted(_parse_dates(texts, dated), Clock.of_dates(str(dated.calendar)))
             leads[np.isnan(leads)] = _since(instants - earliest, dated, own)
         _require_in_range(leads, wanted, interval)
+        _require_within_reach(observed / interval, leads.min() / interval)
         dates = dated and dated.dates(earliest + leads * SECONDS[own.time_unit] / SECONDS[dated.time_unit])
         return cls(observed, leads, start, dates, len(texts) == len(leads), interval)
-
-    def relevant(self) -> Bool[np.ndarray, " readings"]:
-        margin = RELEVANT_FRAMES * self.frame_interval
-        latest_before = self.observed[self.observed <= self.wanted.min()].max()
-        kept = (self.observed >= latest_before - margin) & (self.observed <= self.wanted.max() + margin)
-        if np.ptp(self.observed[kept]) > MAX_SPAN_FRAMES * self.frame_interval:
-            raise InputError(f"The readings may span {MAX_SPAN_FRAMES} frames. Give fewer, or ask for closer times.")
-        if not kept.all():
-            notice(f"Ignoring the readings that lie over {RELEVANT_FRAMES} frames from the times asked for.")
-        return kept
 
 
 def _refuse_spreadsheet_days(times: Float[np.ndarray, " readings"]) -> None:
@@ -117,4 +106,15 @@ def _require_in_range(leads: Float[np.ndarray, " times"], wanted: Sequence[Any],
         raise InputError(
             f"The time {wanted[int(np.argmax(leads))]} is over {MAX_LEAD_FRAMES:,} frames ahead. "
             f"Times count from the earliest reading, and a frame lasts {interval:g}."
+        )
+
+
+def _require_within_reach(observed: Float[np.ndarray, " readings"], first_wanted: float) -> None:
+    """Both count frames."""
+    if observed.max() > MAX_LEAD_FRAMES:
+        raise InputError(f"The readings may span {MAX_LEAD_FRAMES:,} frames. Leave out the earliest.")
+    if len(np.unique(observed[observed > first_wanted].round())) > MAX_REVISING_FRAMES:
+        raise InputError(
+            f"{MAX_REVISING_FRAMES} frames of readings may follow the first time asked for. "
+            "Leave out the latest, or ask for later times."
         )

@@ -60,7 +60,7 @@ class LinearProcess(AbstractProcess):
         return self.skill.at(belief.age, _orders(belief.memory))[0][len(self.spreads) :]
 
     def updated(self, before: Belief, after: Belief) -> Belief:
-        """A correction beyond the error of one step is not news of this frame alone: the earlier ones were wrong too."""
+        """A correction beyond the error of one step is no news of this frame alone: earlier ones were wrong too."""
         if not len(before.memory):
             return after
         probed, size = slice(None, None, -(-len(self.fine.places) // PROBED_POINTS)), len(self.spreads)

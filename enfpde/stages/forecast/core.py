@@ -1,0 +1,46 @@
+"""A run's core, for programs that filter and forecast by themselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from enfpde.data.readers.formats import reading
+from enfpde.data.readers.tables.sensors import read_table
+from enfpde.errors import InputError
+from enfpde.forecaster import Conditions, Coordinates
+from enfpde.inference.core import AbstractNames, Core
+from enfpde.inference.filtering import CoreForecaster
+from enfpde.models.contents import Contents
+
+
+def core_of(contents: Contents) -> Core:
+    if not isinstance(contents.forecaster, CoreForecaster):
+        run = contents.run
+        raise InputError(f"{run.name} is a {run.settings['model']} model, and only the anchored one has a core.")
+    return replace(contents.forecaster.core, names=_Names(contents))
+
+
+@dataclass(frozen=True, eq=False)
+class _Names(AbstractNames):
+    contents: Contents
+
+    def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates:
+        with reading("The table"):
+            table = read_table(pd.DataFrame(points), self.contents.run.dataset["axes"], variables=[])
+        return table.coordinates.to_numpy()
+
+    def conditions(self, given: Mapping[str, Any]) -> Conditions:
+        about, grid = self.contents.run.dataset, self.contents.grid
+        if unknown := sorted(set(given) - {*(known := about["parameters"] + about["static"])}):
+            raise InputError(f"The run takes no {unknown[0]!r}. It takes {', '.join(known) or 'nothing'} as given.")
+        static = np.array(self.contents.statistics.usual_static)
+        for column, name in enumerate(about["static"]):
+            if name in given:
+                if np.shape(given[name]) != grid.shape:
+                    raise InputError(f"{name} needs the training grid's shape, {grid.shape}.")
+                static[:, column] = np.ravel(given[name])
+        parameters = np.array([given.get(name, np.nan) for name in about["parameters"]], float)
+        return Conditions(parameters, grid.coordinates, static)
