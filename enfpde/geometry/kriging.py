@@ -1,7 +1,7 @@
 """Values at any place from those at its nearest few, with the variance of what those cannot tell."""
 
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +30,7 @@ class Matern(NamedTuple):
     nugget: Float[ArrayLike, ""]
 
     @classmethod
-    def of(cls, lengths: ArrayLike, smoothness: float = 0.0, nugget: float = LEAST_NUGGET) -> Self:
+    def of(cls, lengths: ArrayLike, smoothness: float = 0.0, nugget: float = LEAST_NUGGET) -> "Matern":
         return cls(*(np.asarray(part, np.float32) for part in (np.atleast_1d(lengths), smoothness, nugget)))
 
     def between(self, first: Float[Any, "*batch rows chart"], second: Float[Any, "*batch columns chart"]) -> Any:
@@ -66,7 +66,7 @@ class Kriging(NamedTuple):
     sill: Float[np.ndarray, " channels"]
 
     @classmethod
-    def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"]) -> Self:
+    def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"]) -> "Kriging":
         """By how well each point follows from the others. The sill lets the 90% interval cover 90% of them."""
         rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
         if len(places) < 3:
@@ -76,7 +76,7 @@ class Kriging(NamedTuple):
         spacing = max(np.median(distances[:, : len(ranks) // 4 + 1][:, -1]), SAME_POINT)
         around, scale = maps[near], maps.std(axis=(0, 1)) + 1e-30
 
-        def tried(correlation: Matern) -> tuple[float, Self]:
+        def tried(correlation: Matern) -> tuple[float, "Kriging"]:
             weights, shares = _ordinary(correlation, places[near], places[chosen])
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
             widths = np.quantile(abs(misses) / np.sqrt(shares + LEAST_NUGGET)[:, None, None], 0.9, axis=(0, 1))
@@ -86,7 +86,7 @@ class Kriging(NamedTuple):
         return min(map(tried, candidates), key=lambda trial: trial[0])[1]
 
     @classmethod
-    def empty(cls) -> Self:
+    def empty(cls) -> "Kriging":
         """The structure that a stored one is loaded into."""
         return cls(Matern.of(1.0), np.zeros(0))
 

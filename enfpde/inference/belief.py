@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from enfpde.inference.model import Drivers
@@ -41,8 +41,14 @@ class Belief(NamedTuple):
         return self._replace(state=state, root=self.root @ mixing, fine=fine)
 
     def thinned(self, columns: int) -> Self:
-        """With so many samples of the error in the place of all its directions: quicker to advance, and rougher."""
+        """With fewer columns, which are quicker to advance, and about equally large.
+
+        Half span the largest errors, and half are samples of the rest, as in Hutch++ (Meyer et al., 2021).
+        """
         if columns >= (count := self.root.shape[1]):
             return self
-        directions = jnp.linalg.qr(jax.random.normal(jax.random.key(0), (count, columns)))[0]
-        return self.recombined((count / columns) ** 0.5 * directions)
+        normals, exact = np.random.default_rng(0).standard_normal((count, columns), np.float32), columns // 2
+        largest = self.root.T @ (self.root @ normals[:, :exact])
+        directions = jnp.linalg.qr(jnp.hstack([largest, normals[:, exact:]]))[0]
+        scales = np.where(np.arange(columns) < exact, 1, np.sqrt((count - exact) / (columns - exact)))
+        return self.recombined(directions * scales @ np.linalg.qr(normals[:columns])[0])

@@ -28,7 +28,7 @@ class Score:
             "weighted": squared * self.cell_sizes,
         }
         if forecast.std is not None:
-            terms["covered"] = squared <= (HALF_WIDTH_90 * forecast.std) ** 2
+            terms["covered"] = np.sqrt(squared) <= HALF_WIDTH_90 * forecast.std
         sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
         error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
         sums |= {"windows": count > 0, "window_mse": error / np.maximum(count, 1)}

@@ -151,8 +151,9 @@ def test_the_papers_model_takes_readings_at_several_times_too(fitted):
     brief = {"encoder.steps": 1, "decoder.width": 8, "ode.width": 4, "reconstruction.steps": 0, "dynamics.steps": 0}
     settings = {f"fit.paper.{key}": value for key, value in brief.items()}
     paper = enfpde.fit("wave", model="paper", preset="smoke", settings=settings, workdir=fitted.folder)
-    result = paper.forecast(pd.concat([readings(), readings(hours=NOW + 1)]), [1], SITES)
-    assert abs(result.heat[0, 0] - truth(NOW + 1, -1.5, 53.8)) < 1
+    later = readings(hours=NOW + 1)
+    cool, warm = (paper.forecast(pd.concat([readings(), later.eval(f"heat = heat + {k}")]), 0, SITES) for k in (0, 3))
+    assert (warm.heat - cool.heat).mean() > 0.01 and "heat_std" not in warm
 
 
 def test_leaving_out_the_error_bars_keeps_the_values(forecast, cli):

@@ -82,8 +82,8 @@ def test_an_interrupted_phase_ends_the_same_wherever_its_dispatches_end(tmp_path
         train(tmp_path / "cut", Parabola()) == train(tmp_path / "whole", phase := Parabola()) == pytest.approx(1, 0.05)
     )
     assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
-    assert len(json.loads((tmp_path / "cut/log.json").read_text())) == 12
-    assert "resuming at step 50" in capsys.readouterr().err
+    assert len(json.loads((tmp_path / "cut/log.json").read_text())) == 7
+    assert "resuming at step 50" in (said := capsys.readouterr().err) and said.count("stopped at step 70 of 120") == 2
     assert phase.reads[1:] == [1000] if room > 4000 else len(phase.reads) == 3 and 4 * max(phase.reads) <= room / 4
 
 

@@ -20,7 +20,7 @@ from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
 from enfpde.models.anchored.errors import Errors, Prior
 from enfpde.models.integrator import midpoint_step
 
-MEMBERS = 16  # that error bars follow through the network
+MEMBERS = 32  # that error bars follow through the network
 NEARLY_WHOLE = 0.9  # of a frame
 FEW = 0.1  # of a frame's points, below which the ridge is left out
 TOLERANCE, MAX_ITERATIONS = 1e-4, 2000

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from enfpde.data.sparsity import SPARSE
 from enfpde.forecaster import HALF_WIDTH_90, Frames
+from enfpde.inference.filter import decoded
 from enfpde.models.anchored.algebra import Square, States, averaged
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.errors import Prior
@@ -57,9 +58,9 @@ class Recovery:
         """Means and standard deviations."""
         reader = self._reader.of(replace(self._model, prior=prior).process())
         ((sites, count),) = reader.sites(self._data.grid.coordinates[self._scored])
-        results = [reader.core.decode(reader.first(readings), sites) for readings in self._readings]
-        means, stds = np.reshape(results, (-1, 2, *sites.variance.shape)).swapaxes(0, 1)[:, :, :count]
-        return means, stds
+        results = [decoded(reader.core.process, reader.first(readings), sites) for readings in self._readings]
+        means, variances = np.reshape(results, (-1, 2, *sites.variance.shape)).swapaxes(0, 1)[:, :, :count]
+        return means, np.sqrt(variances)
 
     def error(self, prior: Prior) -> float:
         return float(np.nansum((self.recovered(prior)[0] - self.truth) ** 2) / max(np.isfinite(self.truth).sum(), 1))
