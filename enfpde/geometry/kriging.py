@@ -67,7 +67,7 @@ class Kriging(NamedTuple):
 
     @classmethod
     def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"]) -> "Kriging":
-        """By how well each point follows from the others. The sill lets the 90% interval cover 90% of them."""
+        """By the likelihood of each point, given the others. The sill lets the 90% interval cover 90% of them."""
         rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
         if len(places) < 3:
             return cls(Matern.of(1.0), maps.var(axis=0).mean(axis=0))
@@ -79,8 +79,9 @@ class Kriging(NamedTuple):
         def tried(correlation: Matern) -> tuple[float, "Kriging"]:
             weights, shares = _ordinary(correlation, places[near], places[chosen])
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
-            widths = np.quantile(abs(misses) / np.sqrt(shares + LEAST_NUGGET)[:, None, None], 0.9, axis=(0, 1))
-            return np.mean((misses / scale) ** 2), cls(correlation, (widths / HALF_WIDTH_90) ** 2)
+            ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
+            score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean()
+            return score, cls(correlation, (np.quantile(ratios, 0.9, axis=(0, 1)) / HALF_WIDTH_90) ** 2)
 
         candidates = (Matern.of(spacing * length, *rest) for length, *rest in product(LENGTHS, (0, 1), NUGGETS))
         return min(map(tried, candidates), key=lambda trial: trial[0])[1]

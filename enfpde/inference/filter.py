@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from enfpde.inference.belief import Belief, Map
@@ -116,21 +115,22 @@ def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array
     """`variance` is what the readings have beyond that of a sound sensor."""
     responses, fine, variance = _responses(process, belief, sites), belief.fine, variance + sites.variance
     noise = jnp.maximum(process.noise + variance, LEAST_VARIANCE)
+    local = None if process.fine is None or fine is None else process.fine.narrowed(fine.variance)
     if (misfit := process.misfit(sites)) is None:
-        assert process.fine is not None and fine is not None
-        whitening = process.fine.whitening(fine.variance, sites, noise, known)
+        assert local is not None and fine is not None
+        whitening = local.whitening(fine.variance, sites, noise, known)
     else:
-        whitening = LocalMap(
-            jnp.arange(len(known))[:, None], (known * jax.lax.rsqrt(misfit + variance))[..., None, None]
-        )
+        weights = known * jax.lax.rsqrt(misfit + variance)
+        whitening = LocalMap(jnp.arange(len(known))[:, None], weights[..., None, None])
     rows = whitening(responses).reshape(-1, responses.shape[-1])
     if (restraint := process.restraint(_weight(sites, known), sites)) is not None:
         rows = jnp.vstack([rows, restraint @ belief.root])
     *factors, shrink = _conditioned(rows)
 
     kriging = kriged = None
-    if process.fine is not None and fine is not None:
-        kriging, left = process.fine.kriging(fine.variance, sites, noise, known)
+    if local is not None and fine is not None:
+        # The zero makes this wait its turn. Two batches of factorisations at once can deadlock JAX's CPU threads.
+        kriging, left = local.kriging(fine.variance, sites, noise + 0 * shrink[0, 0], known)
         fine = fine._replace(variance=left)
         if fine.coupling is not None:
             kriged = kriging(responses)
@@ -253,6 +253,5 @@ def _conditioned(rows: Float[Array, "readings columns"]) -> tuple[Array, Array, 
         read, triangle = jnp.linalg.qr(rows.T)
         left, right, shrink = _conditioned(triangle.T)
         return left, read @ right, jnp.eye(columns) + read @ (shrink - jnp.eye(count)) @ read.T
-    turn, triangle = jnp.linalg.qr(jnp.vstack([rows, jnp.eye(columns)]))
-    shrink = solve_triangular(triangle, jnp.eye(columns))
-    return turn[:count], shrink, shrink
+    left, shrink = jnp.split(jnp.linalg.qr(jnp.vstack([rows, jnp.eye(columns)]))[0], [count])
+    return left, shrink, shrink

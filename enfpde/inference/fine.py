@@ -17,6 +17,7 @@ from enfpde.inference.sites import NOBODY, Sites
 
 LEAST_VARIANCE = 1e-12
 ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
+NARROWEST = 0.1  # of the lengths
 GROUPS_AT_ONCE = 1024
 WAVES = 64  # in a sample
 
@@ -60,6 +61,11 @@ class Fine(NamedTuple):
         """After a time in which new detail has taken the place of 1 − exp(−lost) of the old."""
         coupling = None if belief.coupling is None else jnp.exp(-lost / 2)[:, None] * belief.coupling
         return FineBelief(mean, jnp.exp(-lost) * belief.variance - jnp.expm1(-lost) * self.variance, coupling)
+
+    def narrowed(self, variance: Map) -> Self:
+        """Forecasts lose the smallest scales first, so the less of the variance an error has, the shorter it is."""
+        share = jnp.clip(jnp.sum(variance) / jnp.sum(self.variance), NARROWEST**2, 1)
+        return self._replace(correlation=self.correlation._replace(lengths=share**0.5 * self.correlation.lengths))
 
     def whitening(self, variance: Map, sites: Sites, noise: Map, known: Bool[Array, "sites channels"]) -> LocalMap:
         """It makes the readings' local errors and `noise` independent, and of size one."""

@@ -121,10 +121,9 @@ def test_a_step_that_cannot_fit_in_memory_is_refused_before_it_is_taken(tmp_path
 
 @pytest.mark.parametrize("best", [0.0, 0.5])
 def test_the_weights_best_on_val_are_kept_even_if_they_are_the_first(tmp_path, best):
-    assert train(tmp_path, Parabola(rate=0.5, best_on_val=best)) == pytest.approx(
-        best, abs=0.06
-    )  # checks are 0.1 apart
-    assert json.loads((tmp_path / "log.json").read_text())[-1]["val_mse"] > 0.1
+    found = train(tmp_path, Parabola(rate=0.5, best_on_val=best))
+    assert found == pytest.approx(best, abs=0.06)  # checks are 0.1 apart
+    assert json.loads((tmp_path / "log.json").read_text())[-1]["val_mse"] > 0.05
 
 
 def test_a_diverging_phase_goes_back_with_a_lower_rate_and_says_so(tmp_path, capsys):

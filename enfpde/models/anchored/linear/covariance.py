@@ -58,7 +58,10 @@ class Covariance(NamedTuple):
         ratios = (missed**2 / variances)[np.isfinite(missed) & (variances > 1e3 * LEAST_NOISE)]
         level = np.quantile(ratios, 0.9) / HALF_WIDTH_90**2 if ratios.size else 1.0
         (taper, (lengths, smoothness, nugget), _, _), white = candidate(best), _white_share(series, kriging)
-        noise = float(white * (nugget - LEAST_NUGGET))
+        # Few sensors cannot tell a nugget from fine detail, but the nearest neighbours can.
+        local = candidate(best).parts(series.modes(-1), series.spectra[-1][0], series.variance)[1]
+        closest = (kriging.correlation.nugget - LEAST_NUGGET) * kriging.sill.mean() / np.median(local)
+        noise = float(white * np.clip(closest, 0, nugget - LEAST_NUGGET))
         correlation = Matern.of(lengths, float(smoothness), float((nugget - noise) / (1 - noise)))
         return cls(taper, correlation, float(np.clip(level, 0.1, 10)), noise)
 

@@ -12,7 +12,7 @@ from enfpde.geometry.kriging import Kriging
 from enfpde.inference.atlas import Atlas
 from enfpde.inference.fine import Fine
 from enfpde.models.anchored.linear.covariance import Covariance
-from enfpde.models.anchored.linear.hindcasts import skill_of
+from enfpde.models.anchored.linear.hindcasts import Hindcasts
 from enfpde.models.anchored.linear.model import LinearModel
 from enfpde.models.anchored.linear.process import LinearProcess
 from enfpde.models.anchored.linear.propagator import Propagator, Weights
@@ -39,42 +39,22 @@ class LinearFit:
             covariance = Covariance.tuned(series, kriging)
             update(2)
             propagators = self._propagators(orders)
-            skill = skill_of(series, propagators, covariance, self.data.dataset.window)
+            skill = Hindcasts(series, propagators, covariance, self.data.dataset.window).skill()
             update(3)
         _tell(series, orders, covariance)
-        final = [own[-1] for own in propagators]
-        spreads, local, noise = covariance.parts(final[0].modes, series.spectra[-1][0], series.variance)
-        propagator = final[0]._replace(
-            weights=Weights(*map(np.stack, zip(*(each.weights for each in final), strict=True)))
-        )
-        rotation, fine = (
-            _rotation(final[0], series.spectra[-1][0]),
-            Fine.of(series.places, local, covariance.correlation),
-        )
+        propagator, (variances, _) = propagators[-1], series.spectra[-1]
+        spreads, local, noise = covariance.parts(propagator.modes, variances, series.variance)
+        rotation, fine = _rotation(propagator, variances), Fine.of(series.places, local, covariance.correlation)
         process = LinearProcess(propagator, spreads.astype(np.float32), rotation, skill, fine, noise.astype(np.float32))
         return LinearModel(self.data.geometry, process, self._atlas(kriging))
 
-    def _propagators(self, orders: list[Learned]) -> list[list[Propagator]]:
-        """Of each order and fold. All take as many lags as the last."""
-        series, near = self.series, self.regression.near
-        modes = [series.modes(fold) for fold in range(len(series.spectra))]
-
-        def padded(weights: Weights) -> Weights:
-            lacking = (0, len(orders) - weights.coupling.shape[1])
-            axes = zip(weights, (2, 1, 2), strict=True)
-            return Weights(
-                *(
-                    np.pad(part, [lacking if each == axis else (0, 0) for each in range(part.ndim)])
-                    for part, axis in axes
-                )
-            )
-
+    def _propagators(self, orders: list[Learned]) -> list[Propagator]:
+        """Of each fold, and then of all."""
+        series, padded = self.series, (each.weights.padded(len(orders)) for each in orders)
+        stacked = (np.stack(parts, axis=1) for parts in zip(*padded, strict=True))
         return [
-            [
-                Propagator(near, series.areas, own, Weights(*parts))
-                for own, *parts in zip(modes, *padded(each.weights), strict=True)
-            ]
-            for each in orders
+            Propagator(self.regression.near, series.areas, series.modes(fold), Weights(*parts))
+            for fold, parts in enumerate(zip(*stacked, strict=True))
         ]
 
     def _atlas(self, kriging: Kriging) -> Atlas:
@@ -86,19 +66,19 @@ class LinearFit:
 
 
 def _rotation(propagator: Propagator, variances: Float[np.ndarray, " modes"]) -> Float[np.ndarray, "modes modes"]:
-    """The orthogonal factor of what the propagator from one frame does to modes of variance one."""
-    lags = np.zeros((len(propagator.modes), len(propagator.weights.coupling), *propagator.modes.shape[1:]), np.float32)
-    lags[:, 0] = propagator.modes
-    moved = jax.jit(Propagator.__call__)(propagator, lags, np.full(len(variances), np.nan, np.float32))
-    spreads = np.sqrt(variances + 1e-6 * variances[0] + 1e-30)
+    """Of modes of variance one: the one that changes the field most nearly as the propagator from one frame does."""
+    kernel, coupling, own, beyond = (part[0] for part in propagator.weights)
+    first = propagator._replace(weights=Weights(kernel[:, :1], coupling[:1], own[:, :1], beyond))
+    moved = jax.jit(Propagator.__call__)(first, first.modes[:, None], np.full(len(variances), np.nan, np.float32))
+    spreads = np.sqrt(variances + 1e-6 * variances[0])
     matrix = np.tensordot(propagator.areas[:, None, None] * propagator.modes, np.asarray(moved), ((0, 1), (0, 1)))
-    left, _, right = np.linalg.svd(matrix * spreads / spreads[:, None])
+    left, _, right = np.linalg.svd(spreads[:, None] * matrix * spreads)
     return (left @ right).astype(np.float32)
 
 
 def _tell(series: Series, orders: list[Learned], covariance: Covariance) -> None:
     frames = "the last frame" if len(orders) == 1 else f"the last {len(orders)} frames"
     waves = f", and {waves} harmonics of the cycle" if (waves := series.climates.shape[1] // 2) else ""
-    left = orders[-1].error / (np.average(series.variance.mean(axis=1), weights=series.areas) + 1e-30)
+    left = orders[-1].errors.mean() / (np.average(series.variance.mean(axis=1), weights=series.areas) + 1e-30)
     notice(f"The folds chose {frames}, about {covariance.taper.sum():.0f} modes{waves}.")
     notice(f"One step then misses {100 * left:.2g}% of the variance of frames that were not seen.")

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from enfpde.inference.atlas import harmonics
@@ -16,6 +17,13 @@ class Weights(NamedTuple):
     kernel: Float[Any, "*orders offsets lags channels channels"]
     coupling: Float[Any, "*orders lags modes modes"]
     own: Float[Any, "*orders points lags channels harmonics"]  # which may follow the phase of a cycle
+    beyond: Float[Any, "*orders"]  # the share that counts, of what the kernel gives beyond the modes
+
+    def padded(self, lags: int) -> "Weights":
+        """With zeros for earlier frames."""
+        widths = [(0, lags - self.coupling.shape[-3]), (0, 0), (0, 0)]
+        kernel, coupling, own = (np.pad(part, [(0, 0)] * (part.ndim - 3) + widths) for part in self[:3])
+        return Weights(kernel, coupling, own, self.beyond)
 
 
 class Propagator(NamedTuple):
@@ -26,11 +34,13 @@ class Propagator(NamedTuple):
 
     def __call__(self, lags: Lags, turns: Float[Array, " batch"]) -> Batch:
         """`turns` is the phase of the frame that is forecast."""
-        kernel, coupling, own = self.weights
-        amplitudes = jnp.einsum("pck,plcb->lkb", self.modes, self.areas[:, None, None, None] * lags)
-        coupled = jnp.einsum("pck,kb->pcb", self.modes, jnp.einsum("lkj,lkb->jb", coupling, amplitudes))
+        kernel, coupling, own, beyond = self.weights
+        moved = convolved(kernel, self.near, lags)
+        fields = self.areas[:, None, None, None] * jnp.concatenate([moved[:, None], lags], axis=1)
+        amplitudes = jnp.einsum("pck,plcb->lkb", self.modes, fields)
+        later = (1 - beyond) * amplitudes[0] + jnp.einsum("lkj,lkb->jb", coupling, amplitudes[1:])
         pointwise = jnp.sum(lags * jnp.einsum("plch,bh->plcb", own, harmonics(turns, own.shape[-1])), axis=1)
-        return convolved(kernel, self.near, lags) + coupled + pointwise
+        return beyond * moved + self.modes @ later + pointwise
 
     def blended(self, orders: Float[Array, " orders"]) -> "Propagator":
         """Of one that has weights for each number of frames."""

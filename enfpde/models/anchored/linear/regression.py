@@ -8,23 +8,25 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
+from scipy.special import softmax
+from scipy.stats import sem
 
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
 from enfpde.inference.atlas import harmonics
+from enfpde.models.anchored.linear.coupling import Scores, couplings
 from enfpde.models.anchored.linear.propagator import Lags, Weights, as_lags, convolved
-from enfpde.models.anchored.linear.ridge import Fit, cross_validated
+from enfpde.models.anchored.linear.ridge import cross_validated
 from enfpde.models.anchored.linear.series import Indices, Series
 
 LAGS = 3
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
-WORTH_A_LAG = 0.98  # the error with it, against that without
+WORTH_A_LAG, STANDARD_ERRORS = 0.01, 2  # the share of the error that it must save, and how surely
+ROUNDING = 1e-7  # of a square error
 OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
 ROWS = 12_000  # in each fold, that the kernel learns from
 KERNEL_RIDGES = 10.0 ** np.arange(-5, 3)
-MODE_RIDGES = 10.0 ** np.arange(-5, 2.1, 0.5)
-TAPERS = list(product((0.25, 0.5, 0.75, 1), (2, 4, 8, 16, 32, 64, np.inf)))  # height, and the mode at which it halves
 OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)
 OWN_HARMONICS = 5
 NEAR_ENOUGH = 0.02  # candidates whose errors differ by this share have weights in the ratio of e
@@ -36,7 +38,12 @@ Kernels = Float[np.ndarray, "folds+1 offsets lags channels channels"]
 
 class Learned(NamedTuple):
     weights: Weights  # each with a row for every fold, and one for all
-    error: float  # of one step, on folds that were not seen
+    errors: Float[np.ndarray, " folds"]  # of one step, on each fold while it was not seen
+
+    def beats(self, other: "Learned") -> bool:
+        """By more than chance, and enough to matter."""
+        gains = np.log((other.errors + ROUNDING) / (self.errors + ROUNDING))
+        return len(gains) > 1 and gains.mean() > max(WORTH_A_LAG, STANDARD_ERRORS * sem(gains))
 
 
 def offsets_of(grid: Grid, channels: int) -> Int[np.ndarray, "offsets axes"]:
@@ -66,7 +73,8 @@ class Regression:
         for order in range(1, self._lags + 1):
             known = () if earlier is None or len(earlier) < order else [earlier[order - 1, :, :order]]
             learned = self._learned(order, *known)
-            if orders and learned.error > WORTH_A_LAG * orders[-1].error:
+            if orders: print(order,np.log(orders[-1].errors/learned.errors).round(3),learned.weights.beyond[0])
+            if orders and not learned.beats(orders[-1]):
                 break
             orders.append(learned)
         return orders
@@ -77,10 +85,8 @@ class Regression:
         first, second = np.triu_indices(min(QUADRATIC_FEATURES, offsets * channels))
         grams, products, squares = [], [], 0.0
         for kernel, (inputs, outputs) in zip(kernels, self._rows, strict=False):
-            latest, left = (
-                inputs[:, :, 0].reshape(len(inputs), offsets * channels),
-                outputs - np.tensordot(inputs, kernel, 3),
-            )
+            latest = inputs[:, :, 0].reshape(len(inputs), offsets * channels)
+            left = outputs - np.tensordot(inputs, kernel, 3)
             features = (latest[:, first] * latest[:, second]).astype(float)
             grams.append(features.T @ features)
             products.append(features.T @ left)
@@ -136,87 +142,49 @@ class Regression:
         kinds = np.stack([wide, self._kernel(order, 1), *(np.broadcast_to(each, wide.shape) for each in earlier)])
         blends = np.vstack([np.eye(len(kinds)), np.eye(1, len(kinds)) / 2, np.zeros(len(kinds))]).astype(np.float32)
 
-        # Of the truth and each kernel's forecast: their products, and their projections.
-        products, projections, scores = np.zeros((len(kinds) + 1,) * 2), [], []
+        # Of the truth and each kernel's forecast: their products, those beyond the modes, and their projections.
+        (products, outer), projections, scores = np.zeros((2, len(kinds) + 1, len(kinds) + 1)), [], []
         for fold, targets in enumerate(self._targets):
             inputs = self._inputs(fold, targets, order)
             parts = np.stack([series.frames(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
-            flat = (np.sqrt(series.areas)[:, None] * parts).reshape(len(parts), -1).astype(float)
-            products += flat @ flat.T
             projections.append(series.projected(parts))
             scores.append(series.projected(inputs.transpose(3, 1, 0, 2)))
+            products += (own := _products(np.sqrt(series.areas)[:, None] * parts))
+            outer += own - _products(projections[-1] @ series.spectra[fold][1])
         signs = np.hstack([np.ones((len(blends), 1), np.float32), -blends])
-        fits = self._couplings(scores, [np.tensordot(signs, each, 1) for each in projections])
-        errors = (
-            np.maximum(np.sum(signs @ products * signs, axis=1) + [fit.change for fit in fits], 1e-9 * products[0, 0])
-            + 1e-30
-        )
-        shares = np.exp((1 - errors / errors.min()) / NEAR_ENOUGH)
-        shares = (shares / shares.sum()).astype(np.float32)
-        kernels, coupling = (
-            np.tensordot(shares @ blends, kinds, 1),
-            np.tensordot(shares, [fit.weights for fit in fits], 1),
-        )
-        own, error = self._own(kernels, coupling, scores, order)
-        return Learned(Weights(kernels, coupling, own), error)
+        fits = couplings(series, scores, [np.tensordot(signs, each, 1) for each in projections])
+        errors = np.sum(signs @ products * signs, axis=1) + [fit.change for fit in fits]
+        errors = np.maximum(errors, 1e-9 * products[0, 0] + 1e-30)
+        shares = softmax(-errors / errors.min() / NEAR_ENOUGH).astype(np.float32)
 
-    def _couplings(self, scores: list[np.ndarray], left: list[Float[np.ndarray, "candidates frames _"]]) -> list[Fit]:
-        """For each candidate. Weak modes keep less of what is fitted for them, and each fold has modes of its own."""
-        count = len(self.series.spectra[0][0])
-        tapers = np.array(
-            [height / (1 + (np.arange(count) / half) ** 2) for height, half in TAPERS] + [np.zeros(count)]
-        )
-        solutions, changes = [], np.zeros((2, len(MODE_RIDGES), len(left[0]), len(tapers)))
-        for fold, (_, directions) in enumerate(self.series.spectra):
-            inputs = [(each @ directions).reshape(len(each), each.shape[1] * count).astype(float) for each in scores]
-            outputs, seen = [each @ directions for each in left], [each for each in range(len(scores)) if each != fold]
-            x, y = np.concatenate([inputs[each] for each in seen]), np.concatenate([outputs[each] for each in seen], 1)
-            gram, product = x.T @ x, x.T @ y
-            solutions.append([_spectral(gram, product, power) for power in (0, 0.25)])
-            for (values, vectors, projected), own in (
-                zip(solutions[-1], changes, strict=True) if fold < len(scores) else ()
-            ):
-                turned = (inputs[fold] @ vectors).astype(np.float32)
-                for ridge, change in zip(MODE_RIDGES, own, strict=True):
-                    forecast = (turned / (values + ridge).astype(np.float32)) @ projected
-                    change += (
-                        np.sum(forecast**2, axis=1) @ tapers.T**2
-                        - 2 * np.sum(forecast * outputs[fold], axis=1) @ tapers.T
-                    )
+        blend, coupling = shares @ blends, np.tensordot(shares, [fit.weights for fit in fits], 1)
+        beyond = np.clip(blend @ outer[1:, 0] / (abs(blend @ outer[1:, 1:] @ blend) + 1e-30), 0, 1)
+        weights = Weights(np.tensordot(blend, kinds, 1), coupling, None, np.full(len(wide), beyond, np.float32))
+        return self._with_own(weights, scores)
 
-        def best(candidate: int) -> Fit:
-            power, ridge, taper = np.unravel_index(np.argmin(own := changes[:, :, candidate]), own.shape)
-            chosen = (each[power] for each in solutions)
-            weights = [
-                vectors / (values + MODE_RIDGES[ridge]) @ projected[candidate] for values, vectors, projected in chosen
-            ]
-            return Fit((tapers[taper] * weights).reshape(len(weights), -1, count, count).astype(np.float32), own.min())
-
-        return list(map(best, range(len(left[0]))))
-
-    def _own(
-        self, kernels: Kernels, coupling: np.ndarray, scores: list[np.ndarray], order: int
-    ) -> tuple[np.ndarray, float]:
-        """And the mean square error that is left."""
-        series, count = self.series, min(OWN_HARMONICS, self.series.climates.shape[1])
-        grams, products, squares, total = [], [], 0.0, 0.0
-        for fold, targets in enumerate(self._targets):
+    def _with_own(self, weights: Weights, scores: list[Scores]) -> Learned:
+        series, order = self.series, weights.coupling.shape[1]
+        count, grams, products, sums = min(OWN_HARMONICS, series.climates.shape[1]), [], [], []
+        for fold, (targets, kernel, coupling, beyond) in enumerate(
+            zip(self._targets, weights.kernel, weights.coupling, weights.beyond, strict=False)
+        ):
             inputs, directions = self._inputs(fold, targets, order), series.spectra[fold][1]
-            coupled = np.tensordot(
-                np.tensordot(scores[fold] @ directions, coupling[fold], 2), series.modes(fold), (1, 2)
-            )
-            weights = series.known[targets] * np.sqrt(series.areas)[:, None]
-            left = weights * (series.frames(fold, targets) - self._convolved(kernels[fold], inputs) - coupled)
+            moved = self._convolved(kernel, inputs)
+            later = (1 - beyond) * series.projected(moved) @ directions
+            later += np.tensordot(scores[fold] @ directions, coupling, 2)
+            forecast = beyond * moved + np.tensordot(later, series.modes(fold), (1, 2))
+            roots = np.moveaxis(series.known[targets] * np.sqrt(series.areas)[:, None], 0, -1)
+            left = roots * np.moveaxis(series.frames(fold, targets) - forecast, 0, -1)
             waves = harmonics(series.turns[targets], count).T.astype(np.float32)
-            features = (inputs.swapaxes(1, 2) * np.moveaxis(weights, 0, -1)[:, :, None])[:, :, :, None] * waves
-            features = features.reshape(*left.shape[1:], order * count, len(targets))
+            features = (inputs.swapaxes(1, 2) * roots[:, :, None])[:, :, :, None] * waves
+            features = features.reshape(*left.shape[:2], order * count, len(targets))
             grams.append(features @ features.mT)
-            products.append(features @ np.moveaxis(left, 0, -1)[..., None])
-            squares, total = squares + np.sum(left**2, dtype=float), total + np.sum(weights**2, dtype=float)
-        scale = np.diagonal(np.sum(grams, axis=0).mean(axis=(0, 1)))
+            products.append(features @ left[..., None])
+            sums.append([np.sum(each**2, dtype=float) for each in (left, roots)])
+        scale, (squares, totals) = np.diagonal(np.sum(grams, axis=0).mean(axis=(0, 1))), np.transpose(sums)
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in OWN_RIDGES))
-        own = fit.weights.reshape(*fit.weights.shape[:3], order, count).swapaxes(2, 3)
-        return own.astype(np.float32), max(squares + fit.change, 0) / total
+        own = fit.weights.reshape(*fit.weights.shape[:3], order, count).swapaxes(2, 3).astype(np.float32)
+        return Learned(weights._replace(own=own), np.maximum(squares + fit.changes, 0)[totals > 0] / totals[totals > 0])
 
     def _convolved(self, kernel: np.ndarray, inputs: Lags) -> Frames:
         if not kernel[1:].any() or not inputs.size:
@@ -228,10 +196,6 @@ class Regression:
         return np.moveaxis(np.concatenate(batches, axis=-1)[..., : inputs.shape[-1]], -1, 0)
 
 
-def _spectral(gram: np.ndarray, products: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From which the weights follow for any ridge, once each input is divided by this power of its sum of squares."""
-    scale = (np.diagonal(gram) + 1e-9 * np.trace(gram) + 1e-30) ** -power
-    scale /= np.sqrt(np.mean(scale**2 * np.diagonal(gram)) + 1e-30)
-    values, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
-    vectors = scale[:, None] * vectors
-    return np.maximum(values, 0), vectors, (vectors.T @ products).astype(np.float32)
+def _products(parts: Float[np.ndarray, "parts *rest"]) -> Float[np.ndarray, "parts parts"]:
+    flat = parts.reshape(len(parts), parts[0].size).astype(float)
+    return flat @ flat.T

@@ -1,10 +1,10 @@
 """Ridge regression from sums of products, with the penalty that does best on folds that were not seen."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 FOLDS = 5
 
@@ -14,7 +14,16 @@ Products = Float[np.ndarray, "folds *batch inputs outputs"]
 
 class Fit(NamedTuple):
     weights: Float[np.ndarray, "folds+1 *batch inputs outputs"]  # without each fold, and then from all
-    change: float  # that they make to the sum of squares of the folds that they have not seen
+    changes: Float[np.ndarray, " folds"]  # that they make to the sum of squares of the fold that they have not seen
+
+    @classmethod
+    def of(cls, weights: np.ndarray, grams: Grams, products: Products) -> Self:
+        changes = weights[:-1] * (grams @ weights[:-1] - 2 * products)
+        return cls(weights, changes.reshape(len(grams), -1).sum(axis=1, dtype=float))
+
+    @property
+    def change(self) -> float:
+        return float(self.changes.sum())
 
 
 def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[np.ndarray, " inputs"]]) -> Fit:
@@ -22,7 +31,11 @@ def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[
     seen_grams, seen_products = (np.concatenate([each.sum(0) - each, each.sum(0)[None]]) for each in (grams, products))
 
     def fit(penalty: np.ndarray) -> Fit:
-        weights = np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products)
-        return Fit(weights, float(np.sum(weights[:-1] * (grams @ weights[:-1] - 2 * products))))
+        return Fit.of(np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products), grams, products)
 
     return min(map(fit, penalties), key=lambda each: each.change)
+
+
+def folds_of(frames: int) -> list[Int[np.ndarray, " fold"]]:
+    """Stretches of time, since neighbouring frames are too alike to test each other."""
+    return np.array_split(np.arange(frames), min(FOLDS, frames))

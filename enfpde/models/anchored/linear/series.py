@@ -15,12 +15,12 @@ from enfpde.errors import InputError
 from enfpde.forecaster import Frames
 from enfpde.geometry.kriging import Kriging, Places
 from enfpde.inference.atlas import harmonics
-from enfpde.models.anchored.linear.ridge import FOLDS, cross_validated
+from enfpde.models.anchored.linear.climate import Climates, climates_of
+from enfpde.models.anchored.linear.ridge import folds_of
 from enfpde.models.data import TrainingData
 
 VALUES = 2**25  # of a longer series, stretches are taken at even distances
 STRETCH = 32  # frames
-WAVES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # in a cycle, of which the folds choose
 MODES, MODE_VALUES = 200, 2**24
 SPANNED = 512  # directions, within which each fold finds its own modes
 
@@ -38,7 +38,7 @@ class Series:
     known: Bool[np.ndarray, "frames points channels"]
     depth: Int[np.ndarray, " frames"]  # how many frames precede each without a break
     turns: Float[np.ndarray, " frames"]
-    climates: Float[np.ndarray, "folds+1 harmonics points channels"]  # scaled, about the training mean
+    climates: Climates  # scaled, about the training mean
 
     @classmethod
     def of(cls, data: TrainingData, splits: Sequence[str]) -> Self:
@@ -51,7 +51,8 @@ class Series:
             frames += own.frames(times) / scaling.spread
         known, places = np.isfinite(frames), world.domain.places(data.grid.coordinates[support])
         frames, turns = filled(frames, places), world.climate.cycle.turns(times)
-        climates = _climates(frames, turns, world.climate.cycle.phases)
+        removed = scaling.anomalies * world.climate_at(world.grid.coordinates).mean[support] / scaling.spread
+        climates = climates_of(frames, removed, turns, world.climate.cycle.phases)
         frames -= np.tensordot(harmonics(turns, climates.shape[1]).astype(np.float32), climates[-1], 1)
         numbers = np.arange(len(frames))
         depth = numbers - np.maximum.accumulate(np.where(follows, 0, numbers))
@@ -60,7 +61,7 @@ class Series:
 
     @cached_property
     def folds(self) -> list[Indices]:
-        return _folds(len(self.depth))
+        return folds_of(len(self.depth))
 
     def frames(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices | slice = slice(None)) -> Frames:
         """As anomalies from a climate that has not seen the fold, like those that a forecast meets."""
@@ -71,11 +72,7 @@ class Series:
     @cached_property
     def variance(self) -> Float[np.ndarray, "points channels"]:
         """Of those anomalies. A point with few readings leans on the others."""
-        squares = sum(
-            (self.known[own] * self.frames(*pair) ** 2).sum(axis=0)
-            for pair in enumerate(self.folds)
-            for own in pair[1:]
-        )
+        squares = sum((self.known[own] * self.frames(fold, own) ** 2).sum(axis=0) for fold, own in enumerate(self.folds))
         counts = self.known.sum(axis=0)
         return (squares + np.sum(squares, axis=0) / np.maximum(counts.sum(axis=0), 1)) / (counts + 1)
 
@@ -124,10 +121,6 @@ def filled(frames: Frames, places: Places) -> Frames:
     return frames
 
 
-def _folds(frames: int) -> list[Indices]:
-    return np.array_split(np.arange(frames), min(FOLDS, frames))
-
-
 def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[Frames, np.ndarray, np.ndarray]:
     """The frames that have values, their times, and whether each follows the one before."""
     timelines = [data.windows(split, 1).times for split in splits]
@@ -156,14 +149,3 @@ def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[
     kept[kept] = seen = np.isfinite(frames).any(axis=(1, 2))
     follows = np.append(False, (np.diff(np.flatnonzero(kept)) == 1) & (np.diff(lines[kept]) == 0))
     return frames if seen.all() else frames[seen], times[kept], follows
-
-
-def _climates(frames: Frames, turns: np.ndarray, phases: int) -> Float[np.ndarray, "folds+1 harmonics points channels"]:
-    """With as many harmonics as help on frames that were not seen."""
-    counts = sorted({min(2 * waves + 1, max(phases, 1)) for waves in WAVES if 2 * waves < max(len(frames) / 2, 1)})
-    waves, flat = harmonics(turns, counts[-1]), frames.reshape(len(frames), -1)
-    grams = np.stack([waves[own].T @ waves[own] for own in _folds(len(frames))])
-    products = np.stack([waves[own].T.astype(np.float32) @ flat[own] for own in _folds(len(frames))])
-    fits = (cross_validated(grams[:, :count, :count], products[:, :count], [1e-3 * np.ones(count)]) for count in counts)
-    weights = min(fits, key=lambda fit: fit.change).weights
-    return weights.reshape(*weights.shape[:2], *frames.shape[1:]).astype(np.float32)
