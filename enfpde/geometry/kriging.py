@@ -16,6 +16,7 @@ PLACES_AT_ONCE = 4096
 NUGGET_RANGE = 1e-3  # in lengths. With none, a value would jump beside a point that is known.
 LEAST_NUGGET = 1e-4  # which keeps the matrices of close places invertible in single precision
 LEFT_OUT, MAPS = 256, 256  # the points and maps that a fit is scored on
+CLEARLY = 7.8  # twice the log of a likelihood ratio that three parameters reach by chance once in twenty
 LENGTHS = (1, 2, 4, 8, 32)  # in spacings
 NUGGETS = (LEAST_NUGGET, 0.003, 0.02, 0.1, 0.3, 0.6)
 
@@ -66,8 +67,11 @@ class Kriging(NamedTuple):
     sill: Float[np.ndarray, " channels"]
 
     @classmethod
-    def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"]) -> "Kriging":
-        """By the likelihood of each point, given the others. The sill lets the 90% interval cover 90% of them."""
+    def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"], *usual: Matern) -> "Kriging":
+        """By the likelihood of each point, given the others. The sill lets the 90% interval cover 90% of them.
+
+        A `usual` correlation stays unless the points speak clearly against it.
+        """
         rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
         if len(places) < 3:
             return cls(Matern.of(1.0), maps.var(axis=0).mean(axis=0))
@@ -76,15 +80,16 @@ class Kriging(NamedTuple):
         spacing = max(np.median(distances[:, : len(ranks) // 4 + 1][:, -1]), SAME_POINT)
         around, scale = maps[near], maps.std(axis=(0, 1)) + 1e-30
 
-        def tried(correlation: Matern) -> tuple[float, "Kriging"]:
+        def tried(correlation: Matern, favour: float = 0.0) -> tuple[float, "Kriging"]:
             weights, shares = _ordinary(correlation, places[near], places[chosen])
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
             ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
-            score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean()
+            score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean() - favour
             return score, cls(correlation, (np.quantile(ratios, 0.9, axis=(0, 1)) / HALF_WIDTH_90) ** 2)
 
         candidates = (Matern.of(spacing * length, *rest) for length, *rest in product(LENGTHS, (0, 1), NUGGETS))
-        return min(map(tried, candidates), key=lambda trial: trial[0])[1]
+        trials = [*map(tried, candidates), *(tried(each, CLEARLY / len(chosen)) for each in usual)]
+        return min(trials, key=lambda trial: trial[0])[1]
 
     @classmethod
     def empty(cls) -> "Kriging":

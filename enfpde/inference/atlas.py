@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 from enfpde.data.climate import Climate
 from enfpde.geometry.kriging import Kriging, Places
 
+PHASES = 8  # of a cycle, at which the climate is compared between places
+
 
 class Atlas(NamedTuple):
     places: Places  # of the support: the training points that had values
@@ -24,8 +26,8 @@ class Atlas(NamedTuple):
         """With no harmonics at all, the model has no map of the climate."""
         of_climate = of_anomalies._replace(sill=0 * spread)
         if climate.size:
-            mean = (climate[:, :1] - climate[:, :1].mean(axis=0)) / spread
-            of_climate = Kriging.fitted(places, mean)
+            maps = harmonics(np.arange(PHASES) / PHASES, climate.shape[1]) @ (climate - climate.mean(axis=0)) / spread
+            of_climate = Kriging.fitted(places, maps, of_anomalies.correlation)
         return cls(places, weights, climate, of_climate, of_anomalies)
 
     @classmethod

@@ -10,13 +10,12 @@ from jaxtyping import Array, ArrayLike, Float
 from scipy.spatial import KDTree
 
 from enfpde.data.windows import evenly
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.kriging import LEAST_NUGGET, Kriging, Matern, Stencil
 from enfpde.inference import filter
 from enfpde.inference.fine import LEAST_VARIANCE, Fine
 from enfpde.inference.model import Drivers, Scalars
 from enfpde.inference.sites import Groups, Sites
-from enfpde.inference.skill import Skill
+from enfpde.inference.skill import Skill, level_of
 from enfpde.models.anchored.linear.process import LinearProcess
 from enfpde.models.anchored.linear.series import Series
 
@@ -46,24 +45,16 @@ class Covariance(NamedTuple):
             taper = _logistic(height + 2) / (1 + (np.arange(modes) / (20 * np.exp(half))) ** 2)
             return cls(taper.astype(np.float32), correlation)
 
-        def misses(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return jax.device_get(_misses(*candidate(point)[:2], trials))
-
         def error(point: np.ndarray) -> float:
-            by_density = np.nansum(misses(point)[0].reshape(-1, len(DENSITIES), trials.truth[0].size) ** 2, axis=(0, 2))
+            misses = np.asarray(_misses(*candidate(point)[:2], trials)[0])
+            by_density = np.nansum(misses.reshape(-1, len(DENSITIES), misses[0].size) ** 2, axis=(0, 2))
             return float(np.log(by_density + 1e-30).mean())
 
-        best = _searched(error, np.zeros(4 + series.places.shape[1]))
-        missed, variances = misses(best)
-        ratios = (missed**2 / variances)[np.isfinite(missed) & (variances > 1e3 * LEAST_NOISE)]
-        level = np.quantile(ratios, 0.9) / HALF_WIDTH_90**2 if ratios.size else 1.0
-        (taper, (lengths, smoothness, nugget), _, _), white = candidate(best), _white_share(series, kriging)
-        # Few sensors cannot tell a nugget from fine detail, but the nearest neighbours can.
-        local = candidate(best).parts(series.modes(-1), series.spectra[-1][0], series.variance)[1]
-        closest = (kriging.correlation.nugget - LEAST_NUGGET) * kriging.sill.mean() / np.median(local)
-        noise = float(white * np.clip(closest, 0, nugget - LEAST_NUGGET))
-        correlation = Matern.of(lengths, float(smoothness), float((nugget - noise) / (1 - noise)))
-        return cls(taper, correlation, float(np.clip(level, 0.1, 10)), noise)
+        best = candidate(_searched(error, np.zeros(4 + series.places.shape[1])))
+        misses, variances = jax.device_get(_misses(best.taper, best.correlation, trials))
+        ratios = np.where(variances > 1e3 * LEAST_NOISE, misses**2 / variances, np.nan)
+        level = level_of(list(ratios))
+        return best._with_noise(series, kriging)._replace(level=float(np.clip(level, 0.1, 10)))
 
     def parts(self, modes: Any, variances: Any, whole: Any) -> tuple[Any, Any, Any]:
         """The modes' spreads, and the local and the noise's variance, given the modes' own and each point's."""
@@ -72,6 +63,15 @@ class Covariance(NamedTuple):
         noise = self.noise * xp.median(local, axis=0) if self.noise else 0 * local[0]
         local = xp.maximum((1 - self.noise) * local, LEAST_VARIANCE)
         return xp.sqrt(self.level * self.taper * variances), local, noise + LEAST_NOISE
+
+    def _with_noise(self, series: Series, kriging: Kriging) -> Self:
+        """It is the part of the nugget that neither the nearest points nor a point's own past can tell."""
+        local = np.median(self.parts(series.modes(-1), series.spectra[-1][0], series.variance)[1])
+        closest = (kriging.correlation.nugget - LEAST_NUGGET) * kriging.sill.mean() / local
+        lengths, smoothness, nugget = self.correlation
+        noise = _white_share(series, kriging) * float(np.clip(closest, 0, nugget - LEAST_NUGGET))
+        correlation = Matern.of(lengths, float(smoothness), float((nugget - noise) / (1 - noise)))
+        return self._replace(correlation=correlation, noise=noise)
 
 
 class Trial(NamedTuple):

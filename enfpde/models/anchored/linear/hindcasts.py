@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from enfpde.data.windows import evenly
 from enfpde.forecaster import HALF_WIDTH_90
-from enfpde.inference.skill import Skill
+from enfpde.inference.skill import Skill, level_of
 from enfpde.models.anchored.linear.covariance import Covariance
 from enfpde.models.anchored.linear.propagator import Propagator, as_lags
 from enfpde.models.anchored.linear.series import Indices, Series
@@ -23,7 +23,7 @@ START_VALUES, STARTS = 2**16, (4, 64)  # in each fold
 SCORED = 512  # points, for the error bars
 POWER = 2.0
 
-Scored = Float[np.ndarray, "leads starts scored channels"]
+Scored = Float[np.ndarray, "leads folds starts scored channels"]
 
 
 class Outcome(NamedTuple):
@@ -75,7 +75,7 @@ class Hindcasts:
                 outcomes.append((*jax.device_get(found), truth[:, :, self._points]))
         sums, forecasts, truths = zip(*outcomes, strict=True)
         sums = np.nan_to_num(np.sum(sums, axis=0, dtype=float), nan=1e30, posinf=1e30)
-        return Outcome(sums.swapaxes(0, 1), np.concatenate(forecasts, axis=1), np.concatenate(truths, axis=1))
+        return Outcome(sums.swapaxes(0, 1), np.stack(forecasts, axis=1), np.stack(truths, axis=1))
 
     def _measured(self, outcome: Outcome) -> tuple[Float[np.ndarray, "leads parts"], Float[np.ndarray, " leads"], float]:
         """The arguments of `Skill.of`, for one order."""
@@ -88,7 +88,7 @@ class Hindcasts:
         rest = _ratio(*(each[:, channels].sum(axis=1) - each[:, modes] @ taper for each in (errors, truth)))
         of_modes = gaussian_filter1d(_ratio(errors, truth)[:, modes].clip(0, 1), 2.0, axis=1, mode="nearest")
         of_local = (_ratio(rest, whole)[:, None] * _ratio(errors, truth)[:, channels]).clip(1e-9, 1)
-        misses = factors[..., None, None] * outcome.forecasts - outcome.truths
+        misses = factors[..., None, None, None] * outcome.forecasts - outcome.truths
         shares = self._levels(misses, of_modes, of_local)[:, None] * np.hstack([of_modes, of_local])
         return np.pad(shares, ((1, 0), (0, 0))), np.append(1, factors), whole[-1]
 
@@ -97,8 +97,8 @@ class Hindcasts:
         modes, whole = self.series.modes(-1, self._points), self.series.variance[self._points]
         spreads, local, noise = self.covariance.parts(modes, self.series.spectra[-1][0], whole)
         variances = np.einsum("pck,tk->tpc", (modes * spreads) ** 2, of_modes) + local * of_local[:, None]
-        ratios = np.where(whole > 1e-9, ((misses / HALF_WIDTH_90) ** 2 - noise) / variances[:, None], np.nan)
-        return np.maximum([np.quantile(own[seen], 0.9) if (seen := np.isfinite(own)).any() else 1 for own in ratios], 0.01)
+        ratios = (misses**2 - HALF_WIDTH_90**2 * noise) / np.where(whole > 1e-9, variances, np.nan)[:, None, None]
+        return np.maximum(list(map(level_of, ratios)), 0.01)
 
 
 @jax.jit

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 from scipy.special import softmax
-from scipy.stats import sem
+from scipy.stats import sem, t
 
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractDomain
@@ -22,7 +22,7 @@ from enfpde.models.anchored.linear.series import Indices, Series
 
 LAGS = 3
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
-WORTH_A_LAG, STANDARD_ERRORS = 0.01, 2  # the share of the error that it must save, and how surely
+WORTH_A_LAG, SURELY = 0.01, 0.975  # the share of the error that it must save, and the level of a t-test
 ROUNDING = 1e-7  # of a square error
 OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
 ROWS = 12_000  # in each fold, that the kernel learns from
@@ -43,7 +43,7 @@ class Learned(NamedTuple):
     def beats(self, other: "Learned") -> bool:
         """By more than chance, and enough to matter."""
         gains = np.log((other.errors + ROUNDING) / (self.errors + ROUNDING))
-        return len(gains) > 1 and gains.mean() > max(WORTH_A_LAG, STANDARD_ERRORS * sem(gains))
+        return len(gains) > 1 and gains.mean() > max(WORTH_A_LAG, t.ppf(SURELY, len(gains) - 1) * sem(gains))
 
 
 def offsets_of(grid: Grid, channels: int) -> Int[np.ndarray, "offsets axes"]:
@@ -73,7 +73,6 @@ class Regression:
         for order in range(1, self._lags + 1):
             known = () if earlier is None or len(earlier) < order else [earlier[order - 1, :, :order]]
             learned = self._learned(order, *known)
-            if orders: print(order,np.log(orders[-1].errors/learned.errors).round(3),learned.weights.beyond[0])
             if orders and not learned.beats(orders[-1]):
                 break
             orders.append(learned)
