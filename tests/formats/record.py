@@ -23,6 +23,7 @@ RUNS = {  # name: dataset, model, settings
     "dino": ("generated", "dino", DINO | {"reconstruction": BRIEF, "dynamics": BRIEF}),
     "fno": ("generated", "fno", {"modes": 2, "width": 4, "layers": 1, "one_step": BRIEF}),
     "imported": ("imported", "anchored", ANCHORED),
+    "linear": ("imported", "anchored", {"network": False}),
     "local": ("generated", "anchored", ANCHORED | {"anchors": 289, "context": 1, "ridge": 1e-2}),
 }
 

@@ -15,19 +15,37 @@ from enfpde.workspace import migrations
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 HERE = Path(__file__).parent
-RUNS = ["anchored", "paper", "dino", "fno", "imported", "local"]
+VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
+UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
+UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in ("anchored", "imported", "linear", "local")]
 
 
-@pytest.fixture(scope="module", params=range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1))
-def released(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(HERE / f"version-{request.param}.zip", folder)
-    return folder
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folders = {version: tmp_path_factory.mktemp("released") for version in VERSIONS}
+    for version, folder in folders.items():
+        shutil.unpack_archive(HERE / f"version-{version}.zip", folder)
+    return folders
+
+
+def from_readings(folder, name):
+    """The forecast, and the one that was recorded."""
+    forecast = enfpde.load(name, workdir=folder).forecast(folder / "readings.csv", [0, 1.5], folder / "sites.csv")
+    recorded = pd.read_csv(folder / f"forecasts/{name}.csv")
+    return forecast.to_dataframe().reset_index()[recorded.columns], recorded
+
+
+def scores(folder):
+    """Of the methods that were recorded, and the record."""
+    recorded = pd.read_csv(folder / "scores.csv", index_col=["method", "split"])
+    found = enfpde.evaluate("imported", workdir=folder).set_index(["method", "split"])
+    return found.loc[recorded.index, recorded.columns], recorded
 
 
 @pytest.mark.parametrize("name", ["generated", "imported"])
-def test_a_dataset_opens_whole(released, name):
-    path = released / f"data/{name}.zarr"
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_dataset_opens_whole(released, version, name):
+    path = released[version] / f"data/{name}.zarr"
     dataset = Dataset(path)
     assert dataset.is_whole
     for split, frames in dataset.splits.items():
@@ -35,15 +53,27 @@ def test_a_dataset_opens_whole(released, name):
         assert frames.read(0).ravel() == pytest.approx(field[0].values.ravel(), nan_ok=True)
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_gives_its_recorded_forecast(released, name):
-    forecast = enfpde.load(name, workdir=released).forecast(released / "readings.csv", [0, 1.5], released / "sites.csv")
-    recorded = pd.read_csv(released / f"forecasts/{name}.csv")
-    found = forecast.to_dataframe().reset_index()[recorded.columns]
-    pd.testing.assert_frame_equal(found, recorded, check_dtype=False, rtol=0, atol=2e-3)
+@pytest.mark.parametrize(("version", "name"), UNCHANGED)
+def test_a_run_gives_its_recorded_forecast(released, version, name):
+    pd.testing.assert_frame_equal(*from_readings(released[version], name), check_dtype=False, rtol=0, atol=2e-3)
 
 
-def test_a_run_still_matches_its_dataset_and_gives_its_recorded_scores(released):
-    recorded = pd.read_csv(released / "scores.csv")
-    found = enfpde.evaluate("imported", workdir=released)[recorded.columns]
-    pd.testing.assert_frame_equal(found, recorded, rtol=1e-2, atol=1e-6)
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_run_still_matches_its_dataset_and_gives_its_recorded_scores(released, version):
+    pd.testing.assert_frame_equal(*scores(released[version]), rtol=1e-2, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["anchored", "local"])
+def test_a_first_anchored_model_of_generated_data_forecasts_from_a_whole_frame_as_it_did(released, name):
+    """The record was made by release 0.1.0."""
+    test = xr.open_zarr(released[1] / "data/generated.zarr", group="test", chunks=None)
+    forecast = enfpde.load(name, workdir=released[1]).forecast(test.isel(trajectory=0, time=[0], drop=True), [0, 3])
+    recorded = pd.read_csv(HERE / "version-1-whole-frames.csv")[name].to_numpy()
+    assert forecast.vorticity.values.ravel() == pytest.approx(recorded, abs=0.01 * float(test.vorticity.std()))
+    assert (forecast.vorticity_std > 0).all()
+
+
+def test_a_first_anchored_model_of_imported_data_scores_nearly_as_it_did(released):
+    found, recorded = scores(released[1])
+    assert (found.loc["anchored", "test"] <= 1.1 * recorded.loc["anchored", "test"]).all()
+    pd.testing.assert_frame_equal(*(each.drop("anchored", level=0) for each in (found, recorded)), rtol=1e-2, atol=1e-6)

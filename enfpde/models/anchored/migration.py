@@ -34,13 +34,11 @@ def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normal
     model = (_large if model.large else _dense)(model, stored, normaliser)
     if "hedge.reach" in stored:
         model, factors = _hedged(model, stored, normaliser, leads)
-    else:
-        noise = LEAST_NOISE + (not model.large) * variances[0]
-        model, factors = (
-            replace(model, errors=model.errors._replace(noise=noise.astype(np.float32))),
-            np.ones(len(leads)),
-        )
-    return replace(model, errors=model.errors.grown(variances, model.large, factors))
+        return replace(model, errors=model.errors.grown(variances, model.large, factors))
+    noise = (LEAST_NOISE + (not model.large) * variances[0]).astype(np.float32)
+    errors = model.errors._replace(noise=noise, persistence=0 * noise).grown(variances, model.large)
+    # Its forecasts never gave way to the climate, and they stay what they were.
+    return replace(model, errors=errors._replace(skill=errors.skill._replace(fading=0 * errors.skill.fading)))
 
 
 def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
@@ -67,7 +65,7 @@ def _hedged(
     """The remainder that was carried becomes the fine part, and the trust in the model scales its dynamics."""
     assert model.dynamics is not None
     trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
-    share = float(trust[1:].mean())
+    share = float(trust[1].mean())
     persistence = np.clip(share * carry[1] + (1 - share) * damping[1], 0.01, 1).astype(np.float32)
     errors, atlas = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.atlas
     if not model.large:
@@ -80,6 +78,7 @@ def _hedged(
         atlas = atlas._replace(of_anomalies=Kriging(correlation, variance[0]))
     # Where the model had no say, the forecast faded as damped persistence does, which need not be at one rate.
     faded = np.interp(leads, np.arange(len(damping)), damping.mean(axis=1).clip(0.01, 1))
+    say = np.interp(leads, np.arange(len(trust)), trust.mean(axis=1))
     dynamics = model.dynamics.scaled(share)
     dynamics = replace(dynamics, decay=share * dynamics.decay)
-    return replace(model, errors=errors, atlas=atlas, dynamics=dynamics), faded ** (1 - share)
+    return replace(model, errors=errors, atlas=atlas, dynamics=dynamics), faded ** (1 - say)

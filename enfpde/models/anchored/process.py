@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 class NetworkProcess(AbstractProcess):
     """The filter is an extended one: a step of one standard deviation in each direction stands in for the Jacobian."""
 
-    dynamics: Dynamics | None  # None, while only the prior is known
+    dynamics: Dynamics | None  # None while the prior is tuned, and then nothing moves
     mixing: Float[Array, "size size"] | BlockProduct  # from a state to contexts
     penalty: Float[Array, ""]  # the ridge on contexts, per unit of weight
     full_weight: Float[Array, ""]
@@ -69,7 +69,8 @@ class NetworkProcess(AbstractProcess):
         return sites.basis.matrix @ (self.mixing @ states)
 
     def step(self, belief: Belief, frames: Array) -> Belief:
-        assert self.dynamics is not None
+        if self.dynamics is None:
+            return belief
         velocity, steps = self.dynamics.velocity(belief.drivers), self.dynamics.steps_per_frame
         size, columns = belief.root.shape
         reach = 1 if columns == size else columns**0.5  # a thinned root's columns are samples, scaled down

@@ -12,7 +12,9 @@ WAVES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # in a cycle, of which th
 Climates = Float[np.ndarray, "folds+1 harmonics points channels"]
 
 
-def climates_of(frames: Frames, removed: Float[np.ndarray, "points channels"], turns: np.ndarray, phases: int) -> Climates:
+def climates_of(
+    frames: Frames, removed: Float[np.ndarray, "points channels"], turns: np.ndarray, phases: int
+) -> Climates:
     """Of frames from which the map `removed` has been taken already."""
     counts = sorted({min(2 * waves + 1, max(phases, 1)) for waves in WAVES if 2 * waves < max(len(frames) / 2, 1)})
     waves, flat = harmonics(turns, counts[-1]), frames.reshape(len(frames), -1)
@@ -25,7 +27,10 @@ def climates_of(frames: Frames, removed: Float[np.ndarray, "points channels"], t
 
 def _flattened(grams: Grams, products: Products, removed: Float[np.ndarray, "points channels"]) -> Fit:
     """The mean's map, and then the cycle's, is drawn towards its average: that of passing showers is mostly chance."""
-    weights, is_mean = cross_validated(grams, products, [np.full(grams.shape[1], 1e-3)]).weights, np.eye(grams.shape[1], 1)
+    weights, is_mean = (
+        cross_validated(grams, products, [np.full(grams.shape[1], 1e-3)]).weights,
+        np.eye(grams.shape[1], 1),
+    )
 
     def by_channel(flat: np.ndarray) -> np.ndarray:
         return flat.reshape(*flat.shape[:2], *removed.shape)

@@ -35,7 +35,9 @@ class Spectral(NamedTuple):
     def weights(self, candidate: int, ridge: float) -> Float[np.ndarray, "inputs modes"]:
         return self.vectors / (self.values + ridge) @ self.products[candidate]
 
-    def changes(self, x: np.ndarray, y: np.ndarray, tapers: np.ndarray) -> Float[np.ndarray, "candidates ridges tapers"]:
+    def changes(
+        self, x: np.ndarray, y: np.ndarray, tapers: np.ndarray
+    ) -> Float[np.ndarray, "candidates ridges tapers"]:
         """To the sum of squares of `y`."""
         turned = (x @ self.vectors).astype(np.float32)
         forecasts = ((turned / (self.values + ridge).astype(np.float32)) @ self.products for ridge in RIDGES)

@@ -77,7 +77,9 @@ class Hindcasts:
         sums = np.nan_to_num(np.sum(sums, axis=0, dtype=float), nan=1e30, posinf=1e30)
         return Outcome(sums.swapaxes(0, 1), np.stack(forecasts, axis=1), np.stack(truths, axis=1))
 
-    def _measured(self, outcome: Outcome) -> tuple[Float[np.ndarray, "leads parts"], Float[np.ndarray, " leads"], float]:
+    def _measured(
+        self, outcome: Outcome
+    ) -> tuple[Float[np.ndarray, "leads parts"], Float[np.ndarray, " leads"], float]:
         """The arguments of `Skill.of`, for one order."""
         taper, (squares, products, truth) = self.covariance.taper, outcome.sums
         modes, channels = slice(len(taper)), slice(len(taper), None)

@@ -72,7 +72,9 @@ class Series:
     @cached_property
     def variance(self) -> Float[np.ndarray, "points channels"]:
         """Of those anomalies. A point with few readings leans on the others."""
-        squares = sum((self.known[own] * self.frames(fold, own) ** 2).sum(axis=0) for fold, own in enumerate(self.folds))
+        squares = sum(
+            (self.known[own] * self.frames(fold, own) ** 2).sum(axis=0) for fold, own in enumerate(self.folds)
+        )
         counts = self.known.sum(axis=0)
         return (squares + np.sum(squares, axis=0) / np.maximum(counts.sum(axis=0), 1)) / (counts + 1)
 
