@@ -21,7 +21,8 @@ from enfpde.inference.sites import Sites
 
 WHOLE = 1e-3  # of a frame. Times that are so near to a whole frame count as one.
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 Square = Float[Array, "columns columns"]
 Shift = Float[Array, " columns"]
 
@@ -150,7 +151,8 @@ def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Ma
     change, fine, local = belief.root @ shift, gain.errors.fine, None
     if belief.fine is not None and fine is not None and gain.kriging is not None:
         if belief.fine.coupling is None:
-            shared, increment = 0.0, gain.kriging(innovation - process.observe(sites, change[:, None])[..., 0])
+            shared = jnp.zeros(())
+            increment = gain.kriging(innovation - process.observe(sites, change[:, None])[..., 0])
         else:
             assert gain.kriged is not None
             shared, increment = belief.fine.coupling @ shift, gain.kriging(innovation) - gain.kriged @ shift

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +94,7 @@ class Reader:
 
     def _new_first_gain(self, key: tuple[bytes, bytes], known: bytes) -> filter.Gain:
         shape = (sites := self._sites(*key)).variance.shape
-        mask, variance = np.frombuffer(known, bool).reshape(shape), np.zeros(shape, np.float32)
+        mask, variance = jax.device_put((np.frombuffer(known, bool).reshape(shape), np.zeros(shape, np.float32)))
         return filter.gain_of(self.core.process, self._prior, sites, mask, variance)
 
 
@@ -138,7 +138,7 @@ class CoreForecaster(AbstractForecaster):
     def _analysed(self, groups: list[Observations], earliest: int) -> list[Belief]:
         """At the times of the groups, from the `earliest` on."""
         core, leads = self.core, [float(group.leads.mean()) for group in groups]
-        beliefs, links = [self.reader.first(groups[0])], []
+        beliefs, links = [self.reader.first(groups[0])], list[filter.Link]()
         for index, (group, frames) in enumerate(zip(groups[1:], np.diff(leads) / core.frame_interval, strict=True), 1):
             belief = filter.advanced(core.process, beliefs[-1], jnp.asarray(frames, np.float32))
             belief, link = self.reader.later(belief, group)
@@ -162,7 +162,7 @@ def _thinned(belief: Belief, columns: int | None) -> Belief:
 
 @filter.compiled
 def _outlook(
-    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, steps: Array
+    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, steps: Float[Any, " leads"]
 ) -> tuple[Belief, Array]:
     """Means and standard deviations after each of the steps. One that is NaN costs nothing."""
 
@@ -173,7 +173,7 @@ def _outlook(
             jnp.isnan(frames), lambda: skipped, lambda: jnp.stack(decoded(process, units, belief, sites))
         )
 
-    return jax.lax.scan(at_lead, belief, steps)
+    return jax.lax.scan(at_lead, belief, jnp.asarray(steps))
 
 
 def _key(array: np.ndarray) -> bytes:

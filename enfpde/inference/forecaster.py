@@ -1,7 +1,7 @@
 """What every model offers, and how it becomes a forecaster in the dataset's units, within its fields' bounds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,7 +31,7 @@ class AbstractModel(eqx.Module):
         return Motion(jnp.eye(dim)[None], jnp.zeros((1, dim)))
 
     @property
-    def sparse_variants(self) -> dict[str, Self]:
+    def sparse_variants(self) -> Mapping[str, "AbstractModel"]:
         """Other ways to start from sparse points, which a report shows too."""
         return {}
 

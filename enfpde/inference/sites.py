@@ -26,7 +26,7 @@ class Groups(NamedTuple):
             return cls(*2 * [np.arange(size, dtype=np.int32)[None]])
         earlier = np.full((size, NEIGHBOURS + 1), NOBODY, np.int32)
         earlier[:, -1], order = np.arange(size), np.random.default_rng(0).permutation(len(places))
-        for start in 2 ** np.arange(int(np.ceil(np.log2(len(places))))):
+        for start in (2**power for power in range((len(places) - 1).bit_length())):
             ranks = np.arange(start, min(2 * start, len(places)))
             near = KDTree(places[order[: ranks[-1] + 1]]).query(places[order[ranks]], 2 * NEIGHBOURS)[1]
             first = np.argsort(near >= ranks[:, None], axis=1, kind="stable")[:, :NEIGHBOURS]

@@ -83,7 +83,7 @@ class Design:
     def dense(self) -> Float[np.ndarray, "points channels size"]:
         rows = np.zeros((len(self.points), self.basis.channels, self.basis.size), np.float32)
         for points, anchors, matrix in self:
-            index = np.ix_(points, range(self.basis.channels), self.basis.columns(anchors))
+            index = np.ix_(points, np.arange(self.basis.channels), self.basis.columns(anchors))
             rows[index] = matrix.reshape(len(points), self.basis.channels, -1)
         return rows
 

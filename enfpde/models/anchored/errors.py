@@ -1,5 +1,6 @@
 """What a model with a network knows beside its weights: the states' prior, and the size of each kind of error."""
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,8 +27,8 @@ class Prior(NamedTuple):
 
     @classmethod
     def of(cls, mean: np.ndarray, root: Square | None = None, misfit: float = 1.0, level: float = 1.0) -> Self:
-        parts = mean, np.zeros((len(mean), 1)) if root is None else root, misfit, level
-        return cls(*(np.asarray(part, np.float32) for part in parts), Analogues.none())  # type: ignore[call-arg]
+        single, root = partial(np.asarray, dtype=np.float32), np.zeros((len(mean), 1)) if root is None else root
+        return cls(single(mean), single(root), single(misfit), single(level), Analogues.none())
 
     def reordered(self, order: Int[np.ndarray, " size"]) -> Self:
         return self._replace(mean=self.mean[order], root=self.root[order], analogues=self.analogues.reordered(order))

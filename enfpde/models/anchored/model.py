@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -57,15 +57,17 @@ class AnchoredModel(AbstractFilteringModel):
         return self.shape_gain * np.hstack([self.mean_shapes, design.local_shapes(static)])
 
     def process(self) -> NetworkProcess:
-        space, mixing = self.space, self.space.mixing
-        mixing = mixing.product() if isinstance(mixing, Blocks) else mixing
-        parts = jax.device_put(
-            (mixing, np.float32(space.penalty), np.float32(space.full_weight), self.prior, self.errors)
+        space, errors = self.space, self.errors
+        mixing = space.mixing.product() if isinstance(space.mixing, Blocks) else space.mixing
+        fine = errors.fine if len(errors.fine.places) else None
+        ridge = np.float32(space.penalty), np.float32(space.full_weight)
+        parts: tuple[Any, ...] = (
+            *jax.device_put((fine, errors.noise, self.dynamics, mixing, *ridge, self.prior, errors)),
+            len(self.points),
         )
         if not self.large:
-            return NetworkProcess(self.dynamics, *parts, len(self.points))  # type: ignore[call-arg]
-        home = jax.device_put((Design(space.basis, self.points).sparse(), self.atlas.weights))
-        return LargeProcess(self.dynamics, *parts, len(self.points), *home)  # type: ignore[call-arg]
+            return NetworkProcess(*parts)
+        return LargeProcess(*parts, *jax.device_put((Design(space.basis, self.points).sparse(), self.atlas.weights)))
 
     def surveyor(self, normaliser: Normaliser) -> Surveyor:
         basis, variability = self.space.basis, self.errors.variability
@@ -104,7 +106,7 @@ class AnchoredModel(AbstractFilteringModel):
 
     def carried_by(self, motion: Motion) -> Self:
         """Without the climate, and unless it is large without the fine part: no symmetry is claimed for those."""
-        errors = self.errors if self.large else Errors.none(*self.prior.mean.shape, self.space.basis.channels)
+        errors = self.errors if self.large else Errors.none(len(self.prior.mean), self.space.basis.channels)
         plain = replace(self, atlas=self.atlas._replace(climate=np.zeros(0)), errors=errors)
         if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
             return plain

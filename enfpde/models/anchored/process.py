@@ -1,7 +1,7 @@
 """The model with a network, as the filter sees it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -31,13 +31,15 @@ ONE_ORDER = (1.0,)
 class Rows(NamedTuple):
     """The basis at some sites."""
 
-    matrix: Float[Array, "sites channels size"] | SparseRows  # from contexts
-    variability: Float[Array, "sites channels"]
+    matrix: Float[Any, "sites channels size"] | SparseRows  # from contexts
+    variability: Float[Any, "sites channels"]
 
 
 class NetworkProcess(AbstractProcess):
     """The filter is an extended one: a step of one standard deviation in each direction stands in for the Jacobian."""
 
+    fine: Fine | None
+    noise: Float[Array, " channels"]
     dynamics: Dynamics | None  # None while the prior is tuned, and then nothing moves
     mixing: Float[Array, "size size"] | BlockProduct  # from a state to contexts
     penalty: Float[Array, ""]  # the ridge on contexts, per unit of weight
@@ -45,14 +47,6 @@ class NetworkProcess(AbstractProcess):
     start: Prior
     errors: Errors
     points: int = eqx.field(static=True)  # in a whole frame
-
-    @property
-    def fine(self) -> Fine | None:  # type: ignore[override]
-        return self.errors.fine if len(self.errors.fine.places) else None
-
-    @property
-    def noise(self) -> Float[Array, " channels"]:  # type: ignore[override]
-        return self.errors.noise
 
     @property
     def sharpens(self) -> bool:

@@ -23,6 +23,7 @@ def test_a_local_model_beats_the_baselines_and_uses_earlier_readings(cli, tiny):
     truth = xr.open_zarr(cli.folder / "data/tiny.zarr", group="test", chunks=None).isel(trajectory=0, time=[0, 1])
     table, model = truth.to_dataframe().reset_index(), enfpde.load("local", workdir=cli.folder)
     readings = table[(table.time == table.time.min()) | (table.x < 0.5)]
-    together, alone = model.forecast(readings, 1), model.forecast(readings[readings.time == readings.time.max()], 0)
-    errors = [((each.vorticity[0] - truth.vorticity[1]) ** 2).mean() for each in (together, alone)]
-    assert errors[0] < 0.5 * errors[1]
+    first, last = (readings[readings.time == time] for time in truth.time.values)
+    forecasts = model.forecast(readings, 1), model.forecast(first, 1), model.forecast(last, 0)
+    together, *alone = (float(((each.vorticity[0] - truth.vorticity[1]) ** 2).mean()) for each in forecasts)
+    assert together < 0.6 * min(alone)

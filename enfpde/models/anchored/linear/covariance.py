@@ -34,11 +34,11 @@ class Covariance(NamedTuple):
     noise: float = 0.0  # a share of the local variance
 
     @classmethod
-    def tuned(cls, series: Series, kriging: Kriging) -> Self:
+    def tuned(cls, series: Series, kriging: Kriging) -> "Covariance":
         trials, modes = _trials(series), len(series.spectra[0][0])
         extent = np.sqrt(series.places.var(axis=0).sum()) + 1e-6
 
-        def candidate(point: np.ndarray) -> Self:
+        def candidate(point: np.ndarray) -> Covariance:
             length, half, height, nugget, smoothness, *stretch = point
             lengths = 0.4 * extent * np.exp(length + np.append(0, stretch) / 2)
             correlation = Matern.of(lengths, np.clip(smoothness / 2, 0, 1), LEAST_NUGGET + _logistic(1.5 * nugget - 3))
@@ -68,7 +68,7 @@ class Covariance(NamedTuple):
         """It is the part of the nugget that neither the nearest points nor a point's own past can tell."""
         local = np.median(self.parts(series.modes(-1), series.spectra[-1][0], series.variance)[1])
         closest = (kriging.correlation.nugget - LEAST_NUGGET) * kriging.sill.mean() / local
-        lengths, smoothness, nugget = self.correlation
+        lengths, smoothness, nugget = map(np.asarray, self.correlation)
         noise = _white_share(series, kriging) * float(np.clip(closest, 0, nugget - LEAST_NUGGET))
         correlation = Matern.of(lengths, float(smoothness), float((nugget - noise) / (1 - noise)))
         return self._replace(correlation=correlation, noise=noise)
@@ -89,7 +89,7 @@ def _trials(series: Series) -> Trial:
     rng, count, trials = np.random.default_rng(0), len(series.places), []
     size, most = min(SENSORS + SCORED, count), min(SENSORS, max(3 * count // 4, 1))
     for fold, own in enumerate(series.folds):
-        frames = np.resize(evenly(own, FRAMES), FRAMES)
+        frames = np.resize(evenly(own.tolist(), FRAMES), FRAMES)
         for sensors in np.ceil(np.multiply(DENSITIES, most / SENSORS)).astype(int):
             points = rng.permutation(count)[:size]
             if sensors == most and fold % 2:
@@ -110,7 +110,7 @@ def _misses(taper: Array, correlation: Matern, trials: Trial) -> tuple[Array, Ar
         spreads, local, noise = Covariance(taper, correlation).parts(trial.modes, trial.variances, trial.whole)
         no_dynamics: Any = None
         skill, fine = Skill.perfect(len(spreads) + len(noise)), Fine(trial.places, local, correlation)
-        process, nothing = LinearProcess(no_dynamics, spreads, no_dynamics, skill, fine, noise), jnp.zeros(0)
+        process, nothing = LinearProcess(fine, noise, no_dynamics, spreads, no_dynamics, skill), jnp.zeros(0)
         prior, ones = process.prior(Drivers(nothing, Scalars(nothing, nothing, nothing))), jnp.ones(len(local))
         stencil, count = Stencil(jnp.arange(len(local))[:, None], ones[:, None]), trial.readings.shape[1]
         everywhere = Sites(trial.places, ones, ones, trial.modes, stencil, 0 * local, None)

@@ -31,9 +31,9 @@ class LinearFit:
         return Regression(self.series, offsets, nearest_to(offsets, world.grid, world.domain, self.series))
 
     def model(self, earlier: LinearModel | None) -> LinearModel:
-        series, kernels = self.series, None if earlier is None else earlier.linear.propagator.weights.kernel
+        series, kernels = self.series, np.zeros(0) if earlier is None else earlier.linear.propagator.weights.kernel
         with progress("linear", 3) as update:
-            orders = self.regression.orders(kernels if np.shape(kernels)[1:2] == (len(self.regression.near),) else None)
+            orders = self.regression.orders(kernels if kernels.shape[1:2] == (len(self.regression.near),) else None)
             update(1)
             kriging = Kriging.fitted(series.places, series.anomalies.swapaxes(0, 1))
             covariance = Covariance.tuned(series, kriging)
@@ -45,7 +45,7 @@ class LinearFit:
         propagator, (variances, _) = propagators[-1], series.spectra[-1]
         spreads, local, noise = covariance.parts(propagator.modes, variances, series.variance)
         rotation, fine = _rotation(propagator, variances), Fine.of(series.places, local, covariance.correlation)
-        process = LinearProcess(propagator, spreads.astype(np.float32), rotation, skill, fine, noise.astype(np.float32))
+        process = LinearProcess(fine, noise.astype(np.float32), propagator, spreads.astype(np.float32), rotation, skill)
         return LinearModel(self.data.geometry, process, self._atlas(kriging))
 
     def _propagators(self, orders: list[Learned]) -> list[Propagator]:

@@ -30,7 +30,7 @@ class LinearModel(AbstractFilteringModel):
         """The structure that weights are loaded into."""
         array: Any = np.zeros(0)
         propagator, fine = Propagator(array, array, array, Weights(*4 * [array])), Fine(array, array, Matern.of(1.0))
-        return cls(geometry, LinearProcess(propagator, array, array, Skill.perfect(0), fine, array), Atlas.empty())
+        return cls(geometry, LinearProcess(fine, array, propagator, array, array, Skill.perfect(0)), Atlas.empty())
 
     @property
     def geometry(self) -> AbstractGeometry:

@@ -3,6 +3,8 @@
 The mean follows the whole propagator. The errors of the modes turn as it turns them, and fade as its skill does.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -21,15 +23,15 @@ PROBED_POINTS = 256
 class LinearProcess(AbstractProcess):
     """The state is the modes' amplitudes, each over its own spread. The skill's parts are modes, and then channels."""
 
-    propagator: Propagator
-    spreads: Float[Array, " modes"]
-    rotation: Float[Array, "modes modes"]
-    skill: Skill
     fine: Fine
-    noise: Float[Array, " channels"]
+    noise: Float[Any, " channels"]
+    propagator: Propagator
+    spreads: Float[Any, " modes"]
+    rotation: Float[Any, "modes modes"]
+    skill: Skill
 
     def prior(self, drivers: Drivers) -> Belief:
-        size, lags = len(self.spreads), len(self.skill.fading) - 1
+        size, lags = len(self.spreads), np.size(self.skill.fading) - 1
         return first_belief(jnp.zeros(size), jnp.eye(size), drivers, self.fine, True, lags)
 
     def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:

@@ -45,6 +45,7 @@ def train_network(
         network = eqx.filter_jit(Network)(settings.ode, graph, basis.context, drivers, key=dynamics_key)
         dynamics = paced(Dynamics(graph, network, settings.ode.steps_per_frame, decay=data.decay), encoded)
     else:
+        assert earlier.dynamics is not None
         dynamics = _on_graph(earlier.dynamics, graph)
 
     if earlier is None and settings.ode.linear:
