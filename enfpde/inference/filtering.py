@@ -119,13 +119,9 @@ class CoreForecaster(AbstractForecaster):
         groups = bin_in_time(observations, interval)
         spans = cut_at([float(group.leads.mean()) for group in groups], distinct, interval)
         earliest = next(index for index, span in enumerate(spans) if len(span))
-        beliefs, columns = (
-            self._analysed(groups, earliest),
-            self.core.process.forecast_columns if self.error_bars else 1,
-        )
         starts = [
-            (_thinned(belief, columns), span)
-            for belief, span in zip(beliefs, spans[earliest:], strict=True)
+            (_lightened(self.core.process, belief, self.error_bars), span)
+            for belief, span in zip(self._analysed(groups, earliest), spans[earliest:], strict=True)
             if len(span)
         ]
         parts = [
@@ -156,8 +152,8 @@ class CoreForecaster(AbstractForecaster):
 
 
 @filter.compiled
-def _thinned(belief: Belief, columns: int | None) -> Belief:
-    return belief if columns is None else belief.thinned(columns)
+def _lightened(process: AbstractProcess, belief: Belief, error_bars: bool) -> Belief:
+    return process.lightened(belief) if error_bars else belief.thinned(1)
 
 
 @filter.compiled

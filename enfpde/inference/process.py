@@ -56,19 +56,18 @@ class AbstractProcess(eqx.Module):
         """A better prior for the first readings, of this total weight, given the posterior that this one leads to."""
         return prior
 
-    def updated(self, before: Belief, after: Belief) -> Belief:
-        """The last word on a belief that readings have corrected."""
-        return after
-
     @property
     def sharpens(self) -> bool:
         """Whether `sharpened` ever changes the prior."""
         return False
 
-    @property
-    def forecast_columns(self) -> int | None:
-        """Of the root, which error bars need to follow. None is all."""
-        return None
+    def updated(self, before: Belief, after: Belief) -> Belief:
+        """The last word on a belief that readings have corrected."""
+        return after
+
+    def lightened(self, belief: Belief) -> Belief:
+        """With about the same error bars, now and later, but quicker to advance. It takes no more readings."""
+        return belief
 
 
 def first_belief(state: Array, root: States, drivers: Drivers, fine: Fine | None, coupled: bool, lags: int) -> Belief:

@@ -11,7 +11,7 @@ from enfpde.data.climate import Climate
 from enfpde.forecaster import Coordinates, Frames, Observations
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.interpolation import SAME_POINT, interpolate
+from enfpde.geometry.interpolation import SAME_POINT, Interpolator
 
 Values = Float[np.ndarray, "points columns"]
 
@@ -36,7 +36,7 @@ class World:
     def interpolate(self, known: Coordinates, values: Values, at: Coordinates) -> Values:
         if np.array_equal(known, at) and np.isfinite(values).all():
             return values
-        return interpolate(self.domain, self.domain.embed(known), values, self.domain.embed(at))
+        return self._interpolator(self.domain.embed(known), values, self.domain.embed(at))
 
     def frames_at(self, frames: Frames, at: Coordinates) -> Frames:
         """From the training grid."""
@@ -61,6 +61,10 @@ class World:
     def anomalies(self, observations: Observations) -> Float[np.ndarray, "observed channels"]:
         usual = self.climate_at(observations.coordinates).readings(observations.start + observations.leads)
         return observations.values - usual
+
+    @cached_property
+    def _interpolator(self) -> Interpolator:
+        return Interpolator(self.domain)
 
     @cached_property
     def _filled_climate(self) -> Climate:

@@ -52,9 +52,8 @@ class NetworkProcess(AbstractProcess):
     def sharpens(self) -> bool:
         return self.start.analogues.neighbours > 1
 
-    @property
-    def forecast_columns(self) -> int:
-        return MEMBERS
+    def lightened(self, belief: Belief) -> Belief:
+        return belief.thinned(MEMBERS)
 
     def prior(self, drivers: Drivers) -> Belief:
         return first_belief(self.start.mean, jnp.sqrt(self.start.level) * self.start.root, drivers, self.fine, False, 0)

@@ -122,8 +122,8 @@ class Evaluation:
         """Some frames of the first test window."""
         observations, leads, truth = next(self.cases.of("test", fraction))
         at, shown = self.dataset.layout.grid.coordinates, frames_to_show(len(leads), frames)
-        models = {name: model.means_only() for name, model in self.models(fraction).items()}
-        forecasts = {name: model.forecast(observations, leads, at).mean[shown] for name, model in models.items()}
+        models = self.models(fraction).items()
+        forecasts = {name: model.forecast(observations, leads[shown], at).mean for name, model in models}
         return Example(leads[shown] - leads[0], truth[shown], forecasts)
 
     def panels(self, fraction: float) -> Picture:

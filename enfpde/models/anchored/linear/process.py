@@ -18,6 +18,7 @@ from enfpde.inference.skill import Skill
 from enfpde.models.anchored.linear.propagator import Propagator, as_lags
 
 PROBED_POINTS = 256
+LARGEST_ERRORS = 32  # that error bars follow as patterns
 
 
 class LinearProcess(AbstractProcess):
@@ -76,6 +77,19 @@ class LinearProcess(AbstractProcess):
 
         news = one_step / jnp.maximum(variance(before) - variance(after), one_step)
         return after._replace(memory=news * _aged(before.memory, before.age))
+
+    def lightened(self, belief: Belief) -> Belief:
+        """All but the largest errors become local ones, so that each point keeps its variance."""
+        assert belief.fine is not None and belief.fine.coupling is not None
+        if belief.root.shape[1] <= LARGEST_ERRORS:
+            return belief
+        shared = (self.propagator.modes * self.spreads) @ belief.root + belief.fine.coupling
+        largest = shared.reshape(-1, shared.shape[-1])
+        directions = jnp.linalg.eigh(largest.T @ largest)[1][:, -LARGEST_ERRORS:]
+        dropped = jnp.maximum(jnp.sum(shared**2, axis=-1) - jnp.sum((shared @ directions) ** 2, axis=-1), 0)
+        return belief._replace(fine=belief.fine._replace(variance=belief.fine.variance + dropped)).recombined(
+            directions
+        )
 
     def _errors(self, lead: Array, belief: Belief) -> Float[Array, " parts"]:
         return -jnp.expm1(-self.skill.at(lead, _orders(belief.memory))[0])
