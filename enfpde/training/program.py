@@ -18,6 +18,7 @@ from enfpde.training.phase import AbstractPhase, Model, PhaseData
 CHECKS = 12  # validations in a phase, beside the one before it
 DIVERGED_ABOVE = 10  # times the training error at the last good check
 PATIENCE = 4  # checks in a row that bring no gain on val, after which a phase ends
+A_GAIN = 0.01
 CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
 
 Log = Float[Array, "checks 2"]  # the errors on train and val; NaN for a check that was not passed
@@ -39,9 +40,9 @@ class State(NamedTuple):
     setbacks: Int[Array, ""]  # each halves the learning rate
     best_weights: PyTree
     best_val: Float[Array, ""]  # NaN before the first check
-    # The best without that first one, since a fresh learning rate does harm before it does good.
-    best_trained_val: Float[Array, ""]
-    stale: Int[Array, ""]  # checks since then
+    # Gains count from the last check, not the best: a high learning rate does harm until it has decayed.
+    last_val: Float[Array, ""]
+    stale: Int[Array, ""]  # checks in a row without one
 
     @property
     def improving(self) -> Bool[Array, ""]:
@@ -124,8 +125,8 @@ class Program(Generic[Model]):
                 good_error=train,
                 best_weights=weights,
                 best_val=least,
-                best_trained_val=jnp.where(first, np.inf, jnp.minimum(val, state.best_trained_val)),
-                stale=jnp.where(first | (val < state.best_trained_val), 0, state.stale + 1),
+                last_val=val,
+                stale=jnp.where(first | (val < (1 - A_GAIN) * state.last_val), 0, state.stale + 1),
             )
 
         state = jax.lax.cond(failed, lambda: state._replace(now=state.good, setbacks=state.setbacks + 1), passed)

@@ -82,9 +82,14 @@ def test_an_interrupted_phase_ends_the_same_wherever_its_dispatches_end(tmp_path
         train(tmp_path / "cut", Parabola()) == train(tmp_path / "whole", phase := Parabola()) == pytest.approx(1, 0.05)
     )
     assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
-    assert len(json.loads((tmp_path / "cut/log.json").read_text())) == 7
-    assert "resuming at step 50" in (said := capsys.readouterr().err) and said.count("stopped at step 70 of 120") == 2
+    assert len(json.loads((tmp_path / "cut/log.json").read_text())) == 12
+    assert "resuming at step 50" in capsys.readouterr().err
     assert phase.reads[1:] == [1000] if room > 4000 else len(phase.reads) == 3 and 4 * max(phase.reads) <= room / 4
+
+
+def test_a_phase_ends_once_val_gains_no_more(tmp_path, capsys):
+    train(tmp_path, Parabola(best_on_val=-5))
+    assert "stopped at step 40 of 120" in capsys.readouterr().err
 
 
 def test_steps_are_dispatched_by_the_hundred(tmp_path):
