@@ -100,6 +100,9 @@ def test_a_forecast_from_python(cli, monkeypatch):
     values = [float(line.split()[-4]) for line in follow("python.md", cli, "Import").splitlines()[-4:]]
     exact = np.sin(2 * np.pi * (np.array([0.3, 0.8]) - np.array([[0.5], [2]]) / 20))
     np.testing.assert_allclose(values, exact.ravel(), atol=0.1)
+    weights = np.array(re.findall(r"[^\s\[\]]+", follow("python.md", cli, "The core")), float)
+    sensors = np.sin(2 * np.pi * np.array([0.1, 0.3, 0.6]))
+    assert weights @ sensors == pytest.approx(np.sin(2 * np.pi * (0.4 - 2 / 20)), abs=0.1)
 
 
 def test_a_pde_of_ones_own(cli, monkeypatch):
