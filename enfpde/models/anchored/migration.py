@@ -15,6 +15,7 @@ from enfpde.models.anchored.model import AnchoredModel, blank_model
 from enfpde.training.checkpoints import restored
 
 LEAST_NOISE = 1e-10
+MOST_FADING = 0.25  # past the leads of val a hedged forecast gave way to the climate about so fast, and no other did
 
 
 def is_version_1(stored: Mapping[str, np.ndarray]) -> bool:
@@ -32,13 +33,14 @@ def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normal
         [np.interp(leads, stored["calibration.times"], each) ** 2 for each in stored["calibration.model_error"].T]
     )
     model = (_large if model.large else _dense)(model, stored, normaliser)
-    if "hedge.reach" in stored:
+    if hedged := "hedge.reach" in stored:
         model, factors = _hedged(model, stored, normaliser, leads)
-        return replace(model, errors=model.errors.grown(variances, model.large, factors))
-    noise = (LEAST_NOISE + (not model.large) * variances[0]).astype(np.float32)
-    errors = model.errors._replace(noise=noise, persistence=0 * noise).grown(variances, model.large)
-    # Its forecasts never gave way to the climate, and they stay what they were.
-    return replace(model, errors=errors._replace(skill=errors.skill._replace(fading=0 * errors.skill.fading)))
+        errors = model.errors.grown(variances, model.large, factors)
+    else:
+        noise = (LEAST_NOISE + (not model.large) * variances[0]).astype(np.float32)
+        errors = model.errors._replace(noise=noise, persistence=0 * noise).grown(variances, model.large)
+    fading = np.minimum(errors.skill.fading, np.float32(hedged * MOST_FADING))
+    return replace(model, errors=errors._replace(skill=errors.skill._replace(fading=fading)))
 
 
 def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
@@ -65,7 +67,7 @@ def _hedged(
     """The remainder that was carried becomes the fine part, and the trust in the model scales its dynamics."""
     assert model.dynamics is not None
     trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
-    share = float(trust[1].mean())
+    share = float(np.average(trust[1:].mean(axis=1), weights=1 / np.arange(1, len(trust))))
     persistence = np.clip(share * carry[1] + (1 - share) * damping[1], 0.01, 1).astype(np.float32)
     errors, atlas = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.atlas
     if not model.large:
@@ -78,7 +80,7 @@ def _hedged(
         atlas = atlas._replace(of_anomalies=Kriging(correlation, variance[0]))
     # Where the model had no say, the forecast faded as damped persistence does, which need not be at one rate.
     faded = np.interp(leads, np.arange(len(damping)), damping.mean(axis=1).clip(0.01, 1))
-    say = np.interp(leads, np.arange(len(trust)), trust.mean(axis=1))
+    say = np.interp(leads, np.arange(len(trust)), trust.mean(axis=1).clip(max=share))
     dynamics = model.dynamics.scaled(share)
     dynamics = replace(dynamics, decay=share * dynamics.decay)
     return replace(model, errors=errors, atlas=atlas, dynamics=dynamics), faded ** (1 - say)
