@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 from enfpde.inference import filter
 from enfpde.inference.belief import Belief
-from enfpde.inference.binning import bin_in_time
+from enfpde.inference.binning import bin_in_cells, bin_in_time
 from enfpde.inference.core import Core, Surveyor, Units, decoded
 from enfpde.inference.forecaster import AbstractForecaster, AbstractModel, Bounds, cut_at
 from enfpde.inference.normaliser import Normaliser
@@ -111,12 +111,12 @@ class CoreForecaster(AbstractForecaster):
         return replace(self, error_bars=False)
 
     def state_of(self, observations: Observations) -> PyTree:
-        return self._analysed(bin_in_time(observations, self.core.frame_interval), 0)[-1].state
+        return self._analysed(self._grouped(observations), 0)[-1].state
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """Each lead is forecast from the last readings before it, as all the readings show that time."""
         interval, (distinct, order) = self.core.frame_interval, np.unique(leads, return_inverse=True)
-        groups = bin_in_time(observations, interval)
+        groups = self._grouped(observations)
         spans = cut_at([float(group.leads.mean()) for group in groups], distinct, interval)
         earliest = next(index for index, span in enumerate(spans) if len(span))
         starts = [
@@ -130,6 +130,10 @@ class CoreForecaster(AbstractForecaster):
         ]
         mean, std = np.concatenate(parts, axis=2)[:, order]
         return Forecast(mean, std if self.error_bars else None)
+
+    def _grouped(self, observations: Observations) -> list[Observations]:
+        groups, world = bin_in_time(observations, self.core.frame_interval), self.normaliser.world
+        return [bin_in_cells(group, world) for group in groups] if world.cell_means else groups
 
     def _analysed(self, groups: list[Observations], earliest: int) -> list[Belief]:
         """At the times of the groups, from the `earliest` on."""

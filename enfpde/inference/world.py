@@ -22,6 +22,7 @@ class World:
     grid: Grid
     climate: Climate
     frame_interval: float
+    cell_means: bool = False  # whether a training value is the mean of its cell, rather than the value at its point
 
     @cached_property
     def support(self) -> Int[np.ndarray, " support"]:

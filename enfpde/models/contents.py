@@ -36,7 +36,7 @@ class Contents:
         self.statistics = stored = load_leaves(run.path / STATISTICS, Statistics.empty(len(about["axes"])))
         self.grid = Grid(about["geometry"], dict(zip(about["axes"], stored.axes, strict=True)), about["mesh"])
         self.geometry = geometry_of(self.grid, run.settings["symmetry"])
-        world = World(self.geometry.domain, self.grid, stored.climate, about["frame_interval"])
+        world = World(self.geometry.domain, self.grid, stored.climate, about["frame_interval"], about["cell_means"])
         self.normaliser = Normaliser(world, stored.scaling, stored.parameters, stored.static)
 
     @classmethod

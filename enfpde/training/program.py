@@ -19,7 +19,7 @@ CHECKS = 12  # validations in a phase, beside the one before it
 DIVERGED_ABOVE = 10  # times the training error at the last good check
 PATIENCE = 4  # checks in a row that bring no gain on val, after which a phase ends
 A_GAIN = 0.01
-CONFIRMED_ABOVE = 2  # times the best error on val, which unlike a few batches does not vary by chance
+CONFIRMED_ABOVE = 2  # times the error on val there, which unlike a few batches does not vary by chance
 
 Log = Float[Array, "checks 2"]  # the errors on train and val; NaN for a check that was not passed
 
@@ -113,7 +113,7 @@ class Program(Generic[Model]):
         now, first = state.now, jnp.isnan(state.best_val)
         train = state.error_sum / jnp.maximum(now.step - state.good.step, 1)
         val = self.phase.validate(self._with(now.weights, model), val_examples)
-        jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.best_val)
+        jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.last_val)
         failed = ~first & (jumped | ~jnp.isfinite(train + val))
 
         def passed() -> State:

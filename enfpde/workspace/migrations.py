@@ -13,6 +13,7 @@ def migrated(record: Tree) -> Tree:
 def _from_version_1(record: Tree) -> Tree:
     added: Tree = {"rank": 0, "baselines": ["persistence", "climatology", "damped-persistence", "dmd"]}
     added["ranges"] = {"plausible": {}, "natural": {}}
+    added["dataset"] = {"cell_means": False}
     if record["fit"]["model"] == "anchored":
         added["fit"] = {"anchored": {phase: {"momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}}
         added["fit"]["anchored"]["network"] = True

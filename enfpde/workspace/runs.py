@@ -113,6 +113,7 @@ def describe_dataset(dataset: Dataset) -> Tree:
         "clock": layout.clock._asdict(),
         "frame_interval": layout.frame_interval,
         "horizon": dataset.horizon,
+        "cell_means": dataset.settings.get("generate", {}).get("pool", 1) > 1,
         "import": {key: dataset.settings.get("import", {}).get(key) for key in ("dims", "select")},
         "signed_longitudes": dataset.settings.get("signed_longitudes", False),
     }
