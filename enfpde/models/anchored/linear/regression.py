@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
-from scipy.special import softmax
-from scipy.stats import sem, t
+from scipy.special import softmax, stdtrit
 
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractDomain
@@ -43,7 +42,9 @@ class Learned(NamedTuple):
     def beats(self, other: "Learned") -> bool:
         """By more than chance, and enough to matter."""
         gains = np.log((other.errors + ROUNDING) / (self.errors + ROUNDING))
-        return len(gains) > 1 and gains.mean() > max(WORTH_A_LAG, t.ppf(SURELY, len(gains) - 1) * sem(gains))
+        if (freedom := len(gains) - 1) < 1:
+            return False
+        return gains.mean() > max(WORTH_A_LAG, stdtrit(freedom, SURELY) * gains.std() / freedom**0.5)
 
 
 def offsets_of(grid: Grid, channels: int) -> Int[np.ndarray, "offsets axes"]:

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
-from sklearn.utils.extmath import randomized_svd
 
 from enfpde.data.windows import slots
 from enfpde.errors import InputError
@@ -81,6 +80,8 @@ class Series:
     @cached_property
     def span(self) -> Float[np.ndarray, "points channels directions"]:
         """Orthonormal over the areas."""
+        from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
+
         roots = np.sqrt(self.areas)[:, None]
         flat = (roots * self.anomalies).reshape(len(self.depth), -1)
         rank = min(SPANNED, *flat.shape, max(2 * MODE_VALUES // flat.shape[1], 2))
