@@ -25,6 +25,7 @@ from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Groups, Sites
+from enfpde.inference.warp import Warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,14 +82,26 @@ class AbstractNames(ABC):
 class Units(eqx.Module):
     spread: Float[Array, " channels"]
     bounds: Float[Array, "2 channels"]
+    warp: Warp | None = None
 
     @filter.compiled
     def scaled(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike) -> tuple[Map, Map]:
-        variance = jnp.broadcast_to(jnp.nan_to_num(std) ** 2 / self.spread**2, jnp.shape(values))
+        values = jnp.asarray(values)
+        if self.warp is not None:
+            slope = jax.lax.stop_gradient(self.warp.slope(jnp.nan_to_num(values)))  # the gain stays a constant
+            values, std = self.warp(values), slope * jnp.nan_to_num(std)
+        variance = jnp.broadcast_to(jnp.nan_to_num(std) ** 2 / self.spread**2, values.shape)
         return (values - _usual(belief, sites)) / self.spread, variance
 
     def unscaled(self, belief: Belief, sites: Sites, anomalies: Map) -> Map:
-        return jnp.clip(_usual(belief, sites) + self.spread * anomalies, *self.bounds)
+        values = _usual(belief, sites) + self.spread * anomalies
+        return jnp.clip(values if self.warp is None else self.warp.inverse(values), *self.bounds)
+
+    def moments(self, belief: Belief, sites: Sites, anomalies: Map, variance: Map) -> tuple[Map, Map]:
+        mean, std = _usual(belief, sites) + self.spread * anomalies, self.spread * jnp.sqrt(variance)
+        if self.warp is not None:
+            mean, std = self.warp.moments(mean, std)
+        return jnp.clip(mean, *self.bounds), std
 
 
 class Core(eqx.Module):
@@ -171,8 +184,7 @@ class Core(eqx.Module):
 @filter.compiled
 def decoded(process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> tuple[Map, Map]:
     belief = filter.settled(process, belief)
-    mean, variance = filter.decoded(process, belief, sites)
-    return units.unscaled(belief, sites, mean), units.spread * jnp.sqrt(variance)
+    return units.moments(belief, sites, *filter.decoded(process, belief, sites))
 
 
 @filter.compiled

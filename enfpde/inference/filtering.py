@@ -20,6 +20,7 @@ from enfpde.inference.forecaster import AbstractForecaster, AbstractModel, Bound
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
+from enfpde.inference.warp import Warp
 
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
 KEPT_SITES = 4
@@ -36,10 +37,15 @@ class AbstractFilteringModel(AbstractModel):
     @abstractmethod
     def surveyor(self, normaliser: Normaliser) -> Surveyor: ...
 
+    @property
+    def warp(self) -> Warp | None:
+        """Of the values, before anything else is done to them."""
+        return None
+
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "CoreForecaster":
         spread = normaliser.scaling.spread
         bounds = np.array([[-np.inf], [np.inf]]) * np.ones_like(spread) if bounds is None else bounds
-        units = Units(*jax.device_put((spread.astype(np.float32), bounds.astype(np.float32))))
+        units = Units(*jax.device_put((spread.astype(np.float32), bounds.astype(np.float32), self.warp)))
         return CoreForecaster(self, normaliser, Reader(Core(self.process(), units, self.surveyor(normaliser))))
 
 
@@ -119,8 +125,9 @@ class CoreForecaster(AbstractForecaster):
         groups = self._grouped(observations)
         spans = cut_at([float(group.leads.mean()) for group in groups], distinct, interval)
         earliest = next(index for index, span in enumerate(spans) if len(span))
+        with_errors = self.error_bars or self.core.units.warp is not None  # then they bear on the mean
         starts = [
-            (_lightened(self.core.process, belief, self.error_bars), span)
+            (_lightened(self.core.process, belief, with_errors), span)
             for belief, span in zip(self._analysed(groups, earliest), spans[earliest:], strict=True)
             if len(span)
         ]

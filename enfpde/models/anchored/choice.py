@@ -32,15 +32,15 @@ def train(
     assert not isinstance(network, LinearModel) and not isinstance(linear, AnchoredModel)
     if settings.network is True or (settings.network and _needs_network(data, network)):
         return train_network(settings, data, trainer, network)
-    fit = LinearFit(data, ("train", "val"))
+    fit = LinearFit(data, ("train", "val"), linear)
     if not (settings.network and _promises_gain(fit, settings)):
-        return fit.model(linear)
+        return fit.model()
 
-    models = train_network(settings, data, trainer, None), LinearFit(data, ("train",)).model(linear)
+    models = train_network(settings, data, trainer, None), LinearFit(data, ("train",), linear).model()
     errors = [np.nanmean(val_misses(model, data)[0][:, 1 : data.horizon] ** 2) for model in models]
     kept = "network" if errors[0] < errors[1] else "linear model"
     notice(f"On val the network errs by {errors[0]:.2e} and the linear model by {errors[1]:.2e}. Keeping the {kept}.")
-    return models[0] if kept == "network" else fit.model(linear)
+    return models[0] if kept == "network" else fit.model()
 
 
 def _needs_network(data: TrainingData, earlier: AnchoredModel | None) -> bool:

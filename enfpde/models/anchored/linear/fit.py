@@ -1,6 +1,7 @@
 """Fitting the linear model. Nothing is trained by gradients, and every setting is chosen on folds."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -11,6 +12,7 @@ from enfpde.console import notice, progress
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.atlas import Atlas
 from enfpde.inference.fine import Fine
+from enfpde.inference.warp import Warp
 from enfpde.models.anchored.linear.covariance import Covariance
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
 from enfpde.models.anchored.linear.model import LinearModel
@@ -21,41 +23,59 @@ from enfpde.models.anchored.linear.series import Series
 from enfpde.models.data import TrainingData
 
 
+@dataclass
 class LinearFit:
-    def __init__(self, data: TrainingData, splits: Sequence[str]) -> None:
-        self.data, self.series = data, Series.of(data, splits)
+    data: TrainingData
+    splits: Sequence[str]
+    earlier: LinearModel | None  # whose kernels are candidates
+    rooted: bool = False
+
+    @cached_property
+    def series(self) -> Series:
+        return Series.of(self.data, self.splits, self.rooted)
 
     @cached_property
     def regression(self) -> Regression:
         offsets, world = offsets_of(self.data.grid, self.data.sizes.channels), self.data.normaliser.world
         return Regression(self.series, offsets, nearest_to(offsets, world.grid, world.domain, self.series))
 
-    def model(self, earlier: LinearModel | None) -> LinearModel:
-        series, kernels = self.series, np.zeros(0) if earlier is None else earlier.linear.propagator.weights.kernel
-        with progress("linear", 3) as update:
-            orders = self.regression.orders(kernels if kernels.shape[1:2] == (len(self.regression.near),) else None)
+    def model(self) -> LinearModel:
+        with progress("linear", 2) as update:
+            fits = [self, replace(self, rooted=True)] if self.series.root.typical.any() else [self]
+            errors = [each._hindcasts.error() for each in fits]
+            fit = fits[int(np.argmin(errors))]
             update(1)
+            series = fit.series
             kriging = Kriging.fitted(series.places, series.anomalies.swapaxes(0, 1))
             covariance = Covariance.tuned(series, kriging)
             update(2)
-            propagators = self._propagators(orders)
-            skill = Hindcasts(series, propagators, covariance, self.data.dataset.window).skill()
-            update(3)
-        _tell(series, orders, covariance)
-        propagator, (variances, _) = propagators[-1], series.spectra[-1]
-        spreads, local, noise = covariance.parts(propagator.modes, variances, series.variance)
-        rotation, fine = _rotation(propagator, variances), Fine.of(series.places, local, covariance.correlation)
-        process = LinearProcess(fine, noise.astype(np.float32), propagator, spreads.astype(np.float32), rotation, skill)
-        return LinearModel(self.data.geometry, process, self._atlas(kriging))
+        _tell(series, fit._orders, covariance)
+        return fit._assembled(covariance, kriging)
 
-    def _propagators(self, orders: list[Learned]) -> list[Propagator]:
-        """Of each fold, and then of all."""
-        series, padded = self.series, (each.weights.padded(len(orders)) for each in orders)
+    @cached_property
+    def _orders(self) -> list[Learned]:
+        kernels = np.zeros(0) if self.earlier is None else self.earlier.linear.propagator.weights.kernel
+        return self.regression.orders(kernels if kernels.shape[1:2] == (len(self.regression.near),) else None)
+
+    @cached_property
+    def _hindcasts(self) -> Hindcasts:
+        """With the propagator of each fold, and then of all."""
+        series, padded = self.series, (each.weights.padded(len(self._orders)) for each in self._orders)
         stacked = (np.stack(parts, axis=1) for parts in zip(*padded, strict=True))
-        return [
+        propagators = [
             Propagator(self.regression.near, series.areas, series.modes(fold), Weights(*parts))
             for fold, parts in enumerate(zip(*stacked, strict=True))
         ]
+        return Hindcasts(series, propagators, self.data.dataset.window)
+
+    def _assembled(self, covariance: Covariance, kriging: Kriging) -> LinearModel:
+        series, propagator, skill = self.series, self._hindcasts.propagators[-1], self._hindcasts.skill(covariance)
+        variances, _ = series.spectra[-1]
+        spreads, local, noise = covariance.parts(propagator.modes, variances, series.variance)
+        rotation, fine = _rotation(propagator, variances), Fine.of(series.places, local, covariance.correlation)
+        process = LinearProcess(fine, noise.astype(np.float32), propagator, spreads.astype(np.float32), rotation, skill)
+        warp = Warp((series.warp.typical * self.data.normaliser.scaling.spread).astype(np.float32))
+        return LinearModel(self.data.geometry, process, self._atlas(kriging), warp)
 
     def _atlas(self, kriging: Kriging) -> Atlas:
         series, (world, scaling) = self.series, (self.data.normaliser.world, self.data.normaliser.scaling)
@@ -79,6 +99,9 @@ def _rotation(propagator: Propagator, variances: Float[np.ndarray, " modes"]) ->
 def _tell(series: Series, orders: list[Learned], covariance: Covariance) -> None:
     frames = "the last frame" if len(orders) == 1 else f"the last {len(orders)} frames"
     waves = f", and {waves} harmonics of the cycle" if (waves := series.climates.shape[1] // 2) else ""
+    root = ", on the square root of the values" if series.warp.typical.any() else ""
     left = orders[-1].errors.mean() / (np.average(series.variance.mean(axis=1), weights=series.areas) + 1e-30)
-    notice(f"The folds chose {frames}, about {covariance.taper.sum():.0f} modes{waves}.")
+    notice(
+        f"The folds chose {frames}, about {covariance.taper.sum():.0f} of {len(covariance.taper)} modes{waves}{root}."
+    )
     notice(f"One step then misses {100 * left:.2g}% of the variance of frames that were not seen.")

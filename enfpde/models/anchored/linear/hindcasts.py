@@ -30,17 +30,29 @@ class Outcome(NamedTuple):
     sums: Float[np.ndarray, "3 leads modes+channels"]  # of the forecasts' squares, products with the truth, its squares
     forecasts: Scored
     truths: Scored
+    usual: Scored  # which both are anomalies from
 
 
 @dataclass
 class Hindcasts:
     series: Series
     propagators: Sequence[Propagator]  # of each fold, with weights for each order
-    covariance: Covariance
     window: int
 
-    def skill(self) -> Skill:
-        measured = (self._measured(self._outcome(order)) for order in range(self._lags))
+    def error(self) -> float:
+        """A log of the square error, on a scale that does not depend on the warp. Long leads count for less."""
+        warp, (_, forecasts, truths, usual) = self.series.warp, self._outcomes[-1]
+        counts = np.maximum(np.isfinite(truths).sum(axis=(1, 2, 3), keepdims=True), 1)
+
+        def mean_square(misses: Scored) -> np.ndarray:
+            return np.nansum(misses**2, axis=(1, 2, 3), keepdims=True) / counts
+
+        means, _ = warp.moments(usual + forecasts, np.sqrt(mean_square(forecasts - truths)))
+        logs = np.log(mean_square(means - warp.inverse(usual + truths)) + 1e-30).mean(axis=(1, 2, 3, 4))
+        return float(np.average(logs, weights=1 / np.arange(1, len(logs) + 1)))
+
+    def skill(self, covariance: Covariance) -> Skill:
+        measured = (self._measured(outcome, covariance) for outcome in self._outcomes)
         errors, factors, whole = map(np.array, zip(*measured, strict=True))
         return Skill.of(errors, factors, whole, POWER)
 
@@ -59,6 +71,10 @@ class Hindcasts:
     def _points(self) -> Indices:
         return np.random.default_rng(0).permutation(len(self.series.places))[:SCORED]
 
+    @cached_property
+    def _outcomes(self) -> list[Outcome]:
+        return [self._outcome(order) for order in range(self._lags)]
+
     def _outcome(self, order: int) -> Outcome:
         series, ahead, outcomes = self.series, self._ahead, []
         leads = 1 + np.arange(min(np.clip(self.window, *LEADS), int(np.median(ahead[ahead > 0]))))[:, None]
@@ -72,16 +88,18 @@ class Hindcasts:
                 frames = series.frames(fold, starts - np.arange(self._lags)[:, None])
                 orders = np.minimum(order + leads[:, 0] - 1, self._lags - 1)
                 found = _hindcast(self.propagators[fold], frames, truth, series.turns[later], orders, self._points)
-                outcomes.append((*jax.device_get(found), truth[:, :, self._points]))
-        sums, forecasts, truths = zip(*outcomes, strict=True)
+                outcomes.append(
+                    (*jax.device_get(found), truth[:, :, self._points], series.usual(fold, later, self._points))
+                )
+        sums, *scored = zip(*outcomes, strict=True)
         sums = np.nan_to_num(np.sum(sums, axis=0, dtype=float), nan=1e30, posinf=1e30)
-        return Outcome(sums.swapaxes(0, 1), np.stack(forecasts, axis=1), np.stack(truths, axis=1))
+        return Outcome(sums.swapaxes(0, 1), *(np.stack(each, axis=1) for each in scored))
 
     def _measured(
-        self, outcome: Outcome
+        self, outcome: Outcome, covariance: Covariance
     ) -> tuple[Float[np.ndarray, "leads parts"], Float[np.ndarray, " leads"], float]:
         """The arguments of `Skill.of`, for one order."""
-        taper, (squares, products, truth) = self.covariance.taper, outcome.sums
+        taper, (squares, products, truth) = covariance.taper, outcome.sums
         modes, channels = slice(len(taper)), slice(len(taper), None)
         factors = _ratio(products[:, channels].sum(axis=1), squares[:, channels].sum(axis=1))
         factors = np.minimum.accumulate(np.clip(factors, 1e-2, 1))[:, None]
@@ -91,13 +109,15 @@ class Hindcasts:
         of_modes = gaussian_filter1d(_ratio(errors, truth)[:, modes].clip(0, 1), 2.0, axis=1, mode="nearest")
         of_local = (_ratio(rest, whole)[:, None] * _ratio(errors, truth)[:, channels]).clip(1e-9, 1)
         misses = factors[..., None, None, None] * outcome.forecasts - outcome.truths
-        shares = self._levels(misses, of_modes, of_local)[:, None] * np.hstack([of_modes, of_local])
+        shares = self._levels(misses, of_modes, of_local, covariance)[:, None] * np.hstack([of_modes, of_local])
         return np.pad(shares, ((1, 0), (0, 0))), np.append(1, factors), whole[-1]
 
-    def _levels(self, misses: Scored, of_modes: np.ndarray, of_local: np.ndarray) -> Float[np.ndarray, " leads"]:
+    def _levels(
+        self, misses: Scored, of_modes: np.ndarray, of_local: np.ndarray, covariance: Covariance
+    ) -> Float[np.ndarray, " leads"]:
         """The factors on those shares with which the 90% interval covers 90%."""
         modes, whole = self.series.modes(-1, self._points), self.series.variance[self._points]
-        spreads, local, noise = self.covariance.parts(modes, self.series.spectra[-1][0], whole)
+        spreads, local, noise = covariance.parts(modes, self.series.spectra[-1][0], whole)
         variances = np.einsum("pck,tk->tpc", (modes * spreads) ** 2, of_modes) + local * of_local[:, None]
         ratios = (misses**2 - HALF_WIDTH_90**2 * noise) / np.where(whole > 1e-9, variances, np.nan)[:, None, None]
         return np.maximum(list(map(level_of, ratios)), 0.01)

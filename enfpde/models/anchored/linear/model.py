@@ -16,6 +16,7 @@ from enfpde.inference.fine import Fine
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.skill import Skill
+from enfpde.inference.warp import Warp
 from enfpde.models.anchored.linear.process import LinearProcess
 from enfpde.models.anchored.linear.propagator import Propagator, Weights
 
@@ -24,13 +25,16 @@ class LinearModel(AbstractFilteringModel):
     place: AbstractGeometry = eqx.field(static=True)
     linear: LinearProcess
     atlas: Atlas
+    root: Warp
 
     @classmethod
     def empty(cls, geometry: AbstractGeometry) -> Self:
         """The structure that weights are loaded into."""
         array: Any = np.zeros(0)
         propagator, fine = Propagator(array, array, array, Weights(*4 * [array])), Fine(array, array, Matern.of(1.0))
-        return cls(geometry, LinearProcess(fine, array, propagator, array, array, Skill.perfect(0)), Atlas.empty())
+        return cls(
+            geometry, LinearProcess(fine, array, propagator, array, array, Skill.perfect(0)), Atlas.empty(), Warp(array)
+        )
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -39,6 +43,10 @@ class LinearModel(AbstractFilteringModel):
     @property
     def learned(self) -> PyTree:
         return self.linear.propagator.modes, self.linear.propagator.weights
+
+    @property
+    def warp(self) -> Warp | None:
+        return self.root if self.root.typical.any() else None
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "latents static"]:
         return np.zeros((0, 0), np.float32)

@@ -14,6 +14,7 @@ from enfpde.errors import InputError
 from enfpde.forecaster import Frames
 from enfpde.geometry.kriging import Kriging, Places
 from enfpde.inference.atlas import harmonics
+from enfpde.inference.warp import Warp
 from enfpde.models.anchored.linear.climate import Climates, climates_of
 from enfpde.models.anchored.linear.ridge import folds_of
 from enfpde.models.data import TrainingData
@@ -22,6 +23,8 @@ VALUES = 2**25  # of a longer series, stretches are taken at even distances
 STRETCH = 32  # frames
 MODES, MODE_VALUES = 200, 2**24
 SPANNED = 512  # directions, within which each fold finds its own modes
+WIDELY = 0.3  # a spread, as a share of the mean, below which the root is all but linear
+ROUNDING = 1e-4
 
 Indices = Int[np.ndarray, " chosen"]
 
@@ -38,9 +41,12 @@ class Series:
     depth: Int[np.ndarray, " frames"]  # how many frames precede each without a break
     turns: Float[np.ndarray, " frames"]
     climates: Climates  # scaled, about the training mean
+    mean: Float[np.ndarray, "points channels"]  # that mean, scaled, if the frames are anomalies from it
+    root: Warp  # of the scaled fields that are positive and vary widely
+    rooted: bool  # whether it has been applied
 
     @classmethod
-    def of(cls, data: TrainingData, splits: Sequence[str]) -> Self:
+    def of(cls, data: TrainingData, splits: Sequence[str], rooted: bool) -> Self:
         world, scaling, support = data.normaliser.world, data.normaliser.scaling, data.support
         frames, times, follows = _read(data, splits, support)
         if not follows.any():
@@ -49,14 +55,23 @@ class Series:
             own = climate._replace(mean=np.zeros(frames.shape[1:]), swing=climate.swing[:, support])
             frames += own.frames(times) / scaling.spread
         known, places = np.isfinite(frames), world.domain.places(data.grid.coordinates[support])
-        frames, turns = filled(frames, places), world.climate.cycle.turns(times)
         removed = scaling.anomalies * world.climate_at(world.grid.coordinates).mean[support] / scaling.spread
+        root = Warp(scaling.anomalies * _root_for(frames + removed.astype(np.float32)).typical)
+        if rooted:
+            frames = (root(frames + removed) - removed).astype(np.float32)
+        frames, turns = filled(frames, places), world.climate.cycle.turns(times)
         climates = climates_of(frames, removed, turns, world.climate.cycle.phases)
         frames -= np.tensordot(harmonics(turns, climates.shape[1]).astype(np.float32), climates[-1], 1)
         numbers = np.arange(len(frames))
         depth = numbers - np.maximum.accumulate(np.where(follows, 0, numbers))
         areas = (data.weights[support] / data.weights[support].mean()).astype(np.float32)
-        return cls(support, places, areas, frames, known, depth, turns.astype(np.float32), climates)
+        return cls(
+            support, places, areas, frames, known, depth, turns.astype(np.float32), climates, removed, root, rooted
+        )
+
+    @property
+    def warp(self) -> Warp:
+        return Warp(self.rooted * self.root.typical)
 
     @cached_property
     def folds(self) -> list[Indices]:
@@ -67,6 +82,11 @@ class Series:
         waves = harmonics(self.turns[numbers], self.climates.shape[1]).astype(np.float32)
         offsets = np.tensordot(waves, (self.climates[-1] - self.climates[fold])[:, points], 1)
         return self.anomalies[:, points][numbers] + offsets
+
+    def usual(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices) -> Frames:
+        """That climate."""
+        waves = harmonics(self.turns[numbers], self.climates.shape[1])
+        return self.mean[points] + np.tensordot(waves, self.climates[fold][:, points], 1)
 
     @cached_property
     def variance(self) -> Float[np.ndarray, "points channels"]:
@@ -122,6 +142,11 @@ def filled(frames: Frames, places: Places) -> Frames:
             last, (stencil, _) = missing, kriging.stencil(KDTree(places[~missing]), places[missing])
         values[missing] = 0 if missing.all() else stencil(values[~missing])
     return frames
+
+
+def _root_for(values: Frames) -> Warp:
+    least, mean, spread = (each(values, axis=(0, 1)) for each in (np.nanmin, np.nanmean, np.nanstd))
+    return Warp(np.where((least > -ROUNDING * spread) & (spread > WIDELY * mean), mean, 0).astype(np.float32))
 
 
 def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[Frames, np.ndarray, np.ndarray]:
