@@ -30,7 +30,7 @@ def measure():
     evaluation = fitted("navier-stokes")
     contents, settings = evaluation.contents, AnchoredSettings(**evaluation.run.settings["anchored"])
     model = contents.forecaster.model
-    data = TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0)
+    data = TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0, contents.bounds[0] == 0)
     with TemporaryDirectory() as folder:
         trainer = Trainer(Path(folder), 0, "fit.anchored")
         encoded = EncodedData(model.space.basis, data, trainer, settings.ridge, 1, True, False)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
@@ -56,8 +56,16 @@ class Points(NamedTuple):
 
 
 class TrainingData:
-    def __init__(self, dataset: Dataset, geometry: AbstractGeometry, normaliser: Normaliser, decay: float) -> None:
-        """`decay` is the rate per frame at which untrained dynamics forget."""
+    def __init__(
+        self,
+        dataset: Dataset,
+        geometry: AbstractGeometry,
+        normaliser: Normaliser,
+        decay: float,
+        positive: Bool[np.ndarray, " channels"],
+    ) -> None:
+        """`decay` is the rate per frame at which untrained dynamics forget. `positive` fields are bounded at zero."""
+        self.positive = positive
         self.geometry, self.normaliser, self.decay, self.sizes = geometry, normaliser, decay, normaliser.sizes
         self.grid, self.points = normaliser.world.grid, normaliser.embed(normaliser.world.grid.coordinates)
         self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees

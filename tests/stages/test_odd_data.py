@@ -106,4 +106,4 @@ def test_rain_is_never_forecast_below_zero_unless_it_is_freed(cli):
         "--set=fit.bounds.u={ }",
         *(f"--set={k}={v}" for k, v in settings.items()),
     )
-    assert held.min() == 0 > enfpde.load("free", workdir=cli.folder).forecast(readings, [0, 1]).u.min()
+    assert 0.01 > held.min() >= 0 > enfpde.load("free", workdir=cli.folder).forecast(readings, [0, 1]).u.min()

@@ -23,8 +23,6 @@ VALUES = 2**25  # of a longer series, stretches are taken at even distances
 STRETCH = 32  # frames
 MODES, MODE_VALUES = 200, 2**24
 SPANNED = 512  # directions, within which each fold finds its own modes
-WIDELY = 0.3  # a spread, as a share of the mean, below which the root is all but linear
-ROUNDING = 1e-4
 
 Indices = Int[np.ndarray, " chosen"]
 
@@ -42,7 +40,7 @@ class Series:
     turns: Float[np.ndarray, " frames"]
     climates: Climates  # scaled, about the training mean
     mean: Float[np.ndarray, "points channels"]  # that mean, scaled, if the frames are anomalies from it
-    root: Warp  # of the scaled fields that are positive and vary widely
+    root: Warp  # of the scaled fields that are bounded at zero
     rooted: bool  # whether it has been applied
 
     @classmethod
@@ -56,7 +54,7 @@ class Series:
             frames += own.frames(times) / scaling.spread
         known, places = np.isfinite(frames), world.domain.places(data.grid.coordinates[support])
         removed = scaling.anomalies * world.climate_at(world.grid.coordinates).mean[support] / scaling.spread
-        root = Warp(scaling.anomalies * _root_for(frames + removed.astype(np.float32)).typical)
+        root = Warp((data.positive * removed.mean(axis=0).clip(0)).astype(np.float32))
         if rooted:
             frames = (root(frames + removed) - removed).astype(np.float32)
         frames, turns = filled(frames, places), world.climate.cycle.turns(times)
@@ -142,11 +140,6 @@ def filled(frames: Frames, places: Places) -> Frames:
             last, (stencil, _) = missing, kriging.stencil(KDTree(places[~missing]), places[missing])
         values[missing] = 0 if missing.all() else stencil(values[~missing])
     return frames
-
-
-def _root_for(values: Frames) -> Warp:
-    least, mean, spread = (each(values, axis=(0, 1)) for each in (np.nanmin, np.nanmean, np.nanstd))
-    return Warp(np.where((least > -ROUNDING * spread) & (spread > WIDELY * mean), mean, 0).astype(np.float32))
 
 
 def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[Frames, np.ndarray, np.ndarray]:
