@@ -91,7 +91,7 @@ def generate(
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
-    """Solve a shipped problem, or that of a recipe. `settings` has the keys of `--set`."""
+    """Solve a shipped problem, or that of a .py file or a recipe. `settings` has the keys of `--set`."""
     from enfpde.stages import generate as stage
     from enfpde.stages.generate.plan import plan_generate
 

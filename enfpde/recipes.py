@@ -19,7 +19,7 @@ BASELINES = "_baselines"
 
 @dataclass(frozen=True)
 class Recipe:
-    source: str  # a shipped name, or the absolute path of a TOML file
+    source: str  # a shipped name, or the absolute path of a TOML file or of a problem in Python
     preset: str
     overrides: Tree
     generate: Tree
@@ -48,12 +48,12 @@ def shipped_names(package: str, suffix: str) -> list[str]:
 
 def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | None = None) -> Recipe:
     """Layer the recipe over the shipped recipe of its problem, or the general one if that has none."""
-    if source.endswith(".toml"):
+    if source.endswith((".toml", ".py")):
         source = str(Path(source).resolve())
     elif source not in (known := sorted({*shipped_recipes(), *shipped_problems()})):
         raise unknown("problem or recipe", source, known)
     written = source.endswith(".toml") or source in shipped_recipes()
-    own = _read(source) if written else {"generate": {"problem": source}}
+    own = _read(source) if written else {"generate": {"problem": Path(source).name}}
     problem = own.get("generate", {}).get("problem")
     if not isinstance(problem, str):
         raise InputError(f'{source} names no problem. Add e.g. problem = "heat-plane" under [generate].')
@@ -69,7 +69,7 @@ def portable(recipe: Recipe, workspace: Path) -> Tree:
     `fit` are copied.
     """
     if not recipe.source.endswith(".toml"):
-        return {"recipe": recipe.source, "preset": recipe.preset}
+        return {"recipe": Path(recipe.source).name, "preset": recipe.preset}
     path, own, root = Path(recipe.source), _read(recipe.source), workspace.resolve()
     name = path.relative_to(root).as_posix() if path.is_relative_to(root) else f"…/{path.name}"
     presets = {preset: {"fit": tables.get("fit", {})} for preset, tables in own.get("presets", {}).items()}

@@ -110,3 +110,9 @@ def test_a_pde_of_ones_own(cli, monkeypatch):
     follow("python.md", cli, "A PDE")
     errors = report(cli).mse_t_in
     assert errors["anchored"] < 0.7 * min(errors["persistence"], errors["climatology"])
+
+    cli("generate", "drift.py", "--preset=smoke", "--name=bare", "--set=generate.equation.speed=0.3")
+    bare, own = (xr.open_zarr(f"data/{name}.zarr", group="test", chunks=None).u for name in ("bare", "drift-smoke"))
+    xr.testing.assert_equal(bare, own)
+    (cli.folder / "drift.py").unlink()
+    assert "Fitting" in cli("fit", "bare", "--preset=smoke", "--set=fit.anchored.network=false").stderr

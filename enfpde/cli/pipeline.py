@@ -15,7 +15,7 @@ from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments,
 
 def generate(
     problem: Annotated[
-        str, Argument(help="heat-plane, navier-stokes, heat-sphere, shallow-water, convection, or a recipe.")
+        str, Argument(help="heat-plane, navier-stokes, heat-sphere, shallow-water, convection, a .py file or a recipe.")
     ],
     preset: Preset = DEFAULT_PRESET,
     solver: Annotated[str | None, Option(help="reference (py-pde or Dedalus; the default) or jax.")] = None,
@@ -105,7 +105,7 @@ def evaluate(
 
 
 def run(
-    recipe: Annotated[str, Argument(help="A problem's name, or the path of a TOML file.")],
+    recipe: Annotated[str, Argument(help="A problem's name or .py file, or a recipe's TOML file.")],
     preset: Preset = DEFAULT_PRESET,
     overrides: Overrides = None,
     workdir: Workdir = Path(),

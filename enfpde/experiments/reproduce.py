@@ -33,12 +33,17 @@ class Outcome(NamedTuple):
 
 
 def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Workshop) -> Iterator[Outcome]:
-    """All shipped experiments by default. One that fails does not stop the others."""
+    """All shipped experiments by default. One that fails once they have started does not stop the others."""
     experiments = {
         Path(source).stem: load_experiment(source, workshop.preset) for source in sources or shipped_experiments()
     }
     if len(experiments) < len(set(sources)):
         raise InputError("Two of these experiments have the same name, and would share a folder. Rename one.")
+    for name, experiment in experiments.items():
+        try:
+            workshop.require_solvers(experiment)
+        except InputError as error:
+            raise InputError(f"{name} cannot run, so nothing was started. {error}") from None
     reports, failures = workshop.root / "reports" / workshop.preset, {}
     for name, experiment in experiments.items():
         notice(f"Experiment {name}", style="bold")

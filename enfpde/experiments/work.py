@@ -20,8 +20,8 @@ from enfpde.settings import Tree, flatten, merge
 from enfpde.stages.evaluate import Evaluation
 from enfpde.stages.fit import fit, recipe_of
 from enfpde.stages.fit.plan import FitPlan, plan_fit
-from enfpde.stages.generate import generate
-from enfpde.stages.generate.plan import plan_generate
+from enfpde.stages.generate import generate, require_solver
+from enfpde.stages.generate.plan import GeneratePlan, plan_generate
 from enfpde.stages.importing import import_data
 from enfpde.stopping import postponed
 from enfpde.workspace.runs import Run
@@ -74,9 +74,23 @@ class Workshop:
     def dataset(self, data: Data) -> Dataset:
         if data.recipe is None:
             return import_data([self._folder(data)], f"cfdbench-{data.cfdbench}", ImportOptions(), self.workspace)
-        recipe = load_recipe(data.recipe, self.preset, {"generate": data.generate})
-        name = data.name and data.name + f"-{self.preset}" * (self.preset != DEFAULT_PRESET)
-        return generate(plan_generate(recipe), self.workspace, name)
+        return generate(self._plan(data), self.workspace, self._name(data))
+
+    def require_solvers(self, experiment: Experiment) -> None:
+        wanted = (data for case in experiment.cases for data in (case.data, case.scored_on) if data and data.recipe)
+        for data in {(data.recipe, data.name): data for data in wanted}.values():
+            try:
+                plan = self._plan(data)
+            except InputError:  # which stops that experiment alone, in its turn
+                continue
+            require_solver(plan, self.workspace, self._name(data))
+
+    def _plan(self, data: Data) -> GeneratePlan:
+        assert data.recipe is not None
+        return plan_generate(load_recipe(data.recipe, self.preset, {"generate": data.generate}))
+
+    def _name(self, data: Data) -> str | None:
+        return data.name and data.name + f"-{self.preset}" * (self.preset != DEFAULT_PRESET)
 
     def _folder(self, data: Data) -> Path | None:
         places = [] if self.cfdbench is None else [self.cfdbench.resolve(), *self.cfdbench.resolve().iterdir()]

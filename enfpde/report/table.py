@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 PLACES = {"all": "", "kept": ", at the points that training had", "withheld": ", at the withheld points"}
+ROUNDING = 1e-13  # of a square error. A constant field has no more, and no winner.
 
 Row = dict[str, Any]
 
@@ -68,7 +69,8 @@ def remarks(rows: list[Row]) -> Iterator[str]:
 
 def _beats(channel: Row, other: Row, span: str) -> bool:
     ours, theirs = channel[f"mse_{span}"], other[f"mse_{span}"]
-    return ours is not None and (theirs is None or ours < theirs)
+    share = other[f"relative_{span}"]  # which a field of zeros has none of
+    return ours is not None and (theirs is None or (ours < theirs and (theirs if share is None else share) > ROUNDING))
 
 
 def _groups(rows: list[Row]) -> list[list[Row]]:

@@ -101,6 +101,7 @@ def test_without_dedalus_what_needs_it_says_how_to_get_it(cli, tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path / "site")  # workers inherit the path
     for arguments in (["convection"], ["heat-sphere", "--solver", "reference"]):
         assert "make install" in cli("generate", *arguments, expect=2).stderr
+    assert "convection cannot run" in cli("reproduce", "--preset", "smoke", expect=2).stderr
     diagnosis = cli("doctor").stdout
     assert "make install" in diagnosis and "works, for heat-plane" in diagnosis
     assert not (tmp_path / "data").exists()

@@ -59,6 +59,16 @@ def generate(
     return Dataset(path)
 
 
+def require_solver(plan: GeneratePlan, workspace: Workspace, name: str | None = None) -> None:
+    """Refuse now what `generate` would refuse for lack of a solver."""
+    if plan.problem.jax_solver is not None and plan.settings.solver != "reference":
+        return
+    stored = _continued(workspace.datasets.path_for(plan.recipe.dataset_name if name is None else name), plan)
+    if not (stored and stored.is_whole):
+        with _started(plan, plan.settings.solver, 1, None):
+            pass
+
+
 def _create(plan: GeneratePlan, record: Tree, solver: dict[str, str], path: Path, version: int) -> None:
     attributes = {"format_version": version, "symmetry": plan.problem.symmetry, "settings": record, "solver": solver}
     create_store(path, plan.layout, dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames)), attributes)
