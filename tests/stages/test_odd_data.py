@@ -50,6 +50,7 @@ def test_a_constant_field_is_forecast_as_that_constant(cli, value):
     np.testing.assert_allclose(forecast.u, value, atol=1e-3)
     assert (forecast.u_std < 0.1).all()
     assert value or (enfpde.evaluate(workdir=cli.folder).mse_t_in < 1e-9).all()
+    assert value or "beats the model" not in cli("evaluate").stdout
 
 
 def test_infinities_are_gaps(cli):
