@@ -25,6 +25,7 @@ from enfpde.inference.warp import Warp
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
 KEPT_SITES = 4
 FEWEST_SITES = 16
+SMALL_SUPPORT = 128  # points, any share of which is padded to them all
 LEADS_AT_ONCE = 8
 DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
 
@@ -95,7 +96,9 @@ class Reader:
         at = np.frombuffer(coordinates).reshape(-1, len(surveyor.normaliser.world.grid.axes))
         # Sizes are rounded up, so that few programs are compiled: to a power of two, or if large to an eighth of one.
         step = 2 ** (len(at) - 1).bit_length() // (8 if len(at) > 1024 else 1)
-        size = len(at) if len(at) == len(surveyor.atlas.places) else max(-(-len(at) // step) * step, FEWEST_SITES)
+        size, support = max(-(-len(at) // step) * step, FEWEST_SITES), len(surveyor.atlas.places)
+        if len(at) == support or len(at) < support <= SMALL_SUPPORT:
+            size = support
         return surveyor.sites(at, None if weights is None else np.frombuffer(weights), size)
 
     def _new_first_gain(self, key: tuple[bytes, bytes], known: bytes) -> filter.Gain:
