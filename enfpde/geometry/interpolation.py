@@ -50,13 +50,6 @@ def interpolate(
     return Interpolator(domain)(known, values, at, fade)
 
 
-def typical_spacing(domain: AbstractDomain, points: Points) -> float:
-    """The distance to a fourth neighbour, which unlike that to the first is not misled by narrow cells."""
-    charted = domain.charted(points)
-    distances, _ = KDTree(charted).query(charted[:: len(points) // 1000 + 1], [min(5, len(points))])
-    return max(float(np.median(distances)), SAME_POINT)
-
-
 def _weights(known: bytes, at: bytes, dim: int, fade: float) -> csr_array:
     sources, targets = (np.frombuffer(each).reshape(-1, dim) for each in (known, at))
     tree = KDTree(sources)

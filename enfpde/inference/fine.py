@@ -16,6 +16,7 @@ from enfpde.inference.belief import FineBelief, Map
 from enfpde.inference.sites import NOBODY, Sites
 
 LEAST_VARIANCE = 1e-12
+LEAST_NOISE = 1e-10  # the variance of the soundest sensor
 ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
 NARROWEST = 0.1  # of the lengths
 GROUPS_AT_ONCE = 1024

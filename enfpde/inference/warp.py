@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 OFFSET = 0.01  # of the typical value, which keeps the slope at zero finite
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
@@ -18,22 +17,22 @@ class Warp(NamedTuple):
     typical: Float[Any, " channels"]  # zero for a field that stays as it is
 
     def __call__(self, values: Values) -> Values:
-        xp, typical = _namespace(values), self._safe
+        xp, typical = values.__array_namespace__(), self._safe
         root = 2 * xp.sqrt(typical * (xp.maximum(xp.nan_to_num(values), 0) + OFFSET * typical))
         return xp.where((self.typical > 0) & xp.isfinite(values), root, values)
 
     def slope(self, values: Values) -> Values:
-        xp = _namespace(values)
+        xp = values.__array_namespace__()
         return xp.where(self.typical > 0, 2 * self._safe / self(xp.where(self.typical > 0, values, 1)), 1)
 
     def inverse(self, warped: Values) -> Values:
-        xp, typical = _namespace(warped), self._safe
+        xp, typical = warped.__array_namespace__(), self._safe
         square = xp.maximum(warped, 0) ** 2 / (4 * typical) - OFFSET * typical
         return xp.where(self.typical > 0, xp.maximum(square, 0), warped)
 
     def moments(self, mean: Values, std: Values) -> tuple[Values, Values]:
         """Of the field itself, where it is Gaussian once warped."""
-        xp, shares = _namespace(mean), WEIGHTS / WEIGHTS.sum()
+        xp, shares = mean.__array_namespace__(), WEIGHTS / WEIGHTS.sum()
         values = [self.inverse(mean + float(node) * std) for node in NODES]
         centre = sum(float(share) * each for share, each in zip(shares, values, strict=True))
         variance = sum(float(share) * (each - centre) ** 2 for share, each in zip(shares, values, strict=True))
@@ -42,7 +41,3 @@ class Warp(NamedTuple):
     @property
     def _safe(self) -> Float[Any, " channels"]:
         return self.typical + (self.typical == 0)
-
-
-def _namespace(values: Values) -> Any:
-    return jnp if isinstance(values, Array) else np

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from enfpde.geometry.kriging import Kriging, Matern
-from enfpde.inference.fine import Fine
+from enfpde.inference.fine import LEAST_NOISE, Fine
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.design import Design
@@ -14,7 +14,6 @@ from enfpde.models.anchored.errors import Prior, error_pattern
 from enfpde.models.anchored.model import AnchoredModel, blank_model
 from enfpde.training.checkpoints import restored
 
-LEAST_NOISE = 1e-10
 MOST_FADING = 0.25  # past the leads of val a hedged forecast gave way to the climate about so fast, and no other did
 
 

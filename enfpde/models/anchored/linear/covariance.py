@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from enfpde.data.windows import evenly
 from enfpde.geometry.kriging import LEAST_NUGGET, Kriging, Matern, Stencil
 from enfpde.inference import filter
-from enfpde.inference.fine import LEAST_VARIANCE, Fine
+from enfpde.inference.fine import LEAST_NOISE, LEAST_VARIANCE, Fine
 from enfpde.inference.model import Drivers, Scalars
 from enfpde.inference.sites import Groups, Sites
 from enfpde.inference.skill import Skill, level_of
@@ -24,7 +24,6 @@ DENSITIES = (6, 24, SENSORS)  # of which the last takes turns between the whole 
 LEAST_LOCAL = 1e-3  # of a point's variance
 STEPS = (1.0, 1.0, 0.5)  # of the search, in each of its rounds
 WORTH_A_STEP = 1e-3
-LEAST_NOISE = 1e-10
 
 
 class Covariance(NamedTuple):
@@ -58,7 +57,7 @@ class Covariance(NamedTuple):
 
     def parts(self, modes: Any, variances: Any, whole: Any) -> tuple[Any, Any, Any]:
         """The modes' spreads, and the local and the noise's variance, given the modes' own and each point's."""
-        xp = jnp if isinstance(whole, Array) else np
+        xp = whole.__array_namespace__()
         local = self.level * xp.maximum(whole - modes**2 @ (self.taper * variances), LEAST_LOCAL * whole)
         noise = self.noise * xp.median(local, axis=0) if self.noise else 0 * local[0]
         local = xp.maximum((1 - self.noise) * local, LEAST_VARIANCE)

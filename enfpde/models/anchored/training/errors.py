@@ -10,7 +10,7 @@ from enfpde.data.sparsity import observe
 from enfpde.forecaster import HALF_WIDTH_90, Frames
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.filtering import AbstractFilteringModel
-from enfpde.inference.fine import Fine
+from enfpde.inference.fine import LEAST_NOISE, Fine
 from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.errors import error_pattern
 from enfpde.models.anchored.model import AnchoredModel
@@ -22,7 +22,6 @@ OBSERVED_POINTS = 2**22
 SCORED_POINTS = 2048
 MAX_FRAMES = 64
 PATTERN_SHRINKAGE = 0.05  # added to the covariance of one step's error, as a share of its mean variance
-LEAST_NOISE = 1e-10
 
 
 def with_fine(
