@@ -19,7 +19,7 @@ RESULT = Path(__file__).resolve().parent / "results" / "paper_steps.json"
 PHASES = {
     "paper": ("reconstruction", "dynamics", "joint"),
     "dino": ("reconstruction", "dynamics"),
-    "fno": ("one_step",),
+    **dict.fromkeys(("fno", "gfno", "cnode", "transolver"), ("one_step",)),
     "anchored": ("basis", "one_step", "multi_step"),
 }
 # A small launcher, because a process inherits the peak of the one that starts it.

@@ -1,6 +1,7 @@
 """Forecast physical fields at any point and time with equivariant neural fields.
 
-The public interface is the names in `__all__`, the `enfpde` command and the files it writes. The modules are internal.
+The public interface is the names in `__all__` and in `enfpde.nn`, the `enfpde` command and the files it writes. The
+other modules are internal.
 """
 
 import logging

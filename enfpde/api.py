@@ -23,6 +23,8 @@ from enfpde.workspace.shelves import Workspace
 if TYPE_CHECKING:
     from enfpde.inference.core import Core
     from enfpde.models.contents import Contents
+    from enfpde.models.paper.core import PaperCore
+    from enfpde.problem import AbstractProblem
 
 Place = str | PathLike[str]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
@@ -39,8 +41,8 @@ class Model:
         return self._run.path
 
     @cached_property
-    def core(self) -> Core:
-        """The anchored model's filter, as an Equinox module that works under `jit`, `vmap` and `grad`."""
+    def core(self) -> Core | PaperCore:
+        """An Equinox module for `jit`, `vmap` and `grad`: the anchored model's filter, or the paper model's latents."""
         from enfpde.stages.forecast.core import core_of
 
         return core_of(self._contents)
@@ -79,7 +81,7 @@ class Model:
 
 
 def generate(
-    problem: Place,
+    problem: Place | type[AbstractProblem],
     *,
     preset: str = DEFAULT_PRESET,
     name: str | None = None,
@@ -91,12 +93,15 @@ def generate(
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
-    """Solve a shipped problem, or that of a .py file or a recipe. `settings` has the keys of `--set`."""
+    """Solve a `Problem` class, a shipped problem, or that of a .py file or a recipe. `settings` are as for `--set`."""
     from enfpde.stages import generate as stage
-    from enfpde.stages.generate.plan import plan_generate
+    from enfpde.stages.generate.plan import plan_class, plan_generate
 
     changes = stage_overrides("generate", settings, seed=seed, solver=solver)
-    plan = plan_generate(load_recipe(str(problem), preset, changes))
+    if isinstance(problem, str | PathLike):
+        plan = plan_generate(load_recipe(str(problem), preset, changes))
+    else:
+        plan = plan_class(problem, preset, changes)
     return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
 
 

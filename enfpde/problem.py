@@ -3,19 +3,21 @@
 import hashlib
 import sys
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from inspect import isfunction
 from pathlib import Path
 from traceback import extract_tb
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field, model_validator
 
-from enfpde.errors import InputError, unknown
+from enfpde.errors import ComputationError, EnfpdeError, InputError, unknown
 from enfpde.geometry.grid import Grid
 from enfpde.recipes import shipped_problems
 from enfpde.settings import Settings, Tree
@@ -48,6 +50,13 @@ class AbstractProblem(Settings):
     @abstractmethod
     def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]: ...
 
+    def draw_parameters(self, rng: np.random.Generator, split: str) -> dict[str, float]:
+        """Values of some of its settings for one trajectory, which `sample` and `solve` then see as its own.
+
+        The dataset keeps them as that trajectory's parameters, so models learn how the dynamics depend on them.
+        """
+        return {}
+
     def solve_batch(self, starts: Sequence[Any], frames: int) -> Float[np.ndarray, "batch channels frames *space"]:
         """What `solve` gives for each start, from `--solver jax`."""
         raise NotImplementedError
@@ -70,19 +79,48 @@ class AbstractProblem(Settings):
         return self
 
 
-def load_problem(name: str, equation: Tree) -> AbstractProblem:
-    """`name` is that of a shipped problem, or the path of a Python file."""
-    problem = _own_problem(Path(name), source_digest(Path(name))) if name.endswith(".py") else _shipped_problem(name)
-    return problem.parse(equation, "generate.equation")
+Source = str | type[AbstractProblem]  # a shipped problem's name, the path of a Python file, or a class
 
 
-def source_digest(path: Path) -> str:
+def load_problem(source: Source, equation: Tree) -> AbstractProblem:
+    if isinstance(source, str):
+        digest = source_digest(source)
+        source = _shipped_problem(source) if digest is None else _own_problem(Path(source), digest)
+    return source.parse(equation, "generate.equation")
+
+
+def source_digest(source: Source) -> str | None:
+    """Of a user's code, so that a dataset is not continued with other code."""
+    if isinstance(source, str) and not source.endswith(".py"):
+        return None
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        code = Path(source).read_bytes() if isinstance(source, str) else _methods(source)
     except OSError as error:
         raise InputError(
-            f"Cannot read the problem {path}: {error.strerror}. Its path counts from the recipe."
+            f"Cannot read the problem {source}: {error.strerror}. Its path counts from the recipe."
         ) from None
+    return hashlib.sha256(code).hexdigest()[:16]
+
+
+def checked_class(problem: Any, what: str) -> type[AbstractProblem]:
+    if not (isinstance(problem, type) and issubclass(problem, AbstractProblem)):
+        raise InputError(f"{what} must be a subclass of enfpde.Problem.")
+    lacking = [*problem.__abstractmethods__, *(key for key in ("symmetry", "fields") if not hasattr(problem, key))]
+    if lacking:
+        raise InputError(f"{what}, {problem.__name__}, must also define {', '.join(sorted(lacking))}.")
+    return problem
+
+
+def _methods(problem: type[AbstractProblem]) -> bytes:
+    """Their compiled code with no line numbers, since a class that was typed at a prompt has no source."""
+
+    def described(part: Any) -> Any:
+        if isinstance(part, CodeType):
+            return part.co_code, part.co_names, [described(constant) for constant in part.co_consts]
+        return sorted(map(repr, part)) if isinstance(part, frozenset) else part
+
+    own = (vars(each).values() for each in problem.__mro__ if each not in AbstractProblem.__mro__)
+    return repr([described(member.__code__) for each in own for member in each if isfunction(member)]).encode()
 
 
 def _shipped_problem(name: str) -> type[AbstractProblem]:
@@ -98,16 +136,23 @@ def _own_problem(path: Path, digest: str) -> type[AbstractProblem]:
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
-        raise InputError(f"{path} failed to load. {failure_in(path, error)}") from error
-    problem = getattr(module, "PROBLEM", None)
-    if not (isinstance(problem, type) and issubclass(problem, AbstractProblem)):
-        raise InputError(f"{path} must set PROBLEM to a subclass of enfpde.Problem.")
-    lacking = [*problem.__abstractmethods__, *(key for key in ("symmetry", "fields") if not hasattr(problem, key))]
-    if lacking:
-        raise InputError(f"{problem.__name__} in {path} must also define {', '.join(sorted(lacking))}.")
-    return problem
+        raise InputError(f"{path} failed to load. {_failure_in(path, error)}") from error
+    return checked_class(getattr(module, "PROBLEM", None), f"PROBLEM in {path}")
 
 
-def failure_in(path: Path, error: Exception) -> str:
+@contextmanager
+def failures_of(source: Source, split: str, index: int) -> Iterator[None]:
+    """Tell in one line what went wrong in a problem's code."""
+    try:
+        yield
+    except EnfpdeError:
+        raise
+    except Exception as error:
+        name = source if isinstance(source, str) else source.__name__
+        failure = _failure_in(Path(source if isinstance(source, str) else source.solve.__code__.co_filename), error)
+        raise ComputationError(f"{name} failed on trajectory {index} of {split}. {failure}") from error
+
+
+def _failure_in(path: Path, error: Exception) -> str:
     lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
     return f"{type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {error}"

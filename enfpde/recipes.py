@@ -28,7 +28,7 @@ class Recipe:
 
     @property
     def dataset_name(self) -> str:
-        name = Path(self.source).stem
+        name = self.generate["problem"].lower() if self.source == GENERAL else Path(self.source).stem
         return name if self.preset == DEFAULT_PRESET else f"{name}-{self.preset}"
 
 
@@ -79,6 +79,8 @@ def portable(recipe: Recipe, workspace: Path) -> Tree:
 def recalled(settings: Tree, workspace: Path, preset: str | None, overrides: Tree) -> tuple[Recipe, bool]:
     """The recipe of a dataset with these `settings`, and whether it was found. If not, the copy stands in for it."""
     source, preset = settings["recipe"], preset or settings["preset"]
+    if source == GENERAL:  # its problem was a class
+        return general_recipe(preset, overrides), True
     if not source.endswith(".toml"):
         return load_recipe(source, preset, overrides), True
     if (workspace / source).is_file():

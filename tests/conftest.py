@@ -111,7 +111,7 @@ class Cli:
     def contents(self, under=""):
         """Those of one dataset or run are without its rank, which depends on what else is there."""
         root, rank = self.folder / under, rb'"rank": \d+' if under else b"^$"
-        files = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock")
+        files = (path for path in root.rglob("*") if path.is_file() and not re.search(r"\.lock$|tfevents", path.name))
         return {path.relative_to(root): re.sub(rank, b"", path.read_bytes()) for path in files}
 
     def copied_to(self, folder):
@@ -223,7 +223,9 @@ autodecoding = { steps = 20, points = 16 }
 decoder = { width = 8 }
 encoder = { steps = 1 }
 ode = { width = 4, layers = 1 }
-reconstruction = { steps = 48, batch = 2, points = 16 }
+reconstruction = { steps = 48, batch = 2, points = 16, optimiser = "adam" }
+one_step.steps = 0
+multi_step = { steps = 24, batch = 2, frames = 2, noise = 0.01, optimiser = "adam" }
 dynamics = { steps = 24, batch = 2, points = 16 }
 joint = { steps = 12, batch = 2, points = 16 }
 
@@ -239,6 +241,23 @@ modes = 2
 width = 4
 layers = 1
 one_step.steps = 100
+
+[fit.gfno]
+modes = 2
+width = 2
+layers = 1
+one_step = { steps = 100, optimiser = "adam" }
+
+[fit.cnode]
+width = 4
+layers = 1
+one_step = { steps = 100, optimiser = "adam" }
+
+[fit.transolver]
+width = 4
+layers = 1
+slices = 2
+one_step = { steps = 100, optimiser = "adam" }
 """
 
 

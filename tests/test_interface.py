@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 import enfpde
+from enfpde import nn
 from enfpde.cli import app
 from enfpde.experiments.recipe import Experiment
 from enfpde.models.registry import MODELS
@@ -45,9 +46,12 @@ def keys(section, settings):
 
 def interface():
     yield from (f"enfpde.{name}" for name in enfpde.__all__)
+    yield from (f"enfpde.nn.{name}" for name in nn.__all__)
+    for name in ("geometry", "EquivariantField", "MetaEncoder", "LatentOde"):
+        yield from arguments(f"enfpde.nn.{name}", getattr(nn, name))
     for name in ("evaluate", "fit", "generate", "import_data", "load", "Grid"):
         yield from arguments(f"enfpde.{name}", getattr(enfpde, name))
-    for name in ("grid", "sample", "solve", "times"):
+    for name in ("grid", "sample", "draw_parameters", "solve", "times"):
         yield from arguments(f"enfpde.Problem.{name}", getattr(enfpde.Problem, name))
     yield from (f"enfpde.Model.{name}" for name in vars(enfpde.Model) if name[0] != "_")
     yield from arguments("enfpde.Model.forecast", enfpde.Model.forecast)

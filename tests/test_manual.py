@@ -105,6 +105,13 @@ def test_a_forecast_from_python(cli, monkeypatch):
     assert weights @ sensors == pytest.approx(np.sin(2 * np.pi * (0.4 - 2 / 20)), abs=0.1)
 
 
+def test_the_field_learns_a_signal_with_no_workspace_and_turns_with_its_poses(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    variance, error, turned = map(float, follow("modules.md", cli).split()[1::2])
+    assert error < 0.01 * variance and turned == pytest.approx(error, rel=1e-2)
+    assert [path.name for path in cli.folder.iterdir()] == ["script.py"]
+
+
 def test_a_pde_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("python.md", cli, "A PDE")

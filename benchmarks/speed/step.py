@@ -41,7 +41,8 @@ def measure():
 def _rate(phase, dynamics):
     (arrays, skeleton), replicas, data = eqx.partition(dynamics, eqx.is_array), Replicas(1), phase.prepare()
     program, data = Program(phase, skeleton, replicas), replicas.copied(data._replace(examples=load(data.examples)))
-    state = program.start(phase.trainable(dynamics))._replace(best_val=jnp.ones(()))  # so that no check is due
+    state = program.start(phase.trainable(dynamics), jnp.int32(phase.settings.steps))
+    state = state._replace(best_val=jnp.ones(()))  # so that no check is due
     arguments = replicas.copied((arrays, data, np.uint32(0), state, np.int32(STEPS)))
     start = time.perf_counter()
     compiled = replicas.compiled(program.advance, arguments)

@@ -42,7 +42,9 @@ def generate(
 def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
     geometry: Annotated[str | None, Option(help=f"Take a dataset on the {CHOICES}.")] = None,
-    model: Annotated[str | None, Option(help="anchored (the default), paper, dino or fno.")] = None,
+    model: Annotated[
+        str | None, Option(help="anchored (the default), paper, dino, fno, gfno, cnode or transolver.")
+    ] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
     ] = None,

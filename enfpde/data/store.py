@@ -25,6 +25,7 @@ FORMAT_VERSION = 2
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
+PARAMETER_ROWS = 1024  # in a chunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,9 @@ def create_store(
             )
         marks = {"shape": (0, frames), "chunks": chunk, "dtype": "int64", "fill_value": NOT_DONE}
         _add(checksums, split, [f"{split}_trajectory", f"{split}_time"], **marks)
+        if count := len(layout.parameters):
+            sizes = {"shape": (0, count), "chunks": (PARAMETER_ROWS, count), "dtype": "float64", "fill_value": np.nan}
+            _add(root.require_group("parameters"), split, [f"{split}_trajectory", "parameter"], **sizes)
 
 
 def describe_trajectories(
@@ -94,7 +98,7 @@ def describe_trajectories(
     root, trajectory = open_group(path, True), f"{split}_trajectory"
     _add(root.require_group("times"), split, [trajectory, f"{split}_time"], data=times)
     if layout.parameters:
-        _add(root.require_group("parameters"), split, [trajectory, "parameter"], data=parameters)
+        StoreWriter(path).write_parameters(split, parameters)
     if layout.static:
         shape = (len(layout.static), *layout.grid.shape)
         sizes = {"shape": (len(times), *shape), "chunks": (1, *shape), "dtype": "float32", "fill_value": np.nan}
@@ -154,6 +158,11 @@ class StoreWriter:
         self._seal({})
         for name in (f"checksums/{split}", *(f"{split}/{field}" for field in self._names)):
             shutil.rmtree(self.path / name / "c" / str(index), ignore_errors=True)
+
+    def write_parameters(self, split: str, values: Float[np.ndarray, "trajectories parameters"]) -> None:
+        array = open_array(self.path / "parameters" / split, True)
+        array.resize(values.shape)
+        array[:] = values
 
     def write_static(self, split: str, index: int, fields: Mapping[str, Float[np.ndarray, "*space"]]) -> None:
         open_array(self.path / "static" / split, True)[index] = np.stack([fields[name] for name in self._static])

@@ -78,6 +78,7 @@ class Claim(Settings):
     below: Selection | float
     times: float = Field(1.0, gt=0)
     published: str = ""
+    cause: str = ""  # shown if it does not hold: whether our budget or the claim is the likelier one, and why
 
 
 class Experiment(EvaluateSettings):

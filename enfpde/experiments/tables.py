@@ -50,8 +50,13 @@ def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
 
 def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
     table = full_table(experiment, records) if records else pd.DataFrame(columns=NAMES)
-    rows = [[claim.text, *_judged(claim, table), claim.published or NOTHING] for claim in experiment.claims]
-    return Sheet(["claim", "verdict", "measured", "published"], rows)
+    headings, rows = ["claim", "verdict", "measured", "published", "likelier cause"], []
+    for claim in experiment.claims:
+        verdict, measured = _judged(claim, table)
+        cause = claim.cause if verdict == NOT_REPRODUCED else ""
+        rows.append([claim.text, verdict, measured, claim.published or NOTHING, cause or NOTHING])
+    columns = slice(None if any(row[-1] != NOTHING for row in rows) else -1)
+    return Sheet(headings[columns], [row[columns] for row in rows])
 
 
 def _judged(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:

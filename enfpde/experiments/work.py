@@ -19,7 +19,7 @@ from enfpde.recipes import DEFAULT_PRESET, load_recipe
 from enfpde.settings import Tree, flatten, merge
 from enfpde.stages.evaluate import Evaluation
 from enfpde.stages.fit import fit, recipe_of
-from enfpde.stages.fit.plan import FitPlan, plan_fit
+from enfpde.stages.fit.plan import plan_fit
 from enfpde.stages.generate import generate, require_solver
 from enfpde.stages.generate.plan import GeneratePlan, plan_generate
 from enfpde.stages.importing import import_data
@@ -27,7 +27,7 @@ from enfpde.stopping import postponed
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 
-TIMED = "timed"  # the fit preset that stands for quick: every model trains for about as long
+TIMED = "timed"  # the fit preset that stands for quick: every model trains for as many seconds
 
 
 class Entry(NamedTuple):
@@ -97,15 +97,11 @@ class Workshop:
         return next((place for place in places if place.is_dir() and place.name.lower() == data.cfdbench), None)
 
     def _fitted(self, dataset: Dataset, method: Method, settings: Tree) -> Run:
-        def plan_at(preset: str) -> FitPlan:
-            return plan_fit(
-                recipe_of(dataset, self.workspace, preset, {"fit": settings}), dataset.layout, dataset.symmetry
-            )
-
-        # Where the usual run takes no longer than the others, it serves.
-        timed = self.preset == DEFAULT_PRESET and plan_at(TIMED).record != plan_at(self.preset).record
-        plan = plan_at(preset := TIMED if timed else self.preset)
-        name = "-".join(filter(None, [plan.run_name(dataset.name), method.tag, TIMED * timed]))
+        preset = TIMED if self.preset == DEFAULT_PRESET else self.preset
+        recipe = recipe_of(dataset, self.workspace, preset, {"fit": settings})
+        plan = plan_fit(recipe, dataset.layout, dataset.symmetry)
+        budget = f"{plan.choices.seconds:g}s" if plan.choices.seconds else ""
+        name = "-".join(filter(None, [plan.run_name(dataset.name), method.tag, budget]))
         if (path := self.workspace.runs.path_for(name)).exists() and Run(path).finished:
             return fit(plan, dataset, self.workspace, name)  # which only checks its settings
         assignments = [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]

@@ -1,6 +1,5 @@
 """A ball, scaled to a radius of one, under rotations."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -29,7 +28,6 @@ from enfpde.geometry.sphere import directions, lon_lat, random_rotation
 SHELL_THICKNESS = 0.5
 
 
-@dataclass(frozen=True)
 class Ball(AbstractDomain):
     dim: ClassVar = 3
 
@@ -40,7 +38,6 @@ class Ball(AbstractDomain):
         return np.column_stack([lon_lat(points), self.bounds[-1][1] * np.linalg.norm(points, axis=1)])
 
 
-@dataclass(frozen=True)
 class BallSO3(AbstractGeometry):
     """A pose is a rotation and a radius along its third axis. A tangent is a rotation vector and a radial speed."""
 

@@ -1,10 +1,10 @@
 """What models know about space. JAX methods take one point or pose, and callers `vmap`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,11 +60,10 @@ def identity_frames(count: int, dim: int) -> Float[Array, "count dim dim"]:
     return jnp.tile(jnp.eye(dim), (count, 1, 1))
 
 
-@dataclass(frozen=True)
-class AbstractDomain(ABC):
+class AbstractDomain(eqx.Module):
     """A space, scaled to a radius of about one. The defaults are those of a flat one."""
 
-    bounds: Bounds  # of the dataset's axes
+    bounds: Bounds = eqx.field(static=True)  # of the dataset's axes
 
     dim: ClassVar[int]
 
@@ -114,8 +113,7 @@ class AbstractDomain(ABC):
         return jnp.zeros(0)
 
 
-@dataclass(frozen=True)
-class AbstractGeometry(ABC):
+class AbstractGeometry(eqx.Module):
     """A domain with a symmetry. Tangents are in the pose's own frame, so motions leave them unchanged.
 
     The defaults are those of poses with no orientation.

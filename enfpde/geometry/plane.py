@@ -1,6 +1,5 @@
 """A rectangle with walls, under rigid motions or translations."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -24,14 +23,12 @@ from enfpde.geometry.rectangle import AbstractRectangle, AbstractTranslation, ra
 from enfpde.geometry.rotations import plane_rotation, sinc_of_root
 
 
-@dataclass(frozen=True)
 class Plane(AbstractRectangle):
     def walls(self, pose: Pose) -> Float[Array, "2"]:
         # With the frame along the sides, this is the distance to the walls ahead and to the left, less a constant.
         return apply(pose.frame.T, pose.position)
 
 
-@dataclass(frozen=True)
 class PlaneTranslation(AbstractTranslation):
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
         positions, spacing = self.domain.lattice(count)
@@ -42,7 +39,6 @@ class PlaneTranslation(AbstractTranslation):
         return random_shift(key, spacing)
 
 
-@dataclass(frozen=True)
 class PlaneSE2(AbstractGeometry):
     """A tangent is two components of velocity and a rate of turn."""
 

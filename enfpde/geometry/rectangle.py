@@ -1,6 +1,5 @@
 """What the plane and the torus share."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -11,7 +10,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from enfpde.geometry.base import AbstractDomain, AbstractGeometry, Motion, Point, Pose
 
 
-@dataclass(frozen=True)
 class AbstractRectangle(AbstractDomain):
     """Centred on the origin, and scaled so that its longer side spans [−1, 1]."""
 
@@ -44,7 +42,6 @@ class AbstractRectangle(AbstractDomain):
         return jnp.asarray(centres), jnp.full(len(centres), np.max(self.sides / cells), float)
 
 
-@dataclass(frozen=True)
 class AbstractTranslation(AbstractGeometry):
     domain: AbstractRectangle
 

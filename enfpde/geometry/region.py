@@ -1,14 +1,11 @@
 """Part of the globe, as a plane."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from jaxtyping import Float
 
 from enfpde.geometry.plane import Plane
 
 
-@dataclass(frozen=True)
 class Region(Plane):
     """Coordinates are longitude, modulo 360, and latitude. Distances are true at the middle latitude."""
 

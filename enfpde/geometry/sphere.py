@@ -1,6 +1,5 @@
 """The unit sphere, under all rotations or those about its axis."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -41,7 +40,6 @@ def random_rotation(key: PRNGKeyArray) -> Motion:
     return Motion(matrix * jnp.sign(jnp.linalg.det(matrix)), jnp.zeros(3))
 
 
-@dataclass(frozen=True)
 class Sphere(AbstractDomain):
     dim: ClassVar = 3
 
@@ -61,7 +59,6 @@ class Sphere(AbstractDomain):
         return window_before_cut(jnp.sum(start * end))
 
 
-@dataclass(frozen=True)
 class AbstractSphereRotation(AbstractGeometry):
     """A pose is a rotation, which carries the north pole to its position. A tangent is a rotation vector."""
 
@@ -84,7 +81,6 @@ class AbstractSphereRotation(AbstractGeometry):
         return rings.nearest_in_count(count, layout, dim=2)
 
 
-@dataclass(frozen=True)
 class SphereSO3(AbstractSphereRotation):
     symmetry: ClassVar = "so3"
 
@@ -95,7 +91,6 @@ class SphereSO3(AbstractSphereRotation):
         return random_rotation(key)
 
 
-@dataclass(frozen=True)
 class SphereAxial(AbstractSphereRotation):
     symmetry: ClassVar = "axial"
     invariant_axis: ClassVar = "lat"

@@ -1,7 +1,5 @@
 """A periodic rectangle, under translations."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -19,7 +17,6 @@ from enfpde.geometry.base import (
 from enfpde.geometry.rectangle import AbstractRectangle, AbstractTranslation
 
 
-@dataclass(frozen=True)
 class Torus(AbstractRectangle):
     """Points are not wrapped: every function of them is periodic."""
 
@@ -46,7 +43,6 @@ class Torus(AbstractRectangle):
         return self.sides.min() / np.pi
 
 
-@dataclass(frozen=True)
 class TorusTranslation(AbstractTranslation):
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
         positions, spacing = self.domain.lattice(count)

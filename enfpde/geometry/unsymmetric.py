@@ -1,6 +1,5 @@
 """Any domain with no symmetry: the ablation, in which a model sees absolute positions."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -17,7 +16,6 @@ from enfpde.geometry.base import (
 )
 
 
-@dataclass(frozen=True)
 class Unsymmetric(AbstractGeometry):
     layout: AbstractGeometry  # lends its positions and their motions, so that only the symmetry differs
 

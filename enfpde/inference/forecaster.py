@@ -15,6 +15,7 @@ from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.inference.binning import bin_in_time
 from enfpde.inference.model import Drivers, Sample, Snapshot
 from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.world import World
 
 Bounds = Float[np.ndarray, "2 channels"]
 
@@ -86,6 +87,10 @@ class AbstractPointModel(AbstractModel):
     ) -> Forecast:
         """`times` ascend from zero or later."""
 
+    def weighted(self, observed: Sample, coordinates: Coordinates, world: World) -> Sample:
+        """With the weights that the model wants on readings at those coordinates."""
+        return observed
+
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "PointForecaster":
         return PointForecaster(self, normaliser, np.array([-np.inf, np.inf]) if bounds is None else bounds)
 
@@ -117,7 +122,8 @@ class PointForecaster(AbstractForecaster):
         leads = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / interval for lead in leads]
         drivers = normaliser.drivers(self.model.summarise, observations.conditions, observations.start + leads[0])
-        states = self.model.assimilate(list(map(Snapshot, times, map(normaliser.sample, groups))), drivers)
+        samples = (self.model.weighted(normaliser.sample(each), each.coordinates, normaliser.world) for each in groups)
+        states = self.model.assimilate(list(map(Snapshot, times, samples)), drivers)
         return leads, states, list(map(drivers.later, times))
 
 

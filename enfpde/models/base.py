@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.grid import Grid
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.data import TrainingData
 from enfpde.settings import Settings
-from enfpde.training.checkpoints import restored
 from enfpde.training.loop import Trainer
 
 FRAME_VALUES = 2**17  # far more than a default model has unknowns
@@ -29,17 +29,8 @@ class ModelKind(NamedTuple):
     load: Loader
     size_setting: str  # the one to lower when memory runs out
     symmetric: bool = True  # whether it can keep a symmetry
-    gridded: bool = False  # whether it needs its training data on a grid
+    lack: Callable[[Grid], str | None] = lambda grid: None  # what it needs that these points are not
     frame_values: Callable[[Any, Sizes], float] = lambda settings, sizes: FRAME_VALUES  # the most that it trains on
-
-
-def loader(empty: Callable[[Any, AbstractGeometry, Sizes], AbstractModel]) -> Loader:
-    """For a model whose settings give the structure that its weights are loaded into."""
-
-    def load(settings: Any, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> AbstractModel:
-        return restored(stored, {"model": empty(settings, geometry, normaliser.sizes)})["model"]
-
-    return load
 
 
 def resumed(fresh: Module, earlier: Module | None) -> Module:

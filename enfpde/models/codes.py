@@ -42,12 +42,13 @@ class Autodecoding(AbstractPhase[Coded]):
     data: TrainingData
     code_rate: float
     val_frames: int
+    most_windows: int = MAX_WINDOWS
 
     name = "reconstruction"
     batch_axes = (0, None, 0, 0)
 
     def __post_init__(self) -> None:
-        self.windows = self.data.table("train", self.data.horizon, MAX_WINDOWS)  # that get codes
+        self.windows = self.data.table("train", self.data.horizon, self.most_windows)  # that get codes
         self.settings = self.settings.capped(self.windows.frames.size)
 
     def start(self, model: Autodecoded, code_shape: tuple[int, ...]) -> Coded:
@@ -59,7 +60,7 @@ class Autodecoding(AbstractPhase[Coded]):
     def optimiser(self) -> optax.GradientTransformation:
         # A code's gradient is zero between its turns. That lowers the running mean square, and lengthens the steps.
         wait = max(len(self.windows.frames) / self.settings.batch, 1)
-        rate = optax.cosine_decay_schedule(self.code_rate / wait**0.5, self.settings.steps)
+        rate = self.code_rate / wait**0.5
         parts = {"decoder": super().optimiser(), "codes": optax.adam(rate, b1=0, b2=1 - 0.1 / wait, eps=1e-12)}
         return optax.partition(parts, ("decoder", "codes"))
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from scipy.spatial import KDTree
 
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
@@ -40,11 +41,13 @@ class Points(NamedTuple):
 
     positions: Float[ArrayLike, "points dim"]
     weights: Float[ArrayLike, " points"]
+    order: Int[ArrayLike, " points"]  # in which any stretch of points is a compact patch
 
     @eqx.filter_jit
     def sample(self, frame: Float[Array, "points channels"], count: int, key: PRNGKeyArray) -> Sample:
-        """Points with values, drawn by their weights. They then count alike."""
-        chosen = draw_points(jnp.isfinite(frame).any(axis=1) * self.weights, count, key)
+        """Points with values, drawn by their weights and evenly spread. They then count alike."""
+        order, weights = jnp.asarray(self.order), jnp.isfinite(frame).any(axis=1) * self.weights
+        chosen = order[_at_shares(weights[order], (jnp.arange(count) + jax.random.uniform(key)) / count)]
         return Sample.of(jnp.asarray(self.positions)[chosen], frame[chosen])
 
     def samples(self, frames: Float[Array, "*frames points channels"], count: int, key: PRNGKeyArray) -> Sample:
@@ -84,9 +87,10 @@ class TrainingData:
         key = split, min(length or self.span, self.span)
         return self._windows.setdefault(key, self.dataset.windows(*key))
 
-    @property
+    @cached_property
     def weighted_points(self) -> Points:
-        return Points(self.points, self.weights.astype(np.float32))
+        order = KDTree(self.geometry.domain.charted(self.points), leafsize=1).indices
+        return Points(self.points, self.weights.astype(np.float32), order.astype(np.int32))
 
     def table(self, split: str, length: int | None = None, limit: int | None = None) -> WindowTable:
         """All windows, or so many at even distances."""
@@ -182,6 +186,9 @@ class TrainingData:
 
 def draw_points(weights: Float[Array, " points"], count: int, key: PRNGKeyArray) -> Int[Array, " count"]:
     """In proportion to their weights, and stratified: one from each of `count` equal shares."""
+    return _at_shares(weights, (jnp.arange(count) + jax.random.uniform(key, (count,))) / count)
+
+
+def _at_shares(weights: Float[Array, " points"], shares: Float[Array, " count"]) -> Int[Array, " count"]:
     totals = jnp.cumsum(weights)
-    targets = (jnp.arange(count) + jax.random.uniform(key, (count,))) / count * totals[-1]
-    return jnp.minimum(jnp.searchsorted(totals, targets, side="right"), len(totals) - 1)
+    return jnp.minimum(jnp.searchsorted(totals, shares * totals[-1], side="right"), len(totals) - 1)

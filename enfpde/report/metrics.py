@@ -32,6 +32,7 @@ class Score:
         sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
         error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
         sums |= {"windows": count > 0, "window_mse": error / np.maximum(count, 1)}
+        sums |= {"masked_mse": error / known[0].size}
         sums |= {"nonzero_windows": square > 0, "window_nmse": error / np.where(square > 0, square, np.inf)}
         self.sums = {name: self.sums.get(name, 0) + value for name, value in sums.items()}
 
@@ -56,6 +57,7 @@ class Score:
             "mse_by_lead": [self._ratio("error", "count", lead) for lead in leads],
             "mse_by_lead_weighted": [self._ratio("weighted", "size", lead) for lead in leads],
             "sample_mse_by_lead": [self._ratio("window_mse", "windows", lead) for lead in leads],
+            "masked_mse_by_lead": [self._ratio("masked_mse", "windows", lead) for lead in leads],
             "sample_nmse_by_lead": [self._ratio("window_nmse", "nonzero_windows", lead) for lead in leads],
             "channels": channels,
             "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,

@@ -44,9 +44,12 @@ class Checkpoint(NamedTuple):
 
 
 def save_leaves(path: Path, tree: Any) -> None:
-    leaves: dict[str, Any] = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
     with staged(path) as draft, draft.open("wb") as file:
-        np.savez(file, **leaves)
+        np.savez(file, **named_leaves(tree))
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    return {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def load_leaves(path: Path, like: Tree) -> Tree:

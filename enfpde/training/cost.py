@@ -18,7 +18,11 @@ class Meter:
         self._path, self._megabytes = path, earlier.get("megabytes", 0)
         self._started = time.monotonic() - earlier.get("seconds", 0)
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
     def read(self) -> None:
         self._megabytes = max(self._megabytes, psutil.Process().memory_info().rss // 10**6)
-        cost = {"seconds": round(time.monotonic() - self._started, 1), "megabytes": self._megabytes}
+        cost = {"seconds": round(self.seconds, 1), "megabytes": self._megabytes}
         write_json(self._path, cost | {"device": describe_device(), "cores": cpu_count()})

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int, PyTree, Shaped
 
 from enfpde.training.devices import room_for_data
+from enfpde.training.phase import MAX_STEPS
 
 USES = 4  # of an example in a pool, on average, so that reading keeps up with training
 POOLS = 4  # that must fit in the room: one in use, one being read, and their copies on the way to the device
@@ -76,20 +77,23 @@ class Feed:
     """The pool that a step draws from follows from its number, so that a resumed phase sees the same."""
 
     def __init__(self, examples: PyTree, batch: int, steps: int, seed: list[int], place: Callable) -> None:
-        """`examples` is a tree of arrays and `Rows`, an example in each row. `place` puts a pool on the devices."""
-        self._examples, self._steps, self._seed, self._place = examples, steps, seed, place
+        """`examples` is a tree of arrays and `Rows`, an example in each row. `place` puts a pool on the devices.
+
+        No pool is larger than so many `steps` can use.
+        """
+        self._examples, self._seed, self._place = examples, seed, place
         counts, each, whole = np.transpose(list(map(_measure, jax.tree.leaves(examples))))
         self._count, self.streams = int(counts[0]), whole.sum() > (room := room_for_data())
         self._size = max(min(room // POOLS // int(each.sum()), ceil(steps * batch / USES)), batch)
-        self._span = USES * self._size // batch if self.streams else steps  # of a pool, in steps
+        self._span = USES * self._size // batch if self.streams else MAX_STEPS  # of a pool, in steps
         self._reader, self._pools = ThreadPoolExecutor(1), dict[int, Future]()
 
-    def pool(self, step: int) -> tuple[PyTree, int]:
-        """With the first step that it no longer serves."""
+    def pool(self, step: int, steps: int) -> tuple[PyTree, int]:
+        """For one of so many steps, with the first that it no longer serves."""
         number = step // self._span
-        wanted = range(number, min(number + 2, ceil(self._steps / self._span)))
+        wanted = range(number, min(number + 2, ceil(steps / self._span)))
         self._pools = {each: self._pools.get(each) or self._reader.submit(self._read, each) for each in wanted}
-        return self._pools[number].result(), min((number + 1) * self._span, self._steps)
+        return self._pools[number].result(), min((number + 1) * self._span, steps)
 
     def close(self) -> None:
         self._reader.shutdown(wait=False, cancel_futures=True)

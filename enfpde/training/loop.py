@@ -4,8 +4,8 @@ run that is resumed repeats the one that was killed exactly.
 
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,13 +17,14 @@ from jaxtyping import PyTree
 
 from enfpde.console import notice, progress
 from enfpde.errors import ComputationError, InputError
+from enfpde.training.budget import Budget, Dispatch
 from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
+from enfpde.training.curves import curves
 from enfpde.training.devices import Replicas, agreed, leads, local, memory_size, within_memory
 from enfpde.training.feed import Feed
 from enfpde.training.phase import AbstractPhase, Model
 from enfpde.training.program import Log, Program, State
-from enfpde.workspace.staging import read_json, write_json
 
 # A dispatch ends with a checkpoint. It takes so many steps, unless that would be quicker or slower than these.
 DISPATCH_STEPS, DISPATCH_SECONDS = 200, (5, 20)
@@ -35,6 +36,7 @@ class Trainer:
     folder: Path  # the run's
     seed: int
     section: str  # of the settings, as messages name it: "fit.anchored"
+    budget: Budget | None = None
 
     @property
     def checkpoints(self) -> Path:
@@ -51,45 +53,66 @@ class Trainer:
 
     def train(self, phase: AbstractPhase[Model], model: Model) -> Model:
         """Run or resume a phase, and return the model at its best validation."""
-        if (steps := phase.settings.steps) == 0:
+        if phase.settings.steps == 0:
             return model
         arrays, skeleton = eqx.partition(model, eqx.is_array)
-        program = Program(phase, skeleton, Replicas(1 if phase.batch_axes is None else phase.examples_per_step))
-        state = jax.jit(program.start)(phase.trainable(model))
+        replicas, timed = Replicas(1 if phase.batch_axes is None else phase.examples_per_step), self.budget is not None
+        program = Program(phase, skeleton, replicas, timed)
+        state = jax.jit(program.start)(phase.trainable(model), np.int32(0 if timed else phase.settings.steps))
         if saved := Checkpoint(self.checkpoints, phase.name).load(state):
             state = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), saved, state)
-            notice(f"{phase.name}: resuming at step {state.now.step} of {steps}.")
-        if state.now.step < steps and state.improving:
-            with within_memory(f"The {phase.name} phase", f"{self.section}.{phase.name}.batch"):
-                state = self._run(program, arrays, state)
-        if state.now.step < steps:
-            notice(f"{phase.name}: stopped at step {state.now.step} of {steps}, since val had stopped improving.")
+            notice(f"{phase.name}: resuming at step {state.now.step} of {state.steps}.")
+        if state.steps == 0 or (state.now.step < state.steps and state.improving):
+            with (
+                within_memory(f"The {phase.name} phase", f"{self.section}.{phase.name}.batch"),
+                self._dispatcher(program, arrays) as dispatch,
+            ):
+                if self.budget is not None and state.steps == 0:
+                    state = self.budget.with_steps(phase.name, state, dispatch, self.meter)
+                state = self._run(phase, dispatch, state)
+        if (step := state.now.step) < state.steps:
+            notice(f"{phase.name}: stopped at step {step} of {state.steps}, since val had stopped improving.")
         return eqx.tree_at(phase.trainable, model, jax.device_put(state.best_weights))
 
-    def _run(self, program: Program, arrays: PyTree, state: State) -> State:
-        phase, place, steps = program.phase, program.replicas.copied, program.phase.settings.steps
-        seed, data = [self.seed, zlib.crc32(phase.name.encode())], phase.prepare()
-        if phase.batch_axes is not None and (unused := program.replicas.unused):
-            notice(f"{phase.name}: {unused}")
+    def _run(self, phase: AbstractPhase, dispatch: Dispatch, state: State) -> State:
+        count = 1
         with (
-            closing(Feed(data.examples, phase.examples_per_step, steps, seed, place)) as feed,
-            progress(phase.name, steps, int(state.now.step)) as show,
+            curves(self.folder, phase.name) as record,
+            progress(phase.name, int(state.steps), int(state.now.step)) as show,
         ):
-            arrays, data = place(arrays), place(data._replace(examples=None))
-            key, count, advance = place(np.random.SeedSequence(seed).generate_state(1)[0]), 1, None
-            while (step := int(state.now.step)) < steps and state.improving:
-                pool, end = feed.pool(step)
-                arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
-                advance = advance or self._compiled(program, arguments)
-                started, setbacks = time.monotonic(), state.setbacks
-                state, log = _awaited(advance(*arguments))
+            while (step := int(state.now.step)) < state.steps and state.improving:
+                setbacks, (state, log, seconds) = state.setbacks, dispatch(state, count)
                 if state.setbacks > setbacks:
                     self._report_setback(phase, state)
                 else:
-                    count = _next_count((time.monotonic() - started) / (int(state.now.step) - step))
-                self._save(program, state, log)
+                    count = _next_count(seconds / (int(state.now.step) - step))
+                if leads():
+                    record(state, log)
+                    Checkpoint(self.checkpoints, phase.name).save(state)
+                    self.meter.read()
                 show(int(state.now.step), f"train {state.good_error:.2e}, best val {state.best_val:.2e}")
         return state
+
+    @contextmanager
+    def _dispatcher(self, program: Program, arrays: PyTree) -> Iterator[Dispatch]:
+        phase, place = program.phase, program.replicas.copied
+        seed, data = [self.seed, zlib.crc32(phase.name.encode())], phase.prepare()
+        if phase.batch_axes is not None and (unused := program.replicas.unused):
+            notice(f"{phase.name}: {unused}")
+        feed, advance = Feed(data.examples, phase.examples_per_step, phase.settings.steps, seed, place), None
+        key = np.random.SeedSequence(seed).generate_state(1)[0]
+        arrays, data, key = place((arrays, data._replace(examples=None), key))
+
+        def dispatch(state: State, count: int) -> tuple[State, Log, float]:
+            nonlocal advance
+            pool, end = feed.pool(step := int(state.now.step), int(state.steps))
+            arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
+            advance = advance or self._compiled(program, arguments)
+            started = time.monotonic()
+            return *_awaited(advance(*arguments)), agreed(time.monotonic() - started)
+
+        with closing(feed):
+            yield dispatch
 
     def _compiled(self, program: Program, arguments: tuple) -> Callable[..., tuple[State, Log]]:
         compiled = program.replicas.compiled(program.advance, arguments)
@@ -109,19 +132,6 @@ class Trainer:
             )
         notice(f"{phase.name}: diverged. Going back to step {state.now.step} with half the learning rate.", "yellow")
 
-    def _save(self, program: Program, state: State, log: Log) -> None:
-        if not leads():
-            return
-        path, name, steps = self.folder / "log.json", program.phase.name, program.phase.settings.steps
-        # A kill between the log and the checkpoint makes checks run twice.
-        entries = {(entry["phase"], entry["step"]): entry for entry in read_json(path, [])}
-        for step, (train, val) in zip(program.checks.tolist(), log.tolist(), strict=True):
-            if np.isfinite(val):
-                entries[name, step] = {"phase": name, "step": step, "steps": steps, "train_mse": train, "val_mse": val}
-        write_json(path, list(entries.values()))
-        Checkpoint(self.checkpoints, name).save(state)
-        self.meter.read()
-
 
 def _awaited(result: PyTree) -> tuple[State, Log]:
     """On the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
@@ -131,5 +141,5 @@ def _awaited(result: PyTree) -> tuple[State, Log]:
 
 
 def _next_count(seconds_per_step: float) -> int:
-    fewest, most = np.divide(DISPATCH_SECONDS, max(agreed(seconds_per_step), 1e-6))
+    fewest, most = np.divide(DISPATCH_SECONDS, max(seconds_per_step, 1e-6))
     return max(int(np.clip(DISPATCH_STEPS, fewest, most)), 1)

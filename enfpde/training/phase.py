@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from math import ceil
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
+import jax
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
 from enfpde.settings import Settings
 
+MAX_STEPS = 10**8
 MAX_BATCH_POINTS = 2**22
 
 Model = TypeVar("Model")
@@ -17,19 +19,19 @@ Loss = tuple[Float[Array, ""], Float[Array, ""]]  # what is minimised, and the M
 
 
 class PhaseSettings(Settings):
-    steps: int = Field(ge=0, le=10**8)
+    steps: int = Field(ge=0, le=MAX_STEPS)
     batch: int = Field(ge=1, le=4096)
     learning_rate: float = Field(gt=0)
     passes: float | None = Field(None, gt=0)  # over the data, after which it stops short of `steps`
+    share: float = Field(1.0, gt=0)  # of `fit.seconds`, against the other phases'
+    optimiser: Literal["adam", "muon"] = "adam"
+    momentum: float = Field(0.9, ge=0, lt=1)  # a long memory lets weak directions rise above the noise
+    weight_decay: float = Field(0.0, ge=0)
 
     def capped(self, examples: int) -> Self:
         if self.passes is None:
             return self
         return self.model_copy(update={"steps": min(self.steps, ceil(self.passes * examples / self.batch))})
-
-    def schedule(self) -> optax.Schedule:
-        warm_up = min(self.steps // 10, 100)
-        return optax.warmup_cosine_decay_schedule(self.learning_rate / 100, self.learning_rate, warm_up, self.steps)
 
 
 class SampledPhaseSettings(PhaseSettings):
@@ -83,4 +85,17 @@ class AbstractPhase(ABC, Generic[Model]):
         """An MSE on the val split."""
 
     def optimiser(self) -> optax.GradientTransformation:
-        return optax.adam(self.settings.schedule(), b2=0.99)
+        """At the peak learning rate, which the loop scales by its schedule."""
+        rate, momentum, decay = self.settings.learning_rate, self.settings.momentum, self.settings.weight_decay
+        if self.settings.optimiser == "adam":
+            return optax.adamw(rate, b1=momentum, b2=0.99, weight_decay=decay)
+        return optax.contrib.muon(rate, beta=momentum, weight_decay=decay, muon_weight_dimension_numbers=_matrices)
+
+
+def _matrices(weights: PyTree) -> PyTree:
+    """Muon takes the weight matrices, stacked or not, and Adam the rest."""
+
+    def axes(path: jax.tree_util.KeyPath, _: Array) -> optax.contrib.MuonDimensionNumbers | None:
+        return optax.contrib.MuonDimensionNumbers(-2, -1) if str(path[-1]) == ".weight" else None
+
+    return jax.tree.map_with_path(axes, weights)

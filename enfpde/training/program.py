@@ -15,6 +15,7 @@ from enfpde.training.devices import Replicas
 from enfpde.training.feed import draw
 from enfpde.training.phase import AbstractPhase, Model, PhaseData
 
+WARM_UP = 100  # steps, or a tenth of a short phase
 CHECKS = 12  # validations in a phase, beside the one before it
 DIVERGED_ABOVE = 10  # times the training error at the last good check
 PATIENCE = 4  # checks in a row that bring no gain on val, after which a phase ends
@@ -33,6 +34,7 @@ class Iterate(NamedTuple):
 class State(NamedTuple):
     """All that a phase remembers."""
 
+    steps: Int[Array, ""]  # that it is to take; zero until a budget of time has been turned into them
     now: Iterate
     error_sum: Float[Array, ""]  # over the steps since `good`
     good: Iterate  # at the last check that passed
@@ -48,32 +50,41 @@ class State(NamedTuple):
     def improving(self) -> Bool[Array, ""]:
         return self.stale < PATIENCE
 
+    @property
+    def checks(self) -> Int[Array, " checks"]:
+        """The steps after which they come."""
+        return -(-self.steps * np.arange(CHECKS + 1) // CHECKS)
+
+    @property
+    def rate(self) -> Float[Array, ""]:
+        """As a share of the peak: it rises in a line, and falls to zero along a cosine."""
+        step, warm_up = self.now.step, jnp.minimum(self.steps // 10, WARM_UP)
+        rising = 0.01 + 0.99 * step / jnp.maximum(warm_up, 1)
+        falling = jnp.cos(np.pi / 2 * (step - warm_up) / (self.steps - warm_up)) ** 2
+        return 0.5**self.setbacks * jnp.where(step < warm_up, rising, falling)
+
 
 @dataclass(frozen=True, eq=False)
 class Program(Generic[Model]):
     phase: AbstractPhase[Model]
     skeleton: Model  # the model without its arrays
     replicas: Replicas
+    timed: bool = False  # a phase with a budget of time uses all of it
 
     @cached_property
     def optimiser(self) -> optax.GradientTransformation:
         return optax.chain(optax.clip_by_global_norm(1.0), self.phase.optimiser())
 
-    @cached_property
-    def checks(self) -> Int[np.ndarray, " checks"]:
-        """The steps after which they come."""
-        return np.unique(-(-self.phase.settings.steps * np.arange(CHECKS + 1) // CHECKS))
-
-    def start(self, weights: PyTree) -> State:
+    def start(self, weights: PyTree, steps: Int[Array, ""]) -> State:
         first = Iterate(jnp.zeros((), int), weights, self.optimiser.init(weights))
         none, worst = first.step, jnp.float32(np.inf)
-        return State(first, jnp.zeros(()), first, worst, none, weights, jnp.float32(np.nan), worst, none)
+        return State(steps, first, jnp.zeros(()), first, worst, none, weights, jnp.float32(np.nan), worst, none)
 
     def advance(
         self, arrays: Model, data: PhaseData, seed: Array, state: State, until: Int[Array, ""]
     ) -> tuple[State, Log]:
         """To the step `until`, a setback or the last gain. The result does not depend on where the stops fall."""
-        model, checks, key = eqx.combine(arrays, self.skeleton), jnp.asarray(self.checks), jax.random.key(seed)
+        model, checks, key = eqx.combine(arrays, self.skeleton), state.checks, jax.random.key(seed)
 
         def to_next_check(last: tuple[State, Log]) -> tuple[State, Log]:
             state, log = last
@@ -102,7 +113,7 @@ class Program(Generic[Model]):
         slope = jax.grad(lambda weights, share: phase.loss(self._with(weights, model), share), has_aux=True)
         gradients, error = self.replicas.mean(partial(slope, weights), batch, phase.batch_axes)
         updates, memory = self.optimiser.update(gradients, memory, weights)
-        weights = optax.apply_updates(weights, optax.tree.scale(0.5**state.setbacks, updates))
+        weights = optax.apply_updates(weights, optax.tree.scale(state.rate, updates))
         return state._replace(
             now=Iterate(step + 1, weights, memory),
             error_sum=state.error_sum + error,
@@ -126,7 +137,7 @@ class Program(Generic[Model]):
                 best_weights=weights,
                 best_val=least,
                 last_val=val,
-                stale=jnp.where(first | (val < (1 - A_GAIN) * state.last_val), 0, state.stale + 1),
+                stale=jnp.where(self.timed | first | (val < (1 - A_GAIN) * state.last_val), 0, state.stale + 1),
             )
 
         state = jax.lax.cond(failed, lambda: state._replace(now=state.good, setbacks=state.setbacks + 1), passed)

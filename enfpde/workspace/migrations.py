@@ -14,8 +14,18 @@ def _from_version_1(record: Tree) -> Tree:
     added: Tree = {"rank": 0, "baselines": ["persistence", "climatology", "damped-persistence", "dmd"]}
     added["ranges"] = {"plausible": {}, "natural": {}}
     added["dataset"] = {"cell_means": False}
-    if record["fit"]["model"] == "anchored":
-        added["fit"] = {"anchored": {phase: {"momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}}
-        added["fit"]["anchored"]["network"] = True
+    added["fit"] = {(model := record["fit"]["model"]): _settings_of_version_1(model, record["fit"][model])}
     fit = {key: value for key, value in record["fit"].items() if key != "hedge"}
     return merge(added, record | {"fit": fit}, {"format_version": 2})
+
+
+def _settings_of_version_1(model: str, recorded: Tree) -> Tree:
+    """What a model then did, where there is now a choice."""
+    phases = [name for name, each in recorded.items() if isinstance(each, dict) and "learning_rate" in each]
+    settings: Tree = {
+        phase: {"share": 1.0, "optimiser": "adam", "momentum": 0.9, "weight_decay": 0.0} for phase in phases
+    }
+    if model == "anchored":
+        muon = {phase: {"optimiser": "muon", "momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}
+        return merge(settings, muon, {"network": True})
+    return settings | ({"encoder": {"quadrature": False}} if model == "paper" else {})

@@ -9,8 +9,6 @@ from enfpde.models.registry import MODELS
 from enfpde.recipes import general_recipe, load_recipe
 from enfpde.settings import merge
 
-NOT_RUN = {"G-FNO", "CNODE", "Transolver"}
-
 
 def test_the_makefile_names_every_experiment():
     makefile = (Path(__file__).parents[2] / "Makefile").read_text()
@@ -28,7 +26,9 @@ def test_every_run_of_an_experiment_has_valid_settings(name, preset):
             fit = (load_recipe(recipe, fit_preset, overrides) if recipe else general_recipe(fit_preset, overrides)).fit
             settings = MODELS[fit["model"]].settings.parse(fit.get(fit["model"], {}), "fit")
             if fit["model"] == "paper" and preset == "paper":
-                assert settings.joint.steps > 0
+                assert settings.joint.steps > 0 == settings.one_step.steps == settings.multi_step.steps
+                assert settings.reconstruction.optimiser == "adam" and settings.encoder.steps == 3
+                assert not settings.decoder.adaptive and not settings.encoder.quadrature
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
@@ -36,7 +36,7 @@ def test_claims_and_published_figures_name_rows_that_exist(name):
     experiment = load_experiment(name)
     rows = {(case.label, label) for case in experiment.cases for label in experiment.methods_on(case)}
     sides = [side for claim in experiment.claims for side in (claim.of, claim.below) if isinstance(side, Selection)]
-    for side in (side for side in [*sides, *experiment.published] if side.method not in NOT_RUN):
+    for side in [*sides, *experiment.published]:
         assert (side.case, side.method.removesuffix("-zero-filled")) in rows
         assert side.observed in experiment.fractions and side.split in experiment.splits
 

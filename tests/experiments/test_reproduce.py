@@ -22,15 +22,15 @@ def test_a_target_of_the_makefile_gives_tables_pages_and_verdicts(tmp_path):
     folder = tmp_path / "my work"
     target = ["make", "--old-file=environment", "convection", "PRESET=smoke", "SEEDS=0", f"WORKDIR={folder}"]
     printed = subprocess.check_output(target, cwd=ROOT, text=True)
-    assert printed.count("reproduced") == 4 and printed.count("not tested") == 1  # against Transolver
+    assert printed.count("reproduced") == 5 and "not tested" not in printed
 
     reports = folder / "reports/smoke"
     errors = pd.read_csv(reports / "convection/table.csv").set_index(["observed", "method"]).t_in
-    assert {"paper, so3", "dino", "anchored", "persistence"} <= set(errors[0.05].index)
+    assert {"paper, so3", "dino", "transolver", "anchored", "persistence"} <= set(errors[0.05].index)
     assert errors.notna().all() and errors[1, "anchored"] < errors[1, "climatology"]
     index = (reports / "index.html").read_text()
     assert index.count("<img") == index.count('<img src="data:image/png') == 8
-    assert len(list(reports.glob("convection/*.html"))) == index.count('.html">') == 3
+    assert len(list(reports.glob("convection/*.html"))) == index.count('.html">') == 4
 
     scores = json.loads((folder / "runs/convection-smoke-anchored-so3-s0/scores.json").read_text())
     assert all(row["equivariance_error"] < 1e-4 for (row,) in scores.values() if row["observed"] == 1)

@@ -54,6 +54,12 @@ def test_dino_reconstructs_its_training_frames(gappy):
     assert errors["dino"] < 0.2 * errors["climatology"]
 
 
+@pytest.mark.parametrize("model", ["gfno", "cnode", "transolver"])
+def test_the_other_stepping_models_learn_their_training_frames(gappy, model):
+    errors = scored(gappy, "--model", model).mse_t_in["train", 1]
+    assert errors[model] < 0.98 * errors["persistence"]
+
+
 def test_fno_starts_from_interpolated_points_and_from_zeros(gappy):
     rows = scored(gappy, "--model", "fno")
     assert "fno-zero-filled" not in rows.loc["test", 1].index

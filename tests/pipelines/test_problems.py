@@ -2,6 +2,7 @@
 
 import pytest
 
+from enfpde.errors import InputError
 from enfpde.models.registry import MODELS
 from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
 from enfpde.stages.fit.plan import plan_fit
@@ -16,5 +17,9 @@ def test_every_preset_is_valid_for_every_model(name, preset):
     for model in MODELS:
         recipe = load_recipe(name, preset, nest(parse_assignments([f"fit.model={model}"])))
         generation = plan_generate(recipe)
+        if model == "gfno" and generation.layout.grid.geometry in ("sphere", "ball"):
+            with pytest.raises(InputError, match="needs a square grid"):
+                plan_fit(recipe, generation.layout, generation.problem.symmetry)
+            continue
         plan = plan_fit(recipe, generation.layout, generation.problem.symmetry)
         assert plan.choices.model == model and generation.settings.problem in PROBLEMS

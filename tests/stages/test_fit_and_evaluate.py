@@ -8,12 +8,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.image import imread
 
+import enfpde
 from enfpde.workspace.runs import Run
 
 MODELS = ["anchored", "paper"]
@@ -77,6 +79,7 @@ def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
         f"""title = "Own"
         figures = ["t_in", "disorder", "parameters", "training_seconds", "forecast_milliseconds"]
         filmstrip = 0
+        fit.seconds = 0
         cases = [{{ data.recipe = '{tiny}', scored_on = {{ recipe = '{tiny}', name = "same", generate.train = 0 }} }}]
         methods.ours.fit.model = "paper"
         """
@@ -86,10 +89,29 @@ def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
     run = copy.folder / "runs/tiny-paper-translation-s0"
     assert ours.t_in == pytest.approx(results(copy, run)["paper", "test", 1]["mse_t_in"], rel=1e-5)
     weights = np.load(run / "weights.npz")
-    assert ours.parameters == sum(weights[name].size for name in weights if re.match("model.(d|enc)", name))
+    assert ours.parameters == sum(weights[name].size for name in weights if re.match("model.(d|enc)(?!.*scales)", name))
     assert 0 <= ours.disorder <= 2 and ours.training_seconds > 0 and ours.forecast_milliseconds > 0
     assert (copy.folder / "reports/quick/own/tiny-paper-translation-s0 on same.html").exists()
     assert "t-SNE" in (copy.folder / "reports/quick/index.html").read_text()
+
+
+def test_the_core_of_the_papers_model_forecasts_as_its_run_does_and_can_be_transformed(fitted):
+    run, rng = enfpde.load("tiny-paper-translation-s0", workdir=fitted.folder), np.random.default_rng(0)
+    readings = pd.DataFrame(rng.random((40, 2)) * 0.9, columns=["x", "y"]).eval("vorticity = sin(6.28 * x)")
+    core, at, values = run.core, readings[["x", "y"]][:5], readings[["vorticity"]].to_numpy(np.float32)
+    sensors, targets = core.sites(readings), core.sites(at)
+
+    @jax.jit
+    def forecast(values):
+        return core.decode(core.advance(core.encode(sensors, values), 1.5), targets)
+
+    np.testing.assert_allclose(forecast(values), run.forecast(readings, 1.5, at).vorticity.T, atol=1e-4)
+    assert core.encode(sensors, values).contexts.shape == (4, 4)
+    gappy = np.where(np.arange(40)[:, None] == 7, np.nan, values)
+    slopes = jax.vmap(jax.grad(lambda values: forecast(values).sum()))(np.stack([values, gappy]))
+    difference = (forecast(values + 0.02).sum() - forecast(values - 0.02).sum()) / 0.04
+    assert slopes[0].sum() == pytest.approx(float(difference), rel=0.02) and abs(difference) > 0.01
+    assert slopes[1, 7] == 0 and np.isfinite(slopes).all()
 
 
 def test_the_baselines_figures_are_those_that_xarray_gives(fitted):
@@ -192,6 +214,7 @@ def test_a_dataset_that_changed_under_a_run_is_noticed(copy, tiny):
         ("fit --set fit.dyno.code=3", "Did you mean 'dino'?"),
         ("reproduce heat-plain", "Did you mean 'heat-plane'?"),
         ("reproduce --preset fast", "Unknown preset"),
+        ("fit --set fit.seconds=-1", "fit.seconds"),
         ("fit --model papr", "Did you mean 'paper'?"),
         ("fit --set fit.anchored.ode.widht=3", "Did you mean 'width'?"),
         ("fit --set fit.paper.latents=3", "no effect on the anchored model"),

@@ -148,7 +148,7 @@ def test_a_run_adapts_from_another_and_respects_bounds(fitted, model):
 
 
 def test_the_papers_model_takes_readings_at_several_times_too(fitted):
-    brief = {"encoder.steps": 1, "decoder.width": 8, "ode.width": 4, "reconstruction.steps": 0, "dynamics.steps": 0}
+    brief = {"encoder.steps": 1, "decoder.width": 8, "ode.width": 4, "reconstruction.steps": 0, "one_step.steps": 0}
     settings = {f"fit.paper.{key}": value for key, value in brief.items()}
     paper = enfpde.fit("wave", model="paper", preset="smoke", settings=settings, workdir=fitted.folder)
     later = readings(hours=NOW + 1)

@@ -14,7 +14,7 @@ def test_columns_stay_together_and_every_example_gets_its_turn(monkeypatch, room
     monkeypatch.setattr(feed, "room_for_data", lambda: room)
     source, step, seen, shapes = Feed(EXAMPLES, 10, 1200, [0], jax.device_put), 0, [], set()
     while step < 1200:
-        pool, end = source.pool(step)
+        pool, end = source.pool(step, 1200)
         frames, firsts = gathered(draw(pool, 10 * (end - step), jax.random.key(step)))
         np.testing.assert_array_equal(frames[..., 0], WINDOWS[firsts])
         step, seen, shapes = end, [*seen, *firsts.tolist()], shapes | {pool[0].rows.shape}

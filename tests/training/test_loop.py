@@ -1,7 +1,8 @@
 """The loop, on a problem with one weight."""
 
 import json
-from contextlib import suppress
+import socket
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -10,10 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
 from enfpde.errors import ComputationError, InputError
 from enfpde.training import feed, loop
+from enfpde.training.budget import Budget
 from enfpde.training.checkpoints import load_leaves, save_leaves
+from enfpde.training.cost import Meter
 from enfpde.training.feed import Rows
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, PhaseData, PhaseSettings
@@ -56,12 +60,12 @@ class Parabola(AbstractPhase):
         return (model["weight"] - val) ** 2
 
 
-def train(folder, phase):
+def train(folder, phase, budget=None):
     folder.mkdir(exist_ok=True)
-    return float(Trainer(folder, 0, "fit.toy").train(phase, {"weight": jnp.zeros(())})["weight"])
+    return float(Trainer(folder, 0, "fit.toy", budget).train(phase, {"weight": jnp.zeros(())})["weight"])
 
 
-def interrupt(folder, phase, dispatches=8):
+def interrupt(folder, phase, dispatches=8, budget=None):
     """Of seven steps each, after a first of one."""
     awaited, left = loop._awaited, iter(range(dispatches))
 
@@ -71,7 +75,7 @@ def interrupt(folder, phase, dispatches=8):
         return awaited(result)
 
     with patch.multiple(loop, _awaited=until_ctrl_c, _next_count=lambda _: 7), pytest.raises(KeyboardInterrupt):
-        train(folder, phase)
+        train(folder, phase, budget)
 
 
 @pytest.mark.parametrize("room", [2**20, 256], ids=["resident", "streamed"])
@@ -90,6 +94,56 @@ def test_an_interrupted_phase_ends_the_same_wherever_its_dispatches_end(tmp_path
 def test_a_phase_ends_once_val_gains_no_more(tmp_path, capsys):
     train(tmp_path, Parabola(best_on_val=-5))
     assert "stopped at step 40 of 120" in capsys.readouterr().err
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It advances by 10 ms for each step that is taken, and by nothing else."""
+    now, dispatcher = [0.0], Trainer._dispatcher
+
+    @contextmanager
+    def timed(*arguments):
+        def dispatch(state, count):
+            after, log, _ = untimed(state, count)
+            now[0] += (seconds := 0.01 * int(after.now.step - state.now.step))
+            return after, log, seconds
+
+        with dispatcher(*arguments) as untimed:
+            yield dispatch
+
+    monkeypatch.setattr(Trainer, "_dispatcher", timed)
+    monkeypatch.setattr(Meter, "seconds", property(lambda _: now[0]))
+    return now
+
+
+def test_a_budget_of_time_is_shared_out_and_used_up_even_when_val_gains_no_more(tmp_path, clock):
+    trainer = Trainer(tmp_path, 0, "fit.toy", Budget(40, {"parabola": 1, "second": 3}))
+    for phase in (Parabola(best_on_val=-5), type("Second", (Parabola,), {"name": "second"})()):
+        trainer.train(phase, {"weight": jnp.zeros(())})
+    steps = {entry["phase"]: entry["step"] for entry in json.loads((tmp_path / "log.json").read_text())}
+    assert clock[0] == pytest.approx(40, rel=0.01) and steps["second"] == pytest.approx(3 * steps["parabola"], rel=0.1)
+
+
+def test_a_resume_keeps_the_steps_that_a_budget_gave_whatever_the_time(tmp_path, clock):
+    budget = Budget(3, {"parabola": 1})
+    whole = train(tmp_path / "whole", Parabola(), budget)
+    clock[0] = 0
+    interrupt(tmp_path / "cut", Parabola(), budget=budget)
+    clock[0] = 100
+    assert train(tmp_path / "cut", Parabola(), budget) == whole
+    assert (tmp_path / "cut/log.json").read_text() == (tmp_path / "whole/log.json").read_text()
+
+
+def test_tensorboard_has_the_curves_while_the_phase_still_runs(tmp_path):
+    interrupt(tmp_path, Parabola())
+    (path,), val = (tmp_path / "tensorboard").iterdir(), {}
+    with path.open("rb") as file:
+        while header := file.read(12):
+            event = Event.FromString(file.read(int.from_bytes(header[:8], "little") + 4)[:-4])
+            val[event.step] = {each.tag: each.simple_value for each in event.summary.value}["parabola/val_mse"]
+    logged = {entry["step"]: entry["val_mse"] for entry in json.loads((tmp_path / "log.json").read_text())}
+    assert val == pytest.approx(logged) and len(val) == 5
+    assert socket.gethostname() not in path.name
 
 
 def test_steps_are_dispatched_by_the_hundred(tmp_path):
@@ -126,14 +180,14 @@ def test_a_step_that_cannot_fit_in_memory_is_refused_before_it_is_taken(tmp_path
 
 @pytest.mark.parametrize("best", [0.0, 0.5])
 def test_the_weights_best_on_val_are_kept_even_if_they_are_the_first(tmp_path, best):
-    found = train(tmp_path, Parabola(rate=0.5, best_on_val=best))
+    found = train(tmp_path, Parabola(rate=0.8, best_on_val=best))
     assert found == pytest.approx(best, abs=0.06)  # checks are 0.1 apart
     assert json.loads((tmp_path / "log.json").read_text())[-1]["val_mse"] > 0.05
 
 
 def test_a_diverging_phase_goes_back_with_a_lower_rate_and_says_so(tmp_path, capsys):
     assert train(tmp_path, Parabola(rate=200)) == pytest.approx(1, abs=0.1)
-    assert "Going back to step 0 with half the learning rate" in capsys.readouterr().err
+    assert "Going back to step 10 with half the learning rate" in capsys.readouterr().err
 
 
 def test_a_hopeless_phase_stops_with_a_remedy(tmp_path):

@@ -227,7 +227,7 @@ def test_a_copy_of_a_workspace_has_the_same_last_dataset_and_the_same_imports(co
 @pytest.mark.usefixtures("undrawn")
 def test_a_recipe_still_counts_after_a_move_and_its_place_is_not_told(tmp_path, tiny, recipe):
     (path := tmp_path / recipe).parent.mkdir()
-    path.write_text(tiny.read_text().replace("one_step.steps = 100", 'one_step.steps = 0\n[fit]\nmodel = "fno"'))
+    path.write_text(tiny.read_text().replace("one_step.steps = 100", 'one_step.steps = 0\n[fit]\nmodel = "fno"', 1))
     enfpde.generate(path, solver="jax", workdir=tmp_path / "work")
     moved = (tmp_path / "work").rename(tmp_path / "moved")
     path.unlink(missing_ok=True)

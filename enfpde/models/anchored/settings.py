@@ -12,8 +12,9 @@ class RolloutSettings(PhaseSettings):
     frames: int = Field(1, ge=1, le=64)  # forecast from each start, as far as the horizon allows
     noise: float = Field(0.0, ge=0)  # added to the starts, so that stray directions learn to decay
     scarcity_noise: float = Field(0.0, ge=0)  # more of it, over the root of the number of examples: a ridge
+    optimiser: Literal["adam", "muon"] = "muon"
+    momentum: float = Field(0.95, ge=0, lt=1)
     weight_decay: float = Field(0.05, ge=0)
-    momentum: float = Field(0.95, ge=0, lt=1)  # Muon's. A long memory lets weak directions rise above the noise.
 
 
 class AnchoredSettings(AnchoredArchitecture):

@@ -7,17 +7,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
 from enfpde.data.windows import MISSING
+from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.model import Drivers, Sample
-from enfpde.models.base import ModelKind, loader, resumed
+from enfpde.inference.normaliser import Normaliser
+from enfpde.models.base import ModelKind, Stored, resumed
 from enfpde.models.codes import VAL_POINTS, Autodecoding
 from enfpde.models.data import TrainingData
 from enfpde.models.dino.model import Code, Dino, DinoArchitecture
 from enfpde.models.integrator import midpoint_step
+from enfpde.training.checkpoints import restored
 from enfpde.training.feed import gathered, load
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings, SampledPhaseSettings
@@ -60,9 +62,6 @@ class Flow(AbstractPhase[Dino]):
 
     def trainable(self, model: Dino) -> PyTree:
         return model.network
-
-    def optimiser(self) -> optax.GradientTransformation:
-        return optax.adamw(self.settings.schedule(), b2=0.99, weight_decay=self.settings.weight_decay)
 
     def prepare(self) -> PhaseData:
         data, windows = self.data, self.coding.windows
@@ -126,4 +125,8 @@ def train_dino(settings: DinoSettings, data: TrainingData, trainer: Trainer, ear
     return trainer.train(Flow(settings.dynamics, coding, np.asarray(codes), model), model)
 
 
-DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, loader(Dino), "code", symmetric=False)
+def _load(settings: DinoSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> Dino:
+    return restored(stored, {"model": Dino(settings, geometry, normaliser.sizes)})["model"]
+
+
+DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, _load, "code", symmetric=False)

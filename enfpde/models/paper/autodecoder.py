@@ -9,7 +9,7 @@ from pydantic import Field
 from enfpde.geometry.base import Pose
 from enfpde.inference.model import Sample
 from enfpde.models.autodecoding import AutodecodingSettings, descend
-from enfpde.models.paper.decoder import Decoder
+from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 
 POSE_SHARE = 0.1  # of the rate: the domain is small beside the range of a context
@@ -27,10 +27,10 @@ class Autodecoder(eqx.Module):
     settings: AutodecoderSettings = eqx.field(static=True)
     context: int = eqx.field(static=True)
 
-    def __call__(self, decoder: Decoder, initial_poses: Pose, observed: Sample) -> Latents:
+    def __call__(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Latents:
         return self.latents(decoder, initial_poses, self.code_of(decoder, initial_poses, observed))
 
-    def code_of(self, decoder: Decoder, initial_poses: Pose, observed: Sample) -> Float[Array, "latents code"]:
+    def code_of(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Float[Array, "latents code"]:
         steps, count = self.settings.steps, jnp.shape(observed.points)[0]
         chosen = jax.random.randint(jax.random.key(0), (steps, self.settings.points), 0, count)
         decoder, observed = jax.lax.stop_gradient((decoder, jax.tree.map(jnp.asarray, observed)))
@@ -42,7 +42,7 @@ class Autodecoder(eqx.Module):
         start = jnp.zeros((len(initial_poses.position), decoder.geometry.tangent_size + self.context))
         return descend(error, start, steps, self.settings.rate)
 
-    def latents(self, decoder: Decoder, initial_poses: Pose, code: Float[Array, "latents code"]) -> Latents:
+    def latents(self, decoder: EquivariantField, initial_poses: Pose, code: Float[Array, "latents code"]) -> Latents:
         tangents, contexts = jnp.split(code, [decoder.geometry.tangent_size], axis=1)
         start = Latents(initial_poses, jnp.ones_like(contexts))
         return advance(decoder.geometry, start, LatentChange(POSE_SHARE * tangents, contexts))

@@ -1,9 +1,11 @@
 """The equivariant neural field: each point attends to the latents through their bi-invariants."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
 from enfpde.geometry.base import AbstractGeometry, all_pairs
@@ -19,6 +21,7 @@ class DecoderSettings(Settings):
     value_frequency: float = Field(0.4, gt=0)
     window: float = Field(0.7, gt=0)  # σ of the Gaussian window, in spacings of the initial poses
     nearest: int | None = Field(None, ge=1)  # latents that a point attends to; all by default
+    adaptive: bool = False  # whether the Fourier features and the window learn too
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> "DecoderSettings":
@@ -27,10 +30,27 @@ class DecoderSettings(Settings):
         return self
 
 
-class Decoder(eqx.Module):
+class EquivariantField(eqx.Module):
+    """A field that a set of latents describes. Moving the poses and the points alike changes no value.
+
+    With aᵢ the bi-invariant of pose i and a point, γ random Fourier features and hᵢ = LayerNorm(W cᵢ), each head puts
+    the weights softmaxᵢ(⟨W_q γ(aᵢ), W_k hᵢ⟩/√d − distanceᵢ²/σ²) on the values W_v hᵢ ⊙ W_α γ(aᵢ) + W_β γ(aᵢ).
+    A three-layer MLP reads the result out.
+
+    Args:
+        geometry: The domain and its symmetry.
+        context: Values in each latent's context.
+        channels: Values of the field at a point.
+        spacing: The distance between neighbouring poses, in which the window σ is measured.
+        key: For the initial weights.
+        **settings: `width`, `heads`, `query_frequency`, `value_frequency`, `window`, `nearest` and `adaptive`, as
+            under `fit.paper.decoder`.
+    """
+
     geometry: AbstractGeometry = eqx.field(static=True)
     heads: int = eqx.field(static=True)
     nearest: int | None = eqx.field(static=True)
+    adaptive: bool = eqx.field(static=True)
     window: Float[Array, ""]
     query_features: FourierFeatures
     value_features: FourierFeatures
@@ -45,18 +65,19 @@ class Decoder(eqx.Module):
     def __init__(
         self,
         geometry: AbstractGeometry,
-        settings: DecoderSettings,
         context: int,
         channels: int,
         spacing: float,
         *,
         key: PRNGKeyArray,
+        **settings: Any,
     ) -> None:
-        keys, width, inputs = iter(jax.random.split(key, 11)), settings.width, geometry.invariant_size
-        self.geometry, self.heads, self.nearest = geometry, settings.heads, settings.nearest
-        self.window = jnp.asarray(settings.window * spacing, jnp.float32)
-        self.query_features = FourierFeatures(inputs, width // 2, settings.query_frequency, key=next(keys))
-        self.value_features = FourierFeatures(inputs, width, settings.value_frequency, key=next(keys))
+        chosen = DecoderSettings.parse(settings, "EquivariantField")
+        keys, width, inputs = iter(jax.random.split(key, 11)), chosen.width, geometry.invariant_size
+        self.geometry, self.heads, self.nearest, self.adaptive = geometry, chosen.heads, chosen.nearest, chosen.adaptive
+        self.window = jnp.asarray(chosen.window * spacing, jnp.float32)
+        self.query_features = FourierFeatures(inputs, width // 2, chosen.query_frequency, key=next(keys))
+        self.value_features = FourierFeatures(inputs, width, chosen.value_frequency, key=next(keys))
         self.stem = Dense(context, width, key=next(keys))
         self.query = Dense(width // 2, width, key=next(keys))
         self.key, self.value, self.scale, self.shift = (Dense(width, width, key=next(keys)) for _ in range(4))
@@ -64,27 +85,37 @@ class Decoder(eqx.Module):
         self.readout = (first, second, last)
 
     def __call__(self, latents: Latents, points: Float[Array, "points dim"]) -> Float[Array, "points channels"]:
+        """The field at points that `geometry.domain.embed` has given."""
         hidden = normalise(self.stem(latents.contexts))
         distances = all_pairs(self.geometry.domain.squared_distance, latents.poses.position, points)
-        if self.nearest is None:
+        if self.nearest is None or self.nearest >= len(hidden):
             queries, features = self._features(all_pairs(self.geometry.invariant, latents.poses, points))
             logits, values = self._folded_logits(hidden, queries), self._folded_values(hidden, features)
         else:
-            chosen = jax.lax.top_k(-distances.T, min(self.nearest, len(hidden)))[1].T
+            chosen = jax.lax.top_k(-distances.T, self.nearest)[1].T
             poses = jax.tree.map(lambda part: part[chosen], latents.poses)
             queries, features = self._features(jax.vmap(jax.vmap(self.geometry.invariant), (0, None))(poses, points))
             keys = self._by_head(self.key(hidden))[chosen]
             logits = jnp.sum(self._by_head(self.query(queries)) * keys, axis=-1) / keys.shape[-1] ** 0.5
             values = self.value(hidden)[chosen] * self.scale(features) + self.shift(features)
             distances = jnp.take_along_axis(distances, chosen, axis=0)
-        weights = jax.nn.softmax(logits - distances[..., None] / jax.lax.stop_gradient(self.window) ** 2, axis=0)
+        weights = jax.nn.softmax(logits - distances[..., None] / self._fixed(self.window) ** 2, axis=0)
         attended = jnp.sum(weights[..., None] * self._by_head(values), axis=0)
 
         first, second, last = self.readout
         return last(jax.nn.gelu(second(jax.nn.gelu(first(attended.reshape(len(points), -1))))))
 
+    @property
+    def network(self) -> PyTree:
+        """The parts that learn. The others get no gradient."""
+        features = (self.window, self.query_features, self.value_features) if self.adaptive else ()
+        return self.stem, self.query, self.key, self.value, self.scale, self.shift, self.readout, *features
+
+    def _fixed(self, parts: PyTree) -> PyTree:
+        return parts if self.adaptive else jax.lax.stop_gradient(parts)
+
     def _features(self, invariants: Float[Array, "latents points invariant"]) -> tuple[Array, Array]:
-        for_queries, for_values = jax.lax.stop_gradient((self.query_features, self.value_features))
+        for_queries, for_values = self._fixed((self.query_features, self.value_features))
         return for_queries(invariants), for_values(invariants)
 
     # Both of these fold each latent into the weights before they touch the points, of which there are many more.

@@ -1,6 +1,6 @@
 """Meta-SGD: a few gradient steps on the reconstruction error, from shared latents and at learned rates."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import Field
 
-from enfpde.geometry.base import Pose
+from enfpde.geometry.base import AbstractGeometry, Pose
 from enfpde.inference.model import Sample
-from enfpde.models.paper.decoder import Decoder
+from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 from enfpde.settings import Settings
 
@@ -23,12 +23,20 @@ class EncoderSettings(Settings):
     # The rates before learning, per latent: more latents each see a smaller share of the error.
     context_rate: float = Field(1.25, gt=0)
     pose_rate: float = Field(0.0075, gt=0)
+    quadrature: bool = True  # whether a reading counts by the share of the domain that it stands for
 
 
-class Encoder(eqx.Module):
-    """All latents share one context and one set of rates, and pose steps are in the pose's own frame.
+class MetaEncoder(eqx.Module):
+    """Meta-SGD (Li et al., 2017): a few steps down the reconstruction error, which training can differentiate.
 
-    Anything less would single out a latent or a direction, and break the symmetry.
+    All latents share one initial context and one set of rates, and pose steps are in the pose's own frame. Anything
+    less would single out a latent or a direction, and break the symmetry.
+
+    Args:
+        geometry: The domain and its symmetry.
+        latents: How many there are.
+        context: Values in each latent's context.
+        **settings: `steps`, `context_rate` and `pose_rate`, as under `fit.paper.encoder`.
     """
 
     steps: int = eqx.field(static=True)
@@ -36,17 +44,19 @@ class Encoder(eqx.Module):
     log_context_rates: Float[Array, " context"]
     log_pose_rates: Float[Array, " tangent"]
 
-    def __init__(self, settings: EncoderSettings, latents: int, context: int, tangent: int) -> None:
-        self.steps = settings.steps
+    def __init__(self, geometry: AbstractGeometry, latents: int, context: int, **settings: Any) -> None:
+        chosen = EncoderSettings.parse(settings, "MetaEncoder")
+        self.steps = chosen.steps
         self.initial_context = jnp.ones(context)
-        self.log_context_rates = jnp.log(settings.context_rate * latents * jnp.ones(context))
-        self.log_pose_rates = jnp.log(settings.pose_rate * latents * jnp.ones(tangent))
+        self.log_context_rates = jnp.log(chosen.context_rate * latents * jnp.ones(context))
+        self.log_pose_rates = jnp.log(chosen.pose_rate * latents * jnp.ones(geometry.tangent_size))
 
-    def __call__(self, decoder: Decoder, initial_poses: Pose, observed: Sample) -> Latents:
+    def __call__(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Latents:
+        """The latents whose field fits `observed`. Weights that sum to less than one shorten the steps."""
         count = len(initial_poses.position)
         rates = LatentChange(jnp.exp(self.log_pose_rates), jnp.exp(self.log_context_rates))
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
-        total_weight = jnp.maximum(jnp.sum(observed.weights), 1e-12)
+        total_weight = jnp.maximum(jnp.sum(observed.weights), 1)
         chunks = _chunks(observed)
         # As in training, whose second derivative is far slower through a loop.
         few_points = jnp.shape(chunks.points)[0] == 1

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import jax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from enfpde.geometry.base import AbstractGeometry, Pose
 
 
 class Latents(NamedTuple):
+    """Each is a pose, which places it in the domain, and a context, which says what is there."""
+
     poses: Pose
     contexts: Float[Array, "*batch latents context"]
 
@@ -20,3 +23,8 @@ class LatentChange(NamedTuple):
 
 def advance(geometry: AbstractGeometry, latents: Latents, change: LatentChange) -> Latents:
     return Latents(jax.vmap(geometry.exp)(latents.poses, change.tangents), latents.contexts + change.contexts)
+
+
+def flattened(latents: Latents) -> Float[Array, " size"]:
+    """Positions, frames and contexts, in that order."""
+    return ravel_pytree(latents)[0]

@@ -1,4 +1,4 @@
-"""Encoder, dynamics and decoder, put together."""
+"""MetaEncoder, dynamics and decoder, put together."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,18 +12,21 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_serializer
 
-from enfpde.forecaster import Forecast
+from enfpde.forecaster import Coordinates, Forecast
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
 from enfpde.inference.forecaster import AbstractPointModel
 from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot, frames_spanned
-from enfpde.models.integrator import integrate
+from enfpde.inference.world import World
 from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
-from enfpde.models.paper.decoder import Decoder, DecoderSettings
-from enfpde.models.paper.dynamics import Dynamics, OdeSettings
-from enfpde.models.paper.encoder import POINTS_AT_ONCE, Encoder, EncoderSettings
-from enfpde.models.paper.latents import Latents, advance
+from enfpde.models.paper.decoder import DecoderSettings, EquivariantField
+from enfpde.models.paper.dynamics import LatentOde, OdeSettings
+from enfpde.models.paper.encoder import POINTS_AT_ONCE, EncoderSettings, MetaEncoder
+from enfpde.models.paper.latents import Latents
+from enfpde.models.paper.quadrature import shares_of_domain
 from enfpde.models.paper.refinement import refine
 from enfpde.settings import Settings, Tree
+
+LARGEST_SHARE = 2  # of the domain that a reading stands for, against that of one value of the contexts
 
 
 class PaperArchitecture(Settings):
@@ -41,11 +44,12 @@ class PaperArchitecture(Settings):
 
 
 class PaperModel(AbstractPointModel):
-    steps_per_frame: int = eqx.field(static=True)
+    quadrature: bool = eqx.field(static=True)
+    context: int = eqx.field(static=True)
     constellation: Constellation
-    decoder: Decoder
-    encoder: Encoder | Autodecoder
-    dynamics: Dynamics
+    decoder: EquivariantField
+    encoder: MetaEncoder | Autodecoder
+    dynamics: LatentOde
 
     def __init__(
         self,
@@ -57,17 +61,17 @@ class PaperModel(AbstractPointModel):
         key: PRNGKeyArray,
     ) -> None:
         decoder_key, dynamics_key = jax.random.split(key)
-        self.steps_per_frame = settings.ode.steps_per_frame
+        self.quadrature, self.context = settings.encoder.quadrature, settings.context
         self.constellation = geometry.constellation(settings.latents, variance)
-        context, spacing = settings.context, self.constellation.spacing
-        self.decoder = Decoder(
-            geometry, settings.decoder, context, sizes.channels, float(spacing.mean()), key=decoder_key
+        context, spacing, drivers = settings.context, self.constellation.spacing, sizes.scalars + sizes.static
+        self.decoder = EquivariantField(
+            geometry, context, sizes.channels, float(spacing.mean()), key=decoder_key, **dict(settings.decoder)
         )
         if settings.encoder.kind == "autodecoding":
             self.encoder = Autodecoder(settings.autodecoding, context)
         else:
-            self.encoder = Encoder(settings.encoder, len(spacing), context, geometry.tangent_size)
-        self.dynamics = Dynamics(geometry, settings.ode, context, sizes.scalars + sizes.static, key=dynamics_key)
+            self.encoder = MetaEncoder(geometry, len(spacing), context, **dict(settings.encoder))
+        self.dynamics = LatentOde(geometry, context, drivers, key=dynamics_key, **dict(settings.ode))
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -79,7 +83,19 @@ class PaperModel(AbstractPointModel):
 
     @property
     def learned(self) -> PyTree:
-        return self.decoder, self.encoder, self.dynamics
+        return self.decoder.network, self.encoder, self.dynamics.network
+
+    def facing(self, motion: Motion) -> "PaperModel":
+        """It sees static fields as this model would after the motion had moved them."""
+        poses = jax.vmap(motion.inverse().move_pose)(self.constellation.poses)
+        return eqx.tree_at(lambda model: model.constellation.poses, self, poses)
+
+    def weighted(self, observed: Sample, coordinates: Coordinates, world: World) -> Sample:
+        if not self.quadrature or isinstance(self.encoder, Autodecoder):
+            return observed
+        known = np.asarray(observed.weights) > 0
+        most = LARGEST_SHARE * known.shape[1] / (len(self.constellation.spacing) * self.context)
+        return observed._replace(weights=shares_of_domain(world, coordinates, known, most).astype(np.float32))
 
     @eqx.filter_jit
     def summarise(self, static: Sample) -> Float[Array, "latents static"]:
@@ -111,10 +127,7 @@ class PaperModel(AbstractPointModel):
 
     @eqx.filter_jit
     def evolve(self, start: Latents, drivers: Drivers, times: Float[Array, " times"], frames: int) -> Latents:
-        step = partial(advance, self.geometry)
-        return integrate(
-            lambda time, state: self.dynamics(state, drivers.at(time)), step, start, times, frames, self.steps_per_frame
-        )
+        return self.dynamics.solve(start, times, frames, drivers)
 
     @eqx.filter_jit
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:

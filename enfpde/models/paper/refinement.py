@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from enfpde.inference.model import Sample
-from enfpde.models.paper.decoder import Decoder
+from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 
 STEPS = 60
@@ -18,7 +18,7 @@ POINTS = 512  # of each moment
 
 
 def refine(
-    decoder: Decoder, onward: Callable[[Latents], Latents], start: Latents, observed: Sequence[Sample]
+    decoder: EquivariantField, onward: Callable[[Latents], Latents], start: Latents, observed: Sequence[Sample]
 ) -> Latents:
     """`onward` gives the states at the times of `observed`."""
     size = min(max(np.shape(sample.points)[0] for sample in observed), POINTS)

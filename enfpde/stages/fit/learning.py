@@ -14,6 +14,7 @@ from enfpde.models.contents import Contents
 from enfpde.models.data import TrainingData
 from enfpde.models.registry import MODELS
 from enfpde.stages.fit.plan import FitPlan
+from enfpde.training.budget import Budget
 from enfpde.training.devices import leads, wait_for_all, within_memory
 from enfpde.training.loop import Trainer
 from enfpde.workspace.runs import Run
@@ -25,7 +26,8 @@ def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     """Only the first of several processes has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
     kind, section = MODELS[plan.choices.model], f"fit.{plan.choices.model}"
-    trainer, contents = Trainer(run.path, plan.choices.seed, section), Contents(run)
+    budget = Budget.of(plan.choices.seconds, plan.settings) if plan.choices.seconds else None
+    trainer, contents = Trainer(run.path, plan.choices.seed, section, budget), Contents(run)
     meter, earlier = trainer.meter, None if plan.earlier is None else plan.earlier.forecaster.model
     _tell_bounds(plan, run)
     with within_memory("The fit", f"{section}.{kind.size_setting}"):

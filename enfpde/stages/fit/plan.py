@@ -32,6 +32,7 @@ class FitSettings(Settings):
     model: str = "anchored"
     symmetry: str | None = None  # the dataset's, by default
     seed: Seed = 0
+    seconds: float | None = Field(None, ge=0)  # to train for. With none or zero, the phases' steps count.
     anomalies: bool = False  # whether the model sees departures from the climate
     bounds: dict[str, Bound] = Field(default_factory=dict)
 
@@ -45,7 +46,7 @@ class FitPlan:
 
     @property
     def record(self) -> Tree:
-        record = self.choices.model_dump(exclude_none=True)
+        record = self.choices.model_dump(exclude_none=True, exclude=set() if self.choices.seconds else {"seconds"})
         record |= {"symmetry": self.geometry.symmetry, self.choices.model: self.settings.model_dump(mode="json")}
         if self.earlier is not None:
             record["init"] = hashlib.sha256(self.earlier.run.weights.read_bytes()).hexdigest()[:16]
@@ -74,8 +75,8 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
     kind = MODELS[choices.model]
     if not kind.symmetric and choices.symmetry not in (None, "none"):
         raise InputError(f"The {choices.model} model keeps no symmetry. Leave out --symmetry.")
-    if kind.gridded and layout.grid.mesh:
-        raise InputError(f"The {choices.model} model needs a grid, and these points are scattered. Choose another.")
+    if lack := kind.lack(layout.grid):
+        raise InputError(f"The {choices.model} model needs {lack}. Choose another.")
     settings = kind.settings.parse(recipe.fit.get(choices.model, {}), f"fit.{choices.model}")
     geometry = geometry_of(layout.grid, (choices.symmetry or symmetry) if kind.symmetric else "none")
     return FitPlan(choices, settings, geometry, None if init is None else Contents(init))

@@ -14,13 +14,17 @@ from enfpde.forecaster import Conditions, Coordinates
 from enfpde.inference.core import AbstractNames, Core
 from enfpde.inference.filtering import CoreForecaster
 from enfpde.models.contents import Contents
+from enfpde.models.paper.core import PaperCore
+from enfpde.models.paper.model import PaperModel
 
 
-def core_of(contents: Contents) -> Core:
-    if not isinstance(contents.forecaster, CoreForecaster):
-        run = contents.run
-        raise InputError(f"{run.name} is a {run.settings['model']} model, and only the anchored one has a core.")
-    return replace(contents.forecaster.core, names=_Names(contents))
+def core_of(contents: Contents) -> Core | PaperCore:
+    forecaster, names, run = contents.forecaster, _Names(contents), contents.run
+    if isinstance(forecaster, CoreForecaster):
+        return replace(forecaster.core, names=names)
+    if isinstance(forecaster.model, PaperModel):
+        return PaperCore(forecaster.model, contents.normaliser, contents.bounds, names)
+    raise InputError(f"{run.name} is a {run.settings['model']} model. Only the anchored and paper models have a core.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ def generate(
             describe_again(folder, create)
         discard_damaged(Dataset(folder))
         store = StoreWriter(folder)
-        store.begin(plan.counts, record)
+        _begin(store, plan, record)
         _fill(store, plan, pool, kind)
         store.finish(workspace.datasets.next_rank(path))
     return Dataset(path)
@@ -72,7 +72,14 @@ def require_solver(plan: GeneratePlan, workspace: Workspace, name: str | None = 
 def _create(plan: GeneratePlan, record: Tree, solver: dict[str, str], path: Path, version: int) -> None:
     attributes = {"format_version": version, "symmetry": plan.problem.symmetry, "settings": record, "solver": solver}
     create_store(path, plan.layout, dict.fromkeys(SPLITS, plan.problem.times(plan.settings.frames)), attributes)
-    StoreWriter(path).begin(plan.counts, record)
+    _begin(StoreWriter(path), plan, record)
+
+
+def _begin(store: StoreWriter, plan: GeneratePlan, record: Tree) -> None:
+    parameters = {split: plan.parameters(split) for split in SPLITS} if plan.layout.parameters else {}
+    store.begin(plan.counts, record)
+    for split, values in parameters.items():
+        store.write_parameters(split, values)
 
 
 @contextmanager

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
+import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
 from enfpde.data.clock import Clock
 from enfpde.data.store import SPLITS, Layout
 from enfpde.errors import InputError, unknown
 from enfpde.geometry.grid import Grid, block_means
-from enfpde.problem import AbstractProblem, load_problem, source_digest
-from enfpde.recipes import Recipe, portable
-from enfpde.settings import Seed, Settings, Tree
+from enfpde.problem import AbstractProblem, Source, checked_class, failures_of, load_problem, source_digest
+from enfpde.recipes import Recipe, general_recipe, portable
+from enfpde.settings import Seed, Settings, Tree, merge
 
 SOLVERS = ("reference", "jax")
+FIXED_SETTINGS = {"first_frame", "frame_interval"}
 MAX_TRAJECTORIES = 1_000_000
 MAX_TRAJECTORY_VALUES = 2**29
 
@@ -38,7 +41,7 @@ class GeneratePlan:
 
     recipe: Recipe
     settings: GenerateSettings
-    source: str  # the problem's name, or the path of its file
+    source: Source
 
     @property
     def problem(self) -> AbstractProblem:
@@ -52,9 +55,31 @@ class GeneratePlan:
     @property
     def resolved(self) -> Tree:
         resolved = self.settings.model_dump(exclude={"solver"}) | {"equation": self.problem.model_dump(mode="json")}
-        if self.source.endswith(".py"):
-            resolved["source"] = source_digest(Path(self.source))
+        if digest := source_digest(self.source):
+            resolved["source"] = digest
         return resolved | {"problem": Path(self.settings.problem).name}
+
+    def drawn(self, split: str, index: int) -> dict[str, float]:
+        """A trajectory's parameters, by their sorted names. Their stream of numbers is not that of its start."""
+        problem = self.problem
+        with failures_of(self.source, split, index):
+            drawn = problem.draw_parameters(np.random.default_rng([*self.seed_of(split, index), 1]), split)
+            drawn = {name: float(drawn[name]) for name in sorted(drawn)}
+        for name in drawn.keys() & FIXED_SETTINGS:
+            raise InputError(f"draw_parameters gave {name}, but all trajectories have their frames at the same times.")
+        return drawn
+
+    def problem_of(self, split: str, index: int) -> AbstractProblem:
+        return self.problem.parse(self.settings.equation | self.drawn(split, index), "draw_parameters")
+
+    def seed_of(self, split: str, index: int) -> list[int]:
+        return [self.settings.seed, SPLITS.index(split), index]
+
+    def parameters(self, split: str) -> Float[np.ndarray, "trajectories parameters"]:
+        names, rows = self.layout.parameters, [self.drawn(split, index) for index in range(self.counts[split])]
+        for other in {tuple(row) for row in rows} - {names}:
+            raise InputError(f"draw_parameters must always give the same names, but gave {names} and then {other}.")
+        return np.reshape([list(row.values()) for row in rows], (len(rows), len(names)))
 
     def record(self, workspace: Path) -> Tree:
         """The settings that a dataset in that workspace keeps."""
@@ -66,19 +91,24 @@ class GeneratePlan:
         axes = dict(grid.axes)
         for axis in list(axes)[:2]:
             axes[axis] = block_means(axes[axis], self.settings.pool, 0)
-        problem = self.problem
-        return Layout(Grid(grid.geometry, axes), Clock(problem.time_unit), problem.frame_interval, problem.fields)
+        problem, parameters = self.problem, tuple(self.drawn("train", 0))
+        clock = Clock(problem.time_unit)
+        return Layout(Grid(grid.geometry, axes), clock, problem.frame_interval, problem.fields, parameters)
 
 
-def plan_generate(recipe: Recipe) -> GeneratePlan:
+def plan_class(problem: type[AbstractProblem], preset: str, overrides: Tree) -> GeneratePlan:
+    name = checked_class(problem, "The problem").__name__
+    return plan_generate(general_recipe(preset, merge(overrides, {"generate": {"problem": name}})), problem)
+
+
+def plan_generate(recipe: Recipe, source: Source | None = None) -> GeneratePlan:
+    """`source` is the problem that the recipe names, by default."""
     settings = GenerateSettings.parse(recipe.generate, "generate")
     if settings.solver not in (None, *SOLVERS):
         raise unknown("solver", settings.solver, SOLVERS)
-    own = settings.problem.endswith(".py")
-    plan = GeneratePlan(
-        recipe, settings, str(Path(recipe.source).parent / settings.problem) if own else settings.problem
-    )
-    problem, shape = plan.problem, plan.problem.grid().checked().shape
+    named = str(Path(recipe.source).parent / settings.problem) if settings.problem.endswith(".py") else settings.problem
+    plan = GeneratePlan(recipe, settings, source or named)
+    problem, shape = plan.problem_of("train", 0), plan.problem.grid().checked().shape
     if settings.solver == "jax" and problem.jax_solver is None:
         raise InputError(f"{settings.problem} has no JAX solver. Leave out --solver.")
     if any(size % settings.pool or size == settings.pool for size in shape[:2]):

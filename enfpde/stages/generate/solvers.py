@@ -4,15 +4,13 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module, metadata
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.data.store import SPLITS
-from enfpde.errors import ComputationError, InputError
+from enfpde.errors import InputError
 from enfpde.geometry.grid import block_means
-from enfpde.problem import AbstractProblem, failure_in, load_problem
+from enfpde.problem import AbstractProblem, Source, failures_of, load_problem
 from enfpde.settings import Tree
 from enfpde.stages.generate.plan import GeneratePlan
 
@@ -33,7 +31,7 @@ def solver_name(problem: AbstractProblem, kind: str) -> str:
     return str(problem.jax_solver) if kind == "jax" else problem.solver
 
 
-def solver_version(source: str, equation: Tree, kind: str = "reference") -> str:
+def solver_version(source: Source, equation: Tree, kind: str = "reference") -> str:
     """To be run in a worker: loading the solver is the only sure test that it works."""
     problem = load_problem(source, equation)
     name = solver_name(problem, kind)
@@ -47,7 +45,7 @@ def solver_version(source: str, equation: Tree, kind: str = "reference") -> str:
 
 def batch_size(plan: GeneratePlan, kind: str) -> int:
     """To be run in a worker, whose device decides."""
-    if kind != "jax":
+    if kind != "jax" or plan.layout.parameters:  # the starts of a batch share one equation
         return 1
     import jax
 
@@ -57,18 +55,15 @@ def batch_size(plan: GeneratePlan, kind: str) -> int:
 
 
 def solve(plan: GeneratePlan, kind: str, batch: Batch) -> Float[np.ndarray, "batch channels frames *space"]:
-    (split, indices), settings, problem = batch, plan.settings, plan.problem
-    rngs = (np.random.default_rng([settings.seed, SPLITS.index(split), index]) for index in indices)
+    (split, indices), settings = batch, plan.settings
     with np.errstate(all="ignore"):  # a blow-up is reported once, by the caller
-        try:
-            starts = [problem.sample(rng, split) for rng in rngs]
+        problem = plan.problem_of(split, indices[0])
+        with failures_of(plan.source, split, indices[0]):
+            starts = [problem.sample(np.random.default_rng(plan.seed_of(split, index)), split) for index in indices]
             solver = problem.solve_batch if kind == "jax" else partial(_by_reference, problem)
             frames = np.asarray(solver(starts, settings.frames))
-        except Exception as error:
-            failure = failure_in(Path(plan.source), error)
-            raise ComputationError(f"{plan.source} failed on trajectory {indices[0]} of {split}. {failure}") from error
-        if (found := frames.shape[1:]) != (shape := (len(problem.fields), settings.frames, *problem.grid().shape)):
-            raise InputError(f"{plan.source}: solve gave the shape {found}, not (fields, frames, …) = {shape}.")
+        if (found := frames.shape[1:]) != (shape := (len(problem.fields), settings.frames, *plan.problem.grid().shape)):
+            raise InputError(f"{settings.problem}: solve gave the shape {found}, not (fields, frames, …) = {shape}.")
         return block_means(block_means(frames, settings.pool, 3), settings.pool, 4).astype(np.float32)
 
 

@@ -159,6 +159,18 @@ def test_cfdbench_is_scored_one_step_ahead_on_its_own_split(cli):
     (persistence,) = (row for row in rows if (row["method"], row["split"]) == ("persistence", "test"))
     # Each frame is half the one before, so the error of persistence is as large as the truth.
     assert persistence["windows"] == 4 and persistence["sample_nmse_by_lead"] == pytest.approx([0, 1])
+    assert persistence["masked_mse_by_lead"][1] == pytest.approx(persistence["sample_mse_by_lead"][1] * 138 / 144)
+
+
+@pytest.mark.parametrize(("key", "counts"), [("vel_top", [14, 2, 1]), ("vel_in", [13, 1, 3])], ids=["cavity", "tube"])
+def test_cfdbench_rounds_the_cavitys_split_and_cuts_the_others_short(cli, key, counts):
+    for index in range(17):
+        (case := cli.folder / f"flow/prop/case{index:04}").mkdir(parents=True)
+        (case / "case.json").write_text(json.dumps({key: index}))
+        for component in "uv":
+            np.save(case / f"{component}.npy", np.random.default_rng(index).normal(size=(3, 4, 4)))
+    tree = cli.imported(cli.folder / "flow")
+    assert [tree[split].sizes["trajectory"] for split in ("train", "val", "test")] == counts
 
 
 def test_zarr_and_a_curvilinear_grid(cli):

@@ -6,23 +6,31 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfpde.geometry.symmetries import make_geometry
+from enfpde.data.climate import Climate
+from enfpde.geometry.grid import Grid
+from enfpde.geometry.symmetries import geometry_of, make_geometry
 from enfpde.inference.model import Sample, Sizes
+from enfpde.inference.world import World
+from enfpde.models.data import Points
 from enfpde.models.layers import normalise
-from enfpde.models.paper.decoder import Decoder
-from enfpde.models.paper.latents import Latents
+from enfpde.models.paper.decoder import EquivariantField
+from enfpde.models.paper.latents import LatentChange, Latents, advance, flattened
 from enfpde.models.paper.model import PaperArchitecture, PaperModel
+from enfpde.models.paper.quadrature import shares_of_domain
+from enfpde.models.paper.training.metric import Metric
 
 pytestmark = pytest.mark.shapes
 
-SMALL = PaperArchitecture(latents=6, context=4, decoder={"width": 8}, ode={"width": 8, "layers": 2, "speed": 0.3})
+SMALL = PaperArchitecture(
+    latents=6, context=4, decoder={"width": 8}, ode={"width": 8, "edge_width": 4, "layers": 2, "speed": 0.3}
+)
 
 
 @pytest.fixture
 def make_model(randomised):
     def make(geometry):
         model = PaperModel(geometry, SMALL, Sizes(channels=2), key=jax.random.key(0))
-        return eqx.tree_at(lambda model: model.dynamics, model, randomised(model.dynamics))
+        return eqx.tree_at(lambda model: model.dynamics.network, model, randomised(model.dynamics.network))
 
     return make
 
@@ -98,15 +106,42 @@ def test_the_outer_gradient_passes_through_the_inner_steps(make_model, random_po
     assert float(loss(1.0)[1]) == pytest.approx(float(slope), rel=0.03)
 
 
-def test_attending_to_the_nearest_latents_is_full_attention_when_they_are_all(make_model, randomised, random_points):
+def test_attending_to_the_nearest_latents_is_full_attention_when_the_window_hides_the_rest(
+    make_model, randomised, random_points
+):
     geometry = make_geometry("sphere", "so3", ())
     model, points = make_model(geometry), jnp.asarray(random_points(geometry, 30))
-    latents, weights = some_latents(model), jax.tree.leaves(randomised(model.decoder))
+    latents, weights, window = some_latents(model), jax.tree.leaves(randomised(model.decoder)), jnp.float32(0.35)
 
     def decoded(nearest):
-        settings = SMALL.decoder.model_copy(update={"nearest": nearest})
-        like = Decoder(geometry, settings, SMALL.context, 2, 1.0, key=jax.random.key(0))
-        return eqx.filter_jit(jax.tree.unflatten(jax.tree.structure(like), weights))(latents, points)
+        like = EquivariantField(geometry, SMALL.context, 2, 1.0, key=jax.random.key(0), width=8, nearest=nearest)
+        narrow = eqx.tree_at(lambda field: field.window, jax.tree.unflatten(jax.tree.structure(like), weights), window)
+        return eqx.filter_jit(narrow)(latents, points)
 
-    np.testing.assert_allclose(decoded(len(latents.contexts)), decoded(None), atol=1e-5)
-    assert np.abs(decoded(2) - decoded(None)).max() > 1e-3
+    np.testing.assert_allclose(decoded(len(latents.contexts) - 1), decoded(None), atol=1e-5)
+    assert np.abs(decoded(1) - decoded(None)).max() > 1e-3
+
+
+def test_the_metric_gives_the_error_of_the_field_for_a_small_change_of_the_latents(make_model, random_points):
+    geometry = make_geometry("sphere", "so3", ())
+    model, points = make_model(geometry), random_points(geometry, 500)
+    latents, rng = some_latents(model), np.random.default_rng(1)
+    states = jax.tree.map(lambda part: part[None], latents)
+    metric = Metric.of(model.decoder, states, Points(points, np.ones(500, np.float32), np.arange(500)))
+    for size_of_turns in (0.0, 0.01):
+        tangents = size_of_turns * rng.normal(size=(len(latents.contexts), 3))
+        change = LatentChange(jnp.asarray(tangents), 0.01 * jnp.asarray(rng.normal(size=latents.contexts.shape)))
+        moved = advance(geometry, latents, change)
+        error = jnp.mean((model.decoder(moved, jnp.asarray(points)) - model.decoder(latents, jnp.asarray(points))) ** 2)
+        assert metric._replace(floor=0.0)(flattened(moved) - flattened(latents)) == pytest.approx(float(error), rel=0.1)
+
+
+def test_readings_stand_for_their_cells_but_a_lone_one_not_for_the_whole_domain():
+    grid = Grid("torus", {"x": np.arange(20) / 20, "y": np.arange(20) / 20})
+    climate = Climate(np.zeros((400, 2)), None, None, None)
+    world = World(geometry_of(grid, "translation").domain, grid, climate, 1.0)
+    readings = np.array([[0.0, 0.5], [0.001, 0.5], [0.15, 0.5], [0.5, 0.5]])  # the first two share a node
+    known = np.array([[True, True], [True, False], [True, False], [True, False]])
+    shares = 2 * shares_of_domain(world, readings, known, most=0.6)
+    np.testing.assert_allclose(shares[:, 0], [0.1625, 0.1625, 0.25, 0.425])
+    assert shares[:, 0].sum() == pytest.approx(1) and shares[:, 1] == pytest.approx([0.6, 0, 0, 0])

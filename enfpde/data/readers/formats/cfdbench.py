@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from math import floor
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,9 @@ def find_cases(folder: Path) -> list[Path]:
 def read_cfdbench(folder: Path) -> list[Source]:
     cases = find_cases(folder)
     random.Random(0).shuffle(cases)
-    train, val = int(0.8 * len(cases)), int(0.1 * len(cases))
+    # The benchmark rounds the cavity's counts to the nearest, and the other flows' down.
+    whole = round if "vel_top" in _parameters(cases[0] / "case.json") else floor
+    train, val = whole(0.8 * len(cases)), whole(0.1 * len(cases))
     splits = ["train"] * train + ["val"] * val + ["test"] * (len(cases) - train - val)
     return [
         source

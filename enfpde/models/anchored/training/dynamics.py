@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from enfpde.models.anchored.algebra import States
@@ -41,14 +39,6 @@ class LatentRollout(AbstractPhase[Dynamics]):
 
     def trainable(self, model: Dynamics) -> PyTree:
         return model.network
-
-    def optimiser(self) -> optax.GradientTransformation:
-        return optax.contrib.muon(
-            self.settings.schedule(),
-            beta=self.settings.momentum,
-            weight_decay=self.settings.weight_decay,
-            muon_weight_dimension_numbers=_matrices,
-        )
 
     def prepare(self) -> PhaseData:
         val = load(rollouts_of(self.encoded, "val", limit=_affordable(VAL_WINDOWS, self.encoded)))
@@ -101,15 +91,6 @@ def step_errors(dynamics: Dynamics, encoded: EncodedData) -> Iterator[States]:
 
 def _affordable(windows: int, encoded: EncodedData) -> int:
     return int(np.clip(CHECKED_VALUES // encoded.basis.size, 4, windows))
-
-
-def _matrices(weights: PyTree) -> PyTree:
-    """Muon takes the weight matrices, stacked or not, and Adam the rest."""
-
-    def axes(path: jax.tree_util.KeyPath, _: Any) -> optax.contrib.MuonDimensionNumbers | None:
-        return optax.contrib.MuonDimensionNumbers(-2, -1) if str(path[-1]) == ".weight" else None
-
-    return jax.tree.map_with_path(axes, weights)
 
 
 @eqx.filter_jit

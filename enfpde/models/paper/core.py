@@ -1,0 +1,98 @@
+"""The paper's model in the dataset's coordinates, units and time: `Model.core`."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Float
+
+from enfpde.errors import InputError
+from enfpde.geometry.base import Pose
+from enfpde.inference.atlas import harmonics, in_harmonics
+from enfpde.inference.core import AbstractNames
+from enfpde.inference.model import Drivers, Sample
+from enfpde.inference.normaliser import Normaliser
+from enfpde.models.paper.latents import Latents
+from enfpde.models.paper.model import PaperModel
+
+
+class Sites(NamedTuple):
+    points: Float[Array, "points dim"]  # embedded
+    weights: Float[Array, "points fields"]
+    climate: Float[Array, "points harmonics fields"]  # what the field departs from, in the dataset's units
+
+
+class State(NamedTuple):
+    poses: Pose
+    contexts: Float[Array, "latents context"]
+    drivers: Drivers  # the parameters, static fields and phase of the cycle
+
+
+class PaperCore(eqx.Module):
+    """Readings become latents, which move on in time and give the field anywhere.
+
+    `sites` and `drivers` run on the host. The others are pure, and work under `jit`, `vmap` and `grad`. The networks
+    are `model.decoder`, `model.encoder` and `model.dynamics`.
+    """
+
+    model: PaperModel
+    spread: Float[Array, " fields"]
+    bounds: Float[Array, "2 fields"]
+    usual: Drivers
+    normaliser: Normaliser = eqx.field(static=True)
+    names: AbstractNames = eqx.field(static=True)
+
+    def __init__(self, model: PaperModel, normaliser: Normaliser, bounds: ArrayLike, names: AbstractNames) -> None:
+        self.model, self.normaliser, self.names = model, normaliser, names
+        self.spread, self.bounds = jnp.asarray(normaliser.scaling.spread), jnp.asarray(bounds)
+        self.usual = jax.device_put(normaliser.drivers(model.summarise, names.conditions({}), np.nan))
+
+    def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
+        """From a table with a column for each coordinate. They serve to encode and to decode, any number of times."""
+        normaliser, world, coordinates = self.normaliser, self.normaliser.world, self.names.coordinates(points)
+        climate = normaliser.scaling.background(coordinates)[:, None]
+        if normaliser.scaling.anomalies:
+            climate = in_harmonics(world.climate_at(coordinates))
+        everything = Sample.of(normaliser.embed(coordinates), np.zeros_like(climate[:, 0]))
+        embedded, _, weights = self.model.weighted(everything, coordinates, world)
+        return Sites(*map(jnp.asarray, (embedded, weights, climate)))
+
+    def drivers(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Drivers:
+        """For data with a cycle, parameters or static fields: a time on the dataset's clock, and those by name."""
+        return jax.device_put(self.normaliser.drivers(self.model.summarise, self.names.conditions(given or {}), time))
+
+    def encode(self, sites: Sites, values: ArrayLike, drivers: Drivers | None = None) -> State:
+        """`values` is (points, fields), with NaN for a gap."""
+        if jnp.shape(values) != (expected := sites.weights.shape):
+            raise InputError(f"The values need the shape (points, fields), {expected}, not {jnp.shape(values)}.")
+        drivers, known = drivers or self.usual, jnp.isfinite(values)
+        scaled = (jnp.where(known, values, 0) - _climate(sites, drivers)) / self.spread
+        return State(*self.model.encode(Sample(sites.points, scaled, known * sites.weights)), drivers)
+
+    def advance(self, state: State, duration: float) -> State:
+        """`duration` is a Python float, in the dataset's time unit."""
+        if not 0 <= duration < np.inf:
+            raise InputError(f"A state advances by a duration of zero or more, not by {duration}.")
+        frames = round(duration / self.normaliser.world.frame_interval, 6)
+        path = self.model.evolve(Latents(*state[:2]), state.drivers, jnp.array([frames], float), max(ceil(frames), 1))
+        poses, contexts = jax.tree.map(lambda part: part[0], path)
+        return State(poses, contexts, state.drivers.later(frames))
+
+    def decode(self, state: State, sites: Sites) -> Float[Array, "points fields"]:
+        return _decoded(self, state, sites)
+
+
+@eqx.filter_jit
+def _decoded(core: PaperCore, state: State, sites: Sites) -> Float[Array, "points fields"]:
+    scaled = core.model.decoder(Latents(*state[:2]), sites.points)
+    return jnp.clip(_climate(sites, state.drivers) + core.spread * scaled, *core.bounds)
+
+
+def _climate(sites: Sites, drivers: Drivers) -> Float[Array, "points fields"]:
+    turns = jnp.sum(jnp.asarray(drivers.scalars.turns))  # there is one cycle, or none
+    return jnp.einsum("h,phc->pc", harmonics(turns, sites.climate.shape[1]), sites.climate)

@@ -1,0 +1,1 @@
+"""What the models share that step a whole frame forward on the training points."""

@@ -1,0 +1,105 @@
+"""Training an operator on pairs of frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+
+from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.grid import Grid
+from enfpde.inference.model import Drivers, Sample, frames_spanned
+from enfpde.inference.normaliser import Normaliser
+from enfpde.models.base import ModelKind, Stored, resumed
+from enfpde.models.data import TrainingData
+from enfpde.models.stepping.base import AbstractOperator, Nodes, Ports
+from enfpde.models.stepping.model import Stepper, at_times
+from enfpde.settings import Settings
+from enfpde.training.checkpoints import restored
+from enfpde.training.feed import gathered, load
+from enfpde.training.loop import Trainer
+from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings
+
+VAL_WINDOWS = 8
+
+
+class Pairs(NamedTuple):
+    before: Float[ArrayLike, "*batch nodes channels"]
+    after: Sample
+    gap: Float[ArrayLike, "*batch"]
+    drivers: Drivers
+
+
+@dataclass
+class OneStep(AbstractPhase[Stepper]):
+    settings: PhaseSettings
+    data: TrainingData
+    before: Stepper
+
+    name = "one_step"
+
+    def __post_init__(self) -> None:
+        self.settings = self.settings.capped(len(self.data.windows("train", 2)))
+
+    def trainable(self, model: Stepper) -> PyTree:
+        return model.operator
+
+    def prepare(self) -> PhaseData:
+        data = self.data
+        tables = data.table("train", 2), data.table("val", data.horizon, VAL_WINDOWS)
+        train, val = ((data.frames(each), each.times, data.drivers(self.before, each)) for each in tables)
+        self._val_frames = frames_spanned(np.sort(tables[1].times, axis=None))
+        return PhaseData(train, data.weights, (load(val), data.weights))
+
+    def batch(self, examples: PyTree, weights: Float[Array, " nodes"], key: PRNGKeyArray) -> Pairs:
+        frames, times, drivers = gathered(examples)
+        before, after = frames[:, 0], frames[:, 1]
+        after = jnp.where(jnp.isfinite(before).any(axis=(1, 2), keepdims=True), after, np.nan)
+        return Pairs(jnp.nan_to_num(before), Sample.of(np.zeros((len(after), 0)), after, weights), times[:, 1], drivers)
+
+    def loss(self, model: Stepper, batch: Pairs) -> Loss:
+        errors = jax.vmap(lambda pair: pair.after.error_of(model.step(pair.before, pair.drivers, 0.0, pair.gap)))(batch)
+        return jnp.sqrt(errors + 1e-12).mean(), errors.mean()
+
+    def validate(self, model: Stepper, val: PyTree) -> Float[Array, ""]:
+        def error(example: tuple[Array, Array, Drivers]) -> Float[Array, ""]:
+            frames, times, drivers = example
+            forecast = at_times(model.evolve(jnp.nan_to_num(frames[0]), drivers, self._val_frames), times)
+            return Sample.of(np.zeros(0), frames, val[1]).error_of(forecast)
+
+        return jax.lax.map(error, gathered(val[0])).mean()
+
+
+def stepping_kind(
+    settings: type[Settings],
+    architecture: type[Settings],
+    operator: Callable[..., AbstractOperator],
+    lack: Callable[[Grid], str | None] = lambda grid: None,
+) -> ModelKind:
+    """`settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `Ports` and a key."""
+
+    def untrained(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, seed: int) -> Stepper:
+        (channels, *known), grid = normaliser.sizes, normaliser.world.grid
+        nodes = normaliser.embed(grid.coordinates).reshape(*grid.shape, -1)
+        ports = Ports(channels, sum(known), len(geometry.domain.chart(jnp.zeros(geometry.domain.dim))))
+        observed = np.isfinite(normaliser.world.climate.mean).astype(np.float32)
+        return Stepper(geometry, nodes, observed, operator(chosen, Nodes.of(grid), ports, key=jax.random.key(seed)))
+
+    def train(chosen: Any, data: TrainingData, trainer: Trainer, earlier: Stepper | None) -> Stepper:
+        model = untrained(chosen, data.geometry, data.normaliser, trainer.seed)
+        if earlier is not None:
+            model = eqx.tree_at(lambda model: model.operator, model, resumed(model.operator, earlier.operator))
+        return trainer.train(OneStep(chosen.one_step, data, model), model)
+
+    def load(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> Stepper:
+        return restored(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
+
+    return ModelKind(settings, architecture, train, load, "width", False, lack, frame_values=lambda *_: np.inf)
+
+
+def lack_of_a_grid(grid: Grid) -> str | None:
+    return "a grid, and these points are scattered" if grid.mesh else None

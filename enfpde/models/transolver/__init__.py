@@ -1,0 +1,1 @@
+"""Transolver (Wu et al., 2024): attention among a few learned slices of the points."""

@@ -1,0 +1,54 @@
+"""A run's training curves: in its log.json, and for TensorBoard if tensorboardX is installed."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from enfpde.training.program import Log, State
+from enfpde.workspace.staging import read_json, write_json
+
+CURVES = ("train_mse", "val_mse")
+
+
+@contextmanager
+def curves(folder: Path, phase: str) -> Iterator[Callable[[State, Log], None]]:
+    """Yields a function that adds the checks of one dispatch."""
+    stack = ExitStack()
+    events = cache(lambda: stack.enter_context(closing(_event_file(folder / "tensorboard"))))
+
+    def record(state: State, log: Log) -> None:
+        checks = [
+            {"phase": phase, "step": step, "steps": int(state.steps)} | dict(zip(CURVES, errors, strict=True))
+            for step, errors in zip(state.checks.tolist(), log.tolist(), strict=True)
+            if np.isfinite(errors).all()
+        ]
+        # A kill between the log and the checkpoint makes checks run twice.
+        entries = {(entry["phase"], entry["step"]): entry for entry in read_json(folder / "log.json", []) + checks}
+        write_json(folder / "log.json", list(entries.values()))
+        for check in checks if find_spec("tensorboardX") else []:
+            events().write(_event(check))
+            events().flush()
+
+    with stack:
+        yield record
+
+
+def _event_file(folder: Path) -> Any:
+    """A `SummaryWriter` would write late, and put the host's name into a folder that people share."""
+    from tensorboardX.record_writer import RecordWriter
+
+    folder.mkdir(exist_ok=True)
+    return RecordWriter(str(folder.absolute() / f"events.out.tfevents.{time.time():.3f}"))
+
+
+def _event(check: dict[str, Any]) -> bytes:
+    from tensorboardX.proto.event_pb2 import Event
+
+    values = [{"tag": f"{check['phase']}/{curve}", "simple_value": check[curve]} for curve in CURVES]
+    return Event(wall_time=time.time(), step=check["step"], summary={"value": values}).SerializeToString()
