@@ -19,9 +19,12 @@ PAPER = {"context": 4, "encoder.steps": 1, "decoder.width": 8, "ode.width": 4}
 DINO = {"code": 8, "decoder.width": 8, "ode.width": 8, "autodecoding.steps": 20}
 RUNS = {  # name: dataset, model, settings
     "anchored": ("generated", "anchored", ANCHORED),
-    "paper": ("generated", "paper", PAPER | {"reconstruction": BRIEF, "dynamics": BRIEF}),
+    "paper": ("generated", "paper", PAPER | {"reconstruction": BRIEF, "one_step": BRIEF}),
     "dino": ("generated", "dino", DINO | {"reconstruction": BRIEF, "dynamics": BRIEF}),
     "fno": ("generated", "fno", {"modes": 2, "width": 4, "layers": 1, "one_step": BRIEF}),
+    "gfno": ("generated", "gfno", {"modes": 2, "width": 2, "layers": 1, "one_step": BRIEF}),
+    "cnode": ("generated", "cnode", {"one_step": BRIEF}),
+    "transolver": ("generated", "transolver", {"one_step": BRIEF}),
     "imported": ("imported", "anchored", ANCHORED),
     "linear": ("imported", "anchored", {"network": False}),
     "local": ("generated", "anchored", ANCHORED | {"anchors": 289, "context": 1, "ridge": 1e-2}),

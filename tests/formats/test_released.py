@@ -17,7 +17,8 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 HERE = Path(__file__).parent
 VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
 UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
-UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in ("anchored", "imported", "linear", "local")]
+SINCE_2 = ("anchored", "imported", "linear", "local", "gfno", "cnode", "transolver")
+UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in SINCE_2]
 
 
 @pytest.fixture(scope="module")
