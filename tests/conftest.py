@@ -257,6 +257,7 @@ one_step = { steps = 100, optimiser = "adam" }
 width = 4
 layers = 1
 slices = 2
+reach = 1
 one_step = { steps = 100, optimiser = "adam" }
 """
 

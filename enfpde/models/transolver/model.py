@@ -19,12 +19,14 @@ Hidden = Float[Array, "*shape width"]
 
 
 class TransolverArchitecture(Settings):
-    width: int = Field(24, ge=2, le=1024, multiple_of=2)
+    width: int = Field(16, ge=2, le=1024, multiple_of=2)
     layers: int = Field(3, ge=1, le=16)
-    heads: int = Field(2, ge=1, le=16)
+    heads: int = Field(1, ge=1, le=16)
     slices: int = Field(16, ge=1, le=256)
-    frequency: float = Field(0.2, gt=0)  # the spread of the positions' Fourier features, in cycles per unit
-    convolve: bool = True  # on a grid: whether what a node gives to the slices takes in its neighbours
+    frequency: float = Field(0.15, gt=0)  # the spread of the positions' Fourier features, in cycles per unit
+    reach: int = Field(
+        5, ge=0, le=64
+    )  # on a grid, of the convolution before the slices, in nodes; with 0 there is none
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -34,7 +36,7 @@ class TransolverArchitecture(Settings):
 
 
 class TransolverSettings(TransolverArchitecture):
-    one_step: PhaseSettings = PhaseSettings(steps=3000, batch=1, learning_rate=1e-2, optimiser="muon")
+    one_step: PhaseSettings = PhaseSettings(steps=10_000, batch=1, learning_rate=5e-3, optimiser="muon", momentum=0.95)
 
 
 class PhysicsAttention(eqx.Module):
@@ -48,8 +50,8 @@ class PhysicsAttention(eqx.Module):
 
     def __init__(self, settings: TransolverArchitecture, nodes: Nodes, *, key: PRNGKeyArray) -> None:
         keys, width, self.heads = jax.random.split(key, 4), settings.width, settings.heads
-        if settings.convolve and not nodes.mesh:
-            self.features = Convolution(width, width, nodes.periodic, key=keys[0])
+        if settings.reach and not nodes.mesh:
+            self.features = Convolution(width, width, nodes.periodic, settings.reach, key=keys[0])
         else:
             self.features = Dense(width, width, key=keys[0])
         self.slicing = Dense(width, self.heads * settings.slices, gain=2.0, key=keys[1])
@@ -67,7 +69,9 @@ class PhysicsAttention(eqx.Module):
         shares = jax.nn.softmax(logits, axis=1)
         tokens = shares.T @ features / (shares.sum(axis=0)[:, None] + 1e-5)
         queries, keys, values = jnp.split(self.attend(tokens), 3, axis=1)
-        return shares @ (jax.nn.softmax(queries @ keys.T / keys.shape[1] ** 0.5, axis=1) @ values)
+        attended = jax.nn.softmax(queries @ keys.T / keys.shape[1] ** 0.5, axis=1) @ values
+        # Untrained attention gives every slice the same mean. Without a way past it, the slices would get no gradient.
+        return features + shares @ (tokens + attended)
 
 
 class Block(eqx.Module):
