@@ -1,7 +1,7 @@
 """The paper's model beside DINo, given the same time: python benchmarks/paper_model.py WORKDIR [CASE]...
 
-It also splits the error on val, in scaled units: of each frame's own encoding, of one step on from it, and of the
-forecast from frame 0.
+It also splits the error on val, in a run's scaled units: of each frame's own encoding, of one step on from it, and of
+the forecast from frame 0.
 """
 
 import json
