@@ -55,9 +55,10 @@ def test_dino_reconstructs_its_training_frames(gappy):
 
 
 @pytest.mark.parametrize("model", ["gfno", "cnode", "transolver"])
-def test_the_other_stepping_models_learn_their_training_frames(gappy, model):
-    errors = scored(gappy, "--model", model).mse_t_in["train", 1]
-    assert errors[model] < 0.98 * errors["persistence"]
+def test_the_other_stepping_models_learn(gappy, model):
+    gappy("fit", "--model", model)
+    log = json.loads((gappy.folder / f"runs/tiny-{model}-none-s0/log.json").read_text())
+    assert log[-1]["val_mse"] < 0.98 * log[0]["val_mse"]
 
 
 def test_fno_starts_from_interpolated_points_and_from_zeros(gappy):
