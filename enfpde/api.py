@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.console import notice
+from enfpde.data.readers.options import ImportOptions
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from enfpde.problem import AbstractProblem
 
 Place = str | PathLike[str]
+Codes: TypeAlias = float | str | Sequence[float | str]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
 
 
@@ -55,17 +57,23 @@ class Model:
         *,
         dims: Sequence[str] = (),
         select: Mapping[str, Any] | None = None,
+        time: str | None = None,
+        mask: str | None = None,
+        missing: Codes = (),
         std: bool = True,
     ) -> xr.Dataset:
         """Each field and its `NAME_std`, at the points of the table `at`, or else on the training grid.
 
         `times` are dates, or leads from the earliest observation in the dataset's time unit.
         `std=False` leaves out the error bars, which take most of the time.
+        Readings that state another unit are converted to the run's. The other keywords are as for `import_data`.
         """
         from enfpde.stages.forecast import Request
 
         times = list(np.atleast_1d(times) if isinstance(times, xr.DataArray | np.ndarray) else _several(times))
-        request = Request.of(self._contents, _input(observations), times, _options(dims=dims, select=select), std)
+        options = _options(dims, select, missing, time=time, mask=mask)
+        request = Request.of(self._contents, _input(observations), times, options, std)
+        _tell(request.readings.account)
         if at is None:
             return request.on_grid()
         return request.at_sites(Path(at) if isinstance(at, str | PathLike) else pd.DataFrame(at))
@@ -117,19 +125,33 @@ def import_data(
     select: Mapping[str, Any] | None = None,
     take: int | None = None,
     withhold: float | None = None,
+    time: str | None = None,
+    mask: str | None = None,
+    missing: Codes = (),
+    parameters: str | Sequence[str] = (),
+    dry_run: bool = False,
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
     """Make a dataset of files, xarray objects or tables of readings.
 
     `withhold` keeps that share of the points out of train and val, so that `evaluate` can score new places.
+    `time` names the variable or columns that say when the values hold, and `mask` one that is zero where there are
+    none. `missing` are codes for a gap, such as `99` or `"wind=99"`. `parameters` each describe a trajectory.
+
+    The result's `attrs["account"]` says what became of every variable, row and value. A `dry_run` gives only that.
     """
     from enfpde.stages import importing
 
-    given = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take, "withhold": withhold}
-    options = _options(variables=_several(variables), dims=dims, select=select, **given)
-    inputs = [_input(each) for each in _several(data)]
-    return _opened(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
+    given: dict[str, Any] = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take, "withhold": withhold}
+    given |= {"variables": _several(variables), "time": time, "mask": mask, "parameters": _several(parameters)}
+    options, inputs = _options(dims, select, missing, **given), [_input(each) for each in _several(data)]
+    if dry_run:
+        tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))
+    else:
+        tree = _opened(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
+    _tell(tree.attrs.get("account"))
+    return tree
 
 
 def fit(
@@ -197,10 +219,18 @@ def _name(given: Place | Model | xr.DataTree | None) -> str | None:
     return path if path is None or isinstance(path, str) else str(Path(path).absolute())
 
 
-def _options(dims: Sequence[str], select: Mapping[str, Any] | None, **given: Any) -> ImportOptions:
+def _tell(account: dict[str, Any] | None) -> None:
+    from enfpde.report.summary import surprises
+
+    for line in surprises(account) if account else ():
+        notice(line)
+
+
+def _options(dims: Sequence[str], select: Mapping[str, Any] | None, missing: Codes, **given: Any) -> ImportOptions:
     dims = [dim.strip() for dim in (dims.split(",") if isinstance(dims, str) else dims)]
     chosen = {axis: str(value) for axis, value in (select or {}).items()}
-    return ImportOptions.parse({"dims": dims, "select": chosen, **given}, "import")
+    codes = [str(code) for code in _several(missing)]
+    return ImportOptions.parse({"dims": dims, "select": chosen, "missing": codes, **given}, "import")
 
 
 def _opened(path: Path) -> xr.DataTree:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from textwrap import shorten
+
+LONGEST_LIST = 500  # characters
 
 
 class EnfpdeError(Exception):
@@ -27,4 +30,9 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     choices = list(choices)
     nearest = get_close_matches(name.lower(), choices, n=1)
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {', '.join(choices)}.")
+    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {listed(choices)}.")
+
+
+def listed(names: Iterable[object]) -> str:
+    """As many as a message has room for."""
+    return shorten(", ".join(str(name)[:80] for name in names), LONGEST_LIST, placeholder=" …")

@@ -34,6 +34,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
 REMEDIES = {
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], "Free some space"),
     **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], "Change its permissions or work in a copy"),
+    errno.ENAMETOOLONG: "Choose a shorter name",
+    **dict.fromkeys([errno.ENOTDIR, errno.EEXIST], "A file stands where a folder is needed. Choose another path"),
 }
 for name, command in COMMANDS.items():
     app.command(name)(command)
@@ -61,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
         notice(f"Error: {error}", style="red")
         sys.exit(error.exit_code)
     except OSError as error:
-        remedy = REMEDIES.get(error.errno or 0, "Check the folder's permissions and free space")
+        remedy = REMEDIES.get(error.errno or 0, "Mend that")
         notice(f"Error: {error}. {remedy}, and run again. Finished work is kept.", style="red")
         sys.exit(1)
     except MemoryError as error:

@@ -1,6 +1,6 @@
 """Results, on stdout."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from rich import box
@@ -10,15 +10,35 @@ from rich.table import Table
 from enfpde.report.table import Row, remarks, results_table
 
 WIDTH_IN_A_LOG = 200
+UNLIMITED = 10**6
 
 
 def print_results(rows: list[Row]) -> None:
     console = _console()
     for _, group in groupby(rows, lambda row: row["run"]):
         run_rows = list(group)
-        console.print(results_table(run_rows))
+        for table in _fitting(run_rows, console):
+            console.print(table, crop=False)
         for remark in remarks(run_rows):
             console.print(remark, soft_wrap=True)
+
+
+def _fitting(rows: list[Row], console: Console) -> Iterator[Table]:
+    """As many fields in each table as there is room for. A table keeps its width, so no figure is ever cut short."""
+
+    def table_of(fields: list[str]) -> Table:
+        table = results_table(rows, fields)
+        table.width = console.measure(table, options=console.options.update_width(UNLIMITED)).maximum
+        return table
+
+    fields = list(rows[0]["channels"])
+    while fields:
+        fitting = (
+            count for count in range(len(fields), 1, -1) if (table_of(fields[:count]).width or 0) <= console.width
+        )
+        count = next(fitting, 1)
+        yield table_of(fields[:count])
+        fields = fields[count:]
 
 
 def print_sheet(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,7 +1,7 @@
 """The commands that take a user's files."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,11 +12,14 @@ from enfpde.geometry.outlines import CHOICES
 
 Dims = Annotated[str | None, Option(metavar="A,B,C", help="What each axis is, in the file's order, as in time,y,x.")]
 Select = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep one slice, as in level=500.")]
+Time = Annotated[str | None, Option(metavar="NAME", help="The variable or columns that say when the values hold.")]
+Mask = Annotated[str | None, Option(metavar="V", help="A variable that is zero where there are no values.")]
+Missing = Annotated[list[str] | None, Option(metavar="[FIELD=]CODE", help="A number that stands for a gap, or none.")]
 
 
 def import_data(
     files: Annotated[list[Path], Argument(help="Files or folders: gridded data, or tables of readings.")],
-    name: Annotated[str, Option(help="The dataset's name.")],
+    name: Annotated[str | None, Option(help="The dataset's name.")] = None,
     variables: Annotated[list[str] | None, Option("--var", help="A variable to take; all by default.")] = None,
     dims: Dims = None,
     geometry: Annotated[str | None, Option(help=f"{CHOICES}; inferred by default.")] = None,
@@ -27,32 +30,38 @@ def import_data(
     withhold: Annotated[
         float | None, Option(metavar="FRACTION", help="Keep this share of the points out of train and val.")
     ] = None,
+    time: Time = None,
+    mask: Mask = None,
+    missing: Missing = None,
+    parameters: Annotated[
+        list[str] | None, Option("--parameter", metavar="V", help="A number that describes each trajectory.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what it would make of the files, and stop.")] = False,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
 ) -> None:
     """Read your own data into data/NAME.zarr."""
-    from enfpde import api
-    from enfpde.data.dataset import Dataset
-    from enfpde.report.summary import summary
+    from enfpde.data.readers.options import ImportOptions
+    from enfpde.report.summary import Summary
+    from enfpde.stages import importing
     from enfpde.workspace.shelves import Workspace
 
-    api.import_data(
-        files,
-        name,
-        variables=variables or [],
-        dims=_listed(dims),
-        geometry=geometry,
-        cycle=cycle,
-        skip=skip,
-        select=_pairs(select),
-        take=take,
-        withhold=withhold,
-        overwrite=overwrite,
-        workdir=workdir,
-    )
-    path = Workspace(workdir).datasets.path_for(name)
-    print_lines(summary(Dataset(path)))
-    print(path)
+    given: dict[str, Any] = {
+        "variables": variables or [],
+        "parameters": parameters or [],
+        "geometry": geometry,
+        "cycle": cycle,
+    }
+    given |= {"skip": skip, "take": take, "withhold": withhold, **_reading(dims, select, time, mask, missing)}
+    options = ImportOptions.parse(given, "import")
+    if dry_run:
+        print_lines(importing.dry_run(files, options).lines())
+    elif name is None:
+        raise InputError("Give the dataset a --name, or only look at the files with --dry-run.")
+    else:
+        dataset = importing.import_data(files, name, options, Workspace(workdir), overwrite)
+        print_lines(Summary.of(dataset).lines())
+        print(dataset.path)
 
 
 def forecast(
@@ -65,19 +74,28 @@ def forecast(
     std: Annotated[bool, Option(help="Add error bars, which take most of the time.")] = True,
     dims: Dims = None,
     select: Select = None,
+    time: Time = None,
+    mask: Mask = None,
+    missing: Missing = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are no earlier forecast.")] = False,
     workdir: Workdir = Path(),
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
-    from enfpde.data.readers.intake.options import ImportOptions
+    from enfpde.data.readers.options import ImportOptions
     from enfpde.models.contents import Contents
     from enfpde.stages.forecast import forecast_to_files
     from enfpde.workspace.shelves import Workspace
 
     contents = Contents(Workspace(workdir).runs.finished(run))
-    options = ImportOptions.parse({"dims": _listed(dims), "select": _pairs(select)}, "forecast")
+    options = ImportOptions.parse(_reading(dims, select, time, mask, missing), "forecast")
     forecast_to_files(contents, observations, _listed(times), options, std, at, out, plot, overwrite)
     print(*filter(None, [out, plot]), sep="\n")
+
+
+def _reading(
+    dims: str | None, select: list[str] | None, time: str | None, mask: str | None, missing: list[str] | None
+) -> dict[str, Any]:
+    return {"dims": _listed(dims), "select": _pairs(select), "time": time, "mask": mask, "missing": missing or []}
 
 
 def _listed(text: str | None) -> list[str]:

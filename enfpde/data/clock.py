@@ -1,5 +1,6 @@
 """How a dataset counts time: in a unit, and where it has dates, from an epoch in a calendar."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import cftime
@@ -58,3 +59,17 @@ class Clock(NamedTuple):
             return cftime.datetime(*parts, calendar=self.calendar)
         except ValueError:
             raise InputError(f"The dataset's calendar, {self.calendar}, has no {date}. Use a date of it.") from None
+
+
+def common_clock(clocks: Mapping[str, Clock]) -> Clock:
+    """The first of several files' clocks, by their labels, if the times of all can be counted on it."""
+    (label, first), *others = clocks.items()
+    for other, clock in others:
+        if bool(clock.epoch) != bool(first.epoch):
+            raise InputError(f"Only one of {label} and {other} has dates. Import them apart.")
+        units = {first.time_unit, clock.time_unit} - {"1"}
+        if len(units) > 1 and not units <= SECONDS.keys():
+            raise InputError(
+                f"{label} counts time in {first.time_unit}, but {other} in {clock.time_unit}. Use one unit."
+            )
+    return first

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from enfpde.data.clock import Clock
 from enfpde.data.integrity import NOT_DONE, SEAL, description_digest, frame_checksums, read_checksums
 from enfpde.data.store import FORMAT_VERSION, SPLITS, Layout, open_array, open_group
+from enfpde.data.units import UNSTATED, Conversion, required_conversion
 from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import DamageError, InputError
 from enfpde.forecaster import Conditions, Frames
@@ -23,12 +24,15 @@ from enfpde.geometry.grid import Grid
 VALUES_AT_ONCE = 2**22
 REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."
 
+Conversions = Mapping[str, Conversion]
+
 
 class Split:
-    def __init__(self, dataset: Path, name: str, stored: Layout, layout: Layout) -> None:
-        """It is read in the order of `layout`, which has the same names as the `stored` one."""
+    def __init__(self, dataset: Path, name: str, stored: Layout, layout: Layout, conversions: Conversions) -> None:
+        """It is read in the order of `layout`, which has the same names as the `stored` one, and then converted."""
         self.limits: Mapping[str, Mapping[str, float]] = {}  # of fields whose values beyond them are read as gaps
         self.dataset, self.name, self.layout, self._stored = dataset, name, layout, stored
+        self._conversions = conversions
         self._fields = [open_array(dataset / name / field) for field in stored.fields]
         self._chunks: dict[tuple[int, int], Frames] = {}
         self._marks = open_array(dataset / "checksums" / name)
@@ -59,7 +63,7 @@ class Split:
         with suppress(ValueError):
             values = np.stack([np.asarray(field[index, frames]) for field in self._fields])
             if np.array_equal(frame_checksums(values), self._checksums[index, frames]):
-                values = values[_order(self._stored.fields, self.layout.fields)]
+                values = self._arranged(values, self._stored.fields, self.layout.fields)
                 for name, limits in self.limits.items():
                     field = values[list(self.layout.fields).index(name)]
                     field[(field < limits["min"]) | (field > limits["max"])] = np.nan
@@ -132,8 +136,16 @@ class Split:
         path = self.dataset / "static" / self.name
         with suppress(ValueError):
             if any(each.is_file() for each in (path / "c" / str(index)).rglob("0")):
-                return np.asarray(open_array(path)[index])[_order(self._stored.static, self.layout.static)]
+                return self._arranged(np.asarray(open_array(path)[index]), self._stored.static, self.layout.static)
         raise self._damage(index)
+
+    def _arranged(self, values: np.ndarray, stored: Iterable[str], wanted: Iterable[str]) -> np.ndarray:
+        """From a row for each stored name to one for each wanted name, in its wanted unit."""
+        stored, wanted = list(stored), list(wanted)
+        values = values if stored == wanted else values[list(map(stored.index, wanted))]
+        for name in self._conversions.keys() & wanted:
+            values[wanted.index(name)] = self._conversions[name](values[wanted.index(name)])
+        return values
 
     def _damage(self, index: int) -> DamageError:
         return DamageError(
@@ -150,7 +162,7 @@ class Split:
         if not self.layout.parameters:
             return np.zeros((len(self), 0))
         stored = np.asarray(open_array(self.dataset / "parameters" / self.name)[:])
-        return stored[:, _order(self._stored.parameters, self.layout.parameters)]
+        return self._arranged(stored.T, self._stored.parameters, self.layout.parameters).T
 
     @cached_property
     def padded_times(self) -> Float[np.ndarray, "trajectories frames"]:
@@ -177,7 +189,9 @@ class Dataset:
             self.settings: dict[str, Any] = attributes["settings"]
             self.solver: dict[str, str] = attributes["solver"]
             self.layout = self._stored = _read_layout(path / "train", attributes["geometry"])
-            self.splits = {name: Split(path, name, self._stored, self.layout) for name in SPLITS}
+            self.account: dict[str, Any] | None = attributes.get("account")
+            self.conversions: Conversions = {}
+            self.splits = {name: Split(path, name, self._stored, self.layout, {}) for name in SPLITS}
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise DamageError(f"{path} is not an enfpde dataset, or is damaged ({error}). {REPAIRS}") from None
 
@@ -190,8 +204,25 @@ class Dataset:
         """The same data, with its names in these orders."""
         other, units = copy(self), {name: self.layout.fields[name] for name in fields}
         other.layout = replace(self.layout, fields=units, parameters=tuple(parameters), static=tuple(static))
-        other.splits = {name: Split(self.path, name, self._stored, other.layout) for name in SPLITS}
+        other.splits = {name: Split(self.path, name, self._stored, other.layout, self.conversions) for name in SPLITS}
         return other
+
+    def in_units(self, units: Mapping[str, str]) -> Self:
+        """The same data, with its fields and drivers in these units, where both it and they state one."""
+        own, other, layout = self.units, copy(self), self.layout
+        names = [name for name in (*layout.fields, *layout.static, *layout.parameters) if name in units]
+        stated = {name: units[name] for name in names if UNSTATED not in (units[name], own.get(name, UNSTATED))}
+        found = {name: required_conversion(name, own[name], unit) for name, unit in stated.items()}
+        other.conversions = {name: each for name, each in found.items() if each != Conversion()}
+        other.layout = replace(layout, fields={name: stated.get(name, unit) for name, unit in layout.fields.items()})
+        others = {name: stated.get(name, unit) for name, unit in own.items() if name not in layout.fields}
+        other.settings = self.settings | ({"units": others} if others else {})
+        return other.in_order(layout.fields, layout.parameters, layout.static)
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of its fields, and of any drivers, axes and directions that stated one."""
+        return self.settings.get("units", {}) | self.layout.fields
 
     def within(self, limits: Mapping[str, Mapping[str, float]]) -> Self:
         """The same data, with gaps where a field is beyond its "min" or "max"."""
@@ -254,11 +285,6 @@ class Dataset:
         if self.imported:
             return f"{done} of {size} frames"
         return f"{done // self.window} of {size // self.window} trajectories"
-
-
-def _order(stored: Iterable[str], wanted: Iterable[str]) -> list[int] | slice:
-    stored, wanted = list(stored), list(wanted)
-    return slice(None) if stored == wanted else list(map(stored.index, wanted))
 
 
 def _read_layout(split: Path, geometry: str) -> Layout:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from enfpde.console import progress
 from enfpde.data.climate import Climate, Cycle, Times, measure_climate
@@ -31,6 +31,15 @@ class Statistics(NamedTuple):
         by_point = Standard.of(train.conditions(index).static.reshape(1, -1) for index in described)
         usual = by_point.mean.reshape(len(climate.mean), len(static.mean))
         return cls(list(grid.axes.values()), climate, scaling, Standard.of([train.parameters]), static, usual)
+
+    @property
+    def static_varies(self) -> Bool[np.ndarray, " static"]:
+        """Whether each differs between trajectories: then its mean map holds only a part of its variance."""
+        maps = self.usual_static.T
+        # The map has zero where no trajectory has a value, and those points are not in the whole.
+        parts = np.array([[each.var(), each[each != 0].var() if each.any() else 0] for each in maps]).reshape(-1, 2)
+        whole = self.static.spread[:, None] ** 2
+        return np.isfinite(self.static.spread) & ~np.isclose(parts, whole, rtol=1e-6, atol=0).any(axis=1)
 
     @classmethod
     def empty(cls, axes: int) -> "Statistics":

@@ -61,6 +61,7 @@ def create_store(
     checksums = root.create_group("checksums")
     about = {"axes": list(grid.axes), "fields": list(layout.fields), "frame_interval": layout.frame_interval}
     about |= {"parameters": layout.parameters, "static": layout.static}
+    units = attributes["settings"].get("units")
     clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
 
     for split in SPLITS:
@@ -68,7 +69,7 @@ def create_store(
         chunk = (1, max(min(layout.chunk_frames, frames), 1))
         _add(group, "time", ["time"], data=times[split], attributes=clock)
         for axis, nodes in grid.axes.items():
-            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis))
+            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis, units))
         for name, unit in layout.fields.items():
             _add(
                 group,
@@ -167,8 +168,10 @@ class StoreWriter:
     def write_static(self, split: str, index: int, fields: Mapping[str, Float[np.ndarray, "*space"]]) -> None:
         open_array(self.path / "static" / split, True)[index] = np.stack([fields[name] for name in self._static])
 
-    def finish(self, rank: int) -> None:
+    def finish(self, rank: int, account: dict[str, Any] | None = None) -> None:
         """`rank` is its place in the order in which a workspace's datasets were finished."""
+        if account is not None:
+            open_group(self.path, True).attrs["account"] = account
         with warnings.catch_warnings():
             # Without consolidated metadata xarray warns on every open; with it Zarr warns once, here.
             warnings.filterwarnings("ignore", message="Consolidated metadata")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
-from enfpde.data.readers.intake.options import ImportOptions
+from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import ComputationError, InputError
 from enfpde.experiments.recipe import Case, Data, Experiment, Method
 from enfpde.recipes import DEFAULT_PRESET, load_recipe

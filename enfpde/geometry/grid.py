@@ -1,6 +1,6 @@
 """The nodes on which a dataset's fields are stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -46,9 +46,10 @@ class Grid:
     def title(self) -> str:
         return self.geometry + " (a regional map)" * self.regional
 
-    def attributes(self, axis: str) -> dict[str, str]:
-        """What a file says of the axis, by the CF conventions."""
-        return {"units": UNITS[axis]} if axis in UNITS else {}
+    def attributes(self, axis: str, lengths: Mapping[str, str] | None = None) -> dict[str, str]:
+        """What a file says of the axis, by the CF conventions. `lengths` has the units of those that are no angles."""
+        units = {**(lengths or {}), **UNITS}
+        return {"units": units[axis]} if axis in units and axis in self.axes else {}
 
     def usual_symmetry(self, vectors: bool) -> str:
         """The one that measured data is taken to have. The components of `vectors` are no scalars under all turns."""

@@ -124,7 +124,8 @@ class Core(eqx.Module):
     def prior(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Belief:
         """The belief with no readings, at a time on the dataset's clock.
 
-        `given` has parameters as numbers, and static fields as arrays on the training grid. Any left out is as usual.
+        `given` has parameters as numbers, and static fields as arrays on the training grid.
+        One that was the same in all training trajectories may be left out.
         """
         assert self.names is not None
         return self.prior_under(self.names.conditions(given or {}), time)

@@ -23,9 +23,10 @@ from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
 from enfpde.training.checkpoints import load_leaves, opened, save_leaves
+from enfpde.workspace.records import write_record
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
-from enfpde.workspace.staging import staged, write_json
+from enfpde.workspace.staging import staged
 
 STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.npz"
 
@@ -43,7 +44,7 @@ class Contents:
     def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
         """Write all that precedes training."""
         save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
-        write_json(folder / "run.json", record := record | {"ranges": (ranges := survey(dataset))._asdict()})
+        write_record(folder, record := record | {"ranges": (ranges := survey(dataset))._asdict()})
         dataset = dataset.within(ranges.plausible)
         axis = geometry_of(dataset.layout.grid, record["fit"]["symmetry"]).invariant_axis
         save_leaves(folder / STATISTICS, Statistics.of(dataset, axis, record["fit"]["anomalies"]))
@@ -52,7 +53,13 @@ class Contents:
         thinned = contents.thinned(whole, FRAME_VALUES)
         baselines = {name: learned for name, kind in BASELINES.items() if (learned := kind.learn(whole, thinned))}
         save_leaves(folder / BASELINE_WEIGHTS, baselines)
-        write_json(folder / "run.json", record | {"baselines": list(baselines)})
+        write_record(folder, record | {"baselines": list(baselines)})
+
+    def require_intact(self) -> None:
+        """Every array of a finished run."""
+        for path in (self.run.weights, self.run.path / BASELINE_WEIGHTS, *self.run.path.glob(SEEN)):
+            with opened(path):
+                pass
 
     def thinned(self, whole: Lesson, values: float) -> Lesson:
         """With about so many values in a frame, at most. The copy lies among the checkpoints."""

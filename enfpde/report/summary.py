@@ -1,28 +1,102 @@
-"""What a dataset holds, in a few lines."""
+"""What a dataset holds, and what became of an input, in a few lines."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
 
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
+from enfpde.data.readers.account import LEFT_OUT, PLAIN_GAPS, describe_loss
+from enfpde.data.store import Layout
+from enfpde.data.units import UNSTATED
+from enfpde.errors import listed
+from enfpde.settings import Tree
+
+Line = tuple[str, str]
 
 
-def summary(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    layout = dataset.layout
-    grid, clock = layout.grid, layout.clock
-    yield "geometry", f"{grid.title}, with symmetry {dataset.symmetry}"
-    ranges = ", ".join(f"{axis} {nodes.min():g} to {nodes.max():g}" for axis, nodes in grid.axes.items())
-    yield "points", f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {ranges}"
-    if dataset.withheld.any():
-        yield "withheld", f"{dataset.withheld.sum()} points, which only test has values at"
-    yield "fields", ", ".join(name if unit == "1" else f"{name} ({unit})" for name, unit in layout.fields.items())
-    for kind, names in (("static", layout.static), ("parameters", layout.parameters)):
-        if names:
-            yield kind, ", ".join(names)
-    unit = "" if clock.time_unit == "1" else f" {clock.time_unit}"
-    dates = f"counted from {clock.epoch} in the {clock.calendar} calendar" if clock.epoch else "with no dates"
-    yield "time", f"a frame every {layout.frame_interval:.6g}{unit}, {dates}"
-    if cycle := dataset.settings.get("cycle"):
-        yield "cycle", f"{cycle['phases']} frames, or {cycle['period']:.6g}{unit}"
-    for name, split in dataset.splits.items():
-        frames = sum(len(split.times(index)) for index in range(len(split)))
-        yield name, f"{frames} frames in {len(split)} {'trajectory' if len(split) == 1 else 'trajectories'}"
-    yield "window", f"{dataset.window} frames"
+class Summary(NamedTuple):
+    """Of an imported dataset, or of the one that a dry run would have made."""
+
+    layout: Layout
+    symmetry: str
+    settings: Tree
+    times: dict[str, list[Float[np.ndarray, " frames"]]]  # of each split's trajectories
+    withheld: int
+    account: Tree | None  # which format version 1 did not store
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        times = {name: [split.times(index) for index in range(len(split))] for name, split in dataset.splits.items()}
+        return cls(dataset.layout, dataset.symmetry, dataset.settings, times, dataset.withheld.sum(), dataset.account)
+
+    def lines(self) -> Iterator[Line]:
+        layout, grid, clock = self.layout, self.layout.grid, self.layout.clock
+        units = self.settings.get("units", {}) | layout.fields
+        yield "geometry", f"{grid.title}, with symmetry {self.symmetry}"
+        yield "points", f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"
+        if self.withheld:
+            yield "withheld", f"{self.withheld} points, which only test has values at"
+        times = np.concatenate([each for split in self.times.values() for each in split])
+        yield "time", f"{span(times, clock)}, a frame every {duration(layout.frame_interval, clock)}"
+        if clock.epoch:
+            yield "clock", f"{clock.cf_units}, in the {clock.calendar} calendar"
+        if cycle := self.settings.get("cycle"):
+            yield "cycle", f"{cycle['phases']} frames, or {duration(cycle['period'], clock)}"
+        for name, split in self.times.items():
+            yield name, f"{sum(map(len, split))} frames in {len(split)} trajector{'y' if len(split) == 1 else 'ies'}"
+        yield "window", f"{self.settings['window']} frames"
+        for kind, names in (("fields", layout.fields), ("static", layout.static), ("parameters", layout.parameters)):
+            if names:
+                yield kind, ", ".join(_with_unit(name, units) for name in names)
+        yield from account_lines(self.account, units) if self.account else ()
+
+
+def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
+    for name, tally in account["fields"].items():
+        values = "no values" if tally["min"] is None else f"{tally['min']:.6g} to {tally['max']:.6g}"
+        share = 100 * tally["gaps"] / max(tally["gaps"] + tally["values"], 1)
+        yield _with_unit(name, units), f"{values}, {share:.3g}% gaps"
+    yield "read", " and ".join(f"{count:,} {what}" for what, count in account["read"].items())
+    by_role = defaultdict(list)
+    for name, role in account["variables"].items():
+        by_role[role].append(name or "(untitled)")
+    for role, names in sorted(by_role.items(), key=lambda item: item[0].startswith(LEFT_OUT)):
+        reason = role.removeprefix(LEFT_OUT)
+        yield ("taken as", f"{role}: {listed(names)}") if reason == role else ("left out", f"{listed(names)}: {reason}")
+    for loss in account["lost"]:
+        yield "not kept", f"{loss['what']}, {describe_loss(loss)}"
+    for note in account["notes"]:
+        yield "note", note
+
+
+def surprises(account: Tree) -> Iterator[str]:
+    """The part of an account that a program's user should see, though it did not ask."""
+    for loss in account["lost"]:
+        if loss["reason"] not in PLAIN_GAPS:
+            yield f"Not kept: {loss['what']}, {describe_loss(loss)}."
+    yield from account["notes"]
+
+
+def extent(axes: Mapping[str, Float[np.ndarray, "_"]], units: Mapping[str, str]) -> str:
+    return ", ".join(f"{_with_unit(axis, units)} {nodes.min():g} to {nodes.max():g}" for axis, nodes in axes.items())
+
+
+def span(times: Float[np.ndarray, " times"], clock: Clock) -> str:
+    ends = np.array([times.min(), times.max()])
+    if not clock.epoch:
+        return f"{ends[0]:.10g} to {ends[1]:.10g}, with no dates"
+    first, last = (date.strftime("%Y-%m-%d %H:%M:%S").removesuffix(":00") for date in clock.dates(ends))
+    return first if first == last else f"{first} to {last}"
+
+
+def duration(length: float, clock: Clock) -> str:
+    unit = clock.time_unit.removesuffix("s") if length == 1 and len(clock.time_unit) > 2 else clock.time_unit
+    return f"{length:.6g}" + f" {unit}" * (unit != UNSTATED)
+
+
+def _with_unit(name: str, units: Mapping[str, str]) -> str:
+    return name if units.get(name, UNSTATED) == UNSTATED else f"{name} ({units[name]})"

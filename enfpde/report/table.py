@@ -18,7 +18,7 @@ def start_of(row: Row) -> str:
     return "frame 0" + f" and the {row['history'] - 1} before it" * (row["history"] > 1)
 
 
-def results_table(rows: list[Row]) -> Table:
+def results_table(rows: list[Row], fields: list[str]) -> Table:
     """The model's row leads each group of methods."""
     first = rows[0]
     table = Table(
@@ -28,7 +28,7 @@ def results_table(rows: list[Row]) -> Table:
         pad_edge=False,
         collapse_padding=True,
     )
-    headings = [f"{field}\n{span}" for field in first["channels"] for span in ("t_in", "t_out")]
+    headings = [f"{field}\n{span}" for field in fields for span in ("t_in", "t_out")]
     table.add_column("split")
     table.add_column("seen", justify="right")
     points = ["points"] * (first["points"] != "all")
@@ -38,7 +38,7 @@ def results_table(rows: list[Row]) -> Table:
         table.add_column(Text(heading), justify="right")
     for group in _groups(rows):
         for row in group:
-            figures = [channel[key] for channel in row["channels"].values() for key in ("mse_t_in", "mse_t_out")]
+            figures = [row["channels"][field][key] for field in fields for key in ("mse_t_in", "mse_t_out")]
             cells = ["–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]]
             style = "bold" if row is group[0] else None
             table.add_row(row["split"], _percent(row), *map(row.get, points), row["method"], *cells, style=style)

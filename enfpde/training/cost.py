@@ -7,14 +7,15 @@ import psutil
 from loky import cpu_count
 
 from enfpde.training.devices import describe_device
-from enfpde.workspace.staging import read_json, write_json
+from enfpde.workspace.records import Cost, read_checked
+from enfpde.workspace.staging import write_json
 
 
 class Meter:
     """Time adds up over the attempts of an interrupted fit. Memory is the most that was resident at a reading."""
 
     def __init__(self, path: Path) -> None:
-        earlier = read_json(path, {})
+        earlier = read_checked(path, Cost, {})
         self._path, self._megabytes = path, earlier.get("megabytes", 0)
         self._started = time.monotonic() - earlier.get("seconds", 0)
 

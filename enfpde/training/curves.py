@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from enfpde.training.program import Log, State
-from enfpde.workspace.staging import read_json, write_json
+from enfpde.workspace.records import Check, read_checked
+from enfpde.workspace.staging import write_json
 
 CURVES = ("train_mse", "val_mse")
 
@@ -29,7 +30,8 @@ def curves(folder: Path, phase: str) -> Iterator[Callable[[State, Log], None]]:
             if np.isfinite(errors).all()
         ]
         # A kill between the log and the checkpoint makes checks run twice.
-        entries = {(entry["phase"], entry["step"]): entry for entry in read_json(folder / "log.json", []) + checks}
+        earlier = read_checked(folder / "log.json", list[Check], [])
+        entries = {(entry["phase"], entry["step"]): entry for entry in earlier + checks}
         write_json(folder / "log.json", list(entries.values()))
         for check in checks if find_spec("tensorboardX") else []:
             events().write(_event(check))

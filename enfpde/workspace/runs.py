@@ -1,16 +1,18 @@
 """A run's folder, as far as it can be read without JAX. docs/formats.md describes it."""
 
-import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from enfpde import __version__
+from enfpde.console import notice
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
-from enfpde.errors import InputError
+from enfpde.data.units import Conversion, Level, conversion
+from enfpde.errors import DamageError, InputError
 from enfpde.settings import Tree
-from enfpde.workspace.migrations import FORMAT_VERSION, migrated
-from enfpde.workspace.staging import read_json, write_json
+from enfpde.workspace.migrations import FORMAT_VERSION
+from enfpde.workspace.records import Check, Cost, read_checked, read_record, write_record
 
 REPORT = (
     "report.json",
@@ -21,6 +23,7 @@ REPORT = (
     "forecast-0.*.png",
     "forecast-*e-[0-9][0-9].png",
 )
+RECALLED = ("dims", "select", "time", "mask", "missing")  # the options of an import that hold for forecasts too
 ENTRIES = (  # that enfpde writes into a run's folder
     *("run.json", "log.json", "cost.json", "scores.json", "checkpoints"),
     *("statistics.npz", "baselines.npz", "seen.npz", "weights.npz"),
@@ -32,19 +35,16 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
         try:
-            record = json.loads((path / "run.json").read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer enfpde. Upgrade enfpde to open it.")
-            self._record = record = migrated(record)
-            self.settings: Tree = record["fit"]
-            self.dataset: Tree = record["dataset"]
-            self.ranges: Tree = record["ranges"]
-            self.baselines: list[str] = record["baselines"]
-            self.clock = Clock(**self.dataset["clock"])
-        except (OSError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
+            self._record = record = read_record(path)
+        except (OSError, LookupError, TypeError, ValueError) as error:
+            raise DamageError(
                 f"{path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
             ) from None
+        self.settings: Tree = record["fit"]
+        self.dataset: Tree = record["dataset"]
+        self.ranges: Tree = record["ranges"]
+        self.baselines: list[str] = record["baselines"]
+        self.clock = Clock(**self.dataset["clock"])
 
     @staticmethod
     def lies_at(path: Path) -> bool:
@@ -67,15 +67,15 @@ class Run:
 
     def set_rank(self, rank: int) -> None:
         self._record["rank"] = rank
-        write_json(self.path / "run.json", self._record)
+        write_record(self.path, self._record)
 
     @property
     def log(self) -> list[Tree]:
-        return read_json(self.path / "log.json", [])
+        return read_checked(self.path / "log.json", list[Check], [])
 
     @property
     def cost(self) -> Tree:
-        return read_json(self.path / "cost.json", {})
+        return read_checked(self.path / "cost.json", Cost, {})
 
     @property
     def progress(self) -> str:
@@ -85,11 +85,29 @@ class Run:
         return training_fingerprint(dataset) == self.dataset["fingerprint"]
 
     def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
-        """With its fields and drivers in the run's order. Data of another kind than it was fitted on is refused."""
-        found, expected = _kind(describe_dataset(dataset)), _kind(self.dataset)
+        """With its fields and drivers in the run's order and units. Data that contradicts the run is refused."""
+        about = describe_dataset(dataset)
+        found, expected = _kind(about), _kind(self.dataset)
         if found != expected:
             raise InputError(f"{self.name} forecasts {expected}, but {dataset.name} holds {found}. {remedy}")
-        return dataset.in_order(*(self.dataset[key] for key in ("fields", "parameters", "static")))
+        for axis in about["units"].keys() & self.units.keys() & {*about["axes"]}:
+            if conversion(own := about["units"][axis], self.units[axis]) != Conversion():
+                raise InputError(f"{self.name} has {axis} in {self.units[axis]}, but {dataset.name} in {own}. {remedy}")
+        self.require_levels({name: Level(*level) for name, level in about["levels"].items()}, remedy)
+        converted = dataset.in_units(self.units)
+        for name in converted.conversions:
+            notice(f"{name} is converted from {dataset.units[name]} to {self.units[name]}.")
+        return converted.in_order(*(self.dataset[key] for key in ("fields", "parameters", "static")))
+
+    def require_levels(self, levels: Mapping[str, Level], remedy: str) -> None:
+        for name in levels.keys() & self.dataset["levels"].keys():
+            if levels[name].differs_from(own := Level(*self.dataset["levels"][name])):
+                raise InputError(f"{self.name} has learnt {name} at {own}, but it is given at {levels[name]}. {remedy}")
+
+    @property
+    def units(self) -> dict[str, str]:
+        """As `Dataset.units`."""
+        return self.dataset["units"] | self.dataset["fields"]
 
 
 def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
@@ -100,7 +118,8 @@ def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
 
 
 def describe_dataset(dataset: Dataset) -> Tree:
-    layout = dataset.layout
+    layout, said = dataset.layout, dataset.settings.get("import", {})
+    roles = dataset.account["variables"] if dataset.account else {}
     return {
         "name": dataset.name,
         "fingerprint": training_fingerprint(dataset),
@@ -114,7 +133,10 @@ def describe_dataset(dataset: Dataset) -> Tree:
         "frame_interval": layout.frame_interval,
         "horizon": dataset.horizon,
         "cell_means": dataset.settings.get("generate", {}).get("pool", 1) > 1,
-        "import": {key: dataset.settings.get("import", {}).get(key) for key in ("dims", "select")},
+        "import": {key: said[key] for key in RECALLED if said.get(key)},
+        "units": dataset.settings.get("units", {}),
+        "levels": dataset.settings.get("levels", {}),
+        "masks": [name for name, role in roles.items() if role == "mask"],
         "signed_longitudes": dataset.settings.get("signed_longitudes", False),
     }
 

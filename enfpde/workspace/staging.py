@@ -68,6 +68,7 @@ def write_json(path: Path, content: Any) -> None:
 def read_json(path: Path, otherwise: Any) -> Any:
     """For records that work can go on without, should they be missing or damaged."""
     try:
-        return json.loads(path.read_bytes())
+        found = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return otherwise
+    return found if isinstance(found, type(otherwise)) else otherwise

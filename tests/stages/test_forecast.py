@@ -10,6 +10,7 @@ import xarray as xr
 from PIL import Image
 
 import enfpde
+from enfpde.workspace.locks import locked
 
 START = pd.Timestamp("2020-01-01")
 NOW = 300  # hours; later than all that is imported
@@ -84,7 +85,7 @@ def test_a_table_as_people_save_it_gives_the_clean_forecast(forecast, cli):
     messy = readings()[::-1].rename(columns={"time": "Date", "lon": "Longitude", "lat": "LAT", "heat": "Heat (K)"})
     text = messy.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", index=False, lineterminator="\r\n")
     outcome = forecast(f"\ufeffStation readings\n\n{text};;;\n13.01.2020 12:00;;51;280\n", "0,3")
-    assert (cli.folder / "out.csv").read_text() == clean and "dropped 1 of 41 rows" in outcome.stderr
+    assert (cli.folder / "out.csv").read_text() == clean and "rows, no readable position: 1 (line 45)" in outcome.stderr
 
 
 @pytest.mark.parametrize(
@@ -161,3 +162,41 @@ def test_leaving_out_the_error_bars_keeps_the_values(forecast, cli):
     forecast(readings(), "0,3", "--no-std", out="plain.csv")
     whole, plain = (pd.read_csv(cli.folder / name) for name in ("out.csv", "plain.csv"))
     pd.testing.assert_frame_equal(plain, whole.drop(columns="heat_std"), rtol=1e-5)
+
+
+def test_readings_in_another_unit_are_converted_and_those_that_contradict_the_run_refused(model):
+    table, grid = readings(), gridded(np.array([NOW]))
+    expected, from_grid = model.forecast(table, [3], SITES), model.forecast(grid, [3], SITES)
+    fahrenheit = table.assign(heat=table.heat * 1.8 - 459.67).rename(columns={"heat": "heat (deg F)"})
+    xr.testing.assert_allclose(model.forecast(fahrenheit, [3], SITES), expected, rtol=1e-4)
+    celsius = grid.assign(heat=(grid.heat - 273.15).assign_attrs(units="Celsius"))
+    xr.testing.assert_allclose(model.forecast(celsius, [3], SITES), from_grid, rtol=1e-4)
+    xr.testing.assert_allclose(model.forecast(grid.fillna(0), [3], SITES), from_grid)
+    for unit, says in (("m s-1", "cannot be converted to K"), ("°C", "its unit is wrong")):
+        with pytest.raises(enfpde.InputError, match=says):
+            model.forecast(table.rename(columns={"heat": f"heat ({unit})"}), [3], SITES)
+
+
+def test_codes_among_a_few_readings_are_known_by_the_runs_range(forecast, cli):
+    table = readings(4)
+    forecast(table[:1], out="clean.csv")
+    said = forecast(table.assign(heat=[table.heat[0], 999, -99.9, 32767], city="York")).stderr
+    assert (cli.folder / "out.csv").read_text() == (cli.folder / "clean.csv").read_text()
+    assert "values of heat, the code -99.9: 1" in said and "left out: city: text" in said
+
+
+def test_another_dataset_is_scored_in_the_runs_units(fitted, tmp_path, undrawn):
+    copy, data = fitted.copied_to(tmp_path), gridded(np.arange(400, 430))
+    errors = []
+    for name, heat in {"kelvin": data.heat, "celsius": (data.heat - 273.15).assign_attrs(units="degC")}.items():
+        enfpde.import_data(data.assign(heat=heat), name, workdir=copy.folder)
+        errors.append(enfpde.evaluate("wave", data=name, workdir=copy.folder).mse_t_in)
+    np.testing.assert_allclose(*errors, rtol=2e-2, atol=1e-6)
+    enfpde.import_data(data.assign(heat=data.heat.assign_attrs(units="Pa")), "pressure", cycle=4, workdir=copy.folder)
+    for command in (["evaluate", "wave", "--data", "pressure"], ["fit", "pressure", "--init", "wave"]):
+        assert "cannot be converted to K" in copy(*command, expect=2).stderr
+
+
+def test_a_second_forecast_to_the_same_file_is_told_of_the_first(forecast, cli):
+    with locked(cli.folder / "out.csv"):
+        assert "Another command is working on" in forecast(readings(), expect=2).stderr

@@ -81,7 +81,25 @@ def test_a_lost_static_field_is_noticed_and_imported_again(cli):
 @pytest.mark.parametrize("file", ["weights.npz", "statistics.npz"])
 def test_a_damaged_run_is_named(copy, file, harm):
     harm(copy.folder / "runs" / RUN / file)
-    assert f"{file} is damaged" in copy("evaluate", expect=2).stderr
+    assert all(f"{file} is damaged" in copy(command, expect=2).stderr for command in ("evaluate", "fit"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [('"frame_interval": ', '"frame_interval": 1', "has been changed"), ('"fields"', '"feilds"', "dataset.fields")],
+)
+def test_an_edited_record_is_refused(copy, old, new, says):
+    path = copy.folder / "runs" / RUN / "run.json"
+    path.write_text(path.read_text().replace(old, new))
+    assert says in copy("evaluate", RUN, expect=2).stderr
+
+
+def test_edited_scores_are_worked_out_again(copy, undrawn):
+    printed, path = copy("evaluate", "--json").stdout, copy.folder / "runs" / RUN / "scores.json"
+    path.write_text(path.read_text().replace('"windows": ', '"windows": 1'))
+    for name in ("log.json", "cost.json"):
+        (path.parent / name).write_text('[{"phase": 1}]')
+    assert copy("evaluate", "--json").stdout == printed
 
 
 def test_files_from_a_newer_release_are_refused_and_left_alone(copy, tiny):

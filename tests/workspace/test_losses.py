@@ -130,7 +130,8 @@ def test_scores_are_kept_only_for_the_code_that_made_them(copy):
     assert "done already" in copy("evaluate").stderr
     with patch("enfpde.stages.evaluate.evaluation.code_digest", return_value="another"):
         assert "done already" not in copy("evaluate").stderr
-    assert all(key.startswith("another") for key in json.loads((copy.folder / "runs/run/scores.json").read_text()))
+    keys = json.loads((copy.folder / "runs/run/scores.json").read_text())
+    assert {key.split()[0] for key in keys} == {"another", "checksum"}
 
 
 @pytest.mark.parametrize(("flag", "name"), [("--out", "own.csv"), ("--out", "all.nc"), ("--plot", "own.png")])
@@ -176,7 +177,7 @@ def test_what_is_overwritten_stays_until_its_successor_is_finished(copy):
     diverging = "--set=fit.fno.one_step.steps=4", "--set=fit.fno.one_step.learning_rate=1e30"
     copy("fit", "all", "--name", "run", "--overwrite", *BRIEF, *diverging, expect=1)
     assert before.items() <= copy.contents().items()
-    assert copy("status").stdout.count("its replacement is unfinished") == 2
+    assert copy("status").stdout.count("its replacement is unfinished") == 1  # a refused import leaves none
 
     mine = [copy.folder / "runs/run" / name for name in ("notes/why.txt", "reports/why.md", "forecast-2020-01-02.png")]
     for path in mine:

@@ -1,4 +1,4 @@
-"""What columns and axes are usually called."""
+"""What columns, axes and variables are usually called, and what they are called in a dataset."""
 
 import re
 from collections.abc import Iterable
@@ -16,21 +16,50 @@ ALIASES = {
     "channel": ("channel", "c", "component", "variable", "field"),
     "point": ("point",),
 }
+RESERVED = {"time", "trajectory", "point", "x", "y", "lon", "lat", "r", "zarr.json"}
+LONGEST = 120
+
+# Each is matched against the whole of a plain name.
+IDENTIFIER = re.compile(
+    r"(.*_)?(id|name|code|no|nr|idx|index)|(station|site|sensor|stn|wmo|icao|label|location).*|seed|report|point"
+)
+FLAG = re.compile(r"(.*_)?(qc|qa|flags?|quality|status|attributes)|(qc|qa|flag|quality)_.*|.*_qc_.*")
+VERTICAL = re.compile(r"z|depth.?|height|(.*_)?(level|layer)s?|p?lev|alt(itude)?|isobaric.*")
+VALID_TIME = re.compile(r"valid.*|.*_valid|target_(time|date)")
+REFERENCE_TIME = re.compile(r"(.*_)?(init|issue|ref|base|cycle|analysis).*|(run|forecast|model)_?(time|date).*")
+LEAD = re.compile(r"step|lead_?(time|hours?)?|forecast_(hours?|period|step)|fhr|fxx|horizon|prediction_timedelta")
 
 
 def plain(name: object) -> str:
     """Without letter case, a unit in brackets, or a comment's mark."""
-    return re.sub(r"[\s-]+", "_", re.sub(r"[(\[].*[)\]]\s*$", "", str(name)).strip("# \t\"'\ufeff").casefold())
+    return re.sub(r"[\s/-]+", "_", split_unit(str(name))[0].strip("# \t\"'\ufeff").casefold())
+
+
+def split_unit(title: str) -> tuple[str, str]:
+    """The two parts of a title such as "temp (K)"."""
+    match = re.fullmatch(r"(.+?)\s*[(\[]((?:[^()\[\]]|\([^()]*\))*)[)\]]\s*", title[: 2 * LONGEST])
+    return (match[1], match[2].strip()) if match else (title, "")
 
 
 def role_of(name: object) -> str | None:
-    return next((role for role, aliases in ALIASES.items() if plain(name) in aliases), None)
+    name = plain(name)
+    return next((role for role, aliases in ALIASES.items() if name in aliases), None)
 
 
 def find(name: str, among: Iterable[str]) -> str | None:
     """The one spelt the same, or else the one that differs only in style."""
     among = list(among)
-    matches = [each for each in among if each == name] or [each for each in among if plain(each) == plain(name)]
+    matches = [each for each in among if each == name] or [each for each in among if _loose(each) == _loose(name)]
     if len(matches) > 1:
         raise InputError(f"Both {matches[0]!r} and {matches[1]!r} could be {name}. Rename or remove one.")
     return matches[0] if matches else None
+
+
+def stored_name(name: object) -> str:
+    """One that can stand in a Zarr group beside the axes."""
+    safe = re.sub(r"[/\\:\x00-\x1f]|^[._]+", "_", str(name)).encode()[:LONGEST].decode(errors="ignore") or "field"
+    return f"{safe}_" if safe in RESERVED else safe
+
+
+def _loose(name: str) -> str:
+    return plain(stored_name(split_unit(name)[0])).strip("_")

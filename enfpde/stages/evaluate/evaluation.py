@@ -1,5 +1,6 @@
 """One run on one dataset: its scores beside those of the baselines, and its report."""
 
+import filecmp
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,9 +29,10 @@ from enfpde.settings import Tree, merge
 from enfpde.stages.evaluate.cases import Cases
 from enfpde.workspace.locks import locked
 from enfpde.workspace.provenance import code_digest
+from enfpde.workspace.records import read_sealed, write_sealed
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
-from enfpde.workspace.staging import read_json, write_file, write_json
+from enfpde.workspace.staging import write_file, write_json
 
 METHODS = ("model", "baselines")
 LEFT_OUT = 5  # every so-manyth station
@@ -64,7 +66,7 @@ class Evaluation:
         return self.contents.run
 
     def report(self, fractions: list[float]) -> list[Row]:
-        """Another dataset than the run's own gets a folder of its own."""
+        """Another dataset than the run's own gets a folder of its own, and never displaces the run's own report."""
         splits, own = (
             [split for split in ("train", "test") if self.dataset.counts[split] and self.cases.windows(split)],
             self.run.path,
@@ -84,9 +86,13 @@ class Evaluation:
                 "report.md": run_sheet(rows).markdown(),
             }
             files |= {f"forecast{f'-{share:g}' * (share < 1)}.png": each.png for share, each in panels.items()}
-            for name, content in files.items():
-                write_file(folder / name, content)
-            write_json(folder / "report.json", {"results": rows})
+            is_vacant = not (own / "report.json").exists() or any(
+                filecmp.cmp(own / "report.json", other, shallow=False) for other in own.glob("reports/*/report.json")
+            )
+            for place in dict.fromkeys([*[own] * is_vacant, folder]):
+                for name, content in files.items():
+                    write_file(place / name, content)
+                write_json(place / "report.json", {"results": rows})
         notice(f"Wrote {folder / 'report.html'}, and beside it report.json, {', '.join(list(files)[1:])}.")
         return rows
 
@@ -99,7 +105,7 @@ class Evaluation:
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
         """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
         path, code = self.run.path / "scores.json", code_digest()
-        kept = {key: rows for key, rows in read_json(path, {}).items() if key.startswith(code)}
+        kept = {key: rows for key, rows in read_sealed(path).items() if key.startswith(code)}
         data = f"{(self.dataset.fingerprint or {})[split]} {self.dataset.description}"
         key = f"{code} {split} {data} {len(self.cases.windows(split))} {self.cases.history} {fraction} {methods}"
         title = f"{split}, {100 * fraction:g}% seen, {methods}"
@@ -107,7 +113,7 @@ class Evaluation:
             notice(f"{title}: done already.")
         else:
             kept[key] = self._score(split, fraction, methods, title)
-            write_json(path, kept)
+            write_sealed(path, kept)
         return [{"run": self.run.name, "dataset": self.dataset.name} | row for row in kept[key]]
 
     def models(self, fraction: float) -> dict[str, AbstractForecaster]:

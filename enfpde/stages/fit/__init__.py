@@ -69,6 +69,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
                 run.set_rank(runs.next_rank(path))
                 save_leaves(run.weights, {"model": model})
         else:
+            Contents(run).require_intact()
             notice(f"The run {path} is done already.")
         if leads():
             remove(run.checkpoints)

@@ -11,15 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.console import notice
-from enfpde.data.readers.formats import Input, reading
-from enfpde.data.readers.intake.options import ImportOptions
-from enfpde.data.readers.tables.sensors import read_table
+from enfpde.data.readers import angles
+from enfpde.data.readers.formats import Input
+from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import ComputationError, InputError
 from enfpde.forecaster import Coordinates, Forecast, Leads
 from enfpde.geometry import longitudes
 from enfpde.models.contents import Contents
-from enfpde.stages.forecast.outputs import MARK, PICTURES, WRITERS, forecast_file, require_writable
-from enfpde.stages.forecast.readings import Readings, domain_of, read_observations
+from enfpde.stages.forecast.outputs import MARK, PICTURES, WRITERS, forecast_file, require_names, require_writable
+from enfpde.stages.forecast.readings import Readings, domain_of, read_observations, sites_in
+from enfpde.workspace.locks import locked
 
 MAX_VALUES = 2**27
 ANIMATION_FRAMES = 240
@@ -38,21 +39,17 @@ class Request:
         return cls(contents, read_observations(observations, times, contents, options), error_bars)
 
     def at_sites(self, sites: Path | pd.DataFrame) -> xr.Dataset:
-        with reading(sites if isinstance(sites, Path) else "The table"):
-            table = read_table(sites, self.contents.run.dataset["axes"], variables=[])
-        coordinates = table.coordinates.to_numpy()
+        places, labels = sites_in(sites, self.contents)
+        coordinates = places.to_numpy()
         if outside := np.sum(~self.contents.grid.contains(coordinates)):
             notice(f"{outside} points lie outside the run's domain, {domain_of(self.contents)}.", style="yellow")
-        labels = {name: column.fillna("").map(str) for name, column in table.labels.items()}
-        columns = {
-            str(name): ("point", column.to_numpy()) for name, column in (labels | dict(table.coordinates)).items()
-        }
+        columns = {str(name): ("point", column.to_numpy()) for name, column in (dict(labels) | dict(places)).items()}
         return self._labelled(
             self._forecast(self.readings.timeline.wanted, coordinates), {"point": len(coordinates)}, columns
         )
 
     def on_grid(self) -> xr.Dataset:
-        grid, (observations, timeline, signed) = self.contents.grid, self.readings
+        grid, (observations, timeline, signed, _) = self.contents.grid, self.readings
         columns = {axis: ("point" if grid.mesh else axis, nodes) for axis, nodes in grid.axes.items()}
         sizes = dict(zip(grid.dimensions, grid.shape, strict=True))
         labelled = self._labelled(self._on_grid(timeline.wanted), sizes, columns)
@@ -108,10 +105,14 @@ class Request:
             for suffix, values in (("", forecast.mean), ("_std", forecast.std))
             if values is not None
         }
-        places = {name: place for name, place in places.items() if name not in variables}
+        for name, unit in run.dataset["units"].items():
+            if all(parts := [variables.get(name + suffix) for suffix in angles.COMPONENTS]):
+                sine, cosine = (part[1] for part in parts if part)
+                variables[name] = ("time", *sizes), angles.direction(unit, sine, cosine), {"units": unit}
+        places = {name: place for name, place in places.items() if name not in (*variables, *times)}
         labelled = xr.Dataset(variables, times | places, {MARK: run.name})
         for axis in places:
-            labelled[axis].attrs |= self.contents.grid.attributes(axis)
+            labelled[axis].attrs |= self.contents.grid.attributes(axis, run.units)
         return labelled
 
 
@@ -130,9 +131,15 @@ def forecast_to_files(
     require_writable(out, tuple(WRITERS), inputs, overwrite)
     if plot:
         require_writable(plot, PICTURES, inputs, overwrite)
+    require_names(out, contents.run.dataset["fields"])
     request = Request.of(contents, observations, times, options, error_bars)
-    forecast = request.at_sites(sites) if sites else request.on_grid()
+    for heading, text in request.readings.lines(contents):
+        notice(f"{heading}: {text}")
     with ExitStack() as files:
+        for path in filter(None, [out, plot]):
+            files.enter_context(locked(path))
+        forecast = request.at_sites(sites) if sites else request.on_grid()
+        require_names(out, forecast.coords)
         WRITERS[out.suffix.lower()](forecast, files.enter_context(forecast_file(out)))
         if plot:
             request.draw(files.enter_context(forecast_file(plot)))

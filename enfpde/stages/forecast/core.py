@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from enfpde.data.readers.formats import reading
-from enfpde.data.readers.tables.sensors import read_table
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.inference.core import AbstractNames, Core
@@ -16,6 +14,7 @@ from enfpde.inference.filtering import CoreForecaster
 from enfpde.models.contents import Contents
 from enfpde.models.paper.core import PaperCore
 from enfpde.models.paper.model import PaperModel
+from enfpde.stages.forecast.readings import require_drivers, sites_in
 
 
 def core_of(contents: Contents) -> Core | PaperCore:
@@ -32,9 +31,7 @@ class _Names(AbstractNames):
     contents: Contents
 
     def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates:
-        with reading("The table"):
-            table = read_table(pd.DataFrame(points), self.contents.run.dataset["axes"], variables=[])
-        return table.coordinates.to_numpy()
+        return sites_in(pd.DataFrame(points), self.contents)[0].to_numpy()
 
     def conditions(self, given: Mapping[str, Any]) -> Conditions:
         about, grid = self.contents.run.dataset, self.contents.grid
@@ -47,4 +44,5 @@ class _Names(AbstractNames):
                     raise InputError(f"{name} needs the training grid's shape, {grid.shape}.")
                 static[:, column] = np.ravel(given[name])
         parameters = np.array([given.get(name, np.nan) for name in about["parameters"]], float)
+        require_drivers(self.contents, parameters, given, "Pass it in `given`")
         return Conditions(parameters, grid.coordinates, static)

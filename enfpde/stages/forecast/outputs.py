@@ -1,8 +1,9 @@
 """A forecast in files. Each appears whole or not at all."""
 
 import hashlib
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from enfpde.workspace.staging import read_json, staged, write_json
 
 MARK = "enfpde_run"  # the attribute that every forecast has
 MARKED = (".nc", ".zarr")
+NETCDF_NAME = r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )"
 FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.]+$)"  # what a spreadsheet would run
 
 
@@ -73,6 +75,12 @@ def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], 
         raise InputError(
             f"{path} exists, and is not a forecast as enfpde wrote it. Choose another name, or pass --overwrite."
         )
+
+
+def require_names(path: Path, names: Iterable[object]) -> None:
+    for name in map(str, names) if path.suffix.lower() == ".nc" else ():
+        if not re.fullmatch(NETCDF_NAME, name):
+            raise InputError(f"NetCDF does not allow a variable called {name!r}. Write a .csv or .zarr, or rename it.")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from enfpde.data.clock import SECONDS, Clock
-from enfpde.data.readers.tables.dates import COMPACT, to_seconds
+from enfpde.data.readers.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
 from enfpde.workspace.runs import Run
 

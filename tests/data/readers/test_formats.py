@@ -60,6 +60,23 @@ def test_pdebench_arrays_have_one_time_too_many(cli):
     assert "no time axis" in cli("import", path, "--name", "darcy", expect=2).stderr
 
 
+def test_pdebench_incompressible_flow_keeps_its_particles_force_and_times(cli):
+    with h5py.File(path := cli.folder / "flow.h5", "w") as file:
+        file.update({"velocity": np.stack([FIELD, -FIELD], -1), "particles": 2 * FIELD[..., None]})
+        file.update({"force": np.stack([FIELD[:, 0], FIELD[:, 1]], -1), "t": np.tile(T / 200, (3, 1))})
+    tree = cli.imported(path)
+    assert_allclose([whole(tree, "velocity_y"), whole(tree, "particles")], [-FIELD, 2 * FIELD], rtol=1e-6)
+    assert_allclose(tree["static"]["test"][0, 1], FIELD[2, 1], rtol=1e-6)
+    assert tree["train"].attrs["frame_interval"] == 0.005
+
+
+def test_smaller_arrays_beside_the_fields_are_read_or_named(cli):
+    np.savez(path := cli.folder / "u.npz", heat=FIELD, depth=FIELD[0, 0], viscosity=[1.0, 2, 3], odd=np.ones((5, 5)))
+    tree = cli.imported(path, "--dims", "trajectory,time,x,y")
+    assert (tree["train"].attrs["static"], tree["parameters"]["test"].item()) == (["depth"], 3)
+    assert "its shape" in tree.attrs["account"]["variables"]["odd"]
+
+
 def test_pdebench_diffusion_reaction_has_y_first(cli):
     with h5py.File(path := cli.folder / "reaction.h5", "w") as file:
         for seed, field in enumerate(FIELD.transpose(0, 1, 3, 2)):
@@ -77,13 +94,16 @@ def test_the_well_keeps_its_folders_static_fields_and_parameters(cli):
             for name, values, by_sample, by_time in [
                 ("t0_fields/depth", FIELD[0, 0], False, False),
                 ("t1_fields/flow", np.stack([FIELD, -FIELD], -1)[[index]], True, True),
+                ("t0_fields/slope", FIELD[0, 0, :, :1], False, False),
                 ("scalars/reynolds", 10.0 + index, False, False),
             ]:
                 file.create_dataset(name, data=values).attrs.update(sample_varying=by_sample, time_varying=by_time)
+            file["t0_fields/slope"].attrs["dim_varying"] = [True, False]
             file.create_group("boundary_conditions/all").attrs.update(bc_type="PERIODIC", associated_dims=["x", "y"])
     tree = cli.imported(cli.folder / "well")
     assert_allclose(whole(tree, "flow_y"), -FIELD[[1, 2, 0]], rtol=1e-6)
     assert_allclose(tree["static"]["val"][0, 0], FIELD[0, 0], rtol=1e-6)
+    assert_allclose(tree["static"]["val"][0, 1], np.repeat(FIELD[0, 0, :, :1], 6, 1), rtol=1e-6)
     assert tree["parameters"]["test"].item() == 10 and tree.attrs["geometry"] == "torus"
 
 
@@ -143,11 +163,12 @@ def test_cfdbench_is_scored_one_step_ahead_on_its_own_split(cli):
     for index, name in enumerate(cases):
         (case := cli.folder / "dam" / name).mkdir(parents=True)
         sizes = {"barrier_height": 0.1, "barrier_width": 0.25, "height": 0.4, "width": 1.5}
-        (case / "case.json").write_text(json.dumps({"velocity": index, **sizes}))
+        (case / "case.json").write_text(json.dumps({"velocity": index, "case_no": index, "dx": 0.1, **sizes}))
         for component, shape in (("u", 1 + x), ("v", y)):
             np.save(case / f"{component}.npy", (1 + index) * 2.0 ** -np.arange(5)[:, None, None] * shape)
     tree = cli.imported(cli.folder / "dam")
     random.Random(0).shuffle(order := list(range(10)))
+    assert set(tree["train"].attrs["parameters"]) == {"velocity", *sizes}
     speed = tree["train"].attrs["parameters"].index("velocity")
     assert [value for split in ("train", "val", "test") for value in tree["parameters"][split][:, speed]] == order
     assert np.array_equal(
@@ -184,7 +205,14 @@ def test_zarr_and_a_curvilinear_grid(cli):
 
 @pytest.mark.parametrize(
     ("content", "says"),
-    [(b"", "empty"), (b"CDF\x01junk", "damaged"), (b"\x93NUMPY", "damaged"), (b"GRIB0000", "GRIB"), (None, "no file")],
+    [
+        (b"", "empty"),
+        (b"CDF\x01junk", "damaged"),
+        (b"\x93NUMPY", "damaged"),
+        (b"GRIB0000", "GRIB"),
+        (b'<?xml version="1.0"?>\n<VTKFile type="UnstructuredGrid">', "VTK"),
+        (None, "no file"),
+    ],
 )
 def test_what_is_no_data_is_refused(cli, content, says):
     if content is not None:

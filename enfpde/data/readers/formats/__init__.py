@@ -5,59 +5,67 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import TypeAlias
 
 import h5py
 import pandas as pd
 import xarray as xr
 
+from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, well
-from enfpde.data.readers.formats.netcdf import read_netcdf
+from enfpde.data.readers.formats.netcdf import read_grib, read_netcdf
 from enfpde.data.readers.formats.source import Source
-from enfpde.data.readers.formats.table import read_readings
 from enfpde.errors import InputError
 
 Input: TypeAlias = Path | xr.Dataset | xr.DataArray | pd.DataFrame
 ZARR_MARKS = ("zarr.json", ".zgroup")
 DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".csv", ".tsv"}
+DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2"}
+TEXT_SUFFIXES = {".txt", ".dat"}  # which count only in a folder that has nothing else
 SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
     b"CDF\x01": read_netcdf,
     b"CDF\x02": read_netcdf,
     b"CDF\x05": read_netcdf,
+    b"GRIB": read_grib,
     b"\x93NUMPY": arrays.read_npy,
     b"MATLAB 5": arrays.read_mat,
     b"PK\x03\x04": arrays.read_npz,
+}
+UNREAD = {
+    rb"\s*(<\?xml|<VTKFile|<Xdmf|# vtk)": ("VTK or other XML", "Save its points and values as CSV or NetCDF"),
+    rb"\s*(?i:<!doctype|<html)": ("a web page", "Download the data itself"),
+    rb'\s*(\{|\[\s*\{)\s*"': ("JSON", "Save it as CSV"),
+    rb"\x1f\x8b|BZh\d|\xfd7zXZ": ("compressed", "Unpack it"),
+    rb"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save it as CSV"),
+    rb"PAR1": ("Parquet", "Save it as CSV, or pass it from Python as a data frame"),
+    rb"II\*\x00|MM\x00\*|\x89PNG": ("a picture or a GeoTIFF", "Save it as NetCDF"),
+    rb"version https://git-lfs": ("a pointer of Git LFS", "Fetch the data with git lfs pull"),
 }
 HDF5_LAYOUTS: dict[Callable[[h5py.File], bool], Callable[[h5py.File], list[Source]]] = {
     dedalus.is_dedalus: dedalus.read_dedalus,
     pypde.is_pypde: pypde.read_pypde,
     well.is_well: well.read_well,
     pdebench.has_arrays: pdebench.read_arrays,
+    pdebench.is_incompressible: pdebench.read_incompressible,
     pdebench.has_groups: pdebench.read_groups,
     arrays.is_bare: arrays.read_hdf5,
 }
 
 
-def read(source: Input, variables: Sequence[str] = ()) -> list[Source]:
-    """`variables` only spare a table the reading of its other columns."""
+def read(source: Input, account: Account) -> list[Source | Path | pd.DataFrame]:
+    """A table is handed on as it is."""
     if isinstance(source, pd.DataFrame):
-        return read_readings(source, variables)
+        return [source]
     if isinstance(source, xr.DataArray):
         source = source.to_dataset(name=source.name or "u")
     if isinstance(source, xr.Dataset):
         return [Source("The dataset", source)]
     with reading(source):
         if source.is_dir():
-            return _read_folder(source, variables)
+            return _read_folder(source, account)
         reader = _reader_for(source)
-        return reader(source) if reader else read_readings(source, variables)
-
-
-def is_table(source: Input) -> bool:
-    if not isinstance(source, Path):
-        return isinstance(source, pd.DataFrame)
-    with reading(source):
-        return not source.is_dir() and _reader_for(source) is None
+        return [*reader(source)] if reader else [source]
 
 
 def in_natural_order(paths: Sequence[Path]) -> list[Path]:
@@ -73,29 +81,42 @@ def reading(what: object) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise InputError(f"There is no file {error.filename or what}.") from None
-    except (OSError, ValueError, KeyError, IndexError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{what} cannot be read ({error}). Is it damaged, or cut short?") from None
+    except PermissionError:
+        raise InputError(f"{what} may not be read. Change its permissions.") from None
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{what} cannot be read ({shorten(str(error), 200)}). Is it damaged, or cut short?") from None
+    except (ValueError, LookupError) as error:
+        cause = shorten(f"{type(error).__name__}: {error}", 200)
+        raise InputError(f"{what} is not laid out as its format usually is ({cause}). Save it as NetCDF.") from None
 
 
-def _read_folder(folder: Path, variables: Sequence[str]) -> list[Source]:
+def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.DataFrame]:
     if any((folder / mark).exists() for mark in ZARR_MARKS):
-        return read_netcdf(folder, "zarr")
+        return [*read_netcdf(folder, "zarr")]
     if cfdbench.find_cases(folder):
-        return cfdbench.read_cfdbench(folder)
-    files = [path for path in folder.rglob("[!.]*") if path.suffix.lower() in DATA_SUFFIXES]
+        return [*cfdbench.read_cfdbench(folder)]
+    everything = in_natural_order([path for path in folder.rglob("[!.]*") if path.is_file()])
+    files = [path for path in everything if path.suffix.lower() in DATA_SUFFIXES]
+    files = files or [
+        path for path in everything if path.suffix.lower() in TEXT_SUFFIXES and "readme" not in path.name.lower()
+    ]
     if not files:
-        raise InputError(f"The folder {folder} has no data files ({', '.join(sorted(DATA_SUFFIXES))}).")
-    return [source for path in in_natural_order(files) for source in read(path, variables)]
+        raise InputError(f"The folder {folder} has no data files ({', '.join(sorted(DATA_SUFFIXES | TEXT_SUFFIXES))}).")
+    pieces = {path for path in files if dedalus.is_piece(path)}
+    for reason, paths in (("no data, by its name", set(everything) - set(files)), ("read through its set", pieces)):
+        account.lose("files", reason, len(paths), (path.name for path in sorted(paths)))
+    return [source for path in files if path not in pieces for source in read(path, account)]
 
 
 def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
-    """None for text."""
+    """None for a table."""
     with path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(64)
     if h5py.is_hdf5(path):
         return _read_hdf5
-    if start.startswith(b"GRIB"):
-        raise InputError(f"{path} is GRIB. Convert it to NetCDF, as with `cdo -f nc copy` or xarray and cfgrib.")
+    for signature, (kind, remedy) in UNREAD.items():
+        if re.match(signature, start):
+            raise InputError(f"{path} is {kind}, which enfpde does not read. {remedy}.")
     if start.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):

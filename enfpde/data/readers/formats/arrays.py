@@ -1,8 +1,9 @@
 """Bare arrays: NumPy and MATLAB files, and HDF5 of no known layout. Only the FNO's files imply their axes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import combinations
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import scipy.io
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Key, Source, hdf5_variable, unnamed_axes, unread
+from enfpde.data.readers.names import role_of
 from enfpde.errors import InputError
 
 BLOCK_VALUES = 2**25
@@ -44,15 +46,21 @@ def is_bare(file: h5py.File) -> bool:
 def read_hdf5(file: h5py.File) -> list[Source]:
     arrays: dict[str, h5py.Dataset] = {}
     file.visititems(lambda name, item: arrays.update({name: item}) if isinstance(item, h5py.Dataset) else None)
-    arrays = {name.replace("/", "_"): array for name, array in arrays.items() if array.dtype.kind in "fiu"}
-    path = Path(file.filename)
-    if any("MATLAB_class" in array.attrs for array in arrays.values()):
-        return [_named(path, {name: _matlab_variable(array) for name, array in arrays.items()})]
-    return [_named(path, {name: hdf5_variable(array, unnamed_axes(array.ndim)) for name, array in arrays.items()})]
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+    variables = {
+        name.replace("/", "_"): _matlab_variable(array)
+        if "MATLAB_class" in array.attrs
+        else hdf5_variable(array, unnamed_axes(array.ndim))
+        for name, array in numeric.items()
+    }
+    return [_leaving_out(_named(Path(file.filename), variables), arrays.keys() - numeric.keys())]
 
 
 def npy_variable(path: Path, dims: list[str] | None = None) -> xr.Variable:
-    shape = np.load(path, mmap_mode="r").shape
+    try:
+        shape = np.load(path, mmap_mode="r").shape
+    except ValueError as error:  # which is how NumPy finds a file cut short
+        raise EOFError(error) from None
     return unread(dims or unnamed_axes(len(shape)), shape, lambda key: np.load(path, mmap_mode="r")[key])
 
 
@@ -64,8 +72,13 @@ def _require_room(path: Path, size: int) -> None:
 
 
 def _read_named(path: Path, arrays: Mapping[str, Any]) -> list[Source]:
-    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
-    return [_named(path, {name: xr.Variable(unnamed_axes(array.ndim), array) for name, array in numeric.items()})]
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+    source = _named(path, {name: xr.Variable(unnamed_axes(array.ndim), array) for name, array in numeric.items()})
+    return [_leaving_out(source, arrays.keys() - numeric.keys())]
+
+
+def _leaving_out(source: Source, others: Iterable[str]) -> Source:
+    return replace(source, left_out=source.left_out | dict.fromkeys(sorted(others), "no numbers"))
 
 
 def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
@@ -75,15 +88,24 @@ def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
 
 
 def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
-    """The largest arrays are the fields. Vectors are kept: `--dims` may name them as coordinates."""
+    """The largest arrays name the axes. A smaller one shares them, if its shape fits in one way only."""
     largest = max((variable.shape for variable in variables.values()), key=prod, default=())
-    fields = {name: variable for name, variable in variables.items() if variable.shape == largest}
-    vectors = {
-        name: variable.values.ravel()
-        for name, variable in variables.items()
-        if name not in fields and variable.size == max(variable.shape, default=0)
-    }
-    return Source(str(path), xr.Dataset(fields, attrs={"vectors": vectors}))
+    fitted, vectors, left_out = {}, {}, {}
+    for name, variable in variables.items():
+        if variable.shape != largest and variable.size == max(variable.shape, default=1):  # MATLAB's are matrices
+            vectors[name] = variable.values.ravel()  # which --dims may name as coordinates
+            variable = xr.Variable(unnamed_axes(variable.size > 1), vectors[name].squeeze(), variable.attrs)
+        fits = [
+            dims
+            for dims in combinations(range(len(largest)), variable.ndim)
+            if tuple(largest[dim] for dim in dims) == variable.shape
+        ]
+        if len(fits) == 1:
+            variable.dims = tuple(unnamed_axes(len(largest))[dim] for dim in fits[0])
+            fitted[name] = variable
+        elif not role_of(name):
+            left_out[name] = f"its shape, {variable.shape}, does not show which axes of {largest} it has"
+    return Source(str(path), xr.Dataset(fitted, attrs={"vectors": vectors}), left_out=left_out)
 
 
 def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
@@ -92,7 +114,10 @@ def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
     later.dims, first.dims = ("trajectory", "x", "y", "time"), ("trajectory", "x", "y")
     space = {axis: np.arange(later.sizes[axis]) / later.sizes[axis] for axis in "xy"}
     times = variables["t"].values.ravel() if "t" in variables else 1.0 + np.arange(later.sizes["time"])
-    source = Source(str(path), xr.Dataset({"u": later}, space | {"time": times}), "torus", separate=True)
+    others = {name: "it is no part of the FNO's layout" for name in variables if name not in ("a", "u", "t")}
+    source = Source(
+        str(path), xr.Dataset({"u": later}, space | {"time": times}), "torus", separate=True, left_out=others
+    )
     return replace(source, leading=xr.Dataset({"u": first}, space)) if times[0] > 0 else source
 
 

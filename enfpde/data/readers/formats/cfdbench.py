@@ -17,6 +17,7 @@ SUBSETS = ("prop", "bc", "geo")
 CYLINDER_STRIDE = 100
 STEADY = 1e-3  # the mean change of speed at which a case ends
 BARRIER_START = 0.5
+SPACINGS = ("dx", "dy")
 
 
 def find_cases(folder: Path) -> list[Path]:
@@ -57,10 +58,16 @@ def _read_case(case: Path, split: str | None) -> Iterator[Source]:
         return unread(["time", "y", "x"], (frames, *shape), read)
 
     static = {"obstacle": (("y", "x"), obstacle.astype(np.float32))} if _has_obstacle(parameters) else {}
-    data = xr.Dataset({"u": velocity("u"), "v": velocity("v"), **static, **parameters}, space)
+    left_out = {name: "the spacing of the grid" for name in SPACINGS if name in parameters}
+    physical = {name: value for name, value in parameters.items() if name not in left_out}
+    data = xr.Dataset({"u": velocity("u"), "v": velocity("v"), **static, **physical}, space)
+    steady = [f"A case ends where its mean change of speed falls below {STEADY:g}."] * (
+        "barrier_height" not in parameters
+    )
     data = data.assign_coords(time=np.arange(frames) / stride)
     for offset in range(min(stride, frames - stride)):
-        yield Source(str(case), data.isel(time=slice(offset, None, stride)), "plane", split, separate=True, window=2)
+        strided = data.isel(time=slice(offset, None, stride))
+        yield Source(str(case), strided, "plane", split, separate=True, window=2, notes=steady, left_out=left_out)
 
 
 def _parameters(path: Path) -> dict[str, float]:

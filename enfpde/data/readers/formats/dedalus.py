@@ -1,5 +1,8 @@
 """The analysis files of Dedalus."""
 
+import re
+from pathlib import Path
+
 import h5py
 import numpy as np
 import xarray as xr
@@ -9,6 +12,11 @@ from enfpde.data.readers.formats.source import SPHERICAL, Source, components, hd
 
 def is_dedalus(file: h5py.File) -> bool:
     return "tasks" in file and "scales" in file
+
+
+def is_piece(path: Path) -> bool:
+    """Whether one process of a parallel run wrote it, and a set file beside its folder takes its values from it."""
+    return bool(re.fullmatch(rf"{re.escape(path.parent.name)}_p\d+", path.stem)) and Path(f"{path.parent}.h5").exists()
 
 
 def read_dedalus(file: h5py.File) -> list[Source]:
@@ -32,7 +40,7 @@ def read_dedalus(file: h5py.File) -> list[Source]:
             labels = {f"component{index}": list(axes) for index in range(task.ndim - 1 - len(axes))}
             variables |= components(name, hdf5_variable(task, ["time", *labels, *roles], family=name), labels)
             vectors |= bool(labels)
-    return [Source(file.filename, xr.Dataset(variables, coordinates, {"refused": refused}), vectors=vectors)]
+    return [Source(file.filename, xr.Dataset(variables, coordinates), vectors=vectors, left_out=refused)]
 
 
 def _axes(task: h5py.Dataset) -> dict[str, np.ndarray]:

@@ -1,10 +1,17 @@
-"""The two HDF5 layouts of PDEBench: an array for each field, or a group for each seed."""
+"""The HDF5 layouts of PDEBench: an array for each field, a group for each seed, and that of incompressible flow."""
 
 import h5py
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Source, components, hdf5_variable
 from enfpde.errors import InputError
+
+INCOMPRESSIBLE = {
+    "velocity": ("trajectory", "time", "x", "y", "component"),
+    "particles": ("trajectory", "time", "x", "y", "component"),
+    "force": ("trajectory", "x", "y", "component"),
+    "t": ("trajectory", "time"),
+}
 
 
 def has_arrays(file: h5py.File) -> bool:
@@ -24,7 +31,30 @@ def read_arrays(file: h5py.File) -> list[Source]:
     variables = {name: hdf5_variable(array, dims) for name, array in file.items() if array.ndim == len(dims)}
     data = xr.Dataset(variables, {axis: file[f"{axis}-coordinate"][:] for axis in axes})
     # There is one more time than there are frames.
-    return [Source(file.filename, data.assign_coords(time=file["t-coordinate"][: data.sizes["time"]]), separate=True)]
+    data = data.assign_coords(time=file["t-coordinate"][: data.sizes.get("time", 0)])
+    others = {name: "it is no field" for name in file if name not in variables and not name.endswith("-coordinate")}
+    return [Source(file.filename, data, separate=True, left_out=others)]
+
+
+def is_incompressible(file: h5py.File) -> bool:
+    ranks = {name: getattr(file.get(name), "ndim", 0) for name in INCOMPRESSIBLE}
+    return (
+        ranks["velocity"] == 5
+        and all(rank in (0, len(INCOMPRESSIBLE[name])) for name, rank in ranks.items())
+        and ranks["t"] > 0
+    )
+
+
+def read_incompressible(file: h5py.File) -> list[Source]:
+    variables: dict[str, xr.Variable] = {}
+    for name in filter(file.__contains__, INCOMPRESSIBLE):
+        variable = hdf5_variable(file[name], INCOMPRESSIBLE[name], family=name)
+        if variable.sizes.get("component") == 1:
+            variable = variable.isel(component=0)
+        variables |= components(name, variable, {"component": "xy"} if "component" in variable.dims else {})
+    variables["t"] = xr.Variable(INCOMPRESSIBLE["t"], file["t"][:], {"standard_name": "time"})
+    others = {name: "it is no part of PDEBench's layout" for name in file if name not in INCOMPRESSIBLE}
+    return [Source(file.filename, xr.Dataset(variables), "plane", separate=True, left_out=others)]
 
 
 def read_groups(file: h5py.File) -> list[Source]:

@@ -16,7 +16,7 @@ def is_pypde(file: h5py.File) -> bool:
 def read_pypde(file: h5py.File) -> list[Source]:
     import pde  # slow to load
 
-    with closing(pde.FileStorage(file.filename, write_mode="read_only")) as storage:
+    with closing(pde.FileStorage(file.filename, write_mode="readonly")) as storage:
         first, times = storage[0], storage.times[: len(storage)]
     grid, collection = first.grid, isinstance(first, pde.FieldCollection)
     if not isinstance(grid, pde.CartesianGrid) or grid.dim != 2:

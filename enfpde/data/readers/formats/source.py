@@ -32,7 +32,10 @@ class Source:
     vectors: bool = False
     window: int | None = None  # where the format comes with a task of its own
     leading: xr.Dataset | None = None  # a first frame that is stored apart from the others
+    part: bool = False  # one of several that a file holds, each with axes of its own
+    screened: bool = False  # whether its gaps have been found and counted already
     notes: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # the file's variables that `data` lacks, with the reasons
 
 
 class _Unread(BackendArray):
@@ -59,7 +62,12 @@ def unread(dims: Iterable[str], shape: tuple[int, ...], read: Callable[[Key], An
 
 def hdf5_variable(array: h5py.Dataset, dims: Iterable[str], **attrs: Any) -> xr.Variable:
     """The file is opened anew for each read, so that thousands of them can be imported at once."""
-    return unread(dims, array.shape, partial(_read_hdf5, Path(array.file.filename), array.name), **attrs)
+    path = Path(array.file.filename)
+    for piece in array.virtual_sources() if array.is_virtual else ():  # HDF5 would read zeros in its place
+        if piece.file_name != "." and not (path.parent / piece.file_name).exists():
+            raise InputError(f"{path} takes its values from {piece.file_name}, which is missing. Put it back.")
+    stated = {key: array.attrs[key] for key in ("units", "unit") if key in array.attrs}
+    return unread(dims, array.shape, partial(_read_hdf5, path, array.name), **stated, **attrs)
 
 
 def unnamed_axes(rank: int) -> list[str]:

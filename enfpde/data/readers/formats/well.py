@@ -1,12 +1,14 @@
 """The HDF5 layout of The Well."""
 
+from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
 
 import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.formats.source import SPHERICAL, Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import SPHERICAL, Key, Source, components, hdf5_variable, unread
 
 FOLDERS = {"train": "train", "valid": "val", "test": "test"}
 
@@ -27,14 +29,14 @@ def read_well(file: h5py.File) -> list[Source]:
     for rank in range(3):
         labels = {f"component{index}": directions for index in range(rank)}
         for name, array in file.get(f"t{rank}_fields", {}).items():
-            variable = hdf5_variable(array, [*_leading_axes(array), *axes, *labels], family=name)
-            constant = {axis: 0 for axis in axes if variable.sizes[axis] != len(nodes[axis])}
-            variable = variable.isel(constant)
             variables |= components(
-                name, variable.set_dims(_sizes(variable, axes, nodes)) if constant else variable, labels
+                name, _field(name, array, {axis: len(nodes[axis]) for axis in axes}, labels), labels
             )
+    left_out = {}
     for name, array in file.get("scalars", {}).items():
-        if not array.attrs["time_varying"]:
+        if array.attrs["time_varying"]:
+            left_out[name] = "a number that changes in time"
+        else:
             values = np.ravel(array[()])
             variables[name] = xr.Variable(*((["trajectory"], values) if _leading_axes(array) else ([], values[0])))
 
@@ -42,7 +44,7 @@ def read_well(file: h5py.File) -> list[Source]:
     periodic = {dim for each in conditions if each["bc_type"].lower() == "periodic" for dim in each["associated_dims"]}
     geometry = None if spherical else "torus" if periodic >= set(axes) else "plane"
     split = FOLDERS.get(Path(file.filename).resolve().parent.name)
-    return [Source(file.filename, xr.Dataset(variables, nodes), geometry, split, separate=True)]
+    return [Source(file.filename, xr.Dataset(variables, nodes), geometry, split, separate=True, left_out=left_out)]
 
 
 def _leading_axes(array: h5py.Dataset) -> list[str]:
@@ -50,8 +52,23 @@ def _leading_axes(array: h5py.Dataset) -> list[str]:
     return [axis for axis, flag in flags.items() if array.attrs[flag]]
 
 
-def _sizes(variable: xr.Variable, axes: list[str], nodes: dict[str, np.ndarray]) -> dict:
-    return dict(variable.sizes) | {axis: len(nodes[axis]) for axis in axes}
+def _field(name: str, array: h5py.Dataset, space: dict[str, int], own: Iterable[str]) -> xr.Variable:
+    """One that does not vary along an axis has a single value on it, or lacks it."""
+    leading, own = _leading_axes(array), list(own)
+    varying = np.broadcast_to(array.attrs.get("dim_varying", True), len(space))
+    axes = list(space) if array.ndim == len(leading) + len(space) + len(own) else list(compress(space, varying))
+    stored = hdf5_variable(array, [*leading, *axes, *own], family=name)
+    stored = stored.isel({axis: 0 for axis in axes if stored.sizes[axis] == 1 < space[axis]})
+    if space.keys() <= set(stored.dims):
+        return stored
+    sizes = {dim: stored.sizes.get(dim) or space[dim] for dim in [*leading, *space, *own]}
+
+    def read(key: Key) -> np.ndarray:
+        chosen = dict(zip(sizes, key, strict=True))
+        left = {dim: len(range(sizes[dim])[part]) for dim, part in chosen.items() if isinstance(part, slice)}
+        return stored.isel(chosen, missing_dims="ignore").load().set_dims(left).values
+
+    return unread(sizes, tuple(sizes.values()), read, **stored.attrs)
 
 
 def _shared(array: h5py.Dataset) -> np.ndarray:

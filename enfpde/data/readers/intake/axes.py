@@ -1,44 +1,98 @@
 """What each axis of a file's fields stands for: by attributes, by name, or by `--dims`. Never by rank."""
 
-import re
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from enfpde.data.readers.intake.times import decode_times
+from enfpde.data.clock import SECONDS
+from enfpde.data.readers.dates import to_seconds
+from enfpde.data.readers.intake.conventions import named_by, role_in, unit_of, validity
 from enfpde.data.readers.names import ALIASES, find, role_of
-from enfpde.data.readers.tables.dates import to_seconds
+from enfpde.data.readers.times import decode_times, time_unit
 from enfpde.errors import InputError, unknown
 
-STANDARD_NAMES = {"longitude": "lon", "latitude": "lat", "time": "time", "realization": "trajectory"}
-CF_AXES = {"T": "time", "X": "x", "Y": "y"}
-UNITS = {"lon": r"degrees?[_ ]?e(ast)?$", "lat": r"degrees?[_ ]?n(orth)?$", "time": r"\w+ since "}
 VALUES_SHOWN = 8
+VALID = "the time at which a forecast holds"  # the name of a variable that is worked out
 
 
-def role_in(data: xr.Dataset, name: Hashable) -> str | None:
-    variable = data.variables.get(name)
-    attrs = {} if variable is None else variable.attrs
-    by_unit = next((role for role, unit in UNITS.items() if re.match(unit, str(attrs.get("units")).lower())), None)
-    by_type = "time" if variable is not None and variable.dtype.kind == "M" else None
-    stated = by_unit or by_type or STANDARD_NAMES.get(str(attrs.get("standard_name")))
-    return stated or role_of(name) or CF_AXES.get(str(attrs.get("axis")))
+class Axes(NamedTuple):
+    """Those of a source's main field."""
+
+    data: xr.Dataset
+    main: Hashable
+    positions: dict[str, Hashable]  # the variables that say where the points are, by role
+    space: list[Hashable]
+    time: Hashable | None  # the variable, or an axis with no values
+    frames: Hashable | None
+    members: Hashable | None
+    channels: Hashable | None
+
+    @property
+    def is_list(self) -> bool:
+        """Whether it holds reports, each with its own place and time, or the series of a single station."""
+        return bool(self.positions) and (not self.space or self.frames in self.space)
+
+    @property
+    def unexplained(self) -> list[Hashable]:
+        known = [*self.space, self.frames, self.members, self.channels]
+        return [dim for dim in self.data[self.main].dims if dim not in known]
 
 
-def positions_in(data: xr.Dataset, dims: Sequence[Hashable]) -> dict[str, Hashable]:
-    """The variables that say where the points are, by role. They may be a grid's axes, or list each point."""
+def main_field(data: xr.Dataset, names: Sequence[Hashable]) -> Hashable:
+    """The largest. Of those on staggered grids, one at the cells' centres, whose axes the others share most."""
+    fields = {name: data.variables[name] for name in names}
+    largest = max(fields.values(), key=lambda field: (field.size, field.ndim))
+    alike = {
+        name: field
+        for name, field in fields.items()
+        if field.ndim == largest.ndim and np.all(abs(np.subtract(field.shape, largest.shape)) <= 1)
+    }
+    uses = Counter(dim for dims in {field.dims for field in alike.values()} for dim in dims)
+    return max(alike, key=lambda name: (sum(uses[dim] for dim in alike[name].dims), alike[name].size))
+
+
+def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str]) -> Axes:
+    """`time` is the name that `--time` gives. An axis that is among the `parameters` runs over trajectories."""
+    data = _with_valid_time(data, main) if time is None else data
+    stated = None if time is None else _variable_called(time, data)
+    timely = [dim for dim in data.dims if role_in(data, dim) == "time"] + list(data[stated].dims if stated else ())
+    data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in timely])
+    data = _with_fixed_positions(data, main)
+    positions = positions_in(data, main)
+    space = list(dict.fromkeys(dim for name in positions.values() for dim in data[name].dims))
+    others = [dim for dim in data[main].dims if dim not in space]
+    members = next((dim for dim in others if role_in(data, dim) == "trajectory" or find(str(dim), parameters)), None)
+    channels = next((dim for dim in others if role_in(data, dim) == "channel"), None)
+    when = stated or _time_variable(data, main, space, members)
+    along = sorted(
+        (dim for dim in (data[when].dims if when else ()) if dim != members),
+        key=lambda dim: (data.sizes[dim] == 1, role_in(data, dim) != "time"),
+    )
+    data = data.squeeze([dim for dim in others if data.sizes[dim] == 1 and dim not in along[:1]])
+    return Axes(data, main, positions, space, when, next(iter(along), None), members, channels)
+
+
+def positions_in(data: xr.Dataset, field: Hashable) -> dict[str, Hashable]:
+    """They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes."""
+    dims, listed = data.variables[field].dims, named_by(data.variables[field], "coordinates")
+    fitting = [
+        name for name, each in data.variables.items() if set(each.dims) <= set(dims) and each.dtype.kind in "fiu"
+    ]
     found: dict[str | None, Hashable] = {}
-    for name in sorted(data.variables, key=lambda name: name not in dims):
-        variable = data.variables[name]
-        if variable.dims and set(variable.dims) <= set(dims) and variable.dtype.kind in "fiu":
+    for name in sorted(fitting, key=lambda name: (-data.variables[name].ndim, name not in listed, name not in dims)):
+        if name != field:
             found.setdefault(role_in(data, name), name)
     for dim in dims:
-        found.setdefault(role_in(data, dim), dim)
+        role = role_in(data, dim)
+        if role not in found or not data[found[role]].ndim or role == "r" or _repeats(data, found[role], dim):
+            found[role] = dim
     radial = "r" in found and "lon" in found and data[found["r"]].dims in ((found["r"],), data[found["lon"]].dims)
-    geographic = len({"lon", "lat"} & found.keys()) >= len({"x", "y"} & found.keys())
-    roles = ("lon", "lat", *["r"] * radial) if geographic else ("x", "y")
+    pairs = [("lon", "lat", *["r"] * radial), ("x", "y")]
+    roles = max(pairs, key=lambda pair: sum(1 + bool(data[found[role]].ndim) for role in pair[:2] if role in found))
     return {role: found[role] for role in roles if role in found}
 
 
@@ -53,25 +107,30 @@ def with_roles(data: xr.Dataset, main: Hashable, dims: Sequence[str]) -> xr.Data
     if len(set(roles)) < len(roles):
         raise InputError(f"--dims {','.join(dims)} names the same axis twice.")
     changes = {old: new for old, new in zip(own, roles, strict=True) if old != new}
+    vectors = data.attrs.get("vectors", {})
     data = data.drop_vars([new for new in changes.values() if new in data.variables and new not in own])
     data = data.rename(changes)
     for role in roles:
-        if role in data.coords and role != "time":
+        if role in data.coords and role_in(data, role) != role:
             data[role].attrs = {}
-        for name, values in data.attrs.get("vectors", {}).items():
+        for name, values in vectors.items():
             if role not in data.coords and role in (name, role_of(name)) and len(values) >= data.sizes[role]:
-                data = data.assign_coords({role: values[: data.sizes[role]]})
+                data = data.drop_vars(name, errors="ignore").assign_coords({role: values[: data.sizes[role]]})
     return data
 
 
+def axis_called(name: str, data: xr.Dataset) -> str | None:
+    """It may have been cut down to one value."""
+    axes = [str(each) for each in (*data.dims, *(name for name, each in data.coords.items() if not each.ndim))]
+    return find(name, axes) or next((axis for axis in axes if role_in(data, axis) == name), None)
+
+
 def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
-    """By value, or along an axis with no values, by number from 0."""
+    """By value, or along an axis with no values of its own, by number from 0."""
     for wanted, value in select.items():
-        dims = [str(dim) for dim in data.dims]
-        dim = find(wanted, dims) or next((dim for dim in dims if role_in(data, dim) == wanted), None)
-        if dim is None:
-            raise unknown("axis", wanted, dims)
-        nodes, number = data[dim].values, pd.to_numeric(value, errors="coerce")
+        if (dim := axis_called(wanted, data)) is None:
+            raise unknown("axis", wanted, map(str, data.dims))
+        nodes, number = _nodes(data, dim), pd.to_numeric(value, errors="coerce")
         if role_in(data, dim) == "time" and np.isnan(number):
             times, clock = decode_times(data[dim].variable)
             matches = abs(times - to_seconds([value], clock.calendar or "standard")) < 1
@@ -79,17 +138,20 @@ def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
             matches = np.isclose(nodes, number, rtol=1e-6, atol=0)
         else:
             matches = np.char.lower(nodes.astype(str)) == value.lower()
+        if not matches.any() and data[dim].ndim > 1:
+            matches = np.arange(len(nodes)) == number
         if not matches.any():
             raise InputError(f"The axis {dim} has no {value}. It has {values_of(data, dim)}.")
-        data = data.isel({dim: int(np.argmax(matches))})
+        data = data.isel({dim: int(np.argmax(matches))}, missing_dims="ignore")
     return data
 
 
-def unexplained(data: xr.Dataset, main: Hashable, dims: Sequence[Hashable], label: str) -> InputError:
+def unexplained(axes: Axes, label: str) -> InputError:
+    dims = axes.unexplained
     return InputError(
-        f"{label}: {describe(data, main)}, and nothing says what {' and '.join(map(str, dims))} "
+        f"{label}: {describe(axes.data, axes.main)}, and nothing says what {' and '.join(map(str, dims))} "
         f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with --dims (from {', '.join(ALIASES)}), "
-        f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(data, dims[0])})."
+        f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(axes.data, dims[0])})."
     )
 
 
@@ -98,5 +160,84 @@ def describe(data: xr.Dataset, name: Hashable) -> str:
 
 
 def values_of(data: xr.Dataset, dim: Hashable) -> str:
-    values = [f"{value:g}" if isinstance(value, float) else str(value) for value in data[dim].values.tolist()]
+    values = [f"{value:g}" if isinstance(value, float) else str(value) for value in _nodes(data, dim).tolist()]
     return ", ".join(values if len(values) <= VALUES_SHOWN else [*values[:3], "…", values[-1]])
+
+
+def _nodes(data: xr.Dataset, dim: Hashable) -> np.ndarray:
+    """Durations are in hours. Where a layer has a value at each point, the first stands for it."""
+    axis = data[dim].variable
+    nodes = np.atleast_1d(axis.isel({other: 0 for other in axis.dims if other != dim}).values)
+    return nodes / np.timedelta64(1, "h") if nodes.dtype.kind == "m" else nodes
+
+
+def _repeats(data: xr.Dataset, name: Hashable, dim: Hashable) -> bool:
+    """Whether a variable only spreads the values of an axis over the grid."""
+    variable = data[name].variable
+    return variable.ndim == 1 or (dim in data.variables and bool((abs(variable - data[dim].variable) < 1e-4).all()))
+
+
+def _variable_called(name: str, data: xr.Dataset) -> str:
+    if (found := find(name, choices := list(dict.fromkeys(map(str, [*data.variables, *data.dims]))))) is None:
+        raise unknown("variable for --time", name, choices)
+    return found
+
+
+def _along(data: xr.Dataset, main: Hashable, role: str) -> list[Hashable]:
+    """The variables with that role and no other axes than the field's."""
+    dims = set(data.variables[main].dims)
+    fitting = (name for name, each in data.variables.items() if set(each.dims) <= dims and name != main)
+    return [name for name in fitting if role_in(data, name) == role]
+
+
+def _time_variable(
+    data: xr.Dataset, main: Hashable, space: list[Hashable], members: Hashable | None
+) -> Hashable | None:
+    """The one that says when the values hold. With none, a time axis that has no values."""
+    axis = next((dim for dim in data[main].dims if role_in(data, dim) == "time"), None)
+    outside = set(data[main].dims) - set(space)
+
+    def is_time(name: Hashable) -> bool:
+        dims = set(data[name].dims)
+        is_field = name in ("t", "T") and dims == set(data[main].dims) and name not in dims
+        is_map = axis in outside and bool(dims & set(space))  # such as the moment at which a satellite saw each point
+        return not (is_field or is_map) and (axis is None or axis in dims or data.sizes[axis] == 1)
+
+    def merit(name: Hashable) -> tuple[int, ...]:
+        variable = data.variables[name]
+        varies = len(set(variable.dims) - {members})
+        return varies > 0 or axis is not None, validity(data, name), name == axis, varies, name == "time"
+
+    return max(filter(is_time, _along(data, main, "time")), key=merit, default=axis)
+
+
+def _with_valid_time(data: xr.Dataset, main: Hashable) -> xr.Dataset:
+    """A forecast's values hold at its start plus its lead, if the file does not give the sum."""
+    leads, starts = _along(data, main, "lead"), _along(data, main, "time")
+    if not leads or not starts or any(validity(data, name) > 0 for name in starts):
+        return data
+    start, lead = data.variables[min(starts, key=lambda name: validity(data, name))], data.variables[leads[0]]
+    (times, clock), (spans, lead_clock) = decode_times(start), decode_times(lead)
+    is_start = any(validity(data, name) < 0 for name in starts) or not set(lead.dims) & set(start.dims)
+    if not (clock.epoch and is_start):
+        return data
+    if time_unit(unit_of(lead.attrs)) not in SECONDS and lead.dtype.kind != "m":
+        if leads[0] in data.data_vars or not spans.any():  # a solver's count of its steps
+            return data
+        raise InputError(f"{leads[0]} has no unit of time, so the values cannot be dated. Give it one, or pass --time.")
+    later = xr.Variable(lead.dims, spans.reshape(lead.shape) * SECONDS[lead_clock.time_unit])
+    valid = xr.Variable(start.dims, times.reshape(start.shape)) + later
+    valid.attrs = {"standard_name": "time", "units": clock.cf_units, "calendar": clock.calendar}
+    return data.assign_coords({VALID: valid})
+
+
+def _with_fixed_positions(data: xr.Dataset, main: Hashable) -> xr.Dataset:
+    """WRF repeats its positions for every frame."""
+    axis = next((dim for dim in data[main].dims if role_in(data, dim) == "time"), None)
+    for name in (name for role in ("lon", "lat", "x", "y") for name in _along(data, main, role)):
+        variable = data.variables[name]
+        if axis in variable.dims and variable.ndim > 1:
+            first, *others = (variable.isel({axis: at}) for at in (0, data.sizes[axis] // 2, -1))
+            if all(map(first.equals, others)):
+                data = data.drop_vars([name]).assign_coords({name: first})
+    return data

@@ -1,51 +1,102 @@
-"""Several files make one series or several trajectories, as their times show."""
+"""Several files make one series or several trajectories, as their places, times and values show."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
 from difflib import SequenceMatcher
 
 import numpy as np
 
-from enfpde.data.readers.intake.series import Series, concatenated
+from enfpde.data.clock import common_clock
+from enfpde.data.readers.account import REPEATED, Account
+from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
 from enfpde.data.readers.intake.space import same_grid
-from enfpde.errors import InputError
+from enfpde.errors import InputError, listed
 from enfpde.geometry.grid import Grid
 
+SAME_TIME = 1e-3  # of a step
+SAME_VALUE = 1e-3  # of a frame's standard deviation
 
-def joined(parts: list[Series]) -> list[Series]:
-    """On one grid and one clock, with the same fields."""
-    parts = _on_one_clock(_on_one_grid(parts))
-    members = defaultdict(list)
-    for part in parts:
-        members[None if part.source.separate else part.member].append(part)
+
+def joined(parts: list[Series], account: Account) -> list[Series]:
+    """On one grid and one clock, with the same fields in the same units."""
+    parts, regions = _on_one_grid(_on_one_clock(_in_one_unit(parts, account)))
+    members: defaultdict[tuple[int, int] | None, list[Series]] = defaultdict(list)
+    for part, region in zip(parts, regions, strict=True):
+        members[None if part.source.separate else (part.member, region)].append(part)
     apart = members.pop(None, [])
-    merged = [_merged(each) for each in members.values()]
-    _require_same_fields([*apart, *(part for each in merged for part in each)])
-    return apart + [series for each in merged for series in _chained(each)]
+    merged = {key: _merged(each) for key, each in members.items() if key}
+    _require_same_fields([*apart, *(part for each in merged.values() for part in each)])
+    series = defaultdict(list)
+    for (member, _), each in merged.items():
+        for index, chain in enumerate(_chained(each, account)):
+            series[member, index].append(chain)
+    return apart + [overlaid(each) if len(each) > 1 else each[0] for each in series.values()]
 
 
-def _on_one_grid(parts: list[Series]) -> list[Series]:
-    first = parts[0]
+def _in_one_unit(parts: list[Series], account: Account) -> list[Series]:
+    """That of the first file that has the variable. A field must lie at one level in all."""
+    firsts: dict[str, tuple[Field, Series]] = {}
+    units: dict[str, str] = {}
+
+    def converted(name: str, field: Field, part: Series) -> Field:
+        first, origin = firsts.setdefault(name, (field, part))
+        if first.level and field.level and field.level.differs_from(first.level):
+            raise InputError(
+                f"{name} lies at {first.level} in {origin.source.label}, but at {field.level} in {part.source.label}. "
+                "Import them apart."
+            )
+        if field.unit == first.unit or not (field.unit and first.unit):
+            return field
+        return field.mapped(account.conversion(name, field.unit, first.unit), first.unit)
+
+    def agreeing(part: Series) -> Series:
+        fields, static = (
+            {name: converted(name, field, part) for name, field in kind.items()} for kind in (part.fields, part.static)
+        )
+        wanted = {name: units.setdefault(name, unit) for name, unit in part.units.items() if unit}
+        parameters = {
+            name: float(account.conversion(name, part.units.get(name, ""), wanted.get(name, ""))(np.array(value)))
+            for name, value in part.parameters.items()
+        }
+        axes = {
+            axis: account.conversion(axis, part.units.get(axis, ""), wanted.get(axis, ""))(nodes)
+            for axis, nodes in part.grid.axes.items()
+        }
+        moved = any(nodes is not part.grid.axes[axis] for axis, nodes in axes.items())
+        grid = replace(part.grid, axes=axes) if moved else part.grid
+        return replace(part, grid=grid, fields=fields, static=static, parameters=parameters, units=wanted)
+
+    return list(map(agreeing, parts))
+
+
+def _on_one_clock(parts: list[Series]) -> list[Series]:
+    first = common_clock({part.source.label: part.clock for part in parts})
+    clock = first.suiting(np.concatenate([part.on_clock(first).times for part in parts]))
+    return [part.on_clock(clock) for part in parts]
+
+
+def _on_one_grid(parts: list[Series]) -> tuple[list[Series], list[int]]:
+    """Also numbers the regions, where dated files of the same fields each have stations of their own."""
+    first, together = parts[0], [0] * len(parts)
     odd = next((part for part in parts if part.grid is not first.grid and not same_grid(first.grid, part.grid)), None)
     if odd is None:
-        return parts
+        return parts, together
     if not all(part.grid.mesh and list(part.grid.axes) == list(first.grid.axes) for part in parts):
         raise InputError(f"{odd.source.label} and {first.source.label} are on different grids. Import them apart.")
     grids = list(dict.fromkeys(part.grid for part in parts))
     points, places = np.unique(np.concatenate([grid.coordinates for grid in grids]), axis=0, return_inverse=True)
     mesh = Grid(first.grid.geometry, dict(zip(first.grid.axes, points.T, strict=True)), mesh=True)
     own = dict(zip(grids, np.split(places, np.cumsum([grid.shape[0] for grid in grids])[:-1]), strict=True))
-    return [part.on_mesh(mesh, own[part.grid]) for part in parts]
-
-
-def _on_one_clock(parts: list[Series]) -> list[Series]:
-    first = parts[0]
-    for part in parts:
-        if part.clock.calendar != first.clock.calendar and None in (part.clock.calendar, first.clock.calendar):
-            raise InputError(f"Only one of {first.source.label} and {part.source.label} has dates. Import them apart.")
-    times = np.concatenate([part.on_clock(first.clock).times for part in parts])
-    clock = first.clock.suiting(times)
-    return [part.on_clock(clock) for part in parts]
+    regions = {each.tobytes(): len(np.unique(each)) for each in own.values()}
+    numbers = {region: number for number, region in enumerate(regions)}
+    is_network = (
+        first.clock.epoch
+        and sum(regions.values()) == len(points)
+        and all(part.fields.keys() == first.fields.keys() for part in parts)
+    )
+    spread = [part.on_mesh(mesh, own[part.grid]) for part in parts]
+    return spread, [numbers[own[part.grid].tobytes()] for part in parts] if is_network else together
 
 
 def _merged(parts: list[Series]) -> list[Series]:
@@ -57,36 +108,47 @@ def _merged(parts: list[Series]) -> list[Series]:
         if at is None:
             peers.append(part)
         else:
-            peers[at] = replace(peers[at], fields=peers[at].fields | part.fields, static=peers[at].static | part.static)
+            both = {
+                key: getattr(peers[at], key) | getattr(part, key) for key in ("fields", "static", "parameters", "units")
+            }
+            peers[at] = replace(peers[at], **both)
     return [part for peers in by_times.values() for part in peers]
 
 
 def _require_same_fields(parts: list[Series]) -> None:
-    def listed(part: Series) -> list[str]:
-        return sorted(
-            name if unit == "1" else f"{name} ({unit})" for name, (unit, _) in (part.fields | part.static).items()
-        )
+    def described(part: Series) -> list[str]:
+        fields = part.fields | part.static
+        return sorted(name if field.unit in ("", "1") else f"{name} ({field.unit})" for name, field in fields.items())
 
     for part in parts:
-        if listed(part) != listed(parts[0]):
+        if described(part) != described(parts[0]):
             raise InputError(
-                f"{parts[0].source.label} has {', '.join(listed(parts[0]))}, but {part.source.label} has "
-                f"{', '.join(listed(part))}. Choose what they share with --var, or import them apart."
+                f"{parts[0].source.label} has {listed(described(parts[0]))}, but {part.source.label} has "
+                f"{listed(described(part))}. Choose what they share with --var, or import them apart."
             )
 
 
-def _chained(parts: list[Series]) -> list[Series]:
+def _chained(parts: list[Series], account: Account) -> list[Series]:
+    """Each time once. Where a restart repeats times, the file that starts later counts."""
     chains: list[list[Series]] = []
     for part in sorted(parts, key=lambda part: part.times[0]):
-        open_chains = [chain for chain in chains if _continues(chain[-1], part)]
+        margin = SAME_TIME * np.diff(part.times).min() if len(part) > 1 else 0
+        open_chains = [chain for chain in chains if _continues(chain, part, margin)]
         if not open_chains:
             chains.append([part])
             continue
-        chain = max(open_chains, key=lambda chain: _likeness(chain[-1], part))
-        # Where a restart repeats times, the later file counts.
-        before, step = chain[-1], np.diff(part.times).min(initial=np.inf) if len(part) > 1 else 0
-        chain[-1:] = [before[: int(np.searchsorted(before.times, part.times[0] - 1e-3 * step))], part]
+        chain = max(open_chains, key=lambda chain: _likeness(chain[-1], part)) if open_chains[1:] else open_chains[0]
+        tail = _reaching(chain, part.times[0] - margin)
+        before = [piece[: int(np.searchsorted(piece.times, part.times[0] - margin))] for piece in tail]
+        after = [piece[int(np.searchsorted(piece.times, part.times[-1] + margin, "right")) :] for piece in tail]
+        account.lose("frames", REPEATED, sum(map(len, tail)) - sum(map(len, before + after)))
+        chain[len(chain) - len(tail) :] = filter(len, [*before, part, *after])
     return [concatenated(chain) for chain in chains]
+
+
+def _reaching(chain: list[Series], time: float) -> list[Series]:
+    """The last pieces, which have frames from that time on."""
+    return chain[bisect_left(chain, time, key=lambda piece: piece.times[-1]) :]
 
 
 def _likeness(one: Series, other: Series) -> float:
@@ -94,11 +156,23 @@ def _likeness(one: Series, other: Series) -> float:
     return SequenceMatcher(None, one.source.label, other.source.label).ratio()
 
 
-def _continues(before: Series, part: Series) -> bool:
-    if part.times[0] <= before.times[0] or part.times[-1] <= before.times[-1]:
-        return False
-    if 2 * np.sum(part.times <= before.times[-1]) <= len(part):
+def _continues(chain: list[Series], part: Series, margin: float) -> bool:
+    """Whether it mostly lies beyond the chain's end, or else has the chain's own values.
+
+    Members of an ensemble may share their first frame, so a part that starts with the chain must share its last too.
+    """
+    starts_later = part.times[0] > chain[0].times[0] + margin
+    if starts_later and 2 * np.sum(part.times <= chain[-1].times[-1] + margin) <= len(part):
         return True
-    at, names = int(np.argmin(abs(before.times - part.times[0]))), list(part.fields)
-    one, other = before[at : at + 1].read(names), part[:1].read(names)
-    return bool(np.allclose(one, other, rtol=0, atol=1e-3 * np.nanstd(one), equal_nan=True))
+    if not starts_later and repr(part.parameters) != repr(chain[0].parameters):
+        return False
+    tail = concatenated(_reaching(chain, part.times[0] - margin))
+    frame = 0 if starts_later else int(np.searchsorted(part.times, tail.times[-1] + margin, "right")) - 1
+    at, names = int(np.argmin(abs(tail.times - part.times[frame]))), list(part.fields)
+    if abs(tail.times[at] - part.times[frame]) > margin and starts_later:  # it fills a hole
+        return True
+    pairs = zip(tail[at : at + 1].read(names), part[frame : frame + 1].read(names), strict=True)
+    return all(
+        np.allclose(one, other, 0, SAME_VALUE * np.nan_to_num(one - np.fmin.reduce(one, None)).std(), True)
+        for one, other in pairs
+    )

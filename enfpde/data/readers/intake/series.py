@@ -1,15 +1,19 @@
 """Frames in order of time, read when they are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from enfpde.data.clock import Clock
+from enfpde.data.readers.account import Account, Gaps
+from enfpde.data.readers.codes import blank
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.units import Level
 from enfpde.geometry.grid import Grid
 
 Indices = Int[np.ndarray, " frames"]
@@ -17,8 +21,12 @@ Values = Float[np.ndarray, "frames *space"]
 
 
 class Field(NamedTuple):
-    unit: str
-    read: Callable[[Indices], Values]
+    unit: str  # or "" if none is stated
+    read: Callable[[Indices, Gaps], Values]  # which counts the gaps that it makes
+    level: Level | None = None
+
+    def mapped(self, function: Callable[[Values], Values], unit: str) -> Self:
+        return self._replace(unit=unit, read=lambda frames, gaps: function(self.read(frames, gaps)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,62 +40,98 @@ class Series:
     fields: dict[str, Field]
     static: dict[str, Field]  # of one frame
     parameters: dict[str, float]
+    units: Mapping[str, str]  # of axes and parameters, and of directions that are split
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, frames: slice | Indices) -> "Series":
+    def __getitem__(self, frames: slice | Indices) -> Self:
         kept = np.arange(len(self))[frames]
-        fields = {name: Field(unit, partial(_among, read, kept)) for name, (unit, read) in self.fields.items()}
-        return replace(self, times=self.times[kept], fields=fields)
+        return replace(self._with(lambda field, at, gaps: field.read(kept[at], gaps)), times=self.times[kept])
 
-    def read(self, names: Sequence[str]) -> Float[np.ndarray, "channels frames *space"]:
-        return np.stack([self.fields[name].read(np.arange(len(self))) for name in names])
+    def read(self, names: Sequence[str], account: Account | None = None) -> Float[np.ndarray, "channels frames *space"]:
+        """Each value is to be read into an `account` once."""
+        return _read({name: self.fields[name] for name in names}, np.arange(len(self)), account)
 
-    def read_static(self, names: Sequence[str]) -> Float[np.ndarray, "static *space"]:
-        return np.concatenate([self.static[name].read(np.zeros(1, int)) for name in names])
+    def read_static(self, names: Sequence[str], account: Account | None = None) -> Float[np.ndarray, "static *space"]:
+        return _read({name: self.static[name] for name in names}, np.zeros(1, int), account)[:, 0]
 
-    def on_clock(self, clock: Clock) -> "Series":
+    def on_clock(self, clock: Clock) -> Self:
         return (
             self if clock == self.clock else replace(self, clock=clock, times=clock.converted(self.times, self.clock))
         )
 
-    def without(self, points: Bool[np.ndarray, " points"]) -> "Series":
+    def without(self, points: Bool[np.ndarray, " points"], reason: str) -> Self:
         """With gaps at those points."""
 
-        def blanked(field: Field, frames: Indices) -> Values:
-            return np.where(points.reshape(self.grid.shape), np.nan, field.read(frames))
-
-        fields = {name: Field(field.unit, partial(blanked, field)) for name, field in self.fields.items()}
-        return replace(self, fields=fields) if points.any() else self
-
-    def on_mesh(self, mesh: Grid, places: Int[np.ndarray, " points"]) -> "Series":
-        """On a larger mesh, in which its own points stand at `places`."""
-
-        def spread(field: Field, frames: Indices) -> Values:
-            values = np.full((len(frames), *mesh.shape), np.nan, np.float32)
-            values[:, places] = field.read(frames)
+        def blanked(field: Field, frames: Indices, gaps: Gaps) -> Values:
+            blank(values := field.read(frames, gaps), points.reshape(self.grid.shape), reason, gaps)
             return values
 
-        fields, static = (
-            {name: Field(field.unit, partial(spread, field)) for name, field in each.items()}
-            for each in (self.fields, self.static)
-        )
-        return replace(self, grid=mesh, fields=fields, static=static)
+        return self._with(blanked) if points.any() else self
+
+    def on_mesh(self, mesh: Grid, places: Int[np.ndarray, " points"]) -> Self:
+        """On a larger mesh, in which its own points stand at `places`."""
+
+        def spread(field: Field, frames: Indices, gaps: Gaps) -> Values:
+            values = np.full((len(frames), *mesh.shape), np.nan, np.float32)
+            values[:, places] = field.read(frames, gaps)
+            return values
+
+        static = {name: field._replace(read=partial(spread, field)) for name, field in self.static.items()}
+        return replace(self._with(spread), grid=mesh, static=static)
+
+    def _with(self, read: Callable[[Field, Indices, Gaps], Values]) -> Self:
+        fields = {name: field._replace(read=partial(read, field)) for name, field in self.fields.items()}
+        return replace(self, fields=fields)
 
 
 def concatenated(parts: Sequence[Series]) -> Series:
-    starts = np.cumsum([0, *map(len, parts)])
+    """A number that changes from part to part is no parameter."""
+    first, starts = parts[0], np.cumsum([0, *map(len, parts)])
 
-    def read(name: str, frames: Indices) -> Values:
+    def read(name: str, frames: Indices, gaps: Gaps) -> Values:
         owners = np.searchsorted(starts, frames, side="right") - 1
         return np.concatenate(
-            [parts[at].fields[name].read(frames[owners == at] - starts[at]) for at in np.unique(owners)]
+            [parts[at].fields[name].read(frames[owners == at] - starts[at], gaps) for at in np.unique(owners)]
         )
 
-    fields = {name: Field(field.unit, partial(read, name)) for name, field in parts[0].fields.items()}
-    return replace(parts[0], times=np.concatenate([part.times for part in parts]), fields=fields)
+    fields = {name: field._replace(read=partial(read, name)) for name, field in first.fields.items()}
+    parameters = {
+        name: value
+        for name, value in first.parameters.items()
+        if len({repr(part.parameters.get(name)) for part in parts}) == 1
+    }
+    return replace(first, times=np.concatenate([part.times for part in parts]), fields=fields, parameters=parameters)
 
 
-def _among(read: Callable[[Indices], Values], kept: Indices, frames: Indices) -> Values:
-    return read(kept[frames])
+def overlaid(parts: Sequence[Series]) -> Series:
+    """They are on one mesh, and each has values at points of its own."""
+    first, times = parts[0], np.unique(np.concatenate([part.times for part in parts]))
+
+    def read(kind: str, name: str, frames: Indices, gaps: Gaps) -> Values:
+        values = np.full((len(frames), *first.grid.shape), np.nan, np.float32)
+        for part in parts:
+            own = (times, part.times) if kind == "fields" else (np.zeros(1), np.zeros(1))
+            _, rows, at = np.intersect1d(own[0][frames], own[1], return_indices=True)
+            if len(at):
+                values[rows] = np.fmax(values[rows], getattr(part, kind)[name].read(at, gaps))
+        return values
+
+    fields, static = (
+        {name: field._replace(read=partial(read, kind, name)) for name, field in getattr(first, kind).items()}
+        for kind in ("fields", "static")
+    )
+    return replace(first, times=times, fields=fields, static=static)
+
+
+def _read(
+    fields: Mapping[str, Field], frames: Indices, account: Account | None
+) -> Float[np.ndarray, "fields frames *space"]:
+    values = np.stack(
+        [field.read(frames, account.gaps(name) if account else Counter()) for name, field in fields.items()]
+    )
+    if account:
+        for name, each in zip(fields, values, strict=True):
+            account.keep(name, each)
+    return values

@@ -1,5 +1,6 @@
 """A file's coordinates as a grid of ascending axes, and the geometry that they show."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ class Space:
     grid: Grid
     order: tuple[Int[np.ndarray, "_"], ...]  # for each of the grid's dimensions, the file's indices of its nodes
     signed_longitudes: bool
+    units: Mapping[str, str]  # of the axes that are lengths
 
     def arrange(self, values: Float[np.ndarray, "frames *space"]) -> Float[np.ndarray, "frames *space"]:
         values = values.reshape(len(values), -1) if self.grid.mesh else values
@@ -25,7 +27,9 @@ class Space:
         return values
 
 
-def space_of(axes: dict[str, Float[np.ndarray, "_"]], mesh: bool, geometry: str | None) -> Space:
+def space_of(
+    axes: dict[str, Float[np.ndarray, "_"]], units: Mapping[str, str], mesh: bool, geometry: str | None
+) -> Space:
     known = {axis: abs(nodes) < 1e30 for axis, nodes in axes.items()}
     usable = np.flatnonzero(np.logical_and.reduce(list(known.values()))) if mesh else None
     if usable is not None and len(usable):
@@ -40,10 +44,10 @@ def space_of(axes: dict[str, Float[np.ndarray, "_"]], mesh: bool, geometry: str 
         lon = _unbroken(axes["lon"]) if geometry == "plane" else _within_a_turn(axes["lon"])
         axes = axes | {"lon": lon, "lat": np.clip(axes["lat"], -90, 90)}
     if usable is not None:
-        return Space(Grid(geometry or "plane", axes, mesh=True).checked(), (usable,), signed)
+        return Space(Grid(geometry or "plane", axes, mesh=True).checked(), (usable,), signed, units)
     ascending = {axis: np.unique(nodes, return_index=True) for axis, nodes in axes.items()}
     grid = Grid(geometry or "plane", {axis: nodes for axis, (nodes, _) in ascending.items()})
-    return Space(grid.checked(), tuple(indices for _, indices in ascending.values()), signed)
+    return Space(grid.checked(), tuple(indices for _, indices in ascending.values()), signed, units)
 
 
 def doubt_about(grid: Grid, stated: bool) -> list[str]:

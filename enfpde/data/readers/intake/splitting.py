@@ -25,7 +25,7 @@ class Splits(NamedTuple):
 def split(trajectories: list[Series], take: int | None, withhold: float | None) -> Splits:
     series, window, method = _divided(trajectories, take)
     withheld = _withheld_points(len(trajectories[0].grid.coordinates), withhold)
-    blanked = {name: [each.without(withheld) for each in series[name]] for name in ("train", "val")}
+    blanked = {name: [each.without(withheld, "withheld") for each in series[name]] for name in ("train", "val")}
     return Splits(series | blanked, window, method, withheld)
 
 

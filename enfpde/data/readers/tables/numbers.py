@@ -1,4 +1,4 @@
-"""Numbers with either decimal mark, and the usual signs for a missing one."""
+"""Numbers with either decimal mark, angles, and the usual words for a missing value."""
 
 import re
 from collections.abc import Iterable
@@ -7,21 +7,24 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from enfpde.data.readers.fills import is_fill
 from enfpde.errors import InputError
 
-MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", *"m-–—.?"}
-MISSING_VALUES = (-9999, 9999, -999, -99999, 99999, -999.9, -9999.9)
+MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", "mm", *"m-–—.?"}
 SAMPLE = 2000
 NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
 SPACED_THOUSANDS = r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}(?!\d))"
+ANGLE = (  # a hemisphere on either side of a sign, degrees, minutes and seconds
+    r"^([NSEW]?)\s*([+\-−]?)([\d.,]+)(?:[°º: ]+(?:([\d.,]+)['′’: ]*(?:([\d.,]+)[\"″'”]*)?)?)?\s*([NSEW]?)$"
+)
+
+Numbers = Float[np.ndarray, " cells"]
 
 
-def decimal_marks(cells: Iterable[object]) -> set[str]:
+def decimal_marks(cells: Iterable[str]) -> set[str]:
     """Those that the cells prove."""
     marks = set()
-    for cell in map(str, cells):
+    for cell in cells:
         found = re.findall("[.,]", cell)
         if found and NUMBER.fullmatch(cell) and not EITHER_WAY.fullmatch(cell):
             repeated = len(found) > 1 and len(set(found)) == 1
@@ -30,45 +33,48 @@ def decimal_marks(cells: Iterable[object]) -> set[str]:
     return marks
 
 
-def thousands_mark(column: pd.Series, table_marks: set[str]) -> str:
+def thousands_mark(cells: pd.Series, table_marks: set[str]) -> str:
     """Or none. The column's own cells decide, or else the rest of the table must agree with them."""
-    cells = [cell for cell in column[:SAMPLE] if isinstance(cell, str)]
-    if own := decimal_marks(cells):
+    telling = [*cells[:SAMPLE], *cells[cells.str.contains(",", regex=False)][:SAMPLE]]
+    if own := decimal_marks(telling):
         return "".join({",", "."} - own)
-    for cell in filter(EITHER_WAY.fullmatch, cells):
+    for cell in filter(EITHER_WAY.fullmatch, telling):
         if cell[-4] not in (table_marks or {"."}):
             raise InputError(
-                f"{cell} in the column {column.name} may be thousands or a fraction. "
+                f"{cell} in the column {cells.name} may be thousands or a fraction. "
                 "Save the table with no thousands separators, and one kind of decimal mark."
             )
     return ""
 
 
-def to_numbers(column: pd.Series, thousands: str = "") -> Float[np.ndarray, " rows"]:
+def to_numbers(cells: pd.Series, thousands: str = "") -> Numbers:
     """NaN for what is no number."""
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(float, copy=True, na_value=np.nan)
-    cells = column.astype(str)
-    if thousands:
-        cells = cells.str.replace(rf"(?<=\d)[{thousands}](?=\d{{3}}(?!\d))", "", regex=True)
+    if thousands == ".":
+        cells = cells.str.replace(r"(?<=\d)\.(?=\d{3}(?!\d))", "", regex=True)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True)
-    odd = cells[np.isnan(numbers)].str.normalize("NFKC")
-    tidied = odd.str.replace(SPACED_THOUSANDS, "", regex=True).str.translate(str.maketrans("−,", "-."))
-    numbers[np.isnan(numbers)] = pd.to_numeric(tidied, errors="coerce")
+    odd = cells[np.isnan(numbers)].str.normalize("NFKC").str.replace(SPACED_THOUSANDS, "", regex=True)
+    if thousands == ",":
+        odd = odd.str.replace(r"(?<=\d),(?=\d{3}(?!\d))", "", regex=True)
+    numbers[np.isnan(numbers)] = pd.to_numeric(odd.str.translate(str.maketrans("−,", "-.")), errors="coerce")
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def to_degrees(column: pd.Series) -> Float[np.ndarray, " rows"]:
-    """Such as −3.2, or 3.2° W."""
-    degrees = to_numbers(column)
-    parts = column[np.isnan(degrees)].astype(str).str.upper().str.extract(r"^([^°NSEW ]+)\s*°?\s*([NSEW]?)$")
-    degrees[np.isnan(degrees)] = to_numbers(parts[0]) * np.where(parts[1].isin(["S", "W"]), -1, 1)
+def to_degrees(cells: pd.Series, hemispheres: str, stated: str) -> Numbers:
+    """Such as −3.2, 3.2° W or 3°12′W, counted towards the hemisphere `stated` in the header, if that has one."""
+    degrees = to_numbers(cells)
+    odd = cells[np.isnan(degrees)]
+    before, sign, whole, minutes, seconds, after = (part for _, part in odd.str.upper().str.extract(ANGLE).items())
+    letters = (before.fillna("") + after.fillna("")).str.lower()
+    forward, backward = reversed(hemispheres) if stated == hemispheres[1] else iter(hemispheres)
+    negative = sign.isin(["-", "−"])
+    if (twice := negative & (letters != "")).any():
+        raise InputError(f"{odd[twice].iloc[0]} has both a sign and a hemisphere. Write it with only one of them.")
+    parts = [np.nan_to_num(to_numbers(part.fillna(""))) for part in (minutes, seconds)]
+    size = to_numbers(whole.fillna("")) + parts[0] / 60 + parts[1] / 3600
+    sound = letters.isin(["", forward, backward]) & (np.maximum(*parts) < 60)
+    degrees[np.isnan(degrees)] = np.where(sound, np.where(negative | (letters == backward), -size, size), np.nan)
     return degrees
 
 
-def is_blank(column: pd.Series) -> Bool[np.ndarray, " rows"]:
-    return (column.isna() | column.astype(str).str.casefold().isin(MISSING_WORDS)).to_numpy()
-
-
-def without_fill(values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
-    return np.where(np.isin(values, MISSING_VALUES) | is_fill(values), np.nan, values)
+def is_blank(cells: pd.Series) -> Bool[np.ndarray, " cells"]:
+    return cells.str.casefold().isin(MISSING_WORDS).to_numpy()

@@ -18,15 +18,30 @@ YEAR_FIRST = re.compile(
     r"(\d{4})[-/. ](\d\d?)[-/. ](\d\d?)(?:[T _]+(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?)?\s*(?:Z|UTC|GMT)?", re.I
 )
 COMPACT = re.compile(r"(1[89]\d\d|2[01]\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?")
-YEAR_LAST = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2\d\d")
+YEAR_LAST = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d+)")
 LONGEST = 64
 
 
 def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells"]:
     """NaN for what is no date."""
     cells = [re.sub(r"^b'(.*)'$", r"\1", cell[:LONGEST]).strip() for cell in cells]  # as pandas writes NetCDF text
+    _require_evident_year(cells)
     day_first = _day_comes_first(cells)
     return np.array([_seconds(cell, Clock.of_dates(calendar), day_first) for cell in cells], float)
+
+
+def _require_evident_year(cells: Sequence[str]) -> None:
+    """A year of two digits comes last by custom. That is no evidence where the last number changes like a day."""
+    matches = [match for match in map(YEAR_LAST.match, cells) if match and len(match[4]) == 2]
+    if not matches:
+        return
+    first, middle, last = np.array([match.group(1, 3, 4) for match in matches], int).T
+    may_come_first = all(len(match[1]) == 2 for match in matches) and middle.max() <= 12 and 0 < last.min() <= 31
+    like_a_day = np.ptp(last) > np.ptp(first) or (np.ptp(last) == np.ptp(first) and matches[0][2] == "-")
+    if first.max() > 31 or (may_come_first and last.max() <= 31 and like_a_day):
+        raise InputError(
+            f"Dates such as {matches[0].string} do not show which number is the year. Write it with four digits."
+        )
 
 
 def _day_comes_first(cells: Sequence[str]) -> bool:

@@ -13,29 +13,22 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset, Split
 from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
-from enfpde.data.readers.intake.interpret import interpret, require_variables
-from enfpde.data.readers.intake.joining import joined
-from enfpde.data.readers.intake.options import ImportOptions
 from enfpde.data.readers.intake.series import Series
-from enfpde.data.readers.intake.space import doubt_about, same_grid
-from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
+from enfpde.data.readers.intake.space import same_grid
+from enfpde.data.readers.options import ImportOptions
 from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories, mark_withheld
 from enfpde.errors import InputError
+from enfpde.report.summary import Summary
 from enfpde.settings import Tree, require_same
+from enfpde.stages.importing.plan import ImportPlan
 from enfpde.workspace.shelves import Workspace
-from enfpde.workspace.staging import staged
-
-MAX_FIELDS = 32
-MAX_CYCLE_VALUES = 2**26
+from enfpde.workspace.staging import remove, staged
 
 
 def import_data(
     inputs: Sequence[formats.Input], name: str, options: ImportOptions, workspace: Workspace, overwrite: bool = False
 ) -> Dataset:
-    path = workspace.datasets.path_for(name)
-    inputs = list({each.resolve() if isinstance(each, Path) else id(each): each for each in inputs}.values())
-    if not inputs:
-        raise InputError("There is nothing to import. Name a file.")
+    path, inputs = workspace.datasets.path_for(name), _each_once(inputs)
     if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
         raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
     request = options.model_dump(mode="json") | {"files": _stamp(inputs)}
@@ -44,29 +37,36 @@ def import_data(
         notice(f"The dataset {path} is done already.")
         return Dataset(path)
 
-    trajectories = _trajectories(inputs, options)
-    splits, layout = split(trajectories, options.take, options.withhold), _layout(trajectories)
-    settings = {"import": request, "window": splits.window, "signed_longitudes": trajectories[0].signed_longitudes}
-    if options.cycle:
-        if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
-            raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
-        settings["cycle"] = cycle_of(splits.series["train"], layout.frame_interval, options.cycle)
-    notes = [note for each in trajectories for note in each.source.notes]
-    for note in dict.fromkeys(
-        notes + doubt_about(layout.grid, bool(options.geometry or trajectories[0].source.geometry))
-    ):
-        notice(note)
-    notice(f"Split {splits.method}.")
-
+    plan = ImportPlan.of(inputs, options)
+    settings = {"import": request, **plan.settings}
     is_done = partial(_is_done, request=request, inputs=inputs, options=options)
     with workspace.datasets.claimed(path, overwrite, is_done) as folder:
-        if not folder.exists():
+        if is_new := not folder.exists():
             with staged(folder) as draft:
-                _create(draft, layout, splits, settings)
+                _create(draft, plan, settings)
         if not is_done(folder):  # asked again, as another command may have come first
-            _fill(store := StoreWriter(folder), layout, splits, settings)
-            store.finish(workspace.datasets.next_rank(path))
+            store = StoreWriter(folder)
+            store.begin({name: len(series) for name, series in plan.splits.series.items()}, settings)
+            try:
+                _read_all(plan, store)
+            except InputError:  # whose remedy is other files or flags, with which it could not be resumed
+                if is_new:
+                    remove(folder)
+                raise
+            store.finish(workspace.datasets.next_rank(path), plan.account.record())
     return Dataset(path)
+
+
+def dry_run(inputs: Sequence[formats.Input], options: ImportOptions) -> Summary:
+    """What `import_data` would make. It reads every value, and writes nothing."""
+    _read_all(plan := ImportPlan.of(_each_once(inputs), options), None)
+    return plan.summary()
+
+
+def _each_once(inputs: Sequence[formats.Input]) -> list[formats.Input]:
+    if not inputs:
+        raise InputError("There is nothing to import. Name a file.")
+    return list({each.resolve() if isinstance(each, Path) else id(each): each for each in inputs}.values())
 
 
 def _stamp(inputs: Sequence[formats.Input]) -> str:
@@ -88,7 +88,7 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
     dataset = Dataset(path)
     if not dataset.imported:
         raise InputError(f"{path} holds generated data. Choose another --name, or discard it with --overwrite.")
-    stored = dataset.settings["import"]
+    stored = ImportOptions().model_dump(mode="json") | dataset.settings["import"]  # which may predate an option
     require_same(f"The dataset {path}", stored, request | {"files": stored["files"]})
     if stored["files"] != request["files"] and not _holds(dataset, inputs, options):  # which a mere copy does
         raise InputError(
@@ -103,12 +103,8 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
 
 def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
     """Whether the dataset is finished, and is value for value what the inputs give."""
-    trajectories = _trajectories(inputs, options)
-    splits, layout, stored = (
-        split(trajectories, options.take, options.withhold).series,
-        _layout(trajectories),
-        dataset.layout,
-    )
+    plan = ImportPlan.of(inputs, options)
+    splits, layout, stored = plan.splits.series, plan.layout, dataset.layout
 
     def described(layout: Layout) -> tuple:
         return layout.clock, layout.fields, set(layout.parameters), set(layout.static)
@@ -133,38 +129,11 @@ def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOpt
     )
 
 
-def _trajectories(inputs: Sequence[formats.Input], options: ImportOptions) -> list[Series]:
-    sources = [source for each in inputs for source in formats.read(each, options.variables)]
-    if not sources:
-        raise InputError("The files hold no frames to learn from.")
-    require_variables(sources, options.variables)
-    whole = joined([series for source in sources for series in interpret(source, options)])
-    trajectories = [series[options.skip :] for series in whole if len(series) - options.skip >= 2]
-    if not trajectories:
-        skipped = f", of which --skip drops {options.skip}" if options.skip else ""
-        raise InputError(f"A trajectory needs two frames or more. The longest has {max(map(len, whole))}{skipped}.")
-    if len(trajectories) < len(whole):
-        notice(f"Left out {len(whole) - len(trajectories)} trajectories with fewer than two frames.", style="yellow")
-    return trajectories
-
-
-def _layout(trajectories: list[Series]) -> Layout:
-    first = trajectories[0]
-    if not 0 < len(first.fields) + len(first.static) <= MAX_FIELDS:
-        raise InputError(f"Choose up to {MAX_FIELDS} fields with --var, from {', '.join(first.fields | first.static)}.")
-    shared = [name for name in first.parameters if all(name in each.parameters for each in trajectories)]
-    # NetCDF files are full of constants that describe the file and not the physics.
-    varying = [name for name in shared if len({repr(each.parameters[name]) for each in trajectories}) > 1]
-    fields = {name: field.unit for name, field in first.fields.items()}
-    parameters = tuple(shared if first.source.separate else varying)
-    return Layout(first.grid, first.clock, frame_interval(trajectories), fields, parameters, tuple(first.static))
-
-
-def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
-    symmetry = layout.grid.usual_symmetry(splits.series["train"][0].source.vectors)
+def _create(path: Path, plan: ImportPlan, settings: Tree) -> None:
+    layout, splits = plan.layout, plan.splits
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
-    create_store(path, layout, longest, {"symmetry": symmetry, "settings": settings, "solver": solver})
+    create_store(path, layout, longest, {"symmetry": plan.symmetry, "settings": settings, "solver": solver})
     if splits.withheld.any():
         mark_withheld(path, layout, splits.withheld)
     for name, trajectories in splits.series.items():
@@ -175,18 +144,29 @@ def _create(path: Path, layout: Layout, splits: Splits, settings: Tree) -> None:
         describe_trajectories(path, layout, name, times, parameters.reshape(len(times), len(layout.parameters)))
 
 
-def _fill(store: StoreWriter, layout: Layout, splits: Splits, settings: Tree) -> None:
-    store.begin({name: len(series) for name, series in splits.series.items()}, settings)
-    missing = store.missing()
-    with progress("import", len(missing)) as update:
-        for count, (name, index, frames) in enumerate(missing, 1):
-            series = splits.series[name][index]
-            if layout.static and frames.start == 0:
-                store.write_static(
-                    name, index, dict(zip(layout.static, series.read_static(layout.static), strict=True))
-                )
-            values = np.full((len(layout.fields), frames.stop - frames.start, *layout.grid.shape), np.nan, np.float32)
-            if present := series[frames]:
-                values[:, : len(present)] = present.read(list(layout.fields))
-            store.write(name, index, dict(zip(layout.fields, values, strict=True)), frames.start)
+def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
+    """Into the account, and into the store where that lacks them. So a resumed import has the same account."""
+    layout, size = plan.layout, plan.layout.chunk_frames
+    missing = {(name, index, frames.start) for name, index, frames in store.missing()} if store else set()
+    longest = {name: max(map(len, each), default=0) for name, each in plan.splits.series.items()}
+    chunks = [
+        (name, index, start)
+        for name, each in plan.splits.series.items()
+        for index in range(len(each))
+        for start in range(0, longest[name], size)
+    ]
+    with progress("import", len(chunks)) as update:
+        for count, (name, index, start) in enumerate(chunks, 1):
+            series, wanted = plan.splits.series[name][index], (name, index, start) in missing
+            if layout.static and start == 0:
+                static = series.read_static(layout.static, plan.account)
+                if store and wanted:
+                    store.write_static(name, index, dict(zip(layout.static, static, strict=True)))
+            values = np.full(
+                (len(layout.fields), min(size, longest[name] - start), *layout.grid.shape), np.nan, np.float32
+            )
+            if present := series[start : start + size]:
+                values[:, : len(present)] = present.read(list(layout.fields), plan.account)
+            if store and wanted:
+                store.write(name, index, dict(zip(layout.fields, values, strict=True)), start)
             update(count)

@@ -1,0 +1,106 @@
+"""What became of every variable, row and value of an input."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.units import Conversion, required_conversion
+from enfpde.settings import Tree
+
+LEFT_OUT = "left out: "
+REPEATED = "a later frame has the same time"
+PLAIN_GAPS = ("empty", "missing in the file", "withheld")  # of which a user knows
+PLACES_NAMED = 8
+
+Gaps = Counter[str]  # how many of a field's values are gaps, by reason
+
+
+class Account:
+    """A variable has one role, such as "field", "coordinate", "time", "parameter", "mask" or "identifier", or is left
+    out for a reason. Rows, frames, points, trajectories and values are kept, or counted under a reason.
+    """
+
+    def __init__(self) -> None:
+        self.roles: dict[str, str] = {}
+        self.read: Counter[str] = Counter()  # how many rows or frames the input has
+        self.converted: dict[str, str] = {}  # from which unit
+        self.notes: dict[str, None] = {}
+        self._lost: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._places: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._sources: defaultdict[str, set[str]] = defaultdict(set)  # the variables that each stored name is from
+        self._fields: dict[str, Tree] = {}
+
+    def assign(self, name: object, role: str, stored_as: str | None = None) -> None:
+        """Of several files, one that has a use for the variable decides."""
+        self._sources[stored_as or str(name)].add(str(name))
+        if self.roles.get(str(name), LEFT_OUT).startswith(LEFT_OUT):
+            self.roles[str(name)] = role
+
+    def leave_out(self, name: object, reason: str) -> None:
+        self.roles.setdefault(str(name), LEFT_OUT + reason)
+
+    def revise(self, name: str, role: str) -> None:
+        """By the name that a dataset gives it, for what only all the files together show."""
+        self.roles |= dict.fromkeys(self._sources.setdefault(name, {name}), role)
+
+    def left_out(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.startswith(LEFT_OUT)]
+
+    def with_role(self, role: str) -> list[str]:
+        """The names that a dataset gives those variables."""
+        return [name for name, sources in self._sources.items() if any(self.roles[each] == role for each in sources)]
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def conversion(self, name: str, source: str, target: str) -> Conversion:
+        """The one between two units, which is noted."""
+        if (found := required_conversion(name, source, target)) != Conversion():
+            self.converted[name] = source
+            self.note(f"{name} is converted from {source} to {target}.")
+        return found
+
+    def lose(self, what: str, reason: str, count: int, places: Iterable[str] = ()) -> None:
+        """`what` is a plural, such as "rows". `places` are where the first of them stand, such as "line 7"."""
+        if count:
+            self._lost[what][reason] += int(count)
+            self._places[what, reason] = [*self._places[what, reason], *places][:PLACES_NAMED]
+
+    def losses_of(self, what: str) -> str:
+        return "; ".join(describe_loss(loss) for loss in self.record()["lost"] if loss["what"] == what)
+
+    def gaps(self, field: str) -> Gaps:
+        return self._lost[values_of(field)]
+
+    def keep(self, field: str, values: Float[np.ndarray, "..."]) -> None:
+        """Tally values that are handed on, among which NaN is a gap."""
+        tally = self._fields.setdefault(field, {"values": 0, "gaps": 0, "min": None, "max": None})
+        tally["gaps"] += (gaps := int(np.count_nonzero(np.isnan(values))))
+        tally["values"] += values.size - gaps
+        if gaps < values.size:
+            for key, extreme in (("min", np.fmin), ("max", np.fmax)):
+                found = float(f"{extreme.reduce(values, axis=None):.7g}")
+                tally[key] = found if tally[key] is None else float(extreme(found, tally[key]))
+
+    def record(self) -> Tree:
+        """As a dataset stores it. docs/formats.md describes the keys."""
+        lost = [
+            {"what": what, "reason": reason, "count": int(count), "at": self._places.get((what, reason), [])}
+            for what, reasons in self._lost.items()
+            for reason, count in sorted(reasons.items())
+            if count
+        ]
+        found = {"variables": self.roles, "read": dict(self.read), "lost": lost}
+        return found | {"fields": self._fields, "notes": list(self.notes)}
+
+
+def values_of(field: str) -> str:
+    return f"values of {field}"
+
+
+def describe_loss(loss: Tree) -> str:
+    """Such as "no readable time: 2 (line 7, line 9)"."""
+    places = ", ".join([*loss["at"], *["…"] * (loss["count"] > len(loss["at"]) > 0)])
+    return f"{loss['reason']}: {loss['count']:,}" + f" ({places})" * bool(places)

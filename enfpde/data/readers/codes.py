@@ -1,0 +1,95 @@
+"""Numbers that stand for a missing value, though a file does not declare them.
+
+A code such as 99 or −999 is a gap where it stands apart from the other values, and a value where it lies among them.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from enfpde.data.readers.account import Gaps
+from enfpde.data.readers.names import find
+from enfpde.errors import InputError
+
+LARGEST = 1e33  # NetCDF's own fill value lies above it, as do those of Ferret and GrADS
+NINES = [whole + part for whole in (99, 999, 9999, 99_999) for part in (0, 0.9, 0.99)] + [999_999, 9_999_999]
+USUAL = np.array([*NINES, 8888, 7777, 32767, 1e20, 1e30], np.float32)
+CODES = np.unique(np.concatenate([USUAL, -USUAL, np.array([-32768, 65535, -888, -777], np.float32)]))
+NO_CODES = "none"
+
+# How far a code is from the nearest value, in units of that value's size or distance from the median.
+APART, DOUBTFUL = 1, 0.3
+APART_IF_REPEATED, REPEATED = 0.15, 5
+
+Values = Float[np.ndarray, "*shape"]
+
+
+def stated_code(text: str) -> tuple[str, float | None]:
+    """The field, or "" for all, and the code of `--missing [FIELD=]CODE`."""
+    field, _, code = text.rpartition("=")
+    try:
+        return field.strip(), None if code.strip().lower() == NO_CODES else float(code.replace("−", "-"))
+    except ValueError:
+        raise ValueError(f"--missing takes a number, FIELD=NUMBER or {NO_CODES}, not {text!r}.") from None
+
+
+def blank(values: Values, void: Bool[np.ndarray, "*shape"], reason: str, gaps: Gaps) -> None:
+    """Make gaps in place, and count those that are new."""
+    void = void & ~np.isnan(values)
+    if count := int(np.count_nonzero(void)):
+        values[void] = np.nan
+        gaps[reason] += count
+
+
+class Codes:
+    """Those of one field. `sample` gives values of it, and is called only if a code turns up."""
+
+    def __init__(self, name: str, missing: Sequence[str], sample: Callable[[], Float[np.ndarray, " values"]]) -> None:
+        codes = [code for field, code in map(stated_code, missing) if not field or find(field, [name])]
+        self.name, self._sample = name, sample
+        self._stated = np.array([code for code in codes if code is not None], np.float32)
+        self._candidates = self._stated if None in codes else np.union1d(CODES, self._stated)
+
+    def screen(self, values: Values, gaps: Gaps) -> None:
+        """Make gaps of them in place."""
+        if not values.size:
+            return
+        low, high = _single(np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)]))
+        if max(-low, high) >= LARGEST:
+            blank(values, abs(values) >= LARGEST, f"infinite, or beyond {LARGEST:g}", gaps)
+        for code in self._candidates[(self._candidates >= low) & (self._candidates <= high)]:
+            if (found := _single(values) == code).any() and (code in self._stated or self._stands_apart(code)):
+                blank(values, found, f"the code {code:.7g}", gaps)
+
+    @cached_property
+    def _evidence(self) -> tuple[Float[np.ndarray, " codes"], Float[np.ndarray, " others"]]:
+        sample = _single(self._sample())
+        sample = sample[abs(sample) < LARGEST]
+        coded = np.isin(sample, self._candidates)
+        return sample[coded], np.sort(sample[~coded])
+
+    def _stands_apart(self, code: np.float32) -> bool:
+        codes, others = self._evidence
+        if not len(others) or code < 0 <= others[0]:
+            return True
+        at = int(np.searchsorted(others, code))
+        nearest = min(others[max(at - 1, 0) : at + 1], key=lambda value: abs(value - code))
+        scale = max(abs(nearest - others[len(others) // 2]), min(abs(nearest), abs(code)))
+        distance, beyond = abs(code - nearest), at in (0, len(others))
+        if distance > scale * (APART_IF_REPEATED if beyond and np.sum(codes == code) >= REPEATED else APART):
+            return True
+        if beyond and distance > DOUBTFUL * scale:
+            raise InputError(
+                f"{self.name} has {code:.7g} beside values from {others[0]:.6g} to {others[-1]:.6g}, which may be a "
+                f"reading or a code for a missing one. Say which, with --missing {self.name}={code:.7g} or "
+                f"--missing {self.name}={NO_CODES}."
+            )
+        return False
+
+
+def _single(values: Values) -> Values:
+    """Codes are compared in the precision in which most files hold them."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)

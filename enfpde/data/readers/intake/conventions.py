@@ -1,0 +1,83 @@
+"""What a file says of its variables, by the CF conventions or else by their names."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import xarray as xr
+from cf_xarray.criteria import coordinate_criteria
+
+from enfpde.data.readers.names import LEAD, REFERENCE_TIME, VALID_TIME, VERTICAL, plain, role_of
+from enfpde.data.readers.positions import hemisphere
+
+CF_COORDINATES = {"longitude": "lon", "latitude": "lat"}
+CF_AXES = {"T": "time", "X": "x", "Y": "y", "Z": "level", "vertical": "level"}
+STANDARD_NAMES = {"realization": "trajectory", "forecast_reference_time": "time", "forecast_period": "lead"}
+HELPERS = {
+    "bounds": "the bounds of cells",
+    "cell_measures": "the sizes of cells",
+    "grid_mapping": "a map projection",
+    "ancillary_variables": "a quality flag or error bar",
+}
+MASK = re.compile(r".*mask.*|wet(_.*)?|lsm|land|kmt")
+
+
+def role_in(data: xr.Dataset, name: Hashable) -> str | None:
+    """That of an axis or a coordinate: one of `names.ALIASES`, "level" or "lead"."""
+    variable = data.variables.get(name)
+    attrs, kind = ({}, "") if variable is None else (variable.attrs, variable.dtype.kind)
+    unit = unit_of(attrs)
+    by_unit = {"e": "lon", "w": "lon", "n": "lat", "s": "lat"}.get(hemisphere(unit)) if len(unit) > 1 else None
+    dated = "time" if kind == "M" or re.match(r"\w+ since ", unit, re.IGNORECASE) else None
+    named = "level" if VERTICAL.fullmatch(plain(name)) else "lead" if LEAD.fullmatch(plain(name)) else role_of(name)
+    stated = by_unit or dated or _meeting(attrs, CF_COORDINATES) or STANDARD_NAMES.get(standard_name(attrs))
+    return stated or named or _meeting(attrs, CF_AXES)
+
+
+def unit_of(attrs: Mapping[str, Any]) -> str:
+    """Or "" if none is stated."""
+    unit = next((attrs[key] for key in ("units", "unit", "Units", "UNITS") if key in attrs), "")
+    return (unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)).strip()
+
+
+def standard_name(attrs: Mapping[str, Any]) -> str:
+    return str(attrs.get("standard_name", ""))
+
+
+def validity(data: xr.Dataset, name: Hashable) -> int:
+    """1 for a time that says that the values hold then, −1 for the start of a forecast, and 0 for any other."""
+    stated = standard_name(data.variables[name].attrs)
+    if stated == "forecast_reference_time" or (not stated and REFERENCE_TIME.fullmatch(plain(name))):
+        return -1
+    return int(stated == "time" or bool(VALID_TIME.fullmatch(plain(name))))
+
+
+def named_by(variable: xr.Variable, attribute: str) -> list[str]:
+    """The variables that one of its attributes names. Opening a file moves some attributes to the encoding."""
+    return str(variable.attrs.get(attribute) or variable.encoding.get(attribute) or "").split()
+
+
+def helpers_in(data: xr.Dataset) -> dict[Hashable, str]:
+    """The variables that only describe others, each with what it is."""
+    found: dict[Hashable, str] = {}
+    for name, variable in data.variables.items():
+        for attribute, what in (HELPERS | {"climatology": HELPERS["bounds"]}).items():
+            found |= {other: what for other in named_by(variable, attribute) if other in data.variables}
+        if "flag_meanings" in variable.attrs or standard_name(variable.attrs).endswith(("status_flag", "quality_flag")):
+            found[name] = "a flag"
+    return found
+
+
+def is_mask(name: Hashable, variable: xr.Variable) -> bool:
+    return standard_name(variable.attrs).endswith("binary_mask") or bool(MASK.fullmatch(plain(name)))
+
+
+def _meeting(attrs: Mapping[str, Any], roles: Mapping[str, str]) -> str | None:
+    """The role whose criteria in cf-xarray the attributes meet."""
+    texts = {key: value for key, value in attrs.items() if isinstance(value, str)}
+    met = (
+        role
+        for key, role in roles.items()
+        if any(texts.get(attribute) in values for attribute, values in coordinate_criteria[key].items())
+    )
+    return next(met, None) if texts else None

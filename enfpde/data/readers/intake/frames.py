@@ -1,0 +1,154 @@
+"""Readings as frames on the union of their sites, and files that list readings as tables."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+
+from enfpde.data.readers.account import LEFT_OUT, Account, values_of
+from enfpde.data.readers.formats.source import Key, Source, unread
+from enfpde.data.readers.names import find
+from enfpde.data.readers.options import ImportOptions
+from enfpde.data.readers.tables.table import Table
+from enfpde.errors import InputError
+
+MAX_VALUES = 2**28
+ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
+SMALLEST_MESH = 8  # a file with fewer places holds stations
+READING = ["run", "time", "site"]
+
+
+def as_sources(table: Table, options: ImportOptions, account: Account) -> list[Source]:
+    """One for each trajectory."""
+    if table.clock is None:
+        raise InputError(f"{table.label} has no time column. Add one, or name it with --time.")
+    rows = table.rows.assign(site=table.rows.groupby(list(table.axes)).ngroup(), label=table.rows["file"])
+    rows["run"], rows["file"] = (pd.factorize(rows[key])[0] for key in ("trajectory", "label"))
+    if table.clock.epoch and (step := _reporting_step(rows["time"].to_numpy(), rows["site"].to_numpy())):
+        rows["time"] = np.round(rows["time"] / step) * step
+        account.note(f"The sites report at different moments, so times are rounded to {step / 60:g} minutes.")
+    values, labelled = _with_values(table.values, options, account), bool(rows["run"].any())
+    if apart := _files_are_runs(rows, values, bool(table.clock.epoch)):
+        rows["run"] = rows.groupby(["file", "run"]).ngroup()
+    else:
+        values = _without_replaced(rows, values, account)
+    parameters = _parameters(rows, values, options, account)
+    table = replace(table, rows=rows, values=values.drop(columns=list(parameters)))
+    files = (
+        [replace(table, rows=own, values=table.values.loc[own.index]) for _, own in rows.groupby("file")]
+        if apart
+        else [table]
+    )
+    return [source for each in files for source in _sources(each, parameters, labelled, account)]
+
+
+def _with_values(values: pd.DataFrame, options: ImportOptions, account: Account) -> pd.DataFrame:
+    empty = [name for name, column in values.items() if column.isna().all() and not find(name, options.variables)]
+    for name in empty:
+        account.revise(name, LEFT_OUT + "it has no values")
+    return values.drop(columns=empty)
+
+
+def _files_are_runs(rows: pd.DataFrame, values: pd.DataFrame, dated: bool) -> bool:
+    """Whether some file tells another story of the same times than the others do, as a simulation's runs do."""
+    files = rows.groupby("file")
+    if files.ngroups == 1:
+        return False
+    sites, everywhere = files["site"].nunique(), rows["site"].nunique()
+    if not dated and sites.min() >= SMALLEST_MESH and 2 * sites.max() <= 1.1 * everywhere:  # a mesh for each
+        return bool(files["time"].min().duplicated().any())
+    shared = rows.duplicated(READING, keep=False)
+    groups = values[shared].groupby([rows[key][shared] for key in READING])
+    elsewhere = rows[shared].groupby(READING)["file"].transform("nunique") > 1
+    contested = ((groups.transform("max") > groups.transform("min")).any(axis=1) & elsewhere).reindex(
+        rows.index, fill_value=False
+    )
+    return bool(((contested.groupby(rows["file"]).mean() > 0.5) & (2 * sites > everywhere)).any())
+
+
+def _without_replaced(rows: pd.DataFrame, values: pd.DataFrame, account: Account) -> pd.DataFrame:
+    """Where files repeat a reading, the one that starts last counts."""
+    rank = rows["file"].map(rows.groupby("file")["time"].min().rank(method="first"))
+    if rank.max() == 1 or not (shared := rows.duplicated(READING, keep=False)).any():
+        return values
+    values, keys = values.copy(), [rows[key][shared] for key in READING]
+    for name in values:
+        own = rank[shared].where(values[name][shared].notna())
+        replaced = own.index[own < own.groupby(keys).transform("max")]
+        values.loc[replaced, name] = np.nan
+        account.lose(values_of(name), "repeated in a later file", len(replaced))
+    return values
+
+
+def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions, account: Account) -> pd.DataFrame:
+    """By trajectory: the columns that --parameter names, and those that differ only from one to the next."""
+    runs = values.groupby(rows["run"])
+    lowest, constant = runs.min(), (runs.max() == runs.min()).all()
+    names = [name for name in values if constant[name] and lowest[name].nunique() > 1 and not constant.all()]
+    for name in (name for name in values if find(name, options.parameters) and name not in names):
+        if not constant[name]:
+            raise InputError(f"{name} changes or is missing within a trajectory, so it is no parameter.")
+        names.append(name)
+    for name in names:
+        account.revise(name, "parameter")
+    return lowest[names]
+
+
+def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Account) -> Iterator[Source]:
+    assert table.clock is not None
+    clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
+    site, distinct = pd.factorize(table.rows["site"], sort=True)
+    places = table.coordinates.groupby(site).first()
+    space = {
+        axis: ("point", nodes.to_numpy(), {"units": units.get(axis, "degrees" * (axis in ("lon", "lat")))})
+        for axis, nodes in places.items()
+    }
+    counted = {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
+
+    readings = values.groupby([table.rows["run"], table.rows["time"], site]).mean()
+    for name, repeats in (values.count() - readings.count()).items():
+        account.lose(values_of(name), "averaged with another of the same place and time", repeats)
+    if len(readings.index.droplevel(2).unique()) * len(distinct) * values.shape[1] > MAX_VALUES:
+        raise InputError(
+            f"{table.label} has {len(distinct):,} places, which with all its times make more than {MAX_VALUES:,} "
+            "values. Round the coordinates or the times, so that readings share them."
+        )
+    label = table.rows["label"].iloc[0]
+    for run, rows in readings.groupby(level=0):
+        frame, times = pd.factorize(rows.index.get_level_values(1))
+        where, shape = (frame, rows.index.get_level_values(2).to_numpy()), (len(times), len(distinct))
+        fields = {name: _scattered(rows[name].to_numpy(), *where, shape, units.get(name, "")) for name in values}
+        numbers = {
+            name: xr.Variable((), each, {"units": units.get(name, "")}) for name, each in parameters.loc[run].items()
+        }
+        data = xr.Dataset(fields | numbers, space | {"time": ("time", times.to_numpy(), counted)})
+        yield Source(label, data, separate=separate, screened=True)
+
+
+def _reporting_step(seconds: Float[np.ndarray, " rows"], site: np.ndarray) -> float | None:
+    """The round interval at which a typical site reports, if their clocks disagree."""
+    steps = pd.Series(seconds).sort_values().groupby(pd.Series(site)).diff()
+    if not (steps > 0).any():
+        return None
+    typical = steps[steps > 0].median()
+    step = float(ROUND_STEPS[np.argmin(abs(np.log(ROUND_STEPS / typical)))])
+    return step if np.median(np.diff(np.unique(seconds))) < min(step, typical) / 3 else None
+
+
+def _scattered(
+    values: np.ndarray, frame: np.ndarray, site: np.ndarray, shape: tuple[int, int], unit: str
+) -> xr.Variable:
+    """`frame` ascends."""
+
+    def read(key: Key) -> np.ndarray:
+        wanted = np.arange(shape[0])[key[0]]
+        first, last = (int(wanted.min()), int(wanted.max())) if wanted.size else (0, 0)
+        rows = slice(*np.searchsorted(frame, [first, last + 1]))
+        block = np.full((last + 1 - first, shape[1]), np.nan, np.float32)
+        block[frame[rows] - first, site[rows]] = values[rows]
+        return block[wanted - first][..., key[1]]
+
+    return unread(["time", "point"], shape, read, units=unit)

@@ -1,0 +1,79 @@
+"""A file that lists reports, or holds a single station, as a table."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from enfpde.data.readers.account import PLACES_NAMED
+from enfpde.data.readers.codes import blank
+from enfpde.data.readers.formats import reading
+from enfpde.data.readers.intake import axes as finding
+from enfpde.data.readers.intake.conventions import named_by, unit_of
+from enfpde.data.readers.intake.interpret import Interpretation
+from enfpde.data.readers.intake.values import declared_gaps, flag_says_bad
+from enfpde.data.readers.names import stored_name
+from enfpde.data.readers.positions import true_positions
+from enfpde.data.readers.tables.roles import why_no_reading
+from enfpde.data.readers.tables.table import Table, faults_of
+from enfpde.data.readers.times import exact_floats
+from enfpde.errors import InputError
+
+
+def as_table(found: Interpretation) -> Table:
+    axes, data, account, label = found.axes, found.data, found.account, found.source.label
+    dims = list(dict.fromkeys([*axes.space, *(data[axes.time].dims if axes.time else ())]))
+    candidates = [name for name in found.names if set(data[name].dims) == set(dims)]
+    names = [name for name in candidates if found.options.variables or not why_no_reading(str(name))]
+    if len(axes.positions) < 2:
+        raise InputError(
+            f"{label}: {finding.describe(data, axes.main)}. enfpde needs fields in two dimensions or three."
+        )
+    if not names or (found.options.variables and axes.unexplained):
+        raise finding.unexplained(axes, label) if axes.unexplained else InputError(f"{label} has no readings.")
+
+    def column(variable: xr.Variable) -> np.ndarray:
+        with reading(label):
+            return variable.set_dims({dim: data.sizes[dim] for dim in dims}).values.ravel()
+
+    variables = {role: data.variables[name] for role, name in axes.positions.items()}
+    places, units = true_positions(
+        {role: exact_floats(column(each)) for role, each in variables.items()},
+        {role: unit_of(each.attrs) for role, each in variables.items()},
+        found.expected.units if found.expected else {},
+    )
+    times, clock = found.times({})
+    when = (
+        xr.Variable(data[axes.time].dims, times.reshape(data[axes.time].shape)) if axes.time else xr.Variable((), 0.0)
+    )
+    rows = pd.DataFrame(places | {"time": column(when)})
+    faults = faults_of(rows)
+    rows = rows.assign(trajectory="", file=label, place=f"{Path(label).name} report", line=rows.index)
+    kept = ~np.logical_or.reduce(list(faults.values()))
+    account.read["rows"] += len(rows)
+    for reason, faulty in faults.items():
+        account.lose("rows", reason, faulty.sum(), map("report {}".format, rows.index[faulty][:PLACES_NAMED]))
+
+    values = {}
+    for name in names:
+        variable, stored = data.variables[name], stored_name(name)
+        values[stored] = numbers = column(variable).astype(float)[kept]
+        units[stored], gaps = unit_of(variable.attrs), account.gaps(stored)
+        gaps["missing in the file"] += int(np.isnan(numbers).sum())
+        declared_gaps(variable, numbers, gaps)
+        for flag in named_by(variable, "ancillary_variables"):
+            if flag in data.variables and set(data[flag].dims) <= set(dims) and data[flag].dtype.kind in "fiu":
+                blank(
+                    numbers,
+                    flag_says_bad(data[flag].attrs, column(data.variables[flag])[kept]),
+                    f"flagged by {flag}",
+                    gaps,
+                )
+        account.assign(name, "field", stored)
+    for name in set(candidates) - set(names):
+        account.leave_out(name, why_no_reading(str(name)))
+    found.account_for_the_rest()
+    return Table(
+        label, tuple(places), rows[kept], pd.DataFrame(values, rows.index[kept]), units, clock if axes.time else None
+    )

@@ -1,0 +1,63 @@
+"""What a user may say about data whose files do not say it, and what a run expects of the data that it is given."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import Field, field_validator
+
+from enfpde.data.readers.codes import stated_code
+from enfpde.data.readers.names import find
+from enfpde.data.units import required_conversion
+from enfpde.geometry.outlines import require_geometry
+from enfpde.settings import Settings
+
+CONTEXT = 16  # values
+
+
+class ImportOptions(Settings):
+    variables: tuple[str, ...] = ()
+    dims: tuple[str, ...] = ()
+    geometry: str | None = None
+    cycle: int | None = Field(None, ge=2)
+    skip: int = Field(0, ge=0)
+    select: dict[str, str] = Field(default_factory=dict)
+    take: int | None = Field(None, ge=1)
+    withhold: float | None = Field(None, gt=0, lt=1)
+    time: str | None = None
+    mask: str | None = None
+    missing: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+
+    @field_validator("geometry")
+    @classmethod
+    def _is_known(cls, geometry: str | None) -> str | None:
+        if geometry:
+            require_geometry(geometry.lower())
+        return geometry and geometry.lower()
+
+    @field_validator("missing")
+    @classmethod
+    def _are_codes(cls, missing: tuple[str, ...]) -> tuple[str, ...]:
+        for each in missing:
+            stated_code(each)
+        return missing
+
+
+class Expected(NamedTuple):
+    """The data that a run was fitted on. Input that is read for the run is held against it."""
+
+    axes: tuple[str, ...]
+    calendar: str
+    units: dict[str, str]  # of axes, fields, static fields and parameters
+    ranges: dict[str, tuple[float, float]]  # in which each field usually lies
+    drivers: tuple[str, ...]  # the parameters and static fields
+    masks: tuple[str, ...]
+    recalled: ImportOptions  # what was said of the training files, which holds as far as it fits
+
+    def usual_values(self, name: str, unit: str) -> Float[np.ndarray, " values"]:
+        """Some from a field's range, in `unit`. A few readings alone could not show that a code stands apart."""
+        if (field := find(name, self.ranges)) is None:
+            return np.zeros(0)
+        stated = required_conversion(field, unit, self.units[field])
+        return (np.linspace(*self.ranges[field], CONTEXT) - stated.offset) / stated.scale

@@ -1,0 +1,54 @@
+"""True positions: angles in degrees east and north, and lengths in one unit."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.readers.angles import RADIANS
+from enfpde.data.units import required_conversion
+from enfpde.errors import InputError
+
+ANGLES = {"lon": "ew", "lat": "ns"}  # the hemispheres that count forward and backward
+HEMISPHERE = re.compile(r"(?!deg(?:ree)?s$)(?:deg(?:rees?)?|[°º])?[ _]?(e|w|n|s)(?:ast|est|orth|outh)?", re.IGNORECASE)
+GLOBE_IN_RADIANS = {"lon": 2 * np.pi, "lat": np.pi}
+
+Axes = dict[str, Float[np.ndarray, "_"]]
+
+
+def hemisphere(unit: str) -> str:
+    """The letter in a unit such as degrees_west or °N, or none."""
+    return match[1].lower() if (match := HEMISPHERE.fullmatch(unit)) else ""
+
+
+def true_positions(axes: Axes, units: Mapping[str, str], wanted: Mapping[str, str]) -> tuple[Axes, dict[str, str]]:
+    """With the units of the lengths among them: the `wanted` ones, or else the first that is stated."""
+    lengths = [axis for axis in axes if axis not in ANGLES]
+    common = next(filter(None, (units.get(axis) for axis in lengths)), "")
+    targets = {axis: wanted.get(axis) or common for axis in lengths}
+    if not any(units.get(axis) for axis in ANGLES) and _span_a_globe_in_radians(axes):
+        raise InputError(
+            "The longitudes span 2π and the latitudes π, and they have no unit. "
+            "State whether it is radians or degrees, in the attribute units or as in a column lon (rad)."
+        )
+    true = {
+        axis: _degrees(axis, nodes, units.get(axis, ""))
+        if axis in ANGLES
+        else required_conversion(axis, units.get(axis, ""), targets[axis])(nodes)
+        for axis, nodes in axes.items()
+    }
+    return true, {axis: unit for axis, unit in targets.items() if unit}
+
+
+def _degrees(axis: str, nodes: Float[np.ndarray, " nodes"], unit: str) -> Float[np.ndarray, " nodes"]:
+    if RADIANS.fullmatch(unit):
+        return np.degrees(nodes).round(9)
+    return -nodes if hemisphere(unit) == ANGLES[axis][1] else nodes
+
+
+def _span_a_globe_in_radians(axes: Axes) -> bool:
+    if not ANGLES.keys() <= axes.keys() or not all(np.isfinite(axes[axis]).any() for axis in ANGLES):
+        return False
+    spans = [(np.nanmax(axes[axis]) - np.nanmin(axes[axis])) / whole for axis, whole in GLOBE_IN_RADIANS.items()]
+    return all(0.8 < span < 1.001 for span in spans) and np.nanmax(abs(axes["lat"])) < 1.001 * np.pi / 2

@@ -1,0 +1,158 @@
+"""Which column of a table is which."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from enfpde.data.readers.angles import with_stems
+from enfpde.data.readers.names import ALIASES, FLAG, IDENTIFIER, plain, role_of, stored_name
+from enfpde.data.readers.options import Expected, ImportOptions
+from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.tables.text import Cells
+from enfpde.data.readers.tables.timing import Timing, find_timing, is_about_time
+from enfpde.data.units import conversion
+from enfpde.errors import InputError, listed, unknown
+
+TRAJECTORY = re.compile(r"(trajectory|run|member|realization)(_id|_no)?")
+QUANTITY = re.compile(r"(variable|var|param(eter)?|element|quantity|pollutant|species|field|measure|datatype)(_.*)?")
+VALUE = re.compile(r"value|val|reading|measurement|result|(data|obs)_?value")  # of a long table
+UNITS = re.compile(r"(?:(.+)_)?(?:units?|uom)")
+NO_READING = {
+    re.compile(r"|unnamed.*"): "it has no title",
+    re.compile(r"elev(ation)?|alt(itude)?"): "the height of a site",
+    re.compile(r".*_std"): "an error bar",
+    FLAG: "a quality flag",
+    IDENTIFIER: "identifier",
+}
+
+
+@dataclass
+class Roles:
+    axes: dict[str, Column]
+    timing: Timing | None = None
+    trajectory: Column | None = None
+    variables: dict[str, Column] = field(default_factory=dict)  # by the names that a dataset gives them
+    quantity: Column | None = None  # in a long table, which variable each row holds
+    units: dict[str, Column] = field(default_factory=dict)  # of variables that state theirs row by row
+    others: dict[Column, str] = field(default_factory=dict)  # "identifier", or why it is left out
+
+
+def axes_of(columns: list[Column], label: str, expected: Expected | None) -> dict[str, Column]:
+    """They are taken out of `columns`."""
+    axes = {}
+    for axis in expected.axes if expected else _axes_among(columns):
+        column = next(filter(None, (column_called(alias, columns) for alias in ALIASES[axis])), None)
+        if column is None:
+            raise InputError(
+                f"{label} has no column {axis}. Its columns are: {listed(each.title for each in columns)}."
+            )
+        axes[axis] = column
+    columns[:] = [column for column in columns if column not in axes.values()]
+    return axes
+
+
+def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expected: Expected | None) -> Roles:
+    """`spent` are the titles of columns that have chosen the rows."""
+    left = [column for column in cells.columns if column.title not in spent]
+
+    def take(matches: Callable[[Column], object]) -> Column | None:
+        column = next(filter(matches, left), None)
+        left[:] = [each for each in left if each is not column]
+        return column
+
+    wanted = [*with_stems(options.variables), *options.parameters]
+    named = {name: column for name in wanted if (column := column_called(name, left))}
+    left[:] = [column for column in left if column not in named.values()]
+    roles = Roles(axes_of(left, cells.label, expected))
+    roles.timing = find_timing(left, options.time, cells.label) or _recalled_timing(left, cells.label, expected)
+    left[:] = [column for column in left if not roles.timing or column not in roles.timing.columns]
+    roles.trajectory = take(lambda column: TRAJECTORY.fullmatch(column.plain))
+
+    chosen = list(dict.fromkeys(named.values()))
+    quantity = next((each for each in left if QUANTITY.fullmatch(each.plain) and not each.is_numeric), None)
+    if quantity and (value := take(lambda column: VALUE.fullmatch(column.plain))):
+        roles.quantity = take(lambda column: column is quantity)
+        chosen.insert(0, value)
+    for column in left:
+        if reason := _why_no_reading(column) or ("not asked for" if options.variables else ""):
+            roles.others[column] = reason
+    chosen = [column for column in cells.columns if column in chosen or (column in left and column not in roles.others)]
+    roles.variables = _by_name(chosen, cells)
+    for column in list(roles.others):
+        if (match := UNITS.fullmatch(column.plain)) and (name := _owner(match[1], roles)):
+            roles.units[name] = column
+            del roles.others[column]
+    return roles
+
+
+def why_no_reading(name: str) -> str:
+    """As far as the name shows."""
+    return next((reason for pattern, reason in NO_READING.items() if pattern.fullmatch(plain(name))), "")
+
+
+def names_a_site(column: Column) -> bool:
+    return _why_no_reading(column) in ("identifier", "text") and column.plain != "point"
+
+
+def required_column(name: str, columns: Sequence[Column], flag: str) -> Column:
+    if (column := column_called(name, columns)) is None:
+        raise unknown(f"column for {flag}", name, [each.title for each in columns])
+    return column
+
+
+def _recalled_timing(columns: Sequence[Column], label: str, expected: Expected | None) -> Timing | None:
+    stated = expected and expected.recalled.time
+    present = stated and all(column_called(name, columns) for name in stated.split(","))
+    return find_timing(columns, stated, label) if present else None
+
+
+def _axes_among(columns: Sequence[Column]) -> tuple[str, ...]:
+    found = {role_of(column.title): column for column in columns}
+    if {"x", "y"} & found.keys() and not {"lon", "lat"} <= found.keys():
+        return "x", "y"
+    if not {"lon", "lat", "r"} <= found.keys() or found["r"].name == "R":
+        return "lon", "lat"
+    # A column r is also a relative humidity, but that changes from reading to reading.
+    places = pd.DataFrame({axis: found[axis].codes for axis in ("lon", "lat", "r")}).drop_duplicates()
+    radial = (
+        found["r"].plain == "radius" or not np.any(found["r"].numbers > 1) or 2 * len(places) <= len(found["r"].codes)
+    )
+    return ("lon", "lat", "r") if radial else ("lon", "lat")
+
+
+def _why_no_reading(column: Column) -> str:
+    if reason := why_no_reading(column.title):
+        return reason
+    if is_about_time(column):
+        return "another statement of time"
+    if role_of(column.title) in ("lon", "lat", "x", "y"):
+        return "another statement of place"
+    return "" if column.is_numeric else "text"
+
+
+def _by_name(columns: Sequence[Column], cells: Cells) -> dict[str, Column]:
+    """Where titles differ only in their brackets, as in temp (min) and temp (max), those are part of the name."""
+    named: dict[str, Column] = {}
+    counts = Counter(column.name for column in cells.columns)
+    for column in columns:
+        name = stored_name(f"{column.name}_{column.unit}" if counts[column.name] > 1 and column.unit else column.name)
+        if name in named:
+            raise InputError(f"{cells.label} has two columns that would both be {name}. Rename or remove one.")
+        namesakes = [each for each in cells.columns if each.name == column.name and each.unit]
+        is_unit = all(conversion(each.unit, column.unit) for each in namesakes)
+        named[name] = column if is_unit else replace(column, unit="")
+    return named
+
+
+def _owner(stem: str | None, roles: Roles) -> str | None:
+    """The variable whose units a column holds, by the `stem` of its title."""
+    names = [
+        name
+        for name, column in roles.variables.items()
+        if column.plain == stem or (stem is None and (len(roles.variables) == 1 or VALUE.fullmatch(column.plain)))
+    ]
+    return names[0] if len(names) == 1 else None

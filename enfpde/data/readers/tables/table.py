@@ -1,0 +1,230 @@
+"""A table's rows as readings or sites. Rows that cannot be used are dropped, counted and named."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from enfpde.data.clock import Clock
+from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
+from enfpde.data.readers.angles import with_stems
+from enfpde.data.readers.names import find, role_of, split_unit, stored_name
+from enfpde.data.readers.options import Expected, ImportOptions
+from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_positions
+from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.tables.repeats import telling_apart
+from enfpde.data.readers.tables.roles import VALUE, Roles, axes_of, names_a_site, required_column, roles_in
+from enfpde.data.readers.tables.text import Cells, read_cells
+from enfpde.errors import InputError, listed
+
+MAX_PARTS = 256
+NO = ("0", "false", "no", "n", "f")  # in a column that --mask names
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Readings. Both frames have a row for each, under the same index."""
+
+    label: str
+    axes: tuple[str, ...]
+    rows: pd.DataFrame  # the axes, "time", "trajectory", and where it stood: "file", "place" and "line"
+    values: pd.DataFrame
+    units: dict[str, str]  # of the axes and the values, as far as they are stated
+    clock: Clock | None  # None if it has no times, which are then all zero
+
+    @property
+    def coordinates(self) -> pd.DataFrame:
+        return self.rows[list(self.axes)]
+
+    def without(self, rows: Bool[np.ndarray, " rows"], reason: str, account: Account) -> Self:
+        if not rows.any():
+            return self
+        first = self.rows[rows][:PLACES_NAMED]
+        account.lose("rows", reason, int(rows.sum()), map("{} {}".format, first["place"], first["line"]))
+        return replace(self, rows=self.rows[~rows], values=self.values[~rows])
+
+
+def faults_of(rows: pd.DataFrame) -> dict[str, Bool[np.ndarray, " rows"]]:
+    """Of positions, and of times if there are any. A row has only its first."""
+    places = rows.drop(columns="time", errors="ignore")
+    faults = {"no readable position": ~(places.abs() < 1e30).all(axis=1).to_numpy()}
+    if "lon" in rows:
+        faults["a position off the globe"] = ((rows.lat.abs() > 90) | (rows.lon.abs() > 540)).to_numpy()
+    if "time" in rows:
+        faults["no readable time"] = rows["time"].isna().to_numpy()
+    counts = np.cumsum(list(faults.values()), axis=0)
+    return {reason: faulty & (count == 1) for (reason, faulty), count in zip(faults.items(), counts, strict=True)}
+
+
+def read_sites(source: Path | pd.DataFrame, expected: Expected, account: Account) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Their coordinates, and the columns that name them."""
+    cells = _require_rows(read_cells(source, account))
+    others = list(cells.columns)
+    axes = axes_of(others, cells.label, expected)
+    places = pd.DataFrame(_positions(axes, expected, account)[0])
+    kept = np.ones(len(places), bool)
+    for reason, faulty in faults_of(places).items():
+        account.lose("rows", reason, int(faulty.sum()), cells.places(faulty))
+        kept &= ~faulty
+    if not kept.any():
+        raise InputError(f"{cells.label} has no usable rows: {account.losses_of('rows')}.")
+    labels: dict[str, np.ndarray] = {}
+    for column in others:
+        if (name := stored_name(column.title)) in (*expected.units, *labels) or not names_a_site(column):
+            account.leave_out(column.title, "no name of a site")
+        else:
+            account.assign(column.title, "identifier")
+            labels[name] = column.texts.to_numpy()[column.codes[kept]]
+    return places[kept], pd.DataFrame(labels)
+
+
+def read_table(
+    source: Path | pd.DataFrame, options: ImportOptions, expected: Expected | None, account: Account, several: bool
+) -> list[Table]:
+    """One for each variable of a long table and each unit that its rows state, and otherwise one in all."""
+    cells = read_cells(source, account, several)
+    if several and not len(cells.lines):
+        account.lose("files", "no rows", 1, [Path(cells.label).name])
+        return []
+    cells, spent = _chosen(_require_rows(cells), options, expected, account)
+    roles = roles_in(cells, spent, options, expected)
+    axes, units = _positions(roles.axes, expected, account)
+    calendar = expected.calendar if expected else "standard"
+    times, clock = roles.timing.times(calendar) if roles.timing else (np.zeros(len(cells.lines)), None)
+    rows, kept = pd.DataFrame(axes | {"time": times}), np.ones(len(times), bool)
+    for reason, faulty in faults_of(rows).items():
+        account.lose("rows", reason, int(faulty.sum()), cells.places(faulty))
+        kept &= ~faulty
+    rows["trajectory"] = _trajectories(roles, options, len(rows))
+    _require_no_further_axis(rows, kept, roles, cells.label, options, expected)
+    _account_for(roles, account)
+    rows = rows.assign(file=cells.label, place=cells.place, line=cells.lines).astype(
+        {"file": "category", "place": "category"}
+    )
+    return [
+        Table(cells.label, tuple(axes), rows[chosen], _values(columns, chosen, cells, account), units | stated, clock)
+        for chosen, columns, stated in _parts(roles, kept, options, cells, account)
+    ]
+
+
+def _require_rows(cells: Cells) -> Cells:
+    if not len(cells.lines):
+        raise InputError(f"{cells.label} is empty: it has no rows under its header.")
+    return cells
+
+
+def _chosen(
+    cells: Cells, options: ImportOptions, expected: Expected | None, account: Account
+) -> tuple[Cells, list[str]]:
+    """The rows that --select and --mask leave, and the titles of the columns that they name."""
+    recalled = expected.recalled.select if expected else {}
+    select = {name: value for name, value in recalled.items() if column_called(name, cells.columns)} | options.select
+    spent = []
+    for name, value in select.items():
+        column = required_column(name, cells.columns, "--select")
+        if not (same := column.equals(value)).any():
+            raise InputError(f"The column {column.title} has no {value}. It has {listed(column.sample)}.")
+        cells = cells.without(~same, f"another {column.name} than {value}", account)
+        if role_of(column.title) != "time" and not find(column.name, (*options.variables, *options.parameters)):
+            account.leave_out(column.title, f"{value} is selected")
+            spent.append(column.title)
+    if options.mask:
+        column = required_column(options.mask, cells.columns, "--mask")
+        void = column.blank | (column.numbers == 0) | column.texts.str.casefold().isin(NO).to_numpy()
+        cells = cells.without(void[column.codes], f"masked by {column.name}", account)
+        account.assign(column.title, "mask")
+        spent.append(column.title)
+    return cells, spent
+
+
+def _positions(columns: dict[str, Column], expected: Expected | None, account: Account) -> tuple[Axes, dict[str, str]]:
+    axes = {}
+    for axis, column in columns.items():
+        account.assign(column.title, "coordinate")
+        axes[axis] = column.degrees(ANGLES[axis], hemisphere(column.unit)) if axis in ANGLES else column.values
+    units = {axis: column.unit for axis, column in columns.items()}
+    return true_positions(axes, units, expected.units if expected else {})
+
+
+def _trajectories(roles: Roles, options: ImportOptions, rows: int) -> pd.Categorical:
+    """With no column for them, each combination of the parameters that --parameter names is one."""
+    parameters = [column for name, column in roles.variables.items() if find(name, options.parameters)]
+    labels = pd.Series([""] * rows, dtype="category")
+    for column in [roles.trajectory] if roles.trajectory else parameters:
+        labels = labels.astype(str) + " " + column.texts.to_numpy()[column.codes]
+    return pd.Categorical(labels)
+
+
+def _require_no_further_axis(
+    rows: pd.DataFrame, kept: np.ndarray, roles: Roles, label: str, options: ImportOptions, expected: Expected | None
+) -> None:
+    """Where the readings are in one column called value, that axis says what they are of."""
+    keys = rows.assign(quantity=roles.quantity.codes) if roles.quantity else rows
+    unique = keys.assign(dropped=np.where(kept, -1, np.arange(len(kept))))
+    exempt = {name for name in roles.variables if expected and not find(name, expected.drivers)}
+    column = telling_apart(unique, rows[list(roles.axes)], roles, exempt)
+    generic = any(VALUE.fullmatch(each.plain) for each in roles.variables.values())
+    if column and generic and not (roles.quantity or column.is_numeric):
+        roles.quantity = column
+        del roles.others[column]
+    elif column:
+        runs = f"make each a trajectory with --parameter {column.name}" if column.is_numeric else "call it trajectory"
+        raise InputError(
+            f"{label} has rows with the same place and time, which {column.title} tells apart: "
+            f"{listed(column.sample)}. Keep one with --select {column.name}=VALUE{f', or {runs}' * (not expected)}."
+        )
+
+
+def _account_for(roles: Roles, account: Account) -> None:
+    for column in roles.timing.columns if roles.timing else []:
+        account.assign(column.title, "time")
+    if roles.trajectory:
+        account.assign(roles.trajectory.title, "trajectory")
+    if roles.quantity:
+        account.assign(roles.quantity.title, "names of fields")
+    for column in roles.units.values():
+        account.assign(column.title, "units")
+    for name, column in roles.variables.items():
+        account.assign(column.title, "field", name)
+    for column, reason in roles.others.items():
+        (account.assign if reason == "identifier" else account.leave_out)(column.title, reason)
+
+
+def _parts(
+    roles: Roles, kept: Bool[np.ndarray, " rows"], options: ImportOptions, cells: Cells, account: Account
+) -> Iterator[tuple[Bool[np.ndarray, " rows"], dict[str, Column], dict[str, str]]]:
+    """The rows, variables and units of each table."""
+    splitting = [*filter(None, [roles.quantity]), *roles.units.values()]
+    keys = pd.DataFrame({at: column.codes for at, column in enumerate(splitting)} or {0: np.zeros(len(kept), int)})
+    groups = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+    if len(found := pd.unique(groups[kept])) > MAX_PARTS:
+        raise InputError(f"{cells.label} has over {MAX_PARTS} variables and units. Keep only the rows that you need.")
+    for group in found if len(found) else [0]:
+        first = int(np.argmax(groups == group))
+        chosen, columns = kept & (groups == group), dict(roles.variables)
+        stated = {name: column.unit for name, column in columns.items()}
+        stated |= {name: str(column.texts[column.codes[first]]) or stated[name] for name, column in roles.units.items()}
+        if roles.quantity:
+            value = next(name for name, column in columns.items() if VALUE.fullmatch(column.plain))
+            title, unit = split_unit(roles.quantity.texts[roles.quantity.codes[first]])
+            if not title or (options.variables and not find(title, with_stems(options.variables))):
+                reason = "a variable that is not asked for" if title else "no variable"
+                account.lose("rows", reason, int(chosen.sum()), cells.places(chosen))
+                continue
+            columns[stored_name(title)], stated[stored_name(title)] = columns.pop(value), stated.pop(value) or unit
+        yield chosen, columns, stated
+
+
+def _values(
+    columns: dict[str, Column], rows: Bool[np.ndarray, " rows"], cells: Cells, account: Account
+) -> pd.DataFrame:
+    for name, column in columns.items():
+        account.lose(values_of(name), "empty", int(np.sum(rows & column.blank[column.codes])))
+        if (worded := rows & (np.isnan(column.numbers) & ~column.blank)[column.codes]).any():
+            example = column.texts[column.codes[np.argmax(worded)]][:20]
+            account.lose(values_of(name), f"no number, such as {example!r}", int(worded.sum()), cells.places(worded))
+    return pd.DataFrame({name: column.values[rows] for name, column in columns.items()}, np.flatnonzero(rows))

@@ -1,0 +1,263 @@
+"""The time at which each row holds, from the one column or several that give it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+
+from enfpde.data.clock import SECONDS, Clock
+from enfpde.data.readers import dates
+from enfpde.data.readers.names import ALIASES, LEAD, REFERENCE_TIME, VALID_TIME
+from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.times import decode_times, time_unit
+from enfpde.errors import InputError, unknown
+
+PARTS = {  # in this order, since MM is a month before the day and a minute after the hour
+    "year": r"year|yyyy|yy|yr",
+    "month": r"month|mm|mo|mon",
+    "day": r"day|dd|dy",
+    "day of the year": r"doy|day_?of_?year|yday|jday|julian_day",
+    "hour": r"hours?|hh|hr",
+    "minute": r"minutes?|mm|mn|min|mi",
+    "second": r"seconds?|ss|sec",
+}
+TIMELY = re.compile(
+    r".*(date|time|valid|datum|fecha|zeit|heure|hora|hour|stamp|epoch|utc|gmt|hhmm|mmdd).*|day|when|obs"
+)
+DATE = re.compile(
+    r"(b')?(\d{1,4}[-/. ]\d\d?[-/. ]\d|.{0,12}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d)", re.I
+)
+TIME_OF_DAY = re.compile(r"\d\d?(:\d\d|\s*[ap]m$)", re.IGNORECASE)
+ZONE_IN_TITLE = re.compile(r"[ _(\[]((?i:UTC|GMT)\s*[+-][\d:]+|(?!LST|LT)[A-Z]{1,2}[SDE]T|MES?Z)[)\]]?$")
+ZONE_IN_CELL = re.compile(r"(:\d\d|\d\d)\s*(Z|UTC|GMT)|:\d\d(\.\d+)?\s*[+-]\d")
+ZONE_COLUMNS = ("tz", "tz_cd", "timezone", "time_zone")
+UNIX = {"seconds": (1e8, 4e9), "milliseconds": (1e11, 4e12)}  # the years 1973 to 2096
+
+Seconds = Float[np.ndarray, " rows"]
+
+
+class Timing(NamedTuple):
+    """The columns that add up to the time."""
+
+    day: list[Column]  # a date, the parts of one, or a plain number
+    time_of_day: list[Column]
+    lead: Column | None = None
+    zone: Column | None = None
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.day, *self.time_of_day, *filter(None, [self.lead, self.zone])]
+
+    def times(self, calendar: str) -> tuple[Seconds, Clock]:
+        """NaN where a row has none."""
+        first = self.day[0]
+        if len(self.day) == 1 and first.is_numeric and not _has_dates(first):
+            times, clock = _from_numbers(first, calendar)
+            if self.time_of_day and not clock.epoch:
+                raise InputError(f"{first.title} holds no dates to add {self.time_of_day[0].title} to. Write dates.")
+            if not clock.epoch:
+                return times, clock
+        else:
+            times = _from_parts(self.day, calendar) if len(self.day) > 1 else _parsed(first, calendar)
+        for column in self.time_of_day:
+            times = times + _seconds_of_day(column, alone=len(self.time_of_day) == 1)
+        return times + (_lead_seconds(self.lead) if self.lead else 0) + self._to_utc(), Clock.of_dates(calendar)
+
+    def _to_utc(self) -> Seconds | float:
+        columns = [*self.day, *self.time_of_day]
+        if any(ZONE_IN_CELL.search(cell) for column in columns for cell in column.sample[:1]):
+            return 0
+        if self.zone:
+            return dates.to_seconds(("1970-01-01 00:00 " + self.zone.texts).tolist(), "standard")[self.zone.codes]
+        titles = (f"{column.name} ({column.unit})" if column.unit else column.title for column in columns)
+        zone = next(filter(None, map(ZONE_IN_TITLE.search, titles)), None)
+        return dates.to_seconds([f"1970-01-01 00:00 {zone[1].upper()}"], "standard")[0] if zone else 0
+
+
+def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Timing | None:
+    """`stated` names the columns, with commas between them."""
+    zone = next((column for column in columns if column.plain in ZONE_COLUMNS), None)
+    if stated:
+        columns = [_named(name.strip(), columns) for name in stated.split(",")]
+    parts, dated = _parts(columns), list(filter(_has_dates, columns))
+    in_parts = [column for part, column in parts.items() if part in ("year", "month", "day", "day of the year")]
+    counted = columns[:1] if stated else _counters(columns)
+    if len(in_parts) > 1 and not any(map(_is_usual, dated)):
+        day = in_parts
+    elif dated and (stated or not counted or any(map(_is_usual, dated))):
+        day = [_best_date(dated, label, bool(stated))]
+    else:
+        return Timing([counted[0]], list(columns[1:]) if stated else []) if counted else None
+    others = [column for column in columns if column not in day]
+    lead = _lead(day[0], others, label, bool(stated))
+    return Timing(
+        day, _time_of_day(day[0], [each for each in others if each is not lead], parts, bool(stated)), lead, zone
+    )
+
+
+def is_about_time(column: Column) -> bool:
+    """Whether it is no reading, though the time is taken from other columns."""
+    return (
+        column.plain in (*PARTS, "doy", "time", "timestamp") or bool(LEAD.fullmatch(column.plain)) or _has_dates(column)
+    )
+
+
+def _named(name: str, columns: Sequence[Column]) -> Column:
+    if (column := column_called(name, columns)) is None:
+        raise unknown("column for --time", name, [column.title for column in columns])
+    return column
+
+
+def _stem(column: Column) -> str:
+    return re.sub(r"_(utc|gmt|z|local|lst|[a-z]{1,2}[sde]t)([_+][\d:]+)?$", "", column.plain)
+
+
+def _is_usual(column: Column) -> bool:
+    return _stem(column) in ALIASES["time"] or bool(VALID_TIME.fullmatch(column.plain))
+
+
+def _share(pattern: re.Pattern, column: Column) -> float:
+    cells = column.sample[:20]
+    return sum(pattern.match(cell) is not None for cell in cells) / max(len(cells), 1)
+
+
+def _has_dates(column: Column) -> bool:
+    if column.is_numeric and _share(DATE, column) < 0.5:
+        compact = [dates.COMPACT.fullmatch(cell) for cell in column.sample]
+        return bool(TIMELY.fullmatch(column.plain) or column.plain == "t") and 2 * sum(map(bool, compact)) > len(
+            compact
+        )
+    return _share(DATE, column) >= 0.5 or (
+        _is_usual(column) and len(column.plain) > 1 and _share(TIME_OF_DAY, column) < 0.5
+    )
+
+
+def _counters(columns: Sequence[Column]) -> list[Column]:
+    """Those that may count time in plain numbers, the likeliest first. T is a temperature, unless beside X and Y."""
+    capitals = {"X", "Y"} <= {column.name for column in columns} or not any(each.name == "T" for each in columns)
+    usual = [each for each in columns if _stem(each) in ALIASES["time"] and (each.name != "T" or capitals)]
+    found = sorted(usual, key=lambda column: ALIASES["time"].index(_stem(column)))
+    return found + [column for column in columns if re.fullmatch(r"epoch|unix_?time.*|unix", column.plain)]
+
+
+def _parts(columns: Sequence[Column]) -> dict[str, Column]:
+    """A short name such as mm or min counts only beside the next larger part."""
+    parts: dict[str, Column] = {}
+    larger = {"month": "year", "day": "month", "day of the year": "year", "minute": "hour", "second": "minute"}
+    for part, pattern in PARTS.items():
+        named = (each for each in columns if re.fullmatch(pattern, _stem(each)) and each not in parts.values())
+        if (column := next(named, None)) and (part not in larger or larger[part] in parts):
+            beside = part in larger and columns.index(column) == columns.index(parts[larger[part]]) + 1
+            if part not in ("minute", "second") or beside or column.plain.startswith(part):
+                parts[part] = column
+    return {part: column for part, column in parts.items() if part != "day of the year" or "day" not in parts}
+
+
+def _best_date(dated: list[Column], label: str, stated: bool) -> Column:
+    def merit(column: Column) -> tuple[bool, ...]:
+        valid, reference = (bool(each.fullmatch(column.plain)) for each in (VALID_TIME, REFERENCE_TIME))
+        in_utc = bool(re.search("utc|gmt", column.title.lower() + column.unit.lower()))
+        return valid, not reference, _is_usual(column), _has_time_of_day(column), in_utc
+
+    best, *rivals = (column for column in dated if merit(column) == max(map(merit, dated)))
+    differ = [each for each in rivals if not np.array_equal(_parsed(each, "standard"), _parsed(best, "standard"), True)]
+    if differ or not (stated or _is_usual(best) or TIMELY.fullmatch(best.plain)):
+        titles = " and ".join(column.title for column in [best, *differ])
+        raise InputError(f"{label} has dates in {titles}. Name the one at which the values hold, with --time.")
+    return best
+
+
+def _has_time_of_day(column: Column) -> bool:
+    if column.is_numeric and _share(DATE, column) < 0.5:
+        return any(cell[8:].strip("0") for cell in column.sample)
+    return any(re.search(r"[ T](?!0?0:00(:00)?\b)\d\d?:|\d ?[ap]m", cell, re.IGNORECASE) for cell in column.sample)
+
+
+def _time_of_day(day: Column, others: list[Column], parts: dict[str, Column], stated: bool) -> list[Column]:
+    if _has_time_of_day(day) and not stated:
+        return []
+    timely = [column for column in others if stated or TIMELY.fullmatch(column.plain)]
+    if clocks := [column for column in timely if _share(TIME_OF_DAY, column) >= 0.5]:
+        return [max(clocks, key=lambda column: ("utc" in column.title.lower(), _is_usual(column)))]
+    if "hour" in parts:
+        return [parts[part] for part in ("hour", "minute", "second") if part in parts]
+    # A forecast's own table has whole dates beside a column `time` of leads.
+    whole = any(":" in cell for cell in day.sample[:1]) and not stated
+    named = [
+        each for each in timely if stated or _stem(each) in ("time", "hhmm", "hrmn", "utc", "zeit", "heure", "hora")
+    ]
+    return [] if whole else [column for column in named if column.is_numeric and not _has_dates(column)][:1]
+
+
+def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column | None:
+    """One that is to be added, because the date is that of a forecast's start."""
+    lead = next((column for column in others if LEAD.fullmatch(column.plain)), None)
+    if lead is None or stated or REFERENCE_TIME.fullmatch(day.plain):
+        return lead
+    follows = len(lead.distinct) == len(day.distinct) == len(set(zip(lead.codes, day.codes, strict=True))) > 1
+    if not (VALID_TIME.fullmatch(day.plain) or follows or lead.plain == "lead" or set(lead.sample) <= {"0"}):
+        raise InputError(
+            f"{label} does not say whether {day.title} is when a forecast starts or when it holds. "
+            f"Pass --time {day.name},{lead.name} to add the two, or --time {day.name}."
+        )
+    return None
+
+
+def _parsed(column: Column, calendar: str) -> Seconds:
+    return dates.to_seconds(column.texts.tolist(), calendar)[column.codes]
+
+
+def _from_numbers(column: Column, calendar: str) -> tuple[Seconds, Clock]:
+    unit, typical = column.unit, np.nanmedian(np.append(column.numbers, 0) if column.blank.all() else column.numbers)
+    if "since" not in unit and re.search("stamp|epoch|unix", column.plain):
+        unit = next((f"{each} since 1970-01-01" for each, (low, high) in UNIX.items() if low < typical < high), unit)
+    times, clock = decode_times(xr.Variable("time", column.numbers, {"units": unit, "calendar": calendar}))
+    return times[column.codes], clock
+
+
+def _from_parts(parts: list[Column], calendar: str) -> Seconds:
+    rows, distinct = pd.MultiIndex.from_arrays([np.nan_to_num(each.values, nan=-1) for each in parts]).factorize()
+    year, month, *day = np.array(distinct.tolist()).T
+    if 0 <= np.median(year) < 100:
+        raise InputError(f"The years in {parts[0].title} have two digits. Write them with four.")
+    numbered = re.fullmatch(PARTS["day of the year"], parts[1].plain)
+    triples = zip(year, np.ones_like(month) if numbered else month, day[0] if day else np.ones_like(year), strict=True)
+    seconds = dates.to_seconds(["{:04.0f}-{:02.0f}-{:02.0f}".format(*each) for each in triples], calendar)
+    return (seconds + np.where(month > 0, month - 1, np.nan) * SECONDS["days"] if numbered else seconds)[rows]
+
+
+def _seconds_of_day(column: Column, alone: bool) -> Seconds:
+    """From a time such as 06:30, from a number of hours, minutes or seconds, or from digits such as 630."""
+    if _share(TIME_OF_DAY, column) >= 0.5:
+        texts = ("1970-01-01 " + column.texts).where(~column.blank, "")
+        return dates.to_seconds(texts.tolist(), "standard")[column.codes]
+    numbers = column.numbers
+    part = next((part for part in ("hour", "minute", "second") if re.fullmatch(PARTS[part], _stem(column))), None)
+    known, unit = numbers[np.isfinite(numbers)], f"{part}s" if part else time_unit(column.unit)
+    digits = known.max(initial=0) > 24 or any(re.fullmatch(r"0\d{3,5}", cell) for cell in column.sample)
+    if unit in SECONDS and not (digits and part == "hour" and alone):
+        return column.values * SECONDS[unit]
+    six = known.max(initial=0) > 2400 or any(len(cell) == 6 for cell in column.sample)
+    hours, rest = np.divmod(numbers * (1 if six else 100), 10_000)
+    minutes, seconds = np.divmod(rest, 100)
+    if digits and not (np.any(known % 1) or np.any((hours > 24) | (minutes > 59) | (seconds > 59))):
+        return (3600 * hours + 60 * minutes + seconds)[column.codes]
+    if digits or np.any(known % 1) or (known.any() and not np.any(known % 5)):
+        raise InputError(
+            f"The times of day in {column.title}, such as {known.max():g}, can be read in several ways. "
+            f"Write them as 06:30, or give their unit, as in {column.name} (h)."
+        )
+    return column.values * SECONDS["hours"]
+
+
+def _lead_seconds(column: Column) -> Seconds:
+    if not column.is_numeric:
+        return (pd.to_timedelta(column.texts, errors="coerce") / pd.Timedelta(seconds=1)).to_numpy()[column.codes]
+    unit = "hours" if re.search("hour|fhr|fxx", column.plain) else time_unit(column.unit)
+    if unit not in SECONDS:
+        raise InputError(f"The leads in {column.title} have no unit. Give it, as in {column.name} (h).")
+    return column.values * SECONDS[unit]
