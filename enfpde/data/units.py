@@ -75,7 +75,9 @@ def required_conversion(name: str, source: str, target: str) -> Conversion:
 def _registry() -> Any:
     import pint  # slow to load, and needed only where units differ
 
-    return pint.UnitRegistry()
+    registry = pint.UnitRegistry()
+    registry.define("ppb = 1e-9")
+    return registry
 
 
 def _spelt(unit: str) -> str:

@@ -43,7 +43,7 @@ def record():
     enfpde.generate("navier-stokes", preset="smoke", name="generated", settings={"generate": sizes})
     enfpde.import_data(with_a_cycle_a_gap_a_static_field_and_a_parameter(), "imported", cycle=4)
     Path("readings.csv").write_text(
-        "time,x,y,vorticity\n1,0.1,0.2,0.5\n1,0.4,0.8,-0.3\n1,0.7,0.5,0.2\n1,0.8,0.1,-0.6\n"
+        "time,x,y,vorticity,speed\n1,0.1,0.2,0.5,0.12\n1,0.4,0.8,-0.3,0.12\n1,0.7,0.5,0.2,0.12\n1,0.8,0.1,-0.6,0.12\n"
     )
     Path("sites.csv").write_text("x,y\n0.2,0.2\n0.5,0.7\n0.75,0.3\n")
     Path("forecasts").mkdir()

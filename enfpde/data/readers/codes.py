@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from enfpde.data.readers.account import Gaps
-from enfpde.data.readers.names import find
+from enfpde.data.readers.angles import DIRECTION
+from enfpde.data.readers.names import find, plain
 from enfpde.errors import InputError
 
 LARGEST = 1e33  # NetCDF's own fill value lies above it, as do those of Ferret and GrADS
@@ -22,6 +23,7 @@ NO_CODES = "none"
 # How far a code is from the nearest value, in units of that value's size or distance from the median.
 APART, DOUBTFUL = 1, 0.3
 APART_IF_REPEATED, REPEATED = 0.15, 5
+APART_OF_A_TAIL, LONG_TAIL = 3, 4  # as rain has. The second counts interquartile ranges.
 
 Values = Float[np.ndarray, "*shape"]
 
@@ -50,7 +52,8 @@ class Codes:
         codes = [code for field, code in map(stated_code, missing) if not field or find(field, [name])]
         self.name, self._sample = name, sample
         self._stated = np.array([code for code in codes if code is not None], np.float32)
-        self._candidates = self._stated if None in codes else np.union1d(CODES, self._stated)
+        usual = CODES[(CODES < 0) | (CODES > 360)] if DIRECTION.fullmatch(plain(name)) else CODES
+        self._candidates = self._stated if None in codes else np.union1d(usual, self._stated)
 
     def screen(self, values: Values, gaps: Gaps) -> None:
         """Make gaps of them in place."""
@@ -78,7 +81,9 @@ class Codes:
         nearest = min(others[max(at - 1, 0) : at + 1], key=lambda value: abs(value - code))
         scale = max(abs(nearest - others[len(others) // 2]), min(abs(nearest), abs(code)))
         distance, beyond = abs(code - nearest), at in (0, len(others))
-        if distance > scale * (APART_IF_REPEATED if beyond and np.sum(codes == code) >= REPEATED else APART):
+        repeated, tail = beyond and np.sum(codes == code) >= REPEATED, abs(nearest - others[len(others) // 2])
+        long_tailed = beyond and tail > LONG_TAIL * np.ptp(np.quantile(others, [0.25, 0.75]))
+        if distance > scale * (APART_IF_REPEATED if repeated else APART_OF_A_TAIL if long_tailed else APART):
             return True
         if beyond and distance > DOUBTFUL * scale:
             raise InputError(

@@ -25,6 +25,7 @@ LONGEST = 64
 def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells"]:
     """NaN for what is no date."""
     cells = [re.sub(r"^b'(.*)'$", r"\1", cell[:LONGEST]).strip() for cell in cells]  # as pandas writes NetCDF text
+    cells = [re.sub(r"(?<=\d{4} )(\d\d?)\.(\d\d)$", r"\1:\2", cell) for cell in cells]  # as in Finland, 06.30
     _require_evident_year(cells)
     day_first = _day_comes_first(cells)
     return np.array([_seconds(cell, Clock.of_dates(calendar), day_first) for cell in cells], float)
@@ -38,6 +39,9 @@ def _require_evident_year(cells: Sequence[str]) -> None:
     first, middle, last = np.array([match.group(1, 3, 4) for match in matches], int).T
     may_come_first = all(len(match[1]) == 2 for match in matches) and middle.max() <= 12 and 0 < last.min() <= 31
     like_a_day = np.ptp(last) > np.ptp(first) or (np.ptp(last) == np.ptp(first) and matches[0][2] == "-")
+    if first.max() <= 31 and np.any(np.isin((last - datetime.now().year) % 100, range(2, 51)) & (last > 31)):
+        example = matches[np.argmax(last > 31)].string
+        raise InputError(f"Dates such as {example} may lie in either century. Write the year with four digits.")
     if first.max() > 31 or (may_come_first and last.max() <= 31 and like_a_day):
         raise InputError(
             f"Dates such as {matches[0].string} do not show which number is the year. Write it with four digits."

@@ -26,7 +26,7 @@ def lost(account, what):
 def accounted(data, **options):
     with suppress(InputError):
         return dry_run(data, ImportOptions(**options))
-    assume(False)
+    return assume(False)
 
 
 @given(st.lists(rows, min_size=12, max_size=40), st.sets(st.sampled_from(sorted(EXTRAS))))

@@ -195,7 +195,24 @@ def test_values_that_a_file_has_lost_are_refused(cli):
 
 
 def test_a_doubt_that_only_the_values_raise_leaves_no_dataset_behind(cli):
-    data = weather(wind=(DIMS, np.where(HEAT == HEAT.max(), 99, 14 * LON)))
+    data = weather(wind=(DIMS, np.where(HEAT.max() == HEAT, 99, 14 * LON)))
     data.to_netcdf(cli.folder / "wind.nc")
     assert "--missing wind=99" in cli("import", "{}/wind.nc", "--name", "own", expect=2).stderr
     assert cli.imported("{}/wind.nc", "--missing", "wind=99")["train"].wind.max() == 56
+
+
+def test_no_rain_over_the_sea_is_a_reading(cli):
+    rain = np.where((LON > 2) & (LAT == 50), HEAT - 279, 0)
+    tree = imported(cli, weather(rain=(DIMS, rain), landmask=(DIMS[1:], 1.0 * (LON[0] > 2))))
+    assert_allclose(frames(tree, "rain"), rain, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [("station", [4, 3], {"sample_dimension": "obs"}), ("obs", [0] * 4 + [1] * 3, {"instance_dimension": "station"})],
+)
+def test_ragged_series_of_stations_are_read(cli, index):
+    places = {"lon": ("station", [1.0, 2.0]), "lat": ("station", [50.0, 51.0])}
+    times = "obs", [0, 1, 2, 3, 0, 1, 3], {"units": "hours since 2020-01-01"}
+    tree = imported(cli, xr.Dataset({"heat": ("obs", 280.0 + np.arange(7)), "rows": index}, places | {"time": times}))
+    assert_array_equal(tree["train"].heat[0].T, [[280, 281, 282, 283], [284, 285, np.nan, 286]])

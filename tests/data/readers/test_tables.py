@@ -6,12 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from enfpde.data.readers.account import Account
-from enfpde.data.readers.intake.gathering import gather
-from enfpde.data.readers.options import ImportOptions
 from hypothesis import given
 from hypothesis import strategies as st
 
+from enfpde.data.readers.account import Account
+from enfpde.data.readers.intake.gathering import gather
+from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import InputError
 
 DATES = ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%d %b %Y %H:%M", "%Y/%m/%d %I:%M %p"]
@@ -240,3 +240,44 @@ def test_a_folder_of_stations_is_one_table_and_a_folder_of_runs_is_not(cli):
     np.testing.assert_allclose(stations.Temp[0], np.tile([[7.85], [8.85], [9.85]], 3), rtol=1e-5)
     assert stations.wave.count() == 3
     assert cli.imported(cli.folder / "runs", name="runs")["test"].u[0, :, 0].values.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Date Local,Time Local,Date GMT,Time GMT", "2023-06-30,23:00,2023-07-01,06:00"),
+        ("datetimeUtc,timezone", "2023-07-01 06:00,-07:00"),
+        ("time (Europe/Berlin)", "2023-07-01 08:00"),
+        ("time,timezone", "2023-07-01 00:00,America/Denver"),
+        ("time,utc_offset", "2023-06-30 23:00,-7"),
+        ("time,utc_offset_seconds", "2023-07-01 07:00,3600"),
+        ("date", "01.07.2023 06.00"),
+    ],
+)
+def test_a_stated_zone_counts_once(path, header, cells):
+    path.write_text(f"{header},lon,lat,heat\n{cells},5,52,280\n")
+    table = read(path)
+    assert list(table.values) == ["heat"]
+    assert pd.to_datetime(table.rows.time.item(), unit="s") == pd.Timestamp("2023-07-01 06:00")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [
+        ("date,heat", "15/08/65,280", "either century"),
+        ("date,heat", "01.2010,280", "--time date"),
+        ("date,heat", "44927,280", "--time date"),
+        ("Date Time (EST),heat", "2023-01-01 00:00,280", "zone EST"),
+        ("time,heat", '2023-01-01,"+0049,1"', "one kind of decimal mark"),
+    ],
+)
+def test_a_cell_that_can_be_read_two_ways_is_refused(path, header, cells, cause):
+    path.write_text(f"{header},lon,lat\n{cells},5.1,52.2\n")
+    with pytest.raises(InputError, match=cause):
+        read(path)
+
+
+def test_thousands_per_cents_and_a_direction_of_99_are_numbers(path):
+    rows = [f"{hour};5,1;52,2;1.01{hour},2;4{hour}%;{99 if hour else 20}" for hour in range(7)]
+    path.write_text("\n".join(["time;lon;lat;p;rh;wdir", *rows]))
+    assert read(path).values.iloc[-1][:3].tolist() == pytest.approx([1016.2, 46, np.sin(np.radians(99))])

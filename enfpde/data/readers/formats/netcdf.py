@@ -32,7 +32,7 @@ def read_netcdf(path: Path, engine: str = "netcdf4") -> list[Source]:
         if (size := path.stat().st_size) < needed:
             raise EOFError(f"it has {size:,} bytes, and its variables need {needed:,}")
     indexed = {dim: data.variables[dim] for dim in data.dims if dim in data.variables and data.variables[dim].ndim == 1}
-    return [Source(str(path), data.assign_coords(indexed), left_out=groups)]
+    return [Source(str(path), _unragged(data.assign_coords(indexed)), left_out=groups)]
 
 
 def read_grib(path: Path) -> list[Source]:
@@ -47,6 +47,17 @@ def read_grib(path: Path) -> list[Source]:
         except Exception as error:  # ecCodes has exceptions of its own
             raise OSError(f"as GRIB: {error}") from None
     return [Source(str(path), part, part=len(parts) > 1) for part in parts]
+
+
+def _unragged(data: xr.Dataset) -> xr.Dataset:
+    """CF's ragged series as a list of reports, each with what is known of its station."""
+    for name, variable in data.variables.items():
+        if (reports := variable.attrs.get("sample_dimension")) in data.dims and variable.ndim == 1:
+            owners = xr.Variable(reports, np.repeat(np.arange(variable.size), variable.values.astype(int)))
+            return data.drop_vars([name]).isel({variable.dims[0]: owners})
+        if (stations := variable.attrs.get("instance_dimension")) in data.dims:
+            return data.drop_vars([name]).isel({stations: variable.astype(int)})
+    return data
 
 
 def _groups(path: Path, engine: str) -> list[str]:

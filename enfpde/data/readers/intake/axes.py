@@ -135,7 +135,7 @@ def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
             times, clock = decode_times(data[dim].variable)
             matches = abs(times - to_seconds([value], clock.calendar or "standard")) < 1
         elif nodes.dtype.kind in "fiu":
-            matches = np.isclose(nodes, number, rtol=1e-6, atol=0)
+            matches = np.isclose(nodes, number, rtol=1e-5, atol=0) & (abs(nodes - number) == abs(nodes - number).min())
         else:
             matches = np.char.lower(nodes.astype(str)) == value.lower()
         if not matches.any() and data[dim].ndim > 1:

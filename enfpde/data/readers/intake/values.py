@@ -23,6 +23,7 @@ from enfpde.errors import InputError
 
 SAMPLE_VALUES = 2**22
 MOST_LAYERS = 4
+OFTEN = 0.3
 BAD = re.compile(r"(?!not?_)(.*_)?(bad|fail(ed)?|missing|invalid|erroneous|rejected|no_data)(_.*)?", re.IGNORECASE)
 
 Void = Callable[[Indices], Bool[np.ndarray, "#frames *space"]]
@@ -143,10 +144,15 @@ def masked(mask: Stored, values: Values, frames: Indices, stated: bool) -> Void 
         return np.nan_to_num(mask.read(frames)) == 0
 
     zero = np.broadcast_to(is_zero(frames), values.shape)
-    at_zero, elsewhere = (len(np.unique(values[side & np.isfinite(values)])) for side in (zero, ~zero))
-    if elsewhere <= 1 < at_zero and not zero.all():
+    at_zero, elsewhere = (values[side & np.isfinite(values)] for side in (zero, ~zero))
+    if _stands_in(elsewhere, at_zero) and not zero.all():
         return lambda frames: ~is_zero(frames)
-    return is_zero if stated or (at_zero <= 1 < elsewhere and zero.any()) else None
+    return is_zero if stated or (_stands_in(at_zero, elsewhere) and zero.any()) else None
+
+
+def _stands_in(void: Float[np.ndarray, " void"], live: Float[np.ndarray, " live"]) -> bool:
+    """A constant that the other side often has too, such as no rain, is a reading."""
+    return len(np.unique(void)) <= 1 < len(np.unique(live)) and np.mean(np.isin(live, void[:1])) < OFTEN
 
 
 def never_overlap(variable: xr.Variable, frames: Hashable | None, layers: list[Hashable]) -> bool:

@@ -86,7 +86,8 @@ class Column:
     @cached_property
     def is_numeric(self) -> bool:
         """By its distinct cells, so that a mark which is often repeated, such as T for a trace, weighs little."""
-        return 2 * np.isfinite(numbers.to_numbers(pd.Series(self.sample, dtype=object), ",")).sum() >= len(self.sample)
+        cells = pd.Series(self.sample, dtype=object)
+        return any(2 * np.isfinite(numbers.to_numbers(cells, mark)).sum() >= len(cells) for mark in ",.")
 
     @property
     def values(self) -> Float[np.ndarray, " rows"]:

@@ -37,6 +37,11 @@ def thousands_mark(cells: pd.Series, table_marks: set[str]) -> str:
     """Or none. The column's own cells decide, or else the rest of the table must agree with them."""
     telling = [*cells[:SAMPLE], *cells[cells.str.contains(",", regex=False)][:SAMPLE]]
     if own := decimal_marks(telling):
+        if own == {","} and "." in table_marks:  # as where a quality code follows each value
+            raise InputError(
+                f"The column {cells.name} has commas in its numbers, and others have decimal points. "
+                "Save the table with one kind of decimal mark, or leave the column out with --var."
+            )
         return "".join({",", "."} - own)
     for cell in filter(EITHER_WAY.fullmatch, telling):
         if cell[-4] not in (table_marks or {"."}):
@@ -52,7 +57,7 @@ def to_numbers(cells: pd.Series, thousands: str = "") -> Numbers:
     if thousands == ".":
         cells = cells.str.replace(r"(?<=\d)\.(?=\d{3}(?!\d))", "", regex=True)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True)
-    odd = cells[np.isnan(numbers)].str.normalize("NFKC").str.replace(SPACED_THOUSANDS, "", regex=True)
+    odd = cells[np.isnan(numbers)].str.normalize("NFKC").str.replace(rf"{SPACED_THOUSANDS}| ?%$", "", regex=True)
     if thousands == ",":
         odd = odd.str.replace(r"(?<=\d),(?=\d{3}(?!\d))", "", regex=True)
     numbers[np.isnan(numbers)] = pd.to_numeric(odd.str.translate(str.maketrans("−,", "-.")), errors="coerce")

@@ -13,6 +13,7 @@ from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.readers import dates
 from enfpde.data.readers.names import ALIASES, LEAD, REFERENCE_TIME, VALID_TIME
 from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.tables.zones import ZONE_COLUMN, in_utc, zone_in_title
 from enfpde.data.readers.times import decode_times, time_unit
 from enfpde.errors import InputError, unknown
 
@@ -32,9 +33,6 @@ DATE = re.compile(
     r"(b')?(\d{1,4}[-/. ]\d\d?[-/. ]\d|.{0,12}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d)", re.I
 )
 TIME_OF_DAY = re.compile(r"\d\d?(:\d\d|\s*[ap]m$)", re.IGNORECASE)
-ZONE_IN_TITLE = re.compile(r"[ _(\[]((?i:UTC|GMT)\s*[+-][\d:]+|(?!LST|LT)[A-Z]{1,2}[SDE]T|MES?Z)[)\]]?$")
-ZONE_IN_CELL = re.compile(r"(:\d\d|\d\d)\s*(Z|UTC|GMT)|:\d\d(\.\d+)?\s*[+-]\d")
-ZONE_COLUMNS = ("tz", "tz_cd", "timezone", "time_zone")
 UNIX = {"seconds": (1e8, 4e9), "milliseconds": (1e11, 4e12)}  # the years 1973 to 2096
 
 Seconds = Float[np.ndarray, " rows"]
@@ -65,22 +63,16 @@ class Timing(NamedTuple):
             times = _from_parts(self.day, calendar) if len(self.day) > 1 else _parsed(first, calendar)
         for column in self.time_of_day:
             times = times + _seconds_of_day(column, alone=len(self.time_of_day) == 1)
-        return times + (_lead_seconds(self.lead) if self.lead else 0) + self._to_utc(), Clock.of_dates(calendar)
-
-    def _to_utc(self) -> Seconds | float:
-        columns = [*self.day, *self.time_of_day]
-        if any(ZONE_IN_CELL.search(cell) for column in columns for cell in column.sample[:1]):
-            return 0
-        if self.zone:
-            return dates.to_seconds(("1970-01-01 00:00 " + self.zone.texts).tolist(), "standard")[self.zone.codes]
-        titles = (f"{column.name} ({column.unit})" if column.unit else column.title for column in columns)
-        zone = next(filter(None, map(ZONE_IN_TITLE.search, titles)), None)
-        return dates.to_seconds([f"1970-01-01 00:00 {zone[1].upper()}"], "standard")[0] if zone else 0
+        if np.isnan(times).all() and first.sample:
+            example = " ".join(column.sample[0] for column in (*self.day, *self.time_of_day) if column.sample)
+            raise InputError(f"Times such as {example!r} in {first.title} cannot be read. Write 2019-04-01 06:00.")
+        times = in_utc(times, [*self.day, *self.time_of_day], self.zone)
+        return times + (_lead_seconds(self.lead) if self.lead else 0), Clock.of_dates(calendar)
 
 
 def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Timing | None:
     """`stated` names the columns, with commas between them."""
-    zone = next((column for column in columns if column.plain in ZONE_COLUMNS), None)
+    zone = next((column for column in columns if ZONE_COLUMN.fullmatch(column.plain)), None)
     if stated:
         columns = [_named(name.strip(), columns) for name in stated.split(",")]
     parts, dated = _parts(columns), list(filter(_has_dates, columns))
@@ -90,8 +82,10 @@ def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Ti
         day = in_parts
     elif dated and (stated or not counted or any(map(_is_usual, dated))):
         day = [_best_date(dated, label, bool(stated))]
+    elif stated:
+        return Timing(list(columns[:1]), list(columns[1:]))
     else:
-        return Timing([counted[0]], list(columns[1:]) if stated else []) if counted else None
+        return Timing([_plain_count(counted[0])], []) if counted else None
     others = [column for column in columns if column not in day]
     lead = _lead(day[0], others, label, bool(stated))
     return Timing(
@@ -101,9 +95,8 @@ def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Ti
 
 def is_about_time(column: Column) -> bool:
     """Whether it is no reading, though the time is taken from other columns."""
-    return (
-        column.plain in (*PARTS, "doy", "time", "timestamp") or bool(LEAD.fullmatch(column.plain)) or _has_dates(column)
-    )
+    named = LEAD.fullmatch(column.plain) or ZONE_COLUMN.fullmatch(column.plain)
+    return column.plain in (*PARTS, "doy", "time", "timestamp") or bool(named) or _has_dates(column)
 
 
 def _named(name: str, columns: Sequence[Column]) -> Column:
@@ -127,10 +120,8 @@ def _share(pattern: re.Pattern, column: Column) -> float:
 
 def _has_dates(column: Column) -> bool:
     if column.is_numeric and _share(DATE, column) < 0.5:
-        compact = [dates.COMPACT.fullmatch(cell) for cell in column.sample]
-        return bool(TIMELY.fullmatch(column.plain) or column.plain == "t") and 2 * sum(map(bool, compact)) > len(
-            compact
-        )
+        compact = sum(dates.COMPACT.fullmatch(cell) is not None for cell in column.sample)
+        return bool(TIMELY.fullmatch(column.plain) or column.plain == "t") and 2 * compact > len(column.sample)
     return _share(DATE, column) >= 0.5 or (
         _is_usual(column) and len(column.plain) > 1 and _share(TIME_OF_DAY, column) < 0.5
     )
@@ -142,6 +133,16 @@ def _counters(columns: Sequence[Column]) -> list[Column]:
     usual = [each for each in columns if _stem(each) in ALIASES["time"] and (each.name != "T" or capitals)]
     found = sorted(usual, key=lambda column: ALIASES["time"].index(_stem(column)))
     return found + [column for column in columns if re.fullmatch(r"epoch|unix_?time.*|unix", column.plain)]
+
+
+def _plain_count(column: Column) -> Column:
+    """A column of dates that holds large numbers has months, or a spreadsheet's days, which are no even count."""
+    if _stem(column) == "date" and not column.unit and any(re.search(r"\d{4}", cell) for cell in column.sample):
+        raise InputError(
+            f"{column.title} holds numbers such as {column.sample[0]}. Write dates as 2019-04-01, "
+            f"or count time in these numbers with --time {column.name}."
+        )
+    return column
 
 
 def _parts(columns: Sequence[Column]) -> dict[str, Column]:
@@ -182,7 +183,7 @@ def _time_of_day(day: Column, others: list[Column], parts: dict[str, Column], st
         return []
     timely = [column for column in others if stated or TIMELY.fullmatch(column.plain)]
     if clocks := [column for column in timely if _share(TIME_OF_DAY, column) >= 0.5]:
-        return [max(clocks, key=lambda column: ("utc" in column.title.lower(), _is_usual(column)))]
+        return [max(clocks, key=lambda column: (zone_in_title(column) == zone_in_title(day), _is_usual(column)))]
     if "hour" in parts:
         return [parts[part] for part in ("hour", "minute", "second") if part in parts]
     # A forecast's own table has whole dates beside a column `time` of leads.
