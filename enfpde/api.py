@@ -51,10 +51,11 @@ class Model:
 
     def forecast(
         self,
-        observations: Data,
-        times: Any,
+        observations: Data | Mapping[str, Any] | None = None,
+        times: Any = (),
         at: Place | pd.DataFrame | Mapping[str, Any] | None = None,
         *,
+        forcing: Data | Mapping[str, Any] | None = None,
         dims: Sequence[str] = (),
         select: Mapping[str, Any] | None = None,
         time: str | None = None,
@@ -65,18 +66,25 @@ class Model:
         """Each field and its `NAME_std`, at the points of the table `at`, or else on the training grid.
 
         `times` are dates, or leads from the earliest observation in the dataset's time unit.
+        A steady study takes none, and its `observations` are designs, such as a table with a row for each.
+        `forcing` is a table or gridded data with the time and each forcing, from the first reading to the last time.
         `std=False` leaves out the error bars, which take most of the time.
         Readings that state another unit are converted to the run's. The other keywords are as for `import_data`.
         """
-        from enfpde.stages.forecast import Request
+        from enfpde.stages.forecast import Inputs, Request
 
         times = list(np.atleast_1d(times) if isinstance(times, xr.DataArray | np.ndarray) else _several(times))
         options = _options(dims, select, missing, time=time, mask=mask)
-        request = Request.of(self._contents, _input(observations), times, options, std)
-        _tell(request.readings.account)
-        if at is None:
-            return request.on_grid()
-        return request.at_sites(Path(at) if isinstance(at, str | PathLike) else pd.DataFrame(at))
+        inputs = Inputs(
+            _input(observations),
+            times,
+            _input(at if at is None or isinstance(at, str | PathLike | pd.DataFrame) else dict(at)),
+            _input(forcing),
+            options,
+        )
+        request = Request.of(self._contents, inputs, std)
+        _tell(request.start.account)
+        return request.result()
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -129,6 +137,9 @@ def import_data(
     mask: str | None = None,
     missing: Codes = (),
     parameters: str | Sequence[str] = (),
+    forcing: str | Sequence[str] = (),
+    vectors: str | Sequence[str | Sequence[str]] = (),
+    periodic: str | Sequence[str] = (),
     dry_run: bool = False,
     overwrite: bool = False,
     workdir: Place = ".",
@@ -138,6 +149,8 @@ def import_data(
     `withhold` keeps that share of the points out of train and val, so that `evaluate` can score new places.
     `time` names the variable or columns that say when the values hold, and `mask` one that is zero where there are
     none. `missing` are codes for a gap, such as `99` or `"wind=99"`. `parameters` each describe a trajectory.
+    A `forcing` is known at all times, and not forecast. Each of the `vectors` names its components, as in `"u,v"`.
+    `periodic` are the axes whose ends join, or `"none"`; by default the files or the data show them.
 
     The result's `attrs["account"]` says what became of every variable, row and value. A `dry_run` gives only that.
     """
@@ -145,6 +158,7 @@ def import_data(
 
     given: dict[str, Any] = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take, "withhold": withhold}
     given |= {"variables": _several(variables), "time": time, "mask": mask, "parameters": _several(parameters)}
+    given |= {"forcing": _several(forcing), "vectors": _several(vectors), "periodic": _several(periodic)}
     options, inputs = _options(dims, select, missing, **given), [_input(each) for each in _several(data)]
     if dry_run:
         tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))
@@ -208,7 +222,9 @@ def _several(given: Any) -> list[Any]:
     return [given] if single else list(given)
 
 
-def _input(data: Data) -> Any:
+def _input(data: Data | Mapping[str, Any] | None) -> Any:
+    if isinstance(data, Mapping) and not isinstance(data, xr.Dataset):
+        return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else data)
     return Path(data) if isinstance(data, str | PathLike) else data
 
 

@@ -16,12 +16,34 @@ Frames = Float[np.ndarray, "frames points channels"]
 Leads = Float[np.ndarray, " leads"]  # times since the earliest observation: not negative, in any order
 
 
+class Schedule(NamedTuple):
+    """The forcings at some times, which count from the earliest observation and ascend."""
+
+    leads: Float[np.ndarray, " times"]
+    numbers: Float[np.ndarray, "times numbers"]
+    coordinates: Coordinates
+    fields: Float[np.ndarray, "times points fields"]
+
+    def at(self, leads: Leads) -> Self:
+        """Linearly in time. Before the first time and after the last, they stay as they are."""
+        before, share = np.divmod(np.interp(leads, self.leads, np.arange(len(self.leads))), 1)
+        before, after = before.astype(int), np.ceil(before + share).astype(int)
+        numbers, fields = (
+            (part[before].T + share * (part[after] - part[before]).T).T for part in (self.numbers, self.fields)
+        )
+        return type(self)(leads, numbers, self.coordinates, fields)
+
+
 class Conditions(NamedTuple):
     """What is known of a whole trajectory. NaN stands for the mean of the training data."""
 
     parameters: Float[np.ndarray, " parameters"]
     coordinates: Coordinates
     static: Float[np.ndarray, "points static"]
+    forcing: Schedule | None = None
+
+    def later(self, lead: float) -> Self:
+        return self._replace(forcing=self.forcing and self.forcing._replace(leads=self.forcing.leads - lead))
 
 
 class Observations(NamedTuple):
@@ -32,6 +54,10 @@ class Observations(NamedTuple):
     start: float  # the time of the earliest, on the dataset's clock; NaN if that is unknown
     conditions: Conditions
 
+    @classmethod
+    def none(cls, axes: int, channels: int, conditions: Conditions) -> Self:
+        return cls(np.zeros((0, axes)), np.zeros((0, channels)), np.zeros(0), np.zeros(0), 0.0, conditions)
+
     def only(self, rows: Any) -> Self:
         """Their leads count from the same time as before."""
         return self._replace(
@@ -40,8 +66,8 @@ class Observations(NamedTuple):
 
     def latest(self) -> Self:
         """Those of the last time, with leads that count from it."""
-        last = self.only(self.leads == self.leads.max())
-        return last._replace(leads=0 * last.leads, start=self.start + self.leads.max())
+        last = self.only(self.leads == (lead := self.leads.max(initial=0)))
+        return last._replace(leads=0 * last.leads, start=self.start + lead, conditions=self.conditions.later(lead))
 
 
 class Forecast(NamedTuple):

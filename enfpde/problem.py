@@ -19,6 +19,7 @@ from pydantic import Field, model_validator
 
 from enfpde.errors import ComputationError, EnfpdeError, InputError, unknown
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.vectors import Vector
 from enfpde.recipes import shipped_problems
 from enfpde.settings import Settings, Tree
 
@@ -33,6 +34,8 @@ class AbstractProblem(Settings):
     jax_solver: ClassVar[str | None] = None  # the distribution behind `solve_batch`, if there is one
     symmetry: ClassVar[str]
     fields: ClassVar[dict[str, str]]  # name → unit
+    vectors: ClassVar[tuple[Vector, ...]] = ()  # the fields along each axis
+    forcing_fields: ClassVar[tuple[str, ...]] = ()  # known at all times, which `solve` gives after the others
     time_unit: ClassVar[str] = "1"
 
     dt: float = Field(gt=0)
@@ -49,6 +52,10 @@ class AbstractProblem(Settings):
 
     @abstractmethod
     def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]: ...
+
+    def mesh_for(self, start: Any) -> Grid | None:
+        """A trajectory's own, on which `solve` then gives its values. `grid` is where models learn from them all."""
+        return None
 
     def draw_parameters(self, rng: np.random.Generator, split: str) -> dict[str, float]:
         """Values of some of its settings for one trajectory, which `sample` and `solve` then see as its own.

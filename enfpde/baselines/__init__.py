@@ -7,6 +7,7 @@ from enfpde.baselines.dmd import Dmd
 from enfpde.baselines.kriging import Kriging
 from enfpde.baselines.lim import LinearInverseModel
 from enfpde.baselines.persistence import Persistence
+from enfpde.baselines.regression import LinearRegression
 
 BASELINES: dict[str, type[AbstractBaseline]] = {
     "persistence": Persistence,
@@ -15,4 +16,5 @@ BASELINES: dict[str, type[AbstractBaseline]] = {
     "dmd": Dmd,
     "lim": LinearInverseModel,
     "kriging": Kriging,
+    "linear-regression": LinearRegression,
 }

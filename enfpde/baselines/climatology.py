@@ -1,9 +1,13 @@
 """The forecast that ignores the observations: the mean of the training frames at each point, with its cycle."""
 
+from typing import ClassVar
+
 from enfpde.baselines.base import AbstractBaseline
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 
 
 class Climatology(AbstractBaseline):
+    steady: ClassVar = (False, True)
+
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         return Forecast(self.world.climate_at(at).frames(observations.start + leads))

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from enfpde.baselines.base import AbstractMemoryless, Lesson
 from enfpde.data.damping import Damping
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
-from enfpde.geometry.interpolation import SAME_POINT
+from enfpde.geometry.regridding import SAME_POINT
 
 FITTED_POINTS, FITTED_FRAMES = 150, 512
 ALL_AT_ONCE = 400  # readings. From more, each point takes its nearest few.

@@ -36,6 +36,15 @@ def import_data(
     parameters: Annotated[
         list[str] | None, Option("--parameter", metavar="V", help="A number that describes each trajectory.")
     ] = None,
+    forcing: Annotated[
+        list[str] | None, Option(metavar="V", help="A number or field that is known at all times, and not forecast.")
+    ] = None,
+    vectors: Annotated[
+        list[str] | None, Option("--vector", metavar="U,V[,W]", help="Fields that are the components of a vector.")
+    ] = None,
+    periodic: Annotated[
+        list[str] | None, Option(metavar="AXIS", help="An axis whose ends join, or none; inferred by default.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what it would make of the files, and stop.")] = False,
     overwrite: Overwrite = False,
     workdir: Workdir = Path(),
@@ -49,6 +58,9 @@ def import_data(
     given: dict[str, Any] = {
         "variables": variables or [],
         "parameters": parameters or [],
+        "forcing": forcing or [],
+        "vectors": vectors or [],
+        "periodic": _listed(",".join(periodic or [])),
         "geometry": geometry,
         "cycle": cycle,
     }
@@ -66,10 +78,13 @@ def import_data(
 
 def forecast(
     run: Annotated[str, Argument(help="A run's name, or the path of its folder.")],
-    observations: Annotated[Path, Option("--from", help="A table of readings, or a gridded file.")],
-    times: Annotated[str, Option(metavar="T1,T2,...", help="Dates, or leads from the earliest reading.")],
-    out: Annotated[Path, Option(help="A .csv, .nc or .zarr to write.")],
-    at: Annotated[Path | None, Option(help="A table of points; the training grid by default.")] = None,
+    out: Annotated[Path, Option(help="A .csv, .nc, .zarr or .vtu to write.")],
+    observations: Annotated[
+        Path | None, Option("--from", help="A table of readings, a gridded file, or a steady study's designs.")
+    ] = None,
+    times: Annotated[str | None, Option(metavar="T1,T2,...", help="Dates, or leads from the earliest reading.")] = None,
+    at: Annotated[Path | None, Option(help="A table of points, or a mesh; the training grid by default.")] = None,
+    forcing: Annotated[Path | None, Option(help="A table or gridded file with the time and each forcing.")] = None,
     plot: Annotated[Path | None, Option(help="Maps to draw as .png, .pdf or .svg, or to animate as .gif.")] = None,
     std: Annotated[bool, Option(help="Add error bars, which take most of the time.")] = True,
     dims: Dims = None,
@@ -83,12 +98,12 @@ def forecast(
     """Forecast values and error bars, from observations, at any points and times."""
     from enfpde.data.readers.options import ImportOptions
     from enfpde.models.contents import Contents
-    from enfpde.stages.forecast import forecast_to_files
+    from enfpde.stages.forecast import Inputs, forecast_to_files
     from enfpde.workspace.shelves import Workspace
 
     contents = Contents(Workspace(workdir).runs.finished(run))
     options = ImportOptions.parse(_reading(dims, select, time, mask, missing), "forecast")
-    forecast_to_files(contents, observations, _listed(times), options, std, at, out, plot, overwrite)
+    forecast_to_files(contents, Inputs(observations, _listed(times), at, forcing, options), std, out, plot, overwrite)
     print(*filter(None, [out, plot]), sep="\n")
 
 

@@ -53,6 +53,14 @@ class Clock(NamedTuple):
         seconds = np.round(times * SECONDS[self.time_unit], 3)
         return cftime.num2date(seconds, f"seconds since {self.epoch}", self.calendar)
 
+    def span(self, times: Float[np.ndarray, " times"]) -> str:
+        """From the first to the last, in words."""
+        ends = np.array([times.min(), times.max()])
+        if not self.epoch:
+            return f"{ends[0]:.10g} to {ends[1]:.10g}"
+        first, last = (date.strftime("%Y-%m-%d %H:%M:%S").removesuffix(":00") for date in self.dates(ends))
+        return first if first == last else f"{first} to {last}"
+
     def _own(self, date: Any) -> cftime.datetime:
         parts = date.year, date.month, date.day, date.hour, date.minute, date.second, date.microsecond
         try:

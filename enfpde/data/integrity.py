@@ -12,19 +12,17 @@ from jaxtyping import Float, Int
 
 NOT_DONE = -1
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
-ENTRIES = (
-    "zarr.json",
-    "train",
-    "val",
-    "test",
-    "checksums",
-    "times",
-    "parameters",
-    "static",
-    "withheld",
-)  # enfpde's own
+GROUPS = ("train", "val", "test", "checksums", "times", "parameters", "static", "forcing", "withheld", "mesh")
+ENTRIES = ("zarr.json", *GROUPS)  # enfpde's own
 METADATA = ("zarr.json", "*/zarr.json", "*/*/zarr.json")
-COORDINATES = ("*/*/c/*", "times/*/c/*/*", "parameters/*/c/*/*", "withheld/points/c/**/*")
+COORDINATES = (
+    "*/*/c/*",
+    "times/*/c/*/*",
+    "parameters/*/c/*/*",
+    "withheld/points/c/**/*",
+    "forcing/*/c/*/*/*",
+    "mesh/cells/c/*/*",
+)
 
 
 def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[np.ndarray, " frames"]:

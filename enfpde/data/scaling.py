@@ -11,6 +11,7 @@ from enfpde.data.climate import Climate, Map
 from enfpde.geometry.grid import Grid
 
 Values = Float[np.ndarray, "*frames points channels"]
+Channels = tuple[tuple[int, ...], ...]  # of each vector
 
 
 class Scaling(NamedTuple):
@@ -42,6 +43,14 @@ class Scaling(NamedTuple):
     @classmethod
     def of_anomalies(cls, climate: Climate) -> "Scaling":
         return cls(0, np.zeros(1), np.zeros((1, climate.mean.shape[1])), climate.spread, anomalies=True)
+
+    def isotropic(self, vectors: Channels, climate: Climate) -> "Scaling":
+        """The components of a vector get one spread and no background, so that it stays one when it is scaled."""
+        profile, spread = self.profile.copy(), self.spread.copy()
+        squares = np.nanmean(climate.variance + (not self.anomalies) * climate.mean**2, axis=0)
+        for vector in map(list, vectors):
+            profile[:, vector], spread[vector] = 0, np.sqrt(squares[vector].mean()) or 1
+        return self._replace(profile=profile, spread=spread)
 
     def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:
         if len(self.nodes) == 1:

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from enfpde.data.dataset import Dataset, Split
+from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import frame_checksums
+from enfpde.data.split import Split
 
 PERIODIC = 0.1  # of the distinct frames, if so many come again
 

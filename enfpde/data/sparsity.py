@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.data.dataset import Split
+from enfpde.data.split import Split
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import Window
 from enfpde.forecaster import Observations
@@ -28,5 +28,5 @@ def observe(split: Split, window: Window, frame: Frame, fraction: float) -> Obse
         grid.fitting_weights[chosen],
         np.zeros(len(chosen)),
         float(window.times[0]),
-        split.conditions(window.trajectory),
+        split.conditions(window.trajectory)._replace(forcing=split.schedule(window.trajectory, *window.times[[0, -1]])),
     )

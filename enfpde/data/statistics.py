@@ -1,15 +1,16 @@
 """All that a run remembers of its training data."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from enfpde.console import progress
 from enfpde.data.climate import Climate, Cycle, Times, measure_climate
 from enfpde.data.dataset import Dataset
-from enfpde.data.scaling import Scaling, Standard
+from enfpde.data.scaling import Channels, Scaling, Standard
 from enfpde.forecaster import Frames
 
 
@@ -20,9 +21,13 @@ class Statistics(NamedTuple):
     parameters: Standard
     static: Standard
     usual_static: Float[np.ndarray, "points static"]
+    forcing: Standard
+    forcing_fields: Standard
+    cells: Int[np.ndarray, "cells nodes"]  # of a mesh, if they are known
 
     @classmethod
-    def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool) -> "Statistics":
+    def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool, vectors: Channels = ()) -> "Statistics":
+        """`vectors` are the channels that turn with a symmetry."""
         grid, train = dataset.layout.grid, dataset.splits["train"]
         climate = measure_climate(_training_frames(dataset), grid, Cycle(**dataset.settings.get("cycle", {})))
         scaling = Scaling.of_anomalies(climate) if anomalies else Scaling.of(climate, grid, invariant_axis)
@@ -30,7 +35,10 @@ class Statistics(NamedTuple):
         static = Standard.of(train.conditions(index).static for index in described)
         by_point = Standard.of(train.conditions(index).static.reshape(1, -1) for index in described)
         usual = by_point.mean.reshape(len(climate.mean), len(static.mean))
-        return cls(list(grid.axes.values()), climate, scaling, Standard.of([train.parameters]), static, usual)
+        forcing, forcing_fields = _forcings(dataset)
+        cells = np.zeros((0, 0), int) if grid.cells is None else grid.cells
+        drivers = Standard.of([train.parameters]), static, usual, forcing, forcing_fields
+        return cls(list(grid.axes.values()), climate, scaling.isotropic(vectors, climate), *drivers, cells)
 
     @property
     def static_varies(self) -> Bool[np.ndarray, " static"]:
@@ -46,7 +54,25 @@ class Statistics(NamedTuple):
         """The structure that a stored one is loaded into."""
         array = np.zeros(0)
         climate, standard = Climate(array, array, array, Cycle()), Standard(array, array)
-        return cls([array] * axes, climate, Scaling(0, array, array, array), standard, standard, array)
+        return cls(
+            [array] * axes,
+            climate,
+            Scaling(0, array, array, array),
+            standard,
+            standard,
+            array,
+            standard,
+            standard,
+            array,
+        )
+
+
+def _forcings(dataset: Dataset) -> tuple[Standard, Standard]:
+    train, layout = dataset.splits["train"], dataset.layout
+    numbers = (train.forcing(index)[: dataset.usable] for index in range(len(train) if layout.forcing else 1))
+    forced = range(len(train) if layout.forcing_fields else 0)
+    fields = (frame for index in forced for block in train.forcing_blocks(index, dataset.usable) for frame in block)
+    return Standard.of(numbers), Standard.of(chain([np.zeros((0, len(layout.forcing_fields)))], fields))
 
 
 def _training_frames(dataset: Dataset) -> Iterator[tuple[Times, Frames]]:

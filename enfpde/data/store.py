@@ -15,17 +15,20 @@ from typing import Any
 import numpy as np
 import zarr
 from jaxtyping import Bool, Float
-from zarr.codecs import Crc32cCodec
+from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from enfpde.data.clock import Clock
 from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.vectors import Lift, Vector
 
 FORMAT_VERSION = 2
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
 PARAMETER_ROWS = 1024  # in a chunk
+GAPS: dict[str, Any] = {"dtype": "float32", "fill_value": np.nan}
+DRIVERS = ("parameters", "static", "forcing", "forcing_fields")  # the kinds of what is given, and not forecast
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,19 @@ class Layout:
     fields: dict[str, str]  # name → unit, in channel order
     parameters: tuple[str, ...] = ()  # numbers that describe a trajectory
     static: tuple[str, ...] = ()  # fields that do not change along it
+    forcing: tuple[str, ...] = ()  # numbers that are known at all times
+    forcing_fields: tuple[str, ...] = ()
+    vectors: tuple[Vector, ...] = ()
+    own_meshes: bool = False  # whether each trajectory has points of its own. Models then learn on `grid`.
+
+    @property
+    def framed(self) -> tuple[str, ...]:
+        """The variables that a stored frame has."""
+        return (*self.fields, *self.forcing_fields)
+
+    @property
+    def lift(self) -> Lift:
+        return Lift(tuple(self.fields), self.vectors, self.grid.curved)
 
     @property
     def chunk_frames(self) -> int:
@@ -61,31 +77,64 @@ def create_store(
     checksums = root.create_group("checksums")
     about = {"axes": list(grid.axes), "fields": list(layout.fields), "frame_interval": layout.frame_interval}
     about |= {"parameters": layout.parameters, "static": layout.static}
-    units = attributes["settings"].get("units")
+    optional = {key: getattr(layout, key) for key in ("forcing", "forcing_fields", "vectors", "own_meshes")}
+    about |= {key: value for key, value in (optional | {"periodic": grid.own_periodic}).items() if value}
+    units = attributes["settings"].get("units", {}) | layout.fields
     clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
 
     for split in SPLITS:
         group, frames = root.create_group(split, attributes=about), len(times[split])
         chunk = (1, max(min(layout.chunk_frames, frames), 1))
         _add(group, "time", ["time"], data=times[split], attributes=clock)
-        for axis, nodes in grid.axes.items():
-            _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis, units))
-        for name, unit in layout.fields.items():
-            _add(
-                group,
-                name,
-                ["trajectory", "time", *grid.dimensions],
-                shape=(0, frames, *grid.shape),
-                chunks=(*chunk, *grid.shape),
-                dtype="float32",
-                fill_value=np.nan,
-                attributes={"units": unit} | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {}),
-            )
+        if layout.own_meshes:
+            _add_own_meshes(group, layout, frames, chunk, units)
+        else:
+            _add_frames(group, layout, frames, chunk, units)
+        if count := len(layout.forcing):
+            sizes = {"shape": (0, frames, count), "chunks": (1, max(frames, 1), count), **GAPS}
+            _add(root.require_group("forcing"), split, [f"{split}_trajectory", f"{split}_time", "forcing"], **sizes)
+        if layout.static:
+            shape = (len(layout.static), *grid.shape)
+            sizes = {"shape": (0, *shape), "chunks": (1, *shape), **GAPS}
+            _add(root.require_group("static"), split, [f"{split}_trajectory", "field", *grid.dimensions], **sizes)
         marks = {"shape": (0, frames), "chunks": chunk, "dtype": "int64", "fill_value": NOT_DONE}
         _add(checksums, split, [f"{split}_trajectory", f"{split}_time"], **marks)
         if count := len(layout.parameters):
             sizes = {"shape": (0, count), "chunks": (PARAMETER_ROWS, count), "dtype": "float64", "fill_value": np.nan}
             _add(root.require_group("parameters"), split, [f"{split}_trajectory", "parameter"], **sizes)
+    if layout.own_meshes:
+        _add_axes(root.require_group("mesh"), grid, units)
+    if grid.cells is not None:
+        _add(root.require_group("mesh"), "cells", ["cell", "node"], data=grid.cells)
+
+
+def _add_axes(group: zarr.Group, grid: Grid, units: Mapping[str, str]) -> None:
+    for axis, nodes in grid.axes.items():
+        _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis, units))
+
+
+def _add_frames(
+    group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
+) -> None:
+    _add_axes(group, grid := layout.grid, units)
+    for name in layout.framed:
+        attributes = {"units": units.get(name, "1")} | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {})
+        sizes = {"shape": (0, frames, *grid.shape), "chunks": (*chunk, *grid.shape), **GAPS}
+        _add(group, name, ["trajectory", "time", *grid.dimensions], attributes=attributes, **sizes)
+
+
+def _add_own_meshes(
+    group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
+) -> None:
+    """The axis of points grows to the largest mesh. Past a mesh's end, a chunk is compressed away or never written."""
+    grid, points, packed = layout.grid, len(layout.grid.coordinates), {"compressors": (ZstdCodec(), Crc32cCodec())}
+    for axis in grid.axes:
+        sizes = {"shape": (0, 0), "chunks": (1, points), **GAPS, "dtype": "float64", **packed}
+        _add(group, axis, ["trajectory", "point"], attributes=grid.attributes(axis, units), **sizes)
+    for name in layout.framed:
+        attributes = {"units": units.get(name, "1"), "coordinates": " ".join(grid.axes)}
+        sizes = {"shape": (0, frames, 0), "chunks": (*chunk, points), **GAPS, **packed}
+        _add(group, name, ["trajectory", "time", "point"], attributes=attributes, **sizes)
 
 
 def describe_trajectories(
@@ -95,15 +144,10 @@ def describe_trajectories(
     times: Float[np.ndarray, "trajectories frames"],
     parameters: Float[np.ndarray, "trajectories parameters"],
 ) -> None:
-    """What imported trajectories have each of their own, with room for their static fields."""
-    root, trajectory = open_group(path, True), f"{split}_trajectory"
-    _add(root.require_group("times"), split, [trajectory, f"{split}_time"], data=times)
+    """What imported trajectories have each of their own."""
+    _add(open_group(path, True).require_group("times"), split, [f"{split}_trajectory", f"{split}_time"], data=times)
     if layout.parameters:
         StoreWriter(path).write_parameters(split, parameters)
-    if layout.static:
-        shape = (len(layout.static), *layout.grid.shape)
-        sizes = {"shape": (len(times), *shape), "chunks": (1, *shape), "dtype": "float32", "fill_value": np.nan}
-        _add(root.require_group("static"), split, [trajectory, "field", *layout.grid.dimensions], **sizes)
 
 
 def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " points"]) -> None:
@@ -113,7 +157,8 @@ def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " point
 
 
 def _add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
-    group.create_array(name, dimension_names=dimensions, compressors=Crc32cCodec(), **options)
+    options.setdefault("compressors", Crc32cCodec())
+    group.create_array(name, dimension_names=dimensions, **options)
 
 
 class StoreWriter:
@@ -122,8 +167,9 @@ class StoreWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         about: Any = open_group(path / "train").attrs
-        self._names: list[str] = about["fields"]
+        self._names: list[str] = [*about["fields"], *about.get("forcing_fields", ())]
         self._static: list[str] = about["static"]
+        self._own_axes: list[str] = about["axes"] if about.get("own_meshes") else []
         self.fields = {split: [open_array(path / split / name, True) for name in self._names] for split in SPLITS}
         self.checksums = {split: open_array(path / "checksums" / split, True) for split in SPLITS}
 
@@ -134,7 +180,9 @@ class StoreWriter:
         self._seal({})
         open_group(self.path, True).attrs["settings"] = settings
         for split, count in counts.items():
-            for array in (*self.fields[split], self.checksums[split]):
+            others = [f"static/{split}", f"forcing/{split}", *(f"{split}/{axis}" for axis in self._own_axes)]
+            present = [open_array(self.path / each, True) for each in others if (self.path / each).exists()]
+            for array in (*self.fields[split], self.checksums[split], *present):
                 array.resize((count, *array.shape[1:]))
 
     def missing(self) -> list[tuple[str, int, slice]]:
@@ -152,7 +200,7 @@ class StoreWriter:
         frames = np.stack([fields[name] for name in self._names], dtype=np.float32)
         span = slice(start, start + frames.shape[1])
         for array, values in zip(self.fields[split], frames, strict=True):
-            array[index, span] = values
+            array[index, span, : values.shape[1]] = values
         self.checksums[split][index, span] = frame_checksums(frames)
 
     def discard(self, split: str, index: int) -> None:
@@ -165,8 +213,25 @@ class StoreWriter:
         array.resize(values.shape)
         array[:] = values
 
-    def write_static(self, split: str, index: int, fields: Mapping[str, Float[np.ndarray, "*space"]]) -> None:
-        open_array(self.path / "static" / split, True)[index] = np.stack([fields[name] for name in self._static])
+    def write_givens(
+        self,
+        split: str,
+        index: int,
+        mesh: Grid,
+        static: Mapping[str, Float[np.ndarray, "*space"]],
+        forcing: Float[np.ndarray, "frames numbers"],
+    ) -> None:
+        """As far as the layout has them. They come before the trajectory's frames, which mark it done."""
+        if axes := [open_array(self.path / split / axis, True) for axis in self._own_axes]:
+            (count,) = mesh.shape
+            for array in (array for array in (*axes, *self.fields[split]) if array.shape[-1] < count):
+                array.resize((*array.shape[:-1], count))
+            for array, nodes in zip(axes, mesh.axes.values(), strict=True):
+                array[index, :count] = nodes
+        if self._static:
+            open_array(self.path / "static" / split, True)[index] = np.stack([static[name] for name in self._static])
+        if forcing.size:
+            open_array(self.path / "forcing" / split, True)[index, : len(forcing)] = forcing
 
     def finish(self, rank: int, account: dict[str, Any] | None = None) -> None:
         """`rank` is its place in the order in which a workspace's datasets were finished."""
@@ -184,7 +249,7 @@ class StoreWriter:
 
     def _fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()
-        for group in ("checksums", "times", "parameters"):
+        for group in ("checksums", "times", "parameters", "forcing"):
             if (self.path / group / split).exists():
                 digest.update(np.asarray(open_array(self.path / group / split)[:]).tobytes())
         return digest.hexdigest()[:16]

@@ -13,7 +13,7 @@ from enfpde.data.store import SPLITS, StoreWriter, create_store, describe_trajec
 def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
     """Of train and val, at the points of `Grid.thinned`."""
     grid, kept = dataset.layout.grid.thinned(points)
-    layout, counts = replace(dataset.layout, grid=grid), dataset.counts | {"test": 0}
+    layout, counts = replace(dataset.layout, grid=grid, own_meshes=False), dataset.counts | {"test": 0}
     times = {name: dataset.splits[name].padded_times[: counts[name]] for name in SPLITS}
     attributes = {"symmetry": dataset.symmetry, "settings": dataset.settings, "solver": dataset.solver}
     create_store(
@@ -26,11 +26,14 @@ def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
     with progress("thinning", len(chunks := store.missing())) as update:
         for count, (name, index, frames) in enumerate(chunks, 1):
             split = dataset.splits[name]
-            if layout.static and frames.start == 0:
-                static = split.conditions(index).static[kept].T.reshape(-1, *grid.shape)
-                store.write_static(name, index, dict(zip(layout.static, static, strict=True)))
+            if frames.start == 0:
+                static = dict(zip(layout.static, split.conditions(index).static[kept].T, strict=True))
+                static = {field: values.reshape(grid.shape) for field, values in static.items()}
+                store.write_givens(name, index, grid, static, split.forcing(index))
             values = np.concatenate([block[:, kept] for block in split.blocks(index, frames)])
-            fields = np.moveaxis(values, -1, 0).reshape(len(layout.fields), -1, *grid.shape)
-            store.write(name, index, dict(zip(layout.fields, fields, strict=True)), frames.start)
+            if layout.forcing_fields:
+                values = np.concatenate([values, split.read_forcing(index, frames)[:, kept]], axis=-1)
+            fields = np.moveaxis(values, -1, 0).reshape(len(layout.framed), -1, *grid.shape)
+            store.write(name, index, dict(zip(layout.framed, fields, strict=True)), frames.start)
             update(count)
     store.finish(rank=0)

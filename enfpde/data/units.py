@@ -75,7 +75,7 @@ def required_conversion(name: str, source: str, target: str) -> Conversion:
 def _registry() -> Any:
     import pint  # slow to load, and needed only where units differ
 
-    registry = pint.UnitRegistry()
+    registry: Any = pint.UnitRegistry()
     registry.define("ppb = 1e-9")
     return registry
 

@@ -43,13 +43,13 @@ def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Pi
     for fraction in dict.fromkeys([1.0, experiment.fractions[-1]]):
         forecasts: dict[str, np.ndarray] = {}
         for entry in entries:
-            leads, truth, own = entry.evaluation.example(fraction, experiment.filmstrip)
+            leads, truth, own, grid = entry.evaluation.example(fraction, experiment.filmstrip)
             forecasts |= {entry.label_of(method): frames for method, frames in own.items()}
         title = f"The first test window, {100 * fraction:g}% seen, seed {entries[0].seed}"
         for channel, field in enumerate(layout.fields):
             for errors, caption in enumerate([f"Truth and forecasts of {field}.", "Their errors."]):
                 yield Picture.of(
-                    caption, filmstrip(layout, Example(leads, truth, forecasts), channel, bool(errors), title)
+                    caption, filmstrip(layout, Example(leads, truth, forecasts, grid), channel, bool(errors), title)
                 )
 
 

@@ -35,7 +35,7 @@ def timings(evaluation: Evaluation) -> dict[str, float]:
 
     def milliseconds(work: Callable[..., Any]) -> float:
         spans = []
-        for observations, leads, _ in [cases[-1], *cases]:
+        for observations, leads, *_ in [cases[-1], *cases]:
             start = time.perf_counter()
             jax.block_until_ready(work(observations, leads))
             spans.append(time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""A ball, scaled to a radius of one, under rotations."""
+"""A ball, scaled to a radius of one, under all rotations or those about its axis."""
 
 from typing import ClassVar
 
@@ -22,7 +22,7 @@ from enfpde.geometry.base import (
     window_before_cut,
 )
 from enfpde.geometry.rotations import space_rotation, turn_between
-from enfpde.geometry.sphere import directions, lon_lat, random_rotation
+from enfpde.geometry.sphere import directions, lon_lat, random_rotation, random_spin
 
 # In spacings. Fields in a ball tend to vary fastest along the radius: on convection, cubes triple the error.
 SHELL_THICKNESS = 0.5
@@ -38,38 +38,31 @@ class Ball(AbstractDomain):
         return np.column_stack([lon_lat(points), self.bounds[-1][1] * np.linalg.norm(points, axis=1)])
 
 
-class BallSO3(AbstractGeometry):
+class AbstractBallRotation(AbstractGeometry):
     """A pose is a rotation and a radius along its third axis. A tangent is a rotation vector and a radial speed."""
 
-    symmetry: ClassVar = "so3"
     invariant_axis: ClassVar = "r"
 
     @property
     def tangent_size(self) -> int:
         return 4
 
-    def place(self, pose: Pose) -> Float[Array, "1"]:
-        return jnp.sum(pose.position * pose.frame[:, 2], keepdims=True)
-
-    def invariant(self, pose: Pose, point: Point) -> Float[Array, "5"]:
+    def invariant(self, pose: Pose, point: Point) -> Float[Array, " invariant"]:
         return jnp.concatenate([apply(pose.frame.T, point), self.place(pose), _radius(point)[None]])
 
-    def pair_invariant(self, pose: Pose, other: Pose) -> Float[Array, "14"]:
+    def pair_invariant(self, pose: Pose, other: Pose) -> Float[Array, " pair"]:
         return jnp.concatenate([self.invariant(pose, other.position), relative_rotation(pose, other)])
 
     def exp(self, pose: Pose, tangent: Tangent) -> Pose:
         frame = apply(pose.frame, space_rotation(tangent[:3]))
-        return Pose((self.place(pose) + tangent[3]) * frame[:, 2], frame)
+        return Pose((_height(pose) + tangent[3]) * frame[:, 2], frame)
 
     def log(self, pose: Pose, point: Point) -> Tangent:
         turn = turn_between(pose.frame[:, 2], point / _radius(point))
-        return jnp.concatenate([apply(pose.frame.T, turn), _radius(point) - self.place(pose)])
+        return jnp.concatenate([apply(pose.frame.T, turn), _radius(point) - _height(pose)])
 
     def log_window(self, pose: Pose, point: Point) -> Scalar:
         return window_before_cut(jnp.sum(pose.frame[:, 2] * point) / _radius(point))
-
-    def random_motion(self, key: PRNGKeyArray) -> Motion:
-        return random_rotation(key)
 
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
         outer = self.domain.bounds[-1][1]
@@ -85,8 +78,29 @@ class BallSO3(AbstractGeometry):
         return rings.nearest_in_count(count, layout, dim=3)
 
 
+class BallSO3(AbstractBallRotation):
+    symmetry: ClassVar = "so3"
+
+    def place(self, pose: Pose) -> Float[Array, "1"]:
+        return _height(pose)
+
+    def random_motion(self, key: PRNGKeyArray) -> Motion:
+        return random_rotation(key)
+
+
+class BallAxial(AbstractBallRotation):
+    symmetry: ClassVar = "axial"
+
+    def place(self, pose: Pose) -> Float[Array, "4"]:
+        return jnp.concatenate([_height(pose), pose.frame[2]])  # the second is the axis, in the pose's own frame
+
+    def random_motion(self, key: PRNGKeyArray) -> Motion:
+        return random_spin(key)
+
+
+def _height(pose: Pose) -> Float[Array, "1"]:
+    return jnp.sum(pose.position * pose.frame[:, 2], keepdims=True)
+
+
 def _radius(point: Point) -> Scalar:
     return jnp.sqrt(jnp.sum(point**2) + 1e-8)  # rounded off at the centre, to keep derivatives finite
-
-
-DOMAIN, SYMMETRIES = Ball, (BallSO3,)

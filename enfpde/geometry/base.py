@@ -67,6 +67,11 @@ class AbstractDomain(eqx.Module):
 
     dim: ClassVar[int]
 
+    @property
+    def rank(self) -> int:
+        """How many coordinates a place has."""
+        return len(self.bounds)
+
     @abstractmethod
     def embed(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points dim"]:
         """From a dataset's coordinates to the points that models see."""
@@ -123,6 +128,7 @@ class AbstractGeometry(eqx.Module):
 
     symmetry: ClassVar[str]
     equivariant: ClassVar[bool] = True
+    oriented: ClassVar[bool] = True  # whether poses have frames of their own, with which vectors turn
     invariant_axis: ClassVar[str | None] = None  # the dataset axis that no motion changes
 
     @abstractmethod

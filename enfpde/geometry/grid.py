@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from math import prod
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -18,13 +19,22 @@ NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 class Grid:
     """A product of ascending axes, whose points are numbered in C order. In a mesh, each axis lists all points.
 
-    `geometry` is "plane" or "torus" with the axes x and y, "sphere" with lon and lat in degrees, or "ball" with lon,
-    lat and r. A "plane" with lon and lat is a regional map.
+    `geometry` is "plane" or "torus" with the axes x and y, "box" with any of x, y and z, "sphere" with lon and lat
+    in degrees, or "ball" with lon, lat and r. A "plane" with lon and lat is a regional map, and a "box" may add z.
+    A box has walls on each axis that is not among `periodic`. The `cells` of a mesh, if known, show where it has
+    holes: each row has the numbers of one cell's nodes, in any order, and a shorter row repeats some.
     """
 
     geometry: str
     axes: dict[str, Float[np.ndarray, "_"]]
     mesh: bool = False
+    periodic: tuple[str, ...] = ()
+    cells: Int[np.ndarray, "cells nodes"] | None = None
+
+    def __post_init__(self) -> None:
+        require_geometry(self.geometry)
+        own = GEOMETRIES[self.geometry].periodic
+        object.__setattr__(self, "periodic", tuple(self.periodic if own is None else own))
 
     @property
     def dimensions(self) -> tuple[str, ...]:
@@ -36,15 +46,23 @@ class Grid:
 
     @property
     def regional(self) -> bool:
-        return self.geometry == "plane" and "lon" in self.axes
+        return "lon" in self.axes and not self.curved
 
     @property
-    def periodic(self) -> tuple[str, ...]:
-        return GEOMETRIES[self.geometry].periodic
+    def curved(self) -> bool:
+        return GEOMETRIES[self.geometry].curved
 
     @property
     def title(self) -> str:
+        if self.geometry == "box":
+            kinds = (f"{axis} {'periodic' if axis in self.periodic else 'walled'}" for axis in self.axes)
+            return f"box ({', '.join(kinds)})"
         return self.geometry + " (a regional map)" * self.regional
+
+    @property
+    def own_periodic(self) -> list[str]:
+        """The periodic axes that the geometry's name does not tell."""
+        return list(self.periodic) * (GEOMETRIES[self.geometry].periodic is None)
 
     def attributes(self, axis: str, lengths: Mapping[str, str] | None = None) -> dict[str, str]:
         """What a file says of the axis, by the CF conventions. `lengths` has the units of those that are no angles."""
@@ -52,9 +70,9 @@ class Grid:
         return {"units": units[axis]} if axis in units and axis in self.axes else {}
 
     def usual_symmetry(self, vectors: bool) -> str:
-        """The one that measured data is taken to have. The components of `vectors` are no scalars under all turns."""
+        """The one that measured data is taken to have. A body with `vectors` to the east and north has an axis."""
         symmetry = GEOMETRIES[self.geometry].symmetry
-        return "none" if vectors and symmetry == "so3" else symmetry
+        return "axial" if vectors and symmetry == "so3" else symmetry
 
     @cached_property
     def coordinates(self) -> Float[np.ndarray, "points axes"]:
@@ -72,17 +90,18 @@ class Grid:
 
     @cached_property
     def fitting_weights(self) -> Float[np.ndarray, " points"]:
-        """Undo the crowding towards the poles, which would break a rotation symmetry, but count all radii alike."""
-        return self._cell_sizes({"lat": _sine, "r": lambda r: np.arange(len(r))})
+        """Undo the crowding towards the poles, which would break a rotation symmetry, but count all levels alike."""
+        return self._cell_sizes({"lat": _sine, "r": _numbers, "z": _numbers})
 
     def checked(self) -> "Grid":
-        require_geometry(self.geometry)
         if tuple(self.axes) not in (allowed := GEOMETRIES[self.geometry].axes):
             choices = " or ".join(", ".join(axes) for axes in allowed)
             raise InputError(f"The {self.geometry} has the axes {choices}, not {', '.join(self.axes)}.")
+        for axis in (axis for axis in self.periodic if axis not in self.axes or axis == "lat"):
+            raise InputError(f"{axis} cannot be periodic. The axes are {', '.join(self.axes)}.")
         for axis, nodes in self.axes.items():
             if len(np.unique(nodes)) < 2:
-                raise InputError(f"There is only one {axis}. enfpde needs fields in two dimensions or three.")
+                raise InputError(f"There is only one {axis}. Give several, or leave that axis out.")
             if not (self.mesh or np.all(np.diff(nodes) > 0)):
                 raise InputError(f"The values of {axis} must ascend.")
         return self
@@ -92,7 +111,7 @@ class Grid:
         share, numbers = min(points / len(self.coordinates), 1), np.arange(len(self.coordinates))
         if self.mesh:
             kept = np.sort(np.random.default_rng(0).permutation(numbers)[:points])
-            return replace(self, axes={axis: nodes[kept] for axis, nodes in self.axes.items()}), kept
+            return replace(self, axes={axis: nodes[kept] for axis, nodes in self.axes.items()}, cells=None), kept
         counts = (max(round(size * share ** (1 / len(self.shape))), 2) for size in self.shape)
         chosen = [
             (2 * np.arange(count) + 1) * size // (2 * count) for count, size in zip(counts, self.shape, strict=True)
@@ -104,7 +123,12 @@ class Grid:
         """Cell edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""
         nodes = self.axes[axis]
         if self.mesh:
-            nodes = np.linspace(nodes.min(), nodes.max(), max(round(len(nodes) ** (1 / len(self.axes))), 2))
+            count = max(round(len(nodes) ** (1 / len(self.axes))), 2)
+            # The points of a table often lie on a lattice, whose period follows from its own count.
+            is_lattice = self.geometry == "box" and prod(len(np.unique(each)) for each in self.axes.values()) < 2 * len(
+                nodes
+            )
+            nodes = np.linspace(nodes.min(), nodes.max(), len(np.unique(nodes)) if is_lattice else count)
         inner = (nodes[1:] + nodes[:-1]) / 2
         ends = 2 * nodes[[0, -1]] - inner[[0, -1]]
         natural = np.array(NATURAL_ENDS.get(axis, ends))
@@ -133,6 +157,10 @@ class Grid:
         sizes = [np.diff(measures.get(axis, np.asarray)(self.edges(axis))) for axis in self.axes]
         cells = reduce(np.multiply.outer, sizes).ravel()
         return cells / cells.mean()
+
+
+def _numbers(edges: Float[np.ndarray, " edges"]) -> Int[np.ndarray, " edges"]:
+    return np.arange(len(edges))
 
 
 def _sine(degrees: Float[np.ndarray, " angles"]) -> Float[np.ndarray, " angles"]:

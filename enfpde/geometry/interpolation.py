@@ -6,14 +6,10 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from enfpde.geometry.base import AbstractDomain
+from enfpde.geometry.regridding import weights_between
 
-NEIGHBOURS = 16
-SAME_POINT = 1e-6
-SMOOTHING = 1e-9  # so that two values may share a place
-POINTS_AT_ONCE = 2048
 KEPT_WEIGHTS = 4
 
 Points = Float[np.ndarray, "points _dim"]
@@ -51,24 +47,4 @@ def interpolate(
 
 
 def _weights(known: bytes, at: bytes, dim: int, fade: float) -> csr_array:
-    sources, targets = (np.frombuffer(each).reshape(-1, dim) for each in (known, at))
-    tree = KDTree(sources)
-    distances, nearest = tree.query(targets)
-    between, fading = (distances > SAME_POINT) & (distances < 4 * fade), np.exp(-((distances / fade) ** 2))
-    parts = [(fading[~between], np.flatnonzero(~between), nearest[~between])]
-    for rows in np.array_split(np.flatnonzero(between), between.sum() // POINTS_AT_ONCE + 1):
-        distances, near = tree.query(targets[rows], range(1, min(NEIGHBOURS, len(sources)) + 1))
-        weights = fading[rows, None] * _linear_kernel_weights(sources[near], distances)
-        parts.append((weights.ravel(), np.repeat(rows, near.shape[1]), near.ravel()))
-    weights, *indices = map(np.concatenate, zip(*parts, strict=True))
-    return csr_array((weights, tuple(indices)), shape=(len(targets), len(sources)))
-
-
-def _linear_kernel_weights(
-    around: Float[np.ndarray, "points near _dim"], distances: Float[np.ndarray, "points near"]
-) -> Float[np.ndarray, "points near"]:
-    """That kernel needs no polynomial part beyond a constant, which neighbours on one ring would make singular."""
-    system = np.ones((len(around), around.shape[1] + 1, around.shape[1] + 1))
-    among = np.sqrt(sum((axis[:, :, None] - axis[:, None]) ** 2 for axis in np.moveaxis(around, -1, 0)))
-    system[:, :-1, :-1], system[:, -1, -1] = among - SMOOTHING * np.eye(around.shape[1]), 0
-    return np.linalg.solve(system, np.pad(distances, ((0, 0), (0, 1)), constant_values=1)[..., None])[:, :-1, 0]
+    return weights_between(np.frombuffer(known).reshape(-1, dim), np.frombuffer(at).reshape(-1, dim), fade)

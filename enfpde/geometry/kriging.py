@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.spatial import KDTree
 
 from enfpde.forecaster import HALF_WIDTH_90
-from enfpde.geometry.interpolation import SAME_POINT
+from enfpde.geometry.regridding import SAME_POINT
 
 NEIGHBOURS = 16
 PLACES_AT_ONCE = 4096

@@ -10,22 +10,23 @@ Frame = Float[np.ndarray, "points channels"]
 
 
 def wave_number_label(grid: Grid) -> str:
-    if "lon" in grid.periodic:
+    if grid.curved:
         return "zonal wave number (waves round the axis)"
-    return f"wave number ({'' if len(grid.periodic) == 2 else 'half '}waves across the domain)"
+    return f"wave number ({'' if grid.periodic else 'half '}waves across the domain)"
 
 
 def spectrum(grid: Grid, frame: Frame) -> Float[np.ndarray, "wave_numbers channels"]:
     """It sums to the mean square, which on a sphere or in a ball is by area or volume."""
-    field, (across, up, *_) = frame.reshape(*grid.shape, -1), grid.shape
-    if "lon" in grid.periodic:
+    field = frame.reshape(*grid.shape, -1)
+    if grid.curved:
         power = abs(fft.fft(field, axis=0, norm="ortho")) ** 2 * grid.weights.reshape(*grid.shape, 1)
-        numbers = np.repeat(_waves(across), len(frame) // across)
-    elif len(grid.periodic) == 2:
-        power = abs(fft.fft2(field, axes=(0, 1), norm="ortho")) ** 2
-        numbers = np.hypot(_waves(across)[:, None], _waves(up))
-    else:  # cosines, or the jump between opposite edges would fill the fine scales
-        power, numbers = fft.dctn(field, axes=(0, 1), norm="ortho") ** 2, np.hypot(*np.ogrid[:across, :up])
+        numbers = np.repeat(_waves(grid.shape[0]), len(frame) // grid.shape[0])
+    else:  # cosines between walls, or the jump between opposite edges would fill the fine scales
+        along = []
+        for index, (axis, size) in enumerate(zip(grid.axes, grid.shape, strict=True)):
+            field = (fft.fft if axis in grid.periodic else fft.dct)(field, axis=index, norm="ortho")
+            along.append(_waves(size) if axis in grid.periodic else np.arange(size) / (2 if grid.periodic else 1))
+        power, numbers = abs(field) ** 2, np.linalg.norm(np.meshgrid(*along, indexing="ij"), axis=0)
     shells = numbers.round().astype(int).ravel()
     return np.stack([np.bincount(shells, channel) for channel in power.reshape(frame.shape).T], axis=1) / len(frame)
 

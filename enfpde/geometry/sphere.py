@@ -40,6 +40,11 @@ def random_rotation(key: PRNGKeyArray) -> Motion:
     return Motion(matrix * jnp.sign(jnp.linalg.det(matrix)), jnp.zeros(3))
 
 
+def random_spin(key: PRNGKeyArray) -> Motion:
+    """About the axis."""
+    return Motion(space_rotation(jnp.array([0, 0, jax.random.uniform(key, maxval=2 * np.pi)])), jnp.zeros(3))
+
+
 class Sphere(AbstractDomain):
     dim: ClassVar = 3
 
@@ -102,8 +107,4 @@ class SphereAxial(AbstractSphereRotation):
         return pose.frame[2]  # the axis, in the pose's own frame
 
     def random_motion(self, key: PRNGKeyArray) -> Motion:
-        angle = jax.random.uniform(key, maxval=2 * np.pi)
-        return Motion(space_rotation(jnp.array([0, 0, angle])), jnp.zeros(3))
-
-
-DOMAIN, SYMMETRIES = Sphere, (SphereSO3, SphereAxial)
+        return random_spin(key)

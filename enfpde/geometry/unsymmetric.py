@@ -21,6 +21,7 @@ class Unsymmetric(AbstractGeometry):
 
     symmetry: ClassVar = "none"
     equivariant: ClassVar = False
+    oriented: ClassVar = False
 
     def place(self, pose: Pose) -> Float[Array, " chart"]:
         return self.domain.chart(pose.position)

@@ -18,11 +18,12 @@ from scipy.spatial import KDTree
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.kriging import Stencil
+from enfpde.geometry.vectors import Turning
 from enfpde.inference import filter
 from enfpde.inference.atlas import Atlas, harmonics
 from enfpde.inference.belief import Belief, Map
-from enfpde.inference.model import Drivers, Sample
-from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.model import Drivers, Forcing
+from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Groups, Sites
 from enfpde.inference.warp import Warp
@@ -35,7 +36,7 @@ class Surveyor:
     normaliser: Normaliser
     atlas: Atlas
     basis_at: Callable[[Float[np.ndarray, "points dim"], Stencil | None], PyTree]
-    summarise: Callable[[Sample], Float[ArrayLike, "latents static"]]
+    summarise: Summarise
     has_fine: bool
     values_per_site: int  # of the basis
 
@@ -70,13 +71,20 @@ class Surveyor:
 
 
 class AbstractNames(ABC):
-    """What a user's names for axes, parameters and static fields stand for."""
+    """What a user's names for axes, fields and drivers stand for."""
 
     @abstractmethod
     def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates: ...
 
     @abstractmethod
     def conditions(self, given: Mapping[str, Any]) -> Conditions: ...
+
+    @abstractmethod
+    def turning(self, coordinates: Coordinates) -> Turning | None: ...
+
+    @abstractmethod
+    def forcing(self, given: Mapping[str, ArrayLike], frames: float, summarise: Summarise) -> Forcing | None:
+        """Over so many frames from now."""
 
 
 class Units(eqx.Module):
@@ -119,7 +127,8 @@ class Core(eqx.Module):
         """From a table with a column for each coordinate. They serve to update and to decode, any number of times."""
         assert self.names is not None
         coordinates = self.names.coordinates(points)
-        return self.surveyor.sites(coordinates, self.surveyor.crowding(coordinates))
+        sites = self.surveyor.sites(coordinates, self.surveyor.crowding(coordinates))
+        return sites._replace(turning=jax.device_put(self.names.turning(coordinates)))
 
     def prior(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Belief:
         """The belief with no readings, at a time on the dataset's clock.
@@ -132,41 +141,67 @@ class Core(eqx.Module):
 
     def prior_under(self, conditions: Conditions, time: float) -> Belief:
         surveyor = self.surveyor
-        return _prior(self.process, surveyor.normaliser.drivers(surveyor.summarise, conditions, time))
+        drivers = surveyor.normaliser.drivers(surveyor.summarise, conditions._replace(forcing=None), time)
+        return _prior(self.process, drivers)
 
     def update(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None) -> Belief:
         """`values` is (points, fields), with NaN for a gap. `std` is noise beyond that of the training data."""
         return self.assimilate(belief, sites, values, std)[0]
 
-    def advance(self, belief: Belief, duration: float) -> Belief:
+    def advance(self, belief: Belief, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> Belief:
+        """`forcing` has each of the run's by name: one value that holds throughout, or several at even steps from now
+        to the end. A value is a number, or for a field a NumPy array on the training grid.
+        """
         if not 0 <= duration < np.inf:
             raise InputError(f"A belief advances by a duration of zero or more, not by {duration}.")
-        return filter.advanced(self.process, belief, float(duration) / self.frame_interval)
+        frames = float(duration) / self.frame_interval
+        return filter.advanced(self.process, belief, frames, self._forcing(forcing, frames))
 
     def decode(self, belief: Belief, sites: Sites) -> tuple[Map, Map]:
         """The mean and standard deviation of what a sound sensor would read, each (points, fields)."""
-        return decoded(self.process, self.units, belief, sites)
+        mean, std = decoded(self.process, self.units, belief, sites)
+        return (
+            (mean, std) if sites.turning is None else (sites.turning.projected(mean), sites.turning.projected_std(std))
+        )
 
     def sample(
-        self, belief: Belief, sites: Sites, key: PRNGKeyArray, n: int, leads: Sequence[float] | None = None
+        self,
+        belief: Belief,
+        sites: Sites,
+        key: PRNGKeyArray,
+        n: int,
+        leads: Sequence[float] | None = None,
+        forcing: Mapping[str, ArrayLike] | None = None,
     ) -> Float[Array, "n *leads points fields"]:
-        """What sound sensors might read. With `leads`, each member is one history over those durations from now."""
+        """What sound sensors might read. With `leads`, each member is one history over those durations from now.
+
+        The `forcing` is as for `advance`, up to the last of them.
+        """
         distinct, order = np.unique([0.0] if leads is None else np.asarray(leads, float), return_inverse=True)
-        beliefs = [belief]
-        for before, lead in pairwise([0, *distinct]):
-            beliefs.append(self.advance(beliefs[-1], lead - before))
+        if distinct[0] < 0:
+            raise InputError(f"A lead is zero or more, not {distinct[0]}.")
+        beliefs, frames = [belief], (distinct / self.frame_interval).tolist()
+        schedule = self._forcing(forcing, frames[-1])
+        for before, lead in pairwise([0, *frames]):
+            beliefs.append(
+                filter.advanced(self.process, beliefs[-1], lead - before, schedule and schedule.later(before))
+            )
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *beliefs[1:])
         members = _members(self.process, self.units, stacked, sites, jax.random.split(key, n))[:, order]
+        members = members if sites.turning is None else sites.turning.projected(members)
         return members[:, 0] if leads is None else members
 
     def assimilate(
         self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None
     ) -> tuple[Belief, filter.Link]:
         """`update`, with the link to the belief before that `smooth` needs."""
-        if jnp.shape(values) != (expected := sites.variance.shape):
+        turning, std = sites.turning, jnp.asarray(0.0 if std is None else std)
+        if jnp.shape(values) != (expected := sites.variance.shape if turning is None else turning.matrices.shape[::2]):
             raise InputError(f"The values need the shape (points, fields), {expected}, not {jnp.shape(values)}.")
-        belief = filter.settled(self.process, belief)
-        scaled = self.units.scaled(belief, sites, jnp.asarray(values), jnp.asarray(0.0 if std is None else std))
+        belief, values = filter.settled(self.process, belief), jnp.asarray(values)
+        if turning is not None:
+            values, std = turning.lifted(values), turning.lifted_std(jnp.broadcast_to(jnp.nan_to_num(std), expected))
+        scaled = self.units.scaled(belief, sites, values, std)
         return filter.assimilated(self.process, belief, sites, *scaled)
 
     def smooth(self, beliefs: Sequence[Belief], links: Sequence[filter.Link]) -> list[Belief]:
@@ -180,6 +215,9 @@ class Core(eqx.Module):
     @property
     def frame_interval(self) -> float:
         return self.surveyor.normaliser.world.frame_interval
+
+    def _forcing(self, given: Mapping[str, ArrayLike] | None, frames: float) -> Forcing | None:
+        return None if self.names is None else self.names.forcing(given or {}, frames, self.surveyor.summarise)
 
 
 @filter.compiled

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float
 
 from enfpde.inference.belief import Belief, Map
 from enfpde.inference.fine import LEAST_VARIANCE, LocalMap
+from enfpde.inference.model import Forcing
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
 
@@ -70,19 +71,30 @@ class Hindsight(NamedTuple):
 
 
 @compiled
-def advanced(process: AbstractProcess, belief: Belief, frames: float | Array) -> Belief:
+def advanced(process: AbstractProcess, belief: Belief, frames: float | Array, forcing: Forcing | None = None) -> Belief:
     """The dynamics run whole frames alone, so any durations with one sum give one result.
 
-    `grad` passes through unless `frames` is an array.
+    The times of the `forcing` count from now. `grad` passes through unless `frames` is an array.
     """
-    total = belief.pending + frames
+    pending, held, total = belief.pending, belief.drivers.forcing, belief.pending + frames
     whole = jnp.floor(total + WHOLE)
 
+    def forced(belief: Belief, start: Array, end: Array) -> Belief:
+        """A frame that had begun keeps the forcing that it began with."""
+        if forcing is None or held is None:
+            return belief
+        span, begun = forcing.over(start - pending, end - pending), (start == 0) & (pending > WHOLE)
+        span = jax.tree.map(lambda new, old: new.at[0].set(jnp.where(begun, old[0], new[0])), span, held)
+        return belief._replace(drivers=belief.drivers._replace(forcing=span))
+
     def step(index: Array, belief: Belief) -> Belief:
-        return jax.lax.cond(index < whole, lambda: _stepped(process, belief, jnp.ones(())), lambda: belief)
+        def stepped() -> Belief:
+            return _stepped(process, forced(belief, index + 0.0, index + 1.0), jnp.ones(()))
+
+        return jax.lax.cond(index < whole, stepped, lambda: belief)
 
     most = whole.astype(int) if isinstance(frames, Array) else ceil(frames + WHOLE)
-    return jax.lax.fori_loop(0, most, step, belief)._replace(pending=total - whole)
+    return forced(jax.lax.fori_loop(0, most, step, belief), whole, total)._replace(pending=total - whole)
 
 
 @compiled

@@ -17,6 +17,7 @@ from enfpde.inference.belief import Belief
 from enfpde.inference.binning import bin_in_cells, bin_in_time
 from enfpde.inference.core import Core, Surveyor, Units, decoded
 from enfpde.inference.forecaster import AbstractForecaster, AbstractModel, Bounds, cut_at
+from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
@@ -28,6 +29,8 @@ FEWEST_SITES = 16
 SMALL_SUPPORT = 128  # points, any share of which is padded to them all
 LEADS_AT_ONCE = 8
 DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
+
+Carried = tuple[Belief, Forcing | None]
 
 
 class AbstractFilteringModel(AbstractModel):
@@ -120,18 +123,20 @@ class CoreForecaster(AbstractForecaster):
         return replace(self, error_bars=False)
 
     def state_of(self, observations: Observations) -> PyTree:
-        return self._analysed(self._grouped(observations), 0)[-1].state
+        return self._analysed(self._grouped(observations), 0, self._forcing(observations))[-1].state
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """Each lead is forecast from the last readings before it, as all the readings show that time."""
         interval, (distinct, order) = self.core.frame_interval, np.unique(leads, return_inverse=True)
-        groups = self._grouped(observations)
-        spans = cut_at([float(group.leads.mean()) for group in groups], distinct, interval)
+        groups, forcing = self._grouped(observations), self._forcing(observations)
+        spans = cut_at(times := [float(group.leads.mean()) for group in groups], distinct, interval)
         earliest = next(index for index, span in enumerate(spans) if len(span))
         with_errors = self.error_bars or self.core.units.warp is not None  # then they bear on the mean
         starts = [
-            (_lightened(self.core.process, belief, with_errors), span)
-            for belief, span in zip(self._analysed(groups, earliest), spans[earliest:], strict=True)
+            (_lightened(self.core.process, belief, with_errors), span, forcing and forcing.later(time / interval))
+            for belief, span, time in zip(
+                self._analysed(groups, earliest, forcing), spans[earliest:], times[earliest:], strict=True
+            )
             if len(span)
         ]
         parts = [
@@ -145,22 +150,28 @@ class CoreForecaster(AbstractForecaster):
         groups, world = bin_in_time(observations, self.core.frame_interval), self.normaliser.world
         return [bin_in_cells(group, world) for group in groups] if world.cell_means else groups
 
-    def _analysed(self, groups: list[Observations], earliest: int) -> list[Belief]:
+    def _forcing(self, observations: Observations) -> Forcing | None:
+        return self.normaliser.forcing_of(self.core.surveyor.summarise, observations.conditions.forcing)
+
+    def _analysed(self, groups: list[Observations], earliest: int, forcing: Forcing | None) -> list[Belief]:
         """At the times of the groups, from the `earliest` on."""
         core, leads = self.core, [float(group.leads.mean()) for group in groups]
         beliefs, links = [self.reader.first(groups[0])], list[filter.Link]()
         for index, (group, frames) in enumerate(zip(groups[1:], np.diff(leads) / core.frame_interval, strict=True), 1):
-            belief = filter.advanced(core.process, beliefs[-1], jnp.asarray(frames, np.float32))
+            since = forcing and forcing.later(leads[index - 1] / core.frame_interval)
+            belief = filter.advanced(core.process, beliefs[-1], jnp.asarray(frames, np.float32), since)
             belief, link = self.reader.later(belief, group)
             beliefs, links = ([*beliefs, belief], [*links, link]) if index > earliest else ([belief], [])
         return core.smooth(beliefs, links)
 
-    def _onward(self, belief: Belief, frames: np.ndarray, sites: Sites) -> Float[np.ndarray, "2 leads sites channels"]:
+    def _onward(
+        self, belief: Belief, frames: np.ndarray, forcing: Forcing | None, sites: Sites
+    ) -> Float[np.ndarray, "2 leads sites channels"]:
         steps, parts = np.diff(frames, prepend=0).astype(np.float32), []
         for start in range(0, len(steps), LEADS_AT_ONCE):
             own = steps[start : start + LEADS_AT_ONCE]
             padded = np.pad(own, (0, LEADS_AT_ONCE - len(own)), constant_values=np.nan)
-            belief, part = _outlook(self.core.process, self.core.units, belief, sites, padded)
+            (belief, forcing), part = _outlook(self.core.process, self.core.units, belief, forcing, sites, padded)
             parts.append(np.asarray(part)[: len(own)])
         return np.concatenate(parts).swapaxes(0, 1)
 
@@ -172,18 +183,23 @@ def _lightened(process: AbstractProcess, belief: Belief, error_bars: bool) -> Be
 
 @filter.compiled
 def _outlook(
-    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, steps: Float[Any, " leads"]
-) -> tuple[Belief, Array]:
+    process: AbstractProcess,
+    units: Units,
+    belief: Belief,
+    forcing: Forcing | None,
+    sites: Sites,
+    steps: Float[Any, " leads"],
+) -> tuple[Carried, Array]:
     """Means and standard deviations after each of the steps. One that is NaN costs nothing."""
 
-    def at_lead(belief: Belief, frames: Array) -> tuple[Belief, Array]:
-        belief = filter.advanced(process, belief, jnp.nan_to_num(frames))
+    def at_lead(carried: Carried, frames: Array) -> tuple[Carried, Array]:
+        belief = filter.advanced(process, carried[0], span := jnp.nan_to_num(frames), forcing := carried[1])
         skipped = jnp.zeros((2, *sites.variance.shape))
-        return belief, jax.lax.cond(
+        return (belief, forcing and forcing.later(span)), jax.lax.cond(
             jnp.isnan(frames), lambda: skipped, lambda: jnp.stack(decoded(process, units, belief, sites))
         )
 
-    return jax.lax.scan(at_lead, belief, jnp.asarray(steps))
+    return jax.lax.scan(at_lead, (belief, forcing), jnp.asarray(steps))
 
 
 def _key(array: np.ndarray) -> bytes:

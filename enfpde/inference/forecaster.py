@@ -43,7 +43,7 @@ class AbstractModel(eqx.Module):
 
     @abstractmethod
     def summarise(self, static: Sample) -> Float[ArrayLike, "latents static"]:
-        """Static fields, as `Drivers` hold them."""
+        """Fields, as `Drivers` hold them: the features of one after those of another."""
 
     @abstractmethod
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "AbstractForecaster": ...
@@ -121,7 +121,8 @@ class PointForecaster(AbstractForecaster):
         groups = bin_in_time(observations, interval := normaliser.world.frame_interval)
         leads = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / interval for lead in leads]
-        drivers = normaliser.drivers(self.model.summarise, observations.conditions, observations.start + leads[0])
+        conditions, start = observations.conditions.later(leads[0]), observations.start + leads[0]
+        drivers = normaliser.drivers(self.model.summarise, conditions, start)
         samples = (self.model.weighted(normaliser.sample(each), each.coordinates, normaliser.world) for each in groups)
         states = self.model.assimilate(list(map(Snapshot, times, samples)), drivers)
         return leads, states, list(map(drivers.later, times))

@@ -2,19 +2,22 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from enfpde.data.climate import Cycle
+from enfpde.data.scaling import Channels
 
 
 class Sizes(NamedTuple):
     """What a dataset fixes about a model."""
 
     channels: int
-    scalars: int = 0
-    static: int = 0
+    scalars: int = 0  # of `Drivers.numbers`
+    static: int = 0  # the fields behind `Drivers.maps`
+    vectors: Channels = ()  # that turn with the symmetry
 
 
 class Sample(NamedTuple):
@@ -58,18 +61,61 @@ class Scalars(NamedTuple):
         return jnp.nan_to_num(jnp.concatenate([self.parameters, jnp.cos(angles), jnp.sin(angles)], axis=-1))
 
 
+class Forcing(NamedTuple):
+    """What is known at all times. Between its knots it changes linearly."""
+
+    times: Float[ArrayLike, "*batch knots"]  # two or more, in frames from now
+    numbers: Float[ArrayLike, "*batch knots numbers"]
+    fields: Float[ArrayLike, "*batch knots #latents features"]  # summarised as static fields are
+
+    def later(self, time: Float[ArrayLike, "*#batch"]) -> Self:
+        return self._replace(times=self.times - (time + np.zeros((), np.float32))[..., None])
+
+    def at(self, time: Float[ArrayLike, "*#batch"]) -> tuple[Array, Array]:
+        """The numbers and the fields, each followed by its change per frame."""
+        value, rate = self._weights(time)
+        numbers, fields = zip(self._combined(value), self._combined(rate), strict=True)
+        return jnp.concatenate(numbers, axis=-1), jnp.concatenate(fields, axis=-1)
+
+    def over(self, start: Float[Array, ""], end: Float[Array, ""]) -> Self:
+        """With a knot at each of the two times, which count from the first."""
+        numbers, fields = zip(*(self._combined(self._weights(time)[0]) for time in (start, end)), strict=True)
+        return type(self)(jnp.stack([0, jnp.maximum(end - start, 1e-6)]), jnp.stack(numbers), jnp.stack(fields))
+
+    def _weights(self, time: Float[ArrayLike, "*#batch"]) -> tuple[Array, Array]:
+        since = jnp.asarray(self.later(time).times)
+        index = jnp.clip(jnp.sum(since < 1e-4, axis=-1) - 1, 0, since.shape[-1] - 2)
+        before, after = (jax.nn.one_hot(index + step, since.shape[-1]) for step in (0, 1))
+        rate = (after - before) / jnp.sum((after - before) * since, axis=-1, keepdims=True)
+        elapsed = jnp.clip(-jnp.sum(before * since, axis=-1, keepdims=True), 0, 1 / rate.max(axis=-1, keepdims=True))
+        return before + elapsed * rate, rate
+
+    def _combined(self, weights: Float[Array, "*batch knots"]) -> tuple[Array, Array]:
+        numbers, fields = weights[..., None] * self.numbers, weights[..., None, None] * self.fields
+        return numbers.sum(axis=-2), fields.sum(axis=-3)
+
+
 class Drivers(NamedTuple):
     """What the dynamics know beside the state."""
 
     static: Float[ArrayLike, "*batch latents static"]  # the static fields about each latent
     scalars: Scalars
+    forcing: Forcing | None = None
 
     def later(self, time: ArrayLike) -> Self:
-        return self._replace(scalars=self.scalars.later(time))
+        return self._replace(scalars=self.scalars.later(time), forcing=self.forcing and self.forcing.later(time))
+
+    def numbers(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch numbers"]:
+        return jnp.concatenate([self.scalars.at(time), *(self.forcing.at(time)[:1] if self.forcing else ())], axis=-1)
+
+    def maps(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch latents maps"]:
+        if self.forcing is None or not jnp.size(self.forcing.fields):
+            return jnp.asarray(self.static)
+        return jnp.concatenate([self.static, self.forcing.at(time)[1]], axis=-1)
 
     def at(self, time: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch latents drivers"]:
-        scalars = jnp.repeat(self.scalars.at(time)[..., None, :], jnp.shape(self.static)[-2], axis=-2)
-        return jnp.concatenate([self.static, scalars], axis=-1)
+        numbers = jnp.repeat(self.numbers(time)[..., None, :], jnp.shape(self.static)[-2], axis=-2)
+        return jnp.concatenate([self.maps(time), numbers], axis=-1)
 
 
 class Snapshot(NamedTuple):

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from enfpde.data.scaling import Scaling, Standard
-from enfpde.forecaster import Conditions, Coordinates, Frames, Observations
-from enfpde.inference.model import Drivers, Sample, Scalars, Sizes
+from enfpde.data.scaling import Channels, Scaling, Standard
+from enfpde.forecaster import Conditions, Coordinates, Frames, Observations, Schedule
+from enfpde.inference.model import Drivers, Forcing, Sample, Scalars, Sizes
 from enfpde.inference.world import World
 
 LEAST_VARIABILITY = 1e-2
+
+Summarise = Callable[[Sample], Float[ArrayLike, "latents features"]]  # with the features of one field after another
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +22,19 @@ class Normaliser:
     scaling: Scaling
     parameters: Standard
     static: Standard
+    forcing: Standard
+    forcing_fields: Standard
+    vectors: Channels  # that turn with the symmetry
 
     @property
     def sizes(self) -> Sizes:
-        scalars = len(self.parameters.mean) + 2 * bool(self.world.climate.cycle.phases)
-        return Sizes(len(self.scaling.spread), scalars, len(self.static.mean))
+        scalars = len(self.parameters.mean) + 2 * bool(self.world.climate.cycle.phases) + 2 * len(self.forcing.mean)
+        maps = len(self.static.mean) + 2 * len(self.forcing_fields.mean)
+        return Sizes(len(self.scaling.spread), scalars, maps, self.vectors)
 
     @property
-    def conditioned(self) -> bool:
-        """Whether trajectories have parameters or static fields."""
-        return bool(len(self.parameters.mean) or len(self.static.mean))
+    def forced(self) -> bool:
+        return bool(len(self.forcing.mean) or len(self.forcing_fields.mean))
 
     def embed(self, coordinates: Coordinates) -> Float[np.ndarray, "points dim"]:
         return self.world.domain.embed(coordinates).astype(np.float32)
@@ -67,5 +72,27 @@ class Normaliser:
     def scalars(self, parameters: Float[np.ndarray, "*batch parameters"], start: np.ndarray | float) -> Scalars:
         return Scalars.of(self.parameters(parameters), start, self.world.climate.cycle, self.world.frame_interval)
 
-    def drivers(self, summarise: Callable[[Sample], ArrayLike], conditions: Conditions, start: float) -> Drivers:
-        return Drivers(summarise(self.static_fields(conditions)), self.scalars(conditions.parameters, start))
+    def drivers(self, summarise: Summarise, conditions: Conditions, start: float) -> Drivers:
+        """With no schedule among the conditions, each forcing has its mean."""
+        static, scalars = summarise(self.static_fields(conditions)), self.scalars(conditions.parameters, start)
+        return Drivers(static, scalars, self.forcing_of(summarise, conditions.forcing))
+
+    def forcing_of(self, summarise: Summarise, schedule: Schedule | None) -> Forcing | None:
+        """With knots a frame apart, as in training. They go on to the end of the schedule."""
+        if not self.forced:
+            return None
+        if schedule is None:
+            points, usual = self.world.grid.coordinates, self.forcing_fields.mean
+            schedule = Schedule(np.zeros(1), self.forcing.mean[None], points, np.tile(usual, (1, len(points), 1)))
+        frames = np.arange(max(np.ceil(schedule.leads[-1] / self.world.frame_interval - 1e-6), 1) + 1)
+        _, numbers, coordinates, fields = schedule.at(frames * self.world.frame_interval)
+        return Forcing(frames.astype(np.float32), self.forcing(numbers), self.summaries(summarise, coordinates, fields))
+
+    def summaries(
+        self, summarise: Summarise, coordinates: Coordinates, fields: Frames
+    ) -> Float[np.ndarray, "frames #latents features"]:
+        """Of forcing fields."""
+        if not fields.shape[-1]:
+            return np.zeros((len(fields), 1, 0), np.float32)
+        features = np.asarray(summarise(Sample.of(self.embed(coordinates), np.hstack([*self.forcing_fields(fields)]))))
+        return features.reshape(len(features), len(fields), -1).swapaxes(0, 1).astype(np.float32)

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int, PyTree
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import NEIGHBOURS, Places, Stencil
+from enfpde.geometry.vectors import Turning
 
 ALL_AT_ONCE = 256  # readings. From more, each place takes its nearest few.
 NOBODY = -1
@@ -44,6 +45,7 @@ class Sites(NamedTuple):
     stencil: Stencil | None  # from the support
     variance: Float[Any, "sites channels"]  # of what the support cannot tell, scaled
     groups: Groups | None  # which only an update needs
+    turning: Turning | None = None  # from a user's fields to the channels, where those differ
 
     def padded(self, size: int) -> Self:
         """With copies of the last, so that one compiled program serves unlike numbers of them."""

@@ -11,7 +11,8 @@ from enfpde.data.climate import Climate
 from enfpde.forecaster import Coordinates, Frames, Observations
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.interpolation import SAME_POINT, Interpolator
+from enfpde.geometry.interpolation import Interpolator
+from enfpde.geometry.regridding import SAME_POINT
 
 Values = Float[np.ndarray, "points columns"]
 

@@ -31,6 +31,7 @@ class ModelKind(NamedTuple):
     symmetric: bool = True  # whether it can keep a symmetry
     lack: Callable[[Grid], str | None] = lambda grid: None  # what it needs that these points are not
     frame_values: Callable[[Any, Sizes], float] = lambda settings, sizes: FRAME_VALUES  # the most that it trains on
+    steady: bool = False  # whether it can learn a steady study
 
 
 def resumed(fresh: Module, earlier: Module | None) -> Module:

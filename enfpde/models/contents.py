@@ -1,5 +1,6 @@
 """The arrays in a run's folder, as the objects that they make up."""
 
+from collections import ChainMap
 from functools import cached_property
 from pathlib import Path
 
@@ -8,21 +9,26 @@ import numpy as np
 from enfpde.baselines import BASELINES
 from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.console import notice
+from enfpde.data.climate import Climate
 from enfpde.data.dataset import Dataset
 from enfpde.data.ranges import survey
+from enfpde.data.scaling import Channels
 from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
 from enfpde.data.thinning import write_thinned
 from enfpde.errors import InputError
+from enfpde.forecaster import Coordinates, Forecast, Forecaster, Leads, Observations
+from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
+from enfpde.geometry.vectors import Lift
 from enfpde.inference.forecaster import AbstractForecaster, Bounds
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
 from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
-from enfpde.training.checkpoints import load_leaves, opened, save_leaves
+from enfpde.training.checkpoints import load_leaves, named_leaves, opened, restored, save_leaves
 from enfpde.workspace.records import write_record
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
@@ -34,24 +40,31 @@ STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.np
 class Contents:
     def __init__(self, run: Run) -> None:
         self.run, about = run, run.dataset
-        self.statistics = stored = load_leaves(run.path / STATISTICS, Statistics.empty(len(about["axes"])))
-        self.grid = Grid(about["geometry"], dict(zip(about["axes"], stored.axes, strict=True)), about["mesh"])
+        empty = Statistics.empty(len(about["axes"]))
+        with opened(run.path / STATISTICS) as file:  # format version 1 lacks some, which are then empty
+            self.statistics = stored = restored(ChainMap(dict(file), named_leaves(empty)), empty)
+        axes, cells = dict(zip(about["axes"], stored.axes, strict=True)), stored.cells if stored.cells.size else None
+        self.grid = Grid(about["geometry"], axes, about["mesh"], about["periodic"], cells)
         self.geometry = geometry_of(self.grid, run.settings["symmetry"])
+        self.lift = Lift(tuple(about["fields"]), tuple(map(tuple, about["vectors"])), self.grid.curved)
         world = World(self.geometry.domain, self.grid, stored.climate, about["frame_interval"], about["cell_means"])
-        self.normaliser = Normaliser(world, stored.scaling, stored.parameters, stored.static)
+        drivers = stored.parameters, stored.static, stored.forcing, stored.forcing_fields
+        self.normaliser = Normaliser(world, stored.scaling, *drivers, _turning(self.lift, self.geometry))
 
     @classmethod
     def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
         """Write all that precedes training."""
         save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
         write_record(folder, record := record | {"ranges": (ranges := survey(dataset))._asdict()})
-        dataset = dataset.within(ranges.plausible)
-        axis = geometry_of(dataset.layout.grid, record["fit"]["symmetry"]).invariant_axis
-        save_leaves(folder / STATISTICS, Statistics.of(dataset, axis, record["fit"]["anomalies"]))
+        geometry = geometry_of(dataset.layout.grid, record["fit"]["symmetry"])
+        vectors, dataset = _turning(dataset.layout.lift, geometry), dataset.for_training(ranges.plausible)
+        statistics = Statistics.of(dataset, geometry.invariant_axis, record["fit"]["anomalies"], vectors)
+        save_leaves(folder / STATISTICS, statistics)
         contents = cls(Run(folder))
         whole = Lesson(contents.normaliser.world, dataset)
         thinned = contents.thinned(whole, FRAME_VALUES)
-        baselines = {name: learned for name, kind in BASELINES.items() if (learned := kind.learn(whole, thinned))}
+        kinds = {name: kind for name, kind in BASELINES.items() if dataset.steady in kind.steady}
+        baselines = {name: learned for name, kind in kinds.items() if (learned := kind.learn(whole, thinned))}
         save_leaves(folder / BASELINE_WEIGHTS, baselines)
         write_record(folder, record | {"baselines": list(baselines)})
 
@@ -96,11 +109,38 @@ class Contents:
             model = kind.load(settings, self.geometry, self.normaliser, stored)
         return model.forecaster(self.normaliser, self.bounds)
 
+    def forecast(self, method: Forecaster, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
+        """By the run's model or one of its baselines, from fields to fields."""
+        mean, std = method.forecast(self.lifted(observations), leads, at)
+        if (turning := self.lift.at(at)) is None:
+            return Forecast(mean, std)
+        return Forecast(turning.projected(mean), None if std is None else turning.projected_std(std))
+
+    def lifted(self, observations: Observations) -> Observations:
+        """With the model's channels."""
+        turning = self.lift.at(observations.coordinates)
+        return observations if turning is None else observations._replace(values=turning.lifted(observations.values))
+
+    @cached_property
+    def climate(self) -> Climate:
+        """Of the fields."""
+        if (turning := self.lift.at(self.grid.coordinates)) is None:
+            return self.statistics.climate
+        mean, variance, swing, cycle = self.statistics.climate
+        spread = turning.projected_std(np.sqrt(np.nan_to_num(variance))) + 0 * (mean := turning.projected(mean))
+        return Climate(mean, spread**2, turning.projected(swing), cycle)
+
     @property
     def bounds(self) -> Bounds:
+        """Of the model's channels. Those of a lifted vector have none."""
         stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
         declared: list[Tree] = [  # an empty table frees a field
             {} if stated.get(field) == {} else natural.get(field, {}) | stated.get(field, {})
-            for field in self.run.dataset["fields"]
+            for field in self.lift.channels
         ]
         return np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared]).T
+
+
+def _turning(lift: Lift, geometry: AbstractGeometry) -> Channels:
+    """The vectors that turn with the poses. Where those have no frames, components are safe as plain channels."""
+    return tuple(each for each in lift.vector_channels if geometry.oriented and len(each) == geometry.domain.dim)

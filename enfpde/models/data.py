@@ -17,8 +17,8 @@ from enfpde.data.windows import MISSING, Windows
 from enfpde.forecaster import Conditions, Frames, Observations
 from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.inference.forecaster import AbstractModel
-from enfpde.inference.model import Drivers, Sample, Scalars
-from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.model import Drivers, Forcing, Sample, Scalars
+from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.training.feed import Rows, load
 
 KEPT_VALUES = 2**25
@@ -34,6 +34,7 @@ class WindowTable(NamedTuple):
     frames: Int[np.ndarray, "windows length"]  # numbered through the split, trajectory after trajectory, or MISSING
     times: Float[np.ndarray, "windows length"]  # since the first, counted in typical frames
     scalars: Scalars
+    forcing: Forcing | None  # with no fields yet
 
 
 class Points(NamedTuple):
@@ -98,7 +99,11 @@ class TrainingData:
         numbers = np.where(frames == MISSING, MISSING, self._firsts[split][trajectories, None] + frames)
         since = ((times - times[:, :1]) / self.normaliser.world.frame_interval).astype(np.float32)
         scalars = self.normaliser.scalars(self._splits[split].parameters[trajectories], times[:, 0])
-        return WindowTable(split, trajectories, numbers, since, scalars)
+        forcing = None
+        if self.normaliser.forced:
+            no_fields = np.zeros((*numbers.shape, 1, 0), np.float32)
+            forcing = Forcing(since, self.forcing(split)[held(numbers)], no_fields)
+        return WindowTable(split, trajectories, numbers, since, scalars, forcing)
 
     def frames(self, table: WindowTable) -> Rows:
         """NaN where they are missing."""
@@ -115,8 +120,27 @@ class TrainingData:
         def summarise(trajectories: Int[np.ndarray, " rows"]) -> np.ndarray:
             return np.stack([model.summarise(self.static(table.split, each)) for each in trajectories.tolist()])
 
-        static: Any = Rows(summarise, table.trajectories * bool(self.sizes.static))
-        return Drivers(static, table.scalars)
+        static: Any = Rows(summarise, table.trajectories * bool(self.dataset.layout.static))
+        fields: Any = Rows(partial(self.summaries, model.summarise, table.split), held(table.frames))
+        if table.forcing and self.dataset.layout.forcing_fields:
+            return Drivers(static, table.scalars, table.forcing._replace(fields=fields))
+        return Drivers(static, table.scalars, table.forcing)
+
+    def forcing(self, split: str) -> Float[np.ndarray, "frames numbers"]:
+        """Scaled, for each frame of the split."""
+        source, lengths = self._splits[split], np.diff(self._firsts[split])
+        return self.normaliser.forcing(np.vstack([source.forcing(at)[:length] for at, length in enumerate(lengths)]))
+
+    def forcing_fields(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[Frames]:
+        """As the dataset has them, in blocks. `numbers` ascend."""
+        for _, trajectory, wanted in self._chunks(split, numbers):
+            yield self._splits[split].read_forcing(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
+
+    def summaries(
+        self, summarise: Summarise, split: str, numbers: Int[np.ndarray, " frames"]
+    ) -> Float[np.ndarray, "frames latents features"]:
+        blocks = self.forcing_fields(split, numbers)
+        return np.concatenate([self.normaliser.summaries(summarise, self.grid.coordinates, each) for each in blocks])
 
     def stream(self, split: str) -> Iterator[Frames]:
         """Every frame once, trajectory after trajectory, in blocks. A small split is read only the first time."""
@@ -170,18 +194,25 @@ class TrainingData:
         return self._kept[split][numbers - MISSING]
 
     def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
-        """`numbers` ascend."""
-        source, firsts = self._splits[split], self._firsts[split]
-        frames = np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
-        rows = np.flatnonzero(numbers != MISSING)
+        source, frames = self._splits[split], np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
+        for rows, trajectory, wanted in self._chunks(split, numbers):
+            values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
+            frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted])
+        return frames
+
+    def _chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
+        """Those of the ascending `numbers` that are stored together: their rows, trajectory and frames in it."""
+        firsts, rows = self._firsts[split], np.flatnonzero(numbers != MISSING)
         trajectories = np.searchsorted(firsts, numbers, side="right") - 1
         own = numbers - firsts[trajectories]
-        chunks = np.column_stack([trajectories, own // source.layout.chunk_frames])[rows]
+        chunks = np.column_stack([trajectories, own // self.dataset.layout.chunk_frames])[rows]
         for part in np.split(rows, np.flatnonzero(np.diff(chunks, axis=0).any(axis=1)) + 1) if len(rows) else ():
-            trajectory, wanted = int(trajectories[part[0]]), own[part]
-            values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
-            frames[part] = self.normaliser.frames(values, source.times(trajectory)[wanted])
-        return frames
+            yield part, int(trajectories[part[0]]), own[part]
+
+
+def held(frames: Int[np.ndarray, "windows length"]) -> Int[np.ndarray, "windows length"]:
+    """With the frame before in the place of one that is missing."""
+    return np.maximum.accumulate(frames, axis=1)
 
 
 def draw_points(weights: Float[Array, " points"], count: int, key: PRNGKeyArray) -> Int[Array, " count"]:

@@ -22,15 +22,21 @@ def equivariance_error(
     values, conditions = np.where(scaled.weights, scaled.values, np.nan), observations.conditions
 
     def forecast(motion: Motion) -> np.ndarray:
-        (rotation, shift), domain = map(np.asarray, motion), normaliser.world.domain
-        sensors, places, points = (
-            domain.coordinates(domain.embed(each) @ rotation.T + shift)
-            for each in (observations.coordinates, conditions.coordinates, at)
+        (rotation, shift), domain, schedule = map(np.asarray, motion), normaliser.world.domain, conditions.forcing
+        turn = np.eye(values.shape[1])
+        for vector in normaliser.vectors:
+            turn[np.ix_(vector, vector)] = rotation
+
+        def moved(coordinates: Coordinates) -> Coordinates:
+            return domain.coordinates(domain.embed(coordinates) @ rotation.T + shift)
+
+        forcing = schedule and schedule._replace(coordinates=moved(schedule.coordinates))
+        readings = observations._replace(
+            coordinates=moved(observations.coordinates),
+            values=np.where(np.isnan(values) @ (abs(turn.T) > 1e-6), np.nan, np.nan_to_num(values) @ turn.T),
+            conditions=conditions._replace(coordinates=moved(conditions.coordinates), forcing=forcing),
         )
-        moved = observations._replace(
-            coordinates=sensors, values=values, conditions=conditions._replace(coordinates=places)
-        )
-        return model.carried_by(motion).forecaster(plain).means_only().forecast(moved, leads, points).mean
+        return model.carried_by(motion).forecaster(plain).means_only().forecast(readings, leads, moved(at)).mean @ turn
 
     identity, motion = (Motion(motions.rotation[index], motions.shift[index]) for index in (0, -1))
     here, there = forecast(identity), forecast(motion)

@@ -22,6 +22,7 @@ class Example(NamedTuple):
     leads: Float[np.ndarray, " frames"]
     truth: Frames
     forecasts: dict[str, Frames]  # by method
+    grid: Grid
 
 
 def frames_to_show(count: int, most: int = COLUMNS) -> Int[np.ndarray, " shown"]:
@@ -37,8 +38,9 @@ def comparison(
 ) -> Figure:
     """Truth, forecast and error."""
     view = view_of(layout.grid)
-    figure, panels = view.figure(3 * len(layout.fields), len(leads), title)
-    _head(panels, [lead_label(lead, layout.clock.time_unit) for lead in leads])
+    figure, panels = view.figure(
+        3 * len(layout.fields), [lead_label(lead, layout.clock.time_unit) for lead in leads], title
+    )
     for channel, field in enumerate(layout.fields.items()):
         true, block = truth[..., channel], panels[3 * channel : 3 * channel + 3]
         predicted = np.where(np.isfinite(true).any(axis=0), forecast[..., channel], np.nan)
@@ -51,7 +53,7 @@ def comparison(
 
 def filmstrip(layout: Layout, example: Example, channel: int, errors: bool, title: str) -> Figure:
     """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
-    view, truth = view_of(layout.grid), example.truth[..., channel]
+    view, truth = view_of(example.grid), example.truth[..., channel]
     known = np.isfinite(truth).any(axis=0)
     rows = {name: np.where(known, frames[..., channel], np.nan) for name, frames in example.forecasts.items()}
     colours: dict[str, Any] = _scale(view, truth)
@@ -60,8 +62,8 @@ def filmstrip(layout: Layout, example: Example, channel: int, errors: bool, titl
         colours = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     else:
         rows = {"truth": truth} | rows
-    figure, panels = view.figure(len(rows), len(example.leads), title, size=0.62)
-    _head(panels, [lead_label(lead, layout.clock.time_unit) for lead in example.leads])
+    labels = [lead_label(lead, layout.clock.time_unit) for lead in example.leads]
+    figure, panels = view.figure(len(rows), labels, title, size=0.62)
     for row, (name, frames) in zip(panels, rows.items(), strict=True):
         drawn = _row(row, view, frames, name.replace(", ", ",\n"), **colours)
     _bar(panels, drawn, *list(layout.fields.items())[channel], extend="both")
@@ -71,8 +73,7 @@ def filmstrip(layout: Layout, example: Example, channel: int, errors: bool, titl
 def maps(grid: Grid, fields: dict[str, str], labels: Sequence[str], forecast: Forecast, title: str) -> Figure:
     """A column for each of `labels`. The forecast may have more frames, which count towards the scales."""
     view, layers = view_of(grid), _layers(fields, forecast)
-    figure, panels = view.figure(len(layers), len(labels), title)
-    _head(panels, labels)
+    figure, panels = view.figure(len(layers), labels, title)
     for row, (name, unit, frames, colours) in zip(panels, layers, strict=True):
         _bar(row, _row(row, view, frames[: len(labels)], name, cmap=colours, **_scale(view, frames)), "", unit)
     return figure
@@ -86,7 +87,7 @@ def save_animation(
     def show(index: int) -> list[Any]:
         figure.axes[0].title.set_text(labels[index])
         for panel, (_, _, frames, _) in zip(figure.axes, layers, strict=False):  # the colour bars come last
-            panel.collections[0].set_array(frames[index][view.points])
+            panel.collections[0].set_array(view.shown(frames[index]))
         return []
 
     figure.draw_without_rendering()
@@ -104,14 +105,9 @@ def _layers(fields: dict[str, str], forecast: Forecast) -> list[tuple[str, str, 
     ]
 
 
-def _head(panels: Any, labels: Sequence[str]) -> None:
-    for panel, label in zip(panels[0], labels, strict=True):
-        panel.set_title(label, parse_math=False, fontsize="medium")
-
-
 def _row(panels: Any, view: View, frames: Float[np.ndarray, "frames points"], name: str, **colours: Any) -> Any:
     panels[0].set_ylabel(name, parse_math=False)
-    return [view.draw(panel, frame, **colours) for panel, frame in zip(panels, frames, strict=True)][-1]
+    return view.draw(panels, frames, **colours)
 
 
 def _bar(panels: Any, drawn: Any, name: str, unit: str, **options: Any) -> None:
@@ -120,7 +116,7 @@ def _bar(panels: Any, drawn: Any, name: str, unit: str, **options: Any) -> None:
 
 
 def _scale(view: View, *arrays: Float[np.ndarray, "frames points"]) -> dict[str, float]:
-    shown = np.concatenate(arrays)[:, view.points]
+    shown = view.shown(np.concatenate(arrays))
     finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.array([-1, 1])
     return {"vmin": finite.min(), "vmax": finite.max()}
 

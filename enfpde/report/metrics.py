@@ -12,11 +12,16 @@ from enfpde.forecaster import HALF_WIDTH_90, Forecast
 class Score:
     """Points where the truth is missing do not count. A forecast that is missing anywhere else spoils the figure."""
 
-    def __init__(self, fields: Sequence[str], cell_sizes: Float[np.ndarray, " points"], horizon: int) -> None:
-        self.fields, self.cell_sizes, self.horizon = fields, cell_sizes[:, None], horizon
+    def __init__(self, fields: Sequence[str], horizon: int) -> None:
+        self.fields, self.horizon = fields, horizon
         self.sums: dict[str, Any] = {}  # by lead, and most of them by channel
 
-    def add(self, forecast: Forecast, truth: Float[np.ndarray, "leads points channels"]) -> None:
+    def add(
+        self,
+        forecast: Forecast,
+        truth: Float[np.ndarray, "leads points channels"],
+        cell_sizes: Float[np.ndarray, " points"],
+    ) -> None:
         known = np.isfinite(truth)
         truth = truth.astype(float)
         squared = (forecast.mean - truth) ** 2
@@ -24,8 +29,8 @@ class Score:
             "count": known,
             "error": squared,
             "truth": truth**2,
-            "size": known * self.cell_sizes,
-            "weighted": squared * self.cell_sizes,
+            "size": known * cell_sizes[:, None],
+            "weighted": squared * cell_sizes[:, None],
         }
         if forecast.std is not None:
             terms["covered"] = np.sqrt(squared) <= HALF_WIDTH_90 * forecast.std

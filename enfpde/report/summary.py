@@ -34,14 +34,30 @@ class Summary(NamedTuple):
         return cls(dataset.layout, dataset.symmetry, dataset.settings, times, dataset.withheld.sum(), dataset.account)
 
     def lines(self) -> Iterator[Line]:
-        layout, grid, clock = self.layout, self.layout.grid, self.layout.clock
+        layout, grid = self.layout, self.layout.grid
         units = self.settings.get("units", {}) | layout.fields
         yield "geometry", f"{grid.title}, with symmetry {self.symmetry}"
-        yield "points", f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"
+        points = f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"
+        yield "points", "a mesh for each trajectory, and for models " * layout.own_meshes + points
         if self.withheld:
             yield "withheld", f"{self.withheld} points, which only test has values at"
-        times = np.concatenate([each for split in self.times.values() for each in split])
-        yield "time", f"{span(times, clock)}, a frame every {duration(layout.frame_interval, clock)}"
+        if self.settings["window"] == 1:
+            yield "time", "none: a steady study"
+            yield from ((name, f"{len(split)} designs") for name, split in self.times.items())
+        else:
+            yield from self._time_lines()
+        forcing = [*layout.forcing, *layout.forcing_fields]
+        kinds = {"fields": layout.fields, "static": layout.static, "parameters": layout.parameters, "forcing": forcing}
+        yield from (
+            (kind, ", ".join(_with_unit(name, units) for name in names)) for kind, names in kinds.items() if names
+        )
+        if layout.vectors:
+            yield "vectors", ", ".join(f"({', '.join(vector)})" for vector in layout.vectors)
+        yield from account_lines(self.account, units) if self.account else ()
+
+    def _time_lines(self) -> Iterator[Line]:
+        clock, times = self.layout.clock, np.concatenate([each for split in self.times.values() for each in split])
+        yield "time", f"{span(times, clock)}, a frame every {duration(self.layout.frame_interval, clock)}"
         if clock.epoch:
             yield "clock", f"{clock.cf_units}, in the {clock.calendar} calendar"
         if cycle := self.settings.get("cycle"):
@@ -49,10 +65,6 @@ class Summary(NamedTuple):
         for name, split in self.times.items():
             yield name, f"{sum(map(len, split))} frames in {len(split)} trajector{'y' if len(split) == 1 else 'ies'}"
         yield "window", f"{self.settings['window']} frames"
-        for kind, names in (("fields", layout.fields), ("static", layout.static), ("parameters", layout.parameters)):
-            if names:
-                yield kind, ", ".join(_with_unit(name, units) for name in names)
-        yield from account_lines(self.account, units) if self.account else ()
 
 
 def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
@@ -86,11 +98,7 @@ def extent(axes: Mapping[str, Float[np.ndarray, "_"]], units: Mapping[str, str])
 
 
 def span(times: Float[np.ndarray, " times"], clock: Clock) -> str:
-    ends = np.array([times.min(), times.max()])
-    if not clock.epoch:
-        return f"{ends[0]:.10g} to {ends[1]:.10g}, with no dates"
-    first, last = (date.strftime("%Y-%m-%d %H:%M:%S").removesuffix(":00") for date in clock.dates(ends))
-    return first if first == last else f"{first} to {last}"
+    return clock.span(times) + ", with no dates" * (not clock.epoch)
 
 
 def duration(length: float, clock: Clock) -> str:

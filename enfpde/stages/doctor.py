@@ -15,6 +15,7 @@ LIBRARIES = ("enfpde", "jax", "equinox", "optax", "diffrax", "exponax", "dinosau
 SOLVERS = {
     "py-pde": ("heat-plane", "navier-stokes"),
     "Dedalus": ("heat-sphere", "shallow-water", "convection"),
+    "scikit-fem": ("obstacle",),
 }
 
 

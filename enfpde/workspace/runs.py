@@ -8,6 +8,7 @@ from enfpde import __version__
 from enfpde.console import notice
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
+from enfpde.data.store import DRIVERS
 from enfpde.data.units import Conversion, Level, conversion
 from enfpde.errors import DamageError, InputError
 from enfpde.settings import Tree
@@ -81,6 +82,10 @@ class Run:
     def progress(self) -> str:
         return "{phase}, step {step} of {steps}".format(**self.log[-1]) if self.log else "just started"
 
+    @property
+    def steady(self) -> bool:
+        return self.dataset["horizon"] == 1
+
     def was_fitted_on(self, dataset: Dataset) -> bool:
         return training_fingerprint(dataset) == self.dataset["fingerprint"]
 
@@ -95,9 +100,9 @@ class Run:
                 raise InputError(f"{self.name} has {axis} in {self.units[axis]}, but {dataset.name} in {own}. {remedy}")
         self.require_levels({name: Level(*level) for name, level in about["levels"].items()}, remedy)
         converted = dataset.in_units(self.units)
-        for name in converted.conversions:
+        for name in converted.view.conversions:
             notice(f"{name} is converted from {dataset.units[name]} to {self.units[name]}.")
-        return converted.in_order(*(self.dataset[key] for key in ("fields", "parameters", "static")))
+        return converted.in_order(self.dataset)
 
     def require_levels(self, levels: Mapping[str, Level], remedy: str) -> None:
         for name in levels.keys() & self.dataset["levels"].keys():
@@ -127,8 +132,11 @@ def describe_dataset(dataset: Dataset) -> Tree:
         "axes": list(layout.grid.axes),
         "mesh": layout.grid.mesh,
         "fields": layout.fields,
-        "parameters": list(layout.parameters),
-        "static": list(layout.static),
+        **{kind: list(getattr(layout, kind)) for kind in DRIVERS},
+        "vectors": list(map(list, layout.vectors)),
+        "periodic": layout.grid.own_periodic,
+        "own_meshes": layout.own_meshes,
+        "withheld": bool(dataset.withheld.any()),
         "clock": layout.clock._asdict(),
         "frame_interval": layout.frame_interval,
         "horizon": dataset.horizon,
@@ -147,5 +155,8 @@ def training_fingerprint(dataset: Dataset) -> dict[str, str]:
 
 
 def _kind(about: Tree) -> str:
-    given = f", given {', '.join(names)}," if (names := sorted(about["parameters"]) + sorted(about["static"])) else ""
-    return f"{', '.join(sorted(about['fields']))}{given} on the {about['geometry']} ({', '.join(about['axes'])})"
+    names = [name for kind in DRIVERS for name in sorted(about[kind])]
+    given = f", given {', '.join(names)}," if names else ""
+    axes = ", ".join(axis + " periodic" * (axis in about["periodic"]) for axis in about["axes"])
+    steady = "steady " * (about["horizon"] == 1)
+    return f"{steady}{', '.join(sorted(about['fields']))}{given} on the {about['geometry']} ({axes})"

@@ -35,7 +35,7 @@ def test_wild_values_are_named_and_read_as_gaps_and_test_has_no_say(tmp_path, ca
     values[7, 1, 1], values[44, 2, 2], values[55, 3, 3] = 999, 0, 5000
     limits = ranges_of(values, tmp_path).plausible
     assert "0 at time 44, 999 at time 7." in capsys.readouterr().err
-    train = Dataset(tmp_path / "data/own.zarr").within(limits).splits["train"].read(0)
+    train = Dataset(tmp_path / "data/own.zarr").for_training(limits).splits["train"].read(0)
     assert np.argwhere(np.isnan(train)).tolist() == [[7, 13, 0]]
 
 

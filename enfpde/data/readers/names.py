@@ -12,7 +12,7 @@ ALIASES = {
     "x": ("x",),
     "y": ("y",),
     "time": ("time", "datetime", "date_time", "timestamp", "valid_time", "time_utc", "timestep", "times", "date", "t"),
-    "trajectory": ("trajectory", "run", "member", "realization", "number", "sample", "batch", "case"),
+    "trajectory": ("trajectory", "run", "member", "realization", "number", "sample", "batch", "case", "design"),
     "channel": ("channel", "c", "component", "variable", "field"),
     "point": ("point",),
 }
@@ -27,6 +27,7 @@ FLAG = re.compile(r"(.*_)?(qc|qa|flags?|quality|status|attributes)|(qc|qa|flag|q
 VERTICAL = re.compile(r"z|depth.?|height|(.*_)?(level|layer)s?|p?lev|alt(itude)?|isobaric.*")
 VALID_TIME = re.compile(r"valid.*|.*_valid|target_(time|date)")
 REFERENCE_TIME = re.compile(r"(.*_)?(init|issue|ref|base|cycle|analysis).*|(run|forecast|model)_?(time|date).*")
+SHAPE = re.compile(r"sdf|signed_distance.*|level_?set|obstacle|geometry")
 LEAD = re.compile(r"step|lead_?(time|hours?)?|forecast_(hours?|period|step)|fhr|fxx|horizon|prediction_timedelta")
 
 
@@ -59,6 +60,11 @@ def stored_name(name: object) -> str:
     """One that can stand in a Zarr group beside the axes."""
     safe = re.sub(r"[/\\:\x00-\x1f]|^[._]+", "_", str(name)).encode()[:LONGEST].decode(errors="ignore") or "field"
     return f"{safe}_" if safe in RESERVED else safe
+
+
+def beside_axes(name: str, axes: Iterable[str]) -> str:
+    """A stored name for a field, such as the geopotential z on levels, that an axis has taken."""
+    return f"{name}_" if name in axes else name
 
 
 def _loose(name: str) -> str:

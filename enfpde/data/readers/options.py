@@ -1,11 +1,13 @@
 """What a user may say about data whose files do not say it, and what a run expects of the data that it is given."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field, field_validator
 
+from enfpde.data.readers.angles import with_stems
 from enfpde.data.readers.codes import stated_code
 from enfpde.data.readers.names import find
 from enfpde.data.units import required_conversion
@@ -28,6 +30,21 @@ class ImportOptions(Settings):
     mask: str | None = None
     missing: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
+    forcing: tuple[str, ...] = ()
+    vectors: tuple[tuple[str, ...], ...] = ()
+    periodic: tuple[str, ...] = ()
+
+    def forces(self, *names: object) -> bool:
+        """Whether --forcing names a variable by any of these names."""
+        return any(find(str(name), with_stems(self.forcing)) for name in names if name)
+
+    @field_validator("vectors", mode="before")
+    @classmethod
+    def _have_components(cls, vectors: Sequence[str | Sequence[str]]) -> list[list[str]]:
+        split = [[name.strip() for name in (each.split(",") if isinstance(each, str) else each)] for each in vectors]
+        for names in (names for names in split if len(set(names) - {""}) != len(names) or len(names) not in (2, 3)):
+            raise ValueError(f"--vector takes two or three fields, as in u,v, not {','.join(names)}.")
+        return split
 
     @field_validator("geometry")
     @classmethod
@@ -49,7 +66,7 @@ class Expected(NamedTuple):
 
     axes: tuple[str, ...]
     calendar: str
-    units: dict[str, str]  # of axes, fields, static fields and parameters
+    units: dict[str, str]  # of axes, fields and drivers
     ranges: dict[str, tuple[float, float]]  # in which each field usually lies
     drivers: tuple[str, ...]  # the parameters and static fields
     masks: tuple[str, ...]

@@ -1,17 +1,20 @@
 """True positions: angles in degrees east and north, and lengths in one unit."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from enfpde.data.readers.angles import RADIANS
+from enfpde.data.readers.names import plain
 from enfpde.data.units import required_conversion
 from enfpde.errors import InputError
 
 ANGLES = {"lon": "ew", "lat": "ns"}  # the hemispheres that count forward and backward
 HEMISPHERE = re.compile(r"(?!deg(?:ree)?s$)(?:deg(?:rees?)?|[°º])?[ _]?(e|w|n|s)(?:ast|est|orth|outh)?", re.IGNORECASE)
+STACKED = 1.5  # heights at a typical place of a volume, at least
 GLOBE_IN_RADIANS = {"lon": 2 * np.pi, "lat": np.pi}
 
 Axes = dict[str, Float[np.ndarray, "_"]]
@@ -23,10 +26,13 @@ def hemisphere(unit: str) -> str:
 
 
 def true_positions(axes: Axes, units: Mapping[str, str], wanted: Mapping[str, str]) -> tuple[Axes, dict[str, str]]:
-    """With the units of the lengths among them: the `wanted` ones, or else the first that is stated."""
+    """With the units of the lengths among them: the `wanted` ones, or else the first that is stated.
+
+    The vertical keeps its own, which may be a pressure.
+    """
     lengths = [axis for axis in axes if axis not in ANGLES]
-    common = next(filter(None, (units.get(axis) for axis in lengths)), "")
-    targets = {axis: wanted.get(axis) or common for axis in lengths}
+    common = next(filter(None, (units.get(axis) for axis in lengths if axis != "z")), "")
+    targets = {axis: wanted.get(axis) or (units.get(axis, "") if axis == "z" else common) for axis in lengths}
     if not any(units.get(axis) for axis in ANGLES) and _span_a_globe_in_radians(axes):
         raise InputError(
             "The longitudes span 2π and the latitudes π, and they have no unit. "
@@ -39,6 +45,19 @@ def true_positions(axes: Axes, units: Mapping[str, str], wanted: Mapping[str, st
         for axis, nodes in axes.items()
     }
     return true, {axis: unit for axis, unit in targets.items() if unit}
+
+
+def is_an_axis(
+    name: str, heights: np.ndarray, places: Sequence[np.ndarray], axes: Collection[str], dated: bool
+) -> bool:
+    """Whether points with these heights, at those places along the other `axes`, fill a volume.
+
+    Stations also have heights, but one each. So either places have several, or these are a solver's x, y and z.
+    """
+    if plain(name) == "z" and "x" in axes and not dated:
+        return len(pd.unique(heights)) > 1
+    across = pd.DataFrame(dict(enumerate(places)), pd.RangeIndex(len(heights))).assign(same=0)
+    return len(across.assign(z=heights).drop_duplicates()) >= STACKED * len(across.drop_duplicates())
 
 
 def _degrees(axis: str, nodes: Float[np.ndarray, " nodes"], unit: str) -> Float[np.ndarray, " nodes"]:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.spatial import KDTree
 
+from enfpde.data.scaling import Channels
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Point, Pose
 
 PROBE_POINTS = 4096
@@ -24,6 +25,7 @@ class Anchors(eqx.Module):
     constellation: Constellation
     reach: Float[ArrayLike, " anchors"]
     most_in_reach: int  # of any one point
+    vectors: Channels = eqx.field(static=True, default=())  # the channels that turn with the anchors' frames
 
     @classmethod
     def covering(cls, geometry: AbstractGeometry, constellation: Constellation, reach: float, points: Points) -> Self:

@@ -56,7 +56,11 @@ class AnchoredArchitecture(Settings):
         on_device: Any = jax.ShapeDtypeStruct((1, 1), np.float32)
         context, local = self.context_for(sizes), self.is_local(sizes)
         anchors = Anchors(
-            geometry, Constellation(Pose(nothing, nothing), nothing, Motion(nothing, nothing)), nothing, 1
+            geometry,
+            Constellation(Pose(nothing, nothing), nothing, Motion(nothing, nothing)),
+            nothing,
+            1,
+            sizes.vectors,
         )
         graph = Graph(on_device, on_device, on_device, on_device)
 

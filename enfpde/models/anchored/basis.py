@@ -1,5 +1,6 @@
 """The decoder, f(x) = Σᵢ w(aᵢ) φ(aᵢ)·cᵢ: a basis of the field, with one small sine network φ for all anchors."""
 
+from dataclasses import replace
 from typing import Self
 
 import equinox as eqx
@@ -48,6 +49,10 @@ class Basis(eqx.Module):
     def on(self, anchors: Anchors) -> Self:
         return eqx.tree_at(lambda basis: basis.anchors, self, anchors)
 
+    def for_scalars(self) -> Self:
+        """With no channel turned, so that its products with a scalar field are unchanged by a motion."""
+        return self.on(replace(self.anchors, vectors=()))
+
     @eqx.filter_jit
     def matrix(self, points: Float[ArrayLike, "points dim"]) -> Float[Array, "rows size"]:
         """Dense, so for a few anchors and points at a time."""
@@ -62,5 +67,9 @@ class Basis(eqx.Module):
         waves, mix, output = self.layers
         hidden = sine(waves(jnp.concatenate([offsets, jax.vmap(geometry.place)(poses)], axis=1)) / (2 * np.pi))
         values = windows[:, None] * output(hidden + sine(mix(hidden) / (2 * np.pi)))
-        rows = jnp.zeros((len(self.anchors), values.shape[1])).at[near].set(values, unique_indices=True)
-        return rows.reshape(-1, self.channels, self.context).swapaxes(0, 1)
+        values = values.reshape(len(near), self.channels, self.context)
+        for vector in map(list, self.anchors.vectors):
+            values = values.at[:, vector].set(poses.frame @ values[:, vector])
+        return (
+            jnp.zeros((len(self.anchors), *values.shape[1:])).at[near].set(values, unique_indices=True).swapaxes(0, 1)
+        )

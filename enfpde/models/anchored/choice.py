@@ -1,10 +1,10 @@
-"""The anchored model as `fit` knows it: with a network where that helps, and linear where it does not."""
+"""The anchored model as `fit` knows it: with a network where that helps, linear where it does not, or steady."""
 
 import numpy as np
 
 from enfpde.console import notice
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.inference.filtering import AbstractFilteringModel
+from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.architecture import AnchoredArchitecture
@@ -13,6 +13,7 @@ from enfpde.models.anchored.linear.model import LinearModel
 from enfpde.models.anchored.migration import from_version_1, is_version_1
 from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.anchored.settings import AnchoredSettings
+from enfpde.models.anchored.steady import SteadyModel, fit_steady
 from enfpde.models.anchored.training import train_network
 from enfpde.models.anchored.training.errors import val_misses
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
@@ -26,10 +27,12 @@ FIXED_SENSORS = 0.3  # the share of all points that a typical frame has, unless 
 
 
 def train(
-    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | LinearModel | None
-) -> AbstractFilteringModel:
-    network, linear = (earlier if isinstance(earlier, kind) else None for kind in (AnchoredModel, LinearModel))
-    assert not isinstance(network, LinearModel) and not isinstance(linear, AnchoredModel)
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
+) -> AbstractModel:
+    if data.dataset.steady:
+        return fit_steady(data)
+    network = earlier if isinstance(earlier, AnchoredModel) else None
+    linear = earlier if isinstance(earlier, LinearModel) else None
     if settings.network is True or (settings.network and _needs_network(data, network)):
         return train_network(settings, data, trainer, network)
     fit = LinearFit(data, ("train", "val"), linear)
@@ -47,7 +50,6 @@ def _needs_network(data: TrainingData, earlier: AnchoredModel | None) -> bool:
     seen = np.isfinite(data.spread("train", 8, 1)[:, 0, data.support]).any(axis=2).mean(axis=1)
     reasons = {
         "the run that it starts from has one": earlier is not None,
-        "only a network takes parameters and static fields": data.normaliser.conditioned,
         "few of the points have a value in any one frame": seen.max() < FIXED_SENSORS,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
@@ -69,7 +71,9 @@ def _promises_gain(fit: LinearFit, settings: AnchoredSettings) -> bool:
 
 def load(
     settings: AnchoredSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored
-) -> AbstractFilteringModel:
+) -> AbstractModel:
+    if "model.kernel.nugget" in stored:
+        return restored(stored, {"model": SteadyModel.empty(geometry)})["model"]
     if "model.linear.noise" in stored:
         return restored(stored, {"model": LinearModel.empty(geometry)})["model"]
     like = settings.empty(geometry, normaliser.sizes)
@@ -82,4 +86,6 @@ def _frame_values(settings: AnchoredSettings, sizes: Sizes) -> float:
     return max(FRAME_VALUES, VALUES_PER_UNKNOWN * (settings.anchors or 0) * settings.context_for(sizes))
 
 
-ANCHORED = ModelKind(AnchoredSettings, AnchoredArchitecture, train, load, "anchors", frame_values=_frame_values)
+ANCHORED = ModelKind(
+    AnchoredSettings, AnchoredArchitecture, train, load, "anchors", frame_values=_frame_values, steady=True
+)

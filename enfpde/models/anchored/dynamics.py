@@ -100,6 +100,7 @@ class Network(eqx.Module):
 
     edge: tuple[Dense, Dense]
     linear: Kernels | None
+    drive: Dense | None  # the linear part's term in the drivers
     layers: Layers | None
 
     def __init__(self, settings: OdeSettings, graph: Graph, context: int, drivers: int, *, key: PRNGKeyArray) -> None:
@@ -109,6 +110,7 @@ class Network(eqx.Module):
         corrections = jnp.zeros((orbits, context**2)) if settings.corrections else None
         linear = Kernels(Dense(KERNEL_WIDTH, context**2, gain=0.0, key=keys[2]), corrections)
         self.linear = linear if settings.linear else None
+        self.drive = Dense(drivers, context, gain=0.0, key=keys[2]) if settings.linear and drivers else None
         self.layers = Layers(settings, context, drivers, orbits, key=keys[3]) if settings.layers else None
 
 
@@ -132,11 +134,13 @@ class Dynamics(eqx.Module):
 
         def velocity(time: Float[ArrayLike, "*#batch"], state: State) -> State:
             change = -self.decay * state
+            driving = drivers.at(jnp.ravel(time).squeeze())
+            driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)
             if linear is not None:
                 change += LINEAR_SPEED * linear(state)
+            if network.drive is not None:
+                change += self.speed * (_mix(network.drive.weight.T, driving) + network.drive.bias[:, None, None])
             if layers is not None:
-                driving = drivers.at(jnp.ravel(time).squeeze())
-                driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)
                 change += self.speed * layers(jnp.concatenate([INPUT_SIZE * state, driving]))
             return change
 

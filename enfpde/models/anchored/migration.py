@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from enfpde.geometry.kriging import Kriging, Matern
@@ -12,7 +13,7 @@ from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.errors import Prior, error_pattern
 from enfpde.models.anchored.model import AnchoredModel, blank_model
-from enfpde.training.checkpoints import restored
+from enfpde.training.checkpoints import named_leaves, restored
 
 MOST_FADING = 0.25  # past the leads of val a hedged forecast gave way to the climate about so fast, and no other did
 
@@ -24,7 +25,9 @@ def is_version_1(stored: Mapping[str, np.ndarray]) -> bool:
 def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normaliser: Normaliser) -> AnchoredModel:
     """Basis and dynamics carry over. The rest is the same knowledge, which that version held in other terms."""
     kept = {name: getattr(like, name) for name in ("space", "mean_shapes", "shape_gain", "dynamics")}
-    kept = restored(stored, {"model": kept})["model"]
+    assert like.dynamics is not None
+    undriven = jax.tree.map(lambda part: np.zeros(part.shape, np.float32), like.dynamics.network.drive)
+    kept = restored({**stored, **named_leaves({"model.dynamics.network.drive": undriven})}, {"model": kept})["model"]
     model = blank_model(kept["space"], kept["mean_shapes"], kept["shape_gain"], normaliser)
     model = replace(model, dynamics=kept["dynamics"]).with_climate(normaliser)
     leads = np.arange(max(stored["calibration.times"][-1], 1) + 1)

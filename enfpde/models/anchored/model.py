@@ -53,8 +53,8 @@ class AnchoredModel(AbstractFilteringModel):
 
     def summarise(self, static: Sample, design: Design | None = None) -> Float[np.ndarray, "anchors static"]:
         """The `design` at the sample's points saves making one."""
-        design = design or Design(self.space.basis, np.asarray(static.points))
-        return self.shape_gain * np.hstack([self.mean_shapes, design.local_shapes(static)])
+        design = design or Design(self.space.basis.for_scalars(), np.asarray(static.points))
+        return self.shape_gain * design.local_shapes(static)
 
     def process(self) -> NetworkProcess:
         space, errors = self.space, self.errors
@@ -63,6 +63,7 @@ class AnchoredModel(AbstractFilteringModel):
         ridge = np.float32(space.penalty), np.float32(space.full_weight)
         parts: tuple[Any, ...] = (
             *jax.device_put((fine, errors.noise, self.dynamics, mixing, *ridge, self.prior, errors)),
+            jax.device_put(self.shape_gain * self.mean_shapes),
             len(self.points),
         )
         if not self.large:
@@ -79,7 +80,7 @@ class AnchoredModel(AbstractFilteringModel):
 
         @lru_cache(1)  # trajectories differ in their static fields, but seldom in where those are given
         def design_at(points: bytes) -> Design:
-            return Design(basis, np.frombuffer(points, np.float32).reshape(-1, self.geometry.domain.dim))
+            return Design(basis.for_scalars(), np.frombuffer(points, np.float32).reshape(-1, self.geometry.domain.dim))
 
         def summarise(static: Sample) -> np.ndarray:
             return self.summarise(static, design_at(np.asarray(static.points).tobytes()))

@@ -46,6 +46,7 @@ class NetworkProcess(AbstractProcess):
     full_weight: Float[Array, ""]
     start: Prior
     errors: Errors
+    mean_shapes: Float[Array, "anchors features"]  # of the training mean, if it is a static field
     points: int = eqx.field(static=True)  # in a whole frame
 
     @property
@@ -56,6 +57,7 @@ class NetworkProcess(AbstractProcess):
         return belief.thinned(MEMBERS)
 
     def prior(self, drivers: Drivers) -> Belief:
+        drivers = drivers._replace(static=jnp.hstack([self.mean_shapes, drivers.static]))
         return first_belief(self.start.mean, jnp.sqrt(self.start.level) * self.start.root, drivers, self.fine, False, 0)
 
     def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:

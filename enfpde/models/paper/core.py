@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from enfpde.errors import InputError
 from enfpde.geometry.base import Pose
+from enfpde.geometry.vectors import Turning
 from enfpde.inference.atlas import harmonics, in_harmonics
 from enfpde.inference.core import AbstractNames
 from enfpde.inference.model import Drivers, Sample
@@ -25,6 +26,7 @@ class Sites(NamedTuple):
     points: Float[Array, "points dim"]  # embedded
     weights: Float[Array, "points fields"]
     climate: Float[Array, "points harmonics fields"]  # what the field departs from, in the dataset's units
+    turning: Turning | None  # from the fields to the model's channels, where those differ
 
 
 class State(NamedTuple):
@@ -43,14 +45,12 @@ class PaperCore(eqx.Module):
     model: PaperModel
     spread: Float[Array, " fields"]
     bounds: Float[Array, "2 fields"]
-    usual: Drivers
     normaliser: Normaliser = eqx.field(static=True)
     names: AbstractNames = eqx.field(static=True)
 
     def __init__(self, model: PaperModel, normaliser: Normaliser, bounds: ArrayLike, names: AbstractNames) -> None:
         self.model, self.normaliser, self.names = model, normaliser, names
         self.spread, self.bounds = jnp.asarray(normaliser.scaling.spread), jnp.asarray(bounds)
-        self.usual = jax.device_put(normaliser.drivers(model.summarise, names.conditions({}), np.nan))
 
     def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
         """From a table with a column for each coordinate. They serve to encode and to decode, any number of times."""
@@ -60,7 +60,8 @@ class PaperCore(eqx.Module):
             climate = in_harmonics(world.climate_at(coordinates))
         everything = Sample.of(normaliser.embed(coordinates), np.zeros_like(climate[:, 0]))
         embedded, _, weights = self.model.weighted(everything, coordinates, world)
-        return Sites(*map(jnp.asarray, (embedded, weights, climate)))
+        turning = jax.device_put(self.names.turning(coordinates))
+        return Sites(jnp.asarray(embedded), jnp.asarray(weights), jnp.asarray(climate), turning)
 
     def drivers(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Drivers:
         """For data with a cycle, parameters or static fields: a time on the dataset's clock, and those by name."""
@@ -68,29 +69,37 @@ class PaperCore(eqx.Module):
 
     def encode(self, sites: Sites, values: ArrayLike, drivers: Drivers | None = None) -> State:
         """`values` is (points, fields), with NaN for a gap."""
-        if jnp.shape(values) != (expected := sites.weights.shape):
+        turning, values = sites.turning, jnp.asarray(values)
+        if jnp.shape(values) != (expected := sites.weights.shape if turning is None else turning.matrices.shape[::2]):
             raise InputError(f"The values need the shape (points, fields), {expected}, not {jnp.shape(values)}.")
-        drivers, known = drivers or self.usual, jnp.isfinite(values)
+        values = values if turning is None else turning.lifted(values)
+        drivers, known = drivers or self._usual_drivers(), jnp.isfinite(values)
         scaled = (jnp.where(known, values, 0) - _climate(sites, drivers)) / self.spread
         return State(*self.model.encode(Sample(sites.points, scaled, known * sites.weights)), drivers)
 
-    def advance(self, state: State, duration: float) -> State:
-        """`duration` is a Python float, in the dataset's time unit."""
+    def advance(self, state: State, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> State:
+        """`duration` is a Python float, in the dataset's time unit. `forcing` is as for the anchored model's core."""
         if not 0 <= duration < np.inf:
             raise InputError(f"A state advances by a duration of zero or more, not by {duration}.")
         frames = round(duration / self.normaliser.world.frame_interval, 6)
-        path = self.model.evolve(Latents(*state[:2]), state.drivers, jnp.array([frames], float), max(ceil(frames), 1))
+        drivers = state.drivers._replace(forcing=self.names.forcing(forcing or {}, frames, self.model.summarise))
+        path = self.model.evolve(Latents(*state[:2]), drivers, jnp.array([frames], float), max(ceil(frames), 1))
         poses, contexts = jax.tree.map(lambda part: part[0], path)
         return State(poses, contexts, state.drivers.later(frames))
 
     def decode(self, state: State, sites: Sites) -> Float[Array, "points fields"]:
         return _decoded(self, state, sites)
 
+    def _usual_drivers(self) -> Drivers:
+        with jax.ensure_compile_time_eval():
+            return self.drivers()
+
 
 @eqx.filter_jit
 def _decoded(core: PaperCore, state: State, sites: Sites) -> Float[Array, "points fields"]:
     scaled = core.model.decoder(Latents(*state[:2]), sites.points)
-    return jnp.clip(_climate(sites, state.drivers) + core.spread * scaled, *core.bounds)
+    values = jnp.clip(_climate(sites, state.drivers) + core.spread * scaled, *core.bounds)
+    return values if sites.turning is None else sites.turning.projected(values)
 
 
 def _climate(sites: Sites, drivers: Drivers) -> Float[Array, "points fields"]:

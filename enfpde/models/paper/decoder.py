@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
+from enfpde.data.scaling import Channels
 from enfpde.geometry.base import AbstractGeometry, all_pairs
 from enfpde.models.layers import Dense, FourierFeatures, normalise
 from enfpde.models.paper.latents import Latents
@@ -43,6 +44,8 @@ class EquivariantField(eqx.Module):
         channels: Values of the field at a point.
         spacing: The distance between neighbouring poses, in which the window σ is measured.
         key: For the initial weights.
+        vectors: The channels of each vector, one for each axis of the embedded points. They are read out in each
+            latent's own frame and rotated out, so that they turn with the poses.
         **settings: `width`, `heads`, `query_frequency`, `value_frequency`, `window`, `nearest` and `adaptive`, as
             under `fit.paper.decoder`.
     """
@@ -51,6 +54,7 @@ class EquivariantField(eqx.Module):
     heads: int = eqx.field(static=True)
     nearest: int | None = eqx.field(static=True)
     adaptive: bool = eqx.field(static=True)
+    vectors: Channels = eqx.field(static=True)
     window: Float[Array, ""]
     query_features: FourierFeatures
     value_features: FourierFeatures
@@ -70,11 +74,13 @@ class EquivariantField(eqx.Module):
         spacing: float,
         *,
         key: PRNGKeyArray,
+        vectors: Channels = (),
         **settings: Any,
     ) -> None:
         chosen = DecoderSettings.parse(settings, "EquivariantField")
         keys, width, inputs = iter(jax.random.split(key, 11)), chosen.width, geometry.invariant_size
         self.geometry, self.heads, self.nearest, self.adaptive = geometry, chosen.heads, chosen.nearest, chosen.adaptive
+        self.vectors = tuple(map(tuple, vectors))
         self.window = jnp.asarray(chosen.window * spacing, jnp.float32)
         self.query_features = FourierFeatures(inputs, width // 2, chosen.query_frequency, key=next(keys))
         self.value_features = FourierFeatures(inputs, width, chosen.value_frequency, key=next(keys))
@@ -91,6 +97,7 @@ class EquivariantField(eqx.Module):
         if self.nearest is None or self.nearest >= len(hidden):
             queries, features = self._features(all_pairs(self.geometry.invariant, latents.poses, points))
             logits, values = self._folded_logits(hidden, queries), self._folded_values(hidden, features)
+            frames = latents.poses.frame[:, None]
         else:
             chosen = jax.lax.top_k(-distances.T, self.nearest)[1].T
             poses = jax.tree.map(lambda part: part[chosen], latents.poses)
@@ -98,12 +105,18 @@ class EquivariantField(eqx.Module):
             keys = self._by_head(self.key(hidden))[chosen]
             logits = jnp.sum(self._by_head(self.query(queries)) * keys, axis=-1) / keys.shape[-1] ** 0.5
             values = self.value(hidden)[chosen] * self.scale(features) + self.shift(features)
-            distances = jnp.take_along_axis(distances, chosen, axis=0)
+            distances, frames = jnp.take_along_axis(distances, chosen, axis=0), poses.frame
         weights = jax.nn.softmax(logits - distances[..., None] / self._fixed(self.window) ** 2, axis=0)
-        attended = jnp.sum(weights[..., None] * self._by_head(values), axis=0)
+        attended = jnp.sum(weights[..., None] * self._by_head(values), axis=0).reshape(len(points), -1)
+        field = self._read_out(attended)
+        for vector in map(list, self.vectors):
+            turned = jnp.sum(frames * self._read_out(attended + values)[..., None, vector], axis=-1)
+            field = field.at[:, vector].set(jnp.sum(weights.mean(axis=-1, keepdims=True) * turned, axis=0))
+        return field
 
+    def _read_out(self, hidden: Float[Array, "*batch width"]) -> Float[Array, "*batch channels"]:
         first, second, last = self.readout
-        return last(jax.nn.gelu(second(jax.nn.gelu(first(attended.reshape(len(points), -1))))))
+        return last(jax.nn.gelu(second(jax.nn.gelu(first(hidden)))))
 
     @property
     def network(self) -> PyTree:

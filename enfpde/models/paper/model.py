@@ -65,7 +65,13 @@ class PaperModel(AbstractPointModel):
         self.constellation = geometry.constellation(settings.latents, variance)
         context, spacing, drivers = settings.context, self.constellation.spacing, sizes.scalars + sizes.static
         self.decoder = EquivariantField(
-            geometry, context, sizes.channels, float(spacing.mean()), key=decoder_key, **dict(settings.decoder)
+            geometry,
+            context,
+            sizes.channels,
+            float(spacing.mean()),
+            key=decoder_key,
+            vectors=sizes.vectors,
+            **dict(settings.decoder),
         )
         if settings.encoder.kind == "autodecoding":
             self.encoder = Autodecoder(settings.autodecoding, context)

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
 from enfpde.forecaster import Coordinates
-from enfpde.geometry.interpolation import SAME_POINT
+from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.world import World
 
 MOST_TIES = 12

@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.geometry.interpolation import SAME_POINT, interpolate
+from enfpde.geometry.interpolation import interpolate
+from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.forecaster import AbstractPointModel
 from enfpde.inference.model import Drivers, Sample, Snapshot, frames_spanned
 from enfpde.models.stepping.base import AbstractOperator

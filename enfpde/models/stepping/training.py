@@ -83,9 +83,11 @@ def stepping_kind(
     """`settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `Ports` and a key."""
 
     def untrained(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, seed: int) -> Stepper:
-        (channels, *known), grid = normaliser.sizes, normaliser.world.grid
+        sizes, grid = normaliser.sizes, normaliser.world.grid
         nodes = normaliser.embed(grid.coordinates).reshape(*grid.shape, -1)
-        ports = Ports(channels, sum(known), len(geometry.domain.chart(jnp.zeros(geometry.domain.dim))))
+        ports = Ports(
+            sizes.channels, sizes.scalars + sizes.static, len(geometry.domain.chart(jnp.zeros(geometry.domain.dim)))
+        )
         observed = np.isfinite(normaliser.world.climate.mean).astype(np.float32)
         return Stepper(geometry, nodes, observed, operator(chosen, Nodes.of(grid), ports, key=jax.random.key(seed)))
 

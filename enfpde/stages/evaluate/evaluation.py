@@ -2,7 +2,7 @@
 
 import filecmp
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -49,6 +49,8 @@ class Evaluation:
         dataset = run.aligned(dataset, "Score it on other data.")
         if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
             raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
+        if dataset.steady and history > 1:
+            raise InputError(f"{dataset.name} is a steady study, which has no frames. Leave out --history.")
         if dataset.counts["test"] == 0:
             remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
             raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
@@ -67,6 +69,10 @@ class Evaluation:
 
     def report(self, fractions: list[float]) -> list[Row]:
         """Another dataset than the run's own gets a folder of its own, and never displaces the run's own report."""
+        if self.dataset.steady and fractions != [1]:
+            raise InputError(
+                f"{self.dataset.name} is a steady study, which starts from no readings. Leave out --sparse."
+            )
         splits, own = (
             [split for split in ("train", "test") if self.dataset.counts[split] and self.cases.windows(split)],
             self.run.path,
@@ -126,16 +132,20 @@ class Evaluation:
 
     def example(self, fraction: float, frames: int = COLUMNS) -> Example:
         """Some frames of the first test window."""
-        observations, leads, truth = next(self.cases.of("test", fraction))
-        at, shown = self.dataset.layout.grid.coordinates, frames_to_show(len(leads), frames)
-        models = self.models(fraction).items()
-        forecasts = {name: model.forecast(observations, leads[shown], at).mean for name, model in models}
-        return Example(leads[shown] - leads[0], truth[shown], forecasts)
+        observations, leads, truth, grid = next(self.cases.of("test", fraction))
+        shown = frames_to_show(len(leads), len(leads) if len(grid.axes) == 1 else frames)
+        forecasts = {
+            name: self.contents.forecast(model, observations, leads[shown], grid.coordinates).mean
+            for name, model in self.models(fraction).items()
+        }
+        return Example(leads[shown] - leads[0], truth[shown], forecasts, grid)
 
     def panels(self, fraction: float) -> Picture:
-        leads, truth, forecasts = self.example(fraction)
+        leads, truth, forecasts, grid = self.example(fraction)
         title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
-        figure = comparison(self.dataset.layout, leads, truth, forecasts[self.run.settings["model"]], title)
+        figure = comparison(
+            replace(self.dataset.layout, grid=grid), leads, truth, forecasts[self.run.settings["model"]], title
+        )
         return Picture.of(f"Truth, forecast and error, with {100 * fraction:g}% seen.", figure)
 
     def page(self, rows: list[Row], panels: Sequence[Picture]) -> str:
@@ -147,27 +157,32 @@ class Evaluation:
         return run_page(rows, self.dataset.layout, panels, self.run.log, about)
 
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
-        layout, at, groups = self.dataset.layout, self.dataset.layout.grid.coordinates, self._point_groups(split)
+        layout, groups = self.dataset.layout, self._point_groups(split)
         models = self.models(fraction) if which == "model" else {}
         all_seen = fraction == 1 and "withheld" not in groups
         baselines = {name: each for name, each in self.contents.baselines.items() if each.forecasts or not all_seen}
         methods: Mapping[str, Forecaster] = models or baselines
-        scores = {pair: self._new_score(groups[pair[0]]) for pair in product(groups, methods)}
-        spectra = {name: Spectra(layout, self.horizon - 1) for name in models if split == "test" and fraction == 1}
+        scores = {pair: Score(list(layout.fields), self.horizon) for pair in product(groups, methods)}
+        spectra = {
+            name: Spectra(layout, self.horizon - 1)
+            for name in models
+            if split == "test" and fraction == 1 and not layout.own_meshes
+        }
         with progress(title, len(self.cases.windows(split))) as update:
-            for count, (observations, leads, truth) in enumerate(self.cases.of(split, fraction), 1):
+            for count, (observations, leads, truth, grid) in enumerate(self.cases.of(split, fraction), 1):
                 for name, method in methods.items():
-                    forecast = method.forecast(observations, leads, at)
+                    forecast = self.contents.forecast(method, observations, leads, grid.coordinates)
                     for group, points in groups.items():
-                        scores[group, name].add(forecast.at(points), truth[:, points])
+                        scores[group, name].add(forecast.at(points), truth[:, points], grid.weights[points])
                     if name in spectra:
                         spectra[name].add(forecast, truth)
                 update(count)
 
         extras: dict[str, Row] = {name: {"equivariance_error": None} for name in methods}
+        latest = self.contents.lifted(observations.latest())
         for name, model in models.items():
-            extras[name]["equivariance_error"] = equivariance_error(model, observations.latest(), leads - leads[0], at)
-            if name in spectra and "all" in groups and layout.grid.mesh:
+            extras[name]["equivariance_error"] = equivariance_error(model, latest, leads - leads[0], grid.coordinates)
+            if name in spectra and "all" in groups and layout.grid.mesh and not self.dataset.steady:
                 extras[name]["coverage_90_left_out"] = self._coverage_left_out(model)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [
@@ -185,16 +200,13 @@ class Evaluation:
         new = withheld & ~self.contents.normaliser.world.trained_at(self.dataset.layout.grid.coordinates).any(axis=1)
         return {"kept": ~withheld} | ({"withheld": new} if split == "test" and new.any() else {})
 
-    def _new_score(self, points: Any) -> Score:
-        return Score(list(self.dataset.layout.fields), self.dataset.layout.grid.weights[points], self.horizon)
-
     def _coverage_left_out(self, model: AbstractForecaster) -> float | None:
         """At stations whose readings the model does not get. They take turns."""
-        at, score = self.dataset.layout.grid.coordinates, self._new_score(slice(None))
-        for turn, (observations, leads, truth) in enumerate(self.cases.of("test", 1.0)):
+        at, score = self.dataset.layout.grid.coordinates, Score(list(self.dataset.layout.fields), self.horizon)
+        for turn, (observations, leads, truth, grid) in enumerate(self.cases.of("test", 1.0)):
             out = (np.arange(len(at)) + turn) % LEFT_OUT == 0
             given = KDTree(at[out]).query(observations.coordinates)[0] > 0
             if given.any():
-                forecast = model.forecast(observations.only(given), leads, at)
-                score.add(forecast, np.where(out[:, None], truth, np.nan))
+                forecast = self.contents.forecast(model, observations.only(given), leads, at)
+                score.add(forecast, np.where(out[:, None], truth, np.nan), grid.weights)
         return score.summary()["coverage_90"] if score.sums else None

@@ -31,7 +31,7 @@ def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     meter, earlier = trainer.meter, None if plan.earlier is None else plan.earlier.forecaster.model
     _tell_bounds(plan, run)
     with within_memory("The fit", f"{section}.{kind.size_setting}"):
-        data = _training_data(plan, dataset.within(run.ranges["plausible"]), contents)
+        data = _training_data(plan, dataset.for_training(run.ranges["plausible"]), contents)
         model = kind.train(plan.settings, data, trainer, earlier)
         wait_for_all()
     if not leads():
@@ -50,12 +50,13 @@ def _tell_bounds(plan: FitPlan, run: Run) -> None:
 def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> TrainingData:
     whole = Lesson(contents.normaliser.world, dataset)
     values = MODELS[plan.choices.model].frame_values(plan.settings, contents.normaliser.sizes)
+    values = np.inf if dataset.steady else values  # whose cost does not grow with the points
     if leads():  # which writes the copy that all then read
         contents.thinned(whole, values)
     wait_for_all()
     if (lesson := contents.thinned(whole, values)) is not whole:
         notice(f"The model learns from {len(lesson.world.grid.coordinates):,} of the points, evenly spread.")
-    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies else 1
+    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies and not dataset.steady else 1
     normaliser, decay = replace(contents.normaliser, world=lesson.world), -np.log(max(memory, LEAST_MEMORY))
     return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay), contents.bounds[0] == 0)
 

@@ -4,21 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import ArrayLike
 
-from enfpde.errors import InputError
+from enfpde.errors import InputError, listed
 from enfpde.forecaster import Conditions, Coordinates
+from enfpde.geometry.vectors import Turning
 from enfpde.inference.core import AbstractNames, Core
 from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.model import Forcing
+from enfpde.inference.normaliser import Summarise
 from enfpde.models.contents import Contents
 from enfpde.models.paper.core import PaperCore
 from enfpde.models.paper.model import PaperModel
-from enfpde.stages.forecast.readings import require_drivers, sites_in
+from enfpde.stages.forecast.expectations import sites_in
+from enfpde.stages.forecast.givens import require_drivers
 
 
 def core_of(contents: Contents) -> Core | PaperCore:
     forecaster, names, run = contents.forecaster, _Names(contents), contents.run
+    if run.steady:
+        raise InputError(f"{run.name} is of a steady study, which has no state to filter. Call its `forecast`.")
     if isinstance(forecaster, CoreForecaster):
         return replace(forecaster.core, names=names)
     if isinstance(forecaster.model, PaperModel):
@@ -31,7 +40,7 @@ class _Names(AbstractNames):
     contents: Contents
 
     def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates:
-        return sites_in(pd.DataFrame(points), self.contents)[0].to_numpy()
+        return sites_in(pd.DataFrame(points), self.contents).mesh.coordinates
 
     def conditions(self, given: Mapping[str, Any]) -> Conditions:
         about, grid = self.contents.run.dataset, self.contents.grid
@@ -46,3 +55,29 @@ class _Names(AbstractNames):
         parameters = np.array([given.get(name, np.nan) for name in about["parameters"]], float)
         require_drivers(self.contents, parameters, given, "Pass it in `given`")
         return Conditions(parameters, grid.coordinates, static)
+
+    def turning(self, coordinates: Coordinates) -> Turning | None:
+        return self.contents.lift.at(coordinates)
+
+    def forcing(self, given: Mapping[str, ArrayLike], frames: float, summarise: Summarise) -> Forcing | None:
+        about, grid, normaliser = self.contents.run.dataset, self.contents.grid, self.contents.normaliser
+        if not given and not (frames and normaliser.forced):
+            return None
+        if set(given) != set(names := about["forcing"] + about["forcing_fields"]):
+            raise InputError(f"The run's `forcing` is {listed(names) or 'nothing'}, not {listed(given) or 'nothing'}.")
+        for name in (
+            name for name in about["forcing_fields"] if np.shape(given[name])[-len(grid.shape) :] != grid.shape
+        ):
+            raise InputError(f"{name} needs the training grid's shape, {grid.shape}, after any axis of time.")
+        numbers = [jnp.ravel(jnp.asarray(given[name], float)) for name in about["forcing"]]
+        fields = [np.reshape(given[name], (-1, len(grid.coordinates))) for name in about["forcing_fields"]]
+        if len(counts := {*map(len, numbers), *map(len, fields)} - {1}) > 1:
+            raise InputError(f"Each forcing needs one value, or as many as the others. They have {sorted(counts)}.")
+        knots, (mean, spread) = max(counts, default=2), normaliser.forcing
+        stacked = np.reshape(
+            [np.broadcast_to(each, (knots, each.shape[1])) for each in fields], (-1, knots, len(grid.coordinates))
+        )
+        with jax.ensure_compile_time_eval():
+            summaries = normaliser.summaries(summarise, grid.coordinates, np.moveaxis(stacked, 0, -1))
+        columns = jnp.asarray([jnp.broadcast_to(each, knots) for each in numbers]).reshape(-1, knots).T
+        return Forcing(np.linspace(0, max(frames, 1e-6), knots, dtype=np.float32), (columns - mean) / spread, summaries)

@@ -1,20 +1,28 @@
 """A forecast in files. Each appears whole or not at all."""
 
 import hashlib
+import html
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from enfpde.errors import InputError
+from enfpde.geometry.cells import cells_of
+from enfpde.geometry.grid import Grid
+from enfpde.geometry.vectors import Vector, components_of
 from enfpde.workspace.staging import read_json, staged, write_json
 
 MARK = "enfpde_run"  # the attribute that every forecast has
+FORMATS = (".csv", ".nc", ".zarr", ".vtu")
+PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
 MARKED = (".nc", ".zarr")
 NETCDF_NAME = r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )"
 FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.]+$)"  # what a spreadsheet would run
@@ -53,12 +61,29 @@ def _write_zarr(forecast: xr.Dataset, path: Path) -> None:
         forecast.to_zarr(path)
 
 
-WRITERS: dict[str, Callable[[xr.Dataset, Path], object]] = {
-    ".csv": _write_csv,
-    ".nc": _write_netcdf,
-    ".zarr": _write_zarr,
-}
-PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
+def _write_vtu(forecast: xr.Dataset, path: Path, grid: Grid, vectors: Sequence[Vector]) -> None:
+    """With several frames, each has arrays of its own, such as "u at time 6". A vector is also one array."""
+    import meshio
+
+    grid, arrays = replace(grid, axes={axis: forecast[axis].values for axis in grid.axes}), dict[str, np.ndarray]()
+    outer = next(iter(forecast.data_vars.values())).dims[0]
+    for index, label in enumerate(forecast[outer].to_index().astype(str)):
+        frame = {str(name): each.values[index].ravel() for name, each in forecast.data_vars.items()}
+        for vector, names in zip(vectors, map(components_of, vectors), strict=True):
+            signed = [frame[name] * (1 if name == own else -1) for name, own in zip(names, vector, strict=True)]
+            frame[f"({', '.join(names)})"] = np.pad(np.column_stack(signed), ((0, 0), (0, 3 - len(names))))
+        suffix = f" at {outer} {label}" * (forecast.sizes[outer] > 1)
+        arrays |= {html.escape(name + suffix): values for name, values in frame.items()}  # which meshio does not
+    points = np.pad(grid.coordinates, ((0, 0), (0, 3 - len(grid.axes))))
+    meshio.vtu.write(path, meshio.Mesh(points, [cells_of(grid)], arrays))
+
+
+def write_forecast(forecast: xr.Dataset, path: Path, suffix: str, grid: Grid, vectors: Sequence[Vector]) -> None:
+    """In one of `FORMATS`. It lies on the `grid`."""
+    if suffix == ".vtu":
+        _write_vtu(forecast, path, grid, vectors)
+    else:
+        {".csv": _write_csv, ".nc": _write_netcdf, ".zarr": _write_zarr}[suffix](forecast, path)
 
 
 def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], overwrite: bool) -> None:

@@ -14,6 +14,7 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import FORMAT_VERSION, SPLITS, StoreWriter, create_store
 from enfpde.errors import ComputationError, DamageError, InputError
+from enfpde.geometry.shapes import on_common_grid
 from enfpde.problem import AbstractProblem
 from enfpde.settings import Tree, require_same
 from enfpde.stages.generate.plan import GeneratePlan
@@ -103,7 +104,7 @@ def _started(
 
 
 def _fill(store: StoreWriter, plan: GeneratePlan, pool: Workers, kind: str) -> None:
-    total, size = sum(plan.counts.values()), pool.call(batch_size, plan, kind)
+    total, size, layout = sum(plan.counts.values()), pool.call(batch_size, plan, kind), plan.layout
     missing = dict.fromkeys((split, index) for split, index, _ in store.missing())
     notice(f"Solving {len(missing)} of {total} trajectories with {solver_name(plan.problem, kind)} into {store.path}.")
     # Batches are fixed and whole, so a trajectory's rounding does not depend on which others were missing.
@@ -114,7 +115,10 @@ def _fill(store: StoreWriter, plan: GeneratePlan, pool: Workers, kind: str) -> N
             for index, frames in zip(indices, solved, strict=True):
                 if (split, index) in missing:
                     _require_finite(frames, split, index, plan.problem)
-                    store.write(split, index, dict(zip(plan.problem.fields, frames, strict=True)))
+                    if layout.own_meshes and (mesh := plan.mesh_of(split, index)):
+                        shape = on_common_grid({}, mesh, layout.grid, layout.static)
+                        store.write_givens(split, index, mesh, shape, np.zeros(0))
+                    store.write(split, index, dict(zip(layout.framed, frames, strict=True)))
                     del missing[split, index]
                     update(total - len(missing))
 

@@ -1,8 +1,9 @@
 """A request for a dataset, checked before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +13,8 @@ from enfpde.data.clock import Clock
 from enfpde.data.store import SPLITS, Layout
 from enfpde.errors import InputError, unknown
 from enfpde.geometry.grid import Grid, block_means
+from enfpde.geometry.shapes import SHAPE_FIELDS, has_holes
+from enfpde.geometry.vectors import components_of
 from enfpde.problem import AbstractProblem, Source, checked_class, failures_of, load_problem, source_digest
 from enfpde.recipes import Recipe, general_recipe, portable
 from enfpde.settings import Seed, Settings, Tree, merge
@@ -27,7 +30,7 @@ class GenerateSettings(Settings):
     train: int = Field(ge=0, le=MAX_TRAJECTORIES)
     val: int = Field(ge=0, le=MAX_TRAJECTORIES)
     test: int = Field(ge=0, le=MAX_TRAJECTORIES)
-    frames: int = Field(ge=2, le=100_000)
+    frames: int = Field(ge=1, le=100_000)  # one makes a steady study
     horizon: int = Field(10, ge=2)
     pool: int = Field(1, ge=1)
     seed: Seed = 0
@@ -85,15 +88,37 @@ class GeneratePlan:
         """The settings that a dataset in that workspace keeps."""
         return portable(self.recipe, workspace) | {"generate": self.resolved}
 
+    def start_of(self, split: str, index: int) -> Any:
+        with failures_of(self.source, split, index):
+            return self.problem_of(split, index).sample(np.random.default_rng(self.seed_of(split, index)), split)
+
+    def mesh_of(self, split: str, index: int) -> Grid | None:
+        with failures_of(self.source, split, index):
+            mesh = self.problem_of(split, index).mesh_for(self.start_of(split, index))
+        return mesh and mesh.checked()
+
     @property
     def layout(self) -> Layout:
-        grid = self.problem.grid()
-        axes = dict(grid.axes)
+        problem = self.problem
+        axes = dict(problem.grid().axes)
         for axis in list(axes)[:2]:
             axes[axis] = block_means(axes[axis], self.settings.pool, 0)
-        problem, parameters = self.problem, tuple(self.drawn("train", 0))
-        clock = Clock(problem.time_unit)
-        return Layout(Grid(grid.geometry, axes), clock, problem.frame_interval, problem.fields, parameters)
+        grid, mesh = replace(problem.grid(), axes=axes), self.mesh_of("train", 0) if self.has_meshes else None
+        return Layout(
+            grid=grid,
+            clock=Clock(problem.time_unit),
+            frame_interval=problem.frame_interval,
+            fields=problem.fields,
+            parameters=tuple(self.drawn("train", 0)),
+            static=SHAPE_FIELDS if mesh and has_holes(mesh, grid) else (),
+            forcing_fields=problem.forcing_fields,
+            vectors=problem.vectors,
+            own_meshes=mesh is not None,
+        )
+
+    @property
+    def has_meshes(self) -> bool:
+        return type(self.problem).mesh_for is not AbstractProblem.mesh_for
 
 
 def plan_class(problem: type[AbstractProblem], preset: str, overrides: Tree) -> GeneratePlan:
@@ -113,6 +138,10 @@ def plan_generate(recipe: Recipe, source: Source | None = None) -> GeneratePlan:
         raise InputError(f"{settings.problem} has no JAX solver. Leave out --solver.")
     if any(size % settings.pool or size == settings.pool for size in shape[:2]):
         raise InputError(f"generate.pool = {settings.pool} must divide {shape[:2]} and leave two cells or more.")
+    if settings.pool > 1 and (plan.has_meshes or problem.grid().mesh):
+        raise InputError(f"{settings.problem} is solved on a mesh, which cannot be pooled. Leave out generate.pool.")
+    for name in {name for vector in problem.vectors for name in components_of(vector)} - set(problem.fields):
+        raise unknown("field among the vectors", name, problem.fields)
     if prod(shape) * settings.frames * len(problem.fields) > MAX_TRAJECTORY_VALUES:
         raise InputError(
             f"A trajectory may hold {MAX_TRAJECTORY_VALUES:,} values. Lower generate.frames or the resolution."

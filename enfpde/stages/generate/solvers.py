@@ -45,7 +45,7 @@ def solver_version(source: Source, equation: Tree, kind: str = "reference") -> s
 
 def batch_size(plan: GeneratePlan, kind: str) -> int:
     """To be run in a worker, whose device decides."""
-    if kind != "jax" or plan.layout.parameters:  # the starts of a batch share one equation
+    if kind != "jax" or plan.layout.parameters or plan.has_meshes:  # a batch shares one equation and one grid
         return 1
     import jax
 
@@ -58,13 +58,18 @@ def solve(plan: GeneratePlan, kind: str, batch: Batch) -> Float[np.ndarray, "bat
     (split, indices), settings = batch, plan.settings
     with np.errstate(all="ignore"):  # a blow-up is reported once, by the caller
         problem = plan.problem_of(split, indices[0])
+        starts = [plan.start_of(split, index) for index in indices]
         with failures_of(plan.source, split, indices[0]):
-            starts = [problem.sample(np.random.default_rng(plan.seed_of(split, index)), split) for index in indices]
             solver = problem.solve_batch if kind == "jax" else partial(_by_reference, problem)
             frames = np.asarray(solver(starts, settings.frames))
-        if (found := frames.shape[1:]) != (shape := (len(problem.fields), settings.frames, *plan.problem.grid().shape)):
+            space = (problem.mesh_for(starts[0]) or plan.problem.grid()).shape
+        if (found := frames.shape[1:]) != (
+            shape := (len(problem.fields) + len(problem.forcing_fields), settings.frames, *space)
+        ):
             raise InputError(f"{settings.problem}: solve gave the shape {found}, not (fields, frames, …) = {shape}.")
-        return block_means(block_means(frames, settings.pool, 3), settings.pool, 4).astype(np.float32)
+        for axis in range(3, min(frames.ndim, 5)):
+            frames = block_means(frames, settings.pool, axis)
+        return frames.astype(np.float32)
 
 
 def _by_reference(problem: AbstractProblem, starts: Sequence[object], frames: int) -> list[np.ndarray]:

@@ -7,17 +7,21 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from enfpde import __version__
 from enfpde.console import notice, progress
-from enfpde.data.dataset import Dataset, Split
+from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
+from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.options import ImportOptions
-from enfpde.data.store import Layout, StoreWriter, create_store, describe_trajectories, mark_withheld
+from enfpde.data.split import Split
+from enfpde.data.store import DRIVERS, Layout, StoreWriter, create_store, describe_trajectories, mark_withheld
 from enfpde.errors import InputError
+from enfpde.geometry.shapes import on_common_grid
 from enfpde.report.summary import Summary
 from enfpde.settings import Tree, require_same
 from enfpde.stages.importing.plan import ImportPlan
@@ -107,16 +111,18 @@ def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOpt
     splits, layout, stored = plan.splits.series, plan.layout, dataset.layout
 
     def described(layout: Layout) -> tuple:
-        return layout.clock, layout.fields, set(layout.parameters), set(layout.static)
+        return layout.clock, layout.fields, *(set(getattr(layout, kind)) for kind in DRIVERS)
 
     def same(part: Split, index: int, series: Series) -> bool:
-        static = series.read_static(stored.static).reshape(len(stored.static), -1).T if stored.static else np.zeros(0)
+        static = np.array([each.ravel() for each in _static(series, stored, None).values()]).T
         starts = range(0, len(series), stored.chunk_frames)
-        chunks = (series[start : start + stored.chunk_frames].read(list(stored.fields)) for start in starts)
+        chunks = (series[start : start + stored.chunk_frames].read(stored.framed) for start in starts)
         return (
             np.array_equal(part.times(index), series.times)
             and np.array_equal(part.parameters[index], [series.parameters[name] for name in stored.parameters], True)
             and np.array_equal(part.conditions(index).static.ravel(), static.ravel(), equal_nan=True)
+            and same_grid(part.mesh(index), series.grid)
+            and not np.any(abs(part.forcing(index) - _numbers(series, stored, None)) > 0)
             and np.array_equal(part.checksums(index), np.concatenate(list(map(frame_checksums, chunks))))
         )
 
@@ -134,8 +140,8 @@ def _create(path: Path, plan: ImportPlan, settings: Tree) -> None:
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
     create_store(path, layout, longest, {"symmetry": plan.symmetry, "settings": settings, "solver": solver})
-    if splits.withheld.any():
-        mark_withheld(path, layout, splits.withheld)
+    if plan.withheld.any():
+        mark_withheld(path, layout, plan.withheld)
     for name, trajectories in splits.series.items():
         times = np.full((len(trajectories), len(longest[name])), np.nan)
         for row, series in zip(times, trajectories, strict=True):
@@ -158,15 +164,35 @@ def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
     with progress("import", len(chunks)) as update:
         for count, (name, index, start) in enumerate(chunks, 1):
             series, wanted = plan.splits.series[name][index], (name, index, start) in missing
-            if layout.static and start == 0:
-                static = series.read_static(layout.static, plan.account)
+            if start == 0:
+                static, numbers = _static(series, layout, plan.account), _numbers(series, layout, plan.account)
                 if store and wanted:
-                    store.write_static(name, index, dict(zip(layout.static, static, strict=True)))
-            values = np.full(
-                (len(layout.fields), min(size, longest[name] - start), *layout.grid.shape), np.nan, np.float32
-            )
+                    store.write_givens(name, index, series.grid, static, numbers)
+            shape = len(layout.framed), min(size, longest[name] - start), *series.grid.shape
+            values = np.full(shape, np.nan, np.float32)
             if present := series[start : start + size]:
-                values[:, : len(present)] = present.read(list(layout.fields), plan.account)
+                values[:, : len(present)] = present.read(layout.framed, plan.account)
             if store and wanted:
-                store.write(name, index, dict(zip(layout.fields, values, strict=True)), start)
+                store.write(name, index, dict(zip(layout.framed, values, strict=True)), start)
             update(count)
+
+
+def _static(series: Series, layout: Layout, account: Account | None) -> dict[str, Float[np.ndarray, "*space"]]:
+    fields = {name: series.read_static([name], account)[0] for name in layout.static if name in series.static}
+    fields = on_common_grid(fields, series.grid, layout.grid, layout.static) if layout.own_meshes else fields
+    return {name: fields[name].astype(np.float32) for name in layout.static}
+
+
+def _numbers(series: Series, layout: Layout, account: Account | None) -> Float[np.ndarray, "frames numbers"]:
+    """The forcings that are the same at all points."""
+    if not layout.forcing:
+        return np.zeros((len(series), 0))
+    parts = (series[start : start + layout.chunk_frames] for start in range(0, len(series), layout.chunk_frames))
+    frames = (part.read(layout.forcing).reshape(len(layout.forcing), len(part), -1) for part in parts)
+    numbers = np.hstack([np.fmax.reduce(each, axis=2) for each in frames])
+    for name, values in zip(layout.forcing, numbers, strict=True):
+        if np.isnan(values).all():
+            raise InputError(f"{series.source.label} has no values of {name}. A forcing must be known at all times.")
+        if account:
+            account.keep(name, values)
+    return numbers.T

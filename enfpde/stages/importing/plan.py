@@ -1,69 +1,76 @@
 """What a user's files make of a dataset, as far as that is known before their values are read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool
 
 from enfpde.data.readers import formats
-from enfpde.data.readers.account import LEFT_OUT, Account
+from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.gathering import gather, trajectories_in
+from enfpde.data.readers.intake.seams import joined_at_seams
 from enfpde.data.readers.intake.series import Series
-from enfpde.data.readers.intake.space import doubt_about
-from enfpde.data.readers.intake.splitting import Splits, cycle_of, frame_interval, split
-from enfpde.data.readers.names import find
+from enfpde.data.readers.intake.space import without_flat_axes
+from enfpde.data.readers.intake.splitting import Splits, cycle_of, split, withheld_points
 from enfpde.data.readers.options import ImportOptions
-from enfpde.data.store import Layout
-from enfpde.data.units import UNSTATED
-from enfpde.errors import InputError, listed
+from enfpde.data.store import DRIVERS, Layout
+from enfpde.errors import InputError
 from enfpde.report.summary import Summary
 from enfpde.settings import Tree
+from enfpde.stages.importing.layout import differing, layout_of
 
-MAX_FIELDS = 32
 MAX_CYCLE_VALUES = 2**26
+FEWEST_DESIGNS = 5
 
 
 class ImportPlan(NamedTuple):
     layout: Layout
     splits: Splits
-    symmetry: str
+    withheld: Bool[np.ndarray, " points"]
     settings: Tree
     account: Account  # which is complete once each value has been read into it
 
     @classmethod
     def of(cls, inputs: Sequence[formats.Input], options: ImportOptions) -> Self:
+        if options.variables:
+            named = (*options.variables, *options.forcing, *(name for vector in options.vectors for name in vector))
+            options = options.model_copy(update={"variables": named})
         account = Account()
-        trajectories = _long_enough(
-            trajectories_in(*gather(inputs, options, None, account), options, account), options, account
-        )
-        splits = split(trajectories, options.take, options.withhold)
+        whole = trajectories_in(gather(inputs, options, None, account), options, account)
+        trajectories = _long_enough(whole, options, account) if whole[0].timed else _as_designs(whole, options)
+        splits = _on_their_domain(split(trajectories, options.take), options, account)
         kept = [series for each in splits.series.values() for series in each]
         if options.take and splits.method != "in time":
             account.lose("trajectories", "beyond --take", max(len(trajectories) - len(kept), 0))
-        first, layout = trajectories[0], _layout(trajectories, options, account)
-        units = {name: field.unit for name, field in first.static.items() if name in layout.static} | dict(first.units)
+        first, layout = kept[0], layout_of(kept, splits.series["train"], options, account)
+        if layout.own_meshes and options.withhold:
+            raise InputError("--withhold needs points that the trajectories share, and these have a mesh each.")
+        withheld = withheld_points(len(layout.grid.coordinates), options.withhold)
+        splits = splits.mapped(lambda series: series.without(withheld, "withheld"), ("train", "val"))
+        given = {name: field.unit for name, field in (first.static | first.fields).items()} | dict(first.units)
         settings: Tree = {
             "window": splits.window,
             "signed_longitudes": first.signed_longitudes,
-            "units": {name: unit for name, unit in units.items() if unit and _has_use(name, layout)},
+            "units": {name: unit for name, unit in given.items() if unit and _has_use(name, layout)},
             "levels": {name: field.level for name, field in first.fields.items() if field.level},
         }
         if options.cycle:
             if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
                 raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
             settings["cycle"] = cycle_of(splits.series["train"], layout.frame_interval, options.cycle)
-        for note in (
-            *doubt_about(layout.grid, bool(options.geometry or first.source.geometry)),
-            f"Split {splits.method}.",
-        ):
-            account.note(note)
-        return cls(layout, splits, layout.grid.usual_symmetry(first.source.vectors), settings, account)
+        account.note(f"Split {splits.method}.")
+        return cls(layout, splits, withheld, settings, account)
+
+    @property
+    def symmetry(self) -> str:
+        return self.layout.grid.usual_symmetry(bool(self.layout.vectors))
 
     def summary(self) -> Summary:
         times = {name: [series.times for series in each] for name, each in self.splits.series.items()}
-        return Summary(
-            self.layout, self.symmetry, self.settings, times, self.splits.withheld.sum(), self.account.record()
-        )
+        return Summary(self.layout, self.symmetry, self.settings, times, self.withheld.sum(), self.account.record())
 
 
 def _long_enough(whole: list[Series], options: ImportOptions, account: Account) -> list[Series]:
@@ -76,34 +83,36 @@ def _long_enough(whole: list[Series], options: ImportOptions, account: Account) 
     return [series[options.skip :] for series in long]
 
 
-def _layout(trajectories: list[Series], options: ImportOptions, account: Account) -> Layout:
-    first = trajectories[0]
-    static = tuple(name for name in first.static if account.roles.get(name) != "mask" or _differs(name, trajectories))
-    if not first.fields or len(first.fields) + len(static) > MAX_FIELDS:
+def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
+    """Frames that have lost their times are no study: something that is given must tell its designs apart."""
+    first = whole[0]
+    differ = len({(repr(each.parameters), each.grid) for each in whole}) > 1 or differing(list(first.static), whole)
+    if len(whole[: options.take]) < FEWEST_DESIGNS or not differ:
         raise InputError(
-            f"With --var, choose 1 to {MAX_FIELDS} fields that change in time: {listed(first.fields | first.static)}."
+            f"{first.source.label} has no time. If an axis or a column is time, say so with --time or --dims. "
+            f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a --parameter or in their shape."
         )
-    parameters = []
-    for name in account.with_role("parameter"):
-        values, asked = {repr(each.parameters.get(name)) for each in trajectories}, find(name, options.parameters)
-        if repr(None) in values and asked:
-            raise InputError(f"{name} changes or is missing within a trajectory, so it is no parameter.")
-        if repr(None) in values:
-            account.revise(name, LEFT_OUT + "it changes from file to file, or some lack it")
-        elif len(values) == 1 and not (asked or first.source.separate):  # as do the constants that describe a file
-            account.revise(name, LEFT_OUT + "one number for all trajectories")
-        else:
-            parameters.append(name)
-    fields = {name: field.unit or UNSTATED for name, field in first.fields.items()}
-    return Layout(first.grid, first.clock, frame_interval(trajectories), fields, tuple(parameters), static)
+    if options.skip or options.cycle:
+        raise InputError("A steady study has no frames for --skip or --cycle. Leave that out.")
+    return whole
 
 
-def _differs(mask: str, trajectories: list[Series]) -> bool:
-    """A mask that differs between trajectories is also their shape, which drives them."""
-    first = trajectories[0].read_static([mask])
-    return any(not np.array_equal(each.read_static([mask]), first, equal_nan=True) for each in trajectories[1:])
+def _on_their_domain(splits: Splits, options: ImportOptions, account: Account) -> Splits:
+    """With no flat axis, and with the periodic ones marked."""
+    flattened = cache(lambda grid: without_flat_axes(grid, options.geometry).checked())
+    splits = splits.mapped(lambda series: replace(series, grid=flattened(series.grid)))
+    first, (grid, kept) = splits.series["train"][0].grid, joined_at_seams(splits.series["train"], options, account)
+
+    def on_domain(series: Series) -> Series:
+        if series.grid is first:
+            return series.cropped(grid, kept)
+        return replace(series, grid=replace(series.grid, geometry=grid.geometry, periodic=grid.periodic))
+
+    grid.checked()
+    return splits.mapped(on_domain)
 
 
 def _has_use(name: str, layout: Layout) -> bool:
     """Whether the unit is that of an axis, a driver or a direction. A field has its own."""
-    return name in (*layout.grid.axes, *layout.static, *layout.parameters) or f"{name}_sin" in layout.fields
+    drivers = [each for kind in DRIVERS for each in getattr(layout, kind)]
+    return name in (*layout.grid.axes, *drivers) or f"{name}_sin" in (*layout.fields, *drivers)

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
 from typing import TypeAlias
+from xml.etree.ElementTree import ParseError
 
 import h5py
 import pandas as pd
 import xarray as xr
 
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, well
+from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, vtk, well
 from enfpde.data.readers.formats.netcdf import read_grib, read_netcdf
 from enfpde.data.readers.formats.source import Source
 from enfpde.errors import InputError
@@ -21,7 +22,7 @@ from enfpde.errors import InputError
 Input: TypeAlias = Path | xr.Dataset | xr.DataArray | pd.DataFrame
 ZARR_MARKS = ("zarr.json", ".zgroup")
 DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".csv", ".tsv"}
-DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2"}
+DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2"} | vtk.SUFFIXES
 TEXT_SUFFIXES = {".txt", ".dat"}  # which count only in a folder that has nothing else
 SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
     b"CDF\x01": read_netcdf,
@@ -31,9 +32,10 @@ SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
     b"\x93NUMPY": arrays.read_npy,
     b"MATLAB 5": arrays.read_mat,
     b"PK\x03\x04": arrays.read_npz,
+    b"# vtk": vtk.read_vtk,
 }
 UNREAD = {
-    rb"\s*(<\?xml|<VTKFile|<Xdmf|# vtk)": ("VTK or other XML", "Save its points and values as CSV or NetCDF"),
+    rb"\s*<\?xml": ("XML", "Save its points and values as CSV or NetCDF"),
     rb"\s*(?i:<!doctype|<html)": ("a web page", "Download the data itself"),
     rb'\s*(\{|\[\s*\{)\s*"': ("JSON", "Save it as CSV"),
     rb"\x1f\x8b|BZh\d|\xfd7zXZ": ("compressed", "Unpack it"),
@@ -83,7 +85,7 @@ def reading(what: object) -> Iterator[None]:
         raise InputError(f"There is no file {error.filename or what}.") from None
     except PermissionError:
         raise InputError(f"{what} may not be read. Change its permissions.") from None
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, ParseError) as error:
         raise InputError(f"{what} cannot be read ({shorten(str(error), 200)}). Is it damaged, or cut short?") from None
     except (ValueError, LookupError) as error:
         cause = shorten(f"{type(error).__name__}: {error}", 200)
@@ -102,7 +104,8 @@ def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.Data
     ]
     if not files:
         raise InputError(f"The folder {folder} has no data files ({', '.join(sorted(DATA_SUFFIXES | TEXT_SUFFIXES))}).")
-    pieces = {path for path in files if dedalus.is_piece(path)}
+    members = {member.resolve() for path in files for member in vtk.members_of(path)}
+    pieces = {path for path in files if dedalus.is_piece(path) or path.resolve() in members}
     for reason, paths in (("no data, by its name", set(everything) - set(files)), ("read through its set", pieces)):
         account.lose("files", reason, len(paths), (path.name for path in sorted(paths)))
     return [source for path in files if path not in pieces for source in read(path, account)]
@@ -111,9 +114,11 @@ def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.Data
 def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
     """None for a table."""
     with path.open("rb") as file:
-        start = file.read(64)
+        start = file.read(1024)
     if h5py.is_hdf5(path):
         return _read_hdf5
+    if start.lstrip().startswith(b"<") and re.search(rb"<(VTKFile|Xdmf)", start):
+        return vtk.read_vtk
     for signature, (kind, remedy) in UNREAD.items():
         if re.match(signature, start):
             raise InputError(f"{path} is {kind}, which enfpde does not read. {remedy}.")

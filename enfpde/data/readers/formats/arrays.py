@@ -116,7 +116,7 @@ def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
     times = variables["t"].values.ravel() if "t" in variables else 1.0 + np.arange(later.sizes["time"])
     others = {name: "it is no part of the FNO's layout" for name in variables if name not in ("a", "u", "t")}
     source = Source(
-        str(path), xr.Dataset({"u": later}, space | {"time": times}), "torus", separate=True, left_out=others
+        str(path), xr.Dataset({"u": later}, space | {"time": times}), ("x", "y"), separate=True, left_out=others
     )
     return replace(source, leading=xr.Dataset({"u": first}, space)) if times[0] > 0 else source
 

@@ -67,7 +67,7 @@ def _read_case(case: Path, split: str | None) -> Iterator[Source]:
     data = data.assign_coords(time=np.arange(frames) / stride)
     for offset in range(min(stride, frames - stride)):
         strided = data.isel(time=slice(offset, None, stride))
-        yield Source(str(case), strided, "plane", split, separate=True, window=2, notes=steady, left_out=left_out)
+        yield Source(str(case), strided, (), split, separate=True, window=2, notes=steady, left_out=left_out)
 
 
 def _parameters(path: Path) -> dict[str, float]:

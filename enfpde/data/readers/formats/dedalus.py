@@ -30,7 +30,7 @@ def read_dedalus(file: h5py.File) -> list[Source]:
         coordinates |= {"lon": np.degrees(axes["phi"]), "lat": 90 - np.degrees(axes["theta"])}
 
     variables: dict[str, xr.Variable] = {}
-    refused, vectors = {}, False
+    refused = {}
     for name, task in file["tasks"].items():
         if name not in tasks:
             refused[name] = "it was saved as coefficients. Save it with layout='g'"
@@ -39,8 +39,7 @@ def read_dedalus(file: h5py.File) -> list[Source]:
         else:
             labels = {f"component{index}": list(axes) for index in range(task.ndim - 1 - len(axes))}
             variables |= components(name, hdf5_variable(task, ["time", *labels, *roles], family=name), labels)
-            vectors |= bool(labels)
-    return [Source(file.filename, xr.Dataset(variables, coordinates), vectors=vectors, left_out=refused)]
+    return [Source(file.filename, xr.Dataset(variables, coordinates), left_out=refused)]
 
 
 def _axes(task: h5py.Dataset) -> dict[str, np.ndarray]:

@@ -4,7 +4,6 @@ import h5py
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Source, components, hdf5_variable
-from enfpde.errors import InputError
 
 INCOMPRESSIBLE = {
     "velocity": ("trajectory", "time", "x", "y", "component"),
@@ -24,16 +23,24 @@ def has_groups(file: h5py.File) -> bool:
 
 
 def read_arrays(file: h5py.File) -> list[Source]:
-    if "t-coordinate" not in file:
-        raise InputError(f"{file.filename} has no time axis. enfpde needs fields that change in time.")
-    axes = [axis for axis in "xyz" if f"{axis}-coordinate" in file]
+    """The steady Darcy flow has a time axis of one frame in its solution, and none in the coefficient that is given."""
+    axes, steady = [axis for axis in "xyz" if f"{axis}-coordinate" in file], "t-coordinate" not in file
     dims = ["trajectory", "time", *axes]
     variables = {name: hdf5_variable(array, dims) for name, array in file.items() if array.ndim == len(dims)}
-    data = xr.Dataset(variables, {axis: file[f"{axis}-coordinate"][:] for axis in axes})
-    # There is one more time than there are frames.
-    data = data.assign_coords(time=file["t-coordinate"][: data.sizes.get("time", 0)])
-    others = {name: "it is no field" for name in file if name not in variables and not name.endswith("-coordinate")}
-    return [Source(file.filename, data, separate=True, left_out=others)]
+    given = {
+        name: hdf5_variable(array, ["trajectory", *axes])
+        for name, array in file.items()
+        if array.ndim == len(dims) - 1 > 1
+    }
+    for axis in (axis for axis in axes if f"V{axis}" in variables):
+        variables[f"V{axis}"].attrs["component"] = "V", axis
+    data = xr.Dataset(variables | given, {axis: file[f"{axis}-coordinate"][:] for axis in axes})
+    if not steady:  # there is one more time than there are frames
+        data = data.assign_coords(time=file["t-coordinate"][: data.sizes.get("time", 0)])
+    elif data.sizes.get("time") == 1:
+        data = data.isel(time=0)
+    others = {name: "it is no field" for name in file if name not in data and not name.endswith("-coordinate")}
+    return [Source(file.filename, data, separate=True, forcing=tuple(given), left_out=others)]
 
 
 def is_incompressible(file: h5py.File) -> bool:
@@ -54,7 +61,7 @@ def read_incompressible(file: h5py.File) -> list[Source]:
         variables |= components(name, variable, {"component": "xy"} if "component" in variable.dims else {})
     variables["t"] = xr.Variable(INCOMPRESSIBLE["t"], file["t"][:], {"standard_name": "time"})
     others = {name: "it is no part of PDEBench's layout" for name in file if name not in INCOMPRESSIBLE}
-    return [Source(file.filename, xr.Dataset(variables), "plane", separate=True, left_out=others)]
+    return [Source(file.filename, xr.Dataset(variables), (), separate=True, left_out=others)]
 
 
 def read_groups(file: h5py.File) -> list[Source]:

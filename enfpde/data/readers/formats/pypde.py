@@ -1,6 +1,7 @@
 """What py-pde's FileStorage writes."""
 
 from contextlib import closing
+from itertools import compress, product
 
 import h5py
 import xarray as xr
@@ -19,25 +20,23 @@ def read_pypde(file: h5py.File) -> list[Source]:
     with closing(pde.FileStorage(file.filename, write_mode="readonly")) as storage:
         first, times = storage[0], storage.times[: len(storage)]
     grid, collection = first.grid, isinstance(first, pde.FieldCollection)
-    if not isinstance(grid, pde.CartesianGrid) or grid.dim != 2:
-        raise InputError(f"{file.filename} is on a {grid.num_axes}-D {type(grid).__name__}. Use a 2-D CartesianGrid.")
+    if not isinstance(grid, pde.CartesianGrid):
+        raise InputError(f"{file.filename} is on a {type(grid).__name__}. Use a CartesianGrid.")
 
-    fields = list(first) if collection else [first]
+    fields, axes = list(first) if collection else [first], list("xyz"[: grid.dim])
     own_axes = ["entry"] if collection else [f"component{index}" for index in range(fields[0].rank)]
-    data = hdf5_variable(file["data"], ["time", *own_axes, "x", "y"]).isel(time=slice(len(times)))
-    variables, entry = {}, 0
+    data = hdf5_variable(file["data"], ["time", *own_axes, *axes]).isel(time=slice(len(times)))
+    variables, start = dict[str, xr.Variable](), 0
     for index, field in enumerate(fields):
         name = field.label or (f"field{index}" if collection else "field")
         if collection:
-            for suffix in ([""], ["_x", "_y"], ["_x_x", "_x_y", "_y_x", "_y_y"])[field.rank]:
-                variables[name + suffix] = data.isel(entry=entry)
-                variables[name + suffix].attrs = {"family": name}
-                entry += 1
+            entries = ["_".join(each) for each in product(axes, repeat=field.rank)]
+            own = data.isel(entry=slice(start, start + len(entries)) if field.rank else start)
+            labels, start = {"entry": entries} if field.rank else {}, start + len(entries)
         else:
-            data.attrs = {"family": name}
-            variables |= components(name, data, dict.fromkeys(own_axes, "xy"))
+            own, labels = data, dict.fromkeys(own_axes, axes)
+        own.attrs = {"family": name}
+        variables |= components(name, own, labels)
 
-    coordinates = {"time": times, "x": grid.axes_coords[0], "y": grid.axes_coords[1]}
-    notes = ["Only one axis is periodic, which counts as a plane."] * (sum(grid.periodic) == 1)
-    geometry = "torus" if all(grid.periodic) else "plane"
-    return [Source(file.filename, xr.Dataset(variables, coordinates), geometry, notes=notes)]
+    coordinates = {"time": times} | dict(zip(axes, grid.axes_coords, strict=True))
+    return [Source(file.filename, xr.Dataset(variables, coordinates), tuple(compress(axes, grid.periodic)))]

@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 import xarray as xr
+from jaxtyping import Int
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
@@ -26,10 +27,11 @@ class Source:
 
     label: str
     data: xr.Dataset
-    geometry: str | None = None
+    periodic: tuple[str, ...] | None = None  # the axes that are, or None if the format does not say
     split: str | None = None
     separate: bool = False  # never the continuation of another source
-    vectors: bool = False
+    forcing: tuple[str, ...] = ()  # the variables that the format gives as inputs
+    cells: Int[np.ndarray, "cells nodes"] | None = None  # of a mesh
     window: int | None = None  # where the format comes with a task of its own
     leading: xr.Dataset | None = None  # a first frame that is stored apart from the others
     part: bool = False  # one of several that a file holds, each with axes of its own
@@ -83,7 +85,23 @@ def components(name: str, variable: xr.Variable, labels: Mapping[str, Iterable[s
             for index, label in enumerate(names)
             for stem, each in fields.items()
         }
+    if len(labels) == 1:
+        for part, each in fields.items():
+            each.attrs = each.attrs | {"component": (name, part.removeprefix(f"{name}_"))}
     return dict(sorted(fields.items())) if len(labels) > 1 else fields
+
+
+def spread(variable: xr.Variable, sizes: Mapping[Any, int]) -> xr.Variable:
+    """With the same values all along those of the axes that it lacks."""
+    if sizes.keys() <= set(variable.dims):
+        return variable
+
+    def read(key: Key) -> np.ndarray:
+        chosen = dict(zip(sizes, key, strict=True))
+        left = {dim: len(range(sizes[dim])[part]) for dim, part in chosen.items() if isinstance(part, slice)}
+        return variable.isel(chosen, missing_dims="ignore").load().set_dims(left).values
+
+    return unread(sizes, tuple(sizes.values()), read, **variable.attrs)
 
 
 def _read_hdf5(path: Path, name: str, key: Key) -> np.ndarray:

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.formats.source import SPHERICAL, Key, Source, components, hdf5_variable, unread
+from enfpde.data.readers.formats.source import SPHERICAL, Source, components, hdf5_variable, spread
 
 FOLDERS = {"train": "train", "valid": "val", "test": "test"}
 
@@ -32,19 +32,19 @@ def read_well(file: h5py.File) -> list[Source]:
             variables |= components(
                 name, _field(name, array, {axis: len(nodes[axis]) for axis in axes}, labels), labels
             )
-    left_out = {}
+    forcing = []
     for name, array in file.get("scalars", {}).items():
-        if array.attrs["time_varying"]:
-            left_out[name] = "a number that changes in time"
-        else:
-            values = np.ravel(array[()])
-            variables[name] = xr.Variable(*((["trajectory"], values) if _leading_axes(array) else ([], values[0])))
+        sizes = dict(zip(_leading_axes(array), array.shape, strict=False))
+        variables[name] = xr.Variable(
+            list(sizes), np.reshape(array[()], list(sizes.values()) or -1)[() if sizes else 0]
+        )
+        forcing += [name] * ("time" in sizes)
 
     conditions = [group.attrs for group in file.get("boundary_conditions", {}).values()]
-    periodic = {dim for each in conditions if each["bc_type"].lower() == "periodic" for dim in each["associated_dims"]}
-    geometry = None if spherical else "torus" if periodic >= set(axes) else "plane"
+    joined = {dim for each in conditions if each["bc_type"].lower() == "periodic" for dim in each["associated_dims"]}
+    periodic = None if spherical else tuple(axis for axis in axes if axis in joined)
     split = FOLDERS.get(Path(file.filename).resolve().parent.name)
-    return [Source(file.filename, xr.Dataset(variables, nodes), geometry, split, separate=True, left_out=left_out)]
+    return [Source(file.filename, xr.Dataset(variables, nodes), periodic, split, separate=True, forcing=tuple(forcing))]
 
 
 def _leading_axes(array: h5py.Dataset) -> list[str]:
@@ -59,16 +59,7 @@ def _field(name: str, array: h5py.Dataset, space: dict[str, int], own: Iterable[
     axes = list(space) if array.ndim == len(leading) + len(space) + len(own) else list(compress(space, varying))
     stored = hdf5_variable(array, [*leading, *axes, *own], family=name)
     stored = stored.isel({axis: 0 for axis in axes if stored.sizes[axis] == 1 < space[axis]})
-    if space.keys() <= set(stored.dims):
-        return stored
-    sizes = {dim: stored.sizes.get(dim) or space[dim] for dim in [*leading, *space, *own]}
-
-    def read(key: Key) -> np.ndarray:
-        chosen = dict(zip(sizes, key, strict=True))
-        left = {dim: len(range(sizes[dim])[part]) for dim, part in chosen.items() if isinstance(part, slice)}
-        return stored.isel(chosen, missing_dims="ignore").load().set_dims(left).values
-
-    return unread(sizes, tuple(sizes.values()), read, **stored.attrs)
+    return spread(stored, {dim: stored.sizes.get(dim) or space[dim] for dim in [*leading, *space, *own]})
 
 
 def _shared(array: h5py.Dataset) -> np.ndarray:

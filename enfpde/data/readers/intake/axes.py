@@ -12,6 +12,7 @@ from enfpde.data.clock import SECONDS
 from enfpde.data.readers.dates import to_seconds
 from enfpde.data.readers.intake.conventions import named_by, role_in, unit_of, validity
 from enfpde.data.readers.names import ALIASES, find, role_of
+from enfpde.data.readers.positions import is_an_axis
 from enfpde.data.readers.times import decode_times, time_unit
 from enfpde.errors import InputError, unknown
 
@@ -33,8 +34,9 @@ class Axes(NamedTuple):
 
     @property
     def is_list(self) -> bool:
-        """Whether it holds reports, each with its own place and time, or the series of a single station."""
-        return bool(self.positions) and (not self.space or self.frames in self.space)
+        """Whether it holds reports, each with its own place and time, or the series of one station or of no place."""
+        placed = bool(self.positions) or (self.frames is not None and not self.unexplained)
+        return placed and (not self.space or self.frames in self.space)
 
     @property
     def unexplained(self) -> list[Hashable]:
@@ -55,14 +57,14 @@ def main_field(data: xr.Dataset, names: Sequence[Hashable]) -> Hashable:
     return max(alike, key=lambda name: (sum(uses[dim] for dim in alike[name].dims), alike[name].size))
 
 
-def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str]) -> Axes:
+def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str], volume: bool) -> Axes:
     """`time` is the name that `--time` gives. An axis that is among the `parameters` runs over trajectories."""
     data = _with_valid_time(data, main) if time is None else data
     stated = None if time is None else _variable_called(time, data)
     timely = [dim for dim in data.dims if role_in(data, dim) == "time"] + list(data[stated].dims if stated else ())
     data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in timely])
     data = _with_fixed_positions(data, main)
-    positions = positions_in(data, main)
+    positions = positions_in(data, main, volume)
     space = list(dict.fromkeys(dim for name in positions.values() for dim in data[name].dims))
     others = [dim for dim in data[main].dims if dim not in space]
     members = next((dim for dim in others if role_in(data, dim) == "trajectory" or find(str(dim), parameters)), None)
@@ -76,8 +78,11 @@ def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequ
     return Axes(data, main, positions, space, when, next(iter(along), None), members, channels)
 
 
-def positions_in(data: xr.Dataset, field: Hashable) -> dict[str, Hashable]:
-    """They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes."""
+def positions_in(data: xr.Dataset, field: Hashable, volume: bool = False) -> dict[str, Hashable]:
+    """They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes.
+
+    In a `volume`, any height is one of them.
+    """
     dims, listed = data.variables[field].dims, named_by(data.variables[field], "coordinates")
     fitting = [
         name for name, each in data.variables.items() if set(each.dims) <= set(dims) and each.dtype.kind in "fiu"
@@ -93,7 +98,27 @@ def positions_in(data: xr.Dataset, field: Hashable) -> dict[str, Hashable]:
     radial = "r" in found and "lon" in found and data[found["r"]].dims in ((found["r"],), data[found["lon"]].dims)
     pairs = [("lon", "lat", *["r"] * radial), ("x", "y")]
     roles = max(pairs, key=lambda pair: sum(1 + bool(data[found[role]].ndim) for role in pair[:2] if role in found))
-    return {role: found[role] for role in roles if role in found}
+    positions = {role: found[role] for role in roles if role in found}
+    if "x" in roles and any(data[name].ndim for name in positions.values()):  # a line that is cut from a plane
+        positions = {role: name for role, name in positions.items() if data[name].ndim}
+    if "r" not in positions and (name := _vertical(data, field, positions, volume)):
+        positions["z"] = name
+    return positions
+
+
+def _vertical(data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool) -> Hashable | None:
+    """An axis of levels, or else what a mesh lists of its points' height, if they fill a volume."""
+    spanned = {dim for name in across.values() for dim in data[name].dims}
+    for dim in data.variables[field].dims:
+        if dim not in spanned and role_in(data, dim) == "level" and data[dim].dtype.kind in "fiu":
+            return dim
+    heights = [name for name in _along(data, field, "level") if data[name].dtype.kind in "fiu"]
+    listing = [name for name in heights if len(spanned) == 1 and set(data[name].dims) == spanned]
+    if volume:
+        return next(iter([*listing, *(name for name in heights if not data[name].ndim)]), None)
+    places = [data[name].values.ravel() for name in across.values() if listing and set(data[name].dims) == spanned]
+    dated = any(" since " in unit_of(each.attrs) or each.dtype.kind == "M" for each in data.variables.values())
+    return next((name for name in listing if is_an_axis(str(name), data[name].values, places, across, dated)), None)
 
 
 def with_roles(data: xr.Dataset, main: Hashable, dims: Sequence[str]) -> xr.Dataset:
@@ -150,7 +175,7 @@ def unexplained(axes: Axes, label: str) -> InputError:
     dims = axes.unexplained
     return InputError(
         f"{label}: {describe(axes.data, axes.main)}, and nothing says what {' and '.join(map(str, dims))} "
-        f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with --dims (from {', '.join(ALIASES)}), "
+        f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with --dims (from {', '.join(ALIASES)}, z), "
         f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(axes.data, dims[0])})."
     )
 

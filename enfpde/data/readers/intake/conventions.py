@@ -19,6 +19,7 @@ HELPERS = {
     "grid_mapping": "a map projection",
     "ancillary_variables": "a quality flag or error bar",
 }
+COMPONENT = re.compile(r"(?P<before>|.*_)(?P<along>eastward|northward|x|y)_(?P<after>.*)")
 MASK = re.compile(r".*mask.*|wet(_.*)?|lsm|land|kmt")
 
 
@@ -42,6 +43,14 @@ def unit_of(attrs: Mapping[str, Any]) -> str:
 
 def standard_name(attrs: Mapping[str, Any]) -> str:
     return str(attrs.get("standard_name", ""))
+
+
+def component_of(attrs: Mapping[Hashable, Any]) -> tuple[str, str] | None:
+    """The vector that a variable is a component of, and its direction."""
+    if match := COMPONENT.fullmatch(str(attrs.get("standard_name", ""))):
+        return match["before"] + match["after"], match["along"]
+    stated = attrs.get("component")
+    return stated if isinstance(stated, tuple) else None
 
 
 def validity(data: xr.Dataset, name: Hashable) -> int:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
+from enfpde.data.clock import Clock
 from enfpde.data.readers.account import LEFT_OUT, Account, values_of
 from enfpde.data.readers.formats.source import Key, Source, unread
+from enfpde.data.readers.intake.joining import SMALLEST_MESH
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.table import Table
@@ -17,21 +20,19 @@ from enfpde.errors import InputError
 
 MAX_VALUES = 2**28
 ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
-SMALLEST_MESH = 8  # a file with fewer places holds stations
 READING = ["run", "time", "site"]
 
 
 def as_sources(table: Table, options: ImportOptions, account: Account) -> list[Source]:
     """One for each trajectory."""
-    if table.clock is None:
-        raise InputError(f"{table.label} has no time column. Add one, or name it with --time.")
+    dated = bool(table.clock and table.clock.epoch)
     rows = table.rows.assign(site=table.rows.groupby(list(table.axes)).ngroup(), label=table.rows["file"])
     rows["run"], rows["file"] = (pd.factorize(rows[key])[0] for key in ("trajectory", "label"))
-    if table.clock.epoch and (step := _reporting_step(rows["time"].to_numpy(), rows["site"].to_numpy())):
+    if dated and (step := _reporting_step(rows["time"].to_numpy(), rows["site"].to_numpy())):
         rows["time"] = np.round(rows["time"] / step) * step
         account.note(f"The sites report at different moments, so times are rounded to {step / 60:g} minutes.")
     values, labelled = _with_values(table.values, options, account), bool(rows["run"].any())
-    if apart := _files_are_runs(rows, values, bool(table.clock.epoch)):
+    if apart := _files_are_runs(rows, values, dated):
         rows["run"] = rows.groupby(["file", "run"]).ngroup()
     else:
         values = _without_replaced(rows, values, account)
@@ -88,6 +89,7 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
     runs = values.groupby(rows["run"])
     lowest, constant = runs.min(), (runs.max() == runs.min()).all()
     names = [name for name in values if constant[name] and lowest[name].nunique() > 1 and not constant.all()]
+    names += [name for name in values if constant[name] and options.forces(name) and name not in names]
     for name in (name for name in values if find(name, options.parameters) and name not in names):
         if not constant[name]:
             raise InputError(f"{name} changes or is missing within a trajectory, so it is no parameter.")
@@ -98,34 +100,41 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
 
 
 def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Account) -> Iterator[Source]:
-    assert table.clock is not None
+    """A simulation's runs each have their own sites, and a network's have those of all."""
     clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
-    site, distinct = pd.factorize(table.rows["site"], sort=True)
-    places = table.coordinates.groupby(site).first()
-    space = {
-        axis: ("point", nodes.to_numpy(), {"units": units.get(axis, "degrees" * (axis in ("lon", "lat")))})
-        for axis, nodes in places.items()
-    }
-    counted = {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
-
+    site = pd.factorize(table.rows["site"], sort=True)[0]
+    places, shared = table.coordinates.groupby(site).first(), bool(clock and clock.epoch) or "lon" in table.axes
     readings = values.groupby([table.rows["run"], table.rows["time"], site]).mean()
     for name, repeats in (values.count() - readings.count()).items():
         account.lose(values_of(name), "averaged with another of the same place and time", repeats)
-    if len(readings.index.droplevel(2).unique()) * len(distinct) * values.shape[1] > MAX_VALUES:
-        raise InputError(
-            f"{table.label} has {len(distinct):,} places, which with all its times make more than {MAX_VALUES:,} "
-            "values. Round the coordinates or the times, so that readings share them."
-        )
-    label = table.rows["label"].iloc[0]
+
+    size = 0
     for run, rows in readings.groupby(level=0):
-        frame, times = pd.factorize(rows.index.get_level_values(1))
-        where, shape = (frame, rows.index.get_level_values(2).to_numpy()), (len(times), len(distinct))
-        fields = {name: _scattered(rows[name].to_numpy(), *where, shape, units.get(name, "")) for name in values}
+        (frame, times), sites = pd.factorize(rows.index.get_level_values(1)), rows.index.get_level_values(2).to_numpy()
+        own, sites = (np.arange(len(places)), sites) if shared else np.unique(sites, return_inverse=True)
+        if (size := size + len(times) * len(own) * values.shape[1]) > MAX_VALUES:
+            raise InputError(
+                f"{table.label} has {len(own):,} places, which with all its times make more than {MAX_VALUES:,} "
+                "values. Round the coordinates or the times, so that readings share them."
+            )
+        shape = len(times), len(own)
+        fields = {name: _scattered(rows[name].to_numpy(), frame, sites, shape, units.get(name, "")) for name in values}
         numbers = {
             name: xr.Variable((), each, {"units": units.get(name, "")}) for name, each in parameters.loc[run].items()
         }
-        data = xr.Dataset(fields | numbers, space | {"time": ("time", times.to_numpy(), counted)})
+        space = {
+            axis: ("point", nodes.to_numpy()[own], {"units": units.get(axis, "degrees" * (axis in ("lon", "lat")))})
+            for axis, nodes in places.items()
+        }
+        data = xr.Dataset(fields | numbers, space)
+        data = data.assign_coords(time=("time", times.to_numpy(), _counted_on(clock))) if clock else data.isel(time=0)
+        label = table.rows["label"].iloc[0]
         yield Source(label, data, separate=separate, screened=True)
+
+
+def _counted_on(clock: Clock) -> dict[str, Any]:
+    """The attributes of a variable of times."""
+    return {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
 
 
 def _reporting_step(seconds: Float[np.ndarray, " rows"], site: np.ndarray) -> float | None:

@@ -1,11 +1,17 @@
 """All that a command's inputs hold."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from enfpde.data.readers import formats
-from enfpde.data.readers.account import Account
+from enfpde.data.readers.account import LEFT_OUT, Account
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.formats.vtk import in_series
+from enfpde.data.readers.intake.designs import described
+from enfpde.data.readers.intake.forcing import forced, numbers_in
 from enfpde.data.readers.intake.frames import as_sources
 from enfpde.data.readers.intake.interpret import Interpretation, wanted_in
 from enfpde.data.readers.intake.joining import joined
@@ -18,69 +24,111 @@ from enfpde.data.readers.tables.table import Table, read_table
 from enfpde.errors import InputError, listed, unknown
 
 
+class Gathered(NamedTuple):
+    pieces: list[Series]  # of gridded series
+    table: Table | None  # of all the readings that come as rows
+    placeless: list[Table]  # of forcings that are numbers, or of designs
+
+
 def gather(
     inputs: Sequence[formats.Input], options: ImportOptions, expected: Expected | None, account: Account
-) -> tuple[list[Series], Table | None]:
-    """The pieces of gridded series, and one table of all the readings that come as rows."""
+) -> Gathered:
     found = [each for given in inputs for each in formats.read(given, account)]
     if not found:
         raise InputError("The files hold no frames to learn from.")
-    pieces, tables = list[Series](), list[Table]()
-    for each in found:
-        if not isinstance(each, Source):
-            tables += read_table(each, options, expected, account, several=len(found) > 1)
-            continue
-        if wanted_in(each.data, options.variables):
-            interpretation = Interpretation(each, options, expected, account)
+    sources = [each for each in found if isinstance(each, Source)]
+    tables = [
+        table
+        for each in found
+        if not isinstance(each, Source)
+        for table in read_table(each, options, expected, account, several=len(found) > 1)
+    ]
+    pieces = list[Series]()
+    for source in sources if any(not (each.axes or each.clock) for each in tables) else in_series(sources, account):
+        if wanted_in(source.data, options.variables):
+            interpretation = Interpretation(source, options, expected, account)
             if interpretation.axes.is_list:
                 tables.append(as_table(interpretation))
             else:
                 pieces += interpretation.series()
-        for name in each.data.variables:
+        for name in source.data.variables:
             account.leave_out(name, "not asked for" if options.variables else "its file has no fields")
-        for name, reason in each.left_out.items():
+        for name, reason in source.left_out.items():
             account.leave_out(name, reason)
-        for note in each.notes:
+        for note in source.notes:
             account.note(note)
-    table = pooled(tables, options, expected, account) if tables else None
-    if not expected:
-        _require_variables(found, options, account, pieces, table)
-    if table is not None and table.values.shape[1] and table.rows.empty:
-        raise InputError(f"{table.label} has no usable rows: {account.losses_of('rows')}.")
-    return pieces, table
-
-
-def trajectories_in(
-    pieces: list[Series], table: Table | None, options: ImportOptions, account: Account
-) -> list[Series]:
-    """Of what `gather` has found."""
-    if table is None:
-        return joined(pieces, account)
-    pieces = list(pieces)
-    for source in as_sources(table, options, account):
-        plainly = ImportOptions(
-            geometry=options.geometry, parameters=tuple(name for name, each in source.data.items() if not each.ndim)
+    placed, *placeless = (
+        pooled(group, options, expected, account) if group else None
+        for group in (
+            [each for each in tables if each.axes],
+            [each for each in tables if not each.axes and each.clock],
+            [each for each in tables if not each.axes and not each.clock],
         )
+    )
+    gathered = Gathered(pieces, placed, list(filter(None, placeless)))
+    if not expected:
+        _require_variables(sources, options, account, gathered)
+    if placed is not None and placed.values.shape[1] and placed.rows.empty:
+        raise InputError(f"{placed.label} has no usable rows: {account.losses_of('rows')}.")
+    return gathered
+
+
+def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
+    """With any forcings and parameters that came in files of their own."""
+    pieces = [each for each in _pieces(found, options, account) if not _is_forcing(each)]
+    if not pieces:
+        raise InputError("The files hold nothing but the forcing. Add the fields that it drives.")
+    trajectories = joined(pieces, account)
+    for table in (table for table in found.placeless if table.clock is None):
+        trajectories = described(trajectories, table, account)
+    timed = found._replace(table=None, placeless=[table for table in found.placeless if table.clock])
+    return forced(trajectories, forcings_in(timed, options, account), account)
+
+
+def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
+    """The series that have nothing else."""
+    alike = defaultdict(list)
+    for piece in filter(_is_forcing, _pieces(found, options, account)):
+        alike[frozenset(piece.fields)].append(piece)
+    for table in found.placeless:
+        for name in (name for name in table.values if not options.forces(name)):
+            account.revise(name, LEFT_OUT + "it has no place, and --forcing does not name it")
+    numbers = [each for table in found.placeless for each in numbers_in(table) if options.forces(*each.fields)]
+    return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
+
+
+def _is_forcing(series: Series) -> bool:
+    return bool(series.fields) and all(field.is_forcing for field in series.fields.values())
+
+
+def _pieces(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
+    pieces, table = list(found.pieces), found.table
+    for source in as_sources(table, options, account) if table else ():
+        assert table is not None
+        numbers = tuple(str(name) for name, each in source.data.items() if not each.ndim)
+        forcing = tuple(name for name in map(str, source.data) if options.forces(name, re.sub("_(sin|cos)$", "", name)))
+        plainly = ImportOptions(geometry=options.geometry, parameters=numbers, forcing=forcing)
         (series,) = Interpretation(source, plainly, None, Account()).series()
         account.read["frames"] += len(series)
+        for name in (*series.static, *(name for name in forcing if name in series.fields)):
+            account.revise(name, "static field" if name in series.static else "forcing")
         pieces.append(replace(series, units=table.units))
-    return joined(pieces, account)
+    return pieces
 
 
-def _require_variables(
-    found: Sequence[object], options: ImportOptions, account: Account, pieces: list[Series], table: Table | None
-) -> None:
-    sources = [each for each in found if isinstance(each, Source)]
+def _require_variables(sources: list[Source], options: ImportOptions, account: Account, found: Gathered) -> None:
+    (pieces, table, _), tables = found, list(filter(None, [found.table, *found.placeless]))
     read = [
-        *(table.values if table else ()),
-        *(table.units if table else ()),
+        *(name for each in tables for name in (*each.values, *each.units)),
         *(name for each in pieces for name in each.parameters),
     ]
-    for name in (*options.variables, *options.parameters):
+    for name in (*options.variables, *options.parameters, *options.forcing):
         if reason := next((each.left_out[name] for each in sources if name in each.left_out), None):
             raise InputError(f"{name} cannot be imported: {reason}.")
         if not (find(name, set(read)) or any(wanted_in(each.data, (name,)) for each in sources)):
             raise unknown("variable", name, account.roles)
+    if not (pieces or table) and tables:
+        raise InputError(f"{tables[0].label} has no columns x and y, or lon and lat. It has {listed(account.roles)}.")
     if not pieces and not (table and table.values.shape[1]):
         left_out = listed(f"{name} is {role}" for name, role in account.roles.items())
         label = sources[0].label if sources else table.label if table else "The input"

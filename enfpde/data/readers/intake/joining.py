@@ -12,15 +12,26 @@ from enfpde.data.readers.account import REPEATED, Account
 from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.errors import InputError, listed
-from enfpde.geometry.grid import Grid
+from enfpde.geometry.shapes import Shape
 
 SAME_TIME = 1e-3  # of a step
+SMALLEST_MESH = 8  # a file with fewer places holds stations
+SHARED = 1.5  # the points of all trajectories, against those of the fullest, up to which they are one set
 SAME_VALUE = 1e-3  # of a frame's standard deviation
 
 
 def joined(parts: list[Series], account: Account) -> list[Series]:
-    """On one grid and one clock, with the same fields in the same units."""
-    parts, regions = _on_one_grid(_on_one_clock(_in_one_unit(parts, account)))
+    """On one clock, with the same fields in the same units, and on one grid unless they have meshes of their own."""
+    for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
+        raise InputError(f"{part.source.label} has no time axis. If one is time, say so with --time or --dims.")
+    parts = _on_one_clock(_in_one_unit(parts, account))
+    if not (meshes := _own_meshes(parts)):
+        return _joined(*_on_one_grid(parts), account)
+    _require_same_fields([part for each in meshes for part in _merged(each)])
+    return [series for each in meshes for series in _joined(*_on_one_grid(each), account)]
+
+
+def _joined(parts: list[Series], regions: list[int], account: Account) -> list[Series]:
     members: defaultdict[tuple[int, int] | None, list[Series]] = defaultdict(list)
     for part, region in zip(parts, regions, strict=True):
         members[None if part.source.separate else (part.member, region)].append(part)
@@ -29,7 +40,7 @@ def joined(parts: list[Series], account: Account) -> list[Series]:
     _require_same_fields([*apart, *(part for each in merged.values() for part in each)])
     series = defaultdict(list)
     for (member, _), each in merged.items():
-        for index, chain in enumerate(_chained(each, account)):
+        for index, chain in enumerate(_chained(each, account) if each[0].timed else each):
             series[member, index].append(chain)
     return apart + [overlaid(each) if len(each) > 1 else each[0] for each in series.values()]
 
@@ -76,17 +87,38 @@ def _on_one_clock(parts: list[Series]) -> list[Series]:
     return [part.on_clock(clock) for part in parts]
 
 
+def _own_meshes(parts: list[Series]) -> list[list[Series]]:
+    """The parts on each mesh, where simulations have one each. Otherwise none: a network's stations come and go."""
+    if any(not part.grid.mesh or part.clock.epoch or "lon" in part.grid.axes for part in parts):
+        return []
+    on: defaultdict[bytes, list[Series]] = defaultdict(list)
+    for part in parts:
+        on[part.grid.coordinates.tobytes()].append(part)
+    meshes, starts = (
+        [each[0].grid for each in on.values()],
+        {min(part.times[0] for part in each) for each in on.values()},
+    )
+    if len(starts) == len(meshes) or min(mesh.shape for mesh in meshes) < (SMALLEST_MESH,):
+        return []
+    if len({tuple(mesh.axes) for mesh in meshes}) > 1 or all(same_grid(meshes[0], mesh) for mesh in meshes):
+        return []
+    union = np.unique(np.concatenate([mesh.coordinates for mesh in meshes]), axis=0)
+    apart = len(union) > SHARED * max(mesh.shape[0] for mesh in meshes)
+    solid = all(np.ptp(nodes) > 0 for nodes in meshes[0].axes.values())
+    return list(on.values()) if apart or (solid and Shape.of(meshes[0], meshes[0]).is_evident) else []
+
+
 def _on_one_grid(parts: list[Series]) -> tuple[list[Series], list[int]]:
     """Also numbers the regions, where dated files of the same fields each have stations of their own."""
     first, together = parts[0], [0] * len(parts)
     odd = next((part for part in parts if part.grid is not first.grid and not same_grid(first.grid, part.grid)), None)
     if odd is None:
-        return parts, together
+        return [replace(part, grid=first.grid) for part in parts], together
     if not all(part.grid.mesh and list(part.grid.axes) == list(first.grid.axes) for part in parts):
         raise InputError(f"{odd.source.label} and {first.source.label} are on different grids. Import them apart.")
     grids = list(dict.fromkeys(part.grid for part in parts))
     points, places = np.unique(np.concatenate([grid.coordinates for grid in grids]), axis=0, return_inverse=True)
-    mesh = Grid(first.grid.geometry, dict(zip(first.grid.axes, points.T, strict=True)), mesh=True)
+    mesh = replace(first.grid, axes=dict(zip(first.grid.axes, points.T, strict=True)), cells=None)
     own = dict(zip(grids, np.split(places, np.cumsum([grid.shape[0] for grid in grids])[:-1]), strict=True))
     regions = {each.tobytes(): len(np.unique(each)) for each in own.values()}
     numbers = {region: number for number, region in enumerate(regions)}

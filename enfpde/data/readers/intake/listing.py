@@ -13,12 +13,13 @@ from enfpde.data.readers.intake import axes as finding
 from enfpde.data.readers.intake.conventions import named_by, unit_of
 from enfpde.data.readers.intake.interpret import Interpretation
 from enfpde.data.readers.intake.values import declared_gaps, flag_says_bad
-from enfpde.data.readers.names import stored_name
+from enfpde.data.readers.names import beside_axes, stored_name
 from enfpde.data.readers.positions import true_positions
 from enfpde.data.readers.tables.roles import why_no_reading
 from enfpde.data.readers.tables.table import Table, faults_of
 from enfpde.data.readers.times import exact_floats
 from enfpde.errors import InputError
+from enfpde.geometry.outlines import GEOMETRIES
 
 
 def as_table(found: Interpretation) -> Table:
@@ -26,10 +27,8 @@ def as_table(found: Interpretation) -> Table:
     dims = list(dict.fromkeys([*axes.space, *(data[axes.time].dims if axes.time else ())]))
     candidates = [name for name in found.names if set(data[name].dims) == set(dims)]
     names = [name for name in candidates if found.options.variables or not why_no_reading(str(name))]
-    if len(axes.positions) < 2:
-        raise InputError(
-            f"{label}: {finding.describe(data, axes.main)}. enfpde needs fields in two dimensions or three."
-        )
+    if not (any(tuple(axes.positions) in each.axes for each in GEOMETRIES.values()) or found.options.forces(*names)):
+        raise InputError(f"{label}: {finding.describe(data, axes.main)}, and nothing says where its values lie.")
     if not names or (found.options.variables and axes.unexplained):
         raise finding.unexplained(axes, label) if axes.unexplained else InputError(f"{label} has no readings.")
 
@@ -57,7 +56,7 @@ def as_table(found: Interpretation) -> Table:
 
     values = {}
     for name in names:
-        variable, stored = data.variables[name], stored_name(name)
+        variable, stored = data.variables[name], beside_axes(stored_name(name), places)
         values[stored] = numbers = column(variable).astype(float)[kept]
         units[stored], gaps = unit_of(variable.attrs), account.gaps(stored)
         gaps["missing in the file"] += int(np.isnan(numbers).sum())

@@ -24,6 +24,8 @@ class Field(NamedTuple):
     unit: str  # or "" if none is stated
     read: Callable[[Indices, Gaps], Values]  # which counts the gaps that it makes
     level: Level | None = None
+    component: tuple[str, str] | None = None  # of which vector, and along what
+    is_forcing: bool = False
 
     def mapped(self, function: Callable[[Values], Values], unit: str) -> Self:
         return self._replace(unit=unit, read=lambda frames, gaps: function(self.read(frames, gaps)))
@@ -41,6 +43,7 @@ class Series:
     static: dict[str, Field]  # of one frame
     parameters: dict[str, float]
     units: Mapping[str, str]  # of axes and parameters, and of directions that are split
+    timed: bool = True  # or else a steady design, whose one frame stands at zero
 
     def __len__(self) -> int:
         return len(self.times)
@@ -62,10 +65,11 @@ class Series:
         )
 
     def without(self, points: Bool[np.ndarray, " points"], reason: str) -> Self:
-        """With gaps at those points."""
+        """With gaps at those points, but for the forcing."""
 
         def blanked(field: Field, frames: Indices, gaps: Gaps) -> Values:
-            blank(values := field.read(frames, gaps), points.reshape(self.grid.shape), reason, gaps)
+            values = field.read(frames, gaps)
+            blank(values, points.reshape(self.grid.shape) & (not field.is_forcing), reason, gaps)
             return values
 
         return self._with(blanked) if points.any() else self
@@ -73,13 +77,25 @@ class Series:
     def on_mesh(self, mesh: Grid, places: Int[np.ndarray, " points"]) -> Self:
         """On a larger mesh, in which its own points stand at `places`."""
 
-        def spread(field: Field, frames: Indices, gaps: Gaps) -> Values:
-            values = np.full((len(frames), *mesh.shape), np.nan, np.float32)
-            values[:, places] = field.read(frames, gaps)
+        def spread(own: Values) -> Values:
+            values = np.full((len(own), *mesh.shape), np.nan, np.float32)
+            values[:, places] = own
             return values
 
-        static = {name: field._replace(read=partial(spread, field)) for name, field in self.static.items()}
-        return replace(self._with(spread), grid=mesh, static=static)
+        return self._moved(mesh, spread)
+
+    def cropped(self, grid: Grid, kept: Bool[np.ndarray, " points"]) -> Self:
+        """To those of its points that make up `grid`."""
+        if kept.all():
+            return replace(self, grid=grid)
+        return self._moved(grid, lambda own: own.reshape(len(own), -1)[:, kept].reshape(len(own), *grid.shape))
+
+    def _moved(self, grid: Grid, move: Callable[[Values], Values]) -> Self:
+        fields, static = (
+            {name: field.mapped(move, field.unit) for name, field in kind.items()}
+            for kind in (self.fields, self.static)
+        )
+        return replace(self, grid=grid, fields=fields, static=static)
 
     def _with(self, read: Callable[[Field, Indices, Gaps], Values]) -> Self:
         fields = {name: field._replace(read=partial(read, field)) for name, field in self.fields.items()}

@@ -1,7 +1,7 @@
 """A file's coordinates as a grid of ascending axes, and the geometry that they show."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from enfpde.errors import InputError
 from enfpde.geometry import longitudes
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.outlines import GEOMETRIES, geometry_with
 
 WIDEST_MESH_GAP = 45  # degrees of longitude with no point, in a mesh that still goes round the globe
 
@@ -28,32 +29,46 @@ class Space:
 
 
 def space_of(
-    axes: dict[str, Float[np.ndarray, "_"]], units: Mapping[str, str], mesh: bool, geometry: str | None
+    axes: dict[str, Float[np.ndarray, "_"]],
+    units: Mapping[str, str],
+    mesh: bool,
+    geometry: str | None,
+    cells: Int[np.ndarray, "cells nodes"] | None,
 ) -> Space:
+    """Which lengths are periodic is left to `seams`. A mesh is not checked, as it may be a part of a larger one."""
     known = {axis: abs(nodes) < 1e30 for axis, nodes in axes.items()}
     usable = np.flatnonzero(np.logical_and.reduce(list(known.values()))) if mesh else None
     if usable is not None and len(usable):
-        axes = {axis: nodes[usable] for axis, nodes in axes.items()}
+        axes, cells = (
+            {axis: nodes[usable] for axis, nodes in axes.items()},
+            cells if np.all([*known.values()]) else None,
+        )
     elif faulty := [axis for axis in axes if not known[axis].all()]:
         raise InputError(f"Some values of {faulty[0]} are missing. Every node of a grid needs its coordinate.")
-    signed = longitudes.are_signed(axes)
+    signed, goes_round = longitudes.are_signed(axes), False
     if "lon" in axes:
         if np.any(abs(axes["lat"]) > 90.001):
             raise InputError("Some latitudes are beyond ±90°. If the axes are not degrees, name them x,y with --dims.")
-        geometry = geometry or ("ball" if "r" in axes else "sphere" if _goes_round(axes["lon"], mesh) else "plane")
-        lon = _unbroken(axes["lon"]) if geometry == "plane" else _within_a_turn(axes["lon"])
+        stated = GEOMETRIES[geometry].periodic if geometry else ("lon",) if "r" in axes else None
+        goes_round = _goes_round(axes["lon"], mesh) if stated is None else "lon" in stated
+        lon = _within_a_turn(axes["lon"]) if goes_round else _unbroken(axes["lon"])
         axes = axes | {"lon": lon, "lat": np.clip(axes["lat"], -90, 90)}
+    periodic = ("lon",) * goes_round
+    geometry = geometry or geometry_with(axes, periodic)
     if usable is not None:
-        return Space(Grid(geometry or "plane", axes, mesh=True).checked(), (usable,), signed, units)
+        return Space(Grid(geometry, axes, True, periodic, cells), (usable,), signed, units)
     ascending = {axis: np.unique(nodes, return_index=True) for axis, nodes in axes.items()}
-    grid = Grid(geometry or "plane", {axis: nodes for axis, (nodes, _) in ascending.items()})
+    grid = Grid(geometry, {axis: nodes for axis, (nodes, _) in ascending.items()}, periodic=periodic)
     return Space(grid.checked(), tuple(indices for _, indices in ascending.values()), signed, units)
 
 
-def doubt_about(grid: Grid, stated: bool) -> list[str]:
-    """What to tell a user of a geometry that was not `stated`."""
-    guessed = grid.geometry == "plane" and not (grid.regional or stated)
-    return ["Nothing says that the edges join, so this is a plane. If they do, pass --geometry torus."] * guessed
+def without_flat_axes(mesh: Grid, stated: str | None) -> Grid:
+    """Such as the z of a plane mesh, if the others make a box."""
+    axes = {axis: nodes for axis, nodes in mesh.axes.items() if np.ptp(nodes) > 0}
+    geometry = stated or geometry_with(axes, mesh.periodic)
+    if len(axes) < len(mesh.axes) and tuple(axes) in GEOMETRIES[geometry].axes:
+        return replace(mesh, geometry=geometry, axes=axes)
+    return mesh
 
 
 def default_nodes(axis: str, size: int) -> Float[np.ndarray, " size"]:
@@ -66,12 +81,9 @@ def default_nodes(axis: str, size: int) -> Float[np.ndarray, " size"]:
 
 def same_grid(one: Grid, other: Grid) -> bool:
     """Up to the rounding that differs from file to file."""
-    return (one.geometry, one.mesh, list(one.axes), one.shape) == (
-        other.geometry,
-        other.mesh,
-        list(other.axes),
-        other.shape,
-    ) and all(np.allclose(nodes, other.axes[axis], 0, 1e-2 * _spacing(nodes)) for axis, nodes in one.axes.items())
+    if (one.mesh, list(one.axes), one.shape) != (other.mesh, list(other.axes), other.shape):
+        return False
+    return all(np.allclose(nodes, other.axes[axis], 0, 1e-2 * _spacing(nodes)) for axis, nodes in one.axes.items())
 
 
 def _spacing(nodes: Float[np.ndarray, " nodes"]) -> float:

@@ -1,6 +1,7 @@
 """Train, val and test, with no frame shared, and the window and cycle that go with them."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool
@@ -19,30 +20,25 @@ class Splits(NamedTuple):
     series: dict[str, list[Series]]
     window: int
     method: str
-    withheld: Bool[np.ndarray, " points"]
+
+    def mapped(self, change: Callable[[Series], Series], names: Sequence[str] = SPLITS) -> Self:
+        return self._replace(series=self.series | {name: list(map(change, self.series[name])) for name in names})
 
 
-def split(trajectories: list[Series], take: int | None, withhold: float | None) -> Splits:
-    series, window, method = _divided(trajectories, take)
-    withheld = _withheld_points(len(trajectories[0].grid.coordinates), withhold)
-    blanked = {name: [each.without(withheld, "withheld") for each in series[name]] for name in ("train", "val")}
-    return Splits(series | blanked, window, method, withheld)
-
-
-def _divided(trajectories: list[Series], take: int | None) -> tuple[dict[str, list[Series]], int, str]:
+def split(trajectories: list[Series], take: int | None) -> Splits:
     own = {name: [each for each in trajectories if each.source.split == name][:take] for name in SPLITS}
     if own["train"] and (own["val"] or own["test"]) and all(each.source.split for each in trajectories):
         if not own["val"] and len(own["train"]) > 1:
             held = _tenth(own["train"])
             own |= {"train": own["train"][:-held], "val": own["train"][-held:]}
-        return own, _window(own), "as the files' own split has them"
+        return Splits(own, _window(own), "as the files' own split has them")
 
     trajectories = trajectories[:take]
     if len(trajectories) >= len(SPLITS):
         held = _tenth(trajectories)
         parts = trajectories[: -2 * held], trajectories[-2 * held : -held], trajectories[-held:]
         whole = dict(zip(SPLITS, parts, strict=True))
-        return whole, _window(whole), "by trajectory, in their order"
+        return Splits(whole, _window(whole), "by trajectory, in their order")
 
     in_time: dict[str, list[Series]] = {name: [] for name in SPLITS}
     for series in trajectories:
@@ -53,12 +49,14 @@ def _divided(trajectories: list[Series], take: int | None) -> tuple[dict[str, li
     # Half the length of test, so that there are several windows to score.
     window = min(MAX_WINDOW, max(map(len, in_time["test"]), default=2) // 2 + 1)
     method = "in time" if in_time["test"] else f"not at all: val and test need {FEWEST_TO_SPLIT} frames in all"
-    return in_time, trajectories[0].source.window or window, method
+    return Splits(in_time, trajectories[0].source.window or window, method)
 
 
 def frame_interval(trajectories: list[Series]) -> float:
-    """The mean of the ordinary steps, leaving out gaps."""
+    """The mean of the ordinary steps, leaving out gaps. Steady designs have none, and get one."""
     steps = np.concatenate([np.diff(series.times) for series in trajectories])
+    if not steps.size:
+        return 1.0
     ordinary = abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.4
     return float(f"{steps[ordinary].mean():.12g}")
 
@@ -84,7 +82,7 @@ def _window(splits: dict[str, list[Series]]) -> int:
     return scored[0].source.window or min(MAX_WINDOW, int(np.median([len(series) for series in scored])))
 
 
-def _withheld_points(points: int, share: float | None) -> Bool[np.ndarray, " points"]:
+def withheld_points(points: int, share: float | None) -> Bool[np.ndarray, " points"]:
     """A seeded choice, so that the same import withholds the same."""
     count = 0 if share is None else max(round(share * points), 1)
     if count and points - count < FEWEST_POINTS:

@@ -27,7 +27,7 @@ class Stagger(NamedTuple):
         theirs = [dim for dim in data.variables[axes.main].dims if dim in axes.space and dim not in own]
         partners = dict(zip(theirs, (dim for dim in own if dim not in axes.space), strict=True))
         dims = [partners.get(dim, dim) for dim in axes.space]
-        positions = positions_in(data, name)
+        positions = positions_in(data, name, "z" in axes.positions)
         if not partners and (positions == axes.positions or len(dims) < 2):
             return cls(dims, (0,) * len(dims), shape)
         excess = np.subtract([data.sizes[dim] for dim in dims], shape)

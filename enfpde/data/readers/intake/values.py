@@ -152,7 +152,7 @@ def masked(mask: Stored, values: Values, frames: Indices, stated: bool) -> Void 
 
 def _stands_in(void: Float[np.ndarray, " void"], live: Float[np.ndarray, " live"]) -> bool:
     """A constant that the other side often has too, such as no rain, is a reading."""
-    return len(np.unique(void)) <= 1 < len(np.unique(live)) and np.mean(np.isin(live, void[:1])) < OFTEN
+    return len(np.unique(void)) <= 1 < len(np.unique(live)) and bool(np.mean(np.isin(live, void[:1])) < OFTEN)
 
 
 def never_overlap(variable: xr.Variable, frames: Hashable | None, layers: list[Hashable]) -> bool:

@@ -49,7 +49,11 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
     values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, pd.RangeIndex(start))
     label = first.label if len(files) == 1 else f"The table of {first.label} and {len(files) - 1} more"
     table = Table(label, first.axes, pd.concat(rows), values, units, clock)
-    readings = values.drop(columns=[*(expected.drivers if expected else ())], errors="ignore")
+    readings = (
+        values[[]]
+        if not table.axes
+        else values.drop(columns=[*(expected.drivers if expected else ())], errors="ignore")
+    )
     return table.without(readings.isna().all(axis=1).to_numpy(), "no value", account) if readings.size else table
 
 

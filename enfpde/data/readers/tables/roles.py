@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from enfpde.data.readers.angles import with_stems
-from enfpde.data.readers.names import ALIASES, FLAG, IDENTIFIER, plain, role_of, stored_name
+from enfpde.data.readers.names import ALIASES, FLAG, IDENTIFIER, VERTICAL, beside_axes, plain, role_of, stored_name
 from enfpde.data.readers.options import Expected, ImportOptions
+from enfpde.data.readers.positions import is_an_axis
 from enfpde.data.readers.tables.column import Column, column_called
 from enfpde.data.readers.tables.text import Cells
 from enfpde.data.readers.tables.timing import Timing, find_timing, is_about_time
 from enfpde.data.units import conversion
 from enfpde.errors import InputError, listed, unknown
 
-TRAJECTORY = re.compile(r"(trajectory|run|member|realization)(_id|_no)?")
+TRAJECTORY = re.compile(r"(trajectory|run|member|realization|design)(_id|_no)?")
+DESIGN = re.compile(r"(file|case|sample|simulation)(_?(name|id|no))?|name|id")  # in a table with no places
 QUANTITY = re.compile(r"(variable|var|param(eter)?|element|quantity|pollutant|species|field|measure|datatype)(_.*)?")
 VALUE = re.compile(r"value|val|reading|measurement|result|(data|obs)_?value")  # of a long table
+ANOTHER_Y = re.compile(r"y_?(coord|pos|loc|k?m$).*|(coord|pos|loc).*y|northing.*|lat.*")  # which a line would lack
 UNITS = re.compile(r"(?:(.+)_)?(?:units?|uom)")
 NO_READING = {
     re.compile(r"|unnamed.*"): "it has no title",
@@ -45,7 +48,7 @@ def axes_of(columns: list[Column], label: str, expected: Expected | None) -> dic
     """They are taken out of `columns`."""
     axes = {}
     for axis in expected.axes if expected else _axes_among(columns):
-        column = next(filter(None, (column_called(alias, columns) for alias in ALIASES[axis])), None)
+        column = _vertical(columns) if axis == "z" else _called(axis, columns)
         if column is None:
             raise InputError(
                 f"{label} has no column {axis}. Its columns are: {listed(each.title for each in columns)}."
@@ -64,13 +67,20 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
         left[:] = [each for each in left if each is not column]
         return column
 
-    wanted = [*with_stems(options.variables), *options.parameters]
+    wanted = [*with_stems(options.variables), *options.parameters, *with_stems(options.forcing)]
     named = {name: column for name in wanted if (column := column_called(name, left))}
     left[:] = [column for column in left if column not in named.values()]
-    roles = Roles(axes_of(left, cells.label, expected))
+    # A forcing that is a number needs no place, and nor do the parameters of designs.
+    placeless = any(name in (*options.parameters, *options.forcing) for name in named) and not _has_places(left)
+    roles = Roles({} if placeless else axes_of(left, cells.label, expected))
     roles.timing = find_timing(left, options.time, cells.label) or _recalled_timing(left, cells.label, expected)
     left[:] = [column for column in left if not roles.timing or column not in roles.timing.columns]
     roles.trajectory = take(lambda column: TRAJECTORY.fullmatch(column.plain))
+    if placeless and not (roles.trajectory or roles.timing):
+        roles.trajectory = take(lambda column: DESIGN.fullmatch(column.plain))
+    if not expected and (height := _vertical(left)) and _fills_a_volume(height, roles, options):
+        roles.axes["z"] = height
+        left.remove(height)
 
     chosen = list(dict.fromkeys(named.values()))
     quantity = next((each for each in left if QUANTITY.fullmatch(each.plain) and not each.is_numeric), None)
@@ -81,7 +91,7 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
         if reason := _why_no_reading(column) or ("not asked for" if options.variables else ""):
             roles.others[column] = reason
     chosen = [column for column in cells.columns if column in chosen or (column in left and column not in roles.others)]
-    roles.variables = _by_name(chosen, cells)
+    roles.variables = {beside_axes(name, roles.axes): each for name, each in _by_name(chosen, cells).items()}
     for column in list(roles.others):
         if (match := UNITS.fullmatch(column.plain)) and (name := _owner(match[1], roles)):
             roles.units[name] = column
@@ -110,10 +120,37 @@ def _recalled_timing(columns: Sequence[Column], label: str, expected: Expected |
     return find_timing(columns, stated, label) if present else None
 
 
+def _called(axis: str, columns: Sequence[Column]) -> Column | None:
+    return next(filter(None, (column_called(alias, columns) for alias in ALIASES[axis])), None)
+
+
+def _vertical(columns: Sequence[Column]) -> Column | None:
+    heights = [column for column in columns if VERTICAL.fullmatch(column.plain) and column.is_numeric]
+    return min(heights, key=lambda column: column.plain != "z", default=None)
+
+
+def _has_places(columns: Sequence[Column]) -> bool:
+    return any(role_of(column.title) in ("lon", "lat", "x", "y") for column in columns)
+
+
+def _fills_a_volume(height: Column, roles: Roles, options: ImportOptions) -> bool:
+    """A column such as z or level may also be a reading, which changes from time to time at one place."""
+    if not roles.axes or "r" in roles.axes or options.geometry not in (None, "box"):
+        return False
+    places = [column.codes for column in roles.axes.values()]
+    moments = [column.codes for column in [*(roles.timing.columns if roles.timing else ()), roles.trajectory] if column]
+    frames = pd.DataFrame(dict(enumerate([*places, height.codes, *moments])))
+    if roles.timing and len(frames.iloc[:, : len(places) + 1].drop_duplicates()) > len(frames) / 2:
+        return is_an_axis("", height.codes, [*places, *moments], roles.axes, dated=True)
+    dated = bool(roles.timing and (clock := roles.timing.times("standard")[1]) and clock.epoch)
+    return options.geometry == "box" or is_an_axis(height.title, height.codes, [*places, *moments], roles.axes, dated)
+
+
 def _axes_among(columns: Sequence[Column]) -> tuple[str, ...]:
     found = {role_of(column.title): column for column in columns}
     if {"x", "y"} & found.keys() and not {"lon", "lat"} <= found.keys():
-        return "x", "y"
+        is_line = "y" not in found and not any(ANOTHER_Y.fullmatch(column.plain) for column in columns)
+        return ("x",) if is_line else ("x", "y")
     if not {"lon", "lat", "r"} <= found.keys() or found["r"].name == "R":
         return "lon", "lat"
     # A column r is also a relative humidity, but that changes from reading to reading.

@@ -166,6 +166,8 @@ def _require_no_further_axis(
     keys = rows.assign(quantity=roles.quantity.codes) if roles.quantity else rows
     unique = keys.assign(dropped=np.where(kept, -1, np.arange(len(kept))))
     exempt = {name for name in roles.variables if expected and not find(name, expected.drivers)}
+    if not roles.axes:
+        return
     column = telling_apart(unique, rows[list(roles.axes)], roles, exempt)
     generic = any(VALUE.fullmatch(each.plain) for each in roles.variables.values())
     if column and generic and not (roles.quantity or column.is_numeric):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from enfpde.models.anchored.linear.covariance import Covariance
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
 from enfpde.models.anchored.linear.model import LinearModel
 from enfpde.models.anchored.linear.process import LinearProcess
-from enfpde.models.anchored.linear.propagator import Propagator, Weights
+from enfpde.models.anchored.linear.propagator import Driving, Propagator, Weights
 from enfpde.models.anchored.linear.regression import Learned, Regression, nearest_to, offsets_of
 from enfpde.models.anchored.linear.series import Series
 from enfpde.models.data import TrainingData
@@ -36,7 +36,7 @@ class LinearFit:
 
     @cached_property
     def regression(self) -> Regression:
-        offsets, world = offsets_of(self.data.grid, self.data.sizes.channels), self.data.normaliser.world
+        offsets, world = offsets_of(self.data.grid, self.data.sizes), self.data.normaliser.world
         return Regression(self.series, offsets, nearest_to(offsets, world.grid, world.domain, self.series))
 
     def model(self) -> LinearModel:
@@ -62,8 +62,9 @@ class LinearFit:
         """With the propagator of each fold, and then of all."""
         series, padded = self.series, (each.weights.padded(len(self._orders)) for each in self._orders)
         stacked = (np.stack(parts, axis=1) for parts in zip(*padded, strict=True))
+        responses = partial(self.regression.responses, lags=len(self._orders))
         propagators = [
-            Propagator(self.regression.near, series.areas, series.modes(fold), Weights(*parts))
+            Propagator(self.regression.near, series.areas, series.modes(fold), Weights(*parts), responses(fold))
             for fold, parts in enumerate(zip(*stacked, strict=True))
         ]
         return Hindcasts(series, propagators, self.data.dataset.window)
@@ -75,7 +76,7 @@ class LinearFit:
         rotation, fine = _rotation(propagator, variances), Fine.of(series.places, local, covariance.correlation)
         process = LinearProcess(fine, noise.astype(np.float32), propagator, spreads.astype(np.float32), rotation, skill)
         warp = Warp((series.warp.typical * self.data.normaliser.scaling.spread).astype(np.float32))
-        return LinearModel(self.data.geometry, process, self._atlas(kriging), warp)
+        return LinearModel(self.data.geometry, process, self._atlas(kriging), warp, self.data.points[series.support])
 
     def _atlas(self, kriging: Kriging) -> Atlas:
         series, (world, scaling) = self.series, (self.data.normaliser.world, self.data.normaliser.scaling)
@@ -89,7 +90,11 @@ def _rotation(propagator: Propagator, variances: Float[np.ndarray, " modes"]) ->
     """Of modes of variance one: the one that changes the field most nearly as the propagator from one frame does."""
     kernel, coupling, own, beyond = (part[0] for part in propagator.weights)
     first = propagator._replace(weights=Weights(kernel[:, :1], coupling[:1], own[:, :1], beyond))
-    moved = jax.jit(Propagator.__call__)(first, first.modes[:, None], np.full(len(variances), np.nan, np.float32))
+    (points, channels, count), numbers = first.modes.shape, first.responses.output.shape[-1]
+    undriven = Driving(
+        np.zeros((numbers, count), np.float32), np.zeros((points, kernel.shape[2] - channels, count), np.float32)
+    )
+    moved = jax.jit(Propagator.__call__)(first, first.modes[:, None], np.full(count, np.nan, np.float32), undriven)
     spreads = np.sqrt(variances + 1e-6 * variances[0])
     matrix = np.tensordot(propagator.areas[:, None, None] * propagator.modes, np.asarray(moved), ((0, 1), (0, 1)))
     left, _, right = np.linalg.svd(spreads[:, None] * matrix * spreads)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from enfpde.data.windows import evenly
 from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.inference.skill import Skill, level_of
 from enfpde.models.anchored.linear.covariance import Covariance
-from enfpde.models.anchored.linear.propagator import Propagator, as_lags
+from enfpde.models.anchored.linear.propagator import Driving, Propagator, as_lags
 from enfpde.models.anchored.linear.series import Indices, Series
 
 LEADS = (12, 24)  # as many as a window has, within these
@@ -24,6 +24,8 @@ SCORED = 512  # points, for the error bars
 POWER = 2.0
 
 Scored = Float[np.ndarray, "leads folds starts scored channels"]
+# At each lead: the truth, its phase, the order of the propagator and what drives it.
+Steps = tuple[Float[Any, "leads starts points channels"], Float[Any, "leads starts"], Int[Any, " leads"], Driving]
 
 
 class Outcome(NamedTuple):
@@ -87,7 +89,8 @@ class Hindcasts:
                 truth = np.where(series.known[later] & valid[..., None, None], series.frames(fold, later), np.nan)
                 frames = series.frames(fold, starts - np.arange(self._lags)[:, None])
                 orders = np.minimum(order + leads[:, 0] - 1, self._lags - 1)
-                found = _hindcast(self.propagators[fold], frames, truth, series.turns[later], orders, self._points)
+                steps = truth, series.turns[later], orders, series.driving(later)
+                found = _hindcast(self.propagators[fold], frames, steps, self._points)
                 outcomes.append(
                     (*jax.device_get(found), truth[:, :, self._points], series.usual(fold, later, self._points))
                 )
@@ -127,14 +130,12 @@ class Hindcasts:
 def _hindcast(
     propagator: Propagator,
     frames: Float[Array, "lags starts points channels"],
-    truth: Float[Array, "leads starts points channels"],
-    turns: Float[Array, "leads starts"],
-    orders: Int[Array, " leads"],
+    steps: Steps,
     points: Int[Array, " scored"],
 ) -> tuple[Float[Array, "leads 3 modes+channels"], Float[Array, "leads starts scored channels"]]:
-    def step(frames: Array, later: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def step(frames: Array, later: Steps) -> tuple[Array, tuple[Array, Array]]:
         truth, own = jnp.moveaxis(later[0], 0, -1), propagator.blended(jax.nn.one_hot(later[2], len(frames)))
-        forecast = own(as_lags(frames), later[1])
+        forecast = own(as_lags(frames), later[1], later[3])
         both = jnp.where(jnp.isnan(truth), 0, jnp.stack([forecast, truth]))
         weighted = propagator.areas[:, None, None] * both
         amplitudes = jnp.einsum("pck,epcb->ekb", propagator.modes, weighted)
@@ -144,7 +145,7 @@ def _hindcast(
         ]
         return jnp.concatenate([forecast[None], frames[:-1]]), (jnp.stack(sums), jnp.moveaxis(forecast[points], -1, 0))
 
-    return jax.lax.scan(step, jnp.moveaxis(frames, 1, -1), (truth, turns, orders))[1]
+    return jax.lax.scan(step, jnp.moveaxis(frames, 1, -1), steps)[1]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

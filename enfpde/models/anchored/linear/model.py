@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.interpolation import interpolate
 from enfpde.geometry.kriging import Matern, Stencil
 from enfpde.inference.atlas import Atlas
 from enfpde.inference.core import Surveyor
@@ -18,7 +19,7 @@ from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.skill import Skill
 from enfpde.inference.warp import Warp
 from enfpde.models.anchored.linear.process import LinearProcess
-from enfpde.models.anchored.linear.propagator import Propagator, Weights
+from enfpde.models.anchored.linear.propagator import Propagator, Responses, Weights
 
 
 class LinearModel(AbstractFilteringModel):
@@ -26,14 +27,20 @@ class LinearModel(AbstractFilteringModel):
     linear: LinearProcess
     atlas: Atlas
     root: Warp
+    points: Float[np.ndarray, "points dim"]  # of the support
 
     @classmethod
     def empty(cls, geometry: AbstractGeometry) -> Self:
         """The structure that weights are loaded into."""
         array: Any = np.zeros(0)
-        propagator, fine = Propagator(array, array, array, Weights(*4 * [array])), Fine(array, array, Matern.of(1.0))
+        propagator = Propagator(array, array, array, Weights(*4 * [array]), Responses(array, array))
+        fine = Fine(array, array, Matern.of(1.0))
         return cls(
-            geometry, LinearProcess(fine, array, propagator, array, array, Skill.perfect(0)), Atlas.empty(), Warp(array)
+            geometry,
+            LinearProcess(fine, array, propagator, array, array, Skill.perfect(0)),
+            Atlas.empty(),
+            Warp(array),
+            array,
         )
 
     @property
@@ -48,8 +55,12 @@ class LinearModel(AbstractFilteringModel):
     def warp(self) -> Warp | None:
         return self.root if self.root.typical.any() else None
 
-    def summarise(self, static: Sample) -> Float[np.ndarray, "latents static"]:
-        return np.zeros((0, 0), np.float32)
+    def summarise(self, static: Sample) -> Float[np.ndarray, "points static"]:
+        """At each point of the support."""
+        if not np.size(static.values):
+            return np.zeros((len(self.points), 0), np.float32)
+        values = np.where(np.asarray(static.weights) > 0, static.values, np.nan)
+        return interpolate(self.geometry.domain, np.asarray(static.points), values, self.points).astype(np.float32)
 
     def process(self) -> LinearProcess:
         return jax.device_put(self.linear)

@@ -15,7 +15,7 @@ from enfpde.inference.model import Drivers
 from enfpde.inference.process import AbstractProcess, States, first_belief
 from enfpde.inference.sites import Sites
 from enfpde.inference.skill import Skill
-from enfpde.models.anchored.linear.propagator import Propagator, as_lags
+from enfpde.models.anchored.linear.propagator import Driving, Propagator, as_lags
 
 PROBED_POINTS = 256
 LARGEST_ERRORS = 32  # that error bars follow as patterns
@@ -44,7 +44,9 @@ class LinearProcess(AbstractProcess):
         turns = jnp.sum(belief.drivers.scalars.later(1.0).turns)[None]
         now = jnp.concatenate([(self._field(belief.state) + belief.fine.mean)[None], belief.past])
         propagator = self.propagator.blended(_orders(_aged(belief.memory, belief.age)))
-        following = jnp.concatenate([propagator(as_lags(now[..., None]), turns)[None, ..., 0], now[:-1]])
+        following = jnp.concatenate(
+            [propagator(as_lags(now[..., None]), turns, _driving(belief.drivers))[None, ..., 0], now[:-1]]
+        )
         later = damping * (now + frames * (following - now))
 
         turn = frames * self.rotation + (1 - frames) * jnp.eye(len(self.spreads))
@@ -96,6 +98,12 @@ class LinearProcess(AbstractProcess):
 
     def _field(self, state: Float[Array, " modes"]) -> Map:
         return self.propagator.modes @ (self.spreads * state)
+
+
+def _driving(drivers: Drivers) -> Driving:
+    forcing = drivers.forcing.at(0.0)[:1] if drivers.forcing else ()
+    numbers = jnp.concatenate([jnp.ones(1), jnp.asarray(drivers.scalars.parameters), *forcing])
+    return Driving(numbers[:, None], drivers.maps(0.0)[..., None])
 
 
 def _aged(memory: Float[Array, " lags"], frames: Array) -> Float[Array, " lags"]:

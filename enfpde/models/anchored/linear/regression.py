@@ -14,8 +14,9 @@ from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
 from enfpde.inference.atlas import harmonics
+from enfpde.inference.model import Sizes
 from enfpde.models.anchored.linear.coupling import Scores, couplings
-from enfpde.models.anchored.linear.propagator import Lags, Weights, as_lags, convolved
+from enfpde.models.anchored.linear.propagator import Lags, Responses, Weights, as_lags, convolved, with_maps
 from enfpde.models.anchored.linear.ridge import cross_validated
 from enfpde.models.anchored.linear.series import Indices, Series
 
@@ -24,6 +25,7 @@ ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many la
 WORTH_A_LAG, SURELY = 0.01, 0.975  # the share of the error that it must save, and the level of a t-test
 ROUNDING = 1e-7  # of a square error
 OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
+RADIUS = {1: 16, 2: 6, 3: 6}  # of the offsets that are looked at, by the number of axes
 ROWS = 12_000  # in each fold, that the kernel learns from
 KERNEL_RIDGES = 10.0 ** np.arange(-5, 3)
 OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)
@@ -32,7 +34,13 @@ NEAR_ENOUGH = 0.02  # candidates whose errors differ by this share have weights 
 BATCH = 32
 QUADRATIC_FEATURES = 24  # inputs, whose products are tried
 
-Kernels = Float[np.ndarray, "folds+1 offsets lags channels channels"]
+Kernels = Float[np.ndarray, "folds+1 offsets lags inputs channels"]
+
+
+class Rows(NamedTuple):
+    inputs: Float[np.ndarray, "rows offsets lags inputs"]
+    outputs: Float[np.ndarray, "rows channels"]
+    numbers: Float[np.ndarray, "rows numbers"]
 
 
 class Learned(NamedTuple):
@@ -47,11 +55,14 @@ class Learned(NamedTuple):
         return gains.mean() > max(WORTH_A_LAG, stdtrit(freedom, SURELY) * gains.std() / freedom**0.5)
 
 
-def offsets_of(grid: Grid, channels: int) -> Int[np.ndarray, "offsets axes"]:
+def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
     """In steps of the grid, nearest first, in whole shells."""
-    lattice = np.array(list(product(range(-6, 7), repeat=len(grid.axes))))
+    reach, channels = RADIUS[len(grid.axes)], sizes.channels + sizes.static
+    lattice = np.array(list(product(range(-reach, reach + 1), repeat=len(grid.axes))))
     squares = np.sum(lattice**2, axis=1)
-    beyond = np.sort(squares)[max(min(OFFSETS, FEATURES // (LAGS * channels), len(grid.coordinates)), 1)]
+    beyond = np.sort(squares)[
+        max(min(OFFSETS, FEATURES // (LAGS * channels), len(grid.coordinates), len(lattice) - 1), 1)
+    ]
     return lattice[np.argsort(squares, kind="stable")][: np.sum(squares < beyond)]
 
 
@@ -80,12 +91,13 @@ class Regression:
         return orders
 
     def nonlinear_share(self) -> float:
-        """Of the kernel's error, that products of nearby values explain on folds that were not seen."""
+        """Of the kernel's error, that products of nearby values and drivers explain on folds that were not seen."""
         kernels, (offsets, _, channels) = self._kernel(self._lags, len(self.near)), self._rows[0][0].shape[1:]
+        numbers = slice(1, QUADRATIC_FEATURES // 3)
         first, second = np.triu_indices(min(QUADRATIC_FEATURES, offsets * channels))
         grams, products, squares = [], [], 0.0
-        for kernel, (inputs, outputs) in zip(kernels, self._rows, strict=False):
-            latest = inputs[:, :, 0].reshape(len(inputs), offsets * channels)
+        for kernel, (inputs, outputs, given) in zip(kernels, self._rows, strict=False):
+            latest = np.hstack([given[:, numbers], inputs[:, :, 0].reshape(len(inputs), offsets * channels)])
             left = outputs - np.tensordot(inputs, kernel, 3)
             features = (latest[:, first] * latest[:, second]).astype(float)
             grams.append(features.T @ features)
@@ -94,6 +106,10 @@ class Regression:
         scale = np.diagonal(np.sum(grams, axis=0))
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
         return max(-fit.change / (squares + 1e-30), 0)
+
+    def responses(self, fold: int, lags: int) -> Responses:
+        inputs, output = self._responses[fold]
+        return Responses(inputs[:, :lags], output)
 
     @cached_property
     def _lags(self) -> int:
@@ -104,11 +120,38 @@ class Regression:
     def _targets(self) -> list[Indices]:
         return [own[self.series.depth[own] >= self._lags] for own in self.series.folds]
 
+    def _whole_inputs(self, fold: int, targets: Indices, order: int) -> Lags:
+        lags = as_lags(np.moveaxis(self.series.frames(fold, targets - 1 - np.arange(order)[:, None]), 1, -1))
+        return with_maps(lags, self.series.driving(targets).maps)
+
     def _inputs(self, fold: int, targets: Indices, order: int) -> Lags:
-        return as_lags(np.moveaxis(self.series.frames(fold, targets - 1 - np.arange(order)[:, None]), 1, -1))
+        """What the numbers leave of them, as of the `_outputs`."""
+        inputs, responses = self._whole_inputs(fold, targets, order), self._responses[fold].inputs[:, :order]
+        return inputs - np.tensordot(responses, self.series.numbers[targets], (3, 1)) if responses.size else inputs
+
+    def _outputs(self, fold: int, targets: Indices) -> Frames:
+        explained = np.tensordot(self.series.numbers[targets], self._responses[fold].output, (1, 2))
+        return self.series.frames(fold, targets) - explained
 
     @cached_property
-    def _rows(self) -> list[tuple[Float[np.ndarray, "rows offsets lags channels"], Float[np.ndarray, "rows channels"]]]:
+    def _responses(self) -> list[Responses]:
+        """Without each fold, and then from all."""
+        series, found = self.series, []
+        (_, points, channels), maps, count = series.anomalies.shape, series.maps.shape[2], series.numbers.shape[1]
+        for fold in range(len(self._targets) + 1):
+            shapes = (points, self._lags, channels + maps, count), (points, channels, count)
+            found.append(Responses(*(np.zeros(shape, np.float32) for shape in shapes)))
+            others = [targets for other, targets in enumerate(self._targets) if other != fold and count]
+            seen = series.numbers[np.concatenate([np.zeros(0, int), *others])].astype(float)
+            precision = np.linalg.pinv(seen.T @ seen, 1e-8)
+            for targets in others:
+                shares = (series.numbers[targets] @ precision).astype(np.float32)
+                found[-1].inputs[:] += np.tensordot(self._whole_inputs(fold, targets, self._lags), shares, 1)
+                found[-1].output[:] += np.tensordot(series.frames(fold, targets), shares, (0, 0))
+        return found
+
+    @cached_property
+    def _rows(self) -> list[Rows]:
         """Some points of each fold's frames, drawn by their areas."""
         series, rng, rows = self.series, np.random.default_rng(0), []
         for fold, targets in enumerate(self._targets):
@@ -116,25 +159,28 @@ class Regression:
             drawn = np.flatnonzero(rng.random(len(chances)) * chances.sum() < ROWS * chances)
             frames, points = np.divmod(drawn, len(series.areas))
             inputs = self._inputs(fold, targets, self._lags)[self.near.T[points], :, :, frames[:, None]]
-            rows.append((inputs, series.frames(fold, targets)[frames, points]))
+            rows.append(Rows(inputs, self._outputs(fold, targets)[frames, points], series.numbers[targets][frames]))
         return rows
 
     @cached_property
     def _sums(self) -> tuple[np.ndarray, np.ndarray]:
-        flat = [(inputs.reshape(len(inputs), np.prod(inputs.shape[1:])).astype(float), y) for inputs, y in self._rows]
+        flat = [
+            (inputs.reshape(len(inputs), np.prod(inputs.shape[1:])).astype(float), y) for inputs, y, _ in self._rows
+        ]
         return np.array([x.T @ x for x, _ in flat]), np.array([x.T @ y for x, y in flat])
 
     def _kernel(self, order: int, reach: int) -> Kernels:
         """On so many lags and offsets. The penalty grows with distance."""
         (grams, products), shape = self._sums, self._rows[0][0].shape[1:]
-        offsets, lags, _ = np.indices(shape).reshape(3, -1)
-        used = np.flatnonzero((lags < order) & (offsets < reach))
+        (offsets, lags, inputs), channels = np.indices(shape).reshape(3, -1), products.shape[-1]
+        used = np.flatnonzero((lags < np.where(inputs < channels, order, 1)) & (offsets < reach))
         squares, scale = np.sum(self.offsets**2, axis=1)[offsets[used]] / 4, np.diagonal(grams.sum(axis=0))[used]
-        penalties = (scale * (1e-8 + ridge * squares**power) for ridge in KERNEL_RIDGES for power in (1, 2))
+        floor = 1e-8 * scale.max() * (inputs[used] >= channels)  # for a map that the numbers explain wholly
+        penalties = (floor + scale * (1e-8 + ridge * squares**power) for ridge in KERNEL_RIDGES for power in (1, 2))
         fit = cross_validated(grams[:, used[:, None], used], products[:, used], penalties)
-        kernels = np.zeros((len(fit.weights), shape[0], order, shape[2], shape[2]), np.float32)
-        kernels[:, :reach] = fit.weights.reshape(len(kernels), reach, order, shape[2], shape[2])
-        return kernels
+        kernels = np.zeros((len(fit.weights), len(offsets), channels), np.float32)
+        kernels[:, used] = fit.weights
+        return kernels.reshape(len(kernels), *shape, channels)[:, :, :order]
 
     def _learned(self, order: int, *earlier: np.ndarray) -> Learned:
         """A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
@@ -146,9 +192,9 @@ class Regression:
         (products, outer), projections, scores = np.zeros((2, len(kinds) + 1, len(kinds) + 1)), [], []
         for fold, targets in enumerate(self._targets):
             inputs = self._inputs(fold, targets, order)
-            parts = np.stack([series.frames(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
+            parts = np.stack([self._outputs(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
             projections.append(series.projected(parts))
-            scores.append(series.projected(inputs.transpose(3, 1, 0, 2)))
+            scores.append(series.projected(inputs[:, :, : parts.shape[-1]].transpose(3, 1, 0, 2)))
             products += (own := _products(np.sqrt(series.areas)[:, None] * parts))
             outer += own - _products(projections[-1] @ series.spectra[fold][1])
         signs = np.hstack([np.ones((len(blends), 1), np.float32), -blends])
@@ -169,12 +215,12 @@ class Regression:
             zip(self._targets, weights.kernel, weights.coupling, weights.beyond, strict=False)
         ):
             inputs, directions = self._inputs(fold, targets, order), series.spectra[fold][1]
-            moved = self._convolved(kernel, inputs)
+            moved, inputs = self._convolved(kernel, inputs), inputs[:, :, : kernel.shape[-1]]
             later = (1 - beyond) * series.projected(moved) @ directions
             later += np.tensordot(scores[fold] @ directions, coupling, 2)
             forecast = beyond * moved + np.tensordot(later, series.modes(fold), (1, 2))
             roots = np.moveaxis(series.known[targets] * np.sqrt(series.areas)[:, None], 0, -1)
-            left = roots * np.moveaxis(series.frames(fold, targets) - forecast, 0, -1)
+            left = roots * np.moveaxis(self._outputs(fold, targets) - forecast, 0, -1)
             waves = harmonics(series.turns[targets], count).T.astype(np.float32)
             features = (inputs.swapaxes(1, 2) * roots[:, :, None])[:, :, :, None] * waves
             features = features.reshape(*left.shape[:2], order * count, len(targets))

@@ -16,6 +16,7 @@ from enfpde.geometry.kriging import Kriging, Places
 from enfpde.inference.atlas import harmonics
 from enfpde.inference.warp import Warp
 from enfpde.models.anchored.linear.climate import Climates, climates_of
+from enfpde.models.anchored.linear.propagator import Driving
 from enfpde.models.anchored.linear.ridge import folds_of
 from enfpde.models.data import TrainingData
 
@@ -42,11 +43,13 @@ class Series:
     mean: Float[np.ndarray, "points channels"]  # that mean, scaled, if the frames are anomalies from it
     root: Warp  # of the scaled fields that are bounded at zero
     rooted: bool  # whether it has been applied
+    numbers: Float[np.ndarray, "frames numbers"]  # as `Driving` has them, of the step that leads to each frame
+    maps: Float[np.ndarray, "frames points maps"]
 
     @classmethod
     def of(cls, data: TrainingData, splits: Sequence[str], rooted: bool) -> Self:
         world, scaling, support = data.normaliser.world, data.normaliser.scaling, data.support
-        frames, times, follows = _read(data, splits, support)
+        frames, times, follows, drivers = _read(data, splits, support)
         if not follows.any():
             raise InputError("No two frames of train or val follow each other, so there is no change to learn.")
         if scaling.anomalies and (climate := world.climate).cycle.phases:
@@ -63,9 +66,8 @@ class Series:
         numbers = np.arange(len(frames))
         depth = numbers - np.maximum.accumulate(np.where(follows, 0, numbers))
         areas = (data.weights[support] / data.weights[support].mean()).astype(np.float32)
-        return cls(
-            support, places, areas, frames, known, depth, turns.astype(np.float32), climates, removed, root, rooted
-        )
+        turns = turns.astype(np.float32)
+        return cls(support, places, areas, frames, known, depth, turns, climates, removed, root, rooted, *drivers)
 
     @property
     def warp(self) -> Warp:
@@ -80,6 +82,10 @@ class Series:
         waves = harmonics(self.turns[numbers], self.climates.shape[1]).astype(np.float32)
         offsets = np.tensordot(waves, (self.climates[-1] - self.climates[fold])[:, points], 1)
         return self.anomalies[:, points][numbers] + offsets
+
+    def driving(self, numbers: Int[np.ndarray, "*leads batch"]) -> Driving:
+        """Of the steps that lead to those frames."""
+        return Driving(np.moveaxis(self.numbers[numbers], -2, -1), np.moveaxis(self.maps[numbers], -3, -1))
 
     def usual(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices) -> Frames:
         """That climate."""
@@ -142,8 +148,10 @@ def filled(frames: Frames, places: Places) -> Frames:
     return frames
 
 
-def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[Frames, np.ndarray, np.ndarray]:
-    """The frames that have values, their times, and whether each follows the one before."""
+def _read(
+    data: TrainingData, splits: Sequence[str], support: Indices
+) -> tuple[Frames, np.ndarray, np.ndarray, tuple[np.ndarray, Frames]]:
+    """The frames that have values, their times, whether each follows the one before, and what drives them."""
     timelines = [data.windows(split, 1).times for split in splits]
     rows = np.array(
         [
@@ -159,7 +167,7 @@ def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[
     steps = np.diff(slots(times, data.normaliser.world.frame_interval))
     lines = np.cumsum(np.append(0, (steps > 1) | (np.diff(times) <= 0) | (np.diff(trajectories) != 0)))
 
-    most = max(VALUES // data.observed[support].size, 2 * STRETCH)
+    most = max(VALUES // (len(support) * (data.sizes.channels + data.sizes.static)), 2 * STRETCH)
     stretches = np.arange(len(times)) // STRETCH
     kept = np.isin(stretches, np.linspace(0, stretches[-1], min(-(-most // STRETCH), stretches[-1] + 1)).round())
     frames = np.zeros((kept.sum(), len(support), data.sizes.channels), np.float32)
@@ -169,4 +177,35 @@ def _read(data: TrainingData, splits: Sequence[str], support: Indices) -> tuple[
             frames[block] = data.read(split, numbers[kept][block])[:, support]
     kept[kept] = seen = np.isfinite(frames).any(axis=(1, 2))
     follows = np.append(False, (np.diff(np.flatnonzero(kept)) == 1) & (np.diff(lines[kept]) == 0))
-    return frames if seen.all() else frames[seen], times[kept], follows
+    drivers = _drivers(data, splits, parts[kept], trajectories[kept].astype(int), numbers[kept])
+    return frames if seen.all() else frames[seen], times[kept], follows, drivers
+
+
+def _drivers(
+    data: TrainingData, splits: Sequence[str], parts: np.ndarray, trajectories: Indices, numbers: Indices
+) -> tuple[Float[np.ndarray, "frames numbers"], Float[np.ndarray, "frames points maps"]]:
+    """Of frames with those numbers and trajectories, in the splits that `parts` number."""
+    normaliser, layout, support = data.normaliser, data.dataset.layout, data.support
+    parameters, forcing = (
+        np.zeros((len(parts), len(names)), np.float32) for names in (layout.parameters, layout.forcing)
+    )
+    static, fields = (
+        np.zeros((len(parts), len(support), len(names)), np.float32) for names in (layout.static, layout.forcing_fields)
+    )
+    for part, split in enumerate(splits):
+        if not (own := parts == part).any():
+            continue
+        parameters[own] = normaliser.parameters(data.dataset.splits[split].parameters[trajectories[own]])
+        forcing[own] = data.forcing(split)[numbers[own]]
+        if layout.forcing_fields:
+            blocks = data.forcing_fields(split, numbers[own])
+            fields[own] = np.concatenate([normaliser.forcing_fields(block[:, support]) for block in blocks])
+        for trajectory in np.unique(trajectories[own]).tolist() if layout.static else ():
+            static[own & (trajectories == trajectory)] = np.asarray(data.static(split, trajectory).values)[support]
+
+    def with_changes(values: np.ndarray) -> list[np.ndarray]:
+        return [before := np.roll(values, 1, axis=0), values - before]
+
+    # A long series is as likely to rise as to fall. Trajectories that start somewhere are not, and need a constant.
+    constant = np.ones((len(parts), int(parameters.size + forcing.size > 0 or trajectories.any())), np.float32)
+    return np.hstack([constant, parameters, *with_changes(forcing)]), np.concatenate([static, *with_changes(fields)], 2)

@@ -68,11 +68,11 @@ def _keys(seed: int) -> PRNGKeyArray:
 
 
 def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:
-    anchors = _anchors(settings.anchors or FEWEST, settings, data)
+    anchors = _anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data)
     untrained = partial(eqx.filter_jit(Basis), anchors, settings.context_for(data.sizes), data.sizes.channels)
     if settings.anchors is None:
         gauge = untrained(key=_keys(0)[0])  # the same for every seed, or the size and the time would be luck
-        candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS)
+        candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS[data.geometry.domain.rank])
         chosen = smallest_adequate(candidates, data, settings.ridge)
         anchors = anchors if chosen is None else chosen.anchors
     basis = untrained(key=key).on(anchors)
@@ -87,7 +87,8 @@ def _relaid(basis: Basis, settings: AnchoredSettings, data: TrainingData) -> Bas
 
 def _anchors(count: int, settings: AnchoredSettings, data: TrainingData) -> Anchors:
     constellation = data.geometry.constellation(count, data.variance_profile)
-    return Anchors.covering(data.geometry, constellation, settings.reach, data.points)
+    anchors = Anchors.covering(data.geometry, constellation, settings.reach, data.points)
+    return replace(anchors, vectors=data.sizes.vectors)
 
 
 def _on_graph(dynamics: Dynamics, graph: Graph) -> Dynamics:

@@ -65,7 +65,7 @@ class LinearRollout(LatentRollout):
     """Trains the linear kernel alone."""
 
     def trainable(self, model: Dynamics) -> PyTree:
-        return model.network.edge, model.network.linear
+        return model.network.edge, model.network.linear, model.network.drive
 
     def loss(self, model: Dynamics, batch: tuple[Rollouts, Weights]) -> Loss:
         # The layers' output is still zero, so leave them out.

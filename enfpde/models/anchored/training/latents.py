@@ -6,7 +6,7 @@ States live in files among the checkpoints, so memory does not grow with the dat
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Placed(NamedTuple):
 
     states: States  # trajectory after trajectory; NaN for a frame with no values at all
     static: Float[np.ndarray, "#trajectories anchors static"]
+    forcing: Float[np.ndarray, "frames anchors features"] | None  # the fields among them
 
 
 @dataclass
@@ -57,11 +58,11 @@ class EncodedData:
     @cached_property
     def val(self) -> Placed:
         states = self._stored("val", map(self._encode_at_home, self.data.stream("val")))
-        return Placed(states, self._shapes("val", 0, self.basis))
+        return self._placed(states, "val", 0, self.basis)
 
     @cached_property
     def train(self) -> list[Placed]:
-        placed = [Placed(self._at_home, self._shapes("train", 0, self.basis))]
+        placed = [self._placed(self._at_home, "train", 0, self.basis)]
         with progress("placements", self.placements, done=1) as update:
             for index in range(1, self.placements):
                 placed.append(self._encode_elsewhere(index))
@@ -96,7 +97,7 @@ class EncodedData:
     def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
         columns = slice(None if self.with_mean else 0)
         points, values, weights = map(np.asarray, self.data.mean_map)
-        return Design(basis, points).local_shapes(Sample(points, values[:, columns], weights[:, columns]))
+        return Design(basis.for_scalars(), points).local_shapes(Sample(points, values[:, columns], weights[:, columns]))
 
     def _prior_fit(self, states: list[States]) -> PriorFit:
         return PriorFit(self.blank, states, self.data)
@@ -134,15 +135,26 @@ class EncodedData:
                 yield np.where(np.isnan(at_home), np.nan, encoder(frames))
                 done += len(frames)
 
-        return Placed(self._stored(f"train-{index}", encode()), self._shapes("train", index, basis))
+        return self._placed(self._stored(f"train-{index}", encode()), "train", index, basis)
 
-    def _shapes(self, split: str, placement: int, basis: Basis) -> Float[np.ndarray, "#trajectories anchors static"]:
-        mean = self.mean_shapes(basis)
-        if not self.data.sizes.static:
+    def _placed(self, states: States, split: str, placement: int, basis: Basis) -> Placed:
+        data, design, forcing = self.data, Design(basis.for_scalars(), self.data.points), None
+        if data.dataset.layout.forcing_fields:
+            summarise, frames = partial(self.blank.summarise, design=design), np.arange(len(states))
+            blocks = data.forcing_fields(split, frames)
+            summaries = (data.normaliser.summaries(summarise, data.grid.coordinates, each) for each in blocks)
+            forcing = self._stored(f"forcing-{split}-{placement}", summaries).reshape(
+                len(states), len(basis.anchors), -1
+            )
+        return Placed(states, self._shapes(split, placement, design), forcing)
+
+    def _shapes(self, split: str, placement: int, design: Design) -> Float[np.ndarray, "#trajectories anchors static"]:
+        mean = self.mean_shapes(design.basis)
+        if not self.data.dataset.layout.static:
             return self.shape_gain * mean[None]
 
         def summarise() -> Iterator[np.ndarray]:
-            last, shapes, design = None, mean, Design(basis, self.data.points)
+            last, shapes = None, mean
             for trajectory in range(self.data.count(split)):
                 static = self.data.static(split, trajectory)
                 if not eqx.tree_equal(static, last):  # trajectories often share theirs

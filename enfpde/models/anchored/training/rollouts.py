@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from enfpde.data.windows import MISSING
 from enfpde.inference.model import Drivers
 from enfpde.models.anchored.training.latents import EncodedData, Placed
+from enfpde.models.data import held
 from enfpde.training.feed import Rows
 
 
@@ -30,8 +32,11 @@ def rollouts_of(
         index = np.where(numbers.T == MISSING, MISSING, count * numbers.T + placements).T
         return Rows(lambda numbers: _read(placed, part, numbers), index)
 
-    scalars = type(table.scalars)(*(np.asarray(part)[windows] for part in table.scalars))
-    return Rollouts(rows("states", frames), table.times[windows], Drivers(rows("static", trajectories), scalars))
+    scalars, forcing = jax.tree.map(lambda part: np.asarray(part)[windows], (table.scalars, table.forcing))
+    if placed[0].forcing is not None:
+        forcing = forcing._replace(fields=rows("forcing", held(frames)))
+    drivers = Drivers(rows("static", trajectories), scalars, forcing)
+    return Rollouts(rows("states", frames), table.times[windows], drivers)
 
 
 def _read(placed: list[Placed], part: str, numbers: Int[np.ndarray, " rows"]) -> np.ndarray:

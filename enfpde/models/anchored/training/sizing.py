@@ -12,8 +12,8 @@ from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.space import Encoder
 from enfpde.models.data import TrainingData
 
-FEWEST = 9  # for data too sparse for any of `COUNTS`
-COUNTS = (16, 36, 64, 100, 144)
+FEWEST = {1: 3, 2: 9, 3: 9}  # by the number of axes, for data too sparse for any of `COUNTS`
+COUNTS = {1: (4, 6, 9, 14, 21, 32, 48, 72, 108), 2: (16, 36, 64, 100, 144), 3: (16, 36, 64, 100, 144)}
 GOOD_ENOUGH = 1e-2  # reconstruction error, as a share of the mean square change from one frame to the next
 LEAST_GAIN = 1.2  # the factor by which more anchors must cut the error. Noise or the ridge sets a floor.
 MAX_SIZE = 1600  # values in a state, beyond which a fit takes more than minutes

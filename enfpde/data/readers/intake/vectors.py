@@ -1,0 +1,51 @@
+"""Which fields are the components of a vector: as the user says, or else the files."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from enfpde.data.readers.intake.series import Field, Series
+from enfpde.data.readers.names import find
+from enfpde.errors import InputError, unknown
+from enfpde.geometry.vectors import Vector
+
+ALONG = {  # what a file may call the direction of each axis. A colatitude runs south.
+    "x": ("x", "eastward"),
+    "y": ("y", "northward"),
+    "z": ("z",),
+    "lon": ("eastward", "phi"),
+    "lat": ("northward", "theta"),
+    "r": ("r",),
+}
+
+
+def vectors_of(series: Series, stated: Sequence[Vector]) -> tuple[Vector, ...]:
+    fields = {name: field for name, field in series.fields.items() if not field.is_forcing}
+    vectors = [_checked(vector, fields, len(series.grid.axes) + series.grid.curved) for vector in stated]
+    taken = [name for vector in vectors for name in vector]
+    for name in (name for name in taken if taken.count(name) > 1):
+        raise InputError(f"{name} is a component of two vectors. Name it in one --vector.")
+    return *vectors, *_inferred({name: field for name, field in fields.items() if name not in taken}, series)
+
+
+def _checked(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
+    for name in (name for name in vector if not find(name, fields)):
+        raise unknown("field for --vector", name, fields)
+    names = tuple(str(find(name, fields)) for name in vector)
+    if len(names) > axes:
+        raise InputError(f"--vector {','.join(vector)} has more components than the data has axes.")
+    if len(units := {fields[name].unit for name in names} - {""}) > 1:
+        raise InputError(f"The components {', '.join(names)} are in {' and '.join(sorted(units))}. Use one unit.")
+    return names
+
+
+def _inferred(fields: dict[str, Field], series: Series) -> Iterator[Vector]:
+    """Winds at several heights share their standard names, and pair off in the order of their own."""
+    families: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, field in sorted(fields.items()):
+        for axis in (axis for axis in series.grid.axes if field.component and field.component[1] in ALONG[axis]):
+            assert field.component is not None
+            families[field.component[0], field.unit][axis].append("-" * (field.component[1] == "theta") + name)
+    for along in families.values():
+        axes = list(series.grid.axes)[: len(along)]
+        if len(axes) > 1 and set(axes) == set(along) and len({len(names) for names in along.values()}) == 1:
+            yield from zip(*(along[axis] for axis in axes), strict=True)

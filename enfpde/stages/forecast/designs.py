@@ -1,0 +1,66 @@
+"""The designs that a steady study is asked about."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from enfpde.data.readers import formats
+from enfpde.data.readers.account import Account
+from enfpde.data.readers.intake.gathering import gather
+from enfpde.data.readers.options import ImportOptions
+from enfpde.errors import InputError, listed
+from enfpde.forecaster import Observations
+from enfpde.geometry.grid import Grid
+from enfpde.models.contents import Contents
+from enfpde.report.summary import Line, account_lines
+from enfpde.settings import Tree
+from enfpde.stages.forecast.expectations import expected_by, options_for
+from enfpde.stages.forecast.givens import Givens
+
+MAX_DESIGNS = 2**16
+BEYOND = 3  # a parameter's distance from its mean, in standard deviations, at which it is far from any design
+
+
+class Designs(NamedTuple):
+    givens: list[Givens]
+    account: Tree
+
+    @classmethod
+    def of(cls, source: formats.Input | None, contents: Contents, options: ImportOptions, asked: Grid | None) -> Self:
+        """Each row of a table of parameters is one, and so is each trajectory of a file with fields or places."""
+        account, found = Account(), [Givens({}, np.zeros(0), pd.DataFrame(), None)]
+        if source is not None:
+            found = _read(source, contents, options_for(contents, options), account)
+        if not found:
+            wanted = listed([*contents.run.dataset["parameters"], *contents.run.dataset["static"]])
+            raise InputError(f"No design is given. The run takes {wanted}, and the file has {listed(account.roles)}.")
+        for name, usual, spread in zip(
+            contents.run.dataset["parameters"], *contents.statistics.parameters, strict=True
+        ):
+            if far := sum(abs(each.parameters.get(name, usual) - usual) > BEYOND * spread for each in found):
+                account.note(f"In {far} of {len(found)} designs, {name} is far from all that the run was fitted on.")
+        return cls([each.shaped(contents, asked) for each in found], account.record())
+
+    def observations(self, contents: Contents) -> Iterator[Observations]:
+        """With no readings."""
+        sizes = len(contents.grid.axes), len(contents.run.dataset["fields"])
+        return (Observations.none(*sizes, each.conditions(contents)) for each in self.givens)
+
+    def lines(self, contents: Contents) -> Iterator[Line]:
+        yield "designs", f"{len(self.givens):,}"
+        yield from account_lines(self.account, contents.run.units)
+
+
+def _read(source: formats.Input, contents: Contents, options: ImportOptions, account: Account) -> list[Givens]:
+    pieces, placed, placeless = gather([source], options, expected_by(contents), account)
+    found = [Givens.in_series(series, contents, account) for series in pieces]
+    for table in filter(None, [placed, *placeless]):
+        groups = table.rows.groupby("trajectory" if table.axes else table.rows.index, sort=False, observed=True)
+        if groups.ngroups > MAX_DESIGNS:
+            raise InputError(f"One forecast takes {MAX_DESIGNS:,} designs. Cut the table into parts.")
+        parts = (replace(table, rows=rows, values=table.values.loc[rows.index]) for _, rows in groups)
+        found += [Givens.in_table(part, contents, account) for part in parts]
+    return found
