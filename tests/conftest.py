@@ -140,17 +140,21 @@ SYMMETRIES = [
     ("plane", "se2"),
     ("plane", "translation"),
     ("torus", "translation"),
+    ("box", "translation"),
     ("sphere", "so3"),
     ("sphere", "axial"),
     ("ball", "so3"),
+    ("ball", "axial"),
 ]
 NO_SYMMETRIES = [(name, "none") for name in ("plane", "torus", "sphere", "ball")]
 
 
 def _geometry(request):
-    from enfpde.geometry.symmetries import make_geometry
+    from enfpde.geometry.symmetries import geometry_named, make_geometry
 
     name, symmetry = request.param
+    if name == "box":
+        return geometry_named(name, symmetry, x=(0, 3), y=(-1, 1), z=(0, 2), periodic=["x", "z"])
     globe = ((0.0, 360.0), (-90.0, 90.0))
     bounds = {"plane": ((0.0, 3.0), (-1.0, 2.0)), "torus": ((0.0, 3.0), (-1.0, 1.0)), "sphere": globe}
     return make_geometry(name, symmetry, bounds.get(name, (*globe, (0.0, 1.0))))
@@ -165,12 +169,13 @@ geometry = pytest.fixture(_geometry, params=SYMMETRIES + NO_SYMMETRIES, ids="-".
 def random_points():
     import numpy as np
 
+    from enfpde.geometry.box import Box
     from enfpde.geometry.sphere import Sphere
 
     def draw(geometry, count, seed=0):
         rng, domain = np.random.default_rng(seed), geometry.domain
-        if domain.dim == 2:
-            return (rng.uniform(-0.5, 0.5, (count, 2)) * domain.sides).astype(np.float32)
+        if isinstance(domain, Box):
+            return (rng.uniform(-0.5, 0.5, (count, domain.dim)) * domain.sides).astype(np.float32)
         points = rng.normal(size=(count, 3))
         radii = 1 if isinstance(domain, Sphere) else rng.uniform(0.01, 1, (count, 1)) ** (1 / 3)
         return (radii * points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)

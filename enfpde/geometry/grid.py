@@ -22,7 +22,7 @@ class Grid:
     `geometry` is "plane" or "torus" with the axes x and y, "box" with any of x, y and z, "sphere" with lon and lat
     in degrees, or "ball" with lon, lat and r. A "plane" with lon and lat is a regional map, and a "box" may add z.
     A box has walls on each axis that is not among `periodic`. The `cells` of a mesh, if known, show where it has
-    holes: each row has the numbers of one cell's nodes, in any order, and a shorter row repeats some.
+    holes: each row has the numbers of one cell's nodes, in VTK's order, and a shorter row repeats its last.
     """
 
     geometry: str
@@ -101,7 +101,7 @@ class Grid:
             raise InputError(f"{axis} cannot be periodic. The axes are {', '.join(self.axes)}.")
         for axis, nodes in self.axes.items():
             if len(np.unique(nodes)) < 2:
-                raise InputError(f"There is only one {axis}. Give several, or leave that axis out.")
+                raise InputError(f"There is only one {axis}. A field needs points that spread along each of its axes.")
             if not (self.mesh or np.all(np.diff(nodes) > 0)):
                 raise InputError(f"The values of {axis} must ascend.")
         return self

@@ -48,6 +48,8 @@ def run_page(rows: list[Row], layout: Layout, panels: Sequence[Picture], log: Se
 def error_pictures(
     records: pd.DataFrame, layout: Layout, horizon: int, logs: Mapping[str, Sequence[Row]]
 ) -> Iterator[Picture]:
+    if len(records.by_lead.iloc[0]) == 1:  # a steady study, which has no leads and no training curves
+        return
     yield Picture.of("Test error by lead.", charts.error_by_lead(records, layout, horizon))
     if records.observed.nunique() > 1:
         against = charts.error_against(records, layout, 100 * records.observed, "points seen (%)")

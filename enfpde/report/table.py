@@ -21,9 +21,10 @@ def start_of(row: Row) -> str:
 def results_table(rows: list[Row], fields: list[str]) -> Table:
     """The model's row leads each group of methods."""
     first = rows[0]
+    spans = f"MSE from {start_of(first)}. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest."
     table = Table(
         title=Text(f"{first['run']} on {first['dataset']}"),
-        caption=f"MSE from {start_of(first)}. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest.",
+        caption="MSE on steady designs, under t_in." if len(first["mse_by_lead"]) == 1 else spans,
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,

@@ -32,9 +32,9 @@ def test_only_a_field_that_crowds_against_a_bound_gets_it_and_no_heavy_tail_is_w
 
 def test_wild_values_are_named_and_read_as_gaps_and_test_has_no_say(tmp_path, capsys):
     values = 280 + NORMAL
-    values[7, 1, 1], values[44, 2, 2], values[55, 3, 3] = 999, 0, 5000
+    values[7, 1, 1], values[44, 2, 2], values[55, 3, 3] = 950, 0, 5000
     limits = ranges_of(values, tmp_path).plausible
-    assert "0 at time 44, 999 at time 7." in capsys.readouterr().err
+    assert "0 at time 44, 950 at time 7." in capsys.readouterr().err
     train = Dataset(tmp_path / "data/own.zarr").for_training(limits).splits["train"].read(0)
     assert np.argwhere(np.isnan(train)).tolist() == [[7, 13, 0]]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from enfpde.generators._dedalus import import_dedalus, on_grid
 from enfpde.generators.heat_plane import Source
+from enfpde.generators.obstacle import AMBIENT, Pin
 from numpy.testing import assert_allclose
 from scipy.special import eval_legendre
 
@@ -123,3 +124,46 @@ def test_a_reused_convection_solver_repeats_a_fresh_one_bit_for_bit():
     problem = load_problem("convection", {"latitudes": 8, "first_frame": 0.2, "viscosity": 2e-3})  # built just here
     fresh, other, again = (problem.solve(sample(problem, seed=seed), 2) for seed in (0, 1, 0))
     assert np.array_equal(fresh, again) and not np.allclose(fresh, other)
+
+
+def test_small_waves_of_kuramoto_sivashinsky_grow_at_their_rate_and_large_ones_obey_the_equation():
+    problem = load_problem("kuramoto-sivashinsky", {"first_frame": 0})
+    x, k = problem.grid().axes["x"], 2 * np.pi * 3 / problem.length
+    assert_allclose(
+        problem.solve(1e-9 * np.sin(k * x), 6)[0, 5], 1e-9 * np.exp(5 * (k**2 - k**4)) * np.sin(k * x), atol=1e-15
+    )
+    brief = problem.model_copy(update={"dt": 1e-5, "frame_interval": 1e-5})
+    rate = np.diff(brief.solve(np.sin(k * x), 2)[0], axis=0)[0] / 1e-5
+    assert_allclose(rate, (k**2 - k**4 - k * np.cos(k * x)) * np.sin(k * x), atol=1e-4)
+    assert abs(problem.solve(sample(problem) + 0.1, 40).mean(axis=2) - 0.1).max() < 1e-12
+
+
+def test_burgers_converges_on_the_cole_hopf_solution_at_second_order():
+    def miss(dt):
+        problem = load_problem("burgers", {"dt": dt, "viscosity": 0.02})
+        (x, y), t = 2 * np.pi * problem.grid().coordinates.T.reshape(2, 48, 48), problem.times(5)[:, None, None]
+        along, across = (np.exp(-0.02 * squared * 4 * np.pi**2 * t) for squared in (1, 5))
+        heat = 1 + 0.5 * along * np.cos(x) + 0.2 * across * np.sin(x + 2 * y)
+        slopes = np.array([-0.5 * along * np.sin(x), 0 * heat]) + 0.2 * across * np.cos(x + 2 * y) * np.array(
+            [1, 2]
+        ).reshape(2, 1, 1, 1)
+        exact = -2 * 0.02 * 2 * np.pi * slopes / heat
+        return abs(problem.solve(exact[:, 0], 5) - exact).max()
+
+    assert miss(0.005) < 1e-4 and 3 < miss(0.025) / miss(0.0125) < 5
+
+
+def test_the_box_keeps_all_the_heat_of_its_source_and_its_modes_decay():
+    problem = load_problem("heat-box", {"dt": 0.01, "frame_interval": 0.01})
+    temperature, source = problem.solve(start := sample(problem), 30).mean(axis=(2, 3, 4))
+    assert_allclose(temperature[-1] - temperature[0], np.trapezoid(source, dx=0.01), rtol=1e-6)
+    mode = np.cos(np.pi * problem.grid().coordinates * [1, 0, 2]).prod(axis=1).reshape(16, 16, 16)
+    unheated = problem.model_copy(update={"power": 0}).solve(start._replace(temperature=mode), 11)
+    assert_allclose(unheated[0, 10], np.exp(-0.02 * 5 * np.pi**2 * 0.1) * mode, atol=1e-12)
+
+
+def test_a_pin_in_the_middle_of_a_square_settles_at_the_rise_of_its_conformal_radius():
+    problem, pin = load_problem("obstacle", {"first_frame": 1, "dt": 0.01}), Pin(0.5, 0.5, 0.1)
+    rise, (x, y) = problem.solve(pin, 1)[0, 0] - AMBIENT, problem.mesh_for(pin).coordinates.T
+    assert np.hypot(x - 0.5, y - 0.5).min() == pytest.approx(0.1) and rise.min() == 0
+    assert rise.max() == pytest.approx(problem.power / (2 * np.pi) * np.log(0.5394 / 0.1), rel=0.01)

@@ -7,8 +7,8 @@ from enfpde.report.table import remarks
 
 
 def summary(mean, truth, std=None, horizon=2):
-    score = Score(["a", "b"], np.array([0.5, 1.5] * (truth.shape[1] // 2)), horizon)
-    score.add(Forecast(mean, std), truth)
+    score = Score(["a", "b"], horizon)
+    score.add(Forecast(mean, std), truth, np.array([0.5, 1.5] * (truth.shape[1] // 2)))
     return score.summary()
 
 

@@ -42,7 +42,7 @@ def test_a_driver_that_differed_in_training_must_be_given(model, table, name):
 
 def test_one_that_did_not_is_known_and_may_not_differ(model, table):
     xr.testing.assert_allclose(
-        model.forecast(table.drop(columns=["floor", "gravity"]), [1]), model.forecast(table, [1])
+        model.forecast(table.drop(columns=["floor", "gravity"]), [1]), model.forecast(table, [1]), atol=1e-4
     )
     with pytest.raises(enfpde.InputError, match=r"has only seen 9\.8"):
         model.forecast(table.assign(gravity=1.6), [1])

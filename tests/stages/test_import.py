@@ -53,12 +53,12 @@ def test_longitudes_show_the_geometry_in_any_convention(cli, lon, geometry, stor
     assert [tree[split].sizes["time"] for split in ("train", "val", "test")] == [14, 2, 4]
 
 
-def test_axes_are_known_by_their_attributes_and_a_level_must_be_chosen(cli):
+def test_axes_are_known_by_their_attributes_and_a_level_may_be_chosen(cli):
     data = weather().rename(lon="FNOCX", lat="FNOCY", time="when")
     data.FNOCX.attrs["units"], data.FNOCY.attrs["units"] = "degrees_east", "degrees_N"
     data["heat"] = xr.concat([0 * data.heat, data.heat], pd.Index([850, 500], name="level")).expand_dims(expver=[1])
     (path,) = save(cli, data.assign(gw=data.FNOCY * 0.1))
-    assert "--select level=VALUE (it has 850, 500)" in cli("import", path, "--name", "own", expect=2).stderr
+    assert "lon periodic, lat walled, z walled" in cli("import", path, "--dry-run").stdout
     assert "no 700" in cli("import", path, "--name", "own", "--select", "level=700", expect=2).stderr
     assert_right(cli.imported(path, "--select", "level=500"), range(20))
 
@@ -93,7 +93,7 @@ def test_files_with_the_same_times_are_trajectories_or_other_fields(cli):
         ([weather()], ["--skip", 19], "two frames"),
         ([weather()], ["--dims", "time,x"], "names 2 axes"),
         ([weather()], ["--geometry", "ball"], "has the axes lon, lat, r"),
-        ([weather(lat=[0])], [], "two dimensions"),
+        ([weather(lat=[0])], [], "only one lat"),
         ([weather().isel(time=0, drop=True)], [], "no time axis"),
     ],
 )

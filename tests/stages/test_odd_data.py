@@ -83,7 +83,7 @@ def test_one_sensor_is_enough_to_forecast_and_repeated_ones_are_averaged(plain):
 
 def test_one_sensor_is_too_few_to_import(cli):
     (cli.folder / "in.csv").write_text("time,x,y,u\n" + "".join(f"{time},1,1,{time}\n" for time in range(9)))
-    assert "two dimensions" in cli("import", "{}/in.csv", "--name", "own", expect=2).stderr
+    assert "only one x" in cli("import", "{}/in.csv", "--name", "own", expect=2).stderr
 
 
 def test_a_wild_value_in_training_changes_the_forecast_no_more_than_a_gap(cli):

@@ -49,7 +49,7 @@ def test_withheld_points_have_values_in_test_alone_and_are_never_read(fitted):
     workspace = Workspace(fitted.folder)
     evaluation = Evaluation.of(workspace.runs.finished("run"), workspace.datasets.finished("own"), workspace, history=3)
     for fraction, sensors in {1.0: 24, 0.5: 12}.items():
-        observations, leads, _ = next(evaluation.cases.of("test", fraction))
+        observations, leads, *_ = next(evaluation.cases.of("test", fraction))
         assert not np.isin(observations.coordinates[:, 0], tree["test"].x[withheld]).any()
         assert list(observations.leads) == list(np.repeat([0, 1, 2], sensors)) and leads[0] == 2
         assert observations.start == 54  # two frames of val, before the first of test

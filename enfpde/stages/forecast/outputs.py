@@ -75,7 +75,7 @@ def _write_vtu(forecast: xr.Dataset, path: Path, grid: Grid, vectors: Sequence[V
         suffix = f" at {outer} {label}" * (forecast.sizes[outer] > 1)
         arrays |= {html.escape(name + suffix): values for name, values in frame.items()}  # which meshio does not
     points = np.pad(grid.coordinates, ((0, 0), (0, 3 - len(grid.axes))))
-    meshio.vtu.write(path, meshio.Mesh(points, [cells_of(grid)], arrays))
+    meshio.vtu.write(path, meshio.Mesh(points, cells_of(grid), arrays))
 
 
 def write_forecast(forecast: xr.Dataset, path: Path, suffix: str, grid: Grid, vectors: Sequence[Vector]) -> None:

@@ -142,6 +142,8 @@ def plan_generate(recipe: Recipe, source: Source | None = None) -> GeneratePlan:
         raise InputError(f"{settings.problem} is solved on a mesh, which cannot be pooled. Leave out generate.pool.")
     for name in {name for vector in problem.vectors for name in components_of(vector)} - set(problem.fields):
         raise unknown("field among the vectors", name, problem.fields)
+    if settings.frames == 1 and not (plan.has_meshes or plan.drawn("train", 0)):
+        raise InputError(f"generate.frames = 1 makes a steady study, but {settings.problem} draws no parameters.")
     if prod(shape) * settings.frames * len(problem.fields) > MAX_TRAJECTORY_VALUES:
         raise InputError(
             f"A trajectory may hold {MAX_TRAJECTORY_VALUES:,} values. Lower generate.frames or the resolution."

@@ -89,7 +89,7 @@ def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
     differ = len({(repr(each.parameters), each.grid) for each in whole}) > 1 or differing(list(first.static), whole)
     if len(whole[: options.take]) < FEWEST_DESIGNS or not differ:
         raise InputError(
-            f"{first.source.label} has no time. If an axis or a column is time, say so with --time or --dims. "
+            f"{first.source.label} has no time axis. If an axis or a column is time, say so with --time or --dims. "
             f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a --parameter or in their shape."
         )
     if options.skip or options.cycle:

@@ -125,7 +125,6 @@ def test_a_row_gets_the_time_at_which_it_holds(cli, header, cells, holds):
         ("start_time,end_time,u", ["2019-04-01 05:00,2019-04-01 06:00,1"], "--time"),
         ("time,step,u", ["2019-04-01 00:00,6,1"], "--time time,step"),
         ("time (CET),u", ["2019-04-01 06:00,1"], "time zone"),
-        ("time,depth,u", ["0,5,1", "0,10,2"], "--select depth=VALUE"),
         ("time,scenario,u", ["0,wet,1", "0,dry,2"], "--select scenario=VALUE"),
         ("time,viscosity,u", ["0,0.1,1", "0,0.2,2", "1,0.1,3", "1,0.2,4"], "--parameter viscosity"),
         ("time,u,u", ["0,1,2"], "two columns"),

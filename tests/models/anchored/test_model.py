@@ -12,7 +12,7 @@ from enfpde.data.climate import Climate, Cycle
 from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.symmetries import make_geometry
+from enfpde.geometry.symmetries import geometry_named, make_geometry
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import first_belief
 from enfpde.inference.world import World
@@ -37,33 +37,45 @@ LEADS = np.array([0, 1.3, 2])
 
 @pytest.fixture
 def make_basis(random_points):
-    def make(geometry, count=24):
+    def make(geometry, count=24, vectors=()):
         anchors = Anchors.covering(geometry, geometry.constellation(count), 2.0, random_points(geometry, 2000))
-        return Basis(anchors, CONTEXT, CHANNELS, key=jax.random.key(0))
+        return Basis(replace(anchors, vectors=vectors), CONTEXT, channels_of(vectors), key=jax.random.key(0))
 
     return make
 
 
-def normaliser_at(domain, points):
-    coordinates, ones, none = domain.coordinates(points), np.ones((len(points), CHANNELS)), Standard(*np.ones((2, 0)))
-    axes = dict(zip(["x", "y"] if domain.dim == 2 else ["lon", "lat", "r"], coordinates.T, strict=False))
-    grid = Grid(type(domain).__name__.lower(), axes, mesh=True)
+def channels_of(vectors):
+    return max([CHANNELS, *map(len, vectors)])
+
+
+def normaliser_at(domain, points, vectors=()):
+    coordinates, ones, none = (
+        domain.coordinates(points),
+        np.ones((len(points), channels_of(vectors))),
+        Standard(*np.ones((2, 0))),
+    )
+    name = type(domain).__name__.lower()
+    grid = Grid(name, dict(zip("xyz" if name == "box" else ["lon", "lat", "r"], coordinates.T, strict=False)), True)
     world = World(domain, grid, Climate(0 * ones, ones, np.zeros((0, *ones.shape)), Cycle()), 1.0)
-    return Normaliser(world, Scaling(0, np.zeros(1), 0 * ones[:1], ones[0]), none, none)
+    return Normaliser(world, Scaling(0, np.zeros(1), 0 * ones[:1], ones[0]), none, none, none, none, vectors)
 
 
 @pytest.fixture
 def make_forecaster(make_basis, randomised, random_points):
-    def make(geometry, static=0, neighbours=99):
-        basis, points, rng = make_basis(geometry), random_points(geometry, 500), np.random.default_rng(0)
-        space = Encoder(basis, points, np.ones((500, CHANNELS)), 1e-3, symmetric=not static).space
+    def make(geometry, static=0, neighbours=99, vectors=()):
+        basis, points, rng = (
+            make_basis(geometry, vectors=vectors),
+            random_points(geometry, 500),
+            np.random.default_rng(0),
+        )
+        space = Encoder(basis, points, np.ones((500, basis.channels)), 1e-3, symmetric=not static).space
         graph = Graph.of(basis.anchors, neighbours, walls=True)
         settings = OdeSettings(width=6, layers=2, kernels=3, corrections=True)
         network = randomised(Network(settings, graph, CONTEXT, static, key=jax.random.key(1)))
         shapes = rng.normal(size=(len(basis.anchors), static)).astype(np.float32)
         orders = [basis.columns(order) for order in basis.anchors.symmetries()[: 1 if static else None]]
         mean, covariance = moments([rng.normal(0.3, 1, (400, basis.size))], orders)
-        normaliser = normaliser_at(geometry.domain, points)
+        normaliser = normaliser_at(geometry.domain, points, vectors)
         model = replace(
             blank_model(space, shapes, 1.0, normaliser),
             prior=Prior.of(mean, np.linalg.cholesky(covariance), misfit=1e-2),
@@ -76,7 +88,10 @@ def make_forecaster(make_basis, randomised, random_points):
 
 def readings(forecaster, count):
     at = forecaster.normaliser.world.grid.coordinates[:count]
-    values, nothing = np.sin(3 * forecaster.normaliser.embed(at)[:, :2]), Conditions(np.zeros(0), at, at[:, :0])
+    values, nothing = (
+        np.sin(3 * forecaster.normaliser.embed(at)[:, : forecaster.normaliser.sizes.channels]),
+        Conditions(np.zeros(0), at, at[:, :0]),
+    )
     return Observations(at, values, np.ones(count), np.zeros(count), 0.0, nothing)
 
 
@@ -90,6 +105,14 @@ def test_the_whole_forecast_commutes_with_the_anchors_symmetries(symmetric, make
         assert asymmetry(make_forecaster(symmetric, neighbours=neighbours)) < 1e-4
     else:  # no translation maps a bounded lattice to itself
         assert (symmetric.symmetry, symmetric.domain.largest_reach) == ("translation", np.inf)
+
+
+@pytest.mark.parametrize("name", ["plane", "sphere", "ball"])
+def test_the_components_of_a_vector_turn_with_the_frame(make_forecaster, name):
+    geometry = geometry_named(name, "se2" if name == "plane" else "so3")
+    forecaster = make_forecaster(geometry, vectors=(tuple(range(geometry.domain.dim)),))
+    assert asymmetry(forecaster) < 1e-4
+    assert asymmetry(replace(forecaster, normaliser=replace(forecaster.normaliser, vectors=()))) > 1e-2
 
 
 def test_without_a_symmetry_it_does_not(make_forecaster):

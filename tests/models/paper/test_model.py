@@ -8,7 +8,7 @@ import pytest
 
 from enfpde.data.climate import Climate
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.symmetries import geometry_of, make_geometry
+from enfpde.geometry.symmetries import geometry_named, geometry_of, make_geometry
 from enfpde.inference.model import Sample, Sizes
 from enfpde.inference.world import World
 from enfpde.models.data import Points
@@ -57,6 +57,17 @@ def equivariance_errors(model, motion, points):
 def test_decoder_and_ode_are_equivariant(symmetric, make_model, random_points):
     motion, points = symmetric.random_motion(jax.random.key(1)), jnp.asarray(random_points(symmetric, 30))
     assert max(equivariance_errors(make_model(symmetric), motion, points)) < 1e-4
+
+
+@pytest.mark.parametrize(("name", "symmetry"), [("plane", "se2"), ("sphere", "so3")])
+def test_a_decoded_vector_turns_with_the_latents(random_points, name, symmetry):
+    geometry = geometry_named(name, symmetry)
+    dim, motion = geometry.domain.dim, geometry.random_motion(jax.random.key(1))
+    model = PaperModel(geometry, SMALL, Sizes(dim, vectors=(tuple(range(dim)),)), key=jax.random.key(0))
+    latents, points = some_latents(model), jnp.asarray(random_points(geometry, 30))
+    moved = latents._replace(poses=jax.vmap(motion.move_pose)(latents.poses))
+    here, there = model.decoder(latents, points), model.decoder(moved, jax.vmap(motion.move_point)(points))
+    assert jnp.abs(there - here @ motion.rotation.T).max() < 1e-4 * jnp.abs(here).max()
 
 
 def test_without_a_symmetry_they_are_not(unsymmetric, make_model, random_points):

@@ -4,6 +4,7 @@ import h5py
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Source, components, hdf5_variable
+from enfpde.errors import InputError
 
 INCOMPRESSIBLE = {
     "velocity": ("trajectory", "time", "x", "y", "component"),
@@ -37,8 +38,10 @@ def read_arrays(file: h5py.File) -> list[Source]:
     data = xr.Dataset(variables | given, {axis: file[f"{axis}-coordinate"][:] for axis in axes})
     if not steady:  # there is one more time than there are frames
         data = data.assign_coords(time=file["t-coordinate"][: data.sizes.get("time", 0)])
-    elif data.sizes.get("time") == 1:
-        data = data.isel(time=0)
+    elif data.sizes.get("time", 1) > 1:
+        raise InputError(f"{file.filename} has several frames, but no time axis: it lacks t-coordinate. Add that.")
+    else:
+        data = data.isel(time=0, missing_dims="ignore")
     others = {name: "it is no field" for name in file if name not in data and not name.endswith("-coordinate")}
     return [Source(file.filename, data, separate=True, forcing=tuple(given), left_out=others)]
 

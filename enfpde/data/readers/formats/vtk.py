@@ -163,4 +163,4 @@ def _guarded(read: Callable[[], Any]) -> Any:
     except FileNotFoundError:
         raise
     except Exception as error:
-        raise OSError(f"as a mesh: {type(error).__name__} {error}") from None
+        raise OSError(f"as VTK or XDMF: {type(error).__name__} {error}") from None

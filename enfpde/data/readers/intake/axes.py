@@ -57,7 +57,7 @@ def main_field(data: xr.Dataset, names: Sequence[Hashable]) -> Hashable:
     return max(alike, key=lambda name: (sum(uses[dim] for dim in alike[name].dims), alike[name].size))
 
 
-def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str], volume: bool) -> Axes:
+def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str], volume: bool | None) -> Axes:
     """`time` is the name that `--time` gives. An axis that is among the `parameters` runs over trajectories."""
     data = _with_valid_time(data, main) if time is None else data
     stated = None if time is None else _variable_called(time, data)
@@ -78,10 +78,10 @@ def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequ
     return Axes(data, main, positions, space, when, next(iter(along), None), members, channels)
 
 
-def positions_in(data: xr.Dataset, field: Hashable, volume: bool = False) -> dict[str, Hashable]:
+def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict[str, Hashable]:
     """They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes.
 
-    In a `volume`, any height is one of them.
+    If it is known whether they fill a `volume`, that says whether a height is one of them.
     """
     dims, listed = data.variables[field].dims, named_by(data.variables[field], "coordinates")
     fitting = [
@@ -106,16 +106,17 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool = False) -> dic
     return positions
 
 
-def _vertical(data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool) -> Hashable | None:
+def _vertical(data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool | None) -> Hashable | None:
     """An axis of levels, or else what a mesh lists of its points' height, if they fill a volume."""
     spanned = {dim for name in across.values() for dim in data[name].dims}
     for dim in data.variables[field].dims:
         if dim not in spanned and role_in(data, dim) == "level" and data[dim].dtype.kind in "fiu":
             return dim
     heights = [name for name in _along(data, field, "level") if data[name].dtype.kind in "fiu"]
+    heights.sort(key=lambda name: name != "z")
     listing = [name for name in heights if len(spanned) == 1 and set(data[name].dims) == spanned]
-    if volume:
-        return next(iter([*listing, *(name for name in heights if not data[name].ndim)]), None)
+    if volume is not None:
+        return next(iter([*listing, *(name for name in heights if not data[name].ndim)] * volume), None)
     places = [data[name].values.ravel() for name in across.values() if listing and set(data[name].dims) == spanned]
     dated = any(" since " in unit_of(each.attrs) or each.dtype.kind == "M" for each in data.variables.values())
     return next((name for name in listing if is_an_axis(str(name), data[name].values, places, across, dated)), None)

@@ -47,7 +47,8 @@ class Interpretation:
         if 0 in data[main].shape:
             raise InputError(f"{source.label} holds no values: {finding.describe(data, main)}.")
         self.source, self.options, self.expected, self.account = source, options, expected, account
-        volume = "z" in expected.axes if expected else source.screened or source.cells is not None
+        is_plain = source.screened or source.cells is not None  # whose reader has named its axes
+        volume = "z" in expected.axes if expected else "z" in data.coords if is_plain else None
         axes = finding.axes_of(data, main, options.time, options.parameters, volume)
         self.axes = axes = axes if axes.is_list else _with_forcing_spread(axes, forcing)
         self.data = axes.data
