@@ -70,7 +70,9 @@ def relative_error(data, name, workdir, forcing=()):
     for index in range(-tests, 0):
         run = data.isel(trajectory=index)
         given = {"forcing": run[list(forcing)]} if forcing else {}
-        forecast = model.forecast(run.drop_vars("q", errors="ignore").isel(time=[0]), run.time[[SCORED]], std=False, **given)
+        forecast = model.forecast(
+            run.drop_vars("q", errors="ignore").isel(time=[0]), run.time[[SCORED]], std=False, **given
+        )
         misses.append([np.mean((forecast[each][0].values - run[each][SCORED].values) ** 2) for each in forecast])
     return float(np.mean(misses) / np.mean(data.u[-tests:, SCORED] ** 2))
 

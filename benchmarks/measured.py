@@ -111,7 +111,7 @@ class Tasks:
                 start, places = self.times[frames[0]], self.grid.coordinates[points]
                 readings = places, self.values[frames, points], np.ones(len(points)), self.times[frames] - start
                 observations = Observations(*readings, start, self.test.conditions(0))
-                (mean,), std = method.forecast(observations, self.times[[target]] - start, at)
+                (mean,), std, _ = method.forecast(observations, self.times[[target]] - start, at)
                 known = np.isfinite(truth)
                 misses.append(abs(mean - truth)[known])
                 stds.append((np.nan * mean if std is None else std[0])[known])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,17 +19,22 @@ import xarray as xr
 from enfpde.console import notice
 from enfpde.data.readers.options import ImportOptions
 from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
+from enfpde.wording import in_python
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from enfpde.inference.core import Core
     from enfpde.models.contents import Contents
     from enfpde.models.paper.core import PaperCore
     from enfpde.problem import AbstractProblem
+    from enfpde.stages.forecast.result import Result
 
 Place = str | PathLike[str]
 Codes: TypeAlias = float | str | Sequence[float | str]
+Thresholds: TypeAlias = Mapping[str, float | Sequence[float]]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
 
 
@@ -43,59 +49,163 @@ class Model:
         return self._run.path
 
     @cached_property
+    @in_python()
     def core(self) -> Core | PaperCore:
         """An Equinox module for `jit`, `vmap` and `grad`: the anchored model's filter, or the paper model's latents."""
         from enfpde.stages.forecast.core import core_of
 
         return core_of(self._contents)
 
+    @in_python()
     def forecast(
         self,
         observations: Data | Mapping[str, Any] | None = None,
         times: Any = (),
-        at: Place | pd.DataFrame | Mapping[str, Any] | None = None,
+        at: Data | Mapping[str, Any] | None = None,
         *,
+        leads: Any = (),
+        grid: int | None = None,
         forcing: Data | Mapping[str, Any] | None = None,
+        std: bool = True,
+        members: int | None = None,
+        seed: int = 0,
+        above: Thresholds | None = None,
+        below: Thresholds | None = None,
+        derivatives: bool = False,
+        state: Place | None = None,
+        save_state: Place | None = None,
+        rejected: Place | None = None,
+        keep_all: bool = False,
+        overwrite: bool = False,
         dims: Sequence[str] = (),
         select: Mapping[str, Any] | None = None,
         time: str | None = None,
         mask: str | None = None,
         missing: Codes = (),
-        std: bool = True,
     ) -> xr.Dataset:
-        """Each field and its `NAME_std`, at the points of the table `at`, or else on the training grid.
+        """Forecast each field, with its standard deviation `NAME_std`, in the run's units.
 
-        `times` are dates, or leads from the earliest observation in the dataset's time unit.
-        A steady study takes none, and its `observations` are designs, such as a table with a row for each.
-        `forcing` is a table or gridded data with the time and each forcing, from the first reading to the last time.
-        `std=False` leaves out the error bars, which take most of the time.
-        Readings that state another unit are converted to the run's. The other keywords are as for `import_data`.
+        Args:
+            observations: A table of readings or gridded data, or the path of either. A variable `NAME_std` is each
+                reading's noise. With several trajectories, each is a start. For a steady study, the designs.
+            times: Dates, or numbers and durations since the earliest reading. A number is in the dataset's time unit,
+                and a duration is a `timedelta` or a text such as `"6h"`.
+            at: A table of points, a mesh, or an xarray object, whose coordinates the result then has. By default the
+                training grid.
+            leads: In place of `times`: numbers and durations since the latest reading, or the `state`.
+            grid: In place of `at`: a regular grid over the domain, with so many points along its longer side.
+            forcing: A table or gridded data with the time and each forcing, from the first reading to the last time.
+            std: Whether to give error bars, which take most of the time.
+            members: How many coherent fields to draw, as `NAME_members`. Another `seed` draws others.
+            above: Values by field, as in `{"t": 273}`. Each adds a probability, `t_above_273`. So does `below`.
+            derivatives: Whether to add `dNAME_dAXIS` for each axis, and `dNAME_dtime`, per unit of that coordinate.
+            state: A file to go on from, which `save_state` wrote. The `observations` are then optional.
+            save_state: A `.npz` file for the belief at the last reading.
+            rejected: A `.csv` file for the readings that were set aside.
+            keep_all: Whether to use every reading, however implausible.
+            overwrite: Whether those two may replace files that enfpde did not write for them.
+            dims: With `select`, `time`, `mask` and `missing`: how to read the observations, as for `import_data`.
+
+        Returns:
+            Variables of shape (time, *space). Several starts add `trajectory` before those, and members `member`.
+
+        Example:
+            >>> forecast = model.forecast(readings, leads=[0, 2], grid=8, above={"u": 0.5})
+            >>> list(forecast), forecast.u.dims
+            (['u', 'u_std', 'u_above_0.5'], ('time', 'x', 'y'))
         """
-        from enfpde.stages.forecast import Inputs, Request
+        return self._forecast(locals())[0]
 
-        times = list(np.atleast_1d(times) if isinstance(times, xr.DataArray | np.ndarray) else _several(times))
-        options = _options(dims, select, missing, time=time, mask=mask)
-        inputs = Inputs(
-            _input(observations),
-            times,
-            _input(at if at is None or isinstance(at, str | PathLike | pd.DataFrame) else dict(at)),
-            _input(forcing),
-            options,
-        )
-        request = Request.of(self._contents, inputs, std)
-        _tell(request.start.account)
-        return request.result()
+    @in_python()
+    def plot(self, *arguments: Any, **keywords: Any) -> Figure:
+        """Draw a forecast, as `enfpde forecast --plot` does. It takes all that `forecast` takes.
+
+        Returns:
+            A Matplotlib figure: maps of each field, its standard deviation and any chances at up to five times, with
+            the sensors on top. Below them is a time series at each of the first sites of `at`.
+
+        Example:
+            >>> figure = model.plot(readings, leads=[0, 1, 2], at={"x": [0.3], "y": [0.5]})
+            >>> figure.savefig("forecast.png")
+        """
+        from enfpde.stages.forecast.picture import picture
+
+        given = signature(self.forecast).bind(*arguments, **keywords)
+        given.apply_defaults()
+        return picture(self._forecast(given.arguments)[1])
+
+    @in_python(**{"from": "existing"})
+    def place(
+        self,
+        count: int,
+        *,
+        existing: Data | Mapping[str, Any] | None = None,
+        among: Data | Mapping[str, Any] | None = None,
+        at: Data | Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Choose where sensors should stand, so that the error of the field as it is now is least.
+
+        Args:
+            count: How many new sensors.
+            existing: The sites of those that stand already, in any form that `forecast` takes as `at`.
+            among: The sites to choose from. By default the training points.
+            at: The sites whose error counts. By default the training points.
+
+        Returns:
+            A row for each sensor, best first: its coordinates, any names that `among` has, and for each field
+            `NAME_expected_rms`, the RMS error at the targets with it and those before.
+
+        Example:
+            >>> list(model.place(3))
+            ['x', 'y', 'u_expected_rms']
+        """
+        from enfpde.stages.place import place
+
+        return place(self._contents, count, _input(existing), _input(among), _input(at)).table
+
+    @in_python(**{"from": "existing"})
+    def plot_sensors(self, sites: Data | Mapping[str, Any], existing: Data | Mapping[str, Any] | None = None) -> Figure:
+        """Draw the error that some sensors would leave, as `enfpde place --plot` does.
+
+        Args:
+            sites: Of the new sensors, which are numbered, as `place` returns them.
+            existing: Of those that stand already.
+
+        Example:
+            >>> model.plot_sensors(model.place(3)).savefig("sensors.png")
+        """
+        from enfpde.stages.place import sensor_map, standing_in
+
+        return sensor_map(self._contents, *(standing_in(_input(each), self._contents) for each in (sites, existing)))
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
+    def _forecast(self, given: Mapping[str, Any]) -> tuple[xr.Dataset, Result]:
+        """From the arguments of `forecast`."""
+        from enfpde.stages.forecast import Request, forecast
+
+        inputs = ("observations", "at", "forcing", "state", "save_state", "rejected")
+        request = Request(
+            **{name: _input(given[name]) for name in inputs},
+            **{name: given[name] for name in ("grid", "members", "seed", "derivatives", "keep_all", "overwrite")},
+            times=_times(given["times"]),
+            leads=_times(given["leads"]),
+            options=_options(**{name: given[name] for name in ("dims", "select", "missing", "time", "mask")}),
+            error_bars=given["std"],
+            chances={side: _thresholds(given[side]) for side in ("above", "below")},
+        )
+        return forecast(self._contents, request, lambda prediction: _tell(prediction.account.record()))
+
     @cached_property
+    @in_python()
     def _contents(self) -> Contents:
         from enfpde.models.contents import Contents
 
         return Contents(self._run)
 
 
+@in_python()
 def generate(
     problem: Place | type[AbstractProblem],
     *,
@@ -121,6 +231,7 @@ def generate(
     return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
 
 
+@in_python()
 def import_data(
     data: Data | Sequence[Data],
     name: str,
@@ -168,6 +279,7 @@ def import_data(
     return tree
 
 
+@in_python()
 def fit(
     dataset: Place | xr.DataTree | None = None,
     *,
@@ -194,6 +306,7 @@ def fit(
     return Model(stage.fit(plan, data, workspace, name, overwrite))
 
 
+@in_python()
 def evaluate(
     runs: Place | Model | Sequence[Place | Model] = (),
     *,
@@ -212,6 +325,7 @@ def evaluate(
     return pd.DataFrame(stage.evaluate_named(names, _several(sparse), history, Workspace(Path(workdir)), _name(data)))
 
 
+@in_python()
 def load(run: Place, *, workdir: Place = ".") -> Model:
     """A run, by its name or the path of its folder."""
     return Model(Workspace(Path(workdir)).runs.finished(str(_name(run))))
@@ -220,6 +334,14 @@ def load(run: Place, *, workdir: Place = ".") -> Model:
 def _several(given: Any) -> list[Any]:
     single = isinstance(given, str | xr.Dataset | xr.DataArray | pd.DataFrame) or not isinstance(given, Iterable)
     return [given] if single else list(given)
+
+
+def _times(given: Any) -> list[Any]:
+    return list(np.atleast_1d(given)) if isinstance(given, xr.DataArray | np.ndarray) else _several(given)
+
+
+def _thresholds(given: Thresholds | None) -> list[tuple[str, float]]:
+    return [(field, value) for field, values in (given or {}).items() for value in _several(values)]
 
 
 def _input(data: Data | Mapping[str, Any] | None) -> Any:

@@ -8,13 +8,15 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from enfpde.wording import worded
+
 SECONDS_TO_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 20
 
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def notice(message: str, style: str | None = None) -> None:
-    _stderr.print(message, style=style, soft_wrap=True)
+    _stderr.print(worded(message), style=style, soft_wrap=True)
 
 
 @contextmanager

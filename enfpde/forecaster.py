@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.law import Law
+
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
 
 Coordinates = Float[np.ndarray, "points axes"]
@@ -53,6 +55,7 @@ class Observations(NamedTuple):
     leads: Float[np.ndarray, " observed"]
     start: float  # the time of the earliest, on the dataset's clock; NaN if that is unknown
     conditions: Conditions
+    std: Float[np.ndarray, "observed channels"] | None = None  # of each reading's noise, or NaN if it is a usual one
 
     @classmethod
     def none(cls, axes: int, channels: int, conditions: Conditions) -> Self:
@@ -60,9 +63,8 @@ class Observations(NamedTuple):
 
     def only(self, rows: Any) -> Self:
         """Their leads count from the same time as before."""
-        return self._replace(
-            **{part: getattr(self, part)[rows] for part in ("coordinates", "values", "weights", "leads")}
-        )
+        parts = {part: getattr(self, part)[rows] for part in ("coordinates", "values", "weights", "leads")}
+        return self._replace(**parts, std=None if self.std is None else self.std[rows])
 
     def latest(self) -> Self:
         """Those of the last time, with leads that count from it."""
@@ -73,9 +75,15 @@ class Observations(NamedTuple):
 class Forecast(NamedTuple):
     mean: Float[np.ndarray, "leads points channels"]
     std: Float[np.ndarray, "leads points channels"] | None = None
+    exact: Law | None = None  # where it is more than the mean and the standard deviation tell
+
+    @property
+    def law(self) -> Law | None:
+        return self.exact or (None if self.std is None else Law(self.mean, self.std))
 
     def at(self, points: Any) -> Self:
-        return type(self)(self.mean[:, points], None if self.std is None else self.std[:, points])
+        std = None if self.std is None else self.std[:, points]
+        return type(self)(self.mean[:, points], std, self.exact and self.exact.at(points))
 
 
 class Forecaster(Protocol):

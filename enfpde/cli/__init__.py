@@ -26,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "fit": pipeline.fit,
     "evaluate": pipeline.evaluate,
     "forecast": own_data.forecast,
+    "place": own_data.place,
     "run": pipeline.run,
     "reproduce": experiments.reproduce,
     "status": inspection.status,

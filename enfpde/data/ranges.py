@@ -26,6 +26,7 @@ class Ranges(NamedTuple):
 
     plausible: dict[str, Limits]  # values beyond them count as missing
     natural: dict[str, Limits]  # forecasts stay within them
+    seen: dict[str, Limits]  # of the values that are not wild, and of the parameters
 
 
 def survey(dataset: Dataset) -> Ranges:
@@ -39,13 +40,17 @@ def survey(dataset: Dataset) -> Ranges:
             tally.add(
                 split, times, values, rng.integers(values.size, size=int(share * values.size) + 1) if share < 1 else ...
             )
-    ranges = Ranges({}, {})
+    ranges = Ranges({}, {}, {})
+    for name, values in zip(dataset.layout.parameters, dataset.splits["train"].parameters.T, strict=True):
+        if np.isfinite(values).any():
+            ranges.seen[name] = {"min": float(np.nanmin(values)), "max": float(np.nanmax(values))}
     for field, tally in zip(fields, tallies, strict=True):
         for split in (split for split, count in tally.counts.items() if not count):
             raise InputError(
                 f"{field} has no values in the frames of {split}. Import more frames, or others with --var."
             )
         low, high = tally.tame()
+        ranges.seen[field] = {"min": low, "max": high}
         if limits := _wild_limits(field, tally, low, high):
             ranges.plausible[field] = limits
         sample = np.concatenate(tally.sample)

@@ -36,7 +36,7 @@ class Measurements:
 
         rows = [row for pair in zip(own, self._baselines[entry.case], strict=True) for part in pair for row in part]
         self.pages.append(f"{evaluation.run.name} on {evaluation.dataset.name}.html")
-        write_file(self.folder / self.pages[-1], evaluation.page(rows, list(map(evaluation.panels, fractions))))
+        write_file(self.folder / self.pages[-1], evaluation.page(rows, list(fractions)))
         self.entries.append(entry)
 
     def _record(self, groups: list[list[Row]], more: Row) -> None:

@@ -15,6 +15,7 @@ from enfpde.report import charts
 from enfpde.report.figures import Example, filmstrip
 from enfpde.report.pages import Picture
 from enfpde.report.run_page import error_pictures
+from enfpde.report.views import View
 
 PERPLEXITY = 30
 
@@ -49,7 +50,14 @@ def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Pi
         for channel, field in enumerate(layout.fields):
             for errors, caption in enumerate([f"Truth and forecasts of {field}.", "Their errors."]):
                 yield Picture.of(
-                    caption, filmstrip(layout, Example(leads, truth, forecasts, grid), channel, bool(errors), title)
+                    caption,
+                    filmstrip(
+                        View(entry.evaluation.run, grid),
+                        Example(leads, truth, forecasts, grid),
+                        channel,
+                        bool(errors),
+                        title,
+                    ),
                 )
 
 

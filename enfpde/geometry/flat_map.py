@@ -1,14 +1,24 @@
 """How each kind of grid lies on a page: as a map, a projection of the sphere, slices of a volume, a line, or dots."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.spatial import KDTree
 
+from enfpde.forecaster import Coordinates
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.shapes import Shape
 
 BLANK = -1
-GAP = 0.06  # between two slices, as a share of their width
+GAP = 0.08  # between two slices, as a share of their width
+MOST_DOTS = 1000
+PIXELS = {2: 200, 3: 48}  # along the longer side of a mesh, by its number of axes
+ARROWS = 18  # along the longer side
+
+Pair = tuple[np.ndarray, np.ndarray]
+Ticks = dict[float, str]
 
 
 class FlatMap(NamedTuple):
@@ -17,58 +27,107 @@ class FlatMap(NamedTuple):
     x: Float[np.ndarray, "..."]
     y: Float[np.ndarray, "..."]
     points: Int[np.ndarray, "..."]
-    caption: str
+    position: Callable[[Coordinates], Pair]  # on the page, of any place
+    axes: tuple[str, str]  # across and up, or "" where that is no one coordinate
+    caption: str = ""
     projection: str | None = None
     aspect: float = 1.0
+    ticks: tuple[Ticks | None, Ticks | None] = None, None  # where the page's coordinates are not the user's
+    level: Int[np.ndarray, "..."] | None = None  # the part of `points` in which a vector's first two components lie
+
+    def arrows(self) -> Int[np.ndarray, " points"]:
+        """Some points, evenly spread, at which to draw a vector."""
+        if self.level is None:
+            return np.zeros(0, int)
+        step = -(-max(self.level.shape) // (ARROWS if self.level.ndim == 2 else ARROWS**2))
+        chosen = np.unique(self.level[(slice(step // 2, None, step),) * self.level.ndim])
+        return chosen[chosen != BLANK]
 
 
-def flattened(grid: Grid) -> FlatMap:
+def is_geographic(grid: Grid) -> bool:
+    """Whether it may be a map of the Earth."""
+    return "lon" in grid.axes and "r" not in grid.axes
+
+
+def flattened(grid: Grid, signed_longitudes: bool = False) -> FlatMap:
     points = np.arange(len(grid.coordinates)).reshape(grid.shape)
+    if len(grid.axes) == 1:
+        ((axis, nodes),) = grid.axes.items()
+        nodes, first = np.unique(nodes, return_index=True)
+        return FlatMap(nodes, np.zeros(0), first, lambda at: (at[:, 0], 0 * at[:, 0]), (axis, ""))
+    if grid.mesh:
+        return _of_mesh(grid, signed_longitudes)
     if "r" in grid.axes:
         return _slice_of_ball(grid, points)
-    if len(grid.axes) == 1:
-        ((axis, nodes),), ((left, right),) = grid.axes.items(), grid.bounds
-        nodes, first = np.unique(nodes, return_index=True)
-        return FlatMap(nodes, np.zeros(0), first, f"{axis} from {left:.4g} to {right:.4g} across")
     if len(grid.axes) == 3:
         return _slices_of_box(grid, points)
-    x, y = grid.axes.values() if grid.mesh else map(grid.edges, grid.axes)
-    if grid.curved:
-        lon, middle = x - x.min() - 180, x.min() + 180
-        return FlatMap(
-            np.radians(lon), np.radians(y), points.T, f"Mollweide projection about {middle:.0f}°E", "mollweide"
-        )
-    (left, right), (bottom, top), (across, up) = *grid.bounds, grid.axes
-    caption = f"{across} from {left:.4g} to {right:.4g} across, {up} from {bottom:.4g} to {top:.4g} up"
-    return FlatMap(x, y, points.T, caption, aspect=1 / np.cos(np.radians((bottom + top) / 2)) if grid.regional else 1)
+    return _globe(grid, points, signed_longitudes) if grid.curved else _map(grid, points)
 
 
-def _slices_of_box(grid: Grid, points: Int[np.ndarray, "..."]) -> FlatMap:
+def _map(grid: Grid, points: Int[np.ndarray, "x y"]) -> FlatMap:
+    (across, up, *_), aspect = grid.axes, np.cos(np.radians(np.mean(grid.bounds[1]))) ** -grid.regional
+    x, y = grid.edges(across), grid.edges(up)
+    return FlatMap(x, y, points.T, lambda at: tuple(grid.wrapped(at).T[:2]), (across, up), aspect=aspect, level=points)
+
+
+def _globe(grid: Grid, points: Int[np.ndarray, "lon lat"], signed: bool) -> FlatMap:
+    lon, lat = grid.edges("lon"), np.radians(grid.edges("lat"))
+    turn = int(np.searchsorted(grid.axes["lon"], 180)) % len(points) * signed
+    lon, points = (
+        np.append(lon[turn:-1] - 360 * bool(turn), lon[: turn + 1] if turn else lon[-1]),
+        np.roll(points, -turn, 0),
+    )
+
+    def position(at: Coordinates) -> Pair:
+        return np.radians((at[:, 0] - lon[0]) % 360 - 180), np.radians(at[:, 1])
+
+    marks = np.array([-90, 0, 90]) + 180 * (not turn)
+    across = dict(zip(position(np.column_stack([marks, marks]))[0], map("{}°".format, marks), strict=True))
+    up = {np.radians(each): f"{each}°" for each in (-60, -30, 0, 30, 60)}
+    x = np.radians(lon - lon[0] - 180).clip(-np.pi, np.pi)
+    return FlatMap(x, lat, points.T, position, ("", ""), "", "mollweide", ticks=(across, up), level=points)
+
+
+def _of_mesh(grid: Grid, signed: bool) -> FlatMap:
+    """Stations are dots. The nodes of a solver each colour what is nearest to them."""
+    raster, shape = grid.regular(PIXELS[len(grid.axes)]), Shape.of(grid, grid)
+    flat, points = flattened(raster, signed), np.arange(len(grid.coordinates))
+    if len(grid.axes) == 2 and len(points) <= MOST_DOTS and not shape.is_evident:
+        x, y = flat.position(grid.coordinates)
+        return flat._replace(x=x, y=y, points=points, level=points)
+    shown = raster.coordinates[pixels := np.unique(flat.points[flat.points != BLANK])]
+    scales, nearest = np.ptp(grid.bounds, axis=1), np.full(len(raster.coordinates) + 1, BLANK)
+    nearest[pixels] = KDTree(grid.coordinates / scales).query(shown / scales)[1]
+    if shape.is_evident:
+        nearest[pixels[shape.is_void(shown)]] = BLANK
+    return flat._replace(points=nearest[flat.points], level=None if flat.level is None else nearest[flat.level])
+
+
+def _slices_of_box(grid: Grid, points: Int[np.ndarray, "x y z"]) -> FlatMap:
     """One across the last axis, and above it one along that axis. Both go through the middle."""
-    (across, deep, up), nodes = grid.axes, list(grid.axes.values())
-    if grid.mesh:
-        near = np.argsort(abs(nodes[2] - (middle := np.median(nodes[2]))), kind="stable")[: len(points) // 4 + 2]
-        return FlatMap(nodes[0][near], nodes[1][near], near, f"the points nearest {up} = {middle:.4g}")
-    (width, depth, height), (row, level) = grid.shape, (size // 2 for size in grid.shape[1:])
-    rows = np.append(
-        np.arange(depth + 1), depth + GAP * width + np.arange(height + 1) * np.clip(width / 4 / height, 1, None)
+    (_, deep, up), (row, level) = grid.axes, (size // 2 for size in grid.shape[1:])
+    below, heights = _map(grid, points[:, :, level]), grid.edges(up)
+    width, height = np.ptp(below.x) / below.aspect, np.ptp(heights)
+    stretch = np.clip(height, width / 4, width) / height
+    above = below.y[-1] + GAP * width + stretch * (heights - heights[0])
+    ticks = {
+        edges[end]: f"{axis} {grid.edges(axis)[end] + 0:.4g}"
+        for axis, edges in ((deep, below.y), (up, above))
+        for end in (0, -1)
+    }
+    return below._replace(
+        y=np.append(below.y, above),
+        points=np.vstack([below.points, np.full(len(points), BLANK), points[:, row].T]),
+        axes=(below.axes[0], ""),
+        caption=f"The slices at {deep} = {grid.axes[deep][row]:.4g} above, and {up} = {grid.axes[up][level]:.4g} below",
+        ticks=(None, ticks),
     )
-    shown = np.vstack([points[:, :, level].T, np.full(width, BLANK), points[:, row].T])
-    caption = (
-        f"{across} across. Below: {deep} up, at {up} = {nodes[2][level]:.4g}. "
-        f"Above: {up} up, at {deep} = {nodes[1][row]:.4g}."
-    )
-    return FlatMap(np.arange(width + 1.0), rows, shown, caption)
 
 
-def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "..."]) -> FlatMap:
-    if grid.mesh:
-        lon, lat, r = grid.coordinates.T
-        near = np.argsort(abs(lat))[: len(lat) // 4 + 2]
-        x, y = r * np.cos(np.radians(lon)), r * np.sin(np.radians(lon))
-        return FlatMap(x[near], y[near], near, "the points nearest the equator")
-    ring = np.argmin(abs(grid.axes["lat"]))
-    lon, r = np.radians(grid.edges("lon"))[:, None], grid.edges("r")
-    return FlatMap(
-        r * np.cos(lon), r * np.sin(lon), points[:, ring], f"the slice at latitude {grid.axes['lat'][ring]:.0f}°"
-    )
+def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "lon lat r"]) -> FlatMap:
+    def position(at: Coordinates) -> Pair:
+        return at[:, 2] * np.cos(np.radians(at[:, 0])), at[:, 2] * np.sin(np.radians(at[:, 0]))
+
+    ring, lon, r = np.argmin(abs(grid.axes["lat"])), np.radians(grid.edges("lon"))[:, None], grid.edges("r")
+    caption = f"The slice at latitude {grid.axes['lat'][ring]:.0f}°, with longitude 0° to the right"
+    return FlatMap(r * np.cos(lon), r * np.sin(lon), points[:, ring], position, ("r", ""), caption)

@@ -119,6 +119,19 @@ class Grid:
         axes = {axis: nodes[kept] for (axis, nodes), kept in zip(self.axes.items(), chosen, strict=True)}
         return replace(self, axes=axes), numbers.reshape(self.shape)[np.ix_(*chosen)].ravel()
 
+    def regular(self, points: int) -> "Grid":
+        """Over the same domain, with so many points along its longest side. They are the middles of their cells."""
+        lower, upper = np.transpose(self.bounds)
+        sides = dict(zip(self.axes, upper - lower, strict=True))
+        if self.regional:
+            sides["lon"] *= np.cos(np.radians((lower[1] + upper[1]) / 2))
+        if "lon" in sides and (height := next(iter(list(sides)[2:]), None)):  # whose unit is another
+            sides[height] = max(sides["lon"], sides["lat"]) / 4
+        counts = (max(round(points * side / max(sides.values())), 2) for side in sides.values())
+        edges = map(np.linspace, lower, upper, (count + 1 for count in counts))
+        axes = {axis: (each[1:] + each[:-1]) / 2 for axis, each in zip(self.axes, edges, strict=True)}
+        return Grid(self.geometry, axes, periodic=self.periodic)
+
     def edges(self, axis: str) -> Float[np.ndarray, " edges"]:
         """Cell edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""
         nodes = self.axes[axis]
@@ -137,11 +150,28 @@ class Grid:
 
     def contains(self, coordinates: Float[np.ndarray, "points axes"]) -> Bool[np.ndarray, " points"]:
         lower, upper = np.transpose(self.bounds)
-        offsets = coordinates - lower
-        if self.regional:
-            offsets[:, 0] %= 360
-        inside = (offsets >= 0) & (offsets <= upper - lower)
+        inside = ((own := self.wrapped(coordinates)) >= lower) & (own <= upper)
         return np.all(inside | np.isin(list(self.axes), self.periodic), axis=1)
+
+    def wrapped(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points axes"]:
+        """With longitudes counted as a regional map counts them."""
+        turns = np.round((coordinates[:, :1] - np.mean(self.bounds[0])) / 360) * self.regional
+        return coordinates - 360 * turns * np.eye(1, len(self.axes))
+
+    def distances(self, first: Float[np.ndarray, "points axes"], second: np.ndarray) -> Float[np.ndarray, " points"]:
+        """Straight ones. With longitudes they are in radii, and any depth is left out."""
+        if "lon" not in self.axes:
+            apart, periods = (
+                abs(first - second),
+                np.where(np.isin(list(self.axes), self.periodic), np.ptp(self.bounds, 1), np.inf),
+            )
+            return np.linalg.norm(np.minimum(apart % periods, periods - apart % periods), axis=1)
+        (lon, lat), radii = (
+            np.radians([first[:, :2].T, second[:, :2].T]).swapaxes(0, 1),
+            np.array([first, second])[..., 2:],
+        )
+        points = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+        return np.linalg.norm(np.subtract(*points * (radii if "r" in self.axes else 1)), axis=1)
 
     def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
         """The mean over all other axes, leaving out NaN."""

@@ -19,6 +19,17 @@ class FineBelief(NamedTuple):
     coupling: Float[Array, "points channels columns"] | None  # its share in the errors that `Belief.root` spans
 
 
+class Extrapolation(NamedTuple):
+    """What the dynamics do with parameters beyond those of the training data was never checked."""
+
+    distance: Float[Array, ""]  # from their range, in their standard deviations
+    sensitivity: Float[Array, ""]  # the change that one standard deviation makes to the field in a frame
+
+    def variance(self, frames: Float[Array, ""]) -> Float[Array, ""]:
+        """Of the error, which is taken to be as large as the effect that is extrapolated."""
+        return (self.distance * jnp.tanh(self.sensitivity * frames)) ** 2
+
+
 class Belief(NamedTuple):
     """The state's error is `root` times standard normal numbers, plus the model's own over `age` frames."""
 
@@ -31,6 +42,7 @@ class Belief(NamedTuple):
     age: Float[Array, ""]  # frames that the dynamics have run since the last update
     pending: Float[Array, ""]  # the part of a frame that has passed since, which they have yet to run
     fresh: Bool[Array, ""]  # whether this is still the prior
+    extrapolation: Extrapolation
 
     def recombined(self, mixing: Float[Array, "columns new"], shift: Float[Array, " columns"] | None = None) -> Self:
         """With `shift + mixing @ new` in the place of the standard normal numbers."""

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import equinox as eqx
@@ -20,13 +19,15 @@ from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.kriging import Stencil
 from enfpde.geometry.vectors import Turning
 from enfpde.inference import filter
-from enfpde.inference.atlas import Atlas, harmonics
+from enfpde.inference.atlas import Atlas
 from enfpde.inference.belief import Belief, Map
-from enfpde.inference.model import Drivers, Forcing
+from enfpde.inference.members import members
+from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Groups, Sites
-from enfpde.inference.warp import Warp
+from enfpde.inference.units import Units
+from enfpde.law import Law
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,31 +88,6 @@ class AbstractNames(ABC):
         """Over so many frames from now."""
 
 
-class Units(eqx.Module):
-    spread: Float[Array, " channels"]
-    bounds: Float[Array, "2 channels"]
-    warp: Warp | None = None
-
-    @filter.compiled
-    def scaled(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike) -> tuple[Map, Map]:
-        values = jnp.asarray(values)
-        if self.warp is not None:
-            slope = jax.lax.stop_gradient(self.warp.slope(jnp.nan_to_num(values)))  # the gain stays a constant
-            values, std = self.warp(values), slope * jnp.nan_to_num(std)
-        variance = jnp.broadcast_to(jnp.nan_to_num(std) ** 2 / self.spread**2, values.shape)
-        return (values - _usual(belief, sites)) / self.spread, variance
-
-    def unscaled(self, belief: Belief, sites: Sites, anomalies: Map) -> Map:
-        values = _usual(belief, sites) + self.spread * anomalies
-        return jnp.clip(values if self.warp is None else self.warp.inverse(values), *self.bounds)
-
-    def moments(self, belief: Belief, sites: Sites, anomalies: Map, variance: Map) -> tuple[Map, Map]:
-        mean, std = _usual(belief, sites) + self.spread * anomalies, self.spread * jnp.sqrt(variance)
-        if self.warp is not None:
-            mean, std = self.warp.moments(mean, std)
-        return jnp.clip(mean, *self.bounds), std
-
-
 class Core(eqx.Module):
     """A belief about the field, and all that follows from it. Values, times and durations are in the dataset's units.
 
@@ -140,12 +116,21 @@ class Core(eqx.Module):
         return self.prior_under(self.names.conditions(given or {}), time)
 
     def prior_under(self, conditions: Conditions, time: float) -> Belief:
-        surveyor = self.surveyor
-        drivers = surveyor.normaliser.drivers(surveyor.summarise, conditions._replace(forcing=None), time)
-        return _prior(self.process, drivers)
+        normaliser, summarise = self.surveyor.normaliser, self.surveyor.summarise
+        drivers = normaliser.drivers(summarise, conditions._replace(forcing=None), time)
+        belief, edge = (
+            filter.prior(self.process, drivers),
+            normaliser.parameters(normaliser.within_range(conditions.parameters)),
+        )
+        return (
+            belief if np.all(edge == drivers.scalars.parameters) else filter.extrapolating(self.process, belief, edge)
+        )
 
     def update(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None) -> Belief:
-        """`values` is (points, fields), with NaN for a gap. `std` is noise beyond that of the training data."""
+        """`values` is (points, fields), with NaN for a gap. `std` is the noise of each reading.
+
+        One that is NaN, or less than the noise that the run has learned, counts as that.
+        """
         return self.assimilate(belief, sites, values, std)[0]
 
     def advance(self, belief: Belief, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> Belief:
@@ -159,7 +144,7 @@ class Core(eqx.Module):
 
     def decode(self, belief: Belief, sites: Sites) -> tuple[Map, Map]:
         """The mean and standard deviation of what a sound sensor would read, each (points, fields)."""
-        mean, std = decoded(self.process, self.units, belief, sites)
+        mean, std = law_of(self.process, self.units, belief, sites).moments()
         return (
             (mean, std) if sites.turning is None else (sites.turning.projected(mean), sites.turning.projected_std(std))
         )
@@ -180,16 +165,13 @@ class Core(eqx.Module):
         distinct, order = np.unique([0.0] if leads is None else np.asarray(leads, float), return_inverse=True)
         if distinct[0] < 0:
             raise InputError(f"A lead is zero or more, not {distinct[0]}.")
-        beliefs, frames = [belief], (distinct / self.frame_interval).tolist()
+        keys, frames = jax.random.split(key, n), (distinct / self.frame_interval).tolist()
         schedule = self._forcing(forcing, frames[-1])
-        for before, lead in pairwise([0, *frames]):
-            beliefs.append(
-                filter.advanced(self.process, beliefs[-1], lead - before, schedule and schedule.later(before))
-            )
-        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *beliefs[1:])
-        members = _members(self.process, self.units, stacked, sites, jax.random.split(key, n))[:, order]
-        members = members if sites.turning is None else sites.turning.projected(members)
-        return members[:, 0] if leads is None else members
+        drawn = jnp.stack(list(members(self.process, self.units, belief, sites, keys, frames, schedule)), axis=1)[
+            :, order
+        ]
+        drawn = drawn if sites.turning is None else sites.turning.projected(drawn)
+        return drawn[:, 0] if leads is None else drawn
 
     def assimilate(
         self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None
@@ -201,7 +183,7 @@ class Core(eqx.Module):
         belief, values = filter.settled(self.process, belief), jnp.asarray(values)
         if turning is not None:
             values, std = turning.lifted(values), turning.lifted_std(jnp.broadcast_to(jnp.nan_to_num(std), expected))
-        scaled = self.units.scaled(belief, sites, values, std)
+        scaled = self.units.scaled(belief, sites, values, std, self.process.noise)
         return filter.assimilated(self.process, belief, sites, *scaled)
 
     def smooth(self, beliefs: Sequence[Belief], links: Sequence[filter.Link]) -> list[Belief]:
@@ -221,54 +203,6 @@ class Core(eqx.Module):
 
 
 @filter.compiled
-def decoded(process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> tuple[Map, Map]:
+def law_of(process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> Law:
     belief = filter.settled(process, belief)
-    return units.moments(belief, sites, *filter.decoded(process, belief, sites))
-
-
-@filter.compiled
-def _prior(process: AbstractProcess, drivers: Drivers) -> Belief:
-    return process.prior(jax.tree.map(lambda part: jnp.asarray(part, float), drivers))
-
-
-@filter.compiled
-def _members(process: AbstractProcess, units: Units, beliefs: Belief, sites: Sites, keys: PRNGKeyArray) -> Array:
-    """The model's error and the local one each keep, from lead to lead, as much as they had of their variance."""
-    shape, columns = sites.variance.shape, beliefs.root.shape[-1]
-
-    def drawn(key: PRNGKeyArray, belief: Belief) -> tuple[Array, Map]:
-        errors, (state_key, local_key) = process.error_root(belief).shape[1], jax.random.split(key)
-        local = (
-            jax.random.normal(local_key, shape) if process.fine is None else process.fine.draw(sites.places, local_key)
-        )
-        return jax.random.normal(state_key, (errors,)), local
-
-    def at_lead(last: tuple[Any, ...], own: tuple[Belief, Array]) -> tuple[tuple[Any, ...], Array]:
-        (draws, last_size, last_lost), belief = last, filter.settled(process, own[0])
-        root, lost = process.error_root(belief), process.fine_lost(belief)
-        size, local = jnp.sum(root**2), jnp.sqrt(filter.local_variance(belief, sites))
-        kept = jnp.minimum(last_size / (size + 1e-30), 1), jnp.exp(jnp.minimum(last_lost - lost, 0))
-        reach = jnp.sum(process.observe(sites, root) ** 2, axis=-1)
-        gain = jnp.sqrt(process.error_variance(belief, sites) / (reach + 1e-30))
-
-        def member(key: PRNGKeyArray, draws: tuple[Array, Map]) -> tuple[tuple[Array, ...], Map]:
-            new_key, noise_key = jax.random.split(jax.random.fold_in(key, own[1]))
-            pairs = zip(kept, draws, drawn(new_key, belief), strict=True)
-            error, detail = (jnp.sqrt(share) * old + jnp.sqrt(1 - share) * new for share, old, new in pairs)
-            field = filter.realised(process, belief, sites, jax.random.normal(key, (columns,)))
-            field += gain * process.observe(sites, root @ error[:, None])[..., 0] + local * detail
-            noise = jnp.sqrt(process.noise) * jax.random.normal(noise_key, shape)
-            return (error, detail), units.unscaled(belief, sites, field + noise)
-
-        draws, members = jax.vmap(member)(keys, draws)
-        return (draws, size, lost), members
-
-    first = jax.tree.map(lambda part: part[0], beliefs)
-    nothing = jax.tree.map(jnp.zeros_like, jax.vmap(drawn, (0, None))(keys, first))
-    start = nothing, jnp.zeros(()), jnp.full(shape[1], -jnp.inf)
-    return jax.lax.scan(at_lead, start, (beliefs, 1 + jnp.arange(len(beliefs.age))))[1].swapaxes(0, 1)
-
-
-def _usual(belief: Belief, sites: Sites) -> Map:
-    turns = jnp.sum(jnp.asarray(belief.drivers.scalars.turns))  # there is one cycle, or none
-    return jnp.einsum("h,phc->pc", harmonics(turns, sites.climate.shape[1]), sites.climate)
+    return units.law(belief, sites, *filter.decoded(process, belief, sites))

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from enfpde.inference.belief import Belief, Map
-from enfpde.inference.fine import LEAST_VARIANCE, LocalMap
-from enfpde.inference.model import Forcing
+from enfpde.inference.belief import Belief, Extrapolation, Map
+from enfpde.inference.fine import LEAST_VARIANCE, ROUNDING, LocalMap
+from enfpde.inference.model import Drivers, Forcing
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
 
@@ -68,6 +68,29 @@ class Hindsight(NamedTuple):
     shift: Shift
     covariance: Square
     local: tuple[Map, Map] | None  # to the mean and to the variance
+
+
+@compiled
+def prior(process: AbstractProcess, drivers: Drivers) -> Belief:
+    return process.prior(jax.tree.map(lambda part: jnp.asarray(part, float), drivers))
+
+
+@compiled
+def extrapolating(process: AbstractProcess, belief: Belief, edge: Float[Any, " parameters"]) -> Belief:
+    """A prior whose parameters lie beyond the training data's, of which `edge` is the nearest."""
+    scalars, columns = belief.drivers.scalars, belief.root.shape[1]
+    typical = belief.recombined(jnp.zeros((columns, 1)), jax.random.normal(jax.random.key(0), (columns,)))
+
+    def stepped(parameters: Array) -> Belief:
+        drivers = belief.drivers._replace(scalars=scalars._replace(parameters=parameters))
+        return _stepped(process, typical._replace(drivers=drivers), jnp.ones(()))
+
+    both = jax.vmap(stepped)(jnp.stack([0 * edge, edge]))
+    parts = [both.state] if both.fine is None else [both.state, both.fine.mean]
+    effect = sum(jnp.mean((part[1] - part[0]) ** 2) for part in parts) / jnp.maximum(edge @ edge, 1)
+    unseen = jnp.sum(process.error_root(belief._replace(age=jnp.ones(()))) ** 2) / len(belief.state)  # under its error
+    distance = jnp.linalg.norm(scalars.parameters - edge)
+    return belief._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + unseen)))
 
 
 @compiled
@@ -126,7 +149,7 @@ def widened(process: AbstractProcess, belief: Belief) -> tuple[Belief, Square]:
 @compiled
 def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array, variance: Map) -> Gain:
     """`variance` is what the readings have beyond that of a sound sensor."""
-    responses, fine, variance = _responses(process, belief, sites), belief.fine, variance + sites.variance
+    responses, fine, variance = responses_of(process, belief, sites), belief.fine, variance + sites.variance
     noise = jnp.maximum(process.noise + variance, LEAST_VARIANCE)
     local = None if process.fine is None or fine is None else process.fine.narrowed(fine.variance)
     if (misfit := process.misfit(sites)) is None:
@@ -155,10 +178,7 @@ def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array
 @compiled
 def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain) -> tuple[Belief, Link]:
     """The link's `carried` is left for the caller."""
-    innovation = jnp.where(gain.known, values - _mean(process, belief, sites), 0)
-    misfits = gain.whitening(innovation).ravel()
-    if gain.restraint is not None:
-        misfits = jnp.concatenate([misfits, -gain.restraint @ belief.state])
+    innovation, misfits = _misfits(process, belief, sites, values, gain)
     shift = gain.factors[1] @ (misfits @ gain.factors[0])
     change, fine, local = belief.root @ shift, gain.errors.fine, None
     if belief.fine is not None and fine is not None and gain.kriging is not None:
@@ -173,6 +193,22 @@ def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Ma
     after = belief._replace(state=belief.state + change, root=gain.errors.root, fine=fine, age=jnp.zeros(()))
     after = process.updated(belief, after._replace(fresh=jnp.zeros((), bool)))
     return after, Link(gain.shrink, shift, gain.shrink, local)
+
+
+@compiled
+def precisions(gain: Gain) -> Map:
+    """Of each reading, given all the others: the diagonal of the inverse of the innovations' covariance."""
+    left, whitening = gain.factors[0][: gain.known.size].reshape(*gain.known.shape, -1), gain.whitening
+    alone = whitening._replace(weights=whitening.weights**2).transposed(jnp.ones(gain.known.shape))
+    return jnp.maximum(alone - jnp.sum(whitening.transposed(left) ** 2, axis=-1), ROUNDING * alone) + ~gain.known
+
+
+@compiled
+def left_out(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain, precisions: Map) -> Map:
+    """How far each reading is from what the belief and all the others would make of it, at the cost of one update."""
+    misfits, left = _misfits(process, belief, sites, values, gain)[1], gain.factors[0]
+    unexplained = (misfits - left @ (misfits @ left))[: values.size].reshape(values.shape)
+    return gain.whitening.transposed(unexplained) / precisions
 
 
 @compiled
@@ -200,7 +236,7 @@ def assimilated(
 @compiled
 def decoded(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map, Map]:
     """The mean and variance of what a sound sensor would read. The belief is a settled one."""
-    shared = jnp.sum(_responses(process, belief, sites) ** 2, axis=-1) + process.error_variance(belief, sites)
+    shared = jnp.sum(responses_of(process, belief, sites) ** 2, axis=-1) + process.error_variance(belief, sites)
     return _mean(process, belief, sites), shared + local_variance(belief, sites) + process.noise
 
 
@@ -248,7 +284,14 @@ def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
     return mean if belief.fine is None or sites.stencil is None else mean + sites.stencil(belief.fine.mean)
 
 
-def _responses(process: AbstractProcess, belief: Belief, sites: Sites) -> Float[Array, "sites channels columns"]:
+def _misfits(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain) -> tuple[Map, Array]:
+    """The innovation, and all that the state is fitted to, whitened."""
+    innovation = jnp.where(gain.known, values - _mean(process, belief, sites), 0)
+    restrained = [] if gain.restraint is None else [-gain.restraint @ belief.state]
+    return innovation, jnp.concatenate([gain.whitening(innovation).ravel(), *restrained])
+
+
+def responses_of(process: AbstractProcess, belief: Belief, sites: Sites) -> Float[Array, "sites channels columns"]:
     """Of the field, to each normal number."""
     responses = process.observe(sites, belief.root)
     if belief.fine is None or belief.fine.coupling is None or sites.stencil is None:

@@ -1,36 +1,32 @@
 """A model that has a core, as a forecaster: filter, smooth where later readings bear on a lead, and advance."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float, PRNGKeyArray, PyTree
 
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 from enfpde.inference import filter
 from enfpde.inference.belief import Belief
-from enfpde.inference.binning import bin_in_cells, bin_in_time
-from enfpde.inference.core import Core, Surveyor, Units, decoded
+from enfpde.inference.binning import Group, bin_in_cells, bin_in_time
+from enfpde.inference.core import Core, Surveyor
 from enfpde.inference.forecaster import AbstractForecaster, AbstractModel, Bounds, cut_at
+from enfpde.inference.intake import Reader
+from enfpde.inference.members import members
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.outlook import Start, batches, outlook
 from enfpde.inference.process import AbstractProcess
-from enfpde.inference.sites import Sites
-from enfpde.inference.warp import Warp
-
-BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
-KEPT_SITES = 4
-FEWEST_SITES = 16
-SMALL_SUPPORT = 128  # points, any share of which is padded to them all
-LEADS_AT_ONCE = 8
-DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
-
-Carried = tuple[Belief, Forcing | None]
+from enfpde.inference.screening import Screen, Sensors, Verdict
+from enfpde.inference.units import Units
+from enfpde.law import Law, Warp
 
 
 class AbstractFilteringModel(AbstractModel):
@@ -53,67 +49,32 @@ class AbstractFilteringModel(AbstractModel):
         return CoreForecaster(self, normaliser, Reader(Core(self.process(), units, self.surveyor(normaliser))))
 
 
-class Reader:
-    """Forecasts often follow each other at the same points, and most of their cost depends on nothing else."""
+class State(NamedTuple):
+    """All that later readings need of earlier ones. Leads count from its time."""
 
-    def __init__(self, core: Core) -> None:
-        self.core, self._most = core, max(BASIS_VALUES // core.surveyor.values_per_site, FEWEST_SITES)
-        self._sites, self._first_gain = lru_cache(KEPT_SITES)(self._new_sites), lru_cache(1)(self._new_first_gain)
+    belief: Belief
+    sensors: Sensors
 
-    def of(self, process: AbstractProcess) -> "Reader":
-        """For another process on the same basis, with the sites that this one has found."""
-        other = Reader(replace(self.core, process=process))
-        other._sites = self._sites
-        return other
 
-    def first(self, readings: Observations) -> Belief:
-        """From the prior, at the time of the readings, which is one for all."""
-        prior = self.core.prior_under(readings.conditions, readings.start + float(readings.leads.mean()))
-        sites, values, key = self._prepared(readings)
-        if self.core.process.sharpens and len(readings.values) <= DENSE * len(self.core.surveyor.atlas.places):
-            return self.core.update(prior, sites, values)
-        scaled, _ = self.core.units.scaled(prior, sites, values, np.zeros((), np.float32))
-        self._prior = prior  # whose errors are those of any other
-        gain = self._first_gain(key, np.isfinite(values).tobytes())
-        return filter.corrected(self.core.process, prior, sites, scaled, gain)[0]
+class Analysis(NamedTuple):
+    """What the readings of one start come to."""
 
-    def later(self, belief: Belief, readings: Observations) -> tuple[Belief, filter.Link]:
-        return self.core.assimilate(belief, *self._prepared(readings)[:2])
+    leads: list[float]
+    beliefs: list[Belief]  # at those leads, given all the readings
+    forcing: Forcing | None
+    verdict: Verdict  # on each of the observations
+    sensors: Sensors
 
-    def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
-        """In parts of a bounded size, each with the number of its sites that are no padding."""
-        for part in np.array_split(at, -(-len(at) // self._most)):
-            yield self._sites(_key(part), None), len(part)
-
-    def _prepared(self, readings: Observations) -> tuple[Sites, np.ndarray, tuple[bytes, bytes]]:
-        """Of more readings than the basis can be held at, it takes an even share."""
-        if len(readings.values) > self._most:
-            readings = readings.only(np.sort(np.random.default_rng(0).permutation(len(readings.values))[: self._most]))
-        sites = self._sites(*(key := (_key(readings.coordinates), _key(readings.weights))))
-        values = np.full(sites.variance.shape, np.nan, np.float32)
-        values[: len(readings.values)] = readings.values
-        return sites, values, key
-
-    def _new_sites(self, coordinates: bytes, weights: bytes | None) -> Sites:
-        surveyor = self.core.surveyor
-        at = np.frombuffer(coordinates).reshape(-1, len(surveyor.normaliser.world.grid.axes))
-        # Sizes are rounded up, so that few programs are compiled: to a power of two, or if large to an eighth of one.
-        step = 2 ** (len(at) - 1).bit_length() // (8 if len(at) > 1024 else 1)
-        size, support = max(-(-len(at) // step) * step, FEWEST_SITES), len(surveyor.atlas.places)
-        if len(at) == support or len(at) < support <= SMALL_SUPPORT:
-            size = support
-        return surveyor.sites(at, None if weights is None else np.frombuffer(weights), size)
-
-    def _new_first_gain(self, key: tuple[bytes, bytes], known: bytes) -> filter.Gain:
-        shape = (sites := self._sites(*key)).variance.shape
-        mask, variance = jax.device_put((np.frombuffer(known, bool).reshape(shape), np.zeros(shape, np.float32)))
-        return filter.gain_of(self.core.process, self._prior, sites, mask, variance)
+    @property
+    def state(self) -> State:
+        return State(self.beliefs[-1], self.sensors._replace(leads=self.sensors.leads - self.leads[-1]))
 
 
 @dataclass(frozen=True, eq=False)
 class CoreForecaster(AbstractForecaster):
     reader: Reader
     error_bars: bool = True
+    screen: Screen | None = None  # without which every reading is kept
 
     @property
     def core(self) -> Core:
@@ -123,84 +84,89 @@ class CoreForecaster(AbstractForecaster):
         return replace(self, error_bars=False)
 
     def state_of(self, observations: Observations) -> PyTree:
-        return self._analysed(self._grouped(observations), 0, self._forcing(observations))[-1].state
+        return self.analysed(observations).beliefs[-1].state
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        """Each lead is forecast from the last readings before it, as all the readings show that time."""
-        interval, (distinct, order) = self.core.frame_interval, np.unique(leads, return_inverse=True)
-        groups, forcing = self._grouped(observations), self._forcing(observations)
-        spans = cut_at(times := [float(group.leads.mean()) for group in groups], distinct, interval)
-        earliest = next(index for index, span in enumerate(spans) if len(span))
-        with_errors = self.error_bars or self.core.units.warp is not None  # then they bear on the mean
-        starts = [
-            (_lightened(self.core.process, belief, with_errors), span, forcing and forcing.later(time / interval))
-            for belief, span, time in zip(
-                self._analysed(groups, earliest, forcing), spans[earliest:], times[earliest:], strict=True
-            )
-            if len(span)
-        ]
-        parts = [
-            np.concatenate([self._onward(*start, sites)[:, :, :count] for start in starts], axis=1)
-            for sites, count in self.reader.sites(at)
-        ]
-        mean, std = np.concatenate(parts, axis=2)[:, order]
-        return Forecast(mean, std if self.error_bars else None)
+        return self.outlooks([self.analysed(observations, leads.min(), remembers=False)], [leads], at)[0]
 
-    def _grouped(self, observations: Observations) -> list[Observations]:
+    def analysed(
+        self, observations: Observations, since: float = np.inf, state: State | None = None, remembers: bool = True
+    ) -> Analysis:
+        """With beliefs from the last readings before the lead `since` on. A `state` is that of lead zero.
+
+        Unless it `remembers`, a lone group of readings leaves no record of its sensors.
+        """
+        core, reader, interval, shape = self.core, self.reader, self.core.frame_interval, observations.values.shape
+        groups, verdict = self._grouped(observations), Verdict(np.zeros(shape, np.int8), np.full(shape, np.nan))
+        forcing = self.normaliser.forcing_of(core.surveyor.summarise, observations.conditions.forcing)
+        belief, sensors = state or (reader.prior(groups[0].readings), Sensors.none(shape[1]))
+        leads, beliefs, links = [0.0 if state else groups[0].lead], [belief], list[filter.Link]()
+        for group in groups:
+            readings, record, frames = group.readings, None, (group.lead - leads[-1]) / interval
+            if frames > 0:
+                later = forcing and forcing.later(leads[-1] / interval)
+                belief = filter.advanced(core.process, belief, jnp.asarray(frames, np.float32), later)
+            if remembers or len(groups) > 1:
+                places = partial(self.normaliser.world.domain.places, readings.coordinates)
+                sensors, record = sensors.after(readings, places, interval)
+            belief, link, own = reader.taken(belief, readings, self.screen, record)
+            sensors = sensors.judged(own) if record else sensors
+            for whole, part in zip(verdict, own, strict=True):
+                whole[group.rows] = part[group.owners]
+            if frames <= 0 or group.lead <= since + 1e-6 * interval:
+                leads, beliefs, links = [max(group.lead, leads[-1])], [belief], []
+            else:
+                leads, beliefs, links = [*leads, group.lead], [*beliefs, belief], [*links, link]
+        return Analysis(leads, core.smooth(beliefs, links), forcing, verdict, sensors)
+
+    def outlooks(self, analyses: Sequence[Analysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
+        """Each lead is forecast from the last readings before it. Starts with the same leads to go, go together."""
+        units, interval = jax.device_get(self.core.units), self.core.frame_interval
+        with_errors = self.error_bars or units.warp is not None  # then they bear on the mean
+        alike = defaultdict[tuple[Any, ...], list[tuple[Start, int, np.ndarray]]](list)
+        for index, (analysis, own) in enumerate(zip(analyses, leads, strict=True)):
+            distinct, order = np.unique(own, return_inverse=True)
+            spans, done = cut_at(analysis.leads, distinct, interval), 0
+            for lead, belief, span in zip(analysis.leads, analysis.beliefs, spans, strict=True):
+                start = Start(belief, analysis.forcing and analysis.forcing.later(lead / interval))
+                if len(span):
+                    kind = tuple(span.round(6)), start.forcing and np.shape(start.forcing.times)
+                    alike[kind].append((start, index, order - done))
+                done += len(span)
+
+        found, first = [np.empty((2, len(own), len(at), len(units.spread)), np.float32) for own in leads], 0
+        for sites, count in self.reader.sites(at):
+            for (span, _), parts in alike.items():
+                groups = batches([start for start, _, _ in parts], sites)
+                laws = (
+                    law for batch in groups for law in outlook(self.core, batch, np.array(span), sites, with_errors)
+                )
+                for law, (_, index, frames) in zip(laws, parts, strict=True):
+                    within = (frames >= 0) & (frames < len(span))
+                    found[index][:, within, first : first + count] = law[:, frames[within], :count]
+            first += count
+        return [self._forecast_of(Law(centre, scale, units.bounds, units.warp)) for centre, scale in found]
+
+    def members(
+        self, analysis: Analysis, leads: Leads, at: Coordinates, keys: PRNGKeyArray
+    ) -> Float[np.ndarray, "members leads points channels"]:
+        """From the latest readings on."""
+        core, (distinct, order) = self.core, np.unique(leads, return_inverse=True)
+        frames, now = cut_at(analysis.leads[-1:], distinct, core.frame_interval)[0], analysis.leads[-1]
+        belief, forcing = analysis.beliefs[-1], analysis.forcing and analysis.forcing.later(now / core.frame_interval)
+        parts = [
+            np.stack(
+                list(members(core.process, core.units, belief, sites, keys, jnp.asarray(frames), forcing, part)), 1
+            )[:, :, :count]
+            for part, (sites, count) in enumerate(self.reader.sites(at))
+        ]
+        return np.concatenate(parts, axis=2)[:, order]
+
+    def _forecast_of(self, law: Law) -> Forecast:
+        with np.errstate(all="ignore"):  # a forecast that has blown up is the caller's to name
+            mean, std = law.moments()
+        return Forecast(mean, std, law) if self.error_bars else Forecast(mean)
+
+    def _grouped(self, observations: Observations) -> list[Group]:
         groups, world = bin_in_time(observations, self.core.frame_interval), self.normaliser.world
         return [bin_in_cells(group, world) for group in groups] if world.cell_means else groups
-
-    def _forcing(self, observations: Observations) -> Forcing | None:
-        return self.normaliser.forcing_of(self.core.surveyor.summarise, observations.conditions.forcing)
-
-    def _analysed(self, groups: list[Observations], earliest: int, forcing: Forcing | None) -> list[Belief]:
-        """At the times of the groups, from the `earliest` on."""
-        core, leads = self.core, [float(group.leads.mean()) for group in groups]
-        beliefs, links = [self.reader.first(groups[0])], list[filter.Link]()
-        for index, (group, frames) in enumerate(zip(groups[1:], np.diff(leads) / core.frame_interval, strict=True), 1):
-            since = forcing and forcing.later(leads[index - 1] / core.frame_interval)
-            belief = filter.advanced(core.process, beliefs[-1], jnp.asarray(frames, np.float32), since)
-            belief, link = self.reader.later(belief, group)
-            beliefs, links = ([*beliefs, belief], [*links, link]) if index > earliest else ([belief], [])
-        return core.smooth(beliefs, links)
-
-    def _onward(
-        self, belief: Belief, frames: np.ndarray, forcing: Forcing | None, sites: Sites
-    ) -> Float[np.ndarray, "2 leads sites channels"]:
-        steps, parts = np.diff(frames, prepend=0).astype(np.float32), []
-        for start in range(0, len(steps), LEADS_AT_ONCE):
-            own = steps[start : start + LEADS_AT_ONCE]
-            padded = np.pad(own, (0, LEADS_AT_ONCE - len(own)), constant_values=np.nan)
-            (belief, forcing), part = _outlook(self.core.process, self.core.units, belief, forcing, sites, padded)
-            parts.append(np.asarray(part)[: len(own)])
-        return np.concatenate(parts).swapaxes(0, 1)
-
-
-@filter.compiled
-def _lightened(process: AbstractProcess, belief: Belief, error_bars: bool) -> Belief:
-    return process.lightened(belief) if error_bars else belief.thinned(1)
-
-
-@filter.compiled
-def _outlook(
-    process: AbstractProcess,
-    units: Units,
-    belief: Belief,
-    forcing: Forcing | None,
-    sites: Sites,
-    steps: Float[Any, " leads"],
-) -> tuple[Carried, Array]:
-    """Means and standard deviations after each of the steps. One that is NaN costs nothing."""
-
-    def at_lead(carried: Carried, frames: Array) -> tuple[Carried, Array]:
-        belief = filter.advanced(process, carried[0], span := jnp.nan_to_num(frames), forcing := carried[1])
-        skipped = jnp.zeros((2, *sites.variance.shape))
-        return (belief, forcing and forcing.later(span)), jax.lax.cond(
-            jnp.isnan(frames), lambda: skipped, lambda: jnp.stack(decoded(process, units, belief, sites))
-        )
-
-    return jax.lax.scan(at_lead, (belief, forcing), jnp.asarray(steps))
-
-
-def _key(array: np.ndarray) -> bytes:
-    return np.asarray(array, float).tobytes()

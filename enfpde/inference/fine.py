@@ -35,6 +35,10 @@ class LocalMap(NamedTuple):
 
         return _by_group(group, tuple(self)).reshape(-1, *values.shape[1:])
 
+    def transposed(self, results: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
+        """Of a map with a result for each site."""
+        return jax.linear_transpose(self.__call__, results)(results)[0]
+
 
 class Spots(NamedTuple):
     """Places, and the local error there."""

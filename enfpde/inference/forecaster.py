@@ -17,6 +17,8 @@ from enfpde.inference.model import Drivers, Sample, Snapshot
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
 
+MOST_SNAPSHOTS = 200  # that one trajectory is fitted to
+
 Bounds = Float[np.ndarray, "2 channels"]
 
 
@@ -118,7 +120,8 @@ class PointForecaster(AbstractForecaster):
 
     def _analysed(self, observations: Observations) -> tuple[list[float], list[PyTree], list[Drivers]]:
         normaliser = self.normaliser
-        groups = bin_in_time(observations, interval := normaliser.world.frame_interval)
+        interval = normaliser.world.frame_interval
+        groups = [group.readings for group in bin_in_time(observations, interval, MOST_SNAPSHOTS)]
         leads = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / interval for lead in leads]
         conditions, start = observations.conditions.later(leads[0]), observations.start + leads[0]

@@ -25,6 +25,7 @@ class Normaliser:
     forcing: Standard
     forcing_fields: Standard
     vectors: Channels  # that turn with the symmetry
+    parameter_range: Float[np.ndarray, "2 parameters"] | None = None  # of the training data
 
     @property
     def sizes(self) -> Sizes:
@@ -71,6 +72,10 @@ class Normaliser:
 
     def scalars(self, parameters: Float[np.ndarray, "*batch parameters"], start: np.ndarray | float) -> Scalars:
         return Scalars.of(self.parameters(parameters), start, self.world.climate.cycle, self.world.frame_interval)
+
+    def within_range(self, parameters: Float[np.ndarray, " parameters"]) -> Float[np.ndarray, " parameters"]:
+        """The nearest to them that the training data spans."""
+        return parameters if self.parameter_range is None else parameters.clip(*self.parameter_range)
 
     def drivers(self, summarise: Summarise, conditions: Conditions, start: float) -> Drivers:
         """With no schedule among the conditions, each forcing has its mean."""

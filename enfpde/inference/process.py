@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from enfpde.inference.belief import Belief, Map
+from enfpde.inference.belief import Belief, Extrapolation, Map
 from enfpde.inference.fine import Fine
 from enfpde.inference.model import Drivers
 from enfpde.inference.sites import Sites
@@ -73,4 +73,5 @@ class AbstractProcess(eqx.Module):
 def first_belief(state: Array, root: States, drivers: Drivers, fine: Fine | None, coupled: bool, lags: int) -> Belief:
     detail = None if fine is None else fine.prior(root.shape[1] if coupled else None)
     past, zero = jnp.zeros((lags, *((0, 0) if fine is None else fine.variance.shape))), jnp.zeros(())
-    return Belief(state, root, detail, past, jnp.zeros(lags), drivers, zero, zero, jnp.ones((), bool))
+    fresh, inside = jnp.ones((), bool), Extrapolation(zero, zero)
+    return Belief(state, root, detail, past, jnp.zeros(lags), drivers, zero, zero, fresh, inside)

@@ -1,6 +1,8 @@
 """The arrays in a run's folder, as the objects that they make up."""
 
 from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,14 +19,17 @@ from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
 from enfpde.data.thinning import write_thinned
 from enfpde.errors import InputError
-from enfpde.forecaster import Coordinates, Forecast, Forecaster, Leads, Observations
+from enfpde.forecaster import Conditions, Coordinates, Forecast, Forecaster, Leads, Observations
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
 from enfpde.geometry.vectors import Lift
+from enfpde.inference.filtering import CoreForecaster
 from enfpde.inference.forecaster import AbstractForecaster, Bounds
 from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.screening import Screen
 from enfpde.inference.world import World
+from enfpde.law import Law, Warp
 from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import MODELS
 from enfpde.settings import Tree
@@ -49,7 +54,9 @@ class Contents:
         self.lift = Lift(tuple(about["fields"]), tuple(map(tuple, about["vectors"])), self.grid.curved)
         world = World(self.geometry.domain, self.grid, stored.climate, about["frame_interval"], about["cell_means"])
         drivers = stored.parameters, stored.static, stored.forcing, stored.forcing_fields
-        self.normaliser = Normaliser(world, stored.scaling, *drivers, _turning(self.lift, self.geometry))
+        self.normaliser = Normaliser(
+            world, stored.scaling, *drivers, _turning(self.lift, self.geometry), self._parameter_range()
+        )
 
     @classmethod
     def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
@@ -107,19 +114,40 @@ class Contents:
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
         with opened(self.run.weights) as stored:
             model = kind.load(settings, self.geometry, self.normaliser, stored)
-        return model.forecaster(self.normaliser, self.bounds)
+        forecaster = model.forecaster(self.normaliser, self.bounds)
+        return replace(forecaster, screen=self.screen) if isinstance(forecaster, CoreForecaster) else forecaster
+
+    @property
+    def usual_conditions(self) -> Conditions:
+        return Conditions(self.statistics.parameters.mean, self.grid.coordinates, self.statistics.usual_static)
+
+    @property
+    def screen(self) -> Screen:
+        """A value is credible within half the range of the training data from its ends."""
+        low, high = _limits(self.run.ranges["seen"].get(name, {}) for name in self.lift.channels)
+        return Screen(np.array([low - (high - low) / 2, high + (high - low) / 2]), self.lift.vector_channels)
 
     def forecast(self, method: Forecaster, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """By the run's model or one of its baselines, from fields to fields."""
-        mean, std = method.forecast(self.lifted(observations), leads, at)
+        return self.projected(method.forecast(self.lifted(observations), leads, at), at)
+
+    def projected(self, forecast: Forecast, at: Coordinates) -> Forecast:
+        """With the fields in place of the model's channels."""
         if (turning := self.lift.at(at)) is None:
-            return Forecast(mean, std)
-        return Forecast(turning.projected(mean), None if std is None else turning.projected_std(std))
+            return forecast
+        mean, std, law = forecast
+        if law is not None:
+            own, warp = turning.ties.argmax(axis=0), law.warp  # the components of a vector have neither bounds nor warp
+            moments = turning.projected(law.centre), turning.projected_std(law.scale)
+            law = Law(*moments, law.bounds[:, own], warp and Warp(warp.typical[own]))
+        return Forecast(turning.projected(mean), None if std is None else turning.projected_std(std), law)
 
     def lifted(self, observations: Observations) -> Observations:
         """With the model's channels."""
-        turning = self.lift.at(observations.coordinates)
-        return observations if turning is None else observations._replace(values=turning.lifted(observations.values))
+        if (turning := self.lift.at(observations.coordinates)) is None:
+            return observations
+        std = None if observations.std is None else turning.lifted_std(np.nan_to_num(observations.std))
+        return observations._replace(values=turning.lifted(observations.values), std=std)
 
     @cached_property
     def climate(self) -> Climate:
@@ -134,11 +162,20 @@ class Contents:
     def bounds(self) -> Bounds:
         """Of the model's channels. Those of a lifted vector have none."""
         stated, natural = self.run.settings["bounds"], self.run.ranges["natural"]
-        declared: list[Tree] = [  # an empty table frees a field
+        return _limits(  # an empty table frees a field
             {} if stated.get(field) == {} else natural.get(field, {}) | stated.get(field, {})
             for field in self.lift.channels
-        ]
-        return np.array([[bound.get("min", -np.inf), bound.get("max", np.inf)] for bound in declared]).T
+        )
+
+    def _parameter_range(self) -> Bounds:
+        """Format version 1 kept only the mean and spread, from which that of an even distribution follows."""
+        (mean, spread), seen = self.statistics.parameters, self.run.ranges["seen"]
+        ends = _limits(seen.get(name, {}) for name in self.run.dataset["parameters"])
+        return np.where(np.isfinite(ends), ends, mean + 3**0.5 * np.array([-spread, spread]))
+
+
+def _limits(each: Iterable[Tree]) -> Bounds:
+    return np.reshape([[own.get("min", -np.inf), own.get("max", np.inf)] for own in each], (-1, 2)).T
 
 
 def _turning(lift: Lift, geometry: AbstractGeometry) -> Channels:

@@ -14,25 +14,53 @@ from enfpde.data.store import Layout
 from enfpde.geometry.spectrum import wave_number_label
 from enfpde.report.records import SPANS
 from enfpde.report.table import Row
+from enfpde.report.views import with_unit
 
 PANEL = (4.2, 3.2)  # inches
 MAX_COLUMNS = 3
 DASHES = ("-", "--", ":", "-.")
-DECADES = 12  # on a logarithmic axis, so that rounding errors do not flatten the rest
-HEADROOM = 1e6  # above the peaks of most lines, so that a blow-up does not either
+LINEAR = 30  # the ratio of the heights in a panel, up to which its axis is linear
+DECADES = 8  # on a logarithmic axis, so that rounding errors do not flatten the rest
+HEADROOM = 10  # above the peaks of most lines, so that a blow-up does not either
 
 
-def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int) -> Figure:
+def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, root: bool = False) -> Figure:
+    """The MSE, or its `root`. Any `horizon` is shaded."""
     groups = records.groupby(["field", "observed"], sort=False)
     figure, panels, styles = *_panels(len(groups)), _styles(records)
     for panel, ((field, observed), group) in zip(panels, groups, strict=True):
         for method, seeds in group.groupby("method", sort=False):
-            errors = np.array(list(seeds.by_lead), float)
+            errors = np.array(list(seeds.by_lead), float) ** (0.5 if root else 1)
+            errors[:, 0] *= np.nan if observed == 1 and errors.shape[1] > 2 else 1  # which was read, and not forecast
             _line(panel, layout.frame_interval * np.arange(errors.shape[1]), errors, method, styles)
-        panel.axvspan(0, (horizon - 1) * layout.frame_interval, color="0.93", zorder=0, label="training horizon")
-        lead = "lead" if layout.clock.time_unit == "1" else f"lead ({layout.clock.time_unit})"
-        _label(panel, f"{field}, {100 * observed:g}% seen", lead, _squared("MSE", layout, field))
+        if horizon:
+            panel.axvspan(0, (horizon - 1) * layout.frame_interval, color="0.93", zorder=0, label="training horizon")
+        up = with_unit("RMSE", layout.fields[field]) if root else _squared("MSE", layout, field)
+        title = field + f", from {100 * observed:g}% of the points" * (observed < 1)
+        _label(panel, title, with_unit("lead", layout.clock.time_unit), up, DECADES // (1 + root))
     return _with_legend(figure)
+
+
+def calibration(model: Row, layout: Layout) -> Figure:
+    """How often the truth lay in the 90% interval, and in each tenth of the forecast's law."""
+    by_distance, leads = model.get("coverage_by_distance"), layout.frame_interval * np.arange(len(model["mse_by_lead"]))
+    figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
+    *covering, ranks = panels
+    for field, channel in model["channels"].items() if len(leads) > 1 else ():
+        panels[0].plot(leads, 100 * np.array(channel["coverage_90_by_lead"], float), label=field.lstrip("_"))
+        panels[0].set_xlabel(with_unit("lead", layout.clock.time_unit), parse_math=False)
+    if by_distance:
+        covering[-1].plot(by_distance["distance"], 100 * np.array(by_distance["coverage_90"]), "o-", color="black")
+        covering[-1].set_xlabel(with_unit("distance from the nearest sensor", by_distance["unit"]), parse_math=False)
+    for panel in covering:
+        panel.axhspan(85, 95, color="0.9", zorder=0)
+        panel.axhline(90, color="0.5", linewidth=0.8, zorder=1)
+        panel.set(ylabel="in the 90% interval (%)", ylim=(min(panel.get_ylim()[0], 70), 100.5))
+    shares = 100 * np.array(model["rank_histogram"])
+    ranks.bar(np.arange(len(shares)) + 1, shares, color="0.6")
+    ranks.axhline(100 / len(shares), color="black", linewidth=0.8)
+    ranks.set(xlabel="the truth's rank, in tenths", ylabel="share (%)")
+    return _with_legend(figure) if len(leads) > 1 < len(model["channels"]) else figure
 
 
 def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, label: str) -> Figure:
@@ -85,7 +113,7 @@ def training_curves(logs: Mapping[str, Sequence[Row]]) -> Figure:
 def _panels(count: int, columns: int = MAX_COLUMNS) -> tuple[Figure, Any]:
     rows = -(-count // columns)
     columns = -(-count // rows)
-    figure = Figure(figsize=(PANEL[0] * columns + 1.6, PANEL[1] * rows), layout="constrained")
+    figure = Figure(figsize=(PANEL[0] * columns + 1.6, PANEL[1] * rows), dpi=110, layout="constrained")
     return figure, np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
 
 
@@ -95,11 +123,14 @@ def _colours() -> Iterator[Any]:
 
 
 def _styles(records: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Models have colours, and the simple baselines are grey."""
+    """Models have colours, and the simple baselines are grey. Beside one model alone, they have the colours."""
     models = [method for method in records.method.unique() if method not in BASELINES]
     styles = {name: {"color": colour} for name, colour in zip(models, _colours(), strict=False)}
-    for index, name in enumerate(BASELINES):
-        styles[name] = {"color": "0.55", "linewidth": 1, "linestyle": DASHES[index % len(DASHES)], "markersize": 2}
+    if alone := len(models) == 1:
+        styles[models[0]] = {"color": "black", "linewidth": 2.2, "zorder": 3}
+    for index, (name, colour) in enumerate(zip(BASELINES, _colours(), strict=False)):
+        dashes = DASHES[index % len(DASHES)]
+        styles[name] = {"color": colour if alone else "0.55", "linewidth": 1.2, "linestyle": dashes, "markersize": 2}
     return styles
 
 
@@ -110,7 +141,7 @@ def _line(panel: Any, places: np.ndarray, seeds: np.ndarray, method: str, styles
         panel.fill_between(places, seeds.min(axis=0), seeds.max(axis=0), color=styles[method]["color"], alpha=0.2, lw=0)
 
 
-def _label(panel: Any, title: str, across: str, up: str) -> None:
+def _label(panel: Any, title: str, across: str, up: str, decades: int = DECADES) -> None:
     panel.set_title(title, parse_math=False, fontsize="medium")
     panel.set_xlabel(across, parse_math=False)
     panel.set_ylabel(up, parse_math=False)
@@ -119,8 +150,9 @@ def _label(panel: Any, title: str, across: str, up: str) -> None:
     if lines := [each[each > 0] for each in heights if np.any(each > 0)]:
         peaks = [line.max() for line in lines]
         top = min(max(peaks), HEADROOM * np.quantile(peaks, 0.75, method="lower"))
-        bottom = max(min(line.min() for line in lines), top / 10**DECADES)
-        panel.set(yscale="log", ylim=(bottom / 2, top * 2))
+        bottom = max(min(line.min() for line in lines), top / 10**decades)
+        linear = top < LINEAR * bottom and panel.get_xscale() == "linear"
+        panel.set(yscale="linear" if linear else "log", ylim=(0, 1.05 * top) if linear else (bottom / 2, top * 2))
 
 
 def _squared(name: str, layout: Layout, field: str) -> str:

@@ -1,21 +1,49 @@
 """Pictures of forecasts. A colour scale spans all that it shows, or ends in an arrow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.animation import FuncAnimation
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from enfpde.data.store import Layout
-from enfpde.forecaster import Forecast, Frames
+from enfpde.forecaster import Frames
 from enfpde.geometry.grid import Grid
-from enfpde.report.views import View, view_of
+from enfpde.report.views import Marks, View, with_unit
 
 COLUMNS = 5
+ABREAST = 3  # layers of one frame, or time series
 FRAMES_PER_SECOND = 4
+DPI = 130
+BAR, TITLE = 0.9, 0.65  # inches
+ABOUT_ZERO = (
+    0.3  # the smaller extreme of a field that has both signs, against the larger, from which zero is its middle
+)
+COLOURS = {"mean": "viridis", "std": "magma", "chance": "PuBu", "error": "RdBu_r"}
+
+
+class Layer(NamedTuple):
+    name: str
+    unit: str
+    kind: str  # one of `COLOURS`
+    frames: Float[np.ndarray, "frames points"]
+    vectors: Float[np.ndarray, "2 frames points"] | None = None  # to draw as arrows
+    view: View | None = None  # if it lies on another grid than the rest
+    scale: Float[np.ndarray, "_"] | None = None  # values that set its colours, if not its own
+
+
+class Series(NamedTuple):
+    """Of one field at one site."""
+
+    site: str
+    label: str
+    times: np.ndarray
+    mean: Float[np.ndarray, " times"]
+    band: Float[np.ndarray, "2 times"] | None
 
 
 class Example(NamedTuple):
@@ -30,96 +58,148 @@ def frames_to_show(count: int, most: int = COLUMNS) -> Int[np.ndarray, " shown"]
 
 
 def lead_label(lead: float, unit: str) -> str:
-    return _label(f"lead {lead:g}", unit)
+    return f"lead {lead:.6g}" + f" {unit.removesuffix('s') if lead == 1 and len(unit) > 2 else unit}" * (unit != "1")
 
 
-def comparison(
-    layout: Layout, leads: Float[np.ndarray, " frames"], truth: Frames, forecast: Frames, title: str
+def maps(
+    view: View,
+    layers: Sequence[Layer],
+    labels: Sequence[str],
+    title: str,
+    marks: Sequence[Marks] = (),
+    series: Sequence[Series] = (),
+    abreast: int = ABREAST,
 ) -> Figure:
-    """Truth, forecast and error."""
-    view = view_of(layout.grid)
-    figure, panels = view.figure(
-        3 * len(layout.fields), [lead_label(lead, layout.clock.time_unit) for lead in leads], title
+    """A row for each layer and a column for each of the `labels`, or for one frame the layers side by side.
+
+    The layers may have more frames, which count towards the scales. Any `series` stand below.
+    """
+    single, (width, height) = len(labels) == 1 or view.is_line, view.size
+    columns = (2 if len(layers) == 4 else min(len(layers), abreast)) if single else len(labels)
+    rows = -(-len(layers) // columns) if single else len(layers)
+    heights = [rows * (height + 0.45 * single) + 1.5 * TITLE, 2.2 * -(-len(series) // ABREAST)]
+    size = (
+        max(columns * width + (columns if single else 1) * (BAR + 0.5), 6.4, 3 * min(len(series), ABREAST)),
+        sum(heights),
     )
-    for channel, field in enumerate(layout.fields.items()):
-        true, block = truth[..., channel], panels[3 * channel : 3 * channel + 3]
-        predicted = np.where(np.isfinite(true).any(axis=0), forecast[..., channel], np.nan)
-        shared, limit = _scale(view, true, predicted), max(map(abs, _scale(view, predicted - true).values()))
-        _row(block[0], view, true, "truth", **shared)
-        _bar(block[:2], _row(block[1], view, predicted, "forecast", **shared), *field)
-        _bar(block[2], _row(block[2], view, predicted - true, "error", cmap="RdBu_r", vmin=-limit, vmax=limit), *field)
+    figure = Figure(size, DPI, layout="constrained")
+    parts: Any = figure.subfigures(2, height_ratios=heights) if series else [figure]
+    upper, *lower = parts
+    upper.suptitle(_heading(title, labels[0] if len(labels) == 1 else "", view), parse_math=False, fontsize="medium")
+    panels = view.panels(upper, rows, columns)
+    for layer, own in zip(layers, panels.reshape(-1, 1) if single else panels, strict=False):
+        _row(own, layer.view or view, layer, labels, marks)
+        if single:
+            own[0].set_title(layer.name, parse_math=False, fontsize="medium")
+    for panel in panels.ravel()[len(layers) :] if single else ():
+        panel.remove()
+    for panel, label in zip(panels[0], [] if single else labels, strict=False):
+        panel.set_title(label, parse_math=False, fontsize="medium")
+    if not single and not view.flat.projection:
+        for panel in panels.ravel():
+            panel.label_outer()
+    if (keys := panels[0, 0].get_legend_handles_labels())[0]:
+        upper.legend(*keys, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    if series:
+        _time_series(lower[0], series)
     return figure
 
 
-def filmstrip(layout: Layout, example: Example, channel: int, errors: bool, title: str) -> Figure:
-    """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
-    view, truth = view_of(example.grid), example.truth[..., channel]
-    known = np.isfinite(truth).any(axis=0)
-    rows = {name: np.where(known, frames[..., channel], np.nan) for name, frames in example.forecasts.items()}
-    colours: dict[str, Any] = _scale(view, truth)
-    if errors:
-        rows, limit = {name: frames - truth for name, frames in rows.items()}, (colours["vmax"] - colours["vmin"]) / 4
-        colours = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
-    else:
-        rows = {"truth": truth} | rows
-    labels = [lead_label(lead, layout.clock.time_unit) for lead in example.leads]
-    figure, panels = view.figure(len(rows), labels, title, size=0.62)
-    for row, (name, frames) in zip(panels, rows.items(), strict=True):
-        drawn = _row(row, view, frames, name.replace(", ", ",\n"), **colours)
-    _bar(panels, drawn, *list(layout.fields.items())[channel], extend="both")
-    return figure
+def film(
+    view: View,
+    layers: Sequence[Layer],
+    labels: Sequence[str],
+    title: str,
+    marks: Sequence[Marks],
+    abreast: int = ABREAST,
+) -> tuple[Figure, Callable[[int], None]]:
+    """The picture of the first frame, and a function that turns it into that of another."""
+    figure = maps(view, layers, labels[:1], title, marks, abreast=abreast)
 
-
-def maps(grid: Grid, fields: dict[str, str], labels: Sequence[str], forecast: Forecast, title: str) -> Figure:
-    """A column for each of `labels`. The forecast may have more frames, which count towards the scales."""
-    view, layers = view_of(grid), _layers(fields, forecast)
-    figure, panels = view.figure(len(layers), labels, title)
-    for row, (name, unit, frames, colours) in zip(panels, layers, strict=True):
-        _bar(row, _row(row, view, frames[: len(labels)], name, cmap=colours, **_scale(view, frames)), "", unit)
-    return figure
-
-
-def save_animation(
-    path: Path, grid: Grid, fields: dict[str, str], labels: Sequence[str], forecast: Forecast, title: str
-) -> None:
-    figure, view, layers = maps(grid, fields, labels[:1], forecast, title), view_of(grid), _layers(fields, forecast)
-
-    def show(index: int) -> list[Any]:
-        figure.axes[0].title.set_text(labels[index])
-        for panel, (_, _, frames, _) in zip(figure.axes, layers, strict=False):  # the colour bars come last
-            panel.collections[0].set_array(view.shown(frames[index]))
-        return []
+    def show(index: int) -> None:
+        figure.texts[0].set_text(_heading(title, labels[index], view))
+        for panel, layer in zip(figure.axes, layers, strict=False):  # the colour bars come last
+            drawn: Any = panel.collections
+            colours, *arrows = drawn
+            colours.set_array((own := layer.view or view).shown(layer.frames[index]).reshape(colours.get_array().shape))
+            if arrows and layer.vectors is not None:
+                arrows[0].set_UVC(*layer.vectors[:, index, own.flat.arrows()])
 
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # or the panels would jitter
-    FuncAnimation(figure, show, len(labels)).save(path, writer="pillow", fps=FRAMES_PER_SECOND)
+    return figure, show
 
 
-def _layers(fields: dict[str, str], forecast: Forecast) -> list[tuple[str, str, np.ndarray, str]]:
-    parts = [("", forecast.mean, "viridis"), ("_std", forecast.std, "magma")]
-    return [
-        (name + suffix, unit, frames[..., channel], colours)
-        for channel, (name, unit) in enumerate(fields.items())
-        for suffix, frames, colours in parts
-        if frames is not None
-    ]
+def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frames: int) -> None:
+    FuncAnimation(figure, show, frames).save(path, writer="pillow", fps=FRAMES_PER_SECOND, dpi=90)
 
 
-def _row(panels: Any, view: View, frames: Float[np.ndarray, "frames points"], name: str, **colours: Any) -> Any:
-    panels[0].set_ylabel(name, parse_math=False)
-    return view.draw(panels, frames, **colours)
+def filmstrip(view: View, example: Example, channel: int, errors: bool, title: str) -> Figure:
+    """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
+    truth, field = example.truth[..., channel], list(view.run.dataset["fields"].items())[channel]
+    known, colours = np.isfinite(truth).any(axis=0), _colours("mean", view.shown(truth))
+    rows = {name: np.where(known, frames[..., channel], np.nan) for name, frames in example.forecasts.items()}
+    if errors:
+        colours = _colours("error", np.array([colours["vmax"] - colours["vmin"]]) / 4)
+    rows = {name: frames - truth for name, frames in rows.items()} if errors else {"truth": truth} | rows
+    labels = [lead_label(lead, view.run.clock.time_unit) for lead in example.leads]
+    (width, height), columns = np.multiply(view.size, 0.48), 1 if view.is_line else len(labels)
+    figure = Figure((max(width * columns + 2.6, 6), height * len(rows) + 2 * TITLE), layout="constrained")
+    figure.suptitle(_heading(title, "", view), parse_math=False, fontsize="medium")
+    panels = view.panels(figure, len(rows), columns)
+    for row, (name, frames) in zip(panels, rows.items(), strict=True):
+        for index, panel in enumerate(row):
+            drawn = view.draw(panel, frames[index:], labels, **colours)
+            panel.set(xticks=[], yticks=[], xlabel="", ylabel="", frame_on=False)
+        row[0].set_ylabel(fill(name, 14), parse_math=False, fontsize="small", rotation=0, ha="right", va="center")
+    for panel, label in zip(panels[0], [] if view.is_line else labels, strict=False):
+        panel.set_title(label, parse_math=False, fontsize="small")
+    figure.colorbar(drawn, ax=panels, aspect=30, extend="both").set_label(with_unit(*field), parse_math=False)
+    return figure
 
 
-def _bar(panels: Any, drawn: Any, name: str, unit: str, **options: Any) -> None:
-    bar = drawn.figure.colorbar(drawn, ax=panels, aspect=15 * panels.ndim, **options)
-    bar.set_label(_label(name, unit), parse_math=False)
+def _heading(title: str, label: str, view: View) -> str:
+    return "\n".join(filter(None, [", ".join(filter(None, [title, *label.splitlines()])), view.flat.caption]))
 
 
-def _scale(view: View, *arrays: Float[np.ndarray, "frames points"]) -> dict[str, float]:
-    shown = view.shown(np.concatenate(arrays))
-    finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.array([-1, 1])
-    return {"vmin": finite.min(), "vmax": finite.max()}
+def _row(panels: Any, view: View, layer: Layer, labels: Sequence[str], marks: Sequence[Marks]) -> None:
+    colours = _colours(layer.kind, view.shown(layer.frames) if layer.scale is None else layer.scale)
+    for index, panel in enumerate(panels):
+        drawn = view.draw(panel, layer.frames[index:], labels, **colours)
+        if layer.vectors is not None:
+            view.arrows(panel, np.roll(layer.vectors, -index, axis=1))
+        view.mark(panel, marks)
+    bar = drawn.figure.colorbar(
+        drawn, cax=None if view.flat.projection else panels[-1].inset_axes((1.04, 0, 0.05, 1)), ax=panels, shrink=0.8
+    )
+    bar.set_label(fill(with_unit(layer.name, layer.unit), 28), parse_math=False, fontsize="small")
+    bar.ax.tick_params(labelsize="x-small")
+    bar.ax.yaxis.get_offset_text().set_fontsize("x-small")
 
 
-def _label(name: str, unit: str) -> str:
-    return name if unit == "1" else f"{name} ({unit})".strip()
+def _colours(kind: str, values: np.ndarray) -> dict[str, Any]:
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.array([-1, 1])
+    low, high = (0, 1) if kind == "chance" else (0 if kind == "std" else finite.min(), finite.max())
+    if kind == "error" or min(-low, high) > ABOUT_ZERO * max(-low, high):
+        return {"cmap": COLOURS["error"], "vmin": -max(-low, high), "vmax": max(-low, high)}
+    return {"cmap": COLOURS[kind], "vmin": low, "vmax": high}
+
+
+def _time_series(figure: Any, series: Sequence[Series]) -> None:
+    columns = min(len(series), ABREAST)
+    for index, (site, label, times, mean, band) in enumerate(series):
+        panel = figure.add_subplot(-(-len(series) // columns), columns, index + 1)
+        panel.plot(times, mean, marker="." if len(times) < 30 else "")
+        if band is not None:
+            panel.fill_between(times, *band, alpha=0.25, linewidth=0)
+        if times.dtype.kind == "M":
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
+            panel.xaxis.get_offset_text().set_fontsize("x-small")
+        else:
+            panel.set_xlabel("lead", fontsize="small")
+        panel.set_title(
+            site + ", with its 90% interval" * (band is not None and not index), parse_math=False, fontsize="small"
+        )
+        panel.set_ylabel(label, parse_math=False, fontsize="small")
+        panel.tick_params(labelsize="x-small")
+        panel.grid(alpha=0.3)

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from enfpde.forecaster import HALF_WIDTH_90, Forecast
+from enfpde.law import Law
+
+RANKS = 10
 
 
 class Score:
@@ -15,6 +18,7 @@ class Score:
     def __init__(self, fields: Sequence[str], horizon: int) -> None:
         self.fields, self.horizon = fields, horizon
         self.sums: dict[str, Any] = {}  # by lead, and most of them by channel
+        self._rng = np.random.default_rng(0)
 
     def add(
         self,
@@ -34,7 +38,10 @@ class Score:
         }
         if forecast.std is not None:
             terms["covered"] = np.sqrt(squared) <= HALF_WIDTH_90 * forecast.std
+        terms["crps"] = np.sqrt(squared) if (law := forecast.law) is None else law.crps(truth)
         sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
+        if law is not None:
+            sums["ranks"] = self._ranks(law, truth)
         error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
         sums |= {"windows": count > 0, "window_mse": error / np.maximum(count, 1)}
         sums |= {"masked_mse": error / known[0].size}
@@ -50,7 +57,11 @@ class Score:
                 for kind, over in (("mse", "count"), ("relative", "truth"))
                 for name, span in spans.items()
             }
-            | {"mse_by_lead": [self._ratio("error", "count", (lead, index)) for lead in leads]}
+            | {
+                f"{kind}_by_lead": [self._ratio(summed, "count", (lead, index)) for lead in leads]
+                for kind, summed in (("mse", "error"), ("crps", "crps"), ("coverage_90", "covered"))
+                if summed in self.sums
+            }
             for index, field in enumerate(self.fields)
         }
         return {
@@ -66,7 +77,17 @@ class Score:
             "sample_nmse_by_lead": [self._ratio("window_nmse", "nonzero_windows", lead) for lead in leads],
             "channels": channels,
             "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,
+            "crps": self._ratio("crps", "count", slice(None)),
+            "rank_histogram": list(ranks / max(ranks.sum(), 1))
+            if (ranks := self.sums.get("ranks")) is not None
+            else None,
         }
+
+    def _ranks(self, law: Law, truth: Float[np.ndarray, "leads points channels"]) -> Int[np.ndarray, " ranks"]:
+        """How often the truth lies in each tenth of the law. One at a bound, as no rain is, ties with many of them."""
+        below, above = law.chance_below(truth), law.chance_above(truth)
+        levels = below + self._rng.random(truth.shape) * (1 - above - below)
+        return np.bincount((RANKS * levels[np.isfinite(levels)]).astype(int).clip(0, RANKS - 1), minlength=RANKS)
 
     def _ratio(self, numerator: str, denominator: str, part: Any) -> float | None:
         total = self.sums[denominator][part].sum()

@@ -1,6 +1,7 @@
 """HTML pages that hold their own pictures. The templates escape all that they are given."""
 
 from base64 import b64encode
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from io import BytesIO
 from platform import python_version
@@ -26,6 +27,23 @@ class Picture(NamedTuple):
     @property
     def address(self) -> str:
         return "data:image/png;base64," + b64encode(self.png).decode()
+
+
+class Reel(NamedTuple):
+    """Pictures that a slider goes through. They are many, so they are compressed."""
+
+    title: str
+    labels: Sequence[str]
+    addresses: list[str]
+
+    @classmethod
+    def of(cls, title: str, labels: Sequence[str], figure: Figure, show: Callable[[int], None]) -> "Reel":
+        addresses = []
+        for index in range(len(labels)):
+            show(index)
+            figure.savefig(webp := BytesIO(), format="webp", dpi=110, pil_kwargs={"quality": 75, "method": 2})
+            addresses.append("data:image/webp;base64," + b64encode(webp.getvalue()).decode())
+        return cls(title, labels, addresses)
 
 
 def page(template: str, **contents: Any) -> str:

@@ -1,56 +1,134 @@
-"""Panels that show a field on its grid."""
+"""Panels that show a run's fields on a grid, in the user's coordinates."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 
-from enfpde.geometry.flat_map import BLANK, FlatMap, flattened
-from enfpde.geometry.grid import Grid
+from enfpde.data.units import UNSTATED
+from enfpde.forecaster import Coordinates
+from enfpde.geometry.flat_map import BLANK, FlatMap, flattened, is_geographic
+from enfpde.geometry.grid import UNITS, Grid
+from enfpde.report.coastlines import coastlines
+from enfpde.workspace.runs import Run
+
+PANEL = 2.9  # inches, along the side of a square one
+MOST_MARKS = 1000
+DEGREES = dict(zip(UNITS.values(), ("°E", "°N"), strict=True))
+HALO = [withStroke(linewidth=2, foreground="white", alpha=0.8)]
+MARKS: dict[str, dict[str, Any]] = {
+    "sensor": {"marker": "o", "markersize": 3, "color": "white", "markeredgecolor": "black", "markeredgewidth": 0.5},
+    "rejected": {"marker": "X", "markersize": 7, "color": "red", "markeredgecolor": "white", "markeredgewidth": 0.7},
+    "site": {"marker": "^", "markersize": 7, "color": "orange", "markeredgecolor": "black", "markeredgewidth": 0.6},
+}
 
 
-class View(FlatMap):
+class Marks(NamedTuple):
+    """Places to mark on a map, in one of the styles of `MARKS`."""
+
+    style: str
+    label: str
+    at: Coordinates
+    names: Sequence[str] = ()
+
+
+def with_unit(name: str, unit: str) -> str:
+    return name if unit in ("", UNSTATED) else f"{name} ({DEGREES.get(unit, unit)})".strip()
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    run: Run
+    grid: Grid
+
+    @cached_property
+    def flat(self) -> FlatMap:
+        return flattened(self.grid, self.run.dataset["signed_longitudes"])
+
     @property
     def is_line(self) -> bool:
         """Whether all its frames share one panel, as the rows of a diagram."""
-        return not self.y.size
+        return not self.flat.y.size
 
-    def figure(self, rows: int, labels: Sequence[str], title: str, size: float = 1.0) -> tuple[Figure, Any]:
-        """With a table of panels, headed by the labels of the frames."""
-        shape = 2.5 if self.is_line else np.clip(np.ptp(self.x) / np.ptp(self.y) / self.aspect, 0.5, 2.5)
-        width, height = (3.0, 1.7) if self.projection else (2.2 * shape**0.5, 2.2 / shape**0.5)
-        if self.is_line and len(labels) > 1:
-            labels = [f"from {labels[0]} at the bottom to {labels[-1]} at the top".replace("\n", ", ")]
-        figure = Figure(
-            figsize=(max(size * width * len(labels) + 1.6, 6), size * height * rows + 0.8), layout="constrained"
-        )
-        figure.suptitle(f"{title}\n{self.caption}", parse_math=False, fontsize="medium")
-        panels = figure.subplots(rows, len(labels), squeeze=False, subplot_kw={"projection": self.projection})
-        for panel, label in zip(panels[0], labels, strict=True):
-            panel.set_title(label, parse_math=False, fontsize="medium")
-        return figure, panels
+    @property
+    def size(self) -> tuple[float, float]:
+        """Of a panel, in inches."""
+        flat = self.flat
+        shape = 2.2 if self.is_line else np.clip(np.ptp(flat.x) / np.ptp(flat.y) / flat.aspect, 0.5, 2.8)
+        return PANEL * shape**0.5, PANEL / shape**0.5
+
+    def panels(self, figure: Any, rows: int, columns: int) -> Any:
+        return figure.subplots(rows, columns, squeeze=False, subplot_kw={"projection": self.flat.projection})
 
     def shown(self, frames: Float[np.ndarray, "*frames points"]) -> Float[np.ndarray, "..."]:
-        return np.where(self.points == BLANK, np.nan, frames[..., self.points])
+        return np.where(self.flat.points == BLANK, np.nan, frames[..., self.flat.points])
 
-    def draw(self, panels: Any, frames: Float[np.ndarray, "frames points"], **colours: Any) -> Any:
-        """In a row of panels. It returns what a colour bar needs."""
-        for panel in panels:
-            panel.set(xticks=[], yticks=[], frame_on=False)
+    def draw(
+        self, panel: Any, frames: Float[np.ndarray, "frames points"], labels: Sequence[str], **colours: Any
+    ) -> Any:
+        """The first frame, or on a line all of them. It returns what a colour bar needs."""
+        flat = self.flat
         if self.is_line:
-            edges = np.concatenate([self.x[:1], (self.x[1:] + self.x[:-1]) / 2, self.x[-1:]])
-            return panels[0].pcolormesh(edges, np.arange(len(frames) + 1), self.shown(frames), **colours)
-        for panel, values in zip(panels, self.shown(frames), strict=True):
-            if self.projection is None:
-                panel.set_aspect(self.aspect)
-            if self.points.ndim == 2:
-                drawn = panel.pcolormesh(self.x, self.y, values, **colours)
-            else:
-                drawn = panel.scatter(self.x, self.y, min(2e4 / len(self.x), 30), values, lw=0, **colours)
+            edges = np.concatenate([flat.x[:1], (flat.x[1:] + flat.x[:-1]) / 2, flat.x[-1:]])
+            drawn = panel.pcolormesh(
+                edges, np.arange(len(labels) + 1) - 0.5, self.shown(frames[: len(labels)]), **colours
+            )
+            rows = np.unique(np.linspace(0, len(labels) - 1, 4).round().astype(int))
+            panel.set_yticks(rows, [labels[row] for row in rows], parse_math=False)
+        elif flat.points.ndim == 2:
+            drawn = panel.pcolormesh(flat.x, flat.y, self.shown(frames[0]), rasterized=True, **colours)
+        else:
+            size = min(5e3 / len(flat.x), 60)
+            drawn = panel.scatter(
+                flat.x, flat.y, size, self.shown(frames[0]), edgecolors="0.3", lw=0.3, zorder=3, **colours
+            )
+        self._frame(panel)
         return drawn
 
+    def arrows(self, panel: Any, vectors: Float[np.ndarray, "2 frames points"]) -> Any:
+        """Of the first frame, on a scale that suits all."""
+        if not len(points := self.flat.arrows()):
+            return None
+        longest = np.nanquantile(np.append(np.hypot(*vectors[:, :, points]), 0), 0.98) + 1e-30
+        x, y = self.flat.position(self.grid.coordinates[points])
+        style = {"scale": 6 * longest, "scale_units": "inches", "pivot": "middle", "width": 0.004, "zorder": 4}
+        return panel.quiver(x, y, *vectors[:, 0, points], color="black", edgecolor="white", linewidth=0.3, **style)
 
-def view_of(grid: Grid) -> View:
-    return View(*flattened(grid))
+    def mark(self, panel: Any, marks: Sequence[Marks]) -> None:
+        for style, label, at, names in (each for each in marks if 0 < len(each.at) <= MOST_MARKS):
+            x, y = self.flat.position(at)
+            panel.plot(x, y, linestyle="", label=label, zorder=5, scalex=False, scaley=False, **MARKS[style])
+            for name, *place in zip(names, x, y, strict=False):
+                text = {"fontsize": "x-small", "parse_math": False, "path_effects": HALO, "zorder": 6}
+                panel.annotate(name, place, (4, 3), textcoords="offset points", **text).set_in_layout(False)
+
+    def _frame(self, panel: Any) -> None:
+        flat, units = self.flat, self.run.units | UNITS
+        panel.tick_params(labelsize="x-small", length=2, pad=2)
+        for axis, name, ticks in zip((panel.xaxis, panel.yaxis), flat.axes, flat.ticks, strict=True):
+            axis.set_label_text(with_unit(name, units.get(name, "")), fontsize="small", parse_math=False)
+            if ticks:
+                axis.set_ticks(list(ticks), list(ticks.values()), **{"path_effects": HALO} if flat.projection else {})
+            elif name:
+                axis.set_major_locator(MaxNLocator(5))
+        if not (flat.projection or self.is_line):
+            panel.set_aspect(flat.aspect)
+            panel.set_facecolor("0.93")
+        if self.run.dataset["imported"] and is_geographic(self.grid):
+            panel.plot(*self._shores, color="0.1", linewidth=0.6, scalex=False, scaley=False, zorder=2)
+
+    @cached_property
+    def _shores(self) -> tuple[np.ndarray, np.ndarray]:
+        bounds = np.array(self.grid.bounds)
+        lines = coastlines(np.ptp(bounds[0]))
+        lines = np.hstack([lines, np.tile(bounds[2:].mean(axis=1), (len(lines), 1))])
+        x, y = self.flat.position(lines)
+        seam = abs(np.diff(x, prepend=x[0])) > np.ptp(self.flat.x) / 2
+        hidden = seam | ~self.grid.contains(lines) | np.isnan(x + y)
+        needed = ~(hidden & np.roll(hidden, 1))
+        return np.where(hidden, np.nan, x)[needed], y[needed]

@@ -12,9 +12,10 @@ def migrated(record: Tree) -> Tree:
 
 def _from_version_1(record: Tree) -> Tree:
     added: Tree = {"rank": 0, "baselines": ["persistence", "climatology", "damped-persistence", "dmd"]}
-    added["ranges"] = {"plausible": {}, "natural": {}}
+    added["ranges"] = {"plausible": {}, "natural": {}, "seen": {}}
     added["dataset"] = {"cell_means": False, "units": {}, "levels": {}, "masks": [], "withheld": False}
     added["dataset"] |= {"forcing": [], "forcing_fields": [], "vectors": [], "periodic": [], "own_meshes": False}
+    added["dataset"]["imported"] = record["fit"]["anomalies"]
     added["fit"] = {(model := record["fit"]["model"]): _settings_of_version_1(model, record["fit"][model])}
     fit = {key: value for key, value in record["fit"].items() if key != "hedge"}
     return merge(added, record | {"fit": fit}, {"format_version": 2})

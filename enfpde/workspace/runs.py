@@ -128,6 +128,7 @@ def describe_dataset(dataset: Dataset) -> Tree:
     return {
         "name": dataset.name,
         "fingerprint": training_fingerprint(dataset),
+        "imported": dataset.imported,
         "geometry": layout.grid.geometry,
         "axes": list(layout.grid.axes),
         "mesh": layout.grid.mesh,

@@ -27,7 +27,7 @@ def ranges_of(values, folder):
     ids=["rain", "pollution", "cloud", "summer", "skewed with a sign", "constant"],
 )
 def test_only_a_field_that_crowds_against_a_bound_gets_it_and_no_heavy_tail_is_wild(tmp_path, values, bounds):
-    assert ranges_of(values, tmp_path) == ({}, {"u": bounds} if bounds else {})
+    assert ranges_of(values, tmp_path)[:2] == ({}, {"u": bounds} if bounds else {})
 
 
 def test_wild_values_are_named_and_read_as_gaps_and_test_has_no_say(tmp_path, capsys):

@@ -18,6 +18,7 @@ ALIASES = {
 }
 RESERVED = {"time", "trajectory", "point", "x", "y", "lon", "lat", "r", "zarr.json"}
 LONGEST = 120
+STD = "_std"  # after a field's name: the noise of a reading, or the error bar of a forecast
 
 # Each is matched against the whole of a plain name.
 IDENTIFIER = re.compile(

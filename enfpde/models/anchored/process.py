@@ -90,7 +90,7 @@ class NetworkProcess(AbstractProcess):
     def fine_lost(self, belief: Belief) -> Float[Array, " channels"]:
         return self._lost(belief)[1]
 
-    def misfit(self, sites: Sites) -> Map:
+    def misfit(self, sites: Sites) -> Map | None:
         return self.start.level * self.start.misfit / sites.weights[:, None]
 
     def restraint(self, weight: Array, sites: Sites) -> Float[Array, "size size"] | None:
@@ -109,7 +109,7 @@ class NetworkProcess(AbstractProcess):
         return jnp.split(self.errors.skill.at(belief.age, jnp.array(ONE_ORDER))[0], 2)
 
     def _error(self, belief: Belief) -> Float[Array, " channels"]:
-        return -jnp.expm1(-self._lost(belief)[0]) * self.errors.ceiling
+        return -jnp.expm1(-self._lost(belief)[0]) * self.errors.ceiling + belief.extrapolation.variance(belief.age)
 
 
 class LargeProcess(NetworkProcess):
@@ -117,6 +117,9 @@ class LargeProcess(NetworkProcess):
 
     home: SparseRows  # the basis on the support
     weights: Float[Array, " points"]
+
+    def misfit(self, sites: Sites) -> None:
+        return None
 
     def updated(self, before: Belief, after: Belief) -> Belief:
         """By ridge regression, as in training. If conjugate gradients do not converge, the state is NaN."""

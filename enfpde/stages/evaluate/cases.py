@@ -1,6 +1,6 @@
 """What is forecast in an evaluation: the windows, and the readings that each starts from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -54,10 +54,10 @@ class Cases:
             return self._test_windows
         return self._windows(split, int(np.clip(len(self._test_windows), *TRAIN_WINDOWS)))
 
-    def of(self, name: str, fraction: float) -> Iterator[Case]:
+    def of(self, name: str, fraction: float, windows: Sequence[Window] | None = None) -> Iterator[Case]:
         """Windows whose first frame is missing are left out. The sensors of frame 0 are those of its history too."""
         split, any_seen = self.dataset.splits[name], False
-        for window in self.windows(name):
+        for window in windows or self.windows(name):
             truth = split.read_window(window, own=True)
             hidden = np.zeros((truth.shape[1], 1), bool) if split.layout.own_meshes else self.dataset.withheld[:, None]
             if np.isfinite(first := np.where(hidden, np.nan, truth[0])).any():

@@ -1,32 +1,32 @@
 """One run on one dataset: its scores beside those of the baselines, and its report."""
 
 import filecmp
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-from scipy.spatial import KDTree
-
 from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
 from enfpde.forecaster import Forecaster
+from enfpde.inference.filtering import CoreForecaster
 from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.models.contents import Contents
+from enfpde.report.answer import answer
 from enfpde.report.equivariance import equivariance_error
-from enfpde.report.figures import COLUMNS, Example, comparison, frames_to_show
+from enfpde.report.figures import COLUMNS, Example, frames_to_show
 from enfpde.report.metrics import Score
-from enfpde.report.pages import Picture
 from enfpde.report.run_page import FIGURES, names_in, run_page, run_sheet, run_table
 from enfpde.report.sheets import as_csv
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
 from enfpde.settings import Tree, merge
+from enfpde.stages.evaluate.absence import coverage_by_distance, coverage_left_out
 from enfpde.stages.evaluate.cases import Cases
+from enfpde.stages.evaluate.exhibits import Gallery
 from enfpde.workspace.locks import locked
 from enfpde.workspace.provenance import code_digest
 from enfpde.workspace.records import read_sealed, write_sealed
@@ -35,7 +35,6 @@ from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import write_file, write_json
 
 METHODS = ("model", "baselines")
-LEFT_OUT = 5  # every so-manyth station
 
 
 @dataclass
@@ -85,9 +84,9 @@ class Evaluation:
             for split, fraction in product(splits, fractions):
                 group = [row for methods in METHODS for row in self.rows(split, fraction, methods)]
                 rows += sorted(group, key=lambda row: row["points"] != "withheld")
-            panels = {fraction: self.panels(fraction) for fraction in fractions}
+            panels = {fraction: Gallery(self.contents, self.cases).panels(fraction) for fraction in fractions}
             files: dict[str, str | bytes] = {
-                "report.html": self.page(rows, list(panels.values())),
+                "report.html": self.page(rows, fractions),
                 "report.csv": as_csv(run_table(rows)[[*names_in(rows), *FIGURES]]),
                 "report.md": run_sheet(rows).markdown(),
             }
@@ -99,6 +98,8 @@ class Evaluation:
                 for name, content in files.items():
                     write_file(place / name, content)
                 write_json(place / "report.json", {"results": rows})
+        for sentence in answer(rows, self.dataset.layout):
+            notice(sentence)
         notice(f"Wrote {folder / 'report.html'}, and beside it report.json, {', '.join(list(files)[1:])}.")
         return rows
 
@@ -140,21 +141,14 @@ class Evaluation:
         }
         return Example(leads[shown] - leads[0], truth[shown], forecasts, grid)
 
-    def panels(self, fraction: float) -> Picture:
-        leads, truth, forecasts, grid = self.example(fraction)
-        title = f"{self.run.name}: the first test window of {self.dataset.name}, {100 * fraction:g}% seen"
-        figure = comparison(
-            replace(self.dataset.layout, grid=grid), leads, truth, forecasts[self.run.settings["model"]], title
-        )
-        return Picture.of(f"Truth, forecast and error, with {100 * fraction:g}% seen.", figure)
-
-    def page(self, rows: list[Row], panels: Sequence[Picture]) -> str:
+    def page(self, rows: list[Row], fractions: list[float]) -> str:
         data: Tree = {"name": self.dataset.name, "solver": self.dataset.solver} | self.dataset.settings
         data.pop("recipe_copy", None)
         if not self.dataset.imported:  # a page is shared, and format version 1 stored whole paths
             data = merge(data, {"recipe": Path(data["recipe"]).name})
         about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
-        return run_page(rows, self.dataset.layout, panels, self.run.log, about)
+        exhibits = Gallery(self.contents, self.cases).exhibits(fractions)
+        return run_page(rows, self.dataset.layout, self.dataset.imported, exhibits, self.run.log, about)
 
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
         layout, groups = self.dataset.layout, self._point_groups(split)
@@ -183,7 +177,9 @@ class Evaluation:
         for name, model in models.items():
             extras[name]["equivariance_error"] = equivariance_error(model, latest, leads - leads[0], grid.coordinates)
             if name in spectra and "all" in groups and layout.grid.mesh and not self.dataset.steady:
-                extras[name]["coverage_90_left_out"] = self._coverage_left_out(model)
+                extras[name]["coverage_90_left_out"] = coverage_left_out(self.contents, model, self.cases)
+            if split == "test" and fraction == 1 and isinstance(model, CoreForecaster):
+                extras[name]["coverage_by_distance"] = coverage_by_distance(self.contents, model, self.cases)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [
             {"method": name, "points": group}
@@ -199,14 +195,3 @@ class Evaluation:
             return {"all": slice(None)}
         new = withheld & ~self.contents.normaliser.world.trained_at(self.dataset.layout.grid.coordinates).any(axis=1)
         return {"kept": ~withheld} | ({"withheld": new} if split == "test" and new.any() else {})
-
-    def _coverage_left_out(self, model: AbstractForecaster) -> float | None:
-        """At stations whose readings the model does not get. They take turns."""
-        at, score = self.dataset.layout.grid.coordinates, Score(list(self.dataset.layout.fields), self.horizon)
-        for turn, (observations, leads, truth, grid) in enumerate(self.cases.of("test", 1.0)):
-            out = (np.arange(len(at)) + turn) % LEFT_OUT == 0
-            given = KDTree(at[out]).query(observations.coordinates)[0] > 0
-            if given.any():
-                forecast = self.contents.forecast(model, observations.only(given), leads, at)
-                score.add(forecast, np.where(out[:, None], truth, np.nan), grid.weights)
-        return score.summary()["coverage_90"] if score.sums else None

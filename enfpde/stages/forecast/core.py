@@ -22,6 +22,7 @@ from enfpde.models.paper.core import PaperCore
 from enfpde.models.paper.model import PaperModel
 from enfpde.stages.forecast.expectations import sites_in
 from enfpde.stages.forecast.givens import require_drivers
+from enfpde.wording import in_python
 
 
 def core_of(contents: Contents) -> Core | PaperCore:
@@ -39,6 +40,7 @@ def core_of(contents: Contents) -> Core | PaperCore:
 class _Names(AbstractNames):
     contents: Contents
 
+    @in_python()
     def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates:
         return sites_in(pd.DataFrame(points), self.contents).mesh.coordinates
 

@@ -16,17 +16,15 @@ from enfpde.forecaster import Observations
 from enfpde.geometry.grid import Grid
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line, account_lines
-from enfpde.settings import Tree
 from enfpde.stages.forecast.expectations import expected_by, options_for
-from enfpde.stages.forecast.givens import Givens
+from enfpde.stages.forecast.givens import Givens, note_extrapolation
 
 MAX_DESIGNS = 2**16
-BEYOND = 3  # a parameter's distance from its mean, in standard deviations, at which it is far from any design
 
 
 class Designs(NamedTuple):
     givens: list[Givens]
-    account: Tree
+    account: Account
 
     @classmethod
     def of(cls, source: formats.Input | None, contents: Contents, options: ImportOptions, asked: Grid | None) -> Self:
@@ -37,12 +35,8 @@ class Designs(NamedTuple):
         if not found:
             wanted = listed([*contents.run.dataset["parameters"], *contents.run.dataset["static"]])
             raise InputError(f"No design is given. The run takes {wanted}, and the file has {listed(account.roles)}.")
-        for name, usual, spread in zip(
-            contents.run.dataset["parameters"], *contents.statistics.parameters, strict=True
-        ):
-            if far := sum(abs(each.parameters.get(name, usual) - usual) > BEYOND * spread for each in found):
-                account.note(f"In {far} of {len(found)} designs, {name} is far from all that the run was fitted on.")
-        return cls([each.shaped(contents, asked) for each in found], account.record())
+        note_extrapolation(found, contents, account)
+        return cls([each.shaped(contents, asked) for each in found], account)
 
     def observations(self, contents: Contents) -> Iterator[Observations]:
         """With no readings."""
@@ -51,7 +45,7 @@ class Designs(NamedTuple):
 
     def lines(self, contents: Contents) -> Iterator[Line]:
         yield "designs", f"{len(self.givens):,}"
-        yield from account_lines(self.account, contents.run.units)
+        yield from account_lines(self.account.record(), contents.run.units)
 
 
 def _read(source: formats.Input, contents: Contents, options: ImportOptions, account: Account) -> list[Givens]:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from enfpde.console import notice
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.intake.conventions import role_in, unit_of
+from enfpde.data.readers.names import STD
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.table import read_sites
 from enfpde.errors import InputError, listed
@@ -23,6 +26,7 @@ USUAL = 3  # the distance of the ends of a field's usual range from its mean, in
 class Sites(NamedTuple):
     mesh: Grid  # in the run's units
     labels: pd.DataFrame  # the columns that name them
+    like: xr.Dataset | None = None  # the coordinates of the gridded data that they are the points of
 
 
 def expected_by(contents: Contents) -> Expected:
@@ -45,7 +49,8 @@ def expected_by(contents: Contents) -> Expected:
 def options_for(contents: Contents, options: ImportOptions) -> ImportOptions:
     """For a file with the run's fields, static fields and parameters."""
     about = contents.run.dataset
-    wanted = {"variables": (*about["fields"], *about["static"]), "parameters": tuple(about["parameters"])}
+    noises = (name + STD for name in about["fields"] if not contents.run.steady)
+    wanted = {"variables": (*about["fields"], *about["static"], *noises), "parameters": tuple(about["parameters"])}
     missing = (*about["import"].get("missing", ()), *options.missing)
     return options.model_copy(update=wanted | {"geometry": about["geometry"], "missing": missing})
 
@@ -55,23 +60,45 @@ def mesh_of(contents: Contents, places: pd.DataFrame, cells: np.ndarray | None =
     return Grid(contents.grid.geometry, axes, True, contents.grid.periodic, cells)
 
 
-def sites_in(source: Path | pd.DataFrame, contents: Contents) -> Sites:
-    """From a table, or the nodes of a mesh."""
-    account, cells = Account(), None
+def sites_in(source: formats.Input, contents: Contents) -> Sites:
+    """From a table, the nodes of a mesh, or the coordinates of gridded data."""
+    account, cells, like = Account(), None, None
     found, *others = formats.read(source, account)
     if isinstance(found, Source) and found.cells is not None:
         cells, found = (
             found.cells,
             pd.DataFrame({axis: each for axis, each in found.data.coords.items() if each.dims == ("point",)}),
         )
-    if others or isinstance(found, Source):
-        raise InputError(f"{source} is no table of points, and no mesh. Save its coordinates as CSV.")
+    if isinstance(found, Source):
+        found = _points_of(like := _places_in(found, contents))
+    if others:
+        raise InputError(f"{source} holds several sets of points. Give one.")
     places, labels = read_sites(found, expected_by(contents), account)
     for line in surprises(account.record()):
         notice(f"In the table of points: {line}", style="yellow")
     if unused := [name for name in account.left_out() if isinstance(found, Path)]:
         notice(f"In the table of points, these columns name no site and are left out: {listed(unused)}.")
-    return Sites(mesh_of(contents, places, None if account.losses_of("rows") else cells), labels)
+    whole = not account.losses_of("rows")
+    return Sites(mesh_of(contents, places, cells if whole else None), labels, like if whole else None)
+
+
+def _places_in(source: Source, contents: Contents) -> xr.Dataset:
+    data, axes = source.data, contents.grid.axes
+    roles = {name: role_in(data, name) for name in data.variables}
+    roles |= {name: "z" for name, role in roles.items() if role == "level"}
+    found = {axis: name for name, axis in roles.items() if axis in axes}
+    if lacking := [axis for axis in axes if axis not in found]:
+        raise InputError(f"{source.label} has no coordinate {lacking[0]}. It has {listed(data.variables)}.")
+    like = xr.Dataset(coords={found[axis]: data.variables[found[axis]] for axis in axes})
+    return like.transpose(*(dim for dim in data.dims if dim in like.dims)).assign_attrs(axes=found)
+
+
+def _points_of(like: xr.Dataset) -> pd.DataFrame:
+    columns = {axis: like[name].variable.set_dims(dict(like.sizes)) for axis, name in like.attrs["axes"].items()}
+    units = {axis: unit_of(like[name].attrs) for axis, name in like.attrs["axes"].items()}
+    return pd.DataFrame(
+        {axis + f" ({units[axis]})" * bool(units[axis]): each.values.ravel() for axis, each in columns.items()}
+    )
 
 
 def domain_of(contents: Contents) -> str:

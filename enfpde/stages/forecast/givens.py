@@ -1,29 +1,25 @@
-"""What drives a forecast: its parameters, static fields, shape and forcing."""
+"""What drives a forecast: its parameters, static fields and shape."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from enfpde.data.clock import Clock, common_clock
-from enfpde.data.readers import formats
-from enfpde.data.readers.account import Account, Gaps
-from enfpde.data.readers.intake.forcing import interpolated
-from enfpde.data.readers.intake.gathering import forcings_in, gather
+from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
-from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.table import Table
 from enfpde.errors import InputError, listed
-from enfpde.forecaster import Conditions, Coordinates, Schedule
+from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.shapes import SHAPE_FIELDS, Shape, has_holes, shape_fields
 from enfpde.models.contents import Contents
-from enfpde.stages.forecast.expectations import expected_by, mesh_of
+from enfpde.stages.forecast.expectations import mesh_of
 
-MAX_FORCING_VALUES = 2**28
+NOTABLE = 0.25  # of a parameter's standard deviation
 
 
 class Givens(NamedTuple):
@@ -89,6 +85,13 @@ class Givens(NamedTuple):
             )
         return self._replace(mesh=telling[0])
 
+    def beyond(self, contents: Contents) -> list[str]:
+        """Its parameters that lie outside the range of the training data."""
+        names = contents.run.dataset["parameters"]
+        given = np.array([self.parameters.get(name, np.nan) for name in names], float)
+        distances = abs(given - contents.normaliser.within_range(given)) / contents.statistics.parameters.spread
+        return [name for name, distance in zip(names, distances, strict=True) if distance > NOTABLE]
+
     def conditions(self, contents: Contents) -> Conditions:
         """A static field that is the same in all training trajectories is known, and need not be given."""
         about, grid = contents.run.dataset, contents.grid
@@ -126,47 +129,7 @@ def require_drivers(
         raise InputError(f"The forecast depends on {listed(lacking)}, for which no value is given. {remedy}.")
 
 
-def schedule_in(
-    source: formats.Input | None, contents: Contents, clock: Clock, start: float, end: float, account: Account
-) -> Schedule | None:
-    """From the earliest reading, at `start` on the readings' `clock`, up to the lead `end`."""
-    run, about, grid = contents.run, contents.run.dataset, contents.grid
-    names, interval = (*about["forcing"], *about["forcing_fields"]), about["frame_interval"]
-    if source is None and names and end > 0:
-        raise InputError(
-            f"The forecast depends on {listed(names)}, at all times from the first reading to the last time asked "
-            "for. Pass --forcing a table or gridded file that has it, with the time."
-        )
-    if source is None:
-        return None
-    if not names:
-        raise InputError(f"{run.name} was fitted with no forcing. Leave out --forcing, or import the data with it.")
-    leads = interval * np.arange(np.ceil(end / interval - 1e-6) + 1)
-    if len(leads) * len(grid.coordinates) * len(about["forcing_fields"]) > MAX_FORCING_VALUES:
-        raise InputError(f"A forcing may hold {MAX_FORCING_VALUES:,} values. Ask for earlier times.")
-    missing = about["import"].get("missing", ())
-    options = ImportOptions(variables=names, forcing=names, geometry=about["geometry"], missing=missing)
-    own = Account()
-    records = forcings_in(gather([source], options, expected_by(contents), own), options, own)
-    *times, last = start + clock.converted(np.append(leads, end), Clock(run.clock.time_unit))
-
-    def read(name: str, at: Grid | None) -> Float[np.ndarray, "times points"]:
-        if len(having := [record for record in records if find(name, record.fields)]) != 1:
-            found = f"{len(having)} trajectories of it. Keep one" if having else f"only {listed(own.roles)}"
-            raise InputError(f"The forecast depends on {name}, and --forcing has {found}.")
-        common_clock({"the readings": clock, "the forcing": having[0].clock})
-        record = having[0].on_clock(clock)
-        needed = np.minimum(times, max(record.times[-1], last))  # the last frame may be spent only in part
-        field = interpolated(record, str(find(name, record.fields)), needed, at or record.grid)
-        values = field.read(np.arange(len(leads)), Gaps()).reshape(len(leads), -1)
-        if np.isnan(values).all(axis=1).any():
-            raise InputError(f"{record.source.label} has a time with no value of {name}. Fill it, or leave it out.")
-        return account.conversion(name, field.unit, run.units.get(name, ""))(values)
-
-    numbers = [read(name, None) for name in about["forcing"]]
-    for name, values in zip(about["forcing"], numbers, strict=True):
-        if np.any(np.nanmax(values, axis=1) > np.nanmin(values, axis=1)):
-            raise InputError(f"{name} differs from place to place, but the run knows it as one number. Give one.")
-    fields = np.reshape([read(name, grid) for name in about["forcing_fields"]], (-1, len(leads), len(grid.coordinates)))
-    uniform = np.reshape([np.nanmax(values, axis=1) for values in numbers], (-1, len(leads)))
-    return Schedule(leads, uniform.T, grid.coordinates, np.moveaxis(fields, 0, -1))
+def note_extrapolation(givens: Sequence[Givens], contents: Contents, account: Account) -> None:
+    for name, count in Counter(name for each in givens for name in each.beyond(contents)).items():
+        share = f"In {count} of {len(givens)}, " * (len(givens) > 1)
+        account.note(f"{share}{name} is beyond all that the run was fitted on, so the forecast extrapolates.")

@@ -25,27 +25,31 @@ FORMATS = (".csv", ".nc", ".zarr", ".vtu")
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
 MARKED = (".nc", ".zarr")
 NETCDF_NAME = r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )"
-FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.]+$)"  # what a spreadsheet would run
+FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.,]+([eE][+-]?\d+)?$)"  # what a spreadsheet would run
 
 
 def as_table(forecast: xr.Dataset) -> pd.DataFrame:
-    """A row for each time and point, in the order asked for."""
+    """A row for each member, time and point, in the order asked for."""
     numbered = forecast.reset_index(list(forecast.indexes)).reset_coords()
-    table = numbered.to_dataframe(list(next(iter(forecast.data_vars.values())).dims))
+    table = numbered.to_dataframe(list(max(forecast.data_vars.values(), key=np.ndim).dims))
     return table.reset_index([dim for dim in table.index.names if dim not in table], drop=True)[
         [*forecast.coords, *forecast.data_vars]
     ]
 
 
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    guarded = table.copy(deep=False)
+    for name in table.columns[[each.kind not in "fiubmM" for each in table.dtypes]]:
+        codes, texts = pd.factorize(table[name], use_na_sentinel=False)
+        guarded[name] = (
+            pd.Series(texts, dtype=object).map(str, "ignore").replace(FORMULA, "'", regex=True).to_numpy()[codes]
+        )
+    guarded.columns = table.columns.str.replace(FORMULA, "'", regex=True)
+    guarded.to_csv(path, index=False, date_format="%Y-%m-%d %H:%M:%S")
+
+
 def _write_csv(forecast: xr.Dataset, path: Path) -> None:
-    texts = {name: each for name, each in forecast.coords.items() if each.dtype.kind in "OU"}
-    guarded = {
-        name: (each.dims, pd.Series(each.values).map(str).str.replace(FORMULA, "'", regex=True).to_numpy(object))
-        for name, each in texts.items()
-    }
-    table = as_table(forecast.assign_coords(guarded))
-    table.columns = table.columns.str.replace(FORMULA, "'", regex=True)
-    table.to_csv(path, index=False, date_format="%Y-%m-%d %H:%M:%S")
+    write_table(as_table(forecast), path)
 
 
 def _write_netcdf(forecast: xr.Dataset, path: Path) -> None:
@@ -65,14 +69,24 @@ def _write_vtu(forecast: xr.Dataset, path: Path, grid: Grid, vectors: Sequence[V
     """With several frames, each has arrays of its own, such as "u at time 6". A vector is also one array."""
     import meshio
 
-    grid, arrays = replace(grid, axes={axis: forecast[axis].values for axis in grid.axes}), dict[str, np.ndarray]()
-    outer = next(iter(forecast.data_vars.values())).dims[0]
-    for index, label in enumerate(forecast[outer].to_index().astype(str)):
-        frame = {str(name): each.values[index].ravel() for name, each in forecast.data_vars.items()}
+    if not grid.mesh:  # whose longitudes may have been put in another order
+        grid = replace(grid, axes={axis: forecast[axis].values for axis in grid.axes})
+    outer, arrays = (
+        {dim: forecast.sizes[dim] for dim in ("trajectory", "time") if dim in forecast.sizes},
+        dict[str, np.ndarray](),
+    )
+    for indices in np.ndindex(*outer.values()):
+        chosen = forecast.isel(dict(zip(outer, indices, strict=True)))
+        frame = {
+            str(name) + f" {member}" * ("member" in each.dims): values
+            for name, each in chosen.data_vars.items()
+            for member, values in enumerate(each.values.reshape(-1, len(grid.coordinates)))
+        }
         for vector, names in zip(vectors, map(components_of, vectors), strict=True):
             signed = [frame[name] * (1 if name == own else -1) for name, own in zip(names, vector, strict=True)]
             frame[f"({', '.join(names)})"] = np.pad(np.column_stack(signed), ((0, 0), (0, 3 - len(names))))
-        suffix = f" at {outer} {label}" * (forecast.sizes[outer] > 1)
+        labels = {dim: forecast[dim].to_index().astype(str)[index] for dim, index in zip(outer, indices, strict=True)}
+        suffix = "".join(f" at {dim} {label}" for dim, label in labels.items() if outer[dim] > 1)
         arrays |= {html.escape(name + suffix): values for name, values in frame.items()}  # which meshio does not
     points = np.pad(grid.coordinates, ((0, 0), (0, 3 - len(grid.axes))))
     meshio.vtu.write(path, meshio.Mesh(points, cells_of(grid), arrays))

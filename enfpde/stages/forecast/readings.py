@@ -1,194 +1,150 @@
-"""Observations for a run, from tables of readings or gridded files. What they say of themselves must suit the run."""
+"""What each forecast of a call starts from: readings on a timeline, after any saved state."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Int
 
 from enfpde.console import notice
 from enfpde.data.clock import Clock
-from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.codes import blank
-from enfpde.data.readers.intake.gathering import gather, trajectories_in
-from enfpde.data.readers.intake.series import Field, Series
-from enfpde.data.readers.intake.space import same_grid
-from enfpde.data.readers.names import find
-from enfpde.data.readers.options import ImportOptions
-from enfpde.data.readers.tables.table import Table
-from enfpde.errors import InputError, listed
-from enfpde.forecaster import Coordinates, Observations
-from enfpde.geometry import longitudes
+from enfpde.errors import InputError
+from enfpde.forecaster import Observations
 from enfpde.geometry.grid import Grid
+from enfpde.inference.binning import PER_FRAME, addresses
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line, account_lines, extent, span
-from enfpde.settings import Tree
-from enfpde.stages.forecast.expectations import domain_of, expected_by, options_for
-from enfpde.stages.forecast.givens import Givens, schedule_in
+from enfpde.stages.forecast.expectations import domain_of
+from enfpde.stages.forecast.forcing import Forcings
+from enfpde.stages.forecast.found import Found, found_in
+from enfpde.stages.forecast.givens import Givens, note_extrapolation
+from enfpde.stages.forecast.request import Request
+from enfpde.stages.forecast.state import SavedState
 from enfpde.stages.forecast.timeline import Timeline
 
-MAX_READINGS = 2**24
-IMPLAUSIBLE = 8  # a typical reading's distance from the training data, in its standard deviations
+LATE = "too late for the state"
+
+
+class Start(NamedTuple):
+    found: Found
+    kept: Int[np.ndarray, " observed"]  # which of those readings the observations are
+    left_out: dict[str, Bool[np.ndarray, " readings"]]  # by reason
+    observations: Observations
+    timeline: Timeline
+    givens: Givens
 
 
 class Readings(NamedTuple):
-    observations: Observations
-    timeline: Timeline
-    signed_longitudes: bool
-    givens: Givens
-    account: Tree
+    starts: list[Start]
+    saved: SavedState | None
+    account: Account
+
+    @classmethod
+    def of(cls, contents: Contents, request: Request, asked: Grid | None) -> Self:
+        """`asked` are the points to forecast at, which may show the shape."""
+        account, saved = Account(), SavedState.read(request.state, contents) if request.state else None
+        if request.observations is None:
+            assert saved is not None
+            found = [_nothing_since(saved, contents)]
+        else:
+            found = found_in(request.observations, contents, request.options, account)
+        if len(found) > 1 and (request.state or request.save_state):
+            raise InputError(f"A state is of one trajectory, and the readings hold {len(found)}. Give one at a time.")
+        forcings = Forcings(request.forcing, contents, len(found), account)
+        starts = [_start(each, saved, contents, request, asked, account) for each in found]
+        for index, start in enumerate(starts):
+            conditions = start.observations.conditions._replace(forcing=forcings.schedule(index, start.timeline))
+            starts[index] = start._replace(observations=start.observations._replace(conditions=conditions))
+        note_extrapolation([start.givens for start in starts], contents, account)
+        _mention_clock(found[0].clock, contents)
+        return cls(starts, saved, account)
 
     def lines(self, contents: Contents) -> Iterator[Line]:
-        places = dict(zip(contents.grid.axes, self.observations.coordinates.T, strict=True))
-        yield "readings", f"{len(self.observations.values):,}, at {extent(places, contents.run.units)}"
-        yield "time", self.account["time"]
-        yield from account_lines(self.account, contents.run.units)
+        if self.saved and self.saved.clock:
+            yield "state", span(np.array([self.saved.time]), self.saved.clock)
+        if len(self.starts) > 1:
+            yield "starts", f"{len(self.starts):,}"
+        if len(coordinates := np.concatenate([start.observations.coordinates for start in self.starts])):
+            places, clock = dict(zip(contents.grid.axes, coordinates.T, strict=True)), self.starts[0].found.clock
+            times = np.concatenate([start.found.times[start.kept] for start in self.starts])
+            yield "readings", f"{len(coordinates):,}, at {extent(places, contents.run.units)}"
+            yield "time", span(times, clock) if clock else "none is given"
+        if self.account.read:
+            yield from account_lines(self.account.record(), contents.run.units)
 
 
-class _Found(NamedTuple):
-    """Rows of a table, or the points of a file's frames, in the run's units."""
-
-    coordinates: Coordinates
-    values: Float[np.ndarray, "readings fields"]
-    weights: Float[np.ndarray, " readings"]
-    times: Float[np.ndarray, " readings"]
-    clock: Clock | None
-    signed_longitudes: bool
-    givens: Givens
-
-
-def read_observations(
-    source: formats.Input,
-    times: Sequence[Any],
-    contents: Contents,
-    options: ImportOptions,
-    forcing: formats.Input | None,
-    asked: Grid | None,
-) -> Readings:
-    """`asked` are the points to forecast at, which may show the shape."""
-    about, account, options = contents.run.dataset, Account(), options_for(contents, options)
-    pieces, table, placeless = gathered = gather([source], options, expected_by(contents), account)
-    for each in placeless:
-        raise InputError(f"{each.label} has no column {about['axes'][0]}. Its columns are: {listed(account.roles)}.")
-    label = str(source) if isinstance(source, Path) else "The table" if table else "The dataset"
-    if table is not None and not pieces:
-        found = _from_table(table, contents, account)
-    else:
-        found = _from_grid(trajectories_in(gathered, options, account) if pieces else [], label, contents, account)
-
+def _start(
+    found: Found, saved: SavedState | None, contents: Contents, request: Request, asked: Grid | None, account: Account
+) -> Start:
     usable, inside = np.isfinite(found.values).any(axis=1), contents.grid.contains(found.coordinates)
-    if not (usable & inside).any():
+    if not (saved or np.any(usable & inside)):
         raise InputError(f"No reading has a value inside the run's domain, which is {domain_of(contents)}.")
-    account.lose("readings", f"outside the run's domain, {domain_of(contents)}", np.sum(usable & ~inside))
-    distinct, moments = np.unique(found.times, return_inverse=True)
-    timeline = Timeline.of(contents.run, distinct, found.clock, times)
+    left_out = {f"outside the run's domain, {domain_of(contents)}": usable & ~inside}
+    times, used = found.times, usable & inside
+    if saved:
+        now = saved.time_on(found.clock) if len(times) else saved.time
+        repeated, late = (used & each for each in _before(saved, now, found, contents))
+        account.lose("readings", "the state has their places up to their times", repeated.sum())
+        left_out[LATE], used = late, used & ~repeated & ~late
+        times = np.append(np.where(used, np.maximum(times, now), now), now)
+    for reason, rows in left_out.items():
+        account.lose("readings", reason, rows.sum())
+
+    distinct, moments = np.unique(times, return_inverse=True)
+    kept = np.flatnonzero(used)
+    first = int(moments[kept].min()) if saved and len(kept) else 0
+    timeline = Timeline.of(contents.run, distinct, found.clock, request, first)
     # In one order whatever the table's, so that sums round alike.
-    kept = np.flatnonzero(usable & inside)
     kept = kept[np.lexsort((*found.coordinates[kept].T[::-1], timeline.observed[moments[kept]]))]
     leads = timeline.observed[moments[kept]]
-    if timeline.wanted.min() < leads[0] - timeline.frame_interval / 2:
+    if not saved and timeline.wanted.min() < leads[0] - contents.run.dataset["frame_interval"] / 2:
         raise InputError(f"The first usable reading is at time {leads[0]:g}, after a time that is asked for.")
-    readings = found.coordinates[kept], found.values[kept], found.weights[kept]
-    clock, end = found.clock or Clock(contents.run.clock.time_unit), max(timeline.wanted.max(), leads[-1])
-    givens, schedule = (
-        found.givens.shaped(contents, asked),
-        schedule_in(forcing, contents, clock, distinct[0], end, account),
-    )
-    observations = Observations(
-        *readings, leads, timeline.start, givens.conditions(contents)._replace(forcing=schedule)
-    )
-    for name, values in zip(about["fields"], observations.values.T, strict=True):
+
+    givens = found.givens.shaped(contents, asked)
+    if saved:
+        givens = _as_saved(givens, saved)
+    conditions = contents.usual_conditions if saved else givens.conditions(contents)
+    parts = found.coordinates[kept], found.values[kept], found.weights[kept], leads
+    observations = Observations(*parts, timeline.start, conditions, None if found.std is None else found.std[kept])
+    for name, values in zip(contents.run.dataset["fields"], observations.values.T, strict=True):
         account.keep(name, values)
-    if repeats := pd.DataFrame(np.column_stack([readings[0], leads])).duplicated().sum() * (table is not None):
+    if found.table and (repeats := pd.DataFrame({"place": addresses(parts[0]), "lead": leads}).duplicated().sum()):
         account.note(f"{repeats:,} rows have the place and time of another, and count as further readings of it.")
-    _check_plausible(observations, found.clock, contents, account)
-    when = span(found.times[kept], found.clock) if found.clock else "none is given"
-    return Readings(observations, timeline, found.signed_longitudes, givens, account.record() | {"time": when})
+    return Start(found, kept, left_out, observations, timeline, givens)
 
 
-def _from_table(table: Table, contents: Contents, account: Account) -> _Found:
-    about = contents.run.dataset
-    for name in (name for name in about["fields"] if name not in table.values):
-        remedy = " A field that was not observed needs an empty column." * (len(about["fields"]) > 1)
-        raise InputError(f"{table.label} has no column {name}. Its columns are: {listed(account.roles)}.{remedy}")
-    givens = Givens.in_table(table, contents, account)
-    if table.rows["trajectory"].nunique() > 1:
-        raise InputError("The table holds several trajectories. A forecast starts from one: keep only its rows.")
-    coordinates, values = table.coordinates.to_numpy(), table.values[list(about["fields"])].to_numpy()
-    return _Found(
-        coordinates,
-        values,
-        np.ones(len(values)),
-        table.rows["time"].to_numpy(),
-        table.clock,
-        longitudes.are_signed(table.coordinates),
-        givens,
+def _before(saved: SavedState, now: float, found: Found, contents: Contents) -> tuple[np.ndarray, np.ndarray]:
+    """Which readings the state has taken in, and which others are older than it."""
+    run, sensors, clock = contents.run, saved.state.sensors, found.clock or Clock()
+    leads, reach = (
+        run.clock.converted(found.times - now, Clock(clock.time_unit)),
+        run.dataset["frame_interval"] / PER_FRAME / 2,
+    )
+    last = np.append(sensors.leads, -np.inf)[sensors.rows_of(found.coordinates)]
+    repeated = leads < last + reach
+    return repeated, ~repeated & (leads <= -reach)
+
+
+def _as_saved(givens: Givens, saved: SavedState) -> Givens:
+    for name, value in givens.parameters.items():
+        if abs(value - (own := saved.parameters.get(name, np.nan))) > 1e-6 * abs(own):
+            raise InputError(f"{name} is {value:g}, but the state was saved with {own:g}. Start again without --state.")
+    return givens._replace(parameters=saved.parameters)
+
+
+def _nothing_since(saved: SavedState, contents: Contents) -> Found:
+    at, values, _, times, *_ = Observations.none(
+        len(contents.grid.axes), len(contents.lift.fields), contents.usual_conditions
+    )
+    return Found(
+        0, at, values, None, times, times, saved.clock, saved.signed_longitudes, Givens({}, at, pd.DataFrame(), None)
     )
 
 
-def _from_grid(trajectories: list[Series], label: str, contents: Contents, account: Account) -> _Found:
-    run, about = contents.run, contents.run.dataset
-    if len(trajectories) > 1:
-        raise InputError(f"{label} holds {len(trajectories)} trajectories. Choose one, as with --select trajectory=0.")
-    present = {name: find(name, trajectories[0].fields) if trajectories else None for name in about["fields"]}
-    for name in (name for name, own in present.items() if own is None):
-        raise InputError(f"{label} has no {name}. It has {listed(account.roles)}.")
-    series, grid = trajectories[0], trajectories[0].grid
-    givens = Givens.in_series(series, contents, account)
-    if len(series) * len(grid.coordinates) > MAX_READINGS:
-        raise InputError(f"A forecast takes {MAX_READINGS:,} readings. Choose a frame with --select time=VALUE.")
-
-    def read(name: str, field: Field) -> Float[np.ndarray, "frames points"]:
-        values = field.read(np.arange(len(series)), account.gaps(name)).reshape(len(series), -1)
-        return account.conversion(name, field.unit, run.units.get(name, ""))(values)
-
-    fields = {name: series.fields[str(own)] for name, own in present.items()}
-    run.require_levels({name: field.level for name, field in fields.items() if field.level}, "Give that level.")
-    values = np.stack([read(name, field) for name, field in fields.items()], axis=-1)
-    if same_grid(grid, contents.grid):
-        _blank_land(values, contents, account)
-    timeless = series.clock == Clock() and run.clock != Clock() and not series.times.any()
-    return _Found(
-        np.tile(grid.coordinates, (len(series), 1)),
-        values.reshape(-1, len(fields)),
-        np.tile(grid.fitting_weights, len(series)),
-        np.repeat(series.times, len(grid.coordinates)),
-        None if timeless else series.clock,
-        series.signed_longitudes,
-        givens,
-    )
-
-
-def _blank_land(values: Float[np.ndarray, "frames points fields"], contents: Contents, account: Account) -> None:
-    """One constant at all the points where training had no value is a stand-in, though this file has no mask."""
-    never = np.isnan(contents.climate.mean)
-    for name, field, void in zip(contents.run.dataset["fields"], np.moveaxis(values, -1, 0), never.T, strict=True):
-        if void.sum() > 1 and np.ptp(field[:, void]) == 0 and np.mean(field[:, ~void] == field[0, void][0]) < 0.01:
-            blank(
-                field,
-                np.broadcast_to(void, field.shape),
-                "one constant where training had no value",
-                account.gaps(name),
-            )
-
-
-def _check_plausible(observations: Observations, clock: Clock | None, contents: Contents, account: Account) -> None:
-    run, normaliser = contents.run, contents.normaliser
-    anomalies = normaliser.world.anomalies(contents.lifted(observations))
-    distances = pd.DataFrame(abs(anomalies) / normaliser.scaling.spread).median()
-    for name, distance in distances.groupby(list(contents.lift.channels.values()), sort=False).max().items():
-        unit = run.units[name]
-        if distance > IMPLAUSIBLE and name in account.converted:
-            raise InputError(
-                f"{name} is given in {account.converted[name]}. In {unit} it is far from all that the run was fitted "
-                f"on, so its unit is wrong, or one of the two is an anomaly. Give it in {unit}."
-            )
-        if distance > IMPLAUSIBLE:
-            notice(f"{name} is far from all that the run was fitted on. Is its unit the same ({unit})?", "yellow")
+def _mention_clock(clock: Clock | None, contents: Contents) -> None:
     if contents.statistics.climate.cycle.phases and clock is None:
         notice("The observations have no time, so the forecast leaves out the cycle.", style="yellow")
-    elif run.clock.epoch and clock and not clock.epoch:
-        notice(f"The observations have no dates, so their times count as {run.clock.cf_units}.")
+    elif contents.run.clock.epoch and clock and not clock.epoch:
+        notice(f"The observations have no dates, so their times count as {contents.run.clock.cf_units}.")

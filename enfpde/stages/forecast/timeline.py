@@ -1,7 +1,8 @@
 """The times of a forecast: those of the readings, and those that are asked for."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -12,51 +13,75 @@ from jaxtyping import Float
 from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.readers.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
+from enfpde.inference.binning import PER_FRAME
+from enfpde.stages.forecast.request import Request
 from enfpde.workspace.runs import Run
 
 MAX_TIMES = 100_000
 MAX_LEAD_FRAMES = 10_000
-MAX_REVISING_FRAMES = 200  # of readings after the first time asked for, each of which leaves a belief in memory
+MAX_REVISING = 200  # times of readings after the first time asked for, each of which leaves a belief in memory
 SPREADSHEET_DAYS = (20_000, 60_000)  # the years 1954 to 2064
 ONE_MOMENT = 2 * SECONDS["hours"]  # for dated readings, where the dataset's time has no unit
+DURATION = re.compile(r"\+?(\d[\d.]*\s*[a-zµ]+[\s,]*)+", re.IGNORECASE)  # as in 1d 12h
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Leads count in the dataset's unit from the earliest reading."""
+    """Leads count in the dataset's unit from the earliest of its times: a reading's, or a state's."""
 
+    run: Run
+    clock: Clock | None  # of the readings, or None if they came with no time
+    earliest: float  # on that clock
     observed: Float[np.ndarray, " readings"]
     wanted: Float[np.ndarray, " times"]
-    start: float  # on the dataset's clock, or NaN
-    dates: np.ndarray | None  # of the wanted times
-    asked_by_date: bool
-    frame_interval: float
+    origin: float  # the lead from which the user counts
+    as_numbers: bool  # whether any of --times is one
 
     @classmethod
     def of(
-        cls, run: Run, times: Float[np.ndarray, " readings"], clock: Clock | None, wanted: Sequence[Any]
+        cls, run: Run, times: Float[np.ndarray, " readings"], clock: Clock | None, request: Request, first: int = 0
     ) -> "Timeline":
-        """`clock` is that of the readings' `times`, or None if they came with none."""
-        own, earliest, interval = run.clock, times.min(keepdims=True), run.dataset["frame_interval"]
+        """The `times` ascend, and --times count from the `first` of them."""
+        own, wanted, interval = run.clock, list(request.times or request.leads), run.dataset["frame_interval"]
         if own.epoch and clock == Clock():
             _refuse_spreadsheet_days(times)
-        dated = clock if clock is not None and clock.epoch and own.time_unit in SECONDS else None
-        observed = _since(times - earliest, clock or Clock(), own)
-        comparable = clock is not None and (own.epoch or not clock.epoch)
-        start = float(own.converted(earliest, clock)[0]) if clock and comparable else np.nan
-
-        leads, texts = _split_numbers(wanted, own)
+        observed = _since(times - times[0], clock or Clock(), own)
+        origin, (leads, texts) = observed[-1 if request.leads else first], _split_numbers(wanted, own)
+        timeline = cls(run, clock, float(times[0]), observed, leads := leads + origin, origin, False)
+        if texts and request.leads:
+            raise InputError(f"--leads takes numbers and durations, such as 6h, 30min or 2d, not {texts[0]!r}.")
         if texts:
-            if dated is None:
+            if (dated := timeline._dated) is None:
                 raise InputError(
                     f"{texts[0]!r} is no number. Dates need readings with dates, and a dataset whose time has a unit."
                 )
             instants = dated.converted(_parse_dates(texts, dated), Clock.of_dates(str(dated.calendar)))
-            leads[np.isnan(leads)] = _since(instants - earliest, dated, own)
-        _require_in_range(leads, wanted, interval)
+            leads[np.isnan(leads)] = _since(instants - times[0], dated, own)
+        _require_in_range(leads - origin * bool(request.leads), wanted, interval)
         _require_within_reach(observed / interval, leads.min() / interval)
-        dates = dated and dated.dates(earliest + leads * SECONDS[own.time_unit] / SECONDS[dated.time_unit])
-        return cls(observed, leads, start, dates, len(texts) == len(leads), interval)
+        return replace(timeline, as_numbers=bool(request.times) and len(texts) < len(leads))
+
+    @property
+    def start(self) -> float:
+        """The earliest time on the dataset's clock, or NaN."""
+        comparable = self.clock is not None and (self.run.clock.epoch or not self.clock.epoch)
+        return (
+            float(self.run.clock.converted(np.array([self.earliest]), self.clock)[0])
+            if self.clock and comparable
+            else np.nan
+        )
+
+    @property
+    def dates(self) -> np.ndarray | None:
+        """Of the wanted times."""
+        return self._dated and self._dated.dates(self.on_clock(self.wanted))
+
+    def on_clock(self, leads: Float[np.ndarray, " times"]) -> Float[np.ndarray, " times"]:
+        return self.earliest + (self.clock or Clock()).converted(leads, Clock(self.run.clock.time_unit))
+
+    @property
+    def _dated(self) -> Clock | None:
+        return self.clock if self.clock and self.clock.epoch and self.run.clock.time_unit in SECONDS else None
 
 
 def _refuse_spreadsheet_days(times: Float[np.ndarray, " readings"]) -> None:
@@ -77,16 +102,30 @@ def _since(spans: Float[np.ndarray, " times"], clock: Clock, own: Clock) -> Floa
 def _split_numbers(wanted: Sequence[Any], own: Clock) -> tuple[Float[np.ndarray, " times"], list[str]]:
     """The leads, with NaN where a time is something else, and the texts of those."""
     if not 0 < len(wanted) <= MAX_TIMES:
-        raise InputError(f"Ask for 1 to {MAX_TIMES:,} times, as in --times 1,6,12.5.")
+        raise InputError(f"Ask for 1 to {MAX_TIMES:,} times, with --times or --leads, as in 1,6,12.5.")
     leads = np.full(len(wanted), np.nan)
     for index, time in enumerate(wanted):
+        if isinstance(time, str) and DURATION.fullmatch(time.strip()):
+            time = _duration(time)
         if isinstance(time, timedelta | np.timedelta64):
             if own.time_unit not in SECONDS:
-                raise InputError(f"The dataset's time has no unit, so {time} means nothing to it. Give a number.")
+                raise InputError(
+                    f"The dataset's time has no unit, so {wanted[index]} means nothing to it. Give a number."
+                )
             leads[index] = pd.Timedelta(time).total_seconds() / SECONDS[own.time_unit]
         elif not (own.epoch and isinstance(time, str) and COMPACT.fullmatch(time)):
             leads[index] = pd.to_numeric(str(time), errors="coerce")
     return leads, [str(time) for time, lead in zip(wanted, leads, strict=True) if np.isnan(lead)]
+
+
+def _duration(text: str) -> pd.Timedelta | str:
+    """The text itself if it is none, for it may be a date."""
+    if re.search(r"\d\s*(m|mo|mon|months?|y|yr|years?)$", text.strip(), re.IGNORECASE):
+        raise InputError(f"{text!r} has no one length. Write minutes as 30min, and months or years as days, as in 90d.")
+    try:
+        return pd.Timedelta(re.sub(r"(?<=[\d ])[dw](?![a-z])", lambda unit: unit[0].upper(), text.lower()))
+    except (ValueError, OverflowError):
+        return text
 
 
 def _parse_dates(texts: list[str], clock: Clock) -> Float[np.ndarray, " texts"]:
@@ -100,12 +139,12 @@ def _require_in_range(leads: Float[np.ndarray, " times"], wanted: Sequence[Any],
     if leads.min() < 0:
         raise InputError(
             f"The time {wanted[int(np.argmin(leads))]} is before the observations. "
-            "Times count forward from the earliest reading, which is at 0."
+            "--times count forward from the earliest reading, which is at 0, and --leads from the latest."
         )
     if leads.max() > MAX_LEAD_FRAMES * interval:
         raise InputError(
             f"The time {wanted[int(np.argmax(leads))]} is over {MAX_LEAD_FRAMES:,} frames ahead. "
-            f"Times count from the earliest reading, and a frame lasts {interval:g}."
+            f"Numbers count from the readings, and a frame lasts {interval:g}."
         )
 
 
@@ -113,8 +152,8 @@ def _require_within_reach(observed: Float[np.ndarray, " readings"], first_wanted
     """Both count frames."""
     if observed.max() > MAX_LEAD_FRAMES:
         raise InputError(f"The readings may span {MAX_LEAD_FRAMES:,} frames. Leave out the earliest.")
-    if len(np.unique(observed[observed > first_wanted].round())) > MAX_REVISING_FRAMES:
+    if len(np.unique(np.round(PER_FRAME * observed[observed > first_wanted]))) > MAX_REVISING:
         raise InputError(
-            f"{MAX_REVISING_FRAMES} frames of readings may follow the first time asked for. "
+            f"{MAX_REVISING} times of readings may follow the first time asked for. "
             "Leave out the latest, or ask for later times."
         )

@@ -106,7 +106,9 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
     return positions
 
 
-def _vertical(data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool | None) -> Hashable | None:
+def _vertical(
+    data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool | None
+) -> Hashable | None:
     """An axis of levels, or else what a mesh lists of its points' height, if they fill a volume."""
     spanned = {dim for name in across.values() for dim in data[name].dims}
     for dim in data.variables[field].dims:

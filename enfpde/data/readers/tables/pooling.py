@@ -10,8 +10,8 @@ import pandas as pd
 from enfpde.data.clock import Clock, common_clock
 from enfpde.data.readers import angles
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.codes import Codes
-from enfpde.data.readers.names import find
+from enfpde.data.readers.codes import CODES, Codes
+from enfpde.data.readers.names import STD, find
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.units import required_conversion
@@ -41,14 +41,17 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
             names[name] = None
             columns[name, table.units.get(title, "")].append(values.set_axis(index))
 
-    parts = defaultdict(list)
+    parts, whole, coded = defaultdict(list), pd.concat(rows), [rows[0][:0].assign(field="", value=0.0)]
     for (name, unit), pieces in columns.items():
-        values = _screened(name, unit, pd.concat(pieces), options, expected, account)
+        values = _screened(name, unit, given := pd.concat(pieces), options, expected, account)
+        if expected and len(codes := given[given.notna() & values.isna()]):
+            coded.append(whole.loc[codes.index].assign(field=name, value=codes))
         for part, converted in _converted(name, unit, values, units, options, expected, account).items():
             parts[part].append(converted)
     values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, pd.RangeIndex(start))
     label = first.label if len(files) == 1 else f"The table of {first.label} and {len(files) - 1} more"
-    table = Table(label, first.axes, pd.concat(rows), values, units, clock)
+    cells = tuple(dict.fromkeys(each for table in tables for each in table.cells))
+    table = Table(label, first.axes, whole, values, units, clock, cells, pd.concat(coded[1:] or coded))
     readings = (
         values[[]]
         if not table.axes
@@ -72,6 +75,8 @@ def _clock(tables: Sequence[Table]) -> Clock | None:
 def _screened(
     name: str, unit: str, values: pd.Series, options: ImportOptions, expected: Expected | None, account: Account
 ) -> pd.Series:
+    if expected and name.removesuffix(STD) in expected.ranges.keys() - {name}:  # of which 999 says "do not trust it"
+        return values.mask(values.isin(CODES[CODES < 0]))
     numbers = values.to_numpy(float, copy=True)
     sample = partial(np.append, numbers, expected.usual_values(name, unit) if expected else [])
     Codes(name, options.missing, sample).screen(numbers, account.gaps(name))

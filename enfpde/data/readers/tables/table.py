@@ -35,6 +35,8 @@ class Table:
     values: pd.DataFrame
     units: dict[str, str]  # of the axes and the values, as far as they are stated
     clock: Clock | None  # None if it has no times, which are then all zero
+    cells: tuple[Cells, ...] = ()  # as its files have them, if it is read for a run
+    coded: pd.DataFrame | None = None  # the `rows` in which a code has become a gap, with the "field"
 
     @property
     def coordinates(self) -> pd.DataFrame:
@@ -105,8 +107,9 @@ def read_table(
     rows = rows.assign(file=cells.label, place=cells.place, line=cells.lines).astype(
         {"file": "category", "place": "category"}
     )
+    whole = Table(cells.label, tuple(axes), rows, pd.DataFrame(), units, clock, (cells,) if expected else ())
     return [
-        Table(cells.label, tuple(axes), rows[chosen], _values(columns, chosen, cells, account), units | stated, clock)
+        replace(whole, rows=rows[chosen], values=_values(columns, chosen, cells, account), units=units | stated)
         for chosen, columns, stated in _parts(roles, kept, options, cells, account)
     ]
 

@@ -12,7 +12,7 @@ from enfpde.console import notice, progress
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.atlas import Atlas
 from enfpde.inference.fine import Fine
-from enfpde.inference.warp import Warp
+from enfpde.law import Warp
 from enfpde.models.anchored.linear.covariance import Covariance
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
 from enfpde.models.anchored.linear.model import LinearModel

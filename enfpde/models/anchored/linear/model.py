@@ -17,7 +17,7 @@ from enfpde.inference.fine import Fine
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.skill import Skill
-from enfpde.inference.warp import Warp
+from enfpde.law import Warp
 from enfpde.models.anchored.linear.process import LinearProcess
 from enfpde.models.anchored.linear.propagator import Propagator, Responses, Weights
 

@@ -94,7 +94,7 @@ class LinearProcess(AbstractProcess):
         )
 
     def _errors(self, lead: Array, belief: Belief) -> Float[Array, " parts"]:
-        return -jnp.expm1(-self.skill.at(lead, _orders(belief.memory))[0])
+        return -jnp.expm1(-self.skill.at(lead, _orders(belief.memory))[0]) + belief.extrapolation.variance(lead)
 
     def _field(self, state: Float[Array, " modes"]) -> Map:
         return self.propagator.modes @ (self.spreads * state)

@@ -14,7 +14,7 @@ from enfpde.errors import InputError
 from enfpde.forecaster import Frames
 from enfpde.geometry.kriging import Kriging, Places
 from enfpde.inference.atlas import harmonics
-from enfpde.inference.warp import Warp
+from enfpde.law import Warp
 from enfpde.models.anchored.linear.climate import Climates, climates_of
 from enfpde.models.anchored.linear.propagator import Driving
 from enfpde.models.anchored.linear.ridge import folds_of

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import enfpde
-from enfpde.inference.warp import Warp
+from enfpde.law import Warp
 
 WARP = Warp(np.array([4.0, 0.0]))
 

@@ -1,0 +1,182 @@
+"""Readings on the host, into a belief on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from enfpde.forecaster import Coordinates, Observations
+from enfpde.inference import filter
+from enfpde.inference.belief import Belief
+from enfpde.inference.core import Core
+from enfpde.inference.process import AbstractProcess
+from enfpde.inference.screening import HARMLESS, Fault, Mask, Record, Screen, Values, Verdict
+from enfpde.inference.sites import Sites
+
+BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
+KEPT_SITES = 4
+FEWEST_SITES = 16
+SMALL_SUPPORT = 128  # points, any share of which is padded to them all
+DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
+
+
+@dataclass(eq=False)
+class _Weighing:
+    """A gain, and what else depends on nothing but where and how well the readings are known."""
+
+    gain: filter.Gain
+
+    @cached_property
+    def precisions(self) -> Array:
+        return filter.precisions(self.gain)
+
+
+class _FirstWeighing(NamedTuple):
+    key: tuple[Sites, bytes, bytes]
+    weighing: _Weighing
+
+
+class Reader:
+    """Forecasts often follow each other at the same points, and most of their cost depends on nothing else."""
+
+    def __init__(self, core: Core) -> None:
+        self.core, self._most = core, max(BASIS_VALUES // core.surveyor.values_per_site, FEWEST_SITES)
+        self._sites, self._first = lru_cache(KEPT_SITES)(self._new_sites), list[_FirstWeighing]()
+
+    def of(self, process: AbstractProcess) -> "Reader":
+        """For another process on the same basis, with the sites that this one has found."""
+        other = Reader(replace(self.core, process=process))
+        other._sites = self._sites
+        return other
+
+    def prior(self, readings: Observations) -> Belief:
+        """At the time of the readings, which is one for all."""
+        return self.core.prior_under(readings.conditions, readings.start + float(readings.leads.mean()))
+
+    def first(self, readings: Observations) -> Belief:
+        return self.taken(self.prior(readings), readings)[0]
+
+    def taken(
+        self, belief: Belief, readings: Observations, screen: Screen | None = None, record: Record | None = None
+    ) -> tuple[Belief, filter.Link, Verdict]:
+        """Simultaneous readings. Of more than the basis can be held at, it takes an even share."""
+        process, count = self.core.process, len(readings.values)
+        verdict = Verdict(np.zeros(readings.values.shape, np.int8), np.full(readings.values.shape, np.nan))
+        rows = np.sort(np.random.default_rng(0).permutation(count)[: self._most]) if count > self._most else slice(None)
+        belief, carried = filter.widened(process, filter.settled(process, belief))
+        update = _Update.of(self, belief, readings := readings.only(rows))
+        kept = known = np.isfinite(readings.values)
+        if screen is not None:
+            stuck, doubted = (each[rows] for each in record) if record else np.zeros((2, *known.shape), bool)
+            places = np.asarray(update.sites.places)[: len(known)]
+            kept, misses = screen.kept(update, readings.values, known & ~stuck, doubted, places)
+            if not np.array_equal(kept, known):
+                verdict.faults[rows] = np.select([stuck, known & ~kept], [Fault.STUCK, Fault.IMPLAUSIBLE])
+                verdict.expected[rows] = update.unscaled(misses)
+        sparse = kept.any(axis=1).sum() <= DENSE * len(self.core.surveyor.atlas.places)
+        belief, link = update.sharpened(kept) if process.sharpens and sparse and belief.fresh else update.made(kept)
+        return belief, link._replace(carried=carried), verdict
+
+    def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
+        """In parts of a bounded size, each with the number of its sites that are no padding."""
+        for part in np.array_split(at, -(-len(at) // self._most)):
+            yield self._sites(_key(part), None), len(part)
+
+    def _new_sites(self, coordinates: bytes, weights: bytes | None) -> Sites:
+        surveyor = self.core.surveyor
+        at = np.frombuffer(coordinates).reshape(-1, len(surveyor.normaliser.world.grid.axes))
+        # Sizes are rounded up, so that few programs are compiled: to a power of two, or if large to an eighth of one.
+        step = 2 ** (len(at) - 1).bit_length() // (8 if len(at) > 1024 else 1)
+        size, support = max(-(-len(at) // step) * step, FEWEST_SITES), len(surveyor.atlas.places)
+        if len(at) == support or len(at) < support <= SMALL_SUPPORT:
+            size = support
+        return surveyor.sites(at, None if weights is None else np.frombuffer(weights), size)
+
+    def _weighing(self, belief: Belief, sites: Sites, known: Mask, variance: Array) -> _Weighing:
+        """All priors have the same errors, so the first weighing of one start serves the next."""
+        key = sites, known.tobytes(), np.asarray(variance).tobytes()
+        for kept, weighing in self._first if belief.fresh else ():
+            if kept[0] is sites and kept[1:] == key[1:]:
+                return weighing
+        weighing = _Weighing(filter.gain_of(self.core.process, belief, sites, jax.device_put(known), variance))
+        if belief.fresh:
+            self._first = [*self._first[-1:], _FirstWeighing(key, weighing)]
+        return weighing
+
+
+@dataclass(eq=False)
+class _Update:
+    """Of one belief by some of these readings. Its arrays are padded to the sites, and its arguments are not."""
+
+    reader: Reader
+    belief: Belief
+    sites: Sites
+    values: Array
+    variance: Array
+    count: int
+    _last: dict[bytes, _Weighing] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reader: Reader, belief: Belief, readings: Observations) -> "_Update":
+        core, sites = reader.core, reader._sites(_key(readings.coordinates), _key(readings.weights))
+        values, std = np.full((2, *sites.variance.shape), np.nan, np.float32)
+        values[: (count := len(readings.values))], std[:count] = (
+            readings.values,
+            0 if readings.std is None else readings.std,
+        )
+        return cls(reader, belief, sites, *core.units.scaled(belief, sites, values, std, core.process.noise), count)
+
+    def made(self, kept: Mask) -> tuple[Belief, filter.Link]:
+        return filter.corrected(self._process, self.belief, self.sites, self.values, self._weighing(kept).gain)
+
+    def sharpened(self, kept: Mask) -> tuple[Belief, filter.Link]:
+        values = np.where(self._padded(kept), self.values, np.nan)
+        return filter.assimilated(self._process, self.belief, self.sites, jax.device_put(values), self.variance)
+
+    def misses(self, kept: Mask) -> tuple[Values, Values]:
+        gain, precisions = (weighing := self._weighing(kept)).gain, weighing.precisions
+        misses = self._own(filter.left_out(self._process, self.belief, self.sites, self.values, gain, precisions))
+        found = misses, 1 / self._own(precisions)
+        if np.array_equal(kept, np.isfinite(self._own(self.values))):
+            return found
+        inside, outside = np.array(found), self._against(self.made(kept)[0])
+        return tuple(np.where(kept, inside, outside))
+
+    def departures(self) -> Values:
+        return self._departures
+
+    def unscaled(self, misses: Values) -> Values:
+        """The values that have been missed."""
+        return self._own(self.reader.core.units.unscaled(self.belief, self.sites, self.values - self._padded(misses)))
+
+    @cached_property
+    def _departures(self) -> Values:
+        misses, variance = self._against(self.belief)
+        return misses / np.sqrt(variance + HARMLESS**2)
+
+    @property
+    def _process(self) -> AbstractProcess:
+        return self.reader.core.process
+
+    def _against(self, belief: Belief) -> tuple[Values, Values]:
+        mean, variance = map(self._own, filter.decoded(self._process, belief, self.sites))
+        return self._own(self.values) - mean, variance + self._own(self.variance)
+
+    def _weighing(self, kept: Mask) -> _Weighing:
+        if (key := kept.tobytes()) not in self._last:
+            self._last = {key: self.reader._weighing(self.belief, self.sites, self._padded(kept), self.variance)}
+        return self._last[key]
+
+    def _own(self, padded: Array) -> np.ndarray:
+        return np.asarray(padded)[: self.count]
+
+    def _padded(self, own: np.ndarray) -> np.ndarray:
+        return np.pad(own, ((0, len(self.values) - self.count), (0, 0)))
+
+
+def _key(array: np.ndarray) -> bytes:
+    return np.asarray(array, float).tobytes()

@@ -1,0 +1,74 @@
+"""Fields that a belief allows, each of them one history through space and time."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from enfpde.inference import filter
+from enfpde.inference.belief import Belief, Map
+from enfpde.inference.model import Forcing
+from enfpde.inference.process import AbstractProcess
+from enfpde.inference.sites import Sites
+from enfpde.inference.units import Units
+
+
+class Draws(NamedTuple):
+    """The standard normal numbers behind the members' errors at one lead, and how large those errors were."""
+
+    model: Float[Array, "members columns"]
+    local: Float[Array, "members points channels"]
+    size: Float[Array, ""]
+    lost: Float[Array, " channels"]
+
+
+def members(
+    process: AbstractProcess,
+    units: Units,
+    belief: Belief,
+    sites: Sites,
+    keys: PRNGKeyArray,
+    leads: Iterable[float | Array],
+    forcing: Forcing | None,
+    part: int = 0,
+) -> Iterator[Float[Array, "members points channels"]]:
+    """At each of the leads, which ascend and count frames. With the same keys, another `part` of the sites gets the
+    same fields, and sensors with noise of their own.
+    """
+    nothing = jnp.zeros((len(keys), belief.root.shape[1])), jnp.zeros((len(keys), *sites.variance.shape))
+    draws = Draws(*nothing, jnp.zeros(()), jnp.full(sites.variance.shape[1], -jnp.inf))
+    for index, (before, lead) in enumerate(pairwise([0.0, *leads])):
+        belief = filter.advanced(process, belief, lead - before, forcing and forcing.later(before))
+        draws, fields = _at_lead(process, units, belief, sites, keys, draws, jnp.asarray([index, part]))
+        yield fields
+
+
+@filter.compiled
+def _at_lead(
+    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, keys: PRNGKeyArray, last: Draws, turn: Array
+) -> tuple[Draws, Array]:
+    """The model's error and the local one each keep, from lead to lead, as much as they had of their variance."""
+    belief, shape = filter.settled(process, belief), sites.variance.shape
+    root, lost = process.error_root(belief), process.fine_lost(belief)
+    size, local = jnp.sum(root**2), jnp.sqrt(filter.local_variance(belief, sites))
+    kept = jnp.minimum(last.size / (size + 1e-30), 1), jnp.exp(jnp.minimum(last.lost - lost, 0))
+    patterns = process.observe(sites, root)
+    gain = jnp.sqrt(process.error_variance(belief, sites) / (jnp.sum(patterns**2, axis=-1) + 1e-30))
+
+    def member(key: PRNGKeyArray, *old: Array) -> tuple[Array, Map, Map]:
+        model_key, local_key, own_key = jax.random.split(jax.random.fold_in(key, turn[0]), 3)
+        noise, unrelated = jax.random.normal(jax.random.fold_in(own_key, turn[1]), (2, *shape))
+        detail = unrelated if process.fine is None else process.fine.draw(sites.places, local_key)
+        new = jax.random.normal(model_key, old[0].shape), detail
+        error, detail = (
+            jnp.sqrt(share) * a + jnp.sqrt(1 - share) * b for share, a, b in zip(kept, old, new, strict=True)
+        )
+        field = filter.realised(process, belief, sites, jax.random.normal(key, belief.root.shape[1:]))
+        field += gain * (patterns @ error) + local * detail + jnp.sqrt(process.noise) * noise
+        return error, detail, units.unscaled(belief, sites, field)
+
+    model, detail, fields = jax.vmap(member)(keys, last.model, last.local)
+    return Draws(model, detail, size, lost), fields

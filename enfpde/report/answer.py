@@ -1,0 +1,134 @@
+"""What an evaluation comes to: in plain words, and as a scorecard by field and lead."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.store import Layout
+from enfpde.report.summary import duration
+from enfpde.report.table import ROUNDING, Row
+
+LEVEL = 0.02  # of an RMSE, within which two methods count as level
+HOLDS = (0.85, 0.95)  # the coverage of a 90% interval
+LEADS = 8  # on a scorecard
+SHADES = (LEVEL, 0.1, 0.3)  # gains and losses, each of which deepens a cell's colour
+
+
+class Contest(NamedTuple):
+    """Of one field on the test split: the model's RMSE by lead, and that of the best simple method at each."""
+
+    field: str
+    ours: Float[np.ndarray, " leads"]
+    theirs: Float[np.ndarray, " leads"]
+    rivals: list[str]
+
+    @classmethod
+    def of(cls, field: str, model: Row, baselines: Sequence[Row]) -> Self:
+        ours, *others = (np.array(row["channels"][field]["mse_by_lead"], float) for row in [model, *baselines])
+        others = np.nan_to_num(np.array([*others, np.nan * ours]), nan=np.inf)
+        rivals = [[*(row["method"] for row in baselines), ""][best] for best in others.argmin(axis=0)]
+        return cls(field, np.sqrt(ours), np.sqrt(others.min(axis=0)), rivals)
+
+    @property
+    def ratios(self) -> Float[np.ndarray, " leads"]:
+        return (self.ours + ROUNDING**0.5) / (self.theirs + ROUNDING**0.5)
+
+
+class Cell(NamedTuple):
+    error: str
+    remark: str
+    shade: int  # from −3, far worse, to 3
+
+
+class Scorecard(NamedTuple):
+    leads: list[str]
+    rows: dict[str, list[Cell]]  # by field, with its unit
+
+
+def on_test(rows: Sequence[Row], withheld: bool = False) -> list[Row]:
+    """With all points seen. The model's comes first."""
+    return [
+        row for row in rows if (row["split"], row["observed"], row["points"] == "withheld") == ("test", 1, withheld)
+    ]
+
+
+def answer(rows: Sequence[Row], layout: Layout) -> Iterator[str]:
+    model, *baselines = on_test(rows)
+    for field in layout.fields:
+        yield _verdict(Contest.of(field, model, baselines), layout)
+    for withheld, *others in filter(None, [on_test(rows, withheld=True)]):
+        for contest in (Contest.of(field, withheld, others) for field in layout.fields):
+            if np.isfinite(ratio := contest.ratios[0]) and contest.rivals[0]:
+                rival = f"{_against(ratio)} that of {contest.rivals[0]}"
+                yield f"At the withheld points, its error in {contest.field} is {rival}."
+    if (coverage := model["coverage_90"]) is None:
+        yield "It gives no error bars."
+        return
+    apart = on_test(rows, True)[0]["coverage_90"] if on_test(rows, True) else model.get("coverage_90_left_out")
+    found = [coverage] if apart is None else [coverage, apart]
+    state = (
+        "are too narrow"
+        if min(found) < HOLDS[0]
+        else "are wider than they need be"
+        if min(found) > HOLDS[1]
+        else "hold"
+    )
+    elsewhere = "" if apart is None else f", and {apart:.0%} of the time where it had no sensor"
+    yield f"Its error bars {state}: the truth lay in the 90% interval {coverage:.0%} of the time{elsewhere}."
+
+
+def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
+    model, *baselines = on_test(rows)
+    last = len(model["mse_by_lead"]) - 1
+    leads = np.arange(1, last + 1) if last <= LEADS else np.unique(np.geomspace(1, last, LEADS + 1).round().astype(int))
+    leads, cells = leads if last else np.zeros(1, int), {}
+    for field, unit in layout.fields.items():
+        contest = Contest.of(field, model, baselines)
+        cells[field + f" ({unit})" * (unit != "1")] = [_cell(contest, lead) for lead in leads.tolist()]
+    return Scorecard([_lead(lead, layout) if last else "new designs" for lead in leads.tolist()], cells)
+
+
+def _verdict(contest: Contest, layout: Layout) -> str:
+    field, ratios, last = contest.field, contest.ratios, len(contest.ours) - 1
+    if np.isnan(ratios[first := min(last, 1)]) or not contest.rivals[first]:
+        return f"For {field}, the model cannot be compared with a simple method."
+
+    def at(lead: int) -> str:
+        return f"{_against(ratios[lead])} that of {contest.rivals[lead]}" + f" at {_lead(lead, layout)}" * bool(last)
+
+    wins = ratios[first:] < 1 - LEVEL
+    if not (reach := int(np.argmin(np.append(wins, False)))):
+        later = f" It does at {wins.sum()} of the {last} leads." * bool(wins.any())
+        when = " at first" * bool(later)
+        return f"For {field}, the model does not beat the best simple method{when}: its error is {at(first)}.{later}"
+    if not last:
+        return f"For {field}, the model beats the best simple method: its error is {at(0)}."
+    ahead = f"up to {_lead(reach, layout)} ahead" + ", which is as far as was tested" * (reach == last)
+    errors = ", and ".join(map(at, sorted({1, reach})))
+    return f"For {field}, the model beats the best simple method {ahead}. Its error is {errors}."
+
+
+def _against(ratio: float) -> str:
+    if abs(ratio - 1) <= LEVEL:
+        return "level with"
+    if not 1 / 3 < ratio < 3:
+        return f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g} times {'smaller' if ratio < 1 else 'larger'} than"
+    return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
+
+
+def _cell(contest: Contest, lead: int) -> Cell:
+    if np.isnan(error := contest.ours[lead]):
+        return Cell("–", "", 0)
+    if not contest.rivals[lead]:
+        return Cell(f"{error:.3g}", "", 0)
+    gain = 1 - contest.ratios[lead]
+    shade = int(np.sign(gain) * np.searchsorted(SHADES, abs(gain)))
+    return Cell(f"{error:.3g}", f"{_against(contest.ratios[lead])} {contest.rivals[lead]}", shade)
+
+
+def _lead(frames: int, layout: Layout) -> str:
+    if layout.clock.time_unit == "1":
+        return f"{frames} frame{'s' * (frames != 1)}"
+    return duration(float(f"{frames * layout.frame_interval:.3g}"), layout.clock)

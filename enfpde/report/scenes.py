@@ -1,0 +1,55 @@
+"""What a picture shows of a run's fields."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.forecaster import Forecast, Frames
+from enfpde.geometry.flat_map import PIXELS
+from enfpde.geometry.grid import Grid
+from enfpde.geometry.shapes import Shape
+from enfpde.report.figures import Layer
+from enfpde.report.views import View
+from enfpde.workspace.runs import Run
+
+
+def filled(grid: Grid) -> Grid:
+    """On which to draw a forecast: between stations it has values too."""
+    scattered = grid.mesh and not Shape.of(grid, grid).is_evident
+    return grid.regular(PIXELS.get(len(grid.axes), 256) // 2) if scattered else grid
+
+
+def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames points"]]:
+    """The first two components of each vector, under the names of both."""
+    fields, found = list(run.dataset["fields"]), dict[str, np.ndarray]()
+    for vector in run.dataset["vectors"]:
+        names = [name.removeprefix("-") for name in vector[:2]]
+        signed = [frames[..., fields.index(name)] * (1 if name in vector else -1) for name in names]
+        found |= dict.fromkeys(names, np.array(signed))
+    return found
+
+
+def comparison(truth: Frames, at_truth: Frames, own: View, forecast: Forecast, view: View) -> Iterator[list[Layer]]:
+    """For each field: truth, forecast, error and spread. The `forecast` lies on `view`, and the rest on `own`."""
+    true_arrows, arrows = arrows_of(view.run, truth), arrows_of(view.run, forecast.mean)
+    void = (
+        np.isnan(truth).all(axis=0) & (view.grid is own.grid)
+        if truth.shape == forecast.mean.shape
+        else np.zeros(1, bool)
+    )
+    means = np.where(void, np.nan, forecast.mean)
+    for index, (name, unit) in enumerate(view.run.dataset["fields"].items()):
+        true, mean = truth[..., index], means[..., index]
+        shared = np.append(own.shown(true), view.shown(mean))
+        layers = [
+            Layer(f"{name}, truth", unit, "mean", true, true_arrows.get(name), own, shared),
+            Layer(f"{name}, forecast", unit, "mean", mean, arrows.get(name), None, shared),
+            Layer("error", unit, "error", at_truth[..., index] - true, None, own),
+        ]
+        spread = (
+            []
+            if forecast.std is None
+            else [Layer("standard deviation", unit, "std", forecast.std[..., index] + 0 * mean)]
+        )
+        yield layers + spread

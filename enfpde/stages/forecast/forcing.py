@@ -1,0 +1,83 @@
+"""What is known at all times of a forecast, from a file of its own."""
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.clock import Clock, common_clock
+from enfpde.data.readers import formats
+from enfpde.data.readers.account import Account, Gaps
+from enfpde.data.readers.intake.forcing import interpolated
+from enfpde.data.readers.intake.gathering import forcings_in, gather
+from enfpde.data.readers.names import find
+from enfpde.data.readers.options import ImportOptions
+from enfpde.errors import InputError, listed
+from enfpde.forecaster import Schedule
+from enfpde.geometry.grid import Grid
+from enfpde.models.contents import Contents
+from enfpde.stages.forecast.expectations import expected_by
+from enfpde.stages.forecast.timeline import Timeline
+
+MAX_FORCING_VALUES = 2**28
+
+
+class Forcings:
+    """For so many `starts`, the file has one trajectory that serves them all, or one for each."""
+
+    def __init__(self, source: formats.Input | None, contents: Contents, starts: int, account: Account) -> None:
+        about, own = contents.run.dataset, Account()
+        self._contents, self._account, self._names = contents, account, (*about["forcing"], *about["forcing_fields"])
+        if source is not None and not self._names:
+            raise InputError(
+                f"{contents.run.name} was fitted with no forcing. Leave out --forcing, or import the data with it."
+            )
+        self._records = {}
+        if source is None:
+            return
+        missing = about["import"].get("missing", ())
+        options = ImportOptions(variables=self._names, forcing=self._names, geometry=about["geometry"], missing=missing)
+        records = forcings_in(gather([source], options, expected_by(contents), own), options, own)
+        for name in self._names:
+            if len(having := [record for record in records if find(name, record.fields)]) not in (1, starts):
+                several = f"{len(having)} trajectories of it. Give one for all starts, or one for each"
+                found = several if having else f"only {listed(own.roles)}"
+                raise InputError(f"The forecast depends on {name}, and --forcing has {found}.")
+            self._records[name] = having * (starts // len(having))
+
+    def schedule(self, start: int, timeline: Timeline) -> Schedule | None:
+        """From the earliest time to the last."""
+        run, about, grid = self._contents.run, self._contents.run.dataset, self._contents.grid
+        end, interval = max(timeline.wanted.max(), timeline.observed[-1]), about["frame_interval"]
+        if self._names and not self._records and end > 0:
+            raise InputError(
+                f"The forecast depends on {listed(self._names)}, at all times from the first reading to the last time "
+                "asked for. Pass --forcing a table or gridded file that has it, with the time."
+            )
+        if not self._records:
+            return None
+        leads, clock = (
+            interval * np.arange(np.ceil(end / interval - 1e-6) + 1),
+            timeline.clock or Clock(run.clock.time_unit),
+        )
+        if len(leads) * len(grid.coordinates) * len(about["forcing_fields"]) > MAX_FORCING_VALUES:
+            raise InputError(f"A forcing may hold {MAX_FORCING_VALUES:,} values. Ask for earlier times.")
+        *times, last = timeline.on_clock(np.append(leads, end))
+
+        def read(name: str, at: Grid | None) -> Float[np.ndarray, "times points"]:
+            common_clock({"the readings": clock, "the forcing": (record := self._records[name][start]).clock})
+            record = record.on_clock(clock)
+            needed = np.minimum(times, max(record.times[-1], last))  # the last frame may be spent only in part
+            field = interpolated(record, str(find(name, record.fields)), needed, at or record.grid)
+            values = field.read(np.arange(len(leads)), Gaps()).reshape(len(leads), -1)
+            if np.isnan(values).all(axis=1).any():
+                raise InputError(f"{record.source.label} has a time with no value of {name}. Fill it, or leave it out.")
+            return self._account.conversion(name, field.unit, run.units.get(name, ""))(values)
+
+        numbers = [read(name, None) for name in about["forcing"]]
+        for name, values in zip(about["forcing"], numbers, strict=True):
+            if np.any(np.nanmax(values, axis=1) > np.nanmin(values, axis=1)):
+                raise InputError(f"{name} differs from place to place, but the run knows it as one number. Give one.")
+        fields = np.reshape(
+            [read(name, grid) for name in about["forcing_fields"]], (-1, len(leads), len(grid.coordinates))
+        )
+        uniform = np.reshape([np.nanmax(values, axis=1) for values in numbers], (-1, len(leads)))
+        return Schedule(leads, uniform.T, grid.coordinates, np.moveaxis(fields, 0, -1))

@@ -1,0 +1,106 @@
+"""What a user asks of a forecast, before any file is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from enfpde.data.readers.formats import Input
+from enfpde.data.readers.names import find
+from enfpde.data.readers.options import ImportOptions
+from enfpde.errors import InputError, unknown
+from enfpde.inference.filtering import CoreForecaster
+from enfpde.models.contents import Contents
+
+MAX_MEMBERS = 10_000
+MAX_GRID = 8192
+
+
+class Threshold(NamedTuple):
+    field: str
+    side: str  # "above" or "below"
+    value: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.field}_{self.side}_{self.value:.10g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """docs/forecasting.md describes each, under the name of its flag."""
+
+    observations: Input | None = None
+    times: Sequence[Any] = ()
+    leads: Sequence[Any] = ()
+    at: Input | None = None
+    grid: int | None = None
+    forcing: Input | None = None
+    options: ImportOptions = field(default_factory=ImportOptions)
+    error_bars: bool = True
+    members: int | None = None
+    seed: int = 0
+    chances: Mapping[str, Sequence[tuple[str, Any]]] = field(default_factory=dict)  # by side, fields and values
+    derivatives: bool = False
+    keep_all: bool = False
+    state: Path | None = None
+    save_state: Path | None = None
+    rejected: Path | None = None
+    overwrite: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        """That it reads, and must not replace."""
+        return [each for each in (self.observations, self.at, self.forcing) if isinstance(each, Path)]
+
+    def thresholds(self, contents: Contents) -> list[Threshold]:
+        fields, found = contents.run.dataset["fields"], []
+        for side, name, value in ((side, *pair) for side, pairs in self.chances.items() for pair in pairs):
+            if (own := find(name, fields)) is None:
+                raise unknown(f"field for --{side}", name, fields)
+            found.append(Threshold(own, side, _number(value, f"--{side} takes a number for {own}, in {fields[own]}")))
+        return found
+
+    def check(self, contents: Contents) -> None:
+        run = contents.run
+        timed = {"--times": self.times, "--leads": self.leads, "--forcing": self.forcing is not None}
+        filtered = {"--members": self.members, "--state": self.state, "--save-state": self.save_state}
+        chances = {f"--{side}": pairs for side, pairs in self.chances.items()}
+        if run.steady:
+            _refuse(
+                timed | filtered | {"--rejected": self.rejected}, f"{run.name} is of a steady study, which has no time"
+            )
+        elif self.observations is None and self.state is None:
+            raise InputError("A forecast starts from observations, or a saved state. Give --from or --state.")
+        elif not isinstance(contents.forecaster, CoreForecaster):
+            _refuse(filtered | chances, f"{run.name} is a {run.settings['model']} model, which has no error bars")
+        if not self.error_bars:
+            _refuse(chances, "A chance follows from the error bars, and --no-std leaves those out")
+        if len(self.times) and len(self.leads):
+            raise InputError("Give either --times or --leads.")
+        if self.grid is not None and self.at is not None:
+            raise InputError("Give either --at or --grid.")
+        for flag, count, least, most in (
+            ("--members", self.members, 1, MAX_MEMBERS),
+            ("--grid", self.grid, 2, MAX_GRID),
+        ):
+            if count is not None and not (isinstance(count, int | np.integer) and least <= count <= most):
+                raise InputError(f"{flag} takes a whole number from {least} to {most:,}, not {count}.")
+        self.thresholds(contents)
+
+
+def _refuse(given: Mapping[str, Any], reason: str) -> None:
+    if flags := [flag for flag, value in given.items() if value]:
+        raise InputError(f"{reason}. Leave out {' and '.join(flags)}.")
+
+
+def _number(value: Any, wanted: str) -> float:
+    try:
+        number = float(value.replace("−", "-") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not np.isfinite(number):
+        raise InputError(f"{wanted}, not {value!r}.")
+    return number

@@ -1,0 +1,129 @@
+"""Choose where the next sensors should stand."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from enfpde.console import notice
+from enfpde.data.readers.formats import Input
+from enfpde.errors import InputError
+from enfpde.forecaster import Coordinates, Observations
+from enfpde.inference.binning import addresses
+from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.placement import plan
+from enfpde.models.contents import Contents
+from enfpde.stages.forecast.expectations import Sites, domain_of, mesh_of, sites_in
+from enfpde.stages.forecast.outputs import PICTURES, forecast_file, require_writable, write_table
+from enfpde.workspace.locks import locked
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NUMBERED = 40
+MAX_SENSORS = 1000
+MAX_EXISTING = 4096
+
+
+class Placement(NamedTuple):
+    table: pd.DataFrame  # a row for each new sensor, best first
+    existing: Coordinates
+
+
+def place(contents: Contents, count: int, existing: Input | None, among: Input | None, at: Input | None) -> Placement:
+    """By default the candidates and the targets are the training points."""
+    run, forecaster = contents.run, _forecaster(contents)
+    if not (isinstance(count, int | np.integer) and 1 <= count <= MAX_SENSORS):
+        raise InputError(f"--count takes a whole number from 1 to {MAX_SENSORS:,}, not {count}.")
+    candidates, targets = (_sites(each, contents, flag) for each, flag in ((among, "--among"), (at, "--at")))
+    if len(standing := standing_in(existing, contents)) > MAX_EXISTING:
+        raise InputError(f"There may be {MAX_EXISTING:,} existing sensors. Keep those near the targets.")
+    places = pd.Index(addresses(candidates.mesh.coordinates))
+    free = np.flatnonzero(~places.duplicated() & ~places.isin(addresses(standing)))
+    if len(free) < count:
+        raise InputError(f"Only {len(free)} candidate sites are free. Lower --count, or give more with --among.")
+
+    world, core, goal = contents.normaliser.world, forecaster.core, targets.mesh.coordinates
+    weights = contents.grid.weights[world.support] if at is None else np.ones(len(goal))
+    prior = core.prior_under(contents.usual_conditions, np.nan)
+    chosen, errors = plan(core, prior, count, standing, candidates.mesh.coordinates[free], goal, weights)
+    if turning := contents.lift.at(goal[:1]):
+        errors = turning.projected_std(errors)
+    for (name, unit), before, after in zip(run.dataset["fields"].items(), errors[0], errors[-1], strict=True):
+        notice(f"The expected RMS error of {name} falls from {before:.3g} to {after:.3g}{f' {unit}' * (unit != '1')}.")
+    table = pd.concat([candidates.labels, pd.DataFrame(candidates.mesh.axes)], axis=1).iloc[free[chosen]]
+    columns = {f"{name}_expected_rms": each for name, each in zip(run.dataset["fields"], np.float32(errors[1:].T), strict=True)}
+    return Placement(table.reset_index(drop=True).assign(**columns), standing)
+
+
+def place_to_files(
+    contents: Contents, count: int, inputs: list[Path | None], out: Path, plot: Path | None, overwrite: bool
+) -> None:
+    """The `inputs` are those of `place`."""
+    for path, suffixes in ((out, (".csv",)), (plot, tuple(each for each in PICTURES if each != ".gif"))):
+        if path:
+            require_writable(path, suffixes, list(filter(None, inputs)), overwrite)
+    with ExitStack() as stack:
+        for path in filter(None, [out, plot]):
+            stack.enter_context(locked(path))
+        placement = place(contents, count, *inputs)
+        write_table(placement.table, stack.enter_context(forecast_file(out)))
+        if plot:
+            new = placement.table[list(contents.grid.axes)].to_numpy()
+            sensor_map(contents, new, placement.existing).savefig(stack.enter_context(forecast_file(plot)))
+
+
+def standing_in(source: Input | None, contents: Contents) -> Coordinates:
+    """Each place once, in the order given."""
+    at = contents.grid.coordinates[:0] if source is None else _sites(source, contents, "--from").mesh.coordinates
+    return at[~pd.Index(addresses(at)).duplicated()]
+
+
+def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "Figure":
+    """The standard deviation that their readings leave, were those usual ones."""
+    from enfpde.report.figures import Layer, maps  # Matplotlib loads slowly
+    from enfpde.report.scenes import filled
+    from enfpde.report.views import Marks, View
+
+    sensors, grid, run = np.concatenate([existing, new]), filled(contents.grid), contents.run
+    usual = contents.normaliser.world.interpolate(contents.grid.coordinates, contents.climate.mean, sensors)
+    readings = Observations(
+        sensors, usual, np.ones(len(usual)), np.zeros(len(usual)), np.nan, contents.usual_conditions
+    )
+    std = contents.forecast(replace(_forecaster(contents), screen=None), readings, np.zeros(1), grid.coordinates).std
+    assert std is not None
+    std = std + 0 * contents.climate.mean if grid is contents.grid else std
+    layers = [
+        Layer(f"expected error of {name}", unit, "std", std[..., at])
+        for at, (name, unit) in enumerate(run.dataset["fields"].items())
+    ]
+    marks = (
+        Marks("sensor", "existing sensor", existing),
+        Marks("site", "new sensor", new, list(map(str, range(1, NUMBERED + 1)))),
+    )
+    return maps(View(run, grid), layers, [f"with {len(new)} new sensors"], run.name, marks)
+
+
+def _forecaster(contents: Contents) -> CoreForecaster:
+    if not isinstance(contents.forecaster, CoreForecaster):
+        raise InputError(
+            f"{contents.run.name} has no belief for readings to sharpen. Fit the anchored model on a series."
+        )
+    return contents.forecaster
+
+
+def _sites(source: Input | None, contents: Contents, flag: str) -> Sites:
+    grid = contents.grid
+    if source is None:
+        points = pd.DataFrame(grid.coordinates[contents.normaliser.world.support], columns=list(grid.axes))
+        return Sites(mesh_of(contents, points), pd.DataFrame())
+    sites = sites_in(source, contents)
+    if not (inside := grid.contains(sites.mesh.coordinates)).any():
+        raise InputError(f"No site of {flag} lies inside the run's domain, which is {domain_of(contents)}.")
+    if not inside.all():
+        notice(f"{np.sum(~inside):,} sites of {flag} lie outside the run's domain, and are left out.", "yellow")
+    labels = sites.labels[inside].reset_index(drop=True) if len(sites.labels) else sites.labels
+    return Sites(mesh_of(contents, pd.DataFrame(sites.mesh.axes)[inside]), labels)
