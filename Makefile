@@ -12,7 +12,7 @@ WORKDIR ?= .
 .PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu soak bench lint install environment system-packages
 
 demo: environment
-	$(BIN)/enfpde run heat-plane --workdir demo
+	$(BIN)/enfpde demo
 
 # SEEDS="0 1 2" replaces each experiment's own seeds. CFDBENCH names the folder of that benchmark's data.
 reproduce $(EXPERIMENTS): environment

@@ -46,6 +46,7 @@ class Model:
 
     @property
     def path(self) -> Path:
+        """The run's folder, which is all that a forecast needs."""
         return self._run.path
 
     @cached_property
@@ -96,7 +97,8 @@ class Model:
             grid: In place of `at`: a regular grid over the domain, with so many points along its longer side.
             forcing: A table or gridded data with the time and each forcing, from the first reading to the last time.
             std: Whether to give error bars, which take most of the time.
-            members: How many coherent fields to draw, as `NAME_members`. Another `seed` draws others.
+            members: How many coherent fields to draw, as `NAME_members`.
+            seed: Of the members.
             above: Values by field, as in `{"t": 273}`. Each adds a probability, `t_above_273`. So does `below`.
             derivatives: Whether to add `dNAME_dAXIS` for each axis, and `dNAME_dtime`, per unit of that coordinate.
             state: A file to go on from, which `save_state` wrote. The `observations` are then optional.
@@ -219,7 +221,28 @@ def generate(
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
-    """Solve a `Problem` class, a shipped problem, or that of a .py file or a recipe. `settings` are as for `--set`."""
+    """Solve a PDE from random starts, into `data/NAME.zarr`. It goes on from whatever is solved already.
+
+    Args:
+        problem: A shipped problem's name, a `Problem` class, or the path of a .py file or a recipe.
+        preset: The sizes: `smoke`, `quick`, `timed`, `best` or `paper`.
+        name: Of the dataset. By default the problem's, with any preset but `quick`.
+        seed: Of the starts.
+        solver: `reference`, or `jax` where the problem has one.
+        workers: Processes to solve in. By default one for each core.
+        scheduler: The address of a Dask cluster to solve on instead.
+        settings: Changes to the recipe by dotted keys, as in `{"generate.train": 64}`.
+        overwrite: Whether to replace a dataset of that name that has other settings.
+        workdir: The folder that holds `data` and `runs`.
+
+    Returns:
+        The splits `train`, `val` and `test`, read lazily. Each field is (trajectory, time, *space).
+
+    Example:
+        >>> sizes = {"generate.train": 2, "generate.val": 1, "generate.test": 1}
+        >>> enfpde.generate("heat-plane", solver="jax", settings=sizes)["train"].sizes["trajectory"]
+        2
+    """
     from enfpde.stages import generate as stage
     from enfpde.stages.generate.plan import plan_class, plan_generate
 
@@ -255,15 +278,41 @@ def import_data(
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> xr.DataTree:
-    """Make a dataset of files, xarray objects or tables of readings.
+    """Read measured or simulated data into `data/NAME.zarr`, split into train, val and test.
 
-    `withhold` keeps that share of the points out of train and val, so that `evaluate` can score new places.
-    `time` names the variable or columns that say when the values hold, and `mask` one that is zero where there are
-    none. `missing` are codes for a gap, such as `99` or `"wind=99"`. `parameters` each describe a trajectory.
-    A `forcing` is known at all times, and not forecast. Each of the `vectors` names its components, as in `"u,v"`.
-    `periodic` are the axes whose ends join, or `"none"`; by default the files or the data show them.
+    Args:
+        data: Files, folders, xarray objects or tables of readings, in the formats of docs/importing.md.
+        name: Of the dataset.
+        variables: Those to take. By default all.
+        dims: What each axis is, in the file's order, as in `"time,y,x"`, where the file does not say.
+        geometry: `plane`, `torus`, `box`, `sphere` or `ball`. By default it is inferred.
+        cycle: The frames in a daily or yearly cycle.
+        skip: Frames to drop from the start of each trajectory.
+        select: One value to keep of each axis or column, as in `{"level": 500}`.
+        take: Keep only the first so many trajectories.
+        withhold: A share of the points to keep out of train and val, so that `evaluate` can score new places.
+        time: The variable or columns that say when the values hold.
+        mask: A variable that is zero where there are no values.
+        missing: Codes for a gap, such as `99` or `"wind=99"`.
+        parameters: Numbers that each describe a trajectory.
+        forcing: Numbers or fields that are known at all times, and not forecast.
+        vectors: Each names its components, as in `"u,v"`.
+        periodic: The axes whose ends join, or `"none"`. By default the files or the data show them.
+        dry_run: Whether only to give the account, and write nothing.
+        overwrite: Whether to replace a dataset of that name that was made otherwise.
+        workdir: The folder that holds `data` and `runs`.
 
-    The result's `attrs["account"]` says what became of every variable, row and value. A `dry_run` gives only that.
+    Returns:
+        The splits, read lazily, with each field as (trajectory, time, *space). `attrs["account"]` says what became of
+        every variable, row and value.
+
+    Example:
+        >>> import numpy as np, xarray as xr
+        >>> wave = xr.Dataset(coords={"time": np.arange(60.0), "x": np.arange(8) / 8, "y": np.arange(8) / 8})
+        >>> wave["u"] = np.sin(2 * np.pi * (wave.x - wave.time / 20)) * np.cos(2 * np.pi * wave.y)
+        >>> enfpde.import_data(wave, "wave")["train"].u.shape
+        (1, 42, 8, 8)
+        >>> readings = wave.isel(time=[0]).to_dataframe().reset_index()
     """
     from enfpde.stages import importing
 
@@ -294,7 +343,25 @@ def fit(
     overwrite: bool = False,
     workdir: Place = ".",
 ) -> Model:
-    """Train on a dataset; by default the one finished last. `init` is a run to start from."""
+    """Fit a model, into `runs/NAME`. A fit that was stopped goes on, and one that is finished is only opened.
+
+    Args:
+        dataset: A name, a path, or what `generate` or `import_data` returned. By default the one finished last.
+        model: `anchored`, the default, or `paper`, `dino`, `fno`, `gfno`, `cnode` or `transolver`.
+        symmetry: One that the dataset's geometry has, or `none`. By default the dataset's.
+        geometry: With no `dataset`, take the last one on this geometry.
+        preset: How long to train: `smoke`, `quick`, `timed`, `best` or `paper`. By default the dataset's.
+        seed: Of the first weights and the batches.
+        init: A run to start from.
+        name: Of the run. By default `DATASET-MODEL-SYMMETRY-sSEED`.
+        settings: Changes to the recipe by dotted keys, as in `{"fit.seconds": 600}`.
+        overwrite: Whether to replace a run of that name that has other settings.
+        workdir: The folder that holds `data` and `runs`.
+
+    Example:
+        >>> enfpde.fit("wave", name="wave").path.name
+        'wave'
+    """
     from enfpde.stages import fit as stage
     from enfpde.stages.fit.plan import plan_fit
 
@@ -315,9 +382,23 @@ def evaluate(
     data: Place | xr.DataTree | None = None,
     workdir: Place = ".",
 ) -> pd.DataFrame:
-    """The rows of `report.json`: one for each method, split and share of points seen.
+    """Score runs beside the simple methods, and write `report.html` into each run's folder.
 
-    With a `history` of K, methods that can use them also get the K − 1 frames before frame 0.
+    Args:
+        runs: Names, paths or models. By default the one finished last.
+        sparse: Shares of the points, above 0 and up to 1, from which to forecast as well as from all.
+        history: How many frames a forecast starts from, where a method can use several.
+        data: Another dataset to score on than the run's own.
+        workdir: The folder that holds `data` and `runs`.
+
+    Returns:
+        A row for each method, split and share of the points, with the keys of `report.json` (docs/formats.md).
+        Errors are in the dataset's units.
+
+    Example:
+        >>> scores = enfpde.evaluate(model).query("split == 'test'").set_index("method")
+        >>> bool(scores.crps["anchored"] < scores.crps["persistence"])
+        True
     """
     from enfpde.stages import evaluate as stage
 
@@ -327,7 +408,15 @@ def evaluate(
 
 @in_python()
 def load(run: Place, *, workdir: Place = ".") -> Model:
-    """A run, by its name or the path of its folder."""
+    """Open a finished run. It needs no dataset.
+
+    Args:
+        run: Its name, or the path of its folder.
+        workdir: The folder that holds `runs`.
+
+    Example:
+        >>> model = enfpde.load("wave")
+    """
     return Model(Workspace(Path(workdir)).runs.finished(str(_name(run))))
 
 

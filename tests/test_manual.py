@@ -1,5 +1,7 @@
 """The manual's examples, run as they are printed."""
 
+import doctest
+import inspect
 import re
 import shlex
 import subprocess
@@ -12,6 +14,7 @@ import pytest
 import xarray as xr
 from typer.main import get_command
 
+import enfpde
 from enfpde.cli import app
 
 pytestmark = pytest.mark.optimised
@@ -103,6 +106,46 @@ def test_a_forecast_from_python(cli, monkeypatch):
     weights = np.array(re.findall(r"[^\s\[\]]+", follow("python.md", cli, "The core")), float)
     sensors = np.sin(2 * np.pi * np.array([0.1, 0.3, 0.6]))
     assert weights @ sensors == pytest.approx(np.sin(2 * np.pi * (0.4 - 2 / 20)), abs=0.1)
+    before, after = map(float, follow("python.md", cli, "An initial state").split())
+    assert after < 0.02 * before
+
+    exported = float(follow("python.md", cli, "Without enfpde"))
+    assert exported == pytest.approx(np.sin(2 * np.pi * (0.4 - 2 / 20)), abs=0.1)
+
+
+def test_the_examples_in_docstrings_run_and_the_manual_lists_every_argument(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    page, names = (DOCS / "python.md").read_text(encoding="utf-8"), {"enfpde": enfpde}
+    methods = [each for name, each in vars(enfpde.Model).items() if name[0] != "_" and inspect.isfunction(each)]
+    for function in [enfpde.import_data, enfpde.fit, enfpde.load, *methods, enfpde.evaluate, enfpde.generate]:
+        (row,) = re.findall(rf"^\| `(?:Model\.)?{function.__name__}\(.*", page, re.MULTILINE)
+        for name in inspect.signature(function).parameters.keys() - {"self", "workdir", "arguments", "keywords"}:
+            assert re.search(rf"\b{name}\b", row) and re.search(rf"\b{name}[:`]", function.__doc__), name
+        example = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, None, None)
+        failed, tried = doctest.DocTestRunner().run(example, clear_globs=False)
+        assert tried and not failed
+        names = example.globs
+
+
+def test_the_demo_ends_with_its_report_and_its_log_feeds_an_hourly_job(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    done = cli("demo")
+    page = Path(done.stdout.splitlines()[-1]).read_text(encoding="utf-8")
+    assert "the model beats the best simple method up to" in page and "t_in" not in page and len(page) < 5e6
+    assert "implausible" in done.stderr
+
+    log = pd.read_csv("demo/stations.csv")
+    before, last = log.time.unique()[-2:]
+    for name, rows in {"log": log.time < before, "today": log.time <= before, "latest": log.time >= before}.items():
+        log[rows][-1000 if name == "today" else 0 :].to_csv(f"{name}.csv", index=False)
+    follow("hourly.md", cli)
+    assert list(pd.read_csv("rejected.csv").station) == [7] and Path("frost.png").exists()
+    frost = xr.load_dataset("frost.nc")
+    assert (
+        frost.time[0] == pd.Timestamp(last) + pd.Timedelta("1h")
+        and frost.t_below_0.min() < 0.1 < 0.9 < frost.t_below_0.max()
+    )
+    assert len(pd.read_csv("next.csv")) == 5
 
 
 def test_the_field_learns_a_signal_with_no_workspace_and_turns_with_its_poses(cli, monkeypatch):

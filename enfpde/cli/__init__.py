@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from enfpde import __version__
-from enfpde.cli import experiments, inspection, own_data, pipeline
+from enfpde.cli import demo, experiments, inspection, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
@@ -21,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
     "generate": pipeline.generate,
     "import": own_data.import_data,
     "fit": pipeline.fit,

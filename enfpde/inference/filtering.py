@@ -22,7 +22,7 @@ from enfpde.inference.intake import Reader
 from enfpde.inference.members import members
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.outlook import Start, batches, outlook
+from enfpde.inference.outlook import Start, outlooks
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.screening import Screen, Sensors, Verdict
 from enfpde.inference.units import Units
@@ -97,7 +97,7 @@ class CoreForecaster(AbstractForecaster):
         Unless it `remembers`, a lone group of readings leaves no record of its sensors.
         """
         core, reader, interval, shape = self.core, self.reader, self.core.frame_interval, observations.values.shape
-        groups, verdict = self._grouped(observations), Verdict(np.zeros(shape, np.int8), np.full(shape, np.nan))
+        groups, verdict = self._grouped(observations), Verdict.blank(shape)
         forcing = self.normaliser.forcing_of(core.surveyor.summarise, observations.conditions.forcing)
         belief, sensors = state or (reader.prior(groups[0].readings), Sensors.none(shape[1]))
         leads, beliefs, links = [0.0 if state else groups[0].lead], [belief], list[filter.Link]()
@@ -137,11 +137,10 @@ class CoreForecaster(AbstractForecaster):
         found, first = [np.empty((2, len(own), len(at), len(units.spread)), np.float32) for own in leads], 0
         for sites, count in self.reader.sites(at):
             for (span, _), parts in alike.items():
-                groups = batches([start for start, _, _ in parts], sites)
-                laws = (
-                    law for batch in groups for law in outlook(self.core, batch, np.array(span), sites, with_errors)
-                )
-                for law, (_, index, frames) in zip(laws, parts, strict=True):
+                for part, law in outlooks(
+                    self.core, [start for start, _, _ in parts], np.array(span), sites, with_errors
+                ):
+                    _, index, frames = parts[part]
                     within = (frames >= 0) & (frames < len(span))
                     found[index][:, within, first : first + count] = law[:, frames[within], :count]
             first += count

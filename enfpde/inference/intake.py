@@ -65,21 +65,21 @@ class Reader:
     ) -> tuple[Belief, filter.Link, Verdict]:
         """Simultaneous readings. Of more than the basis can be held at, it takes an even share."""
         process, count = self.core.process, len(readings.values)
-        verdict = Verdict(np.zeros(readings.values.shape, np.int8), np.full(readings.values.shape, np.nan))
+        verdict = Verdict.blank(readings.values.shape)
         rows = np.sort(np.random.default_rng(0).permutation(count)[: self._most]) if count > self._most else slice(None)
-        belief, carried = filter.widened(process, filter.settled(process, belief))
+        belief, carried = (belief, None) if belief.fresh else filter.widened(process, filter.settled(process, belief))
         update = _Update.of(self, belief, readings := readings.only(rows))
         kept = known = np.isfinite(readings.values)
         if screen is not None:
             stuck, doubted = (each[rows] for each in record) if record else np.zeros((2, *known.shape), bool)
             places = np.asarray(update.sites.places)[: len(known)]
-            kept, misses = screen.kept(update, readings.values, known & ~stuck, doubted, places)
+            kept, misses, verdict.sizes[rows] = screen.kept(update, readings.values, known & ~stuck, doubted, places)
             if not np.array_equal(kept, known):
                 verdict.faults[rows] = np.select([stuck, known & ~kept], [Fault.STUCK, Fault.IMPLAUSIBLE])
                 verdict.expected[rows] = update.unscaled(misses)
         sparse = kept.any(axis=1).sum() <= DENSE * len(self.core.surveyor.atlas.places)
         belief, link = update.sharpened(kept) if process.sharpens and sparse and belief.fresh else update.made(kept)
-        return belief, link._replace(carried=carried), verdict
+        return belief, link if carried is None else link._replace(carried=carried), verdict
 
     def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
         """In parts of a bounded size, each with the number of its sites that are no padding."""

@@ -43,16 +43,27 @@ class Batch(NamedTuple):
         return cls(jax.tree.unflatten(jax.tree.structure(starts[0]), stacked), axes, len(starts))
 
 
-def batches(starts: Sequence[Start], sites: Sites) -> Iterator[Batch]:
+def outlooks(
+    core: Core, starts: Sequence[Start], frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
+) -> Iterator[tuple[int, Float[np.ndarray, "2 leads sites channels"]]]:
+    """Each start's number, with the centre and the scale of its law at each of the leads, which ascend.
+
+    Starts from the same sensors have the same errors, and go together.
+    """
     size = sum(map(np.size, jax.tree.leaves(starts[0]))) // 4 + 32 * sites.variance.size
     most = min(2 ** max((VALUES_AT_ONCE // size).bit_length() - 1, 0), STARTS_AT_ONCE)
-    return (Batch.of(starts[first : first + most]) for first in range(0, len(starts), most))
+    errors = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
+    common = errors == np.median(errors)
+    for rows in map(np.flatnonzero, (common, ~common) if 2 * common.sum() > len(starts) else [np.ones_like(common)]):
+        for own in np.split(rows, range(most, len(rows), most)) if len(rows) else ():
+            yield from zip(
+                own, _outlook(core, Batch.of([starts[row] for row in own]), frames, sites, error_bars), strict=True
+            )
 
 
-def outlook(
+def _outlook(
     core: Core, batch: Batch, frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
 ) -> Float[np.ndarray, "starts 2 leads sites channels"]:
-    """The centre and the scale of the law at each of the leads, which ascend."""
     steps = np.full(max(_power_of_two(len(frames)), FEWEST_LEADS), np.nan, np.float32)
     steps[: len(frames)] = np.diff(frames, prepend=0)
     found = np.asarray(_outlooks(core.process, core.units, batch.starts, batch.axes, sites, steps, error_bars))

@@ -42,6 +42,11 @@ class Fault(IntEnum):
 class Verdict(NamedTuple):
     faults: Int[np.ndarray, "readings channels"]
     expected: Values  # in the dataset's units, where there is a fault
+    sizes: Values  # of the misses, in standard deviations
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...]) -> Self:
+        return cls(np.zeros(shape, np.int8), np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32))
 
 
 class Record(NamedTuple):
@@ -67,11 +72,11 @@ class Screen(NamedTuple):
 
     def kept(
         self, evidence: Evidence, values: Values, usable: Mask, doubted: Mask, places: Places
-    ) -> tuple[Mask, Values]:
-        """Those of the `usable` readings that hold together, and the misses of all. The `doubted` start outside.
+    ) -> tuple[Mask, Values, Values]:
+        """Those of the `usable` readings that hold together, and the misses of all with their sizes.
 
-        A wild reading makes its neighbours look wrong too. So the worst go first, and each round hears all again.
-        Once that has settled, it is known how far sound readings miss today.
+        The `doubted` start outside. A wild reading makes its neighbours look wrong too, so the worst go first, and each
+        round hears all again. Once that has settled, it is known how far sound readings miss today.
         """
         witnesses = usable & ~doubted & (self.credible[0] <= values) & (values <= self.credible[1])
         kept, pardons, scale = usable & ~doubted, np.zeros(values.shape, int), None
@@ -89,7 +94,7 @@ class Screen(NamedTuple):
                 scale = _medians(sizes, usable) / TYPICAL
                 scale = np.where(scale * TYPICAL > LIMIT, 1, np.maximum(scale, 1))  # where most miss, none is excused
             kept, pardons = sound, pardons + (sound & ~kept)
-        return kept, misses
+        return kept, misses, sizes
 
     def _whole(self, sound: Mask) -> Mask:
         for vector in map(list, self.vectors):

@@ -122,6 +122,11 @@ class Contents:
         return Conditions(self.statistics.parameters.mean, self.grid.coordinates, self.statistics.usual_static)
 
     @property
+    def seen(self) -> Bounds:
+        """The range of each field in the training data. Format version 1 did not record it, and then it has no ends."""
+        return _limits(self.run.ranges["seen"].get(name, {}) for name in self.lift.fields)
+
+    @property
     def screen(self) -> Screen:
         """A value is credible within half the range of the training data from its ends."""
         low, high = _limits(self.run.ranges["seen"].get(name, {}) for name in self.lift.channels)

@@ -66,7 +66,7 @@ def answer(rows: Sequence[Row], layout: Layout) -> Iterator[str]:
     if (coverage := model["coverage_90"]) is None:
         yield "It gives no error bars."
         return
-    apart = on_test(rows, True)[0]["coverage_90"] if on_test(rows, True) else model.get("coverage_90_left_out")
+    apart = _coverage_apart(rows)
     found = [coverage] if apart is None else [coverage, apart]
     state = (
         "are too narrow"
@@ -90,6 +90,15 @@ def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
     return Scorecard([_lead(lead, layout) if last else "new designs" for lead in leads.tolist()], cells)
 
 
+def _coverage_apart(rows: Sequence[Row]) -> float | None:
+    """Where no sensor stood, by the hardest test that the data allows."""
+    for withheld in on_test(rows, withheld=True)[:1]:
+        return withheld["coverage_90"]
+    model = on_test(rows)[0]
+    by_distance = model.get("coverage_by_distance")
+    return model.get("coverage_90_left_out") or (by_distance and float(np.mean(by_distance["coverage_90"])))
+
+
 def _verdict(contest: Contest, layout: Layout) -> str:
     field, ratios, last = contest.field, contest.ratios, len(contest.ours) - 1
     if np.isnan(ratios[first := min(last, 1)]) or not contest.rivals[first]:
@@ -106,8 +115,9 @@ def _verdict(contest: Contest, layout: Layout) -> str:
     if not last:
         return f"For {field}, the model beats the best simple method: its error is {at(0)}."
     ahead = f"up to {_lead(reach, layout)} ahead" + ", which is as far as was tested" * (reach == last)
+    later = f" It wins again at {wins[reach:].sum()} of the {last - reach} later leads." * bool(wins[reach:].any())
     errors = ", and ".join(map(at, sorted({1, reach})))
-    return f"For {field}, the model beats the best simple method {ahead}. Its error is {errors}."
+    return f"For {field}, the model beats the best simple method {ahead}. Its error is {errors}.{later}"
 
 
 def _against(ratio: float) -> str:

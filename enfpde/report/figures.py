@@ -88,7 +88,7 @@ def maps(
     upper.suptitle(_heading(title, labels[0] if len(labels) == 1 else "", view), parse_math=False, fontsize="medium")
     panels = view.panels(upper, rows, columns)
     for layer, own in zip(layers, panels.reshape(-1, 1) if single else panels, strict=False):
-        _row(own, layer.view or view, layer, labels, marks)
+        _row(own, layer.view or view, layer._replace(name="") if single else layer, labels, marks)
         if single:
             own[0].set_title(layer.name, parse_math=False, fontsize="medium")
     for panel in panels.ravel()[len(layers) :] if single else ():

@@ -55,6 +55,8 @@ def number(value: float, spread: float = np.nan, figure: str = "t_in") -> str:
     """Errors have three digits and an exponent. Counts and times are plain."""
     if pd.isna(value):
         return NOTHING
+    if figure in ("RMSE", "CRPS"):
+        return f"{value:.3g}"
     if figure == "parameters" or figure == "disorder" or figure.endswith(("seconds", "bytes")):
         form = ",.0f" if value >= 10 else ".2g"
         return f"{value:{form}}" + ("" if pd.isna(spread) or spread == 0 else f" ± {spread:{form}}")

@@ -38,7 +38,7 @@ class Marks(NamedTuple):
 
 
 def with_unit(name: str, unit: str) -> str:
-    return name if unit in ("", UNSTATED) else f"{name} ({DEGREES.get(unit, unit)})".strip()
+    return name if unit in ("", UNSTATED) else f"{name} ({DEGREES.get(unit, unit)})" if name else unit
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,10 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     for (name, unit), before, after in zip(run.dataset["fields"].items(), errors[0], errors[-1], strict=True):
         notice(f"The expected RMS error of {name} falls from {before:.3g} to {after:.3g}{f' {unit}' * (unit != '1')}.")
     table = pd.concat([candidates.labels, pd.DataFrame(candidates.mesh.axes)], axis=1).iloc[free[chosen]]
-    columns = {f"{name}_expected_rms": each for name, each in zip(run.dataset["fields"], np.float32(errors[1:].T), strict=True)}
+    columns = {
+        f"{name}_expected_rms": each
+        for name, each in zip(run.dataset["fields"], errors[1:].T.astype(np.float32), strict=True)
+    }
     return Placement(table.reset_index(drop=True).assign(**columns), standing)
 
 

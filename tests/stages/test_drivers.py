@@ -50,9 +50,24 @@ def test_one_that_did_not_is_known_and_may_not_differ(model, table):
 
 def test_two_designs_are_no_readings_of_one(model, table):
     both = pd.concat([table, table.assign(speed=0.7)])
-    with pytest.raises(enfpde.InputError, match="--select speed=VALUE"):
-        model.forecast(both, [1])
+    xr.testing.assert_allclose(
+        model.forecast(both, [1]).isel(trajectory=0, drop=True), model.forecast(table, [1]), atol=1e-3
+    )
     xr.testing.assert_allclose(model.forecast(both, [1], select={"speed": 0.4}), model.forecast(table, [1]))
+
+
+def test_error_bars_widen_with_a_parameters_distance_from_the_training_range(model, table):
+    inside, near, far = (
+        model.forecast(table.assign(speed=speed), [0, 2])["%wet_std"].mean(["x", "y"]) for speed in (0.4, 1.2, 3)
+    )
+    assert inside[0] == near[0] == far[0] and 1.2 * inside[1] < near[1] < far[1] / 1.5
+
+
+def test_a_state_keeps_its_parameters(model, table, tmp_path):
+    first = model.forecast(table, [1], save_state=(state := tmp_path / "state.npz"))
+    xr.testing.assert_allclose(model.forecast(times=[1], state=state), first)
+    with pytest.raises(enfpde.InputError, match=r"the state was saved with 0\.4"):
+        model.forecast(table.assign(speed=0.5, time=1), [1], state=state)
 
 
 def test_positions_and_parameters_are_converted_and_a_direction_comes_back_as_one(model, table):

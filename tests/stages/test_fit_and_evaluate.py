@@ -65,8 +65,9 @@ def test_the_page_stands_alone_and_keeps_names_as_text(copy):
     run = shutil.move(copy.folder / "runs" / RUN, copy.folder / "runs" / "<i>$a^$&")
     rows = results(copy, run, "--sparse", 0.5, drawn=True)
     page, table = (run / "report.html").read_text(), pd.read_csv(run / "report.csv")
-    assert "&lt;i&gt;$a^$&amp; on tiny" in page and "<i>" not in page
-    assert [source[:14] for source in re.findall('(?:src|href)="(.*?)"', page)] == ["data:image/png"] * 6
+    assert "<b>&lt;i&gt;$a^$&amp;</b>" in page and "<i>" not in page
+    assert {source[:11] for source in re.findall('(?:src|href)="(.*?)"', page)} == {"data:image/"}
+    assert page.count("data:image/webp") == 2 * 5 and page.count('type="range"') == 2
     assert "<dt>fit.anchored.context</dt><dd>3</dd>" in page and "<dt>versions.jax</dt>" in page
     assert list(table.t_in) == pytest.approx([row["mse_t_in"] for row in rows.values()], rel=1e-5)
     assert len((run / "report.md").read_text().splitlines()) == 2 + len(rows)

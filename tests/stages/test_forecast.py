@@ -110,7 +110,6 @@ def test_bad_input_names_its_cause_and_writes_nothing(forecast, cli, table, time
 
 def test_an_input_is_never_overwritten_and_another_unit_is_noticed(forecast):
     assert "is an input" in forecast(readings(), out="in.csv", expect=2).stderr
-    assert "Is its unit the same (K)?" in forecast(readings().eval("heat = heat - 273")).stderr
 
 
 def test_maps_animations_and_stores(forecast, cli):

@@ -86,7 +86,7 @@ def test_another_dataset_is_paired_by_name_and_gets_a_report_of_its_own(copy):
     turned = enfpde.evaluate(data="turned", workdir=copy.folder)
     assert list(turned.channels) == list(own.channels)
     assert (copy.folder / "runs/run/report.html").read_bytes() == page
-    assert "run on turned" in (copy.folder / "runs/run/reports/turned/report.html").read_text()
+    assert "<b>turned</b>" in (copy.folder / "runs/run/reports/turned/report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ USUAL = 3  # the distance of the ends of a field's usual range from its mean, in
 class Sites(NamedTuple):
     mesh: Grid  # in the run's units
     labels: pd.DataFrame  # the columns that name them
-    like: xr.Dataset | None = None  # the coordinates of the gridded data that they are the points of
+    like: xr.DataArray | None = None  # the coordinates of the gridded data that they are the points of
 
 
 def expected_by(contents: Contents) -> Expected:
@@ -82,23 +82,25 @@ def sites_in(source: formats.Input, contents: Contents) -> Sites:
     return Sites(mesh_of(contents, places, cells if whole else None), labels, like if whole else None)
 
 
-def _places_in(source: Source, contents: Contents) -> xr.Dataset:
+def _places_in(source: Source, contents: Contents) -> xr.DataArray:
     data, axes = source.data, contents.grid.axes
     roles = {name: role_in(data, name) for name in data.variables}
     roles |= {name: "z" for name, role in roles.items() if role == "level"}
-    found = {axis: name for name, axis in roles.items() if axis in axes}
+    found = {axis: name for name, axis in roles.items() if axis and axis in axes}
     if lacking := [axis for axis in axes if axis not in found]:
         raise InputError(f"{source.label} has no coordinate {lacking[0]}. It has {listed(data.variables)}.")
-    like = xr.Dataset(coords={found[axis]: data.variables[found[axis]] for axis in axes})
-    return like.transpose(*(dim for dim in data.dims if dim in like.dims)).assign_attrs(axes=found)
+    coordinates = xr.Dataset(coords={found[axis]: data.variables[found[axis]] for axis in axes})
+    order = [*(dim for each in data.data_vars.values() for dim in each.dims), *data.dims]
+    sizes = {dim: data.sizes[dim] for dim in order if dim in coordinates.dims}
+    return xr.DataArray(np.broadcast_to(0, list(sizes.values())), coordinates.coords, list(sizes), attrs=found)
 
 
-def _points_of(like: xr.Dataset) -> pd.DataFrame:
-    columns = {axis: like[name].variable.set_dims(dict(like.sizes)) for axis, name in like.attrs["axes"].items()}
-    units = {axis: unit_of(like[name].attrs) for axis, name in like.attrs["axes"].items()}
-    return pd.DataFrame(
-        {axis + f" ({units[axis]})" * bool(units[axis]): each.values.ravel() for axis, each in columns.items()}
-    )
+def _points_of(like: xr.DataArray) -> pd.DataFrame:
+    columns = {}
+    for axis, name in like.attrs.items():
+        unit = unit_of(like[name].attrs)
+        columns[f"{axis} ({unit})" if unit else axis] = like[name].variable.set_dims(dict(like.sizes)).values.ravel()
+    return pd.DataFrame(columns)
 
 
 def domain_of(contents: Contents) -> str:

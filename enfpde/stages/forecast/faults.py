@@ -19,6 +19,7 @@ from enfpde.models.contents import Contents
 from enfpde.stages.forecast.readings import Start
 
 FAR, NEAR = 8, 3  # a typical reading's distance from the training data, in its standard deviations
+ASTRAY, MANY = 3, 16  # standard deviations, and readings
 REASONS = {Fault.IMPLAUSIBLE: "implausible beside the forecast and its neighbours", Fault.STUCK: "stuck at one value"}
 MISTAKES = {  # each with what would undo it
     "in degrees Celsius, not kelvins": Conversion(1, 273.15),
@@ -35,7 +36,12 @@ COLUMNS = ("rejected_field", "rejected_because", "expected_value")
 
 def require_familiar(observations: Observations, contents: Contents, account: Account, keep_all: bool) -> None:
     """A field whose typical reading is far from the training data is in another unit, as a rule."""
-    for name, distance in _distances(observations, contents).items() if len(observations.values) else ():
+    (low, high), values = contents.seen, observations.values
+    if np.all(
+        2 * np.sum((low <= values) & (values <= high) & np.isfinite(low), axis=0) >= np.isfinite(values).sum(axis=0)
+    ):
+        return
+    for name, distance in _distances(observations, contents).items():
         if not distance > FAR:
             continue
         unit, column = contents.run.units[name], np.equal(contents.lift.fields, name)
@@ -66,8 +72,12 @@ def require_familiar(observations: Observations, contents: Contents, account: Ac
 
 
 def require_majority(observations: Observations, verdict: Verdict, contents: Contents) -> None:
-    for name, values, faults in zip(contents.lift.fields, observations.values.T, verdict.faults.T, strict=True):
-        if 2 * (count := np.count_nonzero(faults)) > (total := np.isfinite(values).sum()):
+    """Where all miss alike, none stands out and is set aside. Among many readings, that is no chance either."""
+    for name, values, faults, sizes in zip(
+        contents.lift.fields, observations.values.T, verdict.faults.T, verdict.sizes.T, strict=True
+    ):
+        total = np.isfinite(values).sum()
+        if 2 * (count := np.count_nonzero(faults | (sizes > ASTRAY) * (total >= MANY))) > total:
             cause = (
                 "Their sensors repeat one value"
                 if 2 * np.sum(faults == Fault.STUCK) > count
@@ -79,12 +89,9 @@ def require_majority(observations: Observations, verdict: Verdict, contents: Con
 
 def wild(observations: Observations, contents: Contents) -> Verdict:
     """For a model that has no error bars to judge by: the values that its fit would have taken as missing."""
-    values, seen = observations.values, contents.run.ranges["seen"]
-    low, high = np.transpose(
-        [list(seen.get(name, {"min": -np.inf, "max": np.inf}).values()) for name in contents.lift.fields]
-    )
+    (low, high), values = contents.seen, observations.values
     reach = WILD_GAP * (high - low)
-    return Verdict(Fault.IMPLAUSIBLE * ((values < low - reach) | (values > high + reach)), np.nan * values)
+    return Verdict(Fault.IMPLAUSIBLE * ((values < low - reach) | (values > high + reach)), np.nan * values, 0 * values)
 
 
 def count(start: Start, verdict: Verdict, contents: Contents, account: Account) -> None:
@@ -105,7 +112,11 @@ def rejected(starts: Sequence[Start], verdicts: Sequence[Verdict], contents: Con
         return pd.concat(parts, ignore_index=True)
     assert table.coded is not None
     coded = table.coded[table.coded["field"].isin(contents.lift.fields)]
-    parts.append(coded.assign(**{COLUMNS[0]: coded["field"], COLUMNS[1]: "a code for a missing value"}))
+    parts.append(
+        coded.assign(
+            **{COLUMNS[0]: coded["field"], COLUMNS[1]: "a code for a missing value", COLUMNS[2]: np.float32("nan")}
+        )
+    )
     rows = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_index(kind="stable")
     if not table.cells:
         return rows.drop(columns=["trajectory", "file", "place", "line", "field", "value"], errors="ignore")
@@ -117,7 +128,7 @@ def _set_aside(start: Start, verdict: Verdict, contents: Contents, labelled: boo
     found, fields = start.found, np.array(contents.lift.fields)
 
     def listed(
-        rows: np.ndarray, columns: np.ndarray, reason: str, expected: Float[np.ndarray, " rows"] | float
+        rows: np.ndarray, columns: np.ndarray, reason: str, expected: Float[np.ndarray, " rows"]
     ) -> pd.DataFrame:
         if found.table and found.table.cells:
             table = found.table.rows.iloc[rows]
@@ -134,7 +145,7 @@ def _set_aside(start: Start, verdict: Verdict, contents: Contents, labelled: boo
 
     for reason, chosen in start.left_out.items():
         rows, columns = np.nonzero(chosen[:, None] & np.isfinite(found.values))
-        yield listed(rows, columns, reason, np.nan)
+        yield listed(rows, columns, reason, np.full(len(rows), np.nan, np.float32))
     for fault, reason in REASONS.items():
         rows, columns = np.nonzero(verdict.faults == fault)
         yield listed(start.kept[rows], columns, reason, verdict.expected[rows, columns].astype(np.float32))

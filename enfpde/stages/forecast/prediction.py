@@ -262,7 +262,8 @@ def _analysed(
 
 def _by_field(verdict: Verdict, start: Start, contents: Contents) -> Verdict:
     if turning := contents.lift.at(start.observations.coordinates):
-        verdict = Verdict(verdict.faults[:, turning.ties.argmax(axis=0)], turning.projected(verdict.expected))
+        own = turning.ties.argmax(axis=0)
+        verdict = Verdict(verdict.faults[:, own], turning.projected(verdict.expected), verdict.sizes[:, own])
     return verdict._replace(faults=verdict.faults * np.isfinite(start.observations.values))
 
 
