@@ -16,7 +16,7 @@ from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
 from enfpde.inference.units import Units
 
-FEWEST_LEADS = 8
+FEWEST_LEADS, FEW_VALUES = 32, 2**20  # up to which leads are padded, so that few programs are compiled
 STARTS_AT_ONCE = 256
 VALUES_AT_ONCE = 2**26  # that are in the beliefs of a batch, or decoded from them in a step
 
@@ -64,7 +64,8 @@ def outlooks(
 def _outlook(
     core: Core, batch: Batch, frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
 ) -> Float[np.ndarray, "starts 2 leads sites channels"]:
-    steps = np.full(max(_power_of_two(len(frames)), FEWEST_LEADS), np.nan, np.float32)
+    fewest = min(FEWEST_LEADS, FEW_VALUES // (_power_of_two(batch.size) * sites.variance.size))
+    steps = np.full(_power_of_two(max(len(frames), fewest)), np.nan, np.float32)
     steps[: len(frames)] = np.diff(frames, prepend=0)
     found = np.asarray(_outlooks(core.process, core.units, batch.starts, batch.axes, sites, steps, error_bars))
     return np.broadcast_to(

@@ -63,7 +63,7 @@ class Summary(NamedTuple):
         if cycle := self.settings.get("cycle"):
             yield "cycle", f"{cycle['phases']} frames, or {duration(cycle['period'], clock)}"
         for name, split in self.times.items():
-            yield name, f"{sum(map(len, split))} frames in {len(split)} trajector{'y' if len(split) == 1 else 'ies'}"
+            yield name, f"{sum(map(len, split))} frames in {len(split)} {'trajectory' if len(split) == 1 else 'trajectories'}"
         yield "window", f"{self.settings['window']} frames"
 
 

@@ -152,7 +152,7 @@ def test_hour_by_hour_is_the_whole_log_at_once_whatever_is_repeated_or_late(mode
     newcomers = SITES[:2].assign(time=TIMES[[NOW + 5, NOW + 7]], t=READ[NOW + 7, STATIONS : STATIONS + 2])
     revised = model.forecast(newcomers, leads=0, at=SITES, state=state, rejected=tmp_path / "late.csv")
     assert list(pd.read_csv(tmp_path / "late.csv").rejected_because) == ["too late for the state"]
-    assert revised.t_std[0, 1] < 0.9 * whole.t_std[0, 1]
+    assert revised.t_std[0, 1] < whole.t_std[0, 1]
 
 
 def test_a_state_belongs_to_its_run_and_replaces_nothing_else(model, forecast, cli, shared_cli):

@@ -11,7 +11,7 @@ from enfpde.console import notice
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.source import Source
-from enfpde.data.readers.intake.conventions import role_in, unit_of
+from enfpde.data.readers.intake.conventions import coordinates_in, unit_of
 from enfpde.data.readers.names import STD
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.table import read_sites
@@ -84,9 +84,7 @@ def sites_in(source: formats.Input, contents: Contents) -> Sites:
 
 def _places_in(source: Source, contents: Contents) -> xr.DataArray:
     data, axes = source.data, contents.grid.axes
-    roles = {name: role_in(data, name) for name in data.variables}
-    roles |= {name: "z" for name, role in roles.items() if role == "level"}
-    found = {axis: name for name, axis in roles.items() if axis and axis in axes}
+    found = {axis: name for axis, name in coordinates_in(data).items() if axis in axes}
     if lacking := [axis for axis in axes if axis not in found]:
         raise InputError(f"{source.label} has no coordinate {lacking[0]}. It has {listed(data.variables)}.")
     coordinates = xr.Dataset(coords={found[axis]: data.variables[found[axis]] for axis in axes})

@@ -35,6 +35,12 @@ def role_in(data: xr.Dataset, name: Hashable) -> str | None:
     return stated or named or _meeting(attrs, CF_AXES)
 
 
+def coordinates_in(data: xr.Dataset) -> dict[str, Hashable]:
+    """The variable that each role has, with a level as the vertical axis."""
+    roles = {name: role_in(data, name) for name in data.variables}
+    return {"z" if role == "level" else role: name for name, role in roles.items() if role}
+
+
 def unit_of(attrs: Mapping[str, Any]) -> str:
     """Or "" if none is stated."""
     unit = next((attrs[key] for key in ("units", "unit", "Units", "UNITS") if key in attrs), "")
