@@ -63,7 +63,10 @@ class Summary(NamedTuple):
         if cycle := self.settings.get("cycle"):
             yield "cycle", f"{cycle['phases']} frames, or {duration(cycle['period'], clock)}"
         for name, split in self.times.items():
-            yield name, f"{sum(map(len, split))} frames in {len(split)} {'trajectory' if len(split) == 1 else 'trajectories'}"
+            yield (
+                name,
+                f"{sum(map(len, split))} frames in {len(split)} {'trajectory' if len(split) == 1 else 'trajectories'}",
+            )
         yield "window", f"{self.settings['window']} frames"
 
 

@@ -29,5 +29,7 @@ def _settings_of_version_1(model: str, recorded: Tree) -> Tree:
     }
     if model == "anchored":
         muon = {phase: {"optimiser": "muon", "momentum": 0.95} for phase in ("linear", "one_step", "multi_step")}
-        return merge(settings, muon, {"network": True})
+        lattice = {"use": "auto", "units": 6, "layers": 3, "steps": 6000, "batch": 4, "learning_rate": 2e-2}
+        lattice |= settings["basis"] | {"passes": 20.0}
+        return merge(settings, muon, {"network": True, "lattice": lattice})
     return settings | ({"encoder": {"quadrature": False}} if model == "paper" else {})

@@ -27,6 +27,7 @@ RUNS = {  # name: dataset, model, settings
     "transolver": ("generated", "transolver", {"one_step": BRIEF}),
     "imported": ("imported", "anchored", ANCHORED),
     "linear": ("imported", "anchored", {"network": False}),
+    "lattice": ("imported", "anchored", {"network": True, "lattice": BRIEF | {"use": True, "units": 2, "layers": 2}}),
     "local": ("generated", "anchored", ANCHORED | {"anchors": 289, "context": 1, "ridge": 1e-2}),
 }
 
@@ -50,6 +51,7 @@ def record():
     for name, (dataset, model, settings) in RUNS.items():
         run = enfpde.fit(dataset, model=model, preset="smoke", name=name, settings={f"fit.{model}": settings})
         run.forecast("readings.csv", [0, 1.5], "sites.csv").to_dataframe().to_csv(f"forecasts/{name}.csv")
+    enfpde.load("linear").forecast("readings.csv", 0, save_state="state.npz")
     scored = shutil.copytree("runs/imported", "runs/scored")  # a run keeps its scores, and would not repeat them
     enfpde.evaluate(scored)[["method", "split", "mse_t_in", "mse_t_out"]].to_csv("scores.csv", index=False)
     shutil.rmtree(scored)

@@ -3,18 +3,22 @@
 import numpy as np
 
 from enfpde.console import notice
+from enfpde.errors import InputError
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.inference.filtering import AbstractFilteringModel
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.architecture import AnchoredArchitecture
+from enfpde.models.anchored.lattice.model import LatticeModel
+from enfpde.models.anchored.lattice.training import train_lattice
 from enfpde.models.anchored.linear.fit import LinearFit
 from enfpde.models.anchored.linear.model import LinearModel
 from enfpde.models.anchored.migration import from_version_1, is_version_1
 from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import SteadyModel, fit_steady
-from enfpde.models.anchored.training import train_network
+from enfpde.models.anchored.training import sized, train_network
 from enfpde.models.anchored.training.errors import val_misses
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
 from enfpde.models.data import TrainingData
@@ -24,6 +28,7 @@ from enfpde.training.loop import Trainer
 VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
 WORTH_A_NETWORK = 0.15  # the share of the linear error that products of nearby values must explain
 FIXED_SENSORS = 0.3  # the share of all points that a typical frame has, unless the sensors move
+FORMS = {AnchoredModel: "network", LatticeModel: "lattice", LinearModel: "linear model"}
 
 
 def train(
@@ -31,25 +36,58 @@ def train(
 ) -> AbstractModel:
     if data.dataset.steady:
         return fit_steady(data)
-    network = earlier if isinstance(earlier, AnchoredModel) else None
     linear = earlier if isinstance(earlier, LinearModel) else None
-    if settings.network is True or (settings.network and _needs_network(data, network)):
-        return train_network(settings, data, trainer, network)
+    if settings.network is True or (settings.network and _needs_network(data, earlier)):
+        return _best(_networks(settings, data, trainer, earlier), data)
     fit = LinearFit(data, ("train", "val"), linear)
     if not (settings.network and _promises_gain(fit, settings)):
         return fit.model()
-
-    models = train_network(settings, data, trainer, None), LinearFit(data, ("train",), linear).model()
-    errors = [np.nanmean(val_misses(model, data)[0][:, 1 : data.horizon] ** 2) for model in models]
-    kept = "network" if errors[0] < errors[1] else "linear model"
-    notice(f"On val the network errs by {errors[0]:.2e} and the linear model by {errors[1]:.2e}. Keeping the {kept}.")
-    return models[0] if kept == "network" else fit.model()
+    best = _best(_networks(settings, data, trainer, None), data)
+    if _val_error(best, data) > fit.regression.kernel_error():  # else it errs less over all leads than that in one
+        best = _best([best, LinearFit(data, ("train",), linear).model()], data)
+    return fit.model() if isinstance(best, LinearModel) else best
 
 
-def _needs_network(data: TrainingData, earlier: AnchoredModel | None) -> bool:
+def _networks(
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
+) -> list[AbstractFilteringModel]:
+    """Those that are worth a try, trained."""
+    suits = not (data.grid.mesh or data.grid.curved or data.geometry.oriented)
+    if not suits and (settings.lattice.use is True or isinstance(earlier, LatticeModel)):
+        raise InputError(
+            "An anchor at each point needs a regular grid in a box, and the symmetry translation or none. "
+            "Leave out fit.anchored.lattice.use and --init."
+        )
+    if isinstance(earlier, AnchoredModel):
+        return [train_network(settings, data, trainer, earlier)]
+    if settings.lattice.use is True or isinstance(earlier, LatticeModel):
+        return [train_lattice(settings, data, trainer, earlier if isinstance(earlier, LatticeModel) else None)]
+    if (sizing := sized(settings, data)).resolves or not (suits and settings.lattice.use):
+        return [train_network(settings, data, trainer, sizing)]
+    lattice = train_lattice(settings, data, trainer, None)
+    if trainer.budget or _val_error(lattice, data) < sizing.error:  # which they would have with perfect dynamics
+        return [lattice]
+    return [lattice, train_network(settings, data, trainer, sizing)]
+
+
+def _best(models: list[AbstractFilteringModel], data: TrainingData) -> AbstractFilteringModel:
+    if len(models) == 1:
+        return models[0]
+    errors = [_val_error(model, data) for model in models]
+    found = ", ".join(f"the {FORMS[type(model)]} by {error:.2e}" for model, error in zip(models, errors, strict=True))
+    best = models[int(np.argmin(errors))]
+    notice(f"On val they err: {found}. Keeping the {FORMS[type(best)]}.")
+    return best
+
+
+def _val_error(model: AbstractFilteringModel, data: TrainingData) -> float:
+    return float(np.nan_to_num(np.nanmean(val_misses(model, data)[0][:, 1 : data.horizon] ** 2), nan=np.inf))
+
+
+def _needs_network(data: TrainingData, earlier: AbstractModel | None) -> bool:
     seen = np.isfinite(data.spread("train", 8, 1)[:, 0, data.support]).any(axis=2).mean(axis=1)
     reasons = {
-        "the run that it starts from has one": earlier is not None,
+        "the run that it starts from has one": isinstance(earlier, AnchoredModel | LatticeModel),
         "few of the points have a value in any one frame": seen.max() < FIXED_SENSORS,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
@@ -76,6 +114,9 @@ def load(
         return restored(stored, {"model": SteadyModel.empty(geometry)})["model"]
     if "model.linear.noise" in stored:
         return restored(stored, {"model": LinearModel.empty(geometry)})["model"]
+    if "model.stepper.pace" in stored:
+        layers = sum(name.endswith(".mixing") for name in stored)
+        return restored(stored, {"model": LatticeModel.empty(geometry, layers)})["model"]
     like = settings.empty(geometry, normaliser.sizes)
     return (
         from_version_1(stored, like, normaliser) if is_version_1(stored) else restored(stored, {"model": like})["model"]

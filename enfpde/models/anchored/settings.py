@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from enfpde.models.anchored.architecture import AnchoredArchitecture
-from enfpde.training.phase import PhaseSettings
+from enfpde.training.phase import MAX_STEPS, PhaseSettings
 
 
 class RolloutSettings(PhaseSettings):
@@ -17,10 +17,21 @@ class RolloutSettings(PhaseSettings):
     weight_decay: float = Field(0.05, ge=0)
 
 
+class LatticeSettings(PhaseSettings):
+    use: bool | Literal["auto"] = "auto"  # where anchors cannot resolve the data
+    units: int = Field(6, ge=1, le=256)  # products in each layer
+    layers: int = Field(3, ge=1, le=16)
+    steps: int = Field(6000, ge=1, le=MAX_STEPS)
+    batch: int = Field(4, ge=1, le=4096)
+    learning_rate: float = Field(2e-2, gt=0)
+    passes: float | None = Field(20, gt=0)
+
+
 class AnchoredSettings(AnchoredArchitecture):
     network: bool | Literal["auto"] = True  # without one, the model is linear
     ridge: float = Field(1e-5, ge=1e-6)
     placements: int = Field(8, ge=1, le=256)
+    lattice: LatticeSettings = LatticeSettings()  # before the other phases, or a budget would keep time for it
     basis: PhaseSettings
     linear: RolloutSettings = RolloutSettings(steps=0, batch=16, learning_rate=1e-2)
     linear_below: int = Field(0, ge=0)  # pairs of frames; so short a val would pass layers that only fit its noise

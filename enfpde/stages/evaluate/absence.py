@@ -39,7 +39,10 @@ def coverage_by_distance(contents: Contents, model: AbstractForecaster, cases: C
     for observations, leads, truth, grid in cases.of("test", 1.0, evenly(cases.windows("test"), WINDOWS)):
         latest, scored = observations.latest(), order[order < len(grid.coordinates)][:POINTS]
         sensors = latest.only(np.sort(rng.permutation(len(latest.values))[: min(SENSORS, -(-len(latest.values) // 2))]))
-        at, (mean, std, _) = grid.coordinates[scored], contents.forecast(model, sensors, 0 * leads[:1], grid.coordinates).at(scored)
+        at, (mean, std, _) = (
+            grid.coordinates[scored],
+            contents.forecast(model, sensors, 0 * leads[:1], grid.coordinates).at(scored),
+        )
         if std is None:
             return None
         nearest = sensors.coordinates[KDTree(places(sensors.coordinates)).query(places(at))[1]]

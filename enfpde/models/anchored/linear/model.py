@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.geometry.interpolation import interpolate
 from enfpde.geometry.kriging import Matern, Stencil
 from enfpde.inference.atlas import Atlas
 from enfpde.inference.core import Surveyor
@@ -20,6 +19,7 @@ from enfpde.inference.skill import Skill
 from enfpde.law import Warp
 from enfpde.models.anchored.linear.process import LinearProcess
 from enfpde.models.anchored.linear.propagator import Propagator, Responses, Weights
+from enfpde.models.anchored.support import on_support
 
 
 class LinearModel(AbstractFilteringModel):
@@ -56,11 +56,7 @@ class LinearModel(AbstractFilteringModel):
         return self.root if self.root.typical.any() else None
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "points static"]:
-        """At each point of the support."""
-        if not np.size(static.values):
-            return np.zeros((len(self.points), 0), np.float32)
-        values = np.where(np.asarray(static.weights) > 0, static.values, np.nan)
-        return interpolate(self.geometry.domain, np.asarray(static.points), values, self.points).astype(np.float32)
+        return on_support(static, self.geometry.domain, self.points)
 
     def process(self) -> LinearProcess:
         return jax.device_put(self.linear)

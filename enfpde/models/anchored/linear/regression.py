@@ -91,14 +91,13 @@ class Regression:
         return orders
 
     def nonlinear_share(self) -> float:
-        """Of the kernel's error, that products of nearby values and drivers explain on folds that were not seen."""
-        kernels, (offsets, _, channels) = self._kernel(self._lags, len(self.near)), self._rows[0][0].shape[1:]
+        """Of the `kernel_error`, that products of nearby values and drivers explain on folds that were not seen."""
+        offsets, _, channels = self._rows[0][0].shape[1:]
         numbers = slice(1, QUADRATIC_FEATURES // 3)
         first, second = np.triu_indices(min(QUADRATIC_FEATURES, offsets * channels))
         grams, products, squares = [], [], 0.0
-        for kernel, (inputs, outputs, given) in zip(kernels, self._rows, strict=False):
+        for left, (inputs, _, given) in zip(self._left, self._rows, strict=True):
             latest = np.hstack([given[:, numbers], inputs[:, :, 0].reshape(len(inputs), offsets * channels)])
-            left = outputs - np.tensordot(inputs, kernel, 3)
             features = (latest[:, first] * latest[:, second]).astype(float)
             grams.append(features.T @ features)
             products.append(features.T @ left)
@@ -106,6 +105,15 @@ class Regression:
         scale = np.diagonal(np.sum(grams, axis=0))
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
         return max(-fit.change / (squares + 1e-30), 0)
+
+    def kernel_error(self) -> float:
+        """Of one step from one frame, as a network takes it. From several, any smooth motion looks linear."""
+        return float(np.mean(np.concatenate(self._left) ** 2))
+
+    @cached_property
+    def _left(self) -> list[Float[np.ndarray, "rows channels"]]:
+        pairs = zip(self._kernel(1, len(self.near)), self._rows, strict=False)
+        return [rows.outputs - np.tensordot(rows.inputs[:, :, :1], kernel, 3) for kernel, rows in pairs]
 
     def responses(self, fold: int, lags: int) -> Responses:
         inputs, output = self._responses[fold]

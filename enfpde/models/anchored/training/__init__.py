@@ -1,7 +1,6 @@
 """Training the model with a network: choose anchors, learn the basis, encode once, and learn the dynamics."""
 
 from dataclasses import replace
-from functools import partial
 
 import equinox as eqx
 import jax
@@ -19,7 +18,7 @@ from enfpde.models.anchored.training.basis import BasisLearning
 from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, step_errors
 from enfpde.models.anchored.training.errors import with_errors, with_fine
 from enfpde.models.anchored.training.latents import EncodedData
-from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, smallest_adequate
+from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, Sizing, smallest_adequate
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -27,13 +26,13 @@ GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spac
 
 
 def train_network(
-    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AnchoredModel | None
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, start: AnchoredModel | Sizing
 ) -> AnchoredModel:
-    basis_key, dynamics_key = _keys(trainer.seed)
-    if earlier is None:
-        basis = _learn_basis(settings, data, trainer, basis_key)
+    (basis_key, dynamics_key), earlier = _keys(trainer.seed), start if isinstance(start, AnchoredModel) else None
+    if isinstance(start, Sizing):
+        basis = _learn_basis(start.anchors, settings, data, trainer, basis_key)
     else:  # the basis stays, so that states keep their meaning
-        basis = _relaid(earlier.space.basis, settings, data)
+        basis = _relaid(start.space.basis, settings, data)
 
     # Walls and absolute positions tie the dynamics to one placement.
     placements = settings.placements if data.geometry.equivariant and settings.static != "walls" else 1
@@ -67,15 +66,25 @@ def _keys(seed: int) -> PRNGKeyArray:
     return jax.random.split(jax.random.key(seed, impl="rbg"))  # quick to compile
 
 
-def _learn_basis(settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray) -> Basis:
-    anchors = _anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data)
-    untrained = partial(eqx.filter_jit(Basis), anchors, settings.context_for(data.sizes), data.sizes.channels)
-    if settings.anchors is None:
-        gauge = untrained(key=_keys(0)[0])  # the same for every seed, or the size and the time would be luck
-        candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS[data.geometry.domain.rank])
-        chosen = smallest_adequate(candidates, data, settings.ridge)
-        anchors = anchors if chosen is None else chosen.anchors
-    basis = untrained(key=key).on(anchors)
+def sized(settings: AnchoredSettings, data: TrainingData) -> Sizing:
+    """The anchors that the settings ask for, or the fewest that the data needs."""
+    given = Sizing(_anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data))
+    if settings.anchors is not None:
+        return given
+    gauge = _untrained(given.anchors, settings, data, _keys(0)[0])  # the same for every seed, or the size would be luck
+    candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS[data.geometry.domain.rank])
+    return smallest_adequate(candidates, data, settings.ridge) or given
+
+
+def _untrained(anchors: Anchors, settings: AnchoredSettings, data: TrainingData, key: PRNGKeyArray) -> Basis:
+    return eqx.filter_jit(Basis)(anchors, settings.context_for(data.sizes), data.sizes.channels, key=key)
+
+
+def _learn_basis(
+    anchors: Anchors, settings: AnchoredSettings, data: TrainingData, trainer: Trainer, key: PRNGKeyArray
+) -> Basis:
+    fewest = _anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data)
+    basis = _untrained(fewest, settings, data, key).on(anchors)
     notice(f"Using {len(basis.anchors)} anchors with {basis.context} values each.")
     return trainer.train(BasisLearning(settings.basis, settings.ridge, data, basis), basis)
 

@@ -55,15 +55,20 @@ def with_errors(model: AnchoredModel, step_errors: Iterator[States], data: Train
         errors = errors._replace(
             pattern=error_pattern(square + PATTERN_SHRINKAGE * np.diag(square).mean() * np.eye(size))
         )
+    variances = val_variances(model, data)
+    if not errors.variability.size:  # with no fine part, all that the basis misses is noise
+        errors = errors._replace(noise=(variances[0] + LEAST_NOISE).astype(np.float32))
+    return replace(model, errors=errors.grown(variances, model.large))
+
+
+def val_variances(model: AbstractFilteringModel, data: TrainingData) -> Float[np.ndarray, "leads channels"]:
+    """At a typical point, with which the 90% interval covers 90%."""
     misses, scored = val_misses(model, data)
     misses = abs(misses) / np.sqrt(data.normaliser.variability()[scored])
     seen = np.logical_and.accumulate(np.isfinite(misses).any(axis=(0, 2)).all(axis=1))
     variances = np.ones((2, data.sizes.channels))  # where val tells nothing, neither does a forecast
     measured = (np.nanquantile(misses[:, seen], 0.9, axis=(0, 2)) / HALF_WIDTH_90) ** 2 if seen.any() else variances
-    variances = np.vstack([measured, variances[len(measured) :]])
-    if not errors.variability.size:  # with no fine part, all that the basis misses is noise
-        errors = errors._replace(noise=(variances[0] + LEAST_NOISE).astype(np.float32))
-    return replace(model, errors=errors.grown(variances, model.large))
+    return np.vstack([measured, variances[len(measured) :]])
 
 
 def val_misses(
