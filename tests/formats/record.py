@@ -55,6 +55,8 @@ def record():
     scored = shutil.copytree("runs/imported", "runs/scored")  # a run keeps its scores, and would not repeat them
     enfpde.evaluate(scored)[["method", "split", "mse_t_in", "mse_t_out"]].to_csv("scores.csv", index=False)
     shutil.rmtree(scored)
+    for curves in Path().glob("runs/*/tensorboard"):  # whose files are named for this machine
+        shutil.rmtree(curves)
     for lock in Path().rglob(".*.lock"):
         lock.unlink()
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 HERE = Path(__file__).parent
 VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
 UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
-SINCE_2 = ("anchored", "imported", "linear", "local", "gfno", "cnode", "transolver")
+SINCE_2 = ("anchored", "imported", "linear", "lattice", "local", "gfno", "cnode", "transolver")
 UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in SINCE_2]
 
 
@@ -62,6 +62,16 @@ def test_a_run_gives_its_recorded_forecast(released, version, name):
 @pytest.mark.parametrize("version", VERSIONS[1:])
 def test_a_run_still_matches_its_dataset_and_gives_its_recorded_scores(released, version):
     pd.testing.assert_frame_equal(*scores(released[version]), rtol=1e-2, atol=1e-6)
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_saved_state_goes_on_as_its_readings_did(released, version):
+    folder = released[version]
+    forecast = enfpde.load("linear", workdir=folder).forecast(
+        None, [0, 1.5], folder / "sites.csv", state=folder / "state.npz"
+    )
+    recorded = pd.read_csv(folder / "forecasts/linear.csv")
+    assert forecast.vorticity.values.ravel() == pytest.approx(recorded.vorticity, abs=2e-3)
 
 
 @pytest.mark.parametrize("name", ["anchored", "local"])
