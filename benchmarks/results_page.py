@@ -15,7 +15,6 @@ from enfpde.experiments.tables import claims_sheet, results_sheet
 
 HERE = Path(__file__).resolve().parent
 KEPT, PAGE = HERE / "results" / "experiments", HERE.parent / "docs" / "results.md"
-README_PICTURE = "navier-stokes/figure-7.png"  # forecasts from 5% of the points
 
 
 def section(name):
@@ -43,6 +42,4 @@ if __name__ == "__main__":
         for result in Path(workdir).glob("reports/quick/*/result.json"):
             if result.parent.name in shipped_experiments():
                 shutil.copy(result, KEPT / f"{result.parent.name}.json")
-        if (picture := Path(workdir) / "reports/quick" / README_PICTURE).exists():
-            shutil.copy(picture, PAGE.with_name("navier-stokes.png"))
     PAGE.write_text(page(), encoding="utf-8")

@@ -108,10 +108,10 @@ def _slices_of_box(grid: Grid, points: Int[np.ndarray, "x y z"]) -> FlatMap:
     (_, deep, up), (row, level) = grid.axes, (size // 2 for size in grid.shape[1:])
     below, heights = _map(grid, points[:, :, level]), grid.edges(up)
     width, height = np.ptp(below.x) / below.aspect, np.ptp(heights)
-    stretch = np.clip(height, width / 4, width) / height
+    stretch = np.clip(height, width / 4, width / 2 if grid.regional else width) / height
     above = below.y[-1] + GAP * width + stretch * (heights - heights[0])
     ticks = {
-        edges[end]: f"{axis} {grid.edges(axis)[end] + 0:.4g}"
+        np.convolve(edges, [0.5, 0.5], "valid")[end]: f"{axis} {grid.axes[axis][end]:.4g}"
         for axis, edges in ((deep, below.y), (up, above))
         for end in (0, -1)
     }

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-DETAIL = {"c": 120, "l": 10, "i": 0}  # the degrees that a map spans, at least, for each of its resolutions
+DETAIL = {"c": 120, "l": 25, "i": 0}  # the degrees that a map spans, at least, for each of its resolutions
 LAKE = 2  # the level of a polygon
 
 
@@ -23,5 +23,7 @@ def _read(resolution: str) -> Float[np.ndarray, "points 2"]:
     with (folder / f"gshhsmeta_{resolution}.dat").open() as file:
         level, area, count = pd.read_csv(file, sep=r"\s+", header=None, usecols=[0, 1, 2]).to_numpy().T
     pond = (level >= LAKE) & (level < 5) & (area < 300)  # km²; the fifth level is Antarctica
-    points[np.repeat(pond, count.astype(int)) | (abs(points[:, 0]) % 180 == 0) | (abs(points[:, 1]) == 90)] = np.nan
-    return np.insert(points, np.cumsum(count).astype(int), np.nan, axis=0)
+    points[np.repeat(pond, count.astype(int))] = np.nan
+    on_cut = (points[:, 0] % 180 == 0) | (abs(points[:, 1]) == 90)  # where a polygon is split or closed
+    breaks = np.append(np.cumsum(count).astype(int), np.flatnonzero(on_cut[1:] & on_cut[:-1]) + 1)
+    return np.insert(points, breaks, np.nan, axis=0)

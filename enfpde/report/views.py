@@ -120,7 +120,7 @@ class View:
             panel.set_aspect(flat.aspect)
             panel.set_facecolor("0.93")
         if self.run.dataset["imported"] and is_geographic(self.grid):
-            panel.plot(*self._shores, color="0.1", linewidth=0.6, scalex=False, scaley=False, zorder=2)
+            panel.plot(*self._shores, color="0.1", linewidth=0.45, scalex=False, scaley=False, zorder=2)
 
     @cached_property
     def _shores(self) -> tuple[np.ndarray, np.ndarray]:

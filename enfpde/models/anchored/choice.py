@@ -1,5 +1,8 @@
 """The anchored model as `fit` knows it: with a network where that helps, linear where it does not, or steady."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
 from enfpde.console import notice
@@ -31,6 +34,18 @@ FIXED_SENSORS = 0.3  # the share of all points that a typical frame has, unless 
 FORMS = {AnchoredModel: "network", LatticeModel: "lattice", LinearModel: "linear model"}
 
 
+@dataclass
+class Candidate:
+    model: AbstractFilteringModel
+    data: TrainingData
+
+    @cached_property
+    def error(self) -> float:
+        """The scaled MSE of its forecasts of val."""
+        misses = val_misses(self.model, self.data)[0][:, 1 : self.data.horizon]
+        return float(np.nan_to_num(np.nanmean(misses**2), nan=np.inf))
+
+
 def train(
     settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
 ) -> AbstractModel:
@@ -38,19 +53,19 @@ def train(
         return fit_steady(data)
     linear = earlier if isinstance(earlier, LinearModel) else None
     if settings.network is True or (settings.network and _needs_network(data, earlier)):
-        return _best(_networks(settings, data, trainer, earlier), data)
+        return _best(_networks(settings, data, trainer, earlier)).model
     fit = LinearFit(data, ("train", "val"), linear)
     if not (settings.network and _promises_gain(fit, settings)):
         return fit.model()
-    best = _best(_networks(settings, data, trainer, None), data)
-    if _val_error(best, data) > fit.regression.kernel_error():  # else it errs less over all leads than that in one
-        best = _best([best, LinearFit(data, ("train",), linear).model()], data)
-    return fit.model() if isinstance(best, LinearModel) else best
+    best = _best(_networks(settings, data, trainer, None))
+    if best.error > fit.regression.kernel_error():  # else it errs less over all leads than that does in one
+        best = _best([best, Candidate(LinearFit(data, ("train",), linear).model(), data)])
+    return fit.model() if isinstance(best.model, LinearModel) else best.model
 
 
 def _networks(
     settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
-) -> list[AbstractFilteringModel]:
+) -> list[Candidate]:
     """Those that are worth a try, trained."""
     suits = not (data.grid.mesh or data.grid.curved or data.geometry.oriented)
     if not suits and (settings.lattice.use is True or isinstance(earlier, LatticeModel)):
@@ -59,29 +74,28 @@ def _networks(
             "Leave out fit.anchored.lattice.use and --init."
         )
     if isinstance(earlier, AnchoredModel):
-        return [train_network(settings, data, trainer, earlier)]
+        return [Candidate(train_network(settings, data, trainer, earlier), data)]
     if settings.lattice.use is True or isinstance(earlier, LatticeModel):
-        return [train_lattice(settings, data, trainer, earlier if isinstance(earlier, LatticeModel) else None)]
-    if (sizing := sized(settings, data)).resolves or not (suits and settings.lattice.use):
-        return [train_network(settings, data, trainer, sizing)]
-    lattice = train_lattice(settings, data, trainer, None)
-    if trainer.budget or _val_error(lattice, data) < sizing.error:  # which they would have with perfect dynamics
-        return [lattice]
-    return [lattice, train_network(settings, data, trainer, sizing)]
+        return [
+            Candidate(
+                train_lattice(settings, data, trainer, earlier if isinstance(earlier, LatticeModel) else None), data
+            )
+        ]
+    found, sizing = [], sized(settings, data)
+    if suits and settings.lattice.use and not sizing.resolves:
+        found.append(Candidate(train_lattice(settings, data, trainer, None), data))
+        if trainer.budget or found[0].error < sizing.error:  # which anchors would have with perfect dynamics
+            return found
+    return [*found, Candidate(train_network(settings, data, trainer, sizing), data)]
 
 
-def _best(models: list[AbstractFilteringModel], data: TrainingData) -> AbstractFilteringModel:
-    if len(models) == 1:
-        return models[0]
-    errors = [_val_error(model, data) for model in models]
-    found = ", ".join(f"the {FORMS[type(model)]} by {error:.2e}" for model, error in zip(models, errors, strict=True))
-    best = models[int(np.argmin(errors))]
-    notice(f"On val they err: {found}. Keeping the {FORMS[type(best)]}.")
+def _best(candidates: list[Candidate]) -> Candidate:
+    if len(candidates) == 1:
+        return candidates[0]
+    best = min(candidates, key=lambda each: each.error)
+    found = ", ".join(f"the {FORMS[type(each.model)]} by {each.error:.2e}" for each in candidates)
+    notice(f"On val they err: {found}. Keeping the {FORMS[type(best.model)]}.")
     return best
-
-
-def _val_error(model: AbstractFilteringModel, data: TrainingData) -> float:
-    return float(np.nan_to_num(np.nanmean(val_misses(model, data)[0][:, 1 : data.horizon] ** 2), nan=np.inf))
 
 
 def _needs_network(data: TrainingData, earlier: AbstractModel | None) -> bool:
