@@ -29,6 +29,8 @@ from enfpde.inference.sites import Groups, Sites
 from enfpde.inference.units import Units
 from enfpde.law import Law
 
+AROUND = 9  # points, which surround any place between them
+
 
 @dataclass(frozen=True, eq=False)
 class Surveyor:
@@ -49,6 +51,9 @@ class Surveyor:
         variance = np.zeros_like(climate[:, 0])
         if self.has_fine:
             stencil, variance = atlas.of_anomalies.stencil(self._support, places)
+        else:  # the basis fades beyond the training points, and would claim to know a field of zero there
+            beyond = np.maximum(self._support.query(places)[0] / self._widest_gap - 1, 0)
+            variance = variance - np.expm1(-(beyond[:, None] ** 2))
         if atlas.climate.size:
             usual, of_climate = atlas.of_climate.stencil(self._support, places)
             climate = usual(atlas.climate) + np.eye(atlas.climate.shape[1], 1) * climate
@@ -65,6 +70,10 @@ class Surveyor:
     def crowding(self, coordinates: Coordinates) -> Float[np.ndarray, " points"]:
         """The weights of the nearest training points."""
         return self.atlas.weights[self._support.query(self.normaliser.world.domain.places(coordinates))[1]]
+
+    @cached_property
+    def _widest_gap(self) -> float:
+        return self._support.query(self.atlas.places, [min(AROUND, self._support.n)])[0].max() + 1e-30
 
     @cached_property
     def _support(self) -> KDTree:

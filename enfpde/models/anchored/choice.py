@@ -82,7 +82,8 @@ def _networks(
             )
         ]
     found, sizing = [], sized(settings, data)
-    if suits and settings.lattice.use and not sizing.resolves:
+    regridded = data.dataset.layout.own_meshes  # so that nothing happens at the scale of the grid
+    if suits and settings.lattice.use and not (sizing.resolves or regridded):
         found.append(Candidate(train_lattice(settings, data, trainer, None), data))
         if trainer.budget or found[0].error < sizing.error:  # which anchors would have with perfect dynamics
             return found

@@ -12,6 +12,7 @@ from enfpde.data.climate import Climate, Cycle
 from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.symmetries import geometry_named
 from enfpde.geometry.symmetries import geometry_named, make_geometry
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import first_belief
@@ -190,6 +191,12 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_fo
     np.testing.assert_allclose(exact.ravel(), std, atol=1e-3)
     assert 0 < np.mean(abs(forecast.std[0].ravel() / std - 1)) < 0.1  # from the few columns that follow the dynamics
     assert np.std(forecast.mean[-1] - forecast.mean[0]) > 0.1 * np.std(forecast.mean[0])
+
+
+def test_far_from_all_data_the_spread_is_the_climates(make_forecaster):
+    forecaster = make_forecaster(geometry_named("plane", "translation", x=(0, 3), y=(-1, 2)))
+    forecast = forecaster.forecast(readings(forecaster, 500), np.zeros(1), np.array([[1.5, 0.5], [30, 0.5]]))
+    assert forecast.std[0, 0].max() < 0.2 and forecast.std[0, 1] == pytest.approx(1, abs=0.01)
 
 
 def test_analogues_follow_a_curve_that_one_gaussian_cannot():
