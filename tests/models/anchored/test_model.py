@@ -12,7 +12,6 @@ from enfpde.data.climate import Climate, Cycle
 from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.symmetries import geometry_named
 from enfpde.geometry.symmetries import geometry_named, make_geometry
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.process import first_belief
