@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from importlib.util import find_spec
 from io import StringIO
@@ -29,13 +29,14 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 install_import_hook(["enfpde.geometry", "enfpde.models.paper"], "beartype.beartype")
+config.update("jaxtyping_disable", True)  # until a module asks for it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
     """The longest modules first, so that the workers end together."""
-    items.sort(key=lambda item: item.get_closest_marker("optimised") is None)
+    items.sort(key=lambda item: not (item.get_closest_marker("optimised") or item.path.name == "test_manual.py"))
 
 
 def pytest_runtest_setup(item):
@@ -47,12 +48,22 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="module", autouse=True)
 def compiler_effort(request):
     """Tiny programs take longer to optimise than to run. Shapes are checked where the mathematics is tested."""
+    config.update("jaxtyping_disable", request.node.get_closest_marker("shapes") is None)
+    with _optimising() if request.node.get_closest_marker("optimised") else nullcontext():
+        yield
+
+
+@pytest.fixture
+def optimising():
+    """For one test that trains for long, among others that mostly compile."""
+    with _optimising():
+        yield
+
+
+@contextmanager
+def _optimising():
     import jax
 
-    config.update("jaxtyping_disable", request.node.get_closest_marker("shapes") is None)
-    if request.node.get_closest_marker("optimised") is None:
-        yield
-        return
     jax.config.update("jax_disable_most_optimizations", False)
     with patch.dict(os.environ, JAX_DISABLE_MOST_OPTIMIZATIONS="False"):
         yield
@@ -63,7 +74,7 @@ def compiler_effort(request):
 @pytest.fixture(scope="module")
 def undrawn():
     """For modules that never look at a report's pictures, which take most of a tiny evaluation."""
-    with patch("matplotlib.figure.Figure.savefig", autospec=True):
+    with patch("matplotlib.figure.Figure.savefig"), patch("matplotlib.figure.Figure.draw_without_rendering"):
         yield
 
 
@@ -154,7 +165,7 @@ def _geometry(request):
 
     name, symmetry = request.param
     if name == "box":
-        return geometry_named(name, symmetry, x=(0, 3), y=(-1, 1), z=(0, 2), periodic=["x", "z"])
+        return geometry_named(name, symmetry, x=(0.0, 3.0), y=(-1.0, 1.0), z=(0.0, 2.0), periodic=["x", "z"])
     globe = ((0.0, 360.0), (-90.0, 90.0))
     bounds = {"plane": ((0.0, 3.0), (-1.0, 2.0)), "torus": ((0.0, 3.0), (-1.0, 1.0)), "sphere": globe}
     return make_geometry(name, symmetry, bounds.get(name, (*globe, (0.0, 1.0))))

@@ -17,8 +17,6 @@ from typer.main import get_command
 import enfpde
 from enfpde.cli import app
 
-pytestmark = pytest.mark.optimised
-
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 WITH_PRESETS = ("generate", "fit", "run", "reproduce")
@@ -64,6 +62,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
+@pytest.mark.usefixtures("optimising")
 def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(shared_cli):
     printed = follow("commands.md", shared_cli, "What `evaluate`")
     errors, persistence = map(np.array, report(shared_cli, "reports/fine").mse_by_lead[["anchored", "persistence"]])
@@ -72,6 +71,7 @@ def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(s
     assert np.all(errors[1::2] < 0.1 * persistence[1::2]) and errors[1::2].mean() < 1.5 * errors[::2].mean()
 
 
+@pytest.mark.usefixtures("optimising")
 def test_a_recipe_and_an_experiment_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("commands.md", cli, "Recipes")
@@ -92,6 +92,7 @@ def test_from_netcdf_to_a_map(cli, monkeypatch):
     assert all(Path(f"forecast.{kind}").exists() for kind in ("png", "nc", "gif"))
 
 
+@pytest.mark.usefixtures("optimising")
 def test_the_stages_from_python(shared_cli, monkeypatch):
     monkeypatch.chdir(shared_cli.folder)
     errors = dict(re.findall(r"(\S+) +1.00 +(\S+)", follow("python.md", shared_cli, "Generate")))
@@ -148,6 +149,7 @@ def test_the_demo_ends_with_its_report_and_its_log_feeds_an_hourly_job(cli, monk
     assert len(pd.read_csv("next.csv")) == 5
 
 
+@pytest.mark.usefixtures("optimising")
 def test_the_field_learns_a_signal_with_no_workspace_and_turns_with_its_poses(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     variance, error, turned = map(float, follow("modules.md", cli).split()[1::2])
@@ -155,6 +157,7 @@ def test_the_field_learns_a_signal_with_no_workspace_and_turns_with_its_poses(cl
     assert [path.name for path in cli.folder.iterdir()] == ["script.py"]
 
 
+@pytest.mark.usefixtures("optimising")
 def test_a_pde_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("python.md", cli, "A PDE")

@@ -157,7 +157,7 @@ def _read_layout(path: Path, geometry: str) -> Layout:
     cells = np.asarray(open_array(path / "mesh/cells")[:]) if (path / "mesh/cells").exists() else None
     drivers: dict[str, Any] = {kind: tuple(about.get(kind, ())) for kind in DRIVERS}
     return Layout(
-        grid=Grid(geometry, axes, mesh, about.get("periodic", ()), cells),
+        grid=Grid(geometry, axes, mesh, tuple(about.get("periodic", ())), cells),
         clock=Clock(**time),
         frame_interval=about["frame_interval"],
         fields={name: str(array.attrs["units"]) for name, array in fields.items()},

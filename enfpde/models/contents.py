@@ -49,7 +49,7 @@ class Contents:
         with opened(run.path / STATISTICS) as file:  # format version 1 lacks some, which are then empty
             self.statistics = stored = restored(ChainMap(dict(file), named_leaves(empty)), empty)
         axes, cells = dict(zip(about["axes"], stored.axes, strict=True)), stored.cells if stored.cells.size else None
-        self.grid = Grid(about["geometry"], axes, about["mesh"], about["periodic"], cells)
+        self.grid = Grid(about["geometry"], axes, about["mesh"], tuple(about["periodic"]), cells)
         self.geometry = geometry_of(self.grid, run.settings["symmetry"])
         self.lift = Lift(tuple(about["fields"]), tuple(map(tuple, about["vectors"])), self.grid.curved)
         world = World(self.geometry.domain, self.grid, stored.climate, about["frame_interval"], about["cell_means"])

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from enfpde.workspace.records import read_sealed
+
 ROOT = Path(__file__).parents[2]
 FLOWS = """
 title = "Flows <b>"
@@ -32,7 +34,7 @@ def test_a_target_of_the_makefile_gives_tables_pages_and_verdicts(tmp_path):
     assert index.count("<img") == index.count('<img src="data:image/png') == 8
     assert len(list(reports.glob("convection/*.html"))) == index.count('.html">') == 4
 
-    scores = json.loads((folder / "runs/convection-smoke-anchored-so3-s0/scores.json").read_text())
+    scores = read_sealed(folder / "runs/convection-smoke-anchored-so3-s0/scores.json")
     assert all(row["equivariance_error"] < 1e-4 for (row,) in scores.values() if row["observed"] == 1)
     train = xr.open_zarr(folder / "data/convection-smoke.zarr", group="train")
     assert train.temperature.dims[2:] == ("lon", "lat", "r") and train.lon[0] == 0 and np.all(np.diff(train.lat) > 0)

@@ -47,7 +47,7 @@ def test_the_flag_overrules_the_data_and_the_test_split_has_no_say(read):
     assert read(line("periodic"), periodic="none").layout.grid.periodic == ()
     assert read(line("insulated"), periodic="X").layout.grid.periodic == ("x",)
     assert read(xr.concat([line("periodic")[:5], line("insulated")[5:]], "trajectory")).layout.grid.periodic == ("x",)
-    with pytest.raises(enfpde.InputError, match="axis for --periodic"):
+    with pytest.raises(enfpde.InputError, match="axis for `periodic`"):
         read(line("periodic"), periodic="y")
 
 
@@ -84,7 +84,7 @@ def test_vectors_come_from_standard_names_or_the_flag(read):
     data = xr.Dataset({name: field.assign_attrs(standard_name=each, units="m/s") for name, each in names.items()})
     data = data.assign(a=field, B=field)
     assert read(data, vectors=["a, b"]).layout.vectors == (("a", "B"), ("u10", "v10"), ("u100", "v100"))
-    for vector, says in {"a": "two or three", "a,c": "field for --vector", "a,B,u10": "more components"}.items():
+    for vector, says in {"a": "two or three", "a,c": "field for `vectors`", "a,B,u10": "more components"}.items():
         with pytest.raises(enfpde.InputError, match=says):
             read(data, vectors=vector)
 

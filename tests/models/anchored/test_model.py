@@ -193,7 +193,7 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_fo
 
 
 def test_far_from_all_data_the_spread_is_the_climates(make_forecaster):
-    forecaster = make_forecaster(geometry_named("plane", "translation", x=(0, 3), y=(-1, 2)))
+    forecaster = make_forecaster(geometry_named("plane", "translation", x=(0.0, 3.0), y=(-1.0, 2.0)))
     forecast = forecaster.forecast(readings(forecaster, 500), np.zeros(1), np.array([[1.5, 0.5], [30, 0.5]]))
     assert forecast.std[0, 0].max() < 0.2 and forecast.std[0, 1] == pytest.approx(1, abs=0.01)
 
