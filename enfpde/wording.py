@@ -1,7 +1,8 @@
 """Messages name the flags of the commands. Within a Python call they name its arguments instead."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -27,6 +28,17 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _arguments: ContextVar[Mapping[str, str] | None] = ContextVar("arguments", default=None)
+_in_command = ContextVar("in_command", default=False)
+
+
+@contextmanager
+def in_command() -> Iterator[None]:
+    """Within which messages keep their flags, though a command may call a public function."""
+    token = _in_command.set(True)
+    try:
+        yield
+    finally:
+        _in_command.reset(token)
 
 
 def worded(message: str) -> str:
@@ -41,7 +53,7 @@ def worded(message: str) -> str:
             return f"`{SWITCHES.get(flag, name)}`"
         return f'`{name}="{pair}"`' if flag == "missing" else f'`{name}={{"{key}": {value or "…"}}}`'
 
-    return message if names is None else FLAG.sub(argument, message)
+    return message if names is None or _in_command.get() else FLAG.sub(argument, message)
 
 
 def in_python(**names: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:

@@ -14,6 +14,7 @@ from enfpde.console import notice
 from enfpde.errors import EnfpdeError
 from enfpde.geometry.outlines import CHOICES
 from enfpde.stopping import ending_at_once
+from enfpde.wording import in_command
 
 app = typer.Typer(
     help=f"Forecast physical fields at any point and time, on a {CHOICES}.",
@@ -59,7 +60,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     prepare_process()
     try:
-        with ending_at_once():
+        with ending_at_once(), in_command():
             app(arguments, prog_name="enfpde")
     except EnfpdeError as error:
         notice(f"Error: {error}", style="red")
