@@ -96,8 +96,9 @@ def maps(
     for panel, label in zip(panels[0], [] if single else labels, strict=False):
         panel.set_title(label, parse_math=False, fontsize="medium")
     if not single and not view.flat.projection:
-        for panel in panels.ravel():
-            panel.label_outer()
+        for inner, name in ((panels[:-1], "xaxis"), (panels[:, 1:], "yaxis")):
+            for panel in inner.ravel():
+                getattr(panel, name).set_visible(False)  # ticks take most of the time of a layout
     if (keys := panels[0, 0].get_legend_handles_labels())[0]:
         upper.legend(*keys, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     if series:

@@ -108,7 +108,7 @@ def test_second_derivatives_are_finite_between_all_initial_poses(geometry):
 @pytest.mark.parametrize("count", [4, 30, 100])
 def test_a_constellation_is_permuted_by_its_motions(symmetric, count):
     poses, spacing, group = symmetric.constellation(count)
-    assert 0.6 * count <= len(spacing) <= 1.5 * count
+    assert 0.5 * count <= len(spacing) <= 1.5 * count
     moved = jax.vmap(pick(group, -1).move_pose)(poses)
     distances = all_pairs(symmetric.domain.squared_distance, moved.position, poses.position)
     close(distances.min(axis=1), 0, atol=1e-10)

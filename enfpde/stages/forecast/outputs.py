@@ -56,7 +56,7 @@ def _write_netcdf(forecast: xr.Dataset, path: Path) -> None:
     try:
         forecast.to_netcdf(path)
     except RuntimeError as error:  # which is all that HDF5 says of a full disk
-        raise OSError(f"{path.name} could not be written ({error})") from None
+        raise OSError(f"The NetCDF file could not be written ({error}), as with too little free space") from None
 
 
 def _write_zarr(forecast: xr.Dataset, path: Path) -> None:
