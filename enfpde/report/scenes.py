@@ -9,6 +9,7 @@ from enfpde.forecaster import Forecast, Frames
 from enfpde.geometry.flat_map import PIXELS
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.shapes import Shape
+from enfpde.geometry.vectors import components_of
 from enfpde.report.figures import Layer
 from enfpde.report.views import View
 from enfpde.workspace.runs import Run
@@ -24,7 +25,7 @@ def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames
     """The first two components of each vector, under the names of both."""
     fields, found = list(run.dataset["fields"]), dict[str, np.ndarray]()
     for vector in run.dataset["vectors"]:
-        names = [name.removeprefix("-") for name in vector[:2]]
+        names = components_of(vector)[:2]
         signed = [frames[..., fields.index(name)] * (1 if name in vector else -1) for name in names]
         found |= dict.fromkeys(names, np.array(signed))
     return found
