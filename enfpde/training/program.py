@@ -144,4 +144,4 @@ class Program(Generic[Model]):
         return state._replace(error_sum=jnp.zeros(())), jnp.where(failed | first, np.nan, jnp.stack([train, val]))
 
     def _with(self, weights: PyTree, model: Model) -> Model:
-        return eqx.tree_at(self.phase.trainable, model, weights)
+        return eqx.tree_at(self.phase.trainable, model, weights, is_leaf=lambda part: part is None)
