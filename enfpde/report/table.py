@@ -20,26 +20,25 @@ def start_of(row: Row) -> str:
 
 def results_table(rows: list[Row], fields: list[str]) -> Table:
     """The model's row leads each group of methods."""
-    first = rows[0]
-    spans = f"MSE from {start_of(first)}. t_in: frames 0–{first['horizon'] - 1}; t_out: the rest."
+    first, spans = rows[0], _spans(rows)
     table = Table(
         title=Text(f"{first['run']} on {first['dataset']}"),
-        caption="MSE on steady designs, under t_in." if len(first["mse_by_lead"]) == 1 else spans,
+        caption=_caption(first, spans),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,
     )
-    headings = [f"{field}\n{span}" for field in fields for span in ("t_in", "t_out")]
+    headings = [f"{field}\n{heading}" for field in fields for heading in spans.values()]
     table.add_column("split")
     table.add_column("seen", justify="right")
     points = ["points"] * (first["points"] != "all")
     for heading in [*points, "method"]:
         table.add_column(heading)
-    for heading in [*headings, "relative\nt_in"]:
+    for heading in [*headings, f"relative\n{spans['t_in']}"]:
         table.add_column(Text(heading), justify="right")
     for group in _groups(rows):
         for row in group:
-            figures = [row["channels"][field][key] for field in fields for key in ("mse_t_in", "mse_t_out")]
+            figures = [row["channels"][field][f"mse_{span}"] for field in fields for span in spans]
             cells = ["–" if figure is None else f"{figure:.2e}" for figure in [*figures, row["relative_t_in"]]]
             style = "bold" if row is group[0] else None
             table.add_row(row["split"], _percent(row), *map(row.get, points), row["method"], *cells, style=style)
@@ -49,13 +48,14 @@ def results_table(rows: list[Row], fields: list[str]) -> Table:
 
 def remarks(rows: list[Row]) -> Iterator[str]:
     """What the table does not show at a glance, on the test split."""
+    spans = _spans(rows)
     for model, *baselines in _groups([row for row in rows if row["split"] == "test"]):
         facts = []
         for baseline in baselines:
             for field, channel in baseline["channels"].items():
-                spans = [span for span in ("t_in", "t_out") if _beats(channel, model["channels"][field], span)]
-                if spans:
-                    facts.append(f"{baseline['method']} beats the model on {field} ({', '.join(spans)})")
+                if won := [span for span in spans if _beats(channel, model["channels"][field], span)]:
+                    where = f" ({', '.join(won)})" * (len(spans) > 1)
+                    facts.append(f"{baseline['method']} beats the model on {field}{where}")
         if model.get("coverage_90_left_out") is not None:
             facts.append(
                 f"the 90% interval covers {model['coverage_90_left_out']:.1%} at stations left out of the readings"
@@ -66,6 +66,20 @@ def remarks(rows: list[Row]) -> Iterator[str]:
             facts.append(f"the equivariance error is {model['equivariance_error']:.1e}")
         if facts:
             yield f"On test with {_percent(model)} seen{PLACES[model['points']]}, {'; '.join(facts)}."
+
+
+def _spans(rows: list[Row]) -> dict[str, str]:
+    """With their headings. Only generated data has frames beyond those that are trained on."""
+    beyond = any(channel["mse_t_out"] is not None for row in rows for channel in row["channels"].values())
+    return {"t_in": "t_in", "t_out": "t_out"} if beyond else {"t_in": "MSE"}
+
+
+def _caption(row: Row, spans: dict[str, str]) -> str:
+    if len(row["mse_by_lead"]) == 1:
+        return "On steady designs."
+    if len(spans) == 1:
+        return f"Over frames 0–{len(row['mse_by_lead']) - 1}, from {start_of(row)}."
+    return f"MSE from {start_of(row)}. t_in: frames 0–{row['horizon'] - 1}; t_out: the rest."
 
 
 def _beats(channel: Row, other: Row, span: str) -> bool:
