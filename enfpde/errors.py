@@ -12,7 +12,7 @@ class EnfpdeError(Exception):
 
 
 class InputError(EnfpdeError):
-    """Bad usage or input."""
+    """Bad usage or input. The message names the cause and a remedy, and the command exits with 2."""
 
     exit_code = 2
 
@@ -22,7 +22,7 @@ class DamageError(InputError):
 
 
 class ComputationError(EnfpdeError):
-    """The input was acceptable, but the work on it failed."""
+    """The input was acceptable, but the work on it failed. The command exits with 1."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:

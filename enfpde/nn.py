@@ -1,4 +1,7 @@
-"""The parts of the paper's model, as Equinox modules to build on. docs/modules.md shows them at work."""
+"""The parts of the paper's model, as Equinox modules to build on. docs/modules.md shows them at work.
+
+Their examples build on each other, starting from that of `geometry`, with `key = jax.random.key(0)`.
+"""
 
 from enfpde.geometry.base import AbstractGeometry as Geometry
 from enfpde.geometry.base import Constellation, Motion, Pose

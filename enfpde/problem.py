@@ -27,7 +27,32 @@ MAX_STEPS = 10**8
 
 
 class AbstractProblem(Settings):
-    """Its fields are the recipe's `generate.equation` keys."""
+    """An equation that `generate` can solve. A subclass sets `symmetry` and `fields`, and has the first three methods.
+
+    Its annotated attributes are its settings, the keys of a recipe's `generate.equation`.
+
+    Attributes:
+        dt: The solver's step, in the `time_unit`.
+        first_frame: The time of the first frame that is kept.
+        frame_interval: The time between frames. Both are whole numbers of steps.
+
+    Example:
+        >>> class Decay(enfpde.Problem):
+        ...     symmetry, fields = "translation", {"u": "K"}
+        ...     dt: float = 0.5
+        ...     frame_interval: float = 0.5
+        ...
+        ...     def grid(self):
+        ...         return enfpde.Grid("box", {"x": np.arange(8.0)})
+        ...
+        ...     def sample(self, rng, split):
+        ...         return rng.normal(size=8)
+        ...
+        ...     def solve(self, start, frames):
+        ...         return np.outer(np.exp(-self.times(frames)), start)[None]
+        >>> Decay().solve(np.ones(8), 3).shape
+        (1, 3, 8)
+    """
 
     solver: ClassVar[str] = "numpy"  # the distribution that solves it
     solver_module: ClassVar[str] = "numpy"
@@ -48,10 +73,11 @@ class AbstractProblem(Settings):
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, split: str) -> Any:
-        """A random initial condition, in whatever form `solve` takes."""
+        """A random initial condition for `train`, `val` or `test`, in whatever form `solve` takes, from `rng` alone."""
 
     @abstractmethod
-    def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]: ...
+    def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]:
+        """The `fields` and then the `forcing_fields` on the grid, in their units, at `self.times(frames)`."""
 
     def mesh_for(self, start: Any) -> Grid | None:
         """A trajectory's own, on which `solve` then gives its values. `grid` is where models learn from them all."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ import xarray as xr
 from typer.main import get_command
 
 import enfpde
+from enfpde import nn
 from enfpde.cli import app
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -36,6 +38,14 @@ def follow(page, cli, heading=""):
             for command, *arguments in commands_in(code):
                 printed += cli(command, *arguments, *["--preset", "smoke"] * (command in WITH_PRESETS)).stdout
     return printed
+
+
+def run_example(documented, names):
+    """Returns the names that it leaves, which the next may use."""
+    example = doctest.DocTestParser().get_doctest(documented.__doc__, names, documented.__name__, None, None)
+    failed, tried = doctest.DocTestRunner().run(example, clear_globs=False)
+    assert tried and not failed, documented
+    return example.globs
 
 
 def commands_in(code):
@@ -122,10 +132,15 @@ def test_the_examples_in_docstrings_run_and_the_manual_lists_every_argument(cli,
         (row,) = re.findall(rf"^\| `(?:Model\.)?{function.__name__}\(.*", page, re.MULTILINE)
         for name in inspect.signature(function).parameters.keys() - {"self", "workdir", "arguments", "keywords"}:
             assert re.search(rf"\b{name}\b", row) and re.search(rf"\b{name}[:`]", function.__doc__), name
-        example = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, None, None)
-        failed, tried = doctest.DocTestRunner().run(example, clear_globs=False)
-        assert tried and not failed
-        names = example.globs
+        names = run_example(function, names)
+
+
+def test_the_examples_of_all_other_public_names_run():
+    names = {"enfpde": enfpde, "nn": nn, "np": np, "jax": jax, "key": jax.random.key(0)}
+    first = ["geometry", "Constellation", "Pose", "Motion", "Geometry"]  # whose examples define what later ones use
+    first += ["Sample", "Latents", "EquivariantField", "LatentOde"]
+    for each in [*(getattr(nn, name) for name in dict.fromkeys([*first, *nn.__all__])), enfpde.Grid, enfpde.Problem]:
+        names = run_example(each, names)
 
 
 def test_the_demo_ends_with_its_report_and_its_log_feeds_an_hourly_job(cli, monkeypatch):

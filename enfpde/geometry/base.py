@@ -23,14 +23,24 @@ def apply(matrix: Float[ArrayLike, "m n"], operand: Float[ArrayLike, "n ..."]) -
 
 
 class Pose(NamedTuple):
-    """The frame's columns are the pose's own axes. A pose with no orientation keeps the identity."""
+    """The frame's columns are the pose's own axes. A pose with no orientation keeps the identity.
+
+    Example:
+        >>> pose = nn.Pose(points[0], np.eye(2))
+    """
 
     position: Float[Array, "*poses dim"]
     frame: Float[Array, "*poses dim dim"]
 
 
 class Motion(NamedTuple):
-    """A group element, x ↦ rotation · x + shift."""
+    """A group element, x ↦ rotation · x + shift, on embedded points. Its methods take one point or pose.
+
+    Example:
+        >>> motion = geometry.random_motion(key)
+        >>> np.allclose(motion.inverse().move_point(motion.move_point(points[0])), points[0], atol=1e-6)
+        True
+    """
 
     rotation: Float[Array, "*motions dim dim"]
     shift: Float[Array, "*motions dim"]
@@ -49,7 +59,15 @@ class Motion(NamedTuple):
 
 
 class Constellation(NamedTuple):
-    """Poses spread over a domain, and the finite group of motions that permutes them, identity first."""
+    """Poses spread over a domain, and the finite group of motions that permutes them, identity first.
+
+    A pose's `spacing` is the distance to its neighbours, between embedded points.
+
+    Example:
+        >>> poses, spacing, motions = geometry.constellation(4)
+        >>> poses.position.shape, len(motions.shift)
+        ((4, 2), 4)
+    """
 
     poses: Pose
     spacing: Float[Array, " poses"]
@@ -121,7 +139,13 @@ class AbstractDomain(eqx.Module):
 class AbstractGeometry(eqx.Module):
     """A domain with a symmetry. Tangents are in the pose's own frame, so motions leave them unchanged.
 
-    The defaults are those of poses with no orientation.
+    `geometry` makes one. `domain.embed` takes (points, axes) in your coordinates to the points that models see. The
+    methods take one pose and one such point, and their defaults are those of poses with no orientation.
+
+    Example:
+        >>> moved = geometry.invariant(motion.move_pose(pose), motion.move_point(points[1]))
+        >>> np.allclose(moved, geometry.invariant(pose, points[1]), atol=1e-5)
+        True
     """
 
     domain: AbstractDomain

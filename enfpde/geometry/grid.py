@@ -19,10 +19,19 @@ NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
 class Grid:
     """A product of ascending axes, whose points are numbered in C order. In a mesh, each axis lists all points.
 
-    `geometry` is "plane" or "torus" with the axes x and y, "box" with any of x, y and z, "sphere" with lon and lat
-    in degrees, or "ball" with lon, lat and r. A "plane" with lon and lat is a regional map, and a "box" may add z.
-    A box has walls on each axis that is not among `periodic`. The `cells` of a mesh, if known, show where it has
-    holes: each row has the numbers of one cell's nodes, in VTK's order, and a shorter row repeats its last.
+    Args:
+        geometry: "plane" or "torus" with the axes x and y, "box" with any of x, y and z, "sphere" with lon and lat in
+            degrees, or "ball" with lon, lat and r. A "plane" with lon and lat is a regional map, and a "box" may add z.
+        axes: The nodes along each, by name.
+        mesh: Whether the points are scattered.
+        periodic: The axes of a box whose ends join. The others have walls.
+        cells: Those of a mesh, if known, which show where it has holes. Each row has the numbers of one cell's nodes,
+            in VTK's order, and a shorter row repeats its last.
+
+    Example:
+        >>> channel = enfpde.Grid("box", {"x": np.arange(8) / 8, "y": np.linspace(0, 1, 5)}, periodic=("x",))
+        >>> channel.shape, channel.coordinates.shape
+        ((8, 5), (40, 2))
     """
 
     geometry: str

@@ -47,6 +47,10 @@ def geometry_named(
     `bounds` are the ends of each axis in your own coordinates, which `geometry.domain.embed` scales to a radius of
     about one: `x=(0, 2)` and `y=(0, 1)` for the first two, and `r=(0, 6371)` for a ball. Each is (0, 1) by default.
     A box has those of `x`, `y` and `z` that are given, with walls unless they are among `periodic`.
+
+    Example:
+        >>> geometry = nn.geometry("torus", "translation", x=(0, 2), y=(0, 2))
+        >>> points = geometry.domain.embed(np.array([[0.5, 0.5], [1.5, 0.2]]))
     """
     require_geometry(domain)
     outline = GEOMETRIES[domain]

@@ -48,6 +48,11 @@ class EquivariantField(eqx.Module):
             latent's own frame and rotated out, so that they turn with the poses.
         **settings: `width`, `heads`, `query_frequency`, `value_frequency`, `window`, `nearest` and `adaptive`, as
             under `fit.paper.decoder`.
+
+    Example:
+        >>> field = nn.EquivariantField(geometry, context=4, channels=1, spacing=1.0, width=8, key=key)
+        >>> field(latents, points).shape
+        (2, 1)
     """
 
     geometry: AbstractGeometry = eqx.field(static=True)

@@ -67,6 +67,11 @@ class LatentOde(eqx.Module):
         drivers: Further inputs of each latent, which do not evolve.
         key: For the initial weights. The outputs start at zero, so an untrained ODE stands still.
         **settings: `width`, `edge_width`, `layers`, `speed` and `steps_per_frame`, as under `fit.paper.ode`.
+
+    Example:
+        >>> ode = nn.LatentOde(geometry, context=4, width=8, layers=1, key=key)
+        >>> ode.solve(latents, np.array([0.5, 1, 2]), frames=2).contexts.shape
+        (3, 4, 4)
     """
 
     geometry: AbstractGeometry = eqx.field(static=True)

@@ -37,6 +37,11 @@ class MetaEncoder(eqx.Module):
         latents: How many there are.
         context: Values in each latent's context.
         **settings: `steps`, `context_rate` and `pose_rate`, as under `fit.paper.encoder`.
+
+    Example:
+        >>> encoder = nn.MetaEncoder(geometry, latents=4, context=4, steps=1)
+        >>> encoder(field, poses, readings).contexts.shape
+        (4, 4)
     """
 
     steps: int = eqx.field(static=True)

@@ -10,13 +10,24 @@ from enfpde.geometry.base import AbstractGeometry, Pose
 
 
 class Latents(NamedTuple):
-    """Each is a pose, which places it in the domain, and a context, which says what is there."""
+    """Each is a pose, which places it in the domain, and a context, which says what is there.
+
+    Example:
+        >>> latents = nn.Latents(poses, np.ones((4, 4)))
+    """
 
     poses: Pose
     contexts: Float[Array, "*batch latents context"]
 
 
 class LatentChange(NamedTuple):
+    """The velocity of `Latents`, per frame. A tangent is in its pose's own frame.
+
+    Example:
+        >>> ode(latents).tangents.shape
+        (4, 2)
+    """
+
     tangents: Float[Array, "latents tangent"]
     contexts: Float[Array, "latents context"]
 
