@@ -11,7 +11,7 @@ import enfpde
 from enfpde import nn
 from enfpde.cli import app
 from enfpde.experiments.recipe import Experiment
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import MODELS, kind_of
 from enfpde.problem import load_problem
 from enfpde.recipes import shipped_problems
 from enfpde.stages.evaluate import EvaluateSettings
@@ -63,7 +63,7 @@ def interface():
         "evaluate": EvaluateSettings,
         "experiment": Experiment,
     }
-    sections |= {f"fit.{name}": kind.settings for name, kind in MODELS.items()}
+    sections |= {f"fit.{name}": kind_of(name).settings for name in MODELS}
     sections |= {f"{name}: generate.equation": type(load_problem(name, {})) for name in shipped_problems()}
     for section, settings in sections.items():
         yield from keys(section, settings)

@@ -1,6 +1,6 @@
 """All that is known of a field at one time, in arrays of a fixed size. Values are scaled, and time counts frames."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +51,14 @@ class Belief(NamedTuple):
             mean = fine.mean if shift is None else fine.mean + fine.coupling @ shift
             fine = fine._replace(mean=mean, coupling=fine.coupling @ mixing)
         return self._replace(state=state, root=self.root @ mixing, fine=fine)
+
+    def without_patterns(self) -> Self:
+        """With no columns, on the host."""
+        fine: Any = self.fine
+        if fine is not None and fine.coupling is not None:
+            fine = fine._replace(coupling=np.zeros((*fine.mean.shape, 0), np.float32))
+        root: Any = np.zeros((len(self.state), 0), np.float32)
+        return self._replace(root=root, fine=fine)
 
     def thinned(self, columns: int) -> Self:
         """With fewer columns, which are quicker to advance, and about equally large.

@@ -5,7 +5,7 @@ inverted, none can cease to be one, and single precision is enough.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from math import ceil
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -44,6 +44,7 @@ class Gain(NamedTuple):
     """All of an update that does not depend on the values that were read."""
 
     known: Bool[Array, "sites channels"]
+    expected: Map  # of the readings, by the belief alone
     whitening: LocalMap
     restraint: Float[Array, "rows size"] | None
     factors: tuple[Float[Array, "readings rank"], Float[Array, "columns rank"]]  # from whitened misfits to the shift
@@ -99,8 +100,17 @@ def advanced(process: AbstractProcess, belief: Belief, frames: float | Array, fo
 
     The times of the `forcing` count from now. `grad` passes through unless `frames` is an array.
     """
+    return reached(process, belief, frames, forcing, False)[0]
+
+
+@compiled
+def reached(
+    process: AbstractProcess, belief: Belief, frames: float | Array, forcing: Forcing | None, settles: bool | Array
+) -> tuple[Belief, Belief]:
+    """The belief `advanced`, and if it `settles` that one `settled`. One loop takes both kinds of step."""
     pending, held, total = belief.pending, belief.drivers.forcing, belief.pending + frames
     whole = jnp.floor(total + WHOLE)
+    partly = settles & (total - whole > WHOLE)
 
     def forced(belief: Belief, start: Array, end: Array) -> Belief:
         """A frame that had begun keeps the forcing that it began with."""
@@ -110,14 +120,19 @@ def advanced(process: AbstractProcess, belief: Belief, frames: float | Array, fo
         span = jax.tree.map(lambda new, old: new.at[0].set(jnp.where(begun, old[0], new[0])), span, held)
         return belief._replace(drivers=belief.drivers._replace(forcing=span))
 
-    def step(index: Array, belief: Belief) -> Belief:
-        def stepped() -> Belief:
-            return _stepped(process, forced(belief, index + 0.0, index + 1.0), jnp.ones(()))
+    def step(index: Array, last: tuple[Belief, Belief]) -> tuple[Belief, Belief]:
+        end = jnp.where(index < whole, index + 1.0, total)
+        return last[1], _stepped(process, forced(last[1], index + 0.0, end), end - index)
 
-        return jax.lax.cond(index < whole, stepped, lambda: belief)
+    def step_if_due(index: Array, last: tuple[Belief, Belief]) -> tuple[Belief, Belief]:
+        return jax.lax.cond(index < whole + partly, step, lambda _, last: last, index, last)
 
-    most = whole.astype(int) if isinstance(frames, Array) else ceil(frames + WHOLE)
-    return forced(jax.lax.fori_loop(0, most, step, belief), whole, total)._replace(pending=total - whole)
+    if isinstance(frames, Array):
+        before, after = jax.lax.fori_loop(0, (whole + partly).astype(int), step, (belief, belief))
+    else:
+        before, after = jax.lax.fori_loop(0, ceil(frames + WHOLE) + int(settles), step_if_due, (belief, belief))
+    later = jax.tree.map(partial(jnp.where, partly), before, after)
+    return forced(later, whole, total)._replace(pending=total - whole), after._replace(pending=jnp.zeros(()))
 
 
 @compiled
@@ -172,13 +187,14 @@ def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array
             kriged = kriging(responses)
             fine = fine._replace(coupling=fine.coupling - kriged)
     errors = belief._replace(fine=fine).recombined(shrink)
-    return Gain(known, whitening, restraint, (factors[0], factors[1]), shrink, kriging, kriged, errors)
+    expected = _mean(process, belief, sites)
+    return Gain(known, expected, whitening, restraint, (factors[0], factors[1]), shrink, kriging, kriged, errors)
 
 
 @compiled
 def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain) -> tuple[Belief, Link]:
     """The link's `carried` is left for the caller."""
-    innovation, misfits = _misfits(process, belief, sites, values, gain)
+    innovation, misfits = _misfits(belief, values, gain)
     shift = gain.factors[1] @ (misfits @ gain.factors[0])
     change, fine, local = belief.root @ shift, gain.errors.fine, None
     if belief.fine is not None and fine is not None and gain.kriging is not None:
@@ -204,11 +220,13 @@ def precisions(gain: Gain) -> Map:
 
 
 @compiled
-def left_out(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain, precisions: Map) -> Map:
-    """How far each reading is from what the belief and all the others would make of it, at the cost of one update."""
-    misfits, left = _misfits(process, belief, sites, values, gain)[1], gain.factors[0]
+def cross_checked(
+    process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain, precisions: Map
+) -> tuple[tuple[Belief, Link], Map]:
+    """`corrected`, and how far each reading is from what the belief and all the others would make of it."""
+    misfits, left = _misfits(belief, values, gain)[1], gain.factors[0]
     unexplained = (misfits - left @ (misfits @ left))[: values.size].reshape(values.shape)
-    return gain.whitening.transposed(unexplained) / precisions
+    return corrected(process, belief, sites, values, gain), gain.whitening.transposed(unexplained) / precisions
 
 
 @compiled
@@ -284,9 +302,9 @@ def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
     return mean if belief.fine is None or sites.stencil is None else mean + sites.stencil(belief.fine.mean)
 
 
-def _misfits(process: AbstractProcess, belief: Belief, sites: Sites, values: Map, gain: Gain) -> tuple[Map, Array]:
+def _misfits(belief: Belief, values: Map, gain: Gain) -> tuple[Map, Array]:
     """The innovation, and all that the state is fitted to, whitened."""
-    innovation = jnp.where(gain.known, values - _mean(process, belief, sites), 0)
+    innovation = jnp.where(gain.known, values - gain.expected, 0)
     restrained = [] if gain.restraint is None else [-gain.restraint @ belief.state]
     return innovation, jnp.concatenate([gain.whitening(innovation).ravel(), *restrained])
 

@@ -134,7 +134,8 @@ class CoreForecaster(AbstractForecaster):
                     alike[kind].append((start, index, order - done))
                 done += len(span)
 
-        found, first = [np.empty((2, len(own), len(at), len(units.spread)), np.float32) for own in leads], 0
+        found = [np.empty((1 + with_errors, len(own), len(at), len(units.spread)), np.float32) for own in leads]
+        first = 0
         for sites, count in self.reader.sites(at):
             for (span, _), parts in alike.items():
                 for part, law in outlooks(
@@ -142,9 +143,9 @@ class CoreForecaster(AbstractForecaster):
                 ):
                     _, index, frames = parts[part]
                     within = (frames >= 0) & (frames < len(span))
-                    found[index][:, within, first : first + count] = law[:, frames[within], :count]
+                    found[index][:, within, first : first + count] = law[frames[within], :, :count].swapaxes(0, 1)
             first += count
-        return [self._forecast_of(Law(centre, scale, units.bounds, units.warp)) for centre, scale in found]
+        return [self._forecast_of(Law(own[0], own[-1], units.bounds, units.warp)) for own in found]
 
     def members(
         self, analysis: Analysis, leads: Leads, at: Coordinates, keys: PRNGKeyArray

@@ -97,7 +97,7 @@ class Reader:
         return surveyor.sites(at, None if weights is None else np.frombuffer(weights), size)
 
     def _weighing(self, belief: Belief, sites: Sites, known: Mask, variance: Array) -> _Weighing:
-        """All priors have the same errors, so the first weighing of one start serves the next."""
+        """All priors have the same state and errors, so the first weighing of one start serves the next."""
         key = sites, known.tobytes(), np.asarray(variance).tobytes()
         for kept, weighing in self._first if belief.fresh else ():
             if kept[0] is sites and kept[1:] == key[1:]:
@@ -119,6 +119,7 @@ class _Update:
     variance: Array
     count: int
     _last: dict[bytes, _Weighing] = field(default_factory=dict)
+    _made: dict[bytes, tuple[Belief, filter.Link]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reader: Reader, belief: Belief, readings: Observations) -> "_Update":
@@ -131,7 +132,7 @@ class _Update:
         return cls(reader, belief, sites, *core.units.scaled(belief, sites, values, std, core.process.noise), count)
 
     def made(self, kept: Mask) -> tuple[Belief, filter.Link]:
-        return filter.corrected(self._process, self.belief, self.sites, self.values, self._weighing(kept).gain)
+        return self._made.get(kept.tobytes()) or filter.corrected(*self._arguments, self._weighing(kept).gain)
 
     def sharpened(self, kept: Mask) -> tuple[Belief, filter.Link]:
         values = np.where(self._padded(kept), self.values, np.nan)
@@ -139,11 +140,11 @@ class _Update:
 
     def misses(self, kept: Mask) -> tuple[Values, Values]:
         gain, precisions = (weighing := self._weighing(kept)).gain, weighing.precisions
-        misses = self._own(filter.left_out(self._process, self.belief, self.sites, self.values, gain, precisions))
-        found = misses, 1 / self._own(precisions)
+        made, misses = filter.cross_checked(*self._arguments, gain, precisions)
+        self._made, found = {kept.tobytes(): made}, (self._own(misses), 1 / self._own(precisions))
         if np.array_equal(kept, np.isfinite(self._own(self.values))):
             return found
-        inside, outside = np.array(found), self._against(self.made(kept)[0])
+        inside, outside = np.array(found), self._against(made[0])
         return tuple(np.where(kept, inside, outside))
 
     def departures(self) -> Values:
@@ -161,6 +162,10 @@ class _Update:
     @property
     def _process(self) -> AbstractProcess:
         return self.reader.core.process
+
+    @property
+    def _arguments(self) -> tuple[AbstractProcess, Belief, Sites, Array]:
+        return self._process, self.belief, self.sites, self.values
 
     def _against(self, belief: Belief) -> tuple[Values, Values]:
         mean, variance = map(self._own, filter.decoded(self._process, belief, self.sites))

@@ -41,8 +41,8 @@ def members(
     nothing = jnp.zeros((len(keys), belief.root.shape[1])), jnp.zeros((len(keys), *sites.variance.shape))
     draws = Draws(*nothing, jnp.zeros(()), jnp.full(sites.variance.shape[1], -jnp.inf))
     for index, (before, lead) in enumerate(pairwise([0.0, *leads])):
-        belief = filter.advanced(process, belief, lead - before, forcing and forcing.later(before))
-        draws, fields = _at_lead(process, units, belief, sites, keys, draws, jnp.asarray([index, part]))
+        belief, settled = filter.reached(process, belief, lead - before, forcing and forcing.later(before), True)
+        draws, fields = _at_lead(process, units, settled, sites, keys, draws, jnp.asarray([index, part]))
         yield fields
 
 
@@ -51,8 +51,7 @@ def _at_lead(
     process: AbstractProcess, units: Units, belief: Belief, sites: Sites, keys: PRNGKeyArray, last: Draws, turn: Array
 ) -> tuple[Draws, Array]:
     """The model's error and the local one each keep, from lead to lead, as much as they had of their variance."""
-    belief, shape = filter.settled(process, belief), sites.variance.shape
-    root, lost = process.error_root(belief), process.fine_lost(belief)
+    root, lost, shape = process.error_root(belief), process.fine_lost(belief), sites.variance.shape
     size, local = jnp.sum(root**2), jnp.sqrt(filter.local_variance(belief, sites))
     kept = jnp.minimum(last.size / (size + 1e-30), 1), jnp.exp(jnp.minimum(last.lost - lost, 0))
     patterns = process.observe(sites, root)

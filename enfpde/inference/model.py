@@ -21,7 +21,13 @@ class Sizes(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A value that is missing is zero, and so is its weight."""
+    """Readings at embedded points. A value that is missing is zero, and so is its weight.
+
+    Example:
+        >>> readings = nn.Sample.of(points, np.array([[0.3], [np.nan]]))
+        >>> readings.weights.tolist()
+        [[1.0], [0.0]]
+    """
 
     points: Float[ArrayLike, "*batch points dim"]
     values: Float[ArrayLike, "*batch points channels"]

@@ -68,7 +68,8 @@ class Normaliser:
         return replace(self, scaling=Scaling(0, np.zeros(1), 0 * ones[None], ones))
 
     def static_fields(self, conditions: Conditions) -> Sample:
-        return Sample.of(self.embed(conditions.coordinates), self.static(conditions.static))
+        rows = slice(None if conditions.static.size else 1)  # with no fields, one point says as much as all
+        return Sample.of(self.embed(conditions.coordinates[rows]), self.static(conditions.static[rows]))
 
     def scalars(self, parameters: Float[np.ndarray, "*batch parameters"], start: np.ndarray | float) -> Scalars:
         return Scalars.of(self.parameters(parameters), start, self.world.climate.cycle, self.world.frame_interval)

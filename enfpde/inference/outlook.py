@@ -1,6 +1,8 @@
 """Beliefs, advanced and decoded: many at a time, and what they have in common only once."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +12,7 @@ from jaxtyping import Array, Float
 
 from enfpde.inference import filter
 from enfpde.inference.belief import Belief
-from enfpde.inference.core import Core, law_of
+from enfpde.inference.core import Core
 from enfpde.inference.model import Forcing
 from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
@@ -18,12 +20,28 @@ from enfpde.inference.units import Units
 
 FEWEST_LEADS, FEW_VALUES = 32, 2**20  # up to which leads are padded, so that few programs are compiled
 STARTS_AT_ONCE = 256
+LEADS_AT_ONCE = 32  # of all starts together, which makes a pass over the basis worth its while
 VALUES_AT_ONCE = 2**26  # that are in the beliefs of a batch, or decoded from them in a step
 
 
 class Start(NamedTuple):
     belief: Belief
     forcing: Forcing | None
+
+
+class Detail(Enum):
+    """Of the errors that a forecast follows. Each costs more than the one before."""
+
+    NONE = auto()
+    GROWTH = auto()  # the model's own and the local ones, where the start has no others to speak of
+    PATTERNS = auto()  # those of the start too, through the dynamics
+
+    @property
+    def moments(self) -> int:
+        return 1 if self is Detail.NONE else 2
+
+    def of(self, start: Start) -> Start:
+        return start if self is Detail.PATTERNS else start._replace(belief=start.belief.without_patterns())
 
 
 class Batch(NamedTuple):
@@ -45,32 +63,43 @@ class Batch(NamedTuple):
 
 def outlooks(
     core: Core, starts: Sequence[Start], frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
-) -> Iterator[tuple[int, Float[np.ndarray, "2 leads sites channels"]]]:
-    """Each start's number, with the centre and the scale of its law at each of the leads, which ascend.
+) -> Iterator[tuple[int, Float[np.ndarray, "leads moments sites channels"]]]:
+    """Each start's number, with the centre of its law at each of the leads, and for `error_bars` the scale.
 
-    Starts from the same sensors have the same errors, and go together.
+    The leads ascend. Starts from the same sensors have the same errors, and go together.
     """
     size = sum(map(np.size, jax.tree.leaves(starts[0]))) // 4 + 32 * sites.variance.size
     most = min(2 ** max((VALUES_AT_ONCE // size).bit_length() - 1, 0), STARTS_AT_ONCE)
-    errors = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
-    common = errors == np.median(errors)
-    for rows in map(np.flatnonzero, (common, ~common) if 2 * common.sum() > len(starts) else [np.ones_like(common)]):
-        for own in np.split(rows, range(most, len(rows), most)) if len(rows) else ():
-            yield from zip(
-                own, _outlook(core, Batch.of([starts[row] for row in own]), frames, sites, error_bars), strict=True
-            )
+    for (detail, _), rows in _alike(core.process, starts, error_bars).items():
+        for own in np.split(rows, range(most, len(rows), most)):
+            laws = _outlook(core, Batch.of([detail.of(starts[row]) for row in own]), frames, sites, detail)
+            yield from zip(own, laws, strict=True)
+
+
+def _alike(process: AbstractProcess, starts: Sequence[Start], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
+    """The starts' numbers, by the detail that they need, and whether they have the patterns that most have."""
+    marks = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
+    common, groups = marks == np.sort(marks)[len(marks) // 2], defaultdict(list)
+    common &= 2 * common.sum() > len(starts)
+    for row, start in enumerate(starts):
+        if error_bars and process.has_patterns(start.belief):
+            groups[Detail.PATTERNS, bool(common[row])].append(row)
+        else:
+            groups[Detail.GROWTH if error_bars else Detail.NONE, False].append(row)
+    return groups
 
 
 def _outlook(
-    core: Core, batch: Batch, frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
-) -> Float[np.ndarray, "starts 2 leads sites channels"]:
-    fewest = min(FEWEST_LEADS, FEW_VALUES // (_power_of_two(batch.size) * sites.variance.size))
+    core: Core, batch: Batch, frames: Float[np.ndarray, " leads"], sites: Sites, detail: Detail
+) -> Float[np.ndarray, "starts leads moments sites channels"]:
+    starts = _power_of_two(batch.size)
+    fewest = min(FEWEST_LEADS, FEW_VALUES // (starts * sites.variance.size))
     steps = np.full(_power_of_two(max(len(frames), fewest)), np.nan, np.float32)
     steps[: len(frames)] = np.diff(frames, prepend=0)
-    found = np.asarray(_outlooks(core.process, core.units, batch.starts, batch.axes, sites, steps, error_bars))
-    return np.broadcast_to(
-        found[: batch.size, : len(frames)].swapaxes(1, 2), (batch.size, 2, len(frames), *found.shape[3:])
-    )
+    together = 1 if detail is Detail.PATTERNS else min(max(LEADS_AT_ONCE // starts, 1), len(steps))
+    blocks = steps.reshape(-1, together)
+    found = np.asarray(_outlooks(core.process, core.units, batch.starts, batch.axes, sites, blocks, detail))
+    return np.broadcast_to(found[: batch.size, : len(frames)], (batch.size, len(frames), *found.shape[2:]))
 
 
 @filter.compiled
@@ -80,21 +109,28 @@ def _outlooks(
     starts: Start,
     axes: tuple[int | None, ...],
     sites: Sites,
-    steps: Float[Any, " leads"],
-    error_bars: bool,
+    steps: Float[Any, "blocks leads"],
+    detail: Detail,
 ) -> Array:
-    """A step that is NaN costs nothing."""
+    """The leads of a block share one pass over the basis. Blocks that are NaN cost nothing."""
 
-    def at_lead(start: Start, frames: Array) -> tuple[Start, Array]:
-        belief = filter.advanced(process, start.belief, span := jnp.nan_to_num(frames), start.forcing)
-        skipped = jnp.zeros((2, *sites.variance.shape))
-        return Start(belief, start.forcing and start.forcing.later(span)), jax.lax.cond(
-            jnp.isnan(frames), lambda: skipped, lambda: jnp.stack(law_of(process, units, belief, sites)[:2])
-        )
+    def reach(start: Start, frames: Array) -> tuple[Start, Belief]:
+        span = jnp.nan_to_num(frames)
+        later, settled = filter.reached(process, start.belief, span, start.forcing, ~jnp.isnan(frames))
+        return Start(later, start.forcing and start.forcing.later(span)), settled
+
+    def decode(belief: Belief) -> Array:
+        law = units.law(belief, sites, *filter.decoded(process, belief, sites))
+        return jnp.stack([law.centre, law.scale][: detail.moments])
+
+    def block(start: Start, frames: Array) -> tuple[Start, Array]:
+        start, beliefs = jax.lax.scan(reach, start, frames)
+        skipped = jnp.zeros((len(frames), detail.moments, *sites.variance.shape))
+        return start, jax.lax.cond(jnp.isnan(frames[0]), lambda: skipped, lambda: jax.vmap(decode)(beliefs))
 
     def onward(start: Start) -> Array:
-        belief = process.lightened(start.belief) if error_bars else start.belief.thinned(1)
-        return jax.lax.scan(at_lead, Start(belief, start.forcing), jnp.asarray(steps))[1]
+        belief = process.lightened(start.belief) if detail is Detail.PATTERNS else start.belief
+        return jax.lax.collapse(jax.lax.scan(block, Start(belief, start.forcing), jnp.asarray(steps))[1], 0, 2)
 
     if 0 not in axes:
         return onward(starts)[None]

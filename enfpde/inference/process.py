@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.inference.belief import Belief, Extrapolation, Map
@@ -64,6 +65,10 @@ class AbstractProcess(eqx.Module):
     def updated(self, before: Belief, after: Belief) -> Belief:
         """The last word on a belief that readings have corrected."""
         return after
+
+    def has_patterns(self, belief: Belief) -> bool:
+        """Whether the errors in its root matter to error bars. It runs on the host."""
+        return bool(np.any(np.asarray(belief.root)))
 
     def lightened(self, belief: Belief) -> Belief:
         """With about the same error bars, now and later, but quicker to advance. It takes no more readings."""

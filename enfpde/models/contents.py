@@ -31,7 +31,7 @@ from enfpde.inference.screening import Screen
 from enfpde.inference.world import World
 from enfpde.law import Law, Warp
 from enfpde.models.base import FRAME_VALUES
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import kind_of
 from enfpde.settings import Tree
 from enfpde.training.checkpoints import load_leaves, named_leaves, opened, restored, save_leaves
 from enfpde.workspace.records import write_record
@@ -110,7 +110,7 @@ class Contents:
 
     @cached_property
     def forecaster(self) -> AbstractForecaster:
-        kind, name = MODELS[self.run.settings["model"]], self.run.settings["model"]
+        kind, name = kind_of(self.run.settings["model"]), self.run.settings["model"]
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
         with opened(self.run.weights) as stored:
             model = kind.load(settings, self.geometry, self.normaliser, stored)

@@ -10,12 +10,10 @@ from typing import Any, ClassVar
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
-Velocity = Callable[[Any, PyTree], PyTree]  # time, state → tangent
-Advance = Callable[[PyTree, PyTree], PyTree]  # state, tangent → state
+from enfpde.models.midpoint import Advance, Velocity, midpoint_step, partial_increment, scaled
 
 
 def integrate(
@@ -46,37 +44,6 @@ def integrate(
     return solution.ys
 
 
-def integrate_flat(velocity: Velocity, start: Array, times: Float[Array, " times"], steps_per_frame: int) -> Array:
-    """The same steps in a vector space, with no gradient. It traces a second sooner, which a short command notices."""
-    size = 1 / steps_per_frame
-
-    def step(last: tuple[Array, ...]) -> tuple[Array, ...]:
-        taken, _, state, *_ = last
-        return taken + 1, state, *midpoint_step(velocity, jnp.add, taken * size, state, size)
-
-    def reach(last: tuple[Array, ...], time: Array) -> tuple[tuple[Array, ...], Array]:
-        last = taken, before, _, first, second = jax.lax.while_loop(lambda last: last[0] < time, step, last)
-        return last, before + _partial_increment(time - (taken - 1), first, second)
-
-    unstarted: tuple[Array, ...] = jnp.zeros(()), start, start, 0 * start, 0 * start
-    return jax.lax.scan(reach, unstarted, times * steps_per_frame)[1]
-
-
-def midpoint_step(velocity: Velocity, advance: Advance, time: Any, state: PyTree, size: Any) -> tuple[PyTree, ...]:
-    """The next state, and the increments found at the start and in the middle."""
-    first = _scaled(velocity(time, state), size)
-    second = _scaled(velocity(time + size / 2, advance(state, _scaled(first, 0.5))), size)
-    return advance(state, second), first, second
-
-
-def _partial_increment(share: Any, first: PyTree, second: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: (share - share**2) * a + share**2 * b, first, second)
-
-
-def _scaled(tangent: PyTree, factor: ArrayLike) -> PyTree:
-    return jax.tree.map(lambda leaf: factor * leaf, tangent)
-
-
 class _TangentTerm(diffrax.AbstractTerm):
     """Unlike `ODETerm`, it lets the tangent differ in shape from the state."""
 
@@ -89,7 +56,7 @@ class _TangentTerm(diffrax.AbstractTerm):
         return t1 - t0
 
     def prod(self, vf: PyTree, control: Any) -> PyTree:
-        return _scaled(vf, control)
+        return scaled(vf, control)
 
 
 class _WithinStep(diffrax.AbstractLocalInterpolation):
@@ -102,7 +69,7 @@ class _WithinStep(diffrax.AbstractLocalInterpolation):
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
         share = (t0 - self.t0) / (self.t1 - self.t0)
-        return self.advance(self.start, _partial_increment(share, self.first, self.second))
+        return self.advance(self.start, partial_increment(share, self.first, self.second))
 
 
 class _ManifoldMidpoint(diffrax.AbstractSolver):

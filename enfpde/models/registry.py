@@ -1,19 +1,19 @@
-"""The models that `fit --model` knows."""
+"""The models that `fit --model` knows. Each is imported when it is asked for, so a command loads only its own."""
 
-from enfpde.models.anchored.choice import ANCHORED
-from enfpde.models.cnode.model import CNODE
-from enfpde.models.dino.training import DINO
-from enfpde.models.fno.model import FNO
-from enfpde.models.gfno.model import GFNO
-from enfpde.models.paper.training import PAPER
-from enfpde.models.transolver.model import TRANSOLVER
+from pkgutil import resolve_name
+
+from enfpde.models.base import ModelKind
 
 MODELS = {
-    "anchored": ANCHORED,
-    "paper": PAPER,
-    "dino": DINO,
-    "fno": FNO,
-    "gfno": GFNO,
-    "cnode": CNODE,
-    "transolver": TRANSOLVER,
+    "anchored": "anchored.choice:ANCHORED",
+    "paper": "paper.training:PAPER",
+    "dino": "dino.training:DINO",
+    "fno": "fno.model:FNO",
+    "gfno": "gfno.model:GFNO",
+    "cnode": "cnode.model:CNODE",
+    "transolver": "transolver.model:TRANSOLVER",
 }
+
+
+def kind_of(name: str) -> ModelKind:
+    return resolve_name(f"enfpde.models.{MODELS[name]}")

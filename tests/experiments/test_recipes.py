@@ -5,7 +5,7 @@ import pytest
 
 from enfpde.errors import InputError
 from enfpde.experiments.recipe import PRESETS, Selection, load_experiment, shipped_experiments
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import kind_of
 from enfpde.recipes import general_recipe, load_recipe
 from enfpde.settings import merge
 
@@ -24,7 +24,7 @@ def test_every_run_of_an_experiment_has_valid_settings(name, preset):
             overrides, fit_preset = {"fit": merge(experiment.fit, method.fit)}, preset.replace("quick", "timed")
             recipe = case.data.recipe
             fit = (load_recipe(recipe, fit_preset, overrides) if recipe else general_recipe(fit_preset, overrides)).fit
-            settings = MODELS[fit["model"]].settings.parse(fit.get(fit["model"], {}), "fit")
+            settings = kind_of(fit["model"]).settings.parse(fit.get(fit["model"], {}), "fit")
             if fit["model"] == "paper" and preset == "paper":
                 assert settings.joint.steps > 0 == settings.one_step.steps == settings.multi_step.steps
                 assert settings.reconstruction.optimiser == "adam" and settings.encoder.steps == 3

@@ -5,7 +5,8 @@ from scipy.integrate import solve_ivp
 
 from enfpde.geometry.base import Pose
 from enfpde.geometry.symmetries import make_geometry
-from enfpde.models.integrator import integrate, integrate_flat
+from enfpde.models.integrator import integrate
+from enfpde.models.midpoint import integrate_flat
 
 pytestmark = pytest.mark.shapes
 

@@ -4,7 +4,6 @@ Kernels depend on the anchors alone, so they are made once for a whole batch and
 (features, batch, anchors), in which both the convolution and the MLP are plain matrix products.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import gcd
 
@@ -16,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pydantic import Field, model_validator
 
 from enfpde.inference.model import Drivers
-from enfpde.models.anchored.graph import Features, Graph
+from enfpde.models.anchored.graph import Convolution, Features, Graph, LinearMap
 from enfpde.models.layers import Dense, sine
 from enfpde.settings import Settings
 
@@ -55,6 +54,22 @@ class Kernels(eqx.Module):
         return self.shared(edges) + (0 if self.corrections is None else CORRECTION_PACE * self.corrections)
 
 
+class Layer(eqx.Module):
+    convolve: Convolution
+    message: Float[Array, "width width"]
+    gate: Float[Array, "width width"]
+    value: Float[Array, "width width"]
+    output: Float[Array, "width width"]
+    gate_bias: Float[Array, "width 1 1"]
+    value_bias: Float[Array, "width 1 1"]
+
+    def __call__(self, hidden: Features) -> Features:
+        hidden = hidden + self.convolve(_mix(self.message, hidden))
+        # Near zero this is a product, as in advection. The bound keeps large states from exploding.
+        opening = 2 * jnp.tanh((_mix(self.gate, hidden) + self.gate_bias) / 4)
+        return hidden + _mix(self.output, opening * (_mix(self.value, hidden) + self.value_bias))
+
+
 class Layers(eqx.Module):
     """Stacked, so that the optimiser orthogonalises all their updates at once."""
 
@@ -75,24 +90,14 @@ class Layers(eqx.Module):
         self.bias = jnp.zeros((depth, 2, width, 1, 1))
         self.head = Dense(width, context, gain=0.0, key=keys[3])  # untrained, a state only decays
 
-    def on(self, graph: Graph, edges: Float[Array, "orbits embedding"]) -> Callable[[Features], State]:
+    def on(self, graph: Graph, edges: Float[Array, "orbits embedding"]) -> list[Layer]:
         kernels = jnp.split(self.kernels(edges), len(self.weight), axis=1)
         falloff = graph.falloff(np.geomspace(*RANGES, kernels[0].shape[1]))
-        convolutions = [graph.convolution(falloff * each) for each in kernels]
         matrices, biases = (jnp.unstack(part.reshape(-1, *part.shape[2:])) for part in (self.weight, self.bias))
-
-        def apply(inputs: Features) -> State:
-            hidden = _mix(self.stem.weight.T, inputs) + self.stem.bias[:, None, None]
-            for index, convolve in enumerate(convolutions):
-                message, gate, value, output = matrices[4 * index : 4 * index + 4]
-                gate_bias, value_bias = biases[2 * index : 2 * index + 2]
-                hidden = hidden + convolve(_mix(message, hidden))
-                # Near zero this is a product, as in advection. The bound keeps large states from exploding.
-                opening = 2 * jnp.tanh((_mix(gate, hidden) + gate_bias) / 4)
-                hidden = hidden + _mix(output, opening * (_mix(value, hidden) + value_bias))
-            return _mix(self.head.weight.T, hidden) + self.head.bias[:, None, None]
-
-        return apply
+        return [
+            Layer(graph.convolution(falloff * own), *matrices[4 * at : 4 * at + 4], *biases[2 * at : 2 * at + 2])
+            for at, own in enumerate(kernels)
+        ]
 
 
 class Network(eqx.Module):
@@ -121,30 +126,19 @@ class Dynamics(eqx.Module):
     speed: float = 1.0  # the scale of the layers' output, per frame
     decay: float = 0.0  # per frame
 
-    def velocity(self, drivers: Drivers) -> Callable[[Float[ArrayLike, "*#batch"], State], State]:
-        """The right-hand side. `drivers` are for each of the batch, or for all."""
+    def velocity(self) -> "Velocity":
         network, graph = self.network, self.graph
         first, second = network.edge
         edges = jax.nn.gelu(second(sine(first(graph.features) / (2 * np.pi))))
-        layers = None if network.layers is None else network.layers.on(graph, edges)
         linear = None
         if network.linear is not None:
             blocks = graph.falloff(np.array([LINEAR_RANGE])) * network.linear(edges)
             linear = graph.linear_map(blocks.reshape(len(blocks), round(blocks.shape[1] ** 0.5), -1))
-
-        def velocity(time: Float[ArrayLike, "*#batch"], state: State) -> State:
-            change = -self.decay * state
-            driving = drivers.at(jnp.ravel(time).squeeze())
-            driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)
-            if linear is not None:
-                change += LINEAR_SPEED * linear(state)
-            if network.drive is not None:
-                change += self.speed * (_mix(network.drive.weight.T, driving) + network.drive.bias[:, None, None])
-            if layers is not None:
-                change += self.speed * layers(jnp.concatenate([INPUT_SIZE * state, driving]))
-            return change
-
-        return velocity
+        ends, layers = None, []
+        if (stack := network.layers) is not None:
+            ends, layers = (stack.stem, stack.head), stack.on(graph, edges)
+        paces = jnp.asarray(self.speed), jnp.asarray(self.decay)
+        return Velocity(linear, network.drive, ends, layers, *paces, len(graph), self.steps_per_frame)
 
     def scaled(self, factor: float) -> "Dynamics":
         """With all that was learned, though not the decay, so many times as fast."""
@@ -154,12 +148,44 @@ class Dynamics(eqx.Module):
         return replace(self, network=network, speed=factor * self.speed)
 
 
+class Velocity(eqx.Module):
+    """The right-hand side of the ODE, with its kernels laid out on the pairs of anchors."""
+
+    linear: LinearMap | None
+    drive: Dense | None
+    ends: tuple[Dense, Dense] | None  # the stem and the head, if there are layers between them
+    layers: list[Layer]
+    speed: Float[Array, ""]
+    decay: Float[Array, ""]
+    anchors: int = eqx.field(static=True)
+    steps_per_frame: int = eqx.field(static=True)
+
+    def __call__(self, drivers: Drivers, time: Float[ArrayLike, "*#batch"], state: State) -> State:
+        """`drivers` are for each of the batch, or for all."""
+        change, driving = -self.decay * state, drivers.at(jnp.ravel(time).squeeze())
+        driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)
+        if self.linear is not None:
+            change += LINEAR_SPEED * self.linear(state)
+        if self.drive is not None:
+            change += self.speed * _affine(self.drive, driving)
+        if self.ends is not None:
+            hidden = _affine(self.ends[0], jnp.concatenate([INPUT_SIZE * state, driving]))
+            for layer in self.layers:
+                hidden = layer(hidden)
+            change += self.speed * _affine(self.ends[1], hidden)
+        return change
+
+
 def to_state(flat: Float[Array, "batch size"], anchors: int) -> State:
     return flat.reshape(len(flat), anchors, flat.shape[1] // anchors).transpose(2, 0, 1)
 
 
 def to_flat(state: State) -> Float[Array, "batch size"]:
     return state.transpose(1, 2, 0).reshape(state.shape[1], -1)
+
+
+def _affine(dense: Dense, x: Features) -> Features:
+    return _mix(dense.weight.T, x) + dense.bias[:, None, None]
 
 
 def _mix(matrix: Float[Array, "outputs inputs"], x: Features) -> Features:

@@ -1,7 +1,5 @@
 """Which anchors hear which, described by bi-invariants. Pairs that a symmetry relates are described once."""
 
-from collections.abc import Callable
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -14,6 +12,30 @@ from enfpde.models.anchored.anchors import Anchors
 NEARBY = 3.0  # spacings
 
 Features = Float[Array, "features batch anchors"]
+
+
+class Convolution(eqx.Module):
+    """The features fall into as many groups as there are kernels."""
+
+    weights: Float[Array, "kernels senders anchors"] | Float[Array, "anchors near kernels"]
+    senders: Int[Array, "anchors near"] | None  # if not all
+
+    def __call__(self, x: Features) -> Features:
+        if self.senders is None:
+            groups = x.reshape(len(self.weights), -1, *x.shape[1:])
+            return jnp.einsum("kfbs,ksr->kfbr", groups, self.weights).reshape(x.shape)
+        groups = jnp.moveaxis(x.reshape(self.weights.shape[-1], -1, *x.shape[1:]), -1, 0)
+        return jnp.einsum("rskfb,rsk->kfbr", groups[self.senders], self.weights).reshape(x.shape)
+
+
+class LinearMap(eqx.Module):
+    weights: Float[Array, "inputs senders outputs anchors"] | Float[Array, "anchors near inputs outputs"]
+    senders: Int[Array, "anchors near"] | None  # if not all
+
+    def __call__(self, x: Features) -> Features:
+        if self.senders is None:
+            return jnp.einsum("ibs,isor->obr", x, self.weights)
+        return jnp.einsum("rsib,rsio->obr", jnp.moveaxis(x, -1, 0)[self.senders], self.weights)
 
 
 class Graph(eqx.Module):
@@ -42,25 +64,15 @@ class Graph(eqx.Module):
         gaussians = jnp.exp(-jnp.minimum(self.squared_distances[:, None] / ranges**2, 20))
         return gaussians * jax.lax.rsqrt(self.senders.shape[1] * jnp.mean(gaussians**2, axis=0))
 
-    def convolution(self, kernels: Float[Array, "orbits kernels"]) -> Callable[[Features], Features]:
-        """The features fall into as many groups as there are kernels."""
-        count = kernels.shape[1]
-        weights = kernels[self.orbits.T].transpose(2, 0, 1) if self._complete else kernels[self.orbits]
-
-        def convolve(x: Features) -> Features:
-            groups = x.reshape(count, -1, *x.shape[1:])
-            if self._complete:
-                return jnp.einsum("kfbs,ksr->kfbr", groups, weights).reshape(x.shape)
-            return jnp.einsum("rskfb,rsk->kfbr", jnp.moveaxis(groups, -1, 0)[self.senders], weights).reshape(x.shape)
-
-        return convolve
-
-    def linear_map(self, blocks: Float[Array, "orbits features features"]) -> Callable[[Features], Features]:
-        weights = blocks[self.orbits]
+    def convolution(self, kernels: Float[Array, "orbits kernels"]) -> Convolution:
         if self._complete:
-            weights = weights.transpose(2, 1, 3, 0)
-            return lambda x: jnp.einsum("ibs,isor->obr", x, weights)
-        return lambda x: jnp.einsum("rsib,rsio->obr", jnp.moveaxis(x, -1, 0)[self.senders], weights)
+            return Convolution(kernels[self.orbits.T].transpose(2, 0, 1), None)
+        return Convolution(kernels[self.orbits], self.senders)
+
+    def linear_map(self, blocks: Float[Array, "orbits features features"]) -> LinearMap:
+        if self._complete:
+            return LinearMap(blocks[self.orbits].transpose(2, 1, 3, 0), None)
+        return LinearMap(blocks[self.orbits], self.senders)
 
     @property
     def _complete(self) -> bool:

@@ -12,6 +12,7 @@ from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.geometry.kriging import Kriging, Stencil
 from enfpde.inference.atlas import Atlas, in_harmonics
 from enfpde.inference.core import Surveyor
+from enfpde.inference.filter import compiled
 from enfpde.inference.filtering import AbstractFilteringModel
 from enfpde.inference.fine import Fine
 from enfpde.inference.model import Sample
@@ -61,8 +62,9 @@ class AnchoredModel(AbstractFilteringModel):
         mixing = space.mixing.product() if isinstance(space.mixing, Blocks) else space.mixing
         fine = errors.fine if len(errors.fine.places) else None
         ridge = np.float32(space.penalty), np.float32(space.full_weight)
+        velocity = self.dynamics and compiled(Dynamics.velocity)(self.dynamics)
         parts: tuple[Any, ...] = (
-            *jax.device_put((fine, errors.noise, self.dynamics, mixing, *ridge, self.prior, errors)),
+            *jax.device_put((fine, errors.noise, velocity, mixing, *ridge, self.prior, errors)),
             jax.device_put(self.shape_gain * self.mean_shapes),
             len(self.points),
         )

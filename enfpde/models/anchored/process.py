@@ -1,12 +1,13 @@
 """The model with a network, as the filter sees it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import lineax
+import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.inference.belief import Belief, Map
@@ -16,11 +17,12 @@ from enfpde.inference.process import AbstractProcess, States, first_belief
 from enfpde.inference.sites import Sites
 from enfpde.models.anchored.blocks import BlockProduct
 from enfpde.models.anchored.design import SparseRows
-from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
+from enfpde.models.anchored.dynamics import State, Velocity, to_flat, to_state
 from enfpde.models.anchored.errors import Errors, Prior
-from enfpde.models.integrator import midpoint_step
+from enfpde.models.midpoint import midpoint_step
 
 MEMBERS = 32  # that error bars follow through the network
+NEGLIGIBLE = 0.05  # of a variance
 NEARLY_WHOLE = 0.9  # of a frame
 FEW = 0.1  # of a frame's points, below which the ridge is left out
 TOLERANCE, MAX_ITERATIONS = 1e-4, 2000
@@ -40,7 +42,7 @@ class NetworkProcess(AbstractProcess):
 
     fine: Fine | None
     noise: Float[Array, " channels"]
-    dynamics: Dynamics | None  # None while the prior is tuned, and then nothing moves
+    velocity: Velocity | None  # None while the prior is tuned, and then nothing moves
     mixing: Float[Array, "size size"] | BlockProduct  # from a state to contexts
     penalty: Float[Array, ""]  # the ridge on contexts, per unit of weight
     full_weight: Float[Array, ""]
@@ -53,6 +55,12 @@ class NetworkProcess(AbstractProcess):
     def sharpens(self) -> bool:
         return self.start.analogues.neighbours > 1
 
+    def has_patterns(self, belief: Belief) -> bool:
+        """The model's own error was measured from whole frames, so it holds the little that those leave unknown."""
+        lost, ceiling, noise = map(np.asarray, (self.errors.skill.lost, self.errors.ceiling, self.noise))
+        after_a_frame, root = noise - np.expm1(-lost[0, 1, : len(noise)]) * ceiling, np.asarray(belief.root)
+        return bool(np.einsum("ij,ij->i", root, root).max() > NEGLIGIBLE * after_a_frame.min())
+
     def lightened(self, belief: Belief) -> Belief:
         return belief.thinned(MEMBERS)
 
@@ -64,9 +72,9 @@ class NetworkProcess(AbstractProcess):
         return sites.basis.matrix @ (self.mixing @ states)
 
     def step(self, belief: Belief, frames: Array) -> Belief:
-        if self.dynamics is None:
+        if self.velocity is None:
             return belief
-        velocity, steps = self.dynamics.velocity(belief.drivers), self.dynamics.steps_per_frame
+        velocity, steps = partial(self.velocity, belief.drivers), self.velocity.steps_per_frame
         size, columns = belief.root.shape
         reach = 1 if columns == size else columns**0.5  # a thinned root's columns are samples, scaled down
 
@@ -74,7 +82,7 @@ class NetworkProcess(AbstractProcess):
             return midpoint_step(velocity, jnp.add, index * frames / steps, states, frames / steps)[0]
 
         starts = belief.state + jnp.pad(reach * belief.root.T, ((1, 0), (0, 0)))
-        ends = to_flat(jax.lax.fori_loop(0, steps, substep, to_state(starts, len(self.dynamics.graph))))
+        ends = to_flat(jax.lax.fori_loop(0, steps, substep, to_state(starts, self.velocity.anchors)))
         (lost, damping), fine = self.errors.skill.over(belief.age, frames, jnp.array(ONE_ORDER)), belief.fine
         if self.fine is not None and fine is not None:
             fine = self.fine.faded(fine, self.errors.persistence**frames * fine.mean, jnp.split(lost, 2)[1])
@@ -123,6 +131,8 @@ class LargeProcess(NetworkProcess):
 
     def updated(self, before: Belief, after: Belief) -> Belief:
         """By ridge regression, as in training. If conjugate gradients do not converge, the state is NaN."""
+        import lineax  # which only a large model should wait for
+
         assert after.fine is not None
 
         def shown(state: Float[Array, " size"]) -> tuple[Map, Float[Array, " size"]]:

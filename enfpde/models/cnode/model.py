@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pydantic import Field
 
-from enfpde.models.integrator import midpoint_step
 from enfpde.models.layers import Dense
+from enfpde.models.midpoint import midpoint_step
 from enfpde.models.stepping.base import AbstractOperator, Frame, Known, Nodes, Ports
 from enfpde.models.stepping.convolution import Convolution
 from enfpde.models.stepping.training import lack_of_a_grid, stepping_kind

@@ -16,8 +16,8 @@ from enfpde.geometry.base import AbstractGeometry, apply
 from enfpde.inference.forecaster import AbstractPointModel
 from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot
 from enfpde.models.autodecoding import AutodecodingSettings, descend
-from enfpde.models.integrator import integrate_flat
 from enfpde.models.layers import Dense, FourierFeatures
+from enfpde.models.midpoint import integrate_flat
 from enfpde.settings import Settings
 
 POINTS_AT_ONCE = 8192

@@ -18,7 +18,7 @@ from enfpde.models.base import ModelKind, Stored, resumed
 from enfpde.models.codes import VAL_POINTS, Autodecoding
 from enfpde.models.data import TrainingData
 from enfpde.models.dino.model import Code, Dino, DinoArchitecture
-from enfpde.models.integrator import midpoint_step
+from enfpde.models.midpoint import midpoint_step
 from enfpde.training.checkpoints import restored
 from enfpde.training.feed import gathered, load
 from enfpde.training.loop import Trainer

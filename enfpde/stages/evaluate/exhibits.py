@@ -72,7 +72,9 @@ class Gallery:
         for observations, leads, truth, grid in self.cases.of(
             "test", 1.0, evenly(self.cases.windows("test"), MAPPED_WINDOWS)
         ):
-            misses = contents.forecast(contents.forecaster, observations, leads, grid.coordinates).mean - truth
+            misses = (
+                contents.forecast(contents.forecaster.means_only(), observations, leads, grid.coordinates).mean - truth
+            )
             misses = misses[min(len(leads) - 1, 1) :].astype(float)
             squares, counts = squares + np.nansum(misses**2, axis=0), counts + np.isfinite(misses).sum(axis=0)
         errors = np.sqrt(squares / np.where(counts, counts, np.nan)).T

@@ -10,7 +10,7 @@ from enfpde.data.seen import SeenFrames
 from enfpde.errors import InputError
 from enfpde.geometry.outlines import require_geometry
 from enfpde.models.contents import Contents
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import kind_of
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
 from enfpde.settings import Tree, require_same
 from enfpde.stages.fit.learning import learn
@@ -54,7 +54,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
     runs = workspace.runs
     path = runs.path_for(plan.run_name(dataset.name) if name is None else name)
     _require_enough(dataset)
-    if dataset.steady and not MODELS[plan.choices.model].steady:
+    if dataset.steady and not kind_of(plan.choices.model).steady:
         raise InputError(f"{dataset.name} is a steady study, which only the anchored model learns. Leave out --model.")
     if plan.earlier is not None:
         dataset = _adapted(plan.earlier, dataset, path)

@@ -12,7 +12,7 @@ from enfpde.data.dataset import Dataset
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.models.contents import Contents
 from enfpde.models.data import TrainingData
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import kind_of
 from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.budget import Budget
 from enfpde.training.devices import leads, wait_for_all, within_memory
@@ -25,7 +25,7 @@ LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need s
 def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     """Only the first of several processes has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
-    kind, section = MODELS[plan.choices.model], f"fit.{plan.choices.model}"
+    kind, section = kind_of(plan.choices.model), f"fit.{plan.choices.model}"
     budget = Budget.of(plan.choices.seconds, plan.settings) if plan.choices.seconds else None
     trainer, contents = Trainer(run.path, plan.choices.seed, section, budget), Contents(run)
     meter, earlier = trainer.meter, None if plan.earlier is None else plan.earlier.forecaster.model
@@ -49,7 +49,7 @@ def _tell_bounds(plan: FitPlan, run: Run) -> None:
 
 def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> TrainingData:
     whole = Lesson(contents.normaliser.world, dataset)
-    values = MODELS[plan.choices.model].frame_values(plan.settings, contents.normaliser.sizes)
+    values = kind_of(plan.choices.model).frame_values(plan.settings, contents.normaliser.sizes)
     values = np.inf if dataset.steady else values  # whose cost does not grow with the points
     if leads():  # which writes the copy that all then read
         contents.thinned(whole, values)

@@ -11,7 +11,7 @@ from enfpde.errors import InputError, unknown
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.symmetries import geometry_of
 from enfpde.models.contents import Contents
-from enfpde.models.registry import MODELS
+from enfpde.models.registry import MODELS, kind_of
 from enfpde.recipes import Recipe
 from enfpde.settings import Seed, Settings, Tree, flatten, merge
 from enfpde.workspace.runs import Run
@@ -72,7 +72,7 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
             )
     for field in choices.bounds.keys() - layout.fields.keys():
         raise InputError(f"fit.bounds: {unknown('field', field, layout.fields)}")
-    kind = MODELS[choices.model]
+    kind = kind_of(choices.model)
     if not kind.symmetric and choices.symmetry not in (None, "none"):
         raise InputError(f"The {choices.model} model keeps no symmetry. Leave out --symmetry.")
     if lack := kind.lack(layout.grid):
@@ -87,7 +87,7 @@ def _inheriting(recipe: Recipe, init: Run) -> Recipe:
     stored, model = init.settings, init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
     inherited[model] = {
-        key: each for key, each in stored[model].items() if key in MODELS[model].architecture.model_fields
+        key: each for key, each in stored[model].items() if key in kind_of(model).architecture.model_fields
     }
     asked = flatten(recipe.overrides.get("fit", {}))
     for key, value in flatten(inherited).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -14,7 +15,7 @@ from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
 from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.rollouts import Rollouts, rollouts_of
-from enfpde.models.integrator import midpoint_step
+from enfpde.models.midpoint import midpoint_step
 from enfpde.training.feed import gathered, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
@@ -95,7 +96,7 @@ def _affordable(windows: int, encoded: EncodedData) -> int:
 
 @eqx.filter_jit
 def _misses(dynamics: Dynamics, rollouts: Rollouts, unroll: bool) -> Float[Array, "batch leads size"]:
-    velocity, steps = dynamics.velocity(rollouts.drivers), dynamics.steps_per_frame
+    velocity, steps = partial(dynamics.velocity(), rollouts.drivers), dynamics.steps_per_frame
     states, times = jnp.nan_to_num(rollouts.states), jnp.asarray(rollouts.times).T[..., None]
 
     def next_frame(state: State, ends: tuple[Array, Array]) -> tuple[State, Float[Array, "batch size"]]:

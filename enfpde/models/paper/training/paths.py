@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from enfpde.models.integrator import midpoint_step
+from enfpde.models.midpoint import midpoint_step
 from enfpde.models.paper.latents import LatentChange, Latents, advance, flattened
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.encoded import EncodedData, Paths
