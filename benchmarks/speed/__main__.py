@@ -13,7 +13,7 @@ from pathlib import Path
 
 from enfpde.cli.process import prepare_process
 
-PARTS = ("fitting", "cores", "forecasts", "step", "startup", "solvers", "scaling", "attention", "parity")
+PARTS = ("fitting", "cores", "forecasts", "batch", "step", "startup", "solvers", "scaling", "attention", "parity")
 RESULTS = Path(__file__).resolve().parents[1] / "results"
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from timing import WORKSPACE, race, rounded
+from timing import WORKSPACE, generated, race, rounded
 
 import enfpde
 from enfpde.inference.model import Sample
@@ -15,7 +15,7 @@ SETTINGS = {"latents": 64, "observed_points": 512, "reconstruction": {"steps": 2
 
 
 def measure():
-    dataset = enfpde.generate("navier-stokes")
+    dataset = generated("navier-stokes")
     (near_error, near), (full_error, full) = (_fitted(dataset, nearest) for nearest in (NEAREST, None))
     return {"reconstruction on val": {f"nearest {NEAREST}": near_error, "all": full_error}, **race(near, full, 5)}
 

@@ -13,11 +13,9 @@ from tempfile import TemporaryDirectory
 
 
 def measure():
-    from timing import command, rounded
+    from timing import command, generated, rounded
 
-    import enfpde
-
-    enfpde.generate("navier-stokes")
+    generated("navier-stokes")
     fits = {}
     for cores in (1, 2):
         with TemporaryDirectory() as cache:

@@ -1,6 +1,5 @@
 """A whole forecast on the full grid, from an array to arrays, beside FNO, exponax and Dedalus."""
 
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -8,7 +7,7 @@ import exponax
 import fno
 import jax
 import numpy as np
-from enfpde.generators._jax.navier_stokes import stepper
+from enfpde.generators._jax.navier_stokes import Flow, stepper
 from enfpde.generators._jax.stepping import trajectory
 from enfpde.generators.shallow_water import SECOND
 from timing import fitted, race, rounded, seconds
@@ -16,7 +15,12 @@ from timing import fitted, race, rounded, seconds
 from enfpde.problem import load_problem
 
 REPEATS = 20
-GRIDS, STEPS = (16, 20, 24, 28, 32), (1, 2, 3, 4)
+GRIDS, STEPS = (20, 24, 28, 32), (2, 3, 4, 5)
+# A forecast takes as long whatever its weights are, so these runs have their recipe's size and hardly any training.
+UNTRAINED = {
+    "generate": {"train": 2, "val": 1, "test": 1},
+    "fit.anchored": {"placements": 1, "basis.steps": 2, "one_step.steps": 2, "multi_step.steps": 0},
+}
 
 
 def measure():
@@ -36,7 +40,7 @@ def measure():
 def _ours(evaluation):
     cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
     forecaster = evaluation.contents.forecaster
-    kinds = (replace(forecaster, error_bars=wanted) for wanted in (False, True))
+    kinds = forecaster.means_only(), forecaster
     return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case[2] for case in cases])
 
 
@@ -65,7 +69,7 @@ def _exponax_forecast(grid, steps, frames, start):
 
 
 def _beside_dedalus(name, time_unit):
-    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name))
+    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name, UNTRAINED))
     solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
     steps = sum(problem.steps_before_each(truth.shape[1])[1:])
-    return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=2)
+    return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=3)

@@ -1,7 +1,7 @@
 """Our FNO beside neuraloperator's on navier-stokes, at equal size, batch, rate and steps."""
 
 import fno
-from timing import rounded
+from timing import generated, rounded
 
 import enfpde
 
@@ -9,7 +9,7 @@ STEPS = 1000
 
 
 def measure():
-    dataset = enfpde.generate("navier-stokes")
+    dataset = generated("navier-stokes")
     peer = fno.error_after(STEPS, "steps", dataset.encoding["source"])["t_in"]
     training = {"steps": STEPS, "batch": fno.BATCH, "learning_rate": fno.RATE}
     settings = {"fit.fno": {"modes": 8, "width": 32, "layers": 4, "one_step": training}}

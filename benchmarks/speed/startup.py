@@ -14,7 +14,7 @@ def measure():
     forecast = "forecast", evaluation.run.name, "--from", "start.csv", "--times", "1,5,10", "--out", "forecast.csv"
     with TemporaryDirectory() as cache:
         return race(
-            lambda: command(*forecast, JAX_COMPILATION_CACHE_DIR=cache),
+            lambda: command(*forecast, "--overwrite", JAX_COMPILATION_CACHE_DIR=cache),
             lambda: command("-c", "import jax, equinox, diffrax, xarray", program=[sys.executable]),
             repeats=5,
         )
