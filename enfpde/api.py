@@ -96,7 +96,7 @@ class Model:
             leads: In place of `times`: numbers and durations since the latest reading, or the `state`.
             grid: In place of `at`: a regular grid over the domain, with so many points along its longer side.
             forcing: A table or gridded data with the time and each forcing, from the first reading to the last time.
-            std: Whether to give error bars, which take most of the time.
+            std: Whether to give error bars. From few readings they take most of the time.
             members: How many coherent fields to draw, as `NAME_members`.
             seed: Of the members.
             above: Values by field, as in `{"t": 273}`. Each adds a probability, `t_above_273`. So does `below`.

@@ -1,36 +1,34 @@
-"""The default fit on navier-stokes, beside a quarter of an hour of FNO."""
+"""How soon `enfpde fit` on navier-stokes reaches the error that FNO has after a quarter of an hour."""
 
-import os
-import subprocess
-import time
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import fno
-from timing import ENFPDE, rounded
+from timing import command, fitted, generated, rounded, seconds, spread, t_in
 
-import enfpde
-
-FNO_SECONDS = 900
+FNO_SECONDS, REPEATS = 900, 3
+STEPS = (500, 750, 1000, 1500, 2000, 3000, 4500)
 
 
 def measure():
-    dataset = enfpde.generate("navier-stokes")
-    peer = fno.error_after(FNO_SECONDS, "seconds", dataset.encoding["source"])
+    peer = fno.error_after(FNO_SECONDS, "seconds", generated("navier-stokes").encoding["source"])
+    steps = next(steps for steps in STEPS if _t_in(steps, "val") <= peer["val t_in"])
     with TemporaryDirectory() as cache:
-        fits = {state: _timed_fit(cache) for state in ("empty cache", "full cache")}
-    rows = enfpde.evaluate(enfpde.fit(dataset)).set_index(["method", "split"])
-    return {"fno": {"seconds": FNO_SECONDS, **peer}, "t_in": rounded(rows.mse_t_in["anchored", "test"].item()), **fits}
-
-
-def _timed_fit(cache):
-    environment, start = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}, time.perf_counter()
-    line = [*ENFPDE, "fit", "navier-stokes", "--overwrite"]
-    with subprocess.Popen(line, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        last_seen = {notice.split()[0]: time.perf_counter() for notice in process.stderr}
-    whole = time.perf_counter() - start
-    assert process.returncode == 0
+        settings = (f"--set={key}={value}" for key, value in _settings(steps).items())
+        line = "fit", "navier-stokes", "--name=timed", "--overwrite", *settings
+        first, *later = (seconds(partial(command, *line, JAX_COMPILATION_CACHE_DIR=cache)) for _ in range(REPEATS + 1))
     return {
-        "seconds": rounded(whole),
-        "share of fno's time": rounded(whole / FNO_SECONDS),
-        "share in the basis": rounded((last_seen["basis:"] - last_seen["Using"]) / whole),
+        "fno": {"seconds": FNO_SECONDS, **peer},
+        "ours": {"steps": steps, "val t_in": _t_in(steps, "val"), "t_in": _t_in(steps, "test")},
+        "first seconds": rounded(first),
+        "seconds": spread(later),
+        "share of fno's time": spread([each / FNO_SECONDS for each in later]),
     }
+
+
+def _settings(steps):
+    return {"fit.anchored.one_step.steps": steps, "fit.anchored.multi_step.steps": 0}
+
+
+def _t_in(steps, split):
+    return rounded(t_in(fitted("navier-stokes", _settings(steps), name=f"steps-{steps}"), split))

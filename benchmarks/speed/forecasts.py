@@ -10,7 +10,7 @@ import numpy as np
 from enfpde.generators._jax.navier_stokes import Flow, stepper
 from enfpde.generators._jax.stepping import trajectory
 from enfpde.generators.shallow_water import SECOND
-from timing import fitted, race, rounded, seconds
+from timing import fitted, race, rounded, seconds, t_in
 
 from enfpde.problem import load_problem
 
@@ -41,22 +41,18 @@ def _ours(evaluation):
     cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
     forecaster = evaluation.contents.forecaster
     kinds = forecaster.means_only(), forecaster
-    return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case[2] for case in cases])
+    return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case.truth for case in cases])
 
 
 def _matching_exponax(evaluation):
     """The quickest grid and step whose t_in on val is at most ours."""
-    cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
-    truth = np.stack([case[2] for case in cases]).reshape(len(cases), -1, 64, 64)
-
-    def t_in(forecasts):
-        return float(np.mean((np.reshape(forecasts, truth.shape).astype(float) - truth)[:, : fno.HORIZON] ** 2))
-
-    bar, passing = t_in([evaluation.contents.forecaster.forecast(*case[:2], at).mean for case in cases]), []
+    truth = np.stack([case.truth.reshape(-1, 64, 64) for case in evaluation.cases.of("val", 1.0)])
+    bar, passing = t_in(evaluation, "val"), []
     for grid, steps in product(GRIDS, STEPS):
         if not any(grid >= other["grid"] and steps >= other["steps"] for _, other in passing):
             solver = jax.jit(partial(_exponax_forecast, grid, steps, truth.shape[1]))
-            if (error := t_in([solver(frames[:1]) for frames in truth])) <= bar:
+            errors = np.stack([solver(frames[:1]) for frames in truth]) - truth
+            if (error := np.mean(np.square(errors[:, : fno.HORIZON], dtype=float))) <= bar:
                 passing.append((solver, {"grid": grid, "steps": steps, "t_in": rounded(error), "ours": rounded(bar)}))
     return min(passing, key=lambda each: min(seconds(partial(each[0], truth[0, :1])) for _ in range(REPEATS)))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import jax
+import numpy as np
 
 import enfpde
 from enfpde.stages.evaluate import Evaluation
@@ -54,8 +55,14 @@ def generated(problem, settings=None):
     return enfpde.generate(problem, solver="reference" if problem == "convection" else "jax", settings=settings)
 
 
-def fitted(problem, settings=None):
+def fitted(problem, settings=None, name=None):
     """The default run, ready to score. `settings` are by stage."""
     generating, fitting = ({k: v for k, v in (settings or {}).items() if k.startswith(stage)} for stage in STAGES)
-    model = enfpde.fit(generated(problem, generating), settings=fitting)
+    model = enfpde.fit(generated(problem, generating), name=name, settings=fitting)
     return Evaluation.of(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem), WORKSPACE)
+
+
+def t_in(evaluation, split):
+    forecaster, cases = evaluation.contents.forecaster.means_only(), evaluation.cases.of(split, 1.0)
+    errors = [forecaster.forecast(*case[:2], case.grid.coordinates).mean - case.truth for case in cases]
+    return float(np.mean(np.square(errors, dtype=float)[:, : evaluation.dataset.horizon]))
