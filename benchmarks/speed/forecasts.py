@@ -15,7 +15,7 @@ from timing import fitted, race, rounded, seconds, t_in
 from enfpde.problem import load_problem
 
 REPEATS = 20
-GRIDS, STEPS = (20, 24, 28, 32), (2, 3, 4, 5)
+GRIDS, STEPS = range(22, 33), (2, 3, 4, 5)
 # A forecast takes as long whatever its weights are, so these runs have their recipe's size and hardly any training.
 UNTRAINED = {
     "generate": {"train": 2, "val": 1, "test": 1},

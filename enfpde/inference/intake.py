@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from enfpde.forecaster import Coordinates, Observations
 from enfpde.inference import filter
@@ -46,6 +46,7 @@ class Reader:
     def __init__(self, core: Core) -> None:
         self.core, self._most = core, max(BASIS_VALUES // core.surveyor.values_per_site, FEWEST_SITES)
         self._sites, self._first = lru_cache(KEPT_SITES)(self._new_sites), list[_FirstWeighing]()
+        self._last_prior = dict[tuple[bytes, ...], Belief]()
 
     def of(self, process: AbstractProcess) -> "Reader":
         """For another process on the same basis, with the sites that this one has found."""
@@ -55,7 +56,11 @@ class Reader:
 
     def prior(self, readings: Observations) -> Belief:
         """At the time of the readings, which is one for all."""
-        return self.core.prior_under(readings.conditions, readings.start + float(readings.leads.mean()))
+        conditions, time = readings.conditions, readings.start + float(readings.leads.mean())
+        scalars = self.core.surveyor.normaliser.scalars(conditions.parameters, time)
+        if (key := tuple(map(_key, (*scalars, conditions.coordinates, conditions.static)))) not in self._last_prior:
+            self._last_prior = {key: self.core.prior_under(conditions, time)}
+        return self._last_prior[key]
 
     def first(self, readings: Observations) -> Belief:
         return self.taken(self.prior(readings), readings)[0]
@@ -183,5 +188,5 @@ class _Update:
         return np.pad(own, ((0, len(self.values) - self.count), (0, 0)))
 
 
-def _key(array: np.ndarray) -> bytes:
+def _key(array: ArrayLike) -> bytes:
     return np.asarray(array, float).tobytes()
