@@ -34,6 +34,8 @@ config.update("jaxtyping_disable", True)  # until a module asks for it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+MOST_MAPPINGS = 30_000  # of memory. Each compiled program adds many, and Linux allows a process 65,530.
+
 
 def pytest_collection_modifyitems(items):
     """The longest modules first, so that the workers end together."""
@@ -52,6 +54,8 @@ def compiler_effort(request):
     config.update("jaxtyping_disable", request.node.get_closest_marker("shapes") is None)
     with _optimising() if request.node.get_closest_marker("optimised") else nullcontext():
         yield
+    if (maps := Path("/proc/self/maps")).exists() and len(maps.read_bytes().splitlines()) > MOST_MAPPINGS:
+        sys.modules["jax"].clear_caches()
 
 
 @pytest.fixture

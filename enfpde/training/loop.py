@@ -72,7 +72,7 @@ class Trainer:
                 state = self._run(phase, dispatch, state)
         if (step := state.now.step) < state.steps:
             notice(f"{phase.name}: stopped at step {step} of {state.steps}, since val had stopped improving.")
-        return eqx.tree_at(phase.trainable, model, jax.device_put(state.best_weights))
+        return phase.with_weights(jax.device_put(state.best_weights), model)
 
     def _run(self, phase: AbstractPhase, dispatch: Dispatch, state: State) -> State:
         count = 1

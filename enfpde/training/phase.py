@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from math import ceil
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
+import equinox as eqx
 import jax
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -68,6 +69,9 @@ class AbstractPhase(ABC, Generic[Model]):
     @abstractmethod
     def trainable(self, model: Model) -> PyTree:
         """The parts of the model that learn."""
+
+    def with_weights(self, weights: PyTree, model: Model) -> Model:
+        return eqx.tree_at(self.trainable, model, weights, is_leaf=lambda part: part is None)
 
     @abstractmethod
     def prepare(self) -> PhaseData:

@@ -110,7 +110,7 @@ class Program(Generic[Model]):
         phase, (step, weights, memory) = self.phase, state.now
         examples_key, batch_key = jax.random.split(jax.random.fold_in(key, step))
         batch = phase.batch(draw(data.examples, phase.examples_per_step, examples_key), data.common, batch_key)
-        slope = jax.grad(lambda weights, share: phase.loss(self._with(weights, model), share), has_aux=True)
+        slope = jax.grad(lambda weights, share: phase.loss(phase.with_weights(weights, model), share), has_aux=True)
         gradients, error = self.replicas.mean(partial(slope, weights), batch, phase.batch_axes)
         updates, memory = self.optimiser.update(gradients, memory, weights)
         weights = optax.apply_updates(weights, optax.tree.scale(state.rate, updates))
@@ -123,7 +123,7 @@ class Program(Generic[Model]):
     def _check(self, model: Model, val_examples: PyTree, state: State) -> tuple[State, Float[Array, "2"]]:
         now, first = state.now, jnp.isnan(state.best_val)
         train = state.error_sum / jnp.maximum(now.step - state.good.step, 1)
-        val = self.phase.validate(self._with(now.weights, model), val_examples)
+        val = self.phase.validate(self.phase.with_weights(now.weights, model), val_examples)
         jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.last_val)
         failed = ~first & (jumped | ~jnp.isfinite(train + val))
 
@@ -142,6 +142,3 @@ class Program(Generic[Model]):
 
         state = jax.lax.cond(failed, lambda: state._replace(now=state.good, setbacks=state.setbacks + 1), passed)
         return state._replace(error_sum=jnp.zeros(())), jnp.where(failed | first, np.nan, jnp.stack([train, val]))
-
-    def _with(self, weights: PyTree, model: Model) -> Model:
-        return eqx.tree_at(self.phase.trainable, model, weights, is_leaf=lambda part: part is None)

@@ -10,6 +10,10 @@ from scipy.sparse import bsr_array
 Indices = Int[np.ndarray, "*shape"]
 
 
+def in_contexts(states: Float[Array, "size columns"], context: int) -> Float[Array, "anchors context columns"]:
+    return states.reshape(len(states) // context, context, states.shape[1])  # there may be no columns
+
+
 class BlockProduct(NamedTuple):
     """`Blocks` on the device."""
 
@@ -18,7 +22,7 @@ class BlockProduct(NamedTuple):
     values: Float[Any, "blocks context context"]
 
     def __matmul__(self, states: Float[Array, "size columns"]) -> Float[Array, "size columns"]:
-        by_anchor = states.reshape(-1, self.values.shape[-1], states.shape[1])
+        by_anchor = in_contexts(states, self.values.shape[-1])
         products = self.values @ by_anchor[self.columns]
         return jax.ops.segment_sum(products, self.rows, len(by_anchor), indices_are_sorted=True).reshape(states.shape)
 

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from enfpde.inference.model import Sample
 from enfpde.models.anchored.anchors import Points
 from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.blocks import Blocks
+from enfpde.models.anchored.blocks import Blocks, in_contexts
 
 TILE_POINTS = 256
 TILE_CELLS = 16  # a tile's points are nearest to at most so many anchors, however few the points are
@@ -34,8 +34,7 @@ class SparseRows(NamedTuple):
     values: Float[Any, "points near channels context"]
 
     def __matmul__(self, contexts: Float[Array, "size columns"]) -> Float[Array, "points channels columns"]:
-        by_anchor = contexts.reshape(-1, self.values.shape[-1], contexts.shape[1])
-        return jnp.einsum("pnck,pnkm->pcm", self.values, by_anchor[self.anchors])
+        return jnp.einsum("pnck,pnkm->pcm", self.values, in_contexts(contexts, self.values.shape[-1])[self.anchors])
 
 
 class Design:
