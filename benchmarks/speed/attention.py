@@ -11,7 +11,8 @@ from enfpde.inference.model import Sample
 from enfpde.models.contents import Contents
 
 NEAREST = 4
-SETTINGS = {"latents": 64, "observed_points": 512, "reconstruction": {"steps": 200, "batch": 1}, "dynamics.steps": 0}
+SETTINGS = {"latents": 64, "observed_points": 512, "reconstruction": {"steps": 200, "batch": 1}}
+SETTINGS |= {"one_step.steps": 0, "multi_step.steps": 0}
 
 
 def measure():

@@ -7,7 +7,15 @@ import fno
 from timing import command, fitted, generated, rounded, seconds, spread, t_in
 
 FNO_SECONDS, REPEATS = 900, 3
-STEPS = (500, 750, 1000, 1500, 2000, 3000, 4500)
+STEPS = (2000, 2500, 3000, 4000, 6000, 9000)
+SHORT = {  # what suits a fit of a few thousand steps, chosen on val
+    "placements": 2,
+    "basis.steps": 30,
+    "one_step.batch": 4,
+    "one_step.momentum": 0.98,
+    "one_step.learning_rate": 1e-2,
+    "multi_step.steps": 0,
+}
 
 
 def measure():
@@ -27,7 +35,7 @@ def measure():
 
 
 def _settings(steps):
-    return {"fit.anchored.one_step.steps": steps, "fit.anchored.multi_step.steps": 0}
+    return {f"fit.anchored.{key}": value for key, value in (SHORT | {"one_step.steps": steps}).items()}
 
 
 def _t_in(steps, split):

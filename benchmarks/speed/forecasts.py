@@ -16,11 +16,6 @@ from enfpde.problem import load_problem
 
 REPEATS = 20
 GRIDS, STEPS = range(22, 33), (2, 3, 4, 5)
-# A forecast takes as long whatever its weights are, so these runs have their recipe's size and hardly any training.
-UNTRAINED = {
-    "generate": {"train": 2, "val": 1, "test": 1},
-    "fit.anchored": {"placements": 1, "basis.steps": 2, "one_step.steps": 2, "multi_step.steps": 0},
-}
 
 
 def measure():
@@ -65,7 +60,7 @@ def _exponax_forecast(grid, steps, frames, start):
 
 
 def _beside_dedalus(name, time_unit):
-    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name, UNTRAINED))
+    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name))
     solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
     steps = sum(problem.steps_before_each(truth.shape[1])[1:])
     return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=3)

@@ -15,7 +15,6 @@ from enfpde.stages.evaluate import Evaluation
 from enfpde.workspace.shelves import Workspace
 
 ENFPDE = (sys.executable, "-m", "enfpde")
-STAGES = ("generate", "fit")
 WORKSPACE = Workspace(Path())
 
 jax.config.update("jax_enable_compilation_cache", False)  # so that a first call shows the time to compile
@@ -51,14 +50,13 @@ def command(*arguments, program=ENFPDE, **environment):
     return subprocess.run(line, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def generated(problem, settings=None):
-    return enfpde.generate(problem, solver="reference" if problem == "convection" else "jax", settings=settings)
+def generated(problem):
+    return enfpde.generate(problem, solver="reference" if problem == "convection" else "jax")
 
 
 def fitted(problem, settings=None, name=None):
-    """The default run, ready to score. `settings` are by stage."""
-    generating, fitting = ({k: v for k, v in (settings or {}).items() if k.startswith(stage)} for stage in STAGES)
-    model = enfpde.fit(generated(problem, generating), name=name, settings=fitting)
+    """The run, ready to score."""
+    model = enfpde.fit(generated(problem), name=name, settings=settings)
     return Evaluation.of(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem), WORKSPACE)
 
 
