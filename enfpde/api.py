@@ -90,7 +90,7 @@ class Model:
             observations: A table of readings or gridded data, or the path of either. A variable `NAME_std` is each
                 reading's noise. With several trajectories, each is a start. For a steady study, the designs.
             times: Dates, or numbers and durations since the earliest reading. A number is in the dataset's time unit,
-                and a duration is a `timedelta` or a text such as `"6h"`.
+                and a duration is a `timedelta` or a text such as `"6h"` or `"3mo"`.
             at: A table of points, a mesh, or an xarray object, whose coordinates the result then has. By default the
                 training grid.
             leads: In place of `times`: numbers and durations since the latest reading, or the `state`.

@@ -22,6 +22,7 @@ SWITCHES = {
     "dry-run": "dry_run=True",
     "no-std": "std=False",
 }
+LITERALS = {"true": "True", "false": "False", "": "…"}
 FLAG = re.compile(r"(?<![\w/.'\"-])--([a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)( '?[^\s=,]+=\S*?(?=[.,]?(?:\s|$)))?")
 
 Arguments = ParamSpec("Arguments")
@@ -51,7 +52,7 @@ def worded(message: str) -> str:
         name, (key, _, value) = names.get(flag, flag.replace("-", "_")), pair.partition("=")
         if not pair:
             return f"`{SWITCHES.get(flag, name)}`"
-        return f'`{name}="{pair}"`' if flag == "missing" else f'`{name}={{"{key}": {value or "…"}}}`'
+        return f'`{name}="{pair}"`' if flag == "missing" else f'`{name}={{"{key}": {LITERALS.get(value, value)}}}`'
 
     return message if names is None or _in_command.get() else FLAG.sub(argument, message)
 

@@ -85,7 +85,7 @@ def forecast(
         Path | None, Option("--from", help="A table of readings, a gridded file, or a steady study's designs.")
     ] = None,
     times: Annotated[str | None, Option(metavar="T1,T2,...", help="Dates, or leads from the earliest reading.")] = None,
-    leads: Annotated[str | None, Option(metavar="L1,L2,...", help="From the latest reading, as in 1h,6h,1d.")] = None,
+    leads: Annotated[str | None, Option(metavar="L1,L2,...", help="From the latest reading, as in 6h,1d,3mo.")] = None,
     at: Annotated[Path | None, Option(help="A table of points, or a mesh; the training grid by default.")] = None,
     grid: Annotated[int | None, Option(metavar="N", help="A regular grid, N points along its longer side.")] = None,
     forcing: Annotated[Path | None, Option(help="A table or gridded file with the time and each forcing.")] = None,

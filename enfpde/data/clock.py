@@ -53,6 +53,13 @@ class Clock(NamedTuple):
         seconds = np.round(times * SECONDS[self.time_unit], 3)
         return cftime.num2date(seconds, f"seconds since {self.epoch}", self.calendar)
 
+    def months_after(self, time: float, months: int) -> float:
+        """On the same day of the month, or the last of a shorter one."""
+        date = self.dates(np.array([time]))[0]
+        years, month = divmod(date.month - 1 + months, 12)
+        first = date.replace(year=date.year + years, month=month + 1, day=1)
+        return float(self.times([first.replace(day=min(date.day, first.daysinmonth))])[0])
+
     def span(self, times: Float[np.ndarray, " times"]) -> str:
         """From the first to the last, in words."""
         ends = np.array([times.min(), times.max()])

@@ -22,7 +22,7 @@ def results_table(rows: list[Row], fields: list[str]) -> Table:
     """The model's row leads each group of methods."""
     first, spans = rows[0], _spans(rows)
     table = Table(
-        title=Text(f"{first['run']} on {first['dataset']}"),
+        title=Text(" on ".join(dict.fromkeys([first["run"], first["dataset"]]))),
         caption=_caption(first, spans),
         box=box.SIMPLE_HEAD,
         pad_edge=False,

@@ -26,6 +26,7 @@ MARKS: dict[str, dict[str, Any]] = {
     "rejected": {"marker": "X", "markersize": 7, "color": "red", "markeredgecolor": "white", "markeredgewidth": 0.7},
     "site": {"marker": "^", "markersize": 7, "color": "orange", "markeredgecolor": "black", "markeredgewidth": 0.6},
 }
+SIZES, FEW_MARKS = ("markersize", "markeredgewidth"), 100  # more marks shrink, or they would hide the map
 
 
 class Marks(NamedTuple):
@@ -102,7 +103,8 @@ class View:
     def mark(self, panel: Any, marks: Sequence[Marks]) -> None:
         for style, label, at, names in (each for each in marks if 0 < len(each.at) <= MOST_MARKS):
             x, y = self.flat.position(at)
-            panel.plot(x, y, linestyle="", label=label, zorder=5, scalex=False, scaley=False, **MARKS[style])
+            look = MARKS[style] | {key: MARKS[style][key] * min(FEW_MARKS / len(at), 1) ** 0.25 for key in SIZES}
+            panel.plot(x, y, linestyle="", label=label, zorder=5, scalex=False, scaley=False, **look)
             for name, *place in zip(names, x, y, strict=False):
                 text = {"fontsize": "x-small", "parse_math": False, "path_effects": HALO, "zorder": 6}
                 panel.annotate(name, place, (4, 3), textcoords="offset points", **text).set_in_layout(False)

@@ -16,6 +16,7 @@ from scipy.stats import norm
 
 import enfpde
 from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.wording import in_python, worded
 
 STATIONS, ELSEWHERE, HOURS, PERSISTENCE, SPREAD, NOISE, MEAN = 60, 32, 500, 0.9, 3.0, 0.2, 280.0
 PLACES = pd.DataFrame(np.random.default_rng(0).random((STATIONS + ELSEWHERE, 2)).round(3), columns=["x", "y"])
@@ -241,19 +242,34 @@ def test_placed_sensors_beat_random_ones_and_leave_the_error_that_was_expected(m
 
 
 def test_the_picture_has_a_filled_map_with_the_sensors_and_a_series_at_each_site(model):
-    readings = log().assign(t=lambda own: own.t * (own.station != "S30"))
+    readings = log(NOW - 1, 2).assign(t=lambda own: own.t * (own.station != "S30"))
+    readings.loc[(readings.station == "S20") & (readings.time == readings.time.min()), "t"] = 0
     figure = model.plot(readings, leads=[0, 3], at=SITES[:2].assign(name=["$a^", "b"]), below={"t": 273})
     panel = figure.axes[0]
     assert np.isfinite(panel.collections[0].get_array()).sum() > 5000 and "2021-01-23 22:00" in panel.get_title()
     marked = {line.get_label(): np.column_stack(line.get_data()) for line in panel.lines}
-    assert len(marked["sensor"]) == STATIONS and marked["a reading was set aside"].tolist() == [list(PLACES.loc[30])]
+    assert len(marked["sensor"]) == STATIONS
+    assert marked["its last reading was set aside"].tolist() == [list(PLACES.loc[30])]
     assert [each.get_title()[:3] for each in figure.subfigs[1].axes] == ["$a^", "b"]
     figure.draw_without_rendering()
+
+
+def test_advice_in_python_is_python():
+    advice = in_python()(worded)("To train one anyway: --set fit.anchored.network=true.")
+    assert advice == 'To train one anyway: `settings={"fit.anchored.network": True}`.'
+
+
+def test_months_and_years_follow_the_calendar(model):
+    readings = log(count=1).assign(time=pd.Timestamp("2021-01-31 22:00"))
+    found = model.forecast(readings, leads=["1mo", "1d", "2 Months", "1y"], at=SITES, std=False)
+    days = ["2021-02-28", "2021-02-01", "2021-03-31", "2022-01-31"]
+    assert list(pd.DatetimeIndex(found.time).strftime("%F %H")) == [f"{day} 22" for day in days]
 
 
 @pytest.mark.parametrize(
     ("keywords", "says"),
     [
+        ({"leads": "1.5mo"}, "whole months"),
         ({"times": 1, "leads": 1}, "either `times` or `leads`"),
         ({"leads": "1m"}, "no one length"),
         ({"leads": "2021-01-01"}, "`leads` takes numbers and durations"),

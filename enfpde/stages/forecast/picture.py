@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from enfpde.geometry.grid import Grid
+from enfpde.inference.binning import addresses
 from enfpde.report.figures import Layer, Series, film, frames_to_show, maps, save_animation
 from enfpde.report.scenes import arrows_of, filled
 from enfpde.report.views import Marks, View, with_unit
@@ -50,7 +52,9 @@ def _marks(result: Result) -> Iterator[Marks]:
         readings, faulty = prediction.readings.starts[0].observations, prediction.verdicts[0].faults.any(axis=1)
         if prediction.readings.starts[0].found.table:
             yield Marks("sensor", "sensor", np.unique(readings.coordinates, axis=0))
-        yield Marks("rejected", "a reading was set aside", np.unique(readings.coordinates[faulty], axis=0))
+        latest = pd.Series(readings.leads).groupby(addresses(readings.coordinates)).transform("max")
+        still_faulty = readings.coordinates[faulty & (readings.leads == latest.to_numpy())]
+        yield Marks("rejected", "its last reading was set aside", np.unique(still_faulty, axis=0))
     if names := _names(result):
         yield Marks("site", "site", result.grid.coordinates[: len(names)], names)
 

@@ -215,11 +215,10 @@ class Prediction(AbstractPrediction):
         from enfpde.report.figures import lead_label  # Matplotlib loads slowly
 
         timeline, unit = self.readings.starts[0].timeline, self.contents.run.clock.time_unit
-        dates = (
-            [""] * len(timeline.wanted)
-            if timeline.dates is None
-            else [f"{each:%Y-%m-%d %H:%M}\n" for each in timeline.dates]
-        )
+        dates = [""] * len(timeline.wanted)
+        if timeline.dates is not None:
+            hours = " %H:%M" * any(date.hour or date.minute for date in timeline.dates)
+            dates = [date.strftime(f"%Y-%m-%d{hours}\n") for date in timeline.dates]
         distinct = np.unique(timeline.wanted, return_index=True)[1]
         return {frame: dates[frame] + lead_label(timeline.wanted[frame] - timeline.origin, unit) for frame in distinct}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ MAX_REVISING = 200  # times of readings after the first time asked for, each of 
 SPREADSHEET_DAYS = (20_000, 60_000)  # the years 1954 to 2064
 ONE_MOMENT = 2 * SECONDS["hours"]  # for dated readings, where the dataset's time has no unit
 DURATION = re.compile(r"\+?(\d[\d.]*\s*[a-zµ]+[\s,]*)+", re.IGNORECASE)  # as in 1d 12h
+MONTHS = re.compile(r"\s*\+?(?P<count>\d{1,4})\s*(mo|mon|months?|(?P<years>y|yr|years?))\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +48,18 @@ class Timeline:
         if own.epoch and clock == Clock():
             _refuse_spreadsheet_days(times)
         observed = _since(times - times[0], clock or Clock(), own)
-        origin, (leads, texts) = observed[-1 if request.leads else first], _split_numbers(wanted, own)
+        counted_from = -1 if request.leads else first
+        origin, (leads, texts) = observed[counted_from], _split_numbers(wanted, own)
         timeline = cls(run, clock, float(times[0]), observed, leads := leads + origin, origin, False)
-        if texts and request.leads:
-            raise InputError(f"--leads takes numbers and durations, such as 6h, 30min or 2d, not {texts[0]!r}.")
+        if request.leads and (others := [text for text in texts if not MONTHS.fullmatch(text)]):
+            raise InputError(f"--leads takes numbers and durations, such as 30min, 6h, 2d or 3mo, not {others[0]!r}.")
         if texts:
             if (dated := timeline._dated) is None:
                 raise InputError(
-                    f"{texts[0]!r} is no number. Dates need readings with dates, and a dataset whose time has a unit."
+                    f"{texts[0]!r} is no number. "
+                    "Dates and months need readings with dates, and a dataset whose time has a unit."
                 )
-            instants = dated.converted(_parse_dates(texts, dated), Clock.of_dates(str(dated.calendar)))
-            leads[np.isnan(leads)] = _since(instants - times[0], dated, own)
+            leads[np.isnan(leads)] = _since(_instants(texts, dated, times[counted_from]) - times[0], dated, own)
         _require_in_range(leads - origin * bool(request.leads), wanted, interval)
         _require_within_reach(observed / interval, leads.min() / interval)
         return replace(timeline, as_numbers=bool(request.times) and len(texts) < len(leads))
@@ -105,7 +108,7 @@ def _split_numbers(wanted: Sequence[Any], own: Clock) -> tuple[Float[np.ndarray,
         raise InputError(f"Ask for 1 to {MAX_TIMES:,} times, with --times or --leads, as in 1,6,12.5.")
     leads = np.full(len(wanted), np.nan)
     for index, time in enumerate(wanted):
-        if isinstance(time, str) and DURATION.fullmatch(time.strip()):
+        if isinstance(time, str) and DURATION.fullmatch(time.strip()) and not MONTHS.fullmatch(time):
             time = _duration(time)
         if isinstance(time, timedelta | np.timedelta64):
             if own.time_unit not in SECONDS:
@@ -121,11 +124,22 @@ def _split_numbers(wanted: Sequence[Any], own: Clock) -> tuple[Float[np.ndarray,
 def _duration(text: str) -> pd.Timedelta | str:
     """The text itself if it is none, for it may be a date."""
     if re.search(r"\d\s*(m|mo|mon|months?|y|yr|years?)$", text.strip(), re.IGNORECASE):
-        raise InputError(f"{text!r} has no one length. Write minutes as 30min, and months or years as days, as in 90d.")
+        raise InputError(f"{text!r} has no one length. Write minutes as 30min, and whole months as 3mo.")
     try:
         return pd.Timedelta(re.sub(r"(?<=[\d ])[dw](?![a-z])", lambda unit: unit[0].upper(), text.lower()))
     except (ValueError, OverflowError):
         return text
+
+
+def _instants(texts: list[str], clock: Clock, origin: float) -> Float[np.ndarray, " texts"]:
+    """Of dates, and of months or years after the origin."""
+    instants = np.full(len(texts), np.nan)
+    for index, text in enumerate(texts):
+        if match := MONTHS.fullmatch(text):
+            instants[index] = clock.months_after(origin, int(match["count"]) * (12 if match["years"] else 1))
+    if dates := list(compress(texts, np.isnan(instants))):
+        instants[np.isnan(instants)] = clock.converted(_parse_dates(dates, clock), Clock.of_dates(str(clock.calendar)))
+    return instants
 
 
 def _parse_dates(texts: list[str], clock: Clock) -> Float[np.ndarray, " texts"]:
