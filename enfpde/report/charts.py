@@ -87,7 +87,7 @@ def spectra(records: pd.DataFrame, layout: Layout) -> Figure:
     for (field, group), pair in zip(groups, panels.reshape(-1, 2), strict=True):
         for panel, kind in zip(pair, ("forecast", "error"), strict=True):
             truth = group.spectra.iloc[0]["truth"][1:]
-            panel.plot(numbers := np.arange(len(truth)) + 1, truth, color="black", linewidth=3, label="truth")
+            panel.plot(numbers := np.arange(len(truth)) + 1, truth, color="0.75", linewidth=5, label="truth")
             for method, seeds in group.groupby("method", sort=False):
                 _line(panel, numbers, np.array([each[kind][1:] for each in seeds.spectra], float), method, styles)
             panel.set_xscale("log")

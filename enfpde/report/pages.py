@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 LIBRARIES = ("enfpde", "jax", "equinox", "diffrax", "optax", "numpy")
+SINGLE_PANEL = 7.0  # inches
 
 _templates = Environment(loader=PackageLoader("enfpde.report"), autoescape=True, undefined=StrictUndefined)
 
@@ -18,11 +19,12 @@ _templates = Environment(loader=PackageLoader("enfpde.report"), autoescape=True,
 class Picture(NamedTuple):
     caption: str
     png: bytes
+    wide: bool = True  # so that on a phone it scrolls, where a single panel shrinks
 
     @classmethod
     def of(cls, caption: str, figure: Figure) -> "Picture":
         figure.savefig(png := BytesIO(), format="png")
-        return cls(caption, png.getvalue())
+        return cls(caption, png.getvalue(), figure.get_figwidth() > SINGLE_PANEL)
 
     @property
     def address(self) -> str:
