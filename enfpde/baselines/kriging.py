@@ -8,9 +8,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Float
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -46,7 +46,7 @@ class Variogram(NamedTuple):
             return np.log(sill) + 2 * np.log(np.diag(factor[0])).mean(), shape._replace(sill=sill)
 
         options = {"maxfev": 50, "initial_simplex": [[0, -2], [-1, -2], [0, -3.5]]}
-        best = minimize(
+        best = scipy.optimize.minimize(
             lambda logs: candidate(logs)[0], [0, -2], method="Nelder-Mead", bounds=[(-6, 4), (-12, 4)], options=options
         )
         return candidate(best.x)[1]

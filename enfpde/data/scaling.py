@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.interpolate import CubicSpline
 
 from enfpde.data.climate import Climate, Map
 from enfpde.geometry.grid import Grid
@@ -55,7 +55,9 @@ class Scaling(NamedTuple):
     def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:
         if len(self.nodes) == 1:
             return np.repeat(self.profile, len(coordinates), axis=0)
-        return CubicSpline(self.nodes, self.profile)(coordinates[:, self.axis].clip(*self.nodes[[0, -1]]))
+        return scipy.interpolate.CubicSpline(self.nodes, self.profile)(
+            coordinates[:, self.axis].clip(*self.nodes[[0, -1]])
+        )
 
     def to_model(self, values: Values, coordinates: Float[np.ndarray, "points axes"]) -> Values:
         return (values - self.background(coordinates)) / self.spread

@@ -35,8 +35,8 @@ def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.Da
         firsts = [entry for entry in own if entry.seed == own[0].seed]
         evaluation, logs = own[0].evaluation, {entry.method: entry.evaluation.run.log for entry in firsts}
         errors = error_pictures(records[records.case == case], evaluation.dataset.layout, evaluation.horizon, logs)
-        for caption, png in [*errors, *_filmstrips(experiment, firsts)]:
-            yield Picture(f"{experiment.varies.capitalize()}: {case}. " * bool(case) + caption, png)
+        for picture in [*errors, *_filmstrips(experiment, firsts)]:
+            yield picture._replace(caption=f"{experiment.varies.capitalize()}: {case}. " * bool(case) + picture.caption)
 
 
 def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Picture]:

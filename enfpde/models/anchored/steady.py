@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Float, PyTree
-from scipy.optimize import minimize
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -64,7 +64,8 @@ class Kernel(NamedTuple):
         bounds = [*[LOG_LENGTHS] * (parameters + 1), LOG_NUGGETS]
         starts = ([*[length] * (parameters + 1), -8.0] for length in (0.5, 2.0))
         fits = (
-            minimize(left_out_error, start, bounds=bounds, options={"eps": 1e-3, "maxiter": 40}) for start in starts
+            scipy.optimize.minimize(left_out_error, start, bounds=bounds, options={"eps": 1e-3, "maxiter": 40})
+            for start in starts
         )
         return kernel(min(fits, key=lambda fit: fit.fun).x)
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Complex, Float
-from scipy.fft import next_fast_len
 
 from enfpde.geometry.grid import Grid
 
@@ -49,7 +49,9 @@ class Filters(NamedTuple):
 
 def padded_shape(grid: Grid) -> tuple[int, ...]:
     sizes = zip(grid.axes, grid.shape, strict=True)
-    return tuple(size if axis in grid.periodic else next_fast_len(size + MARGIN, True) for axis, size in sizes)
+    return tuple(
+        size if axis in grid.periodic else scipy.fft.next_fast_len(size + MARGIN, True) for axis, size in sizes
+    )
 
 
 def transformed(fields: Fields) -> Spectra:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
-from scipy.ndimage import distance_transform_edt
 
 from enfpde.console import notice
 from enfpde.geometry.kriging import Kriging
@@ -135,9 +135,9 @@ def _layout(data: TrainingData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     numbers = np.pad(
         numbers.reshape(data.grid.shape), np.transpose([margins // 2, margins - margins // 2]), constant_values=-1
     )
-    own = np.flatnonzero(numbers >= 0)
-    nearest = numbers[tuple(distance_transform_edt(numbers < 0, return_distances=False, return_indices=True))]
-    void = np.exp(1 - distance_transform_edt(numbers >= 0).ravel()[own, None])[:, : int(len(own) < numbers.size)]
+    own, transform = np.flatnonzero(numbers >= 0), scipy.ndimage.distance_transform_edt
+    nearest = numbers[tuple(transform(numbers < 0, return_distances=False, return_indices=True))]
+    void = np.exp(1 - transform(numbers >= 0).ravel()[own, None])[:, : int(len(own) < numbers.size)]
     return nearest.astype(np.int32), own.astype(np.int32), void.astype(np.float32)
 
 

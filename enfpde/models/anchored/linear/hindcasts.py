@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, Int
-from scipy.ndimage import gaussian_filter1d
 
 from enfpde.data.windows import evenly
 from enfpde.forecaster import HALF_WIDTH_90
@@ -109,7 +109,9 @@ class Hindcasts:
         errors = np.maximum(factors**2 * squares - 2 * factors * products + truth, 0)
         whole = _ratio(errors[:, channels].sum(axis=1), truth[:, channels].sum(axis=1))
         rest = _ratio(*(each[:, channels].sum(axis=1) - each[:, modes] @ taper for each in (errors, truth)))
-        of_modes = gaussian_filter1d(_ratio(errors, truth)[:, modes].clip(0, 1), 2.0, axis=1, mode="nearest")
+        of_modes = scipy.ndimage.gaussian_filter1d(
+            _ratio(errors, truth)[:, modes].clip(0, 1), 2.0, axis=1, mode="nearest"
+        )
         of_local = (_ratio(rest, whole)[:, None] * _ratio(errors, truth)[:, channels]).clip(1e-9, 1)
         misses = factors[..., None, None, None] * outcome.forecasts - outcome.truths
         shares = self._levels(misses, of_modes, of_local, covariance)[:, None] * np.hstack([of_modes, of_local])
