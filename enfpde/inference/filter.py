@@ -44,7 +44,7 @@ class Gain(NamedTuple):
     """All of an update that does not depend on the values that were read."""
 
     known: Bool[Array, "sites channels"]
-    expected: Map  # of the readings, by the belief alone
+    expected: tuple[Map, Map]  # the mean and variance of the readings, by the belief alone
     whitening: LocalMap
     restraint: Float[Array, "rows size"] | None
     factors: tuple[Float[Array, "readings rank"], Float[Array, "columns rank"]]  # from whitened misfits to the shift
@@ -187,7 +187,7 @@ def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array
             kriged = kriging(responses)
             fine = fine._replace(coupling=fine.coupling - kriged)
     errors = belief._replace(fine=fine).recombined(shrink)
-    expected = _mean(process, belief, sites)
+    expected = _moments(process, belief, sites, responses)
     return Gain(known, expected, whitening, restraint, (factors[0], factors[1]), shrink, kriging, kriged, errors)
 
 
@@ -254,8 +254,7 @@ def assimilated(
 @compiled
 def decoded(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map, Map]:
     """The mean and variance of what a sound sensor would read. The belief is a settled one."""
-    shared = jnp.sum(responses_of(process, belief, sites) ** 2, axis=-1) + process.error_variance(belief, sites)
-    return _mean(process, belief, sites), shared + local_variance(belief, sites) + process.noise
+    return _moments(process, belief, sites, responses_of(process, belief, sites))
 
 
 def local_variance(belief: Belief, sites: Sites) -> Map:
@@ -297,6 +296,11 @@ def _stepped(process: AbstractProcess, belief: Belief, frames: Array) -> Belief:
     return later._replace(age=belief.age + frames, drivers=belief.drivers.later(frames), fresh=jnp.zeros((), bool))
 
 
+def _moments(process: AbstractProcess, belief: Belief, sites: Sites, responses: Array) -> tuple[Map, Map]:
+    shared = jnp.sum(responses**2, axis=-1) + process.error_variance(belief, sites)
+    return _mean(process, belief, sites), shared + local_variance(belief, sites) + process.noise
+
+
 def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
     mean = process.observe(sites, belief.state[:, None])[..., 0]
     return mean if belief.fine is None or sites.stencil is None else mean + sites.stencil(belief.fine.mean)
@@ -304,7 +308,7 @@ def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
 
 def _misfits(belief: Belief, values: Map, gain: Gain) -> tuple[Map, Array]:
     """The innovation, and all that the state is fitted to, whitened."""
-    innovation = jnp.where(gain.known, values - gain.expected, 0)
+    innovation = jnp.where(gain.known, values - gain.expected[0], 0)
     restrained = [] if gain.restraint is None else [-gain.restraint @ belief.state]
     return innovation, jnp.concatenate([gain.whitening(innovation).ravel(), *restrained])
 

@@ -101,14 +101,14 @@ class Reader:
             size = support
         return surveyor.sites(at, None if weights is None else np.frombuffer(weights), size)
 
-    def _weighing(self, belief: Belief, sites: Sites, known: Mask, variance: Array) -> _Weighing:
+    def _weighing(self, belief: Belief, sites: Sites, known: Mask, variance: Array, recurs: bool) -> _Weighing:
         """All priors have the same state and errors, so the first weighing of one start serves the next."""
         key = sites, known.tobytes(), np.asarray(variance).tobytes()
         for kept, weighing in self._first if belief.fresh else ():
             if kept[0] is sites and kept[1:] == key[1:]:
                 return weighing
         weighing = _Weighing(filter.gain_of(self.core.process, belief, sites, jax.device_put(known), variance))
-        if belief.fresh:
+        if belief.fresh and recurs:
             self._first = [*self._first[-1:], _FirstWeighing(key, weighing)]
         return weighing
 
@@ -149,20 +149,16 @@ class _Update:
         self._made, found = {kept.tobytes(): made}, (self._own(misses), 1 / self._own(precisions))
         if np.array_equal(kept, np.isfinite(self._own(self.values))):
             return found
-        inside, outside = np.array(found), self._against(made[0])
+        inside, outside = np.array(found), self._against(*filter.decoded(self._process, made[0], self.sites))
         return tuple(np.where(kept, inside, outside))
 
     def departures(self) -> Values:
-        return self._departures
+        misses, variance = self._against(*next(iter(self._last.values())).gain.expected)
+        return misses / np.sqrt(variance + HARMLESS**2)
 
     def unscaled(self, misses: Values) -> Values:
         """The values that have been missed."""
         return self._own(self.reader.core.units.unscaled(self.belief, self.sites, self.values - self._padded(misses)))
-
-    @cached_property
-    def _departures(self) -> Values:
-        misses, variance = self._against(self.belief)
-        return misses / np.sqrt(variance + HARMLESS**2)
 
     @property
     def _process(self) -> AbstractProcess:
@@ -172,13 +168,14 @@ class _Update:
     def _arguments(self) -> tuple[AbstractProcess, Belief, Sites, Array]:
         return self._process, self.belief, self.sites, self.values
 
-    def _against(self, belief: Belief) -> tuple[Values, Values]:
-        mean, variance = map(self._own, filter.decoded(self._process, belief, self.sites))
-        return self._own(self.values) - mean, variance + self._own(self.variance)
+    def _against(self, mean: Array, variance: Array) -> tuple[Values, Values]:
+        return self._own(self.values) - self._own(mean), self._own(variance) + self._own(self.variance)
 
     def _weighing(self, kept: Mask) -> _Weighing:
         if (key := kept.tobytes()) not in self._last:
-            self._last = {key: self.reader._weighing(self.belief, self.sites, self._padded(kept), self.variance)}
+            recurs = not self._last  # the next start has other faults
+            weighing = self.reader._weighing(self.belief, self.sites, self._padded(kept), self.variance, recurs)
+            self._last = {key: weighing}
         return self._last[key]
 
     def _own(self, padded: Array) -> np.ndarray:

@@ -18,7 +18,7 @@ from enfpde.inference.process import AbstractProcess
 from enfpde.inference.sites import Sites
 from enfpde.inference.units import Units
 
-FEWEST_LEADS, FEW_VALUES = 32, 2**20  # up to which leads are padded, so that few programs are compiled
+FEWEST_LEADS, FEW_VALUES = 32, 2**17  # up to which leads are padded, so that few programs are compiled
 STARTS_AT_ONCE = 256
 LEADS_AT_ONCE = 32  # of all starts together, which makes a pass over the basis worth its while
 VALUES_AT_ONCE = 2**26  # that are in the beliefs of a batch, or decoded from them in a step

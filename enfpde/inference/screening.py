@@ -63,7 +63,7 @@ class Evidence(Protocol):
         """Of each reading from what the belief and the other `kept` ones make of it, and the variance of that."""
 
     def departures(self) -> Values:
-        """From the belief alone, in its standard deviations."""
+        """From the belief alone, in its standard deviations. It follows a call of `misses`."""
 
 
 class Screen(NamedTuple):
@@ -144,7 +144,7 @@ class Sensors(NamedTuple):
         chance = (repeats + NEIGHBOURS * usual) / (repeats + changes + NEIGHBOURS)
         stuck = same & (run > 1) & (chance**run < FLUKE) & (same.sum(axis=0) <= changed.sum(axis=0))
         if len(suspects := np.flatnonzero(stuck.any(axis=1))):
-            alike = values[_around(places(), suspects)] == values[suspects, None]
+            alike = values[_around(KDTree(places()), suspects)] == values[suspects, None]
             stuck[suspects] &= alike.sum(axis=1) < ALIKE
 
         silent = self.leads > readings.leads.max() - FORGOTTEN * frame_interval
@@ -171,14 +171,15 @@ def _tolerance(departures: Values, witnesses: Mask, places: Places, suspects: np
     if len(places) < FEWEST:
         return np.full((len(suspects), departures.shape[1]), UNWITNESSED)
     sizes = np.where(witnesses, abs(departures - _medians(departures, witnesses)), 0)
-    centres = _around(places, suspects)
-    shown = np.quantile(sizes[_around(places, centres)], 0.5, axis=2, method="lower")
+    tree = KDTree(places, balanced_tree=False, compact_nodes=False)  # quick to build, for few questions
+    centres = _around(tree, suspects)
+    shown = np.quantile(sizes[_around(tree, centres)], 0.5, axis=2, method="lower")
     return np.maximum(np.minimum(sizes[centres], shown).max(axis=1), 1)
 
 
-def _around(places: Places, rows: np.ndarray) -> Int[np.ndarray, "*rows neighbourhood"]:
+def _around(tree: KDTree, rows: np.ndarray) -> Int[np.ndarray, "*rows neighbourhood"]:
     """Each of the rows, and then its neighbours."""
-    return KDTree(places).query(places[rows], range(1, min(NEIGHBOURS + 1, len(places)) + 1))[1]
+    return tree.query(tree.data[rows], range(1, min(NEIGHBOURS + 1, tree.n) + 1))[1]
 
 
 def _medians(values: Values, among: Mask) -> Float[np.ndarray, " channels"]:
