@@ -309,7 +309,7 @@ def _mean(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
 def _misfits(belief: Belief, values: Map, gain: Gain) -> tuple[Map, Array]:
     """The innovation, and all that the state is fitted to, whitened."""
     innovation = jnp.where(gain.known, values - gain.expected[0], 0)
-    restrained = [] if gain.restraint is None else [-gain.restraint @ belief.state]
+    restrained = [] if gain.restraint is None else [gain.restraint @ -belief.state]
     return innovation, jnp.concatenate([gain.whitening(innovation).ravel(), *restrained])
 
 

@@ -30,6 +30,7 @@ from enfpde.training.loop import Trainer
 
 VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
 WORTH_A_NETWORK = 0.15  # the share of the linear error that products of nearby values must explain
+HARDLY_NOISY = 0.9  # or the share that earlier frames must: far values may drive a field, as they do vorticity
 FIXED_SENSORS = 0.3  # the share of all points that a typical frame has, unless the sensors move
 FORMS = {AnchoredModel: "network", LatticeModel: "lattice", LinearModel: "linear model"}
 
@@ -113,11 +114,14 @@ def _needs_network(data: TrainingData, earlier: AbstractModel | None) -> bool:
 def _promises_gain(fit: LinearFit, settings: AnchoredSettings) -> bool:
     if (pairs := len(fit.data.windows("train", 2))) < settings.linear_below:
         reason = f"{pairs} pairs of frames are too few to train one"
-    elif (share := fit.regression.nonlinear_share()) < WORTH_A_NETWORK:
-        reason = f"products of nearby values explain only {share:.0%} of a linear forecast's error"
-    else:
+    elif (share := fit.regression.nonlinear_share()) >= WORTH_A_NETWORK:
         notice(f"Trying a network, since products of nearby values explain {share:.0%} of a linear forecast's error.")
         return True
+    elif (remembered := fit.regression.remembered_share()) >= HARDLY_NOISY:
+        notice(f"Trying a network, since earlier frames explain {remembered:.0%} of a linear forecast's error.")
+        return True
+    else:
+        reason = f"products of nearby values explain only {share:.0%} of a linear forecast's error"
     notice(f"Using no network: {reason}. To train one anyway: --set fit.anchored.network=true.")
     return False
 

@@ -23,7 +23,7 @@ from enfpde.models.anchored.linear.series import Indices, Series
 LAGS = 3
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
 WORTH_A_LAG, SURELY = 0.01, 0.975  # the share of the error that it must save, and the level of a t-test
-ROUNDING = 1e-7  # of a square error
+ROUNDING, GOOD_ENOUGH = 1e-7, 1e-4  # of a square error
 OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
 RADIUS = {1: 16, 2: 6, 3: 6}  # of the offsets that are looked at, by the number of axes
 ROWS = 12_000  # in each fold, that the kernel learns from
@@ -106,14 +106,22 @@ class Regression:
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
         return max(-fit.change / (squares + 1e-30), 0)
 
+    def remembered_share(self) -> float:
+        """Of the `kernel_error`, that earlier frames explain. That much is no noise, but a motion that it misses."""
+        error = self.kernel_error()
+        return (error - float(np.mean(np.concatenate(self._left_by(self._lags)) ** 2))) / (error + GOOD_ENOUGH)
+
     def kernel_error(self) -> float:
         """Of one step from one frame, as a network takes it. From several, any smooth motion looks linear."""
         return float(np.mean(np.concatenate(self._left) ** 2))
 
     @cached_property
     def _left(self) -> list[Float[np.ndarray, "rows channels"]]:
-        pairs = zip(self._kernel(1, len(self.near)), self._rows, strict=False)
-        return [rows.outputs - np.tensordot(rows.inputs[:, :, :1], kernel, 3) for kernel, rows in pairs]
+        return self._left_by(1)
+
+    def _left_by(self, order: int) -> list[Float[np.ndarray, "rows channels"]]:
+        pairs = zip(self._kernel(order, len(self.near)), self._rows, strict=False)
+        return [rows.outputs - np.tensordot(rows.inputs[:, :, :order], kernel, 3) for kernel, rows in pairs]
 
     def responses(self, fold: int, lags: int) -> Responses:
         inputs, output = self._responses[fold]
