@@ -22,11 +22,11 @@ def measure():
     evaluation = fitted("navier-stokes")
     ours, with_error_bars, truth = _ours(evaluation)
     start, frames = truth[:1, 0].reshape(1, 64, 64), truth.shape[1]
-    learned, (solver, matched) = partial(fno.forecast, fno.build(), start, frames), _matching_exponax(evaluation)
+    learned = partial(fno.forecast, fno.build(), start, frames)
     return {
         "fno": race(ours, learned, REPEATS),
         "fno, against ours with error bars": race(with_error_bars, learned, REPEATS),
-        "exponax": matched | race(ours, lambda: np.asarray(solver(start)), REPEATS),
+        "exponax": _beside_exponax(evaluation, ours, start),
         "dedalus on shallow-water": _beside_dedalus("shallow-water", SECOND),
         "dedalus on convection": _beside_dedalus("convection", 1),
     }
@@ -37,6 +37,11 @@ def _ours(evaluation):
     forecaster = evaluation.contents.forecaster
     kinds = forecaster.means_only(), forecaster
     return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case.truth for case in cases])
+
+
+def _beside_exponax(evaluation, ours, start):
+    solver, matched = _matching_exponax(evaluation)
+    return matched | race(ours, lambda: np.asarray(solver(start)), REPEATS)
 
 
 def _matching_exponax(evaluation):
