@@ -91,8 +91,7 @@ class Screen(NamedTuple):
             if np.array_equal(sound, kept):
                 if scale is not None or np.array_equal(kept, usable):
                     break
-                scale = _medians(sizes, usable) / TYPICAL
-                scale = np.where(scale * TYPICAL > LIMIT, 1, np.maximum(scale, 1))  # where most miss, none is excused
+                scale = _usual_misses(sizes, usable, kept, places)
             kept, pardons = sound, pardons + (sound & ~kept)
         return kept, misses, sizes
 
@@ -161,6 +160,16 @@ class Sensors(NamedTuple):
         """On the readings that `after` was last given."""
         doubted = np.vstack([self.doubted[: len(self.leads) - len(verdict.faults)], verdict.faults != Fault.NONE])
         return self._replace(doubted=doubted)
+
+
+def _usual_misses(sizes: Values, usable: Mask, kept: Mask, places: Places) -> Values:
+    """How far sound readings miss, in the whole network or about each. Rain is rough where it falls, and else flat."""
+    typical, rows = _medians(sizes, usable), np.flatnonzero((sizes > LIMIT).any(axis=1))
+    usual = np.ones_like(sizes) * np.where(typical > LIMIT, 1, typical / TYPICAL)  # where most miss, none is excused
+    others = _around(KDTree(places), rows)[:, 1:]
+    nearby = np.sum(np.where(kept, sizes, 0)[others] ** 2, axis=1) / np.maximum(kept[others].sum(axis=1), 1)
+    usual[rows] = np.maximum(usual[rows], np.sqrt(nearby))
+    return np.maximum(usual, 1)
 
 
 def _tolerance(departures: Values, witnesses: Mask, places: Places, suspects: np.ndarray) -> Values:

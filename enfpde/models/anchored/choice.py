@@ -39,12 +39,17 @@ FORMS = {AnchoredModel: "network", LatticeModel: "lattice", LinearModel: "linear
 class Candidate:
     model: AbstractFilteringModel
     data: TrainingData
+    credit: float = 0.0  # the share of its error that it is let off
 
     @cached_property
     def error(self) -> float:
         """The scaled MSE of its forecasts of val."""
         misses = val_misses(self.model, self.data)[0][:, 1 : self.data.horizon]
         return float(np.nan_to_num(np.nanmean(misses**2), nan=np.inf))
+
+    def __str__(self) -> str:
+        credit = f", less {self.credit:.0%} for its use of earlier frames" * (self.credit >= 0.01)
+        return f"the {FORMS[type(self.model)]} by {self.error:.2e}{credit}"
 
 
 def train(
@@ -59,8 +64,10 @@ def train(
     if not (settings.network and _promises_gain(fit, settings)):
         return fit.model()
     best = _best(_networks(settings, data, trainer, None))
-    if best.error > fit.regression.kernel_error():  # else it errs less over all leads than that does in one
-        best = _best([best, Candidate(LinearFit(data, ("train",), linear).model(), data)])
+    # Val is forecast from one frame. The linear model is credited with half of what it gains from more.
+    credit = max(fit.regression.remembered_share(), 0) / 2
+    if best.error > (1 - credit) * fit.regression.kernel_error():  # else it errs less at all leads than that at one
+        best = _best([best, Candidate(LinearFit(data, ("train",), linear).model(), data, credit)])
     return fit.model() if isinstance(best.model, LinearModel) else best.model
 
 
@@ -94,9 +101,8 @@ def _networks(
 def _best(candidates: list[Candidate]) -> Candidate:
     if len(candidates) == 1:
         return candidates[0]
-    best = min(candidates, key=lambda each: each.error)
-    found = ", ".join(f"the {FORMS[type(each.model)]} by {each.error:.2e}" for each in candidates)
-    notice(f"On val they err: {found}. Keeping the {FORMS[type(best.model)]}.")
+    best = min(candidates, key=lambda each: (1 - each.credit) * each.error)
+    notice(f"On val they err: {', '.join(map(str, candidates))}. Keeping the {FORMS[type(best.model)]}.")
     return best
 
 
