@@ -79,19 +79,24 @@ class Screen(NamedTuple):
         round hears all again. Once that has settled, it is known how far sound readings miss today.
         """
         witnesses = usable & ~doubted & (self.credible[0] <= values) & (values <= self.credible[1])
-        kept, pardons, scale = usable & ~doubted, np.zeros(values.shape, int), None
+        kept, pardons = usable & ~doubted, np.zeros(values.shape, int)
+        scale, roughness = None, np.ones(values.shape)
         for _ in range(MOST_ROUNDS):
             misses, variance = evidence.misses(kept)
             sizes = np.where(usable & (pardons < MOST_PARDONS), abs(misses) / np.sqrt(variance + HARMLESS**2), 0)
             surprise = sizes / (1 if scale is None else scale)
             if len(suspects := np.flatnonzero((surprise > LIMIT).any(axis=1))):
                 surprise[suspects] /= _tolerance(evidence.departures(), witnesses, places, suspects)
+            unchecked = 1 + (UNWITNESSED - 1) * np.minimum(variance, 1)  # by all but the climate, whose tails are long
+            surprise = np.minimum(surprise, sizes / np.where(witnesses, np.maximum(roughness, unchecked), 1))
             worst = np.max(surprise, axis=0, where=kept, initial=2 * LIMIT)
             sound = self._whole(usable & (surprise <= np.where(kept, worst / 2, LIMIT)))
             if np.array_equal(sound, kept):
                 if scale is not None or np.array_equal(kept, usable):
                     break
-                scale = _usual_misses(sizes, usable, kept, places)
+                scale = _medians(sizes, usable) / TYPICAL
+                scale = np.where(scale * TYPICAL > LIMIT, 1, np.maximum(scale, 1))  # where most miss, none is excused
+                roughness = _roughness(sizes, kept, places)
             kept, pardons = sound, pardons + (sound & ~kept)
         return kept, misses, sizes
 
@@ -162,14 +167,13 @@ class Sensors(NamedTuple):
         return self._replace(doubted=doubted)
 
 
-def _usual_misses(sizes: Values, usable: Mask, kept: Mask, places: Places) -> Values:
-    """How far sound readings miss, in the whole network or about each. Rain is rough where it falls, and else flat."""
-    typical, rows = _medians(sizes, usable), np.flatnonzero((sizes > LIMIT).any(axis=1))
-    usual = np.ones_like(sizes) * np.where(typical > LIMIT, 1, typical / TYPICAL)  # where most miss, none is excused
-    others = _around(KDTree(places), rows)[:, 1:]
-    nearby = np.sum(np.where(kept, sizes, 0)[others] ** 2, axis=1) / np.maximum(kept[others].sum(axis=1), 1)
-    usual[rows] = np.maximum(usual[rows], np.sqrt(nearby))
-    return np.maximum(usual, 1)
+def _roughness(sizes: Values, kept: Mask, places: Places) -> Values:
+    """How far the sound neighbours of each suspect miss. Rain is rough where it falls, and flat elsewhere."""
+    suspects, found = np.flatnonzero((sizes > LIMIT).any(axis=1)), np.ones_like(sizes)
+    others = _around(KDTree(places), suspects)[:, 1:]
+    squares = np.where(kept, sizes, 0)[others] ** 2
+    found[suspects] = np.sqrt(squares.sum(axis=1) / np.maximum(kept[others].sum(axis=1), 1))
+    return found
 
 
 def _tolerance(departures: Values, witnesses: Mask, places: Places, suspects: np.ndarray) -> Values:
