@@ -19,27 +19,16 @@ def measure():
 
 
 def _timed():
-    import jax
-    import pandas as pd
     import xarray as xr
     from timing import fitted, rounded, seconds, spread
 
     import enfpde
 
     evaluation = fitted("navier-stokes")
-    core, grid = enfpde.load(evaluation.run.path).core, evaluation.dataset.layout.grid
-    sites, prior = core.sites(pd.DataFrame(grid.coordinates, columns=list(grid.axes))), core.prior()
-    frames = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None).vorticity
-    starts = jax.device_put(frames[:STARTS, 0].values.reshape(STARTS, -1, 1))
-
-    def forecast(core, sites, prior, start):
-        def onward(belief, _):
-            return core.advance(belief, core.frame_interval), core.decode(belief, sites)[0]
-
-        return jax.lax.scan(onward, core.update(prior, sites, start).without_patterns(), length=frames.shape[1])[1]
-
-    forecasts = jax.jit(jax.vmap(forecast, (None, None, None, 0)))
-    first, *later = (seconds(lambda: forecasts(core, sites, prior, starts)) for _ in range(REPEATS + 1))
+    model = enfpde.load(evaluation.run.path)
+    train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
+    starts = train.isel(trajectory=slice(STARTS), time=[0]).load()
+    first, *later = (seconds(lambda: model.forecast(starts, train.time.values, std=False)) for _ in range(REPEATS + 1))
     return {"first seconds": rounded(first), "seconds": spread(later)}
 
 
