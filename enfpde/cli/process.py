@@ -1,5 +1,6 @@
 """Settings for the whole process, which a command may make but a library must not. They precede JAX's import."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -21,6 +22,7 @@ def prepare_process() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     trim_cache(Path(user_cache_dir("enfpde")), CACHE_BYTES)
     gc.set_threshold(100_000)  # imports and tracing make many objects and free few
+    atexit.register(gc.freeze)  # to collect them at the end would take a tenth of a forecast's time
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
 
