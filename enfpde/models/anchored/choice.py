@@ -65,7 +65,7 @@ def train(
         return fit.model()
     best = _best(_networks(settings, data, trainer, None))
     # Val is forecast from one frame. The linear model is credited with half of what it gains from more.
-    credit = max(fit.regression.remembered_share(), 0) / 2
+    credit = max(fit.regression.remembered_share, 0) / 2
     if best.error > (1 - credit) * fit.regression.kernel_error():  # else it errs less at all leads than that at one
         best = _best([best, Candidate(LinearFit(data, ("train",), linear).model(), data, credit)])
     return fit.model() if isinstance(best.model, LinearModel) else best.model
@@ -123,7 +123,7 @@ def _promises_gain(fit: LinearFit, settings: AnchoredSettings) -> bool:
     elif (share := fit.regression.nonlinear_share()) >= WORTH_A_NETWORK:
         notice(f"Trying a network, since products of nearby values explain {share:.0%} of a linear forecast's error.")
         return True
-    elif (remembered := fit.regression.remembered_share()) >= HARDLY_NOISY:
+    elif (remembered := fit.regression.remembered_share) >= HARDLY_NOISY:
         notice(f"Trying a network, since earlier frames explain {remembered:.0%} of a linear forecast's error.")
         return True
     else:

@@ -106,6 +106,7 @@ class Regression:
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
         return max(-fit.change / (squares + 1e-30), 0)
 
+    @cached_property
     def remembered_share(self) -> float:
         """Of the `kernel_error`, that earlier frames explain. That much is no noise, but a motion that it misses."""
         error = self.kernel_error()
