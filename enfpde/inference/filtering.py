@@ -24,7 +24,8 @@ from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.outlook import Start, outlooks
 from enfpde.inference.process import AbstractProcess
-from enfpde.inference.screening import Screen, Sensors, Verdict
+from enfpde.inference.screening import Screen, Verdict
+from enfpde.inference.sensors import Sensors
 from enfpde.inference.units import Units
 from enfpde.law import Law, Warp
 

@@ -14,7 +14,8 @@ from enfpde.inference import filter
 from enfpde.inference.belief import Belief
 from enfpde.inference.core import Core
 from enfpde.inference.process import AbstractProcess
-from enfpde.inference.screening import HARMLESS, Fault, Mask, Record, Screen, Values, Verdict
+from enfpde.inference.screening import HARMLESS, Fault, Mask, Screen, Values, Verdict
+from enfpde.inference.sensors import Record
 from enfpde.inference.sites import Sites
 
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once

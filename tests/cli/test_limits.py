@@ -11,12 +11,12 @@ import netCDF4
 import numpy as np
 
 CAPPED = """
-import contextlib, io, json, resource, sys
+import contextlib, io, json, pathlib, resource, sys
 from enfpde.cli import main
 import enfpde.api, enfpde.stages.fit, enfpde.stages.forecast, jax, psutil
 
 jax.numpy.ones(2) + 1  # the threads of both libraries come first
-enfpde.stages.fit.Dataset(enfpde.api.Path("data/tiny.zarr"))
+enfpde.stages.fit.Dataset(pathlib.Path("data/tiny.zarr"))
 process = psutil.Process()
 resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + 2**30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (round(sum(process.cpu_times()[:2])) + 60,) * 2)

@@ -11,7 +11,7 @@ import numpy as np
 from enfpde.data.clock import Clock
 from enfpde.errors import DamageError, InputError
 from enfpde.inference.filtering import CoreForecaster, State
-from enfpde.inference.screening import Sensors
+from enfpde.inference.sensors import Sensors
 from enfpde.models.contents import STATISTICS, Contents
 from enfpde.settings import Tree
 from enfpde.training.checkpoints import opened, restored, save_leaves
