@@ -12,6 +12,7 @@ from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.regridding import SAME_POINT
 
 NEIGHBOURS = 16
+FADING, FADING_NOISE = 0.7, 0.01  # how far out a neighbour starts to count for less, and how fast
 PLACES_AT_ONCE = 4096
 NUGGET_RANGE = 1e-3  # in lengths. With none, a value would jump beside a point that is known.
 LEAST_NUGGET = 1e-4  # which keeps the matrices of close places invertible in single precision
@@ -75,13 +76,13 @@ class Kriging(NamedTuple):
         rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
         if len(places) < 3:
             return cls(Matern.of(1.0), maps.var(axis=0).mean(axis=0))
-        chosen, ranks = rng.permutation(len(places))[:LEFT_OUT], range(2, min(NEIGHBOURS + 1, len(places)) + 1)
-        distances, near = KDTree(places).query(places[chosen], ranks)
-        spacing = max(np.median(distances[:, : len(ranks) // 4 + 1][:, -1]), SAME_POINT)
+        chosen, count = rng.permutation(len(places))[:LEFT_OUT], min(NEIGHBOURS, len(places) - 1)
+        distances, near = KDTree(places).query(places[chosen], range(2, count + 3))
+        spacing, near = max(np.median(distances[:, count // 4]), SAME_POINT), near[:, :count]
         around, scale = maps[near], maps.std(axis=(0, 1)) + 1e-30
 
         def tried(correlation: Matern, favour: float = 0.0) -> tuple[float, "Kriging"]:
-            weights, shares = _ordinary(correlation, places[near], places[chosen])
+            weights, shares = _ordinary(correlation, places[near], places[chosen], _fading(distances))
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
             ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
             score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean() - favour
@@ -104,18 +105,32 @@ class Kriging(NamedTuple):
         near, weights, shares = np.repeat(nearest[:, None], count, 1), np.zeros((len(at), count)), np.zeros(len(at))
         weights[:, 0] = 1
         for part in np.split(between, range(PLACES_AT_ONCE, len(between), PLACES_AT_ONCE)) if len(between) else ():
-            near[part] = known.query(at[part], range(1, count + 1))[1]
-            weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part])
+            distances, found = known.query(at[part], count + 1)
+            near[part], noise = found[:, :count], _fading(distances)
+            weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part], noise)
         return Stencil(near.astype(np.int32), weights), shares[:, None] * self.sill
 
 
+def _fading(distances: Float[np.ndarray, "points neighbours+1"]) -> Float[np.ndarray, "points neighbours"]:
+    """Noise that grows without bound as a neighbour is about to give way to the next, so that a map has no seams.
+
+    After Rivoirard and Romary (2011). The last of the `distances` is that of the next, or infinite if there is none.
+    """
+    beyond_nearest = distances - distances[:, :1]
+    way_out = beyond_nearest[:, :-1] / (beyond_nearest[:, -1:] + SAME_POINT)
+    return FADING_NOISE * (np.maximum(way_out - FADING, 0) / np.maximum(1 - way_out, 1e-6)) ** 2
+
+
 def _ordinary(
-    correlation: Matern, around: Float[np.ndarray, "points neighbours chart"], at: Places
+    correlation: Matern,
+    around: Float[np.ndarray, "points neighbours chart"],
+    at: Places,
+    noise: Float[np.ndarray, "points neighbours"],
 ) -> tuple[Float[np.ndarray, "points neighbours"], Float[np.ndarray, " points"]]:
-    """The weights, and the share of the sill that is left."""
-    among = correlation.between(around, around) + 1e-8 * np.eye(around.shape[1])  # two places may be one, as at a pole
-    across = correlation.between(around, at[:, None])
-    simple, level = np.moveaxis(np.linalg.solve(among, np.concatenate([across, np.ones_like(across)], axis=-1)), -1, 0)
-    lacking = 1 - simple.sum(axis=1)
-    shares = 1 - np.sum(simple * across[..., 0], axis=1) + lacking**2 / level.sum(axis=1)
-    return simple + (lacking / level.sum(axis=1))[:, None] * level, np.maximum(shares, 0)
+    """The weights, and the share of the sill that is left. The `noise` bears on the weights alone."""
+    among, across = correlation.between(around, around), correlation.between(around, at[:, None])
+    noisy = among + (noise[..., None] + 1e-8) * np.eye(around.shape[1])  # two places may be one, as at a pole
+    simple, level = np.moveaxis(np.linalg.solve(noisy, np.concatenate([across, np.ones_like(across)], axis=-1)), -1, 0)
+    weights = simple + ((1 - simple.sum(axis=1)) / level.sum(axis=1))[:, None] * level
+    shares = 1 + np.sum(weights * (among @ weights[..., None] - 2 * across)[..., 0], axis=1)
+    return weights, np.maximum(shares, 0)
