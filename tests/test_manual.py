@@ -147,7 +147,8 @@ def test_the_demo_ends_with_its_report_and_its_log_feeds_an_hourly_job(cli, monk
     monkeypatch.chdir(cli.folder)
     done = cli("demo")
     page = Path(done.stdout.splitlines()[-1]).read_text(encoding="utf-8")
-    assert "the model beats the best simple method up to" in page and "t_in" not in page and len(page) < 5e6
+    assert "the model beats the best simple method up to" in page and len(page) < 5e6
+    assert "t_in" not in page + done.stdout
     assert "implausible" in done.stderr
 
     log = pd.read_csv("demo/stations.csv")

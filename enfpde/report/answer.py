@@ -63,20 +63,8 @@ def answer(rows: Sequence[Row], layout: Layout) -> Iterator[str]:
             if np.isfinite(ratio := contest.ratios[0]) and contest.rivals[0]:
                 rival = f"{_against(ratio)} that of {contest.rivals[0]}"
                 yield f"At the withheld points, its error in {contest.field} is {rival}."
-    if (coverage := model["coverage_90"]) is None:
-        yield "It gives no error bars."
-        return
-    apart = _coverage_apart(rows)
-    found = [coverage] if apart is None else [coverage, apart]
-    state = (
-        "are too narrow"
-        if min(found) < HOLDS[0]
-        else "are wider than they need be"
-        if min(found) > HOLDS[1]
-        else "hold"
-    )
-    elsewhere = "" if apart is None else f", and {apart:.0%} of the time where it had no sensor"
-    yield f"Its error bars {state}: the truth lay in the 90% interval {coverage:.0%} of the time{elsewhere}."
+    coverage = model["coverage_90"]
+    yield "It gives no error bars." if coverage is None else _of_error_bars(coverage, _coverage_apart(rows))
 
 
 def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
@@ -88,6 +76,19 @@ def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
         contest = Contest.of(field, model, baselines)
         cells[field + f" ({unit})" * (unit != "1")] = [_cell(contest, lead) for lead in leads.tolist()]
     return Scorecard([_lead(lead, layout) if last else "new designs" for lead in leads.tolist()], cells)
+
+
+def _of_error_bars(coverage: float, apart: float | None) -> str:
+    def state(share: float) -> str:
+        shown = round(share, 2)
+        return "are too narrow" if shown < HOLDS[0] else "are wider than they need be" if shown > HOLDS[1] else "hold"
+
+    overall = f"Its error bars {state(coverage)}: the truth lay in the 90% interval {coverage:.0%} of the time"
+    if apart is None:
+        return f"{overall}."
+    if state(apart) == state(coverage):
+        return f"{overall}, and {apart:.0%} of the time where it had no sensor."
+    return f"{overall}. But where it had no sensor they {state(apart)}, with {apart:.0%}."
 
 
 def _coverage_apart(rows: Sequence[Row]) -> float | None:
@@ -139,6 +140,8 @@ def _cell(contest: Contest, lead: int) -> Cell:
 
 
 def _lead(frames: int, layout: Layout) -> str:
-    if layout.clock.time_unit == "1":
-        return f"{frames} frame{'s' * (frames != 1)}"
-    return duration(float(f"{frames * layout.frame_interval:.3g}"), layout.clock)
+    """In the dataset's time, as on the charts' axes."""
+    lead = float(f"{frames * layout.frame_interval:.3g}")
+    if layout.clock.time_unit != "1":
+        return duration(lead, layout.clock)
+    return f"{lead:g} {'frame' if layout.frame_interval == 1 else 'time unit'}{'s' * (lead != 1)}"

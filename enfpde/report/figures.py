@@ -174,6 +174,7 @@ def _row(panels: Any, view: View, layer: Layer, labels: Sequence[str], marks: Se
         drawn, cax=None if view.flat.projection else panels[-1].inset_axes((1.04, 0, 0.05, 1)), ax=panels, shrink=0.8
     )
     bar.set_label(fill(with_unit(layer.name, layer.unit), 28), parse_math=False, fontsize="small")
+    bar.ax.ticklabel_format(scilimits=(-3, 5))  # longer labels would run into the next panel
     bar.ax.tick_params(labelsize="x-small")
     bar.ax.yaxis.get_offset_text().set_fontsize("x-small")
 

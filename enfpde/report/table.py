@@ -53,7 +53,7 @@ def remarks(rows: list[Row]) -> Iterator[str]:
         facts = []
         for baseline in baselines:
             for field, channel in baseline["channels"].items():
-                if won := [span for span in spans if _beats(channel, model["channels"][field], span)]:
+                if won := [spans[span] for span in spans if _beats(channel, model["channels"][field], span)]:
                     where = f" ({', '.join(won)})" * (len(spans) > 1)
                     facts.append(f"{baseline['method']} beats the model on {field}{where}")
         if model.get("coverage_90_left_out") is not None:
@@ -69,17 +69,20 @@ def remarks(rows: list[Row]) -> Iterator[str]:
 
 
 def _spans(rows: list[Row]) -> dict[str, str]:
-    """With their headings. Only generated data has frames beyond those that are trained on."""
-    beyond = any(channel["mse_t_out"] is not None for row in rows for channel in row["channels"].values())
-    return {"t_in": "t_in", "t_out": "t_out"} if beyond else {"t_in": "MSE"}
+    """With their headings. Those of generated data are the paper's."""
+    if all(channel["mse_t_out"] is None for row in rows for channel in row["channels"].values()):
+        return {"t_in": "MSE"}
+    if not rows[0]["imported"]:
+        return {"t_in": "t_in", "t_out": "t_out"}
+    return {"t_in": f"frames 0–{rows[0]['horizon'] - 1}", "t_out": "later"}
 
 
 def _caption(row: Row, spans: dict[str, str]) -> str:
-    if len(row["mse_by_lead"]) == 1:
+    if (frames := len(row["mse_by_lead"])) == 1:
         return "On steady designs."
-    if len(spans) == 1:
-        return f"Over frames 0–{len(row['mse_by_lead']) - 1}, from {start_of(row)}."
-    return f"MSE from {start_of(row)}. t_in: frames 0–{row['horizon'] - 1}; t_out: the rest."
+    if spans["t_in"] == "t_in":
+        return f"MSE from {start_of(row)}. t_in: frames 0–{row['horizon'] - 1}; t_out: the rest."
+    return f"MSE over frames 0–{frames - 1}, from {start_of(row)}."
 
 
 def _beats(channel: Row, other: Row, span: str) -> bool:

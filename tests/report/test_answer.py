@@ -38,10 +38,24 @@ def test_it_says_how_far_ahead_and_by_how_much_the_model_wins(ours, says):
     assert says in next(answer(rows(ours), LAYOUT))
 
 
-def test_error_bars_hold_only_if_they_do_where_no_sensor_stands():
-    assert "hold" in list(answer(rows([0, 1, 2, 3]), LAYOUT))[-1]
-    said = list(answer(rows([0, 1, 2, 3], coverage_90_left_out=0.6), LAYOUT))[-1]
-    assert "too narrow" in said and "60% of the time where it had no sensor" in said
+@pytest.mark.parametrize(
+    ("coverage", "apart", "says"),
+    [
+        (0.9, None, "hold: the truth lay in the 90% interval 90% of the time."),
+        (0.9, 0.6, "90% of the time. But where it had no sensor they are too narrow, with 60%."),
+        (0.99, 0.88, "are wider than they need be: the truth lay in the 90% interval 99% of the time. But where"),
+        (0.952, 0.847, "hold: the truth lay in the 90% interval 95% of the time, and 85% of the time where"),
+    ],
+)
+def test_error_bars_are_judged_apart_where_no_sensor_stands(coverage, apart, says):
+    assert says in list(answer(rows([0, 1, 2, 3], coverage, coverage_90_left_out=apart), LAYOUT))[-1]
+
+
+@pytest.mark.parametrize(
+    ("interval", "leads"), [(1.0, ["1 frame", "2 frames"]), (0.5, ["0.5 time units", "1 time unit"])]
+)
+def test_leads_with_no_unit_are_those_of_the_charts(interval, leads):
+    assert scorecard(rows([0, 1, 2, 3]), Layout(None, Clock("1"), interval, {"t": "K"})).leads[:2] == leads
 
 
 def test_the_scorecard_names_the_best_simple_method_of_each_lead():

@@ -64,6 +64,7 @@ def test_ranks_stay_level_and_crps_right_where_it_is_often_dry():
 
 def test_a_baseline_that_wins_is_named():
     truth, shared = np.zeros((3, 2, 2)), {"split": "test", "observed": 1.0, "points": "all", "equivariance_error": None}
+    shared["imported"] = False
     model = summary(truth + np.array([1, 3]), truth) | shared | {"method": "paper"}
     baseline = summary(truth + 2, truth) | shared | {"method": "climatology"}
     assert list(remarks([model, baseline])) == [

@@ -121,7 +121,8 @@ class Evaluation:
         else:
             kept[key] = self._score(split, fraction, methods, title)
             write_sealed(path, kept)
-        return [{"run": self.run.name, "dataset": self.dataset.name} | row for row in kept[key]]
+        about = {"run": self.run.name, "dataset": self.dataset.name, "imported": self.dataset.imported}
+        return [about | row for row in kept[key]]
 
     def models(self, fraction: float) -> dict[str, AbstractForecaster]:
         name, forecaster = self.run.settings["model"], self.contents.forecaster
