@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from matplotlib.animation import FuncAnimation
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from PIL import Image
 
 from enfpde.forecaster import Frames
 from enfpde.geometry.grid import Grid
@@ -18,11 +19,9 @@ from enfpde.report.views import Marks, View, with_unit
 COLUMNS = 5
 ABREAST = 3  # layers of one frame, or time series
 FRAMES_PER_SECOND = 4
-DPI = 130
+DPI, ANIMATION_DPI = 130, 90
 BAR, TITLE = 0.9, 0.65  # inches
-ABOUT_ZERO = (
-    0.3  # the smaller extreme of a field that has both signs, against the larger, from which zero is its middle
-)
+ABOUT_ZERO = 0.3  # the ratio of a field's extremes of either sign, from which zero is its middle
 COLOURS = {"mean": "viridis", "std": "magma", "chance": "PuBu", "error": "RdBu_r"}
 
 
@@ -132,7 +131,18 @@ def film(
 
 
 def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frames: int) -> None:
-    FuncAnimation(figure, show, frames).save(path, writer="pillow", fps=FRAMES_PER_SECOND, dpi=90)
+    """A GIF with one palette, or its colours would flicker. The first frame has them all, in its colour bars."""
+    figure.set_dpi(ANIMATION_DPI)
+    canvas = FigureCanvasAgg(figure)
+
+    def drawn(index: int) -> Image.Image:
+        show(index)
+        canvas.draw()
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+    palette = drawn(0).quantize(method=Image.Quantize.MAXCOVERAGE)
+    first, *later = (drawn(index).quantize(palette=palette, dither=Image.Dither.NONE) for index in range(frames))
+    first.save(path, "GIF", save_all=True, append_images=later, duration=1000 // FRAMES_PER_SECOND, loop=0)
 
 
 def filmstrip(view: View, example: Example, channel: int, errors: bool, title: str) -> Figure:

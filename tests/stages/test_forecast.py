@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import enfpde
 from enfpde.workspace.locks import locked
@@ -119,6 +119,8 @@ def test_maps_animations_and_stores(forecast, cli):
     with xr.open_dataset(cli.folder / "out.nc") as netcdf, Image.open(cli.folder / "film.gif") as film:
         xr.testing.assert_equal(netcdf, xr.open_zarr(cli.folder / "out.zarr", chunks=None))
         assert film.n_frames == 3 and (cli.folder / "maps.png").read_bytes().startswith(b"\x89PNG")
+        last_bar = [np.asarray(each.convert("RGB"))[:, -50:] for each in ImageSequence.Iterator(film)]
+        assert np.array_equal(last_bar[0], last_bar[2]) and np.ptp(last_bar[0], axis=2).any()
 
 
 def test_a_gridded_start_and_dates_give_the_grid_with_its_mask(model):
