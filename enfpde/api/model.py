@@ -146,8 +146,8 @@ class Model:
         Args:
             count: How many new sensors.
             existing: The sites of those that stand already, in any form that `forecast` takes as `at`.
-            among: The sites to choose from. By default the training points.
-            at: The sites whose error counts. By default the training points.
+            among: The sites to choose from. By default the training points, or for stations the whole map.
+            at: The sites whose error counts, with the same default.
 
         Returns:
             A row for each sensor, best first: its coordinates, any names that `among` has, and for each field

@@ -131,3 +131,9 @@ def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "lon lat r"]) -> FlatMap:
     ring, lon, r = np.argmin(abs(grid.axes["lat"])), np.radians(grid.edges("lon"))[:, None], grid.edges("r")
     caption = f"The slice at latitude {grid.axes['lat'][ring]:.0f}°, with longitude 0° to the right"
     return FlatMap(r * np.cos(lon), r * np.sin(lon), points[:, ring], position, ("r", ""), caption)
+
+
+def filled(grid: Grid) -> Grid:
+    """On which to draw a forecast: between stations it has values too."""
+    scattered = grid.mesh and not Shape.of(grid, grid).is_evident
+    return grid.regular(PIXELS.get(len(grid.axes), 256) // 2) if scattered else grid

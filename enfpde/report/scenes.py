@@ -6,19 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.forecaster import Forecast, Frames
-from enfpde.geometry.flat_map import PIXELS
-from enfpde.geometry.grid import Grid
-from enfpde.geometry.shapes import Shape
 from enfpde.geometry.vectors import components_of
 from enfpde.report.figures import Layer
 from enfpde.report.views import View
 from enfpde.workspace.runs import Run
-
-
-def filled(grid: Grid) -> Grid:
-    """On which to draw a forecast: between stations it has values too."""
-    scattered = grid.mesh and not Shape.of(grid, grid).is_evident
-    return grid.regular(PIXELS.get(len(grid.axes), 256) // 2) if scattered else grid
 
 
 def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames points"]]:

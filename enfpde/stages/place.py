@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from enfpde.console import notice
 from enfpde.data.readers.formats import Input
 from enfpde.errors import InputError
 from enfpde.forecaster import Coordinates, Observations
+from enfpde.geometry.flat_map import filled
 from enfpde.inference.binning import addresses
 from enfpde.inference.filtering import CoreForecaster
 from enfpde.inference.placement import plan
@@ -34,11 +36,12 @@ class Placement(NamedTuple):
 
 
 def place(contents: Contents, count: int, existing: Input | None, among: Input | None, at: Input | None) -> Placement:
-    """By default the candidates and the targets are the training points."""
     run, forecaster = contents.run, _forecaster(contents)
     if not (isinstance(count, int | np.integer) and 1 <= count <= MAX_SENSORS):
         raise InputError(f"--count takes a whole number from 1 to {MAX_SENSORS:,}, not {count}.")
-    candidates, targets = (_sites(each, contents, flag) for each, flag in ((among, "--among"), (at, "--at")))
+    everywhere, areas = _everywhere(contents)
+    candidates = everywhere if among is None else _sites(among, contents, "--among")
+    targets = everywhere if at is None else _sites(at, contents, "--at")
     if len(standing := standing_in(existing, contents)) > MAX_EXISTING:
         raise InputError(f"There may be {MAX_EXISTING:,} existing sensors. Keep those near the targets.")
     places = pd.Index(addresses(candidates.mesh.coordinates))
@@ -46,8 +49,8 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     if len(free) < count:
         raise InputError(f"Only {len(free)} candidate sites are free. Lower --count, or give more with --among.")
 
-    world, core, goal = contents.normaliser.world, forecaster.core, targets.mesh.coordinates
-    weights = contents.grid.weights[world.support] if at is None else np.ones(len(goal))
+    core, goal = forecaster.core, targets.mesh.coordinates
+    weights = areas if at is None else np.ones(len(goal))
     prior = core.prior_under(contents.usual_conditions, np.nan)
     chosen, errors = plan(core, prior, count, standing, candidates.mesh.coordinates[free], goal, weights)
     if turning := contents.lift.at(goal[:1]):
@@ -88,7 +91,6 @@ def standing_in(source: Input | None, contents: Contents) -> Coordinates:
 def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "Figure":
     """The standard deviation that their readings leave, were those usual ones."""
     from enfpde.report.figures import Layer, maps  # Matplotlib loads slowly
-    from enfpde.report.scenes import filled
     from enfpde.report.views import Marks, View
 
     sensors, grid, run = np.concatenate([existing, new]), filled(contents.grid), contents.run
@@ -118,13 +120,17 @@ def _forecaster(contents: Contents) -> CoreForecaster:
     return contents.forecaster
 
 
-def _sites(source: Input | None, contents: Contents, flag: str) -> Sites:
-    grid = contents.grid
-    if source is None:
-        points = pd.DataFrame(grid.coordinates[contents.normaliser.world.support], columns=list(grid.axes))
-        return Sites(mesh_of(contents, points), pd.DataFrame())
+def _everywhere(contents: Contents) -> tuple[Sites, Float[np.ndarray, " sites"]]:
+    """The training points, or the map between stations, with the area that each stands for."""
+    grid = filled(contents.grid)
+    chosen = contents.normaliser.world.support if grid is contents.grid else slice(None)
+    points = pd.DataFrame(grid.coordinates[chosen], columns=list(grid.axes))
+    return Sites(mesh_of(contents, points), pd.DataFrame()), grid.weights[chosen]
+
+
+def _sites(source: Input, contents: Contents, flag: str) -> Sites:
     sites = sites_in(source, contents)
-    if not (inside := grid.contains(sites.mesh.coordinates)).any():
+    if not (inside := contents.grid.contains(sites.mesh.coordinates)).any():
         raise InputError(f"No site of {flag} lies inside the run's domain, which is {domain_of(contents)}.")
     if not inside.all():
         notice(f"{np.sum(~inside):,} sites of {flag} lie outside the run's domain, and are left out.", "yellow")

@@ -98,3 +98,10 @@ def test_points_that_a_run_was_trained_at_do_not_pass_for_withheld(fitted):
     fitted("import", "{}/in.csv", "--name", "more", "--withhold", 0.5)  # among them the six that the run never saw
     own, other = (rows_of_test(fitted, "run", *flags).mse_by_lead for flags in ([], ["--data", "more"]))
     assert other[1.0, "withheld", "climatology"] == own[1.0, "withheld", "climatology"]
+
+
+def test_new_sensors_may_stand_anywhere_on_the_map_of_a_network(fitted):
+    model, stations = enfpde.load("run", workdir=fitted.folder), readings(1)[["x", "y"]]
+    new, central = model.place(2, existing=stations), {"x": [0.4, 0.6], "y": [0.5, 0.5]}
+    assert new.merge(stations).empty
+    assert new.u_expected_rms[1] < model.place(2, existing=stations, among=central).u_expected_rms[1]

@@ -7,11 +7,12 @@ from itertools import islice
 import numpy as np
 
 from enfpde.data.windows import evenly
+from enfpde.geometry.flat_map import filled
 from enfpde.models.contents import Contents
 from enfpde.report.figures import COLUMNS, Layer, film, frames_to_show, lead_label, maps
 from enfpde.report.pages import Picture, Reel
 from enfpde.report.run_page import Exhibits
-from enfpde.report.scenes import comparison, filled
+from enfpde.report.scenes import comparison
 from enfpde.report.views import Marks, View
 from enfpde.stages.evaluate.cases import Case, Cases
 

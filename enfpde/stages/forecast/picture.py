@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from enfpde.geometry.flat_map import filled
 from enfpde.geometry.grid import Grid
 from enfpde.inference.binning import addresses
 from enfpde.report.figures import Layer, Series, film, frames_to_show, maps, save_animation
-from enfpde.report.scenes import arrows_of, filled
+from enfpde.report.scenes import arrows_of
 from enfpde.report.views import Marks, View, with_unit
 from enfpde.stages.forecast.prediction import Prediction, as_stamps
 from enfpde.stages.forecast.result import Result
