@@ -89,8 +89,10 @@ class Reader:
 
     def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
         """In parts of a bounded size, each with the number of its sites that are no padding."""
-        for part in np.array_split(at, -(-len(at) // self._most)):
-            yield self._sites(_key(part), None), len(part)
+        parts = np.array_split(at, -(-len(at) // self._most))
+        sites_of = self._sites if len(parts) < KEPT_SITES else self._new_sites  # more would only push each other out
+        for part in parts:
+            yield sites_of(_key(part), None), len(part)
 
     def _new_sites(self, coordinates: bytes, weights: bytes | None) -> Sites:
         surveyor = self.core.surveyor
