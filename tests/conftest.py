@@ -76,9 +76,9 @@ def _optimising():
     jax.clear_caches()  # optimised programs round otherwise, and tests compare bytes with other processes'
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def undrawn():
-    """For modules that never look at a report's pictures, which take most of a tiny evaluation."""
+    """For tests that never look at a report's pictures, which take most of a tiny evaluation."""
     with patch("matplotlib.figure.Figure.savefig"), patch("matplotlib.figure.Figure.draw_without_rendering"):
         yield
 

@@ -72,7 +72,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-@pytest.mark.usefixtures("optimising")
+@pytest.mark.usefixtures("optimising", "undrawn")
 def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(shared_cli):
     printed = follow("commands.md", shared_cli, "What `evaluate`")
     errors, persistence = map(np.array, report(shared_cli, "reports/fine").mse_by_lead[["anchored", "persistence"]])
@@ -81,7 +81,7 @@ def test_heat_is_forecast_in_the_other_half_between_frames_and_on_a_finer_grid(s
     assert np.all(errors[1::2] < 0.1 * persistence[1::2]) and errors[1::2].mean() < 1.5 * errors[::2].mean()
 
 
-@pytest.mark.usefixtures("optimising")
+@pytest.mark.usefixtures("optimising", "undrawn")
 def test_a_recipe_and_an_experiment_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("commands.md", cli, "Recipes")
@@ -174,6 +174,7 @@ def test_the_field_learns_a_signal_with_no_workspace_and_turns_with_its_poses(cl
 
 
 @pytest.mark.usefixtures("optimising")
+@pytest.mark.usefixtures("undrawn")
 def test_a_pde_of_ones_own(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     follow("python.md", cli, "A PDE")

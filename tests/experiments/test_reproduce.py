@@ -47,6 +47,7 @@ def test_cfdbench_with_no_folder_says_where_to_get_it(cli):
     assert "is no folder" in cli("reproduce", "cfdbench", "--cfdbench", cli.folder / "missing", expect=2).stderr
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_cfdbench_is_scored_on_the_flows_that_a_folder_holds(cli):
     y, x = np.mgrid[:8, :8] / 8
     for index in range(10):

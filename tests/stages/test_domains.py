@@ -58,6 +58,7 @@ def test_a_forecast_follows_its_forcing_through_the_command_and_the_core(forced,
         core.advance(start, 1.0)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_evaluate_gives_each_window_its_forcing(forced, shared_cli):
     rows = enfpde.evaluate(forced, history=2, workdir=shared_cli.folder).query("split == 'test'").set_index("method")
     assert rows.mse_t_in["anchored"] < 0.1 * rows.mse_t_in.drop("anchored").min()

@@ -75,6 +75,7 @@ def test_the_page_stands_alone_and_keeps_names_as_text(copy):
     assert sum(model["channels"]["vorticity"]["spectra"]["error"]) == pytest.approx(model["mse_by_lead"][2])
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_experiment_uses_the_runs_that_exist(copy, tiny):
     (copy.folder / "own.toml").write_text(
         f"""title = "Own"
@@ -127,11 +128,13 @@ def test_the_baselines_figures_are_those_that_xarray_gives(fitted):
     assert rows["anchored", "test", 1]["mse_t_in"] < rows["persistence", "test", 1]["mse_t_in"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_every_run_is_scored_on_the_same_sparse_points(fitted):
     first, second = (results(fitted, f"tiny-{model}-translation-s0", "--sparse", 0.5) for model in MODELS)
     assert first["persistence", "test", 0.5]["mse_t0"] == second["persistence", "test", 0.5]["mse_t0"] > 0
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_stages_say_what_they_took_and_that_they_are_done(fitted):
     assert "done already" in fitted("fit").stderr
     fitted("evaluate")
@@ -162,6 +165,7 @@ def test_the_test_split_has_no_say_in_a_fit(copy):
     assert "Trajectory 0 of the test split" in copy("evaluate", "blind", expect=2).stderr
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_moved_run_scores_another_dataset_without_its_own(copy, tiny):
     finer = ["equation.resolution=24", "equation.frame_interval=0.5", "frames=9", "train=0", "val=0"]
     copy("generate", tiny, "--name", "finer", *(f"--set=generate.{key}" for key in finer))

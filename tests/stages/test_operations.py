@@ -150,10 +150,10 @@ def test_hour_by_hour_is_the_whole_log_at_once_whatever_is_repeated_or_late(mode
     assert list(whole.time) == list(TIMES[NOW + 7] + pd.to_timedelta(["0h", "90min"])) and np.ptp(sizes) < 100
     assert "the state has their places up to their times" in capfd.readouterr().err
 
-    newcomers = SITES[:2].assign(time=TIMES[[NOW + 5, NOW + 7]], t=READ[NOW + 7, STATIONS : STATIONS + 2])
+    newcomers = SITES[:2].assign(time=TIMES[[NOW + 7, NOW + 5]], t=READ[NOW + 7, STATIONS : STATIONS + 2])
     revised = model.forecast(newcomers, leads=0, at=SITES, state=state, rejected=tmp_path / "late.csv")
     assert list(pd.read_csv(tmp_path / "late.csv").rejected_because) == ["too late for the state"]
-    assert revised.t_std[0, 1] < whole.t_std[0, 1]
+    assert revised.t_std[0, 0] < 0.9 * whole.t_std[0, 0]
 
 
 def test_a_state_belongs_to_its_run_and_replaces_nothing_else(model, forecast, cli, shared_cli):

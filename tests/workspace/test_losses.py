@@ -32,12 +32,6 @@ def weather(frames=40):
     return xr.Dataset({"heat": (tuple(axes), heat), "damp": (tuple(axes), np.cos(heat))}, axes)
 
 
-@pytest.fixture
-def undrawn():
-    with patch("matplotlib.figure.Figure.savefig", autospec=True):
-        yield
-
-
 @pytest.fixture(scope="module")
 def measured(shared_cli):
     weather().to_netcdf(shared_cli.folder / "all.nc")

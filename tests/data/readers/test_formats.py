@@ -157,6 +157,7 @@ def test_dedalus_sets_join_in_the_order_of_their_times(cli):
     )
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_cfdbench_is_scored_one_step_ahead_on_its_own_split(cli):
     y, x = np.mgrid[:12, :12] / 12
     cases = [f"{subset}/case{number:04}" for subset in ("prop", "bc") for number in range(5)]
