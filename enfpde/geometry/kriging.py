@@ -79,10 +79,10 @@ class Kriging(NamedTuple):
         chosen, count = rng.permutation(len(places))[:LEFT_OUT], min(NEIGHBOURS, len(places) - 1)
         distances, near = KDTree(places).query(places[chosen], range(2, count + 3))
         spacing, near = max(np.median(distances[:, count // 4]), SAME_POINT), near[:, :count]
-        around, scale = maps[near], maps.std(axis=(0, 1)) + 1e-30
+        around, scale, noise = maps[near], maps.std(axis=(0, 1)) + 1e-30, _fading(distances)
 
         def tried(correlation: Matern, favour: float = 0.0) -> tuple[float, "Kriging"]:
-            weights, shares = _ordinary(correlation, places[near], places[chosen], _fading(distances))
+            weights, shares = _ordinary(correlation, places[near], places[chosen], noise)
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
             ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
             score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean() - favour
@@ -114,7 +114,7 @@ class Kriging(NamedTuple):
 def _fading(distances: Float[np.ndarray, "points neighbours+1"]) -> Float[np.ndarray, "points neighbours"]:
     """Noise that grows without bound as a neighbour is about to give way to the next, so that a map has no seams.
 
-    After Rivoirard and Romary (2011). The last of the `distances` is that of the next, or infinite if there is none.
+    The last of the `distances` is that of the next, or infinite if there is none.
     """
     beyond_nearest = distances - distances[:, :1]
     way_out = beyond_nearest[:, :-1] / (beyond_nearest[:, -1:] + SAME_POINT)
