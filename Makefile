@@ -9,7 +9,7 @@ EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere sh
 PRESET ?= quick
 WORKDIR ?= .
 
-.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu soak bench lint install environment system-packages
+.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu test-recipes soak bench lint install environment system-packages
 
 demo: environment
 	$(BIN)/enfpde demo
@@ -28,6 +28,9 @@ test: environment
 
 test-gpu: environment
 	$(BIN)/pytest -m gpu
+
+test-recipes: environment
+	$(BIN)/pytest -m recipes
 
 soak: environment
 	$(BIN)/pytest -m soak
