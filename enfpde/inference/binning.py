@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.forecaster import Observations
+from enfpde.geometry.places import place_numbers
 from enfpde.inference.world import World
 
 PER_FRAME = 4
@@ -46,15 +47,10 @@ def bin_in_cells(group: Group, world: World) -> Group:
     return merged._replace(owners=merged.owners[group.owners])
 
 
-def addresses(coordinates: Coordinates) -> Float[np.ndarray, " points"]:
-    """A number for each place, which is quicker to match than a row."""
-    return np.sum(coordinates * np.pi ** np.arange(coordinates.shape[1]), axis=1)
-
-
 def _merged(readings: Observations, rows: np.ndarray) -> Group:
     """The noisier of two counts for less, and a reading that is given twice for no more."""
-    owners, places = pd.factorize(addresses(readings.coordinates))
-    if len(places) == len(owners):
+    owners = place_numbers(readings.coordinates)
+    if owners.max() + 1 == len(owners):
         return Group(readings, rows, owners)
 
     def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

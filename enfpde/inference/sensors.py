@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 
 from enfpde.forecaster import Coordinates, Observations
 from enfpde.geometry.kriging import Places
-from enfpde.inference.binning import addresses
+from enfpde.geometry.places import find_places
 from enfpde.inference.screening import NEIGHBOURS, Fault, Mask, Neighbourhoods, Values, Verdict
 
 ALIKE = 3  # readings in a neighbourhood with one value, which is then the field's own
@@ -43,7 +42,11 @@ class Sensors(NamedTuple):
 
     def rows_of(self, coordinates: Coordinates) -> Int[np.ndarray, " readings"]:
         """−1 for a new place."""
-        return pd.Index(self.addresses).get_indexer(addresses(coordinates))
+        return (
+            find_places(coordinates, self.addresses.reshape(-1, coordinates.shape[1]))
+            if self.addresses.ndim > 1
+            else np.full(len(coordinates), -1)
+        )
 
     def after(self, readings: Observations, places: Callable[[], Places], frame_interval: float) -> tuple[Self, Record]:
         """With simultaneous readings, one for each place; and what the record says of them.
@@ -70,7 +73,7 @@ class Sensors(NamedTuple):
         silent = self.leads > readings.leads.max() - FORGOTTEN * frame_interval
         silent[rows[old]] = False
         return type(self)(
-            np.append(self.addresses[silent], addresses(readings.coordinates)),
+            np.vstack([self.addresses[silent].reshape(-1, readings.coordinates.shape[1]), readings.coordinates]),
             np.append(self.leads[silent], readings.leads),
             np.vstack([self.values[silent], np.where(np.isnan(values), before, values)]),
             np.hstack([self.counts[:, silent], [run, repeats, changes]]),

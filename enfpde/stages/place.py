@@ -14,7 +14,7 @@ from enfpde.data.readers.formats import Input
 from enfpde.errors import InputError
 from enfpde.forecaster import Coordinates, Observations
 from enfpde.geometry.flat_map import filled
-from enfpde.inference.binning import addresses
+from enfpde.geometry.places import find_places, place_numbers
 from enfpde.inference.filtering import CoreForecaster
 from enfpde.inference.placement import plan
 from enfpde.models.contents import Contents
@@ -44,8 +44,9 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     targets = everywhere if at is None else _sites(at, contents, "--at")
     if len(standing := standing_in(existing, contents)) > MAX_EXISTING:
         raise InputError(f"There may be {MAX_EXISTING:,} existing sensors. Keep those near the targets.")
-    places = pd.Index(addresses(candidates.mesh.coordinates))
-    free = np.flatnonzero(~places.duplicated() & ~places.isin(addresses(standing)))
+    repeated = pd.Index(place_numbers(candidates.mesh.coordinates)).duplicated()
+    taken = find_places(candidates.mesh.coordinates, standing) >= 0
+    free = np.flatnonzero(~repeated & ~taken)
     if len(free) < count:
         raise InputError(f"Only {len(free)} candidate sites are free. Lower --count, or give more with --among.")
 
@@ -85,7 +86,7 @@ def place_to_files(
 def standing_in(source: Input | None, contents: Contents) -> Coordinates:
     """Each place once, in the order given."""
     at = contents.grid.coordinates[:0] if source is None else _sites(source, contents, "--from").mesh.coordinates
-    return at[~pd.Index(addresses(at)).duplicated()]
+    return at[~pd.Index(place_numbers(at)).duplicated()]
 
 
 def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "Figure":

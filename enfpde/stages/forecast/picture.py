@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from enfpde.geometry.flat_map import filled
 from enfpde.geometry.grid import Grid
-from enfpde.inference.binning import addresses
+from enfpde.geometry.places import place_numbers
 from enfpde.report.figures import Layer, Series, film, frames_to_show, maps, save_animation
 from enfpde.report.scenes import arrows_of
 from enfpde.report.views import Marks, View, with_unit
@@ -53,7 +53,7 @@ def _marks(result: Result) -> Iterator[Marks]:
         readings, faulty = prediction.readings.starts[0].observations, prediction.verdicts[0].faults.any(axis=1)
         if prediction.readings.starts[0].found.table:
             yield Marks("sensor", "sensor", np.unique(readings.coordinates, axis=0))
-        latest = pd.Series(readings.leads).groupby(addresses(readings.coordinates)).transform("max")
+        latest = pd.Series(readings.leads).groupby(place_numbers(readings.coordinates)).transform("max")
         still_faulty = readings.coordinates[faulty & (readings.leads == latest.to_numpy())]
         yield Marks("rejected", "its last reading was set aside", np.unique(still_faulty, axis=0))
     if names := _names(result):

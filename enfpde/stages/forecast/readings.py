@@ -13,7 +13,8 @@ from enfpde.data.readers.account import Account
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
 from enfpde.geometry.grid import Grid
-from enfpde.inference.binning import PER_FRAME, addresses
+from enfpde.geometry.places import place_numbers
+from enfpde.inference.binning import PER_FRAME
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line, account_lines, extent, span
 from enfpde.stages.forecast.expectations import domain_of
@@ -110,7 +111,7 @@ def _start(
     observations = Observations(*parts, timeline.start, conditions, None if found.std is None else found.std[kept])
     for name, values in zip(contents.run.dataset["fields"], observations.values.T, strict=True):
         account.keep(name, values)
-    if found.table and (repeats := pd.DataFrame({"place": addresses(parts[0]), "lead": leads}).duplicated().sum()):
+    if found.table and (repeats := pd.DataFrame({"place": place_numbers(parts[0]), "lead": leads}).duplicated().sum()):
         account.note(f"{repeats:,} rows have the place and time of another, and count as further readings of it.")
     return Start(found, kept, left_out, observations, timeline, givens)
 
