@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.law import Law
+from enfpde.distribution import Distribution
 
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
+ROW_PARTS = ("coordinates", "values", "weights", "leads")  # of `Observations`
 
 Coordinates = Float[np.ndarray, "points axes"]
 Frames = Float[np.ndarray, "frames points channels"]
@@ -63,8 +64,14 @@ class Observations(NamedTuple):
 
     def only(self, rows: Any) -> Self:
         """Their leads count from the same time as before."""
-        parts = {part: getattr(self, part)[rows] for part in ("coordinates", "values", "weights", "leads")}
+        parts = {part: getattr(self, part)[rows] for part in ROW_PARTS}
         return self._replace(**parts, std=None if self.std is None else self.std[rows])
+
+    def after(self, earlier: Self) -> Self:
+        """Return these with some earlier ones before them, whose leads count from the same time."""
+        parts = {part: np.concatenate([getattr(each, part) for each in (earlier, self)]) for part in ROW_PARTS}
+        stds = [np.full(each.values.shape, np.nan) if each.std is None else each.std for each in (earlier, self)]
+        return self._replace(**parts, std=np.concatenate(stds))
 
     def latest(self) -> Self:
         """Those of the last time, with leads that count from it."""
@@ -75,11 +82,11 @@ class Observations(NamedTuple):
 class Forecast(NamedTuple):
     mean: Float[np.ndarray, "leads points channels"]
     std: Float[np.ndarray, "leads points channels"] | None = None
-    exact: Law | None = None  # where it is more than the mean and the standard deviation tell
+    exact: Distribution | None = None  # where it is more than the mean and the standard deviation tell
 
     @property
-    def law(self) -> Law | None:
-        return self.exact or (None if self.std is None else Law(self.mean, self.std))
+    def distribution(self) -> Distribution | None:
+        return self.exact or (None if self.std is None else Distribution(self.mean, self.std))
 
     def at(self, points: Any) -> Self:
         std = None if self.std is None else self.std[:, points]

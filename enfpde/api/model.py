@@ -8,6 +8,7 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -28,7 +29,7 @@ from enfpde.workspace.runs import Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from enfpde.inference.core import Core
+    from enfpde.inference.core import AbstractCore
     from enfpde.models.contents import Contents
     from enfpde.models.paper.core import PaperCore
     from enfpde.stages.forecast.result import Result
@@ -47,7 +48,7 @@ class Model:
 
     @cached_property
     @in_python()
-    def core(self) -> Core | PaperCore:
+    def core(self) -> AbstractCore | PaperCore:
         """An Equinox module for `jit`, `vmap` and `grad`: the anchored model's filter, or the paper model's latents."""
         from enfpde.stages.forecast.core import core_of
 
@@ -68,6 +69,7 @@ class Model:
         seed: int = 0,
         above: Thresholds | None = None,
         below: Thresholds | None = None,
+        quantiles: float | Sequence[float] = (),
         derivatives: bool = False,
         state: Place | None = None,
         save_state: Place | None = None,
@@ -96,9 +98,10 @@ class Model:
             members: How many coherent fields to draw, as `NAME_members`.
             seed: Of the members.
             above: Values by field, as in `{"t": 273}`. Each adds a probability, `t_above_273`. So does `below`.
+            quantiles: Levels between 0 and 1. The level 0.05 adds `NAME_q05`.
             derivatives: Whether to add `dNAME_dAXIS` for each axis, and `dNAME_dtime`, per unit of that coordinate.
             state: A file to go on from, which `save_state` wrote. The `observations` are then optional.
-            save_state: A `.npz` file for the belief at the last reading.
+            save_state: A `.npz` file from which the next forecast can go on.
             rejected: A `.csv` file for the readings that were set aside.
             keep_all: Whether to use every reading, however implausible.
             overwrite: Whether those two may replace files that enfpde did not write for them.
@@ -191,6 +194,7 @@ class Model:
             leads=times_of(given["leads"]),
             options=import_options(**{name: given[name] for name in ("dims", "select", "missing", "time", "mask")}),
             error_bars=given["std"],
+            quantiles=np.atleast_1d(given["quantiles"]).tolist(),
             chances={side: thresholds_of(given[side]) for side in ("above", "below")},
         )
         return forecast(self._contents, request, lambda prediction: tell_surprises(prediction.account.record()))

@@ -83,7 +83,7 @@ def import_data(
     variables: str | Sequence[str] = (),
     dims: Sequence[str] = (),
     geometry: str | None = None,
-    cycle: int | None = None,
+    cycle: int | Sequence[int] | None = None,
     skip: int = 0,
     select: Mapping[str, Any] | None = None,
     take: int | None = None,
@@ -107,7 +107,7 @@ def import_data(
         variables: Those to take. By default all.
         dims: What each axis is, in the file's order, as in `"time,y,x"`, where the file does not say.
         geometry: `plane`, `torus`, `box`, `sphere` or `ball`. By default it is inferred.
-        cycle: The frames in a daily or yearly cycle.
+        cycle: The frames in a daily, weekly or yearly cycle, or a list of several.
         skip: Frames to drop from the start of each trajectory.
         select: One value to keep of each axis or column, as in `{"level": 500}`.
         take: Keep only the first so many trajectories.

@@ -25,7 +25,9 @@ def import_data(
     variables: Annotated[list[str] | None, Option("--var", help="A variable to take; all by default.")] = None,
     dims: Dims = None,
     geometry: Annotated[str | None, Option(help=f"{CHOICES}; inferred by default.")] = None,
-    cycle: Annotated[int | None, Option(metavar="FRAMES", help="The length of a daily or yearly cycle.")] = None,
+    cycle: Annotated[
+        list[int] | None, Option(metavar="FRAMES", help="The length of a cycle, such as a day; may be repeated.")
+    ] = None,
     skip: Annotated[int, Option(metavar="FRAMES", help="Drop so many from the start of each trajectory.")] = 0,
     select: Select = None,
     take: Annotated[int | None, Option(metavar="TRAJECTORIES", help="Keep only the first so many.")] = None,
@@ -95,8 +97,11 @@ def forecast(
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="Of the members.")] = 0,
     above: Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="Add the chance of more.")] = None,
     below: Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="Add the chance of less.")] = None,
+    quantiles: Annotated[
+        list[float] | None, Option("--quantile", metavar="Q", help="Add a quantile, as in 0.05.")
+    ] = None,
     state: Annotated[Path | None, Option(help="Go on from this saved state.")] = None,
-    save_state: Annotated[Path | None, Option(help="A .npz for the belief at the last reading.")] = None,
+    save_state: Annotated[Path | None, Option(help="A .npz from which the next forecast can go on.")] = None,
     rejected: Annotated[Path | None, Option(help="A .csv for the readings that are set aside.")] = None,
     keep_all: Annotated[bool, Option("--keep-all", help="Use every reading, however implausible.")] = False,
     dims: Dims = None,
@@ -130,6 +135,7 @@ def forecast(
         members=members,
         seed=seed,
         chances={"above": _pairs(above, "--above", "t=300"), "below": _pairs(below, "--below", "t=273")},
+        quantiles=quantiles or (),
         keep_all=keep_all,
         state=state,
         save_state=save_state,

@@ -1,7 +1,7 @@
 """What is usual at each point and time, from the training frames alone."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -26,6 +26,11 @@ class Cycle(NamedTuple):
 
     def turns(self, times: Float[np.ndarray, "*times"]) -> Float[np.ndarray, "*times"]:
         return (times - self.origin) / self.period % 1
+
+
+def cycles_in(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the arguments of each `Cycle` in a dataset's settings, with the longest first."""
+    return [settings["cycle"], *settings.get("shorter_cycles", [])] if "cycle" in settings else []
 
 
 class Climate(NamedTuple):

@@ -22,7 +22,7 @@ from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums,
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Lift, Vector
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128

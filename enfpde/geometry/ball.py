@@ -31,6 +31,10 @@ SHELL_THICKNESS = 0.5
 class Ball(AbstractDomain):
     dim: ClassVar = 3
 
+    @property
+    def circles(self) -> list[tuple[int, int]]:
+        return [(0, 1)]
+
     def embed(self, coordinates: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
         return coordinates[:, 2:] / self.bounds[-1][1] * directions(coordinates[:, :2])
 

@@ -110,6 +110,20 @@ class AbstractDomain(eqx.Module):
         """From a dataset's coordinates to some whose plain distances are true."""
         return self.charted(self.embed(coordinates))
 
+    @property
+    def circles(self) -> list[tuple[int, int]]:
+        """The pairs of axes of `places` that make up a circle, as a longitude's or a periodic axis's two do."""
+        return []
+
+    @property
+    def rotations(self) -> Float[np.ndarray, "circles chart chart"]:
+        """The generator of turns about each of the `circles`."""
+        chart = self.places(np.mean(self.bounds, axis=1)[None]).shape[1]
+        generators = np.zeros((len(self.circles), chart, chart))
+        for generator, (first, second) in zip(generators, self.circles, strict=True):
+            generator[first, second], generator[second, first] = -1, 1
+        return generators
+
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start
 

@@ -65,6 +65,11 @@ class Box(AbstractDomain):
         angles = points[:, self._joined] / radii
         return np.hstack([points[:, ~self._joined], radii * np.cos(angles), radii * np.sin(angles)])
 
+    @property
+    def circles(self) -> list[tuple[int, int]]:
+        joined = sum(self.periodic)
+        return [(axis, axis + joined) for axis in range(self.dim - joined, self.dim)]
+
     def displacement(self, start: Point, end: Point) -> Point:
         return end - start - self._joined * self.sides * jnp.round((end - start) / self.sides)
 
@@ -107,6 +112,10 @@ class Region(Box):
     def embed(self, coordinates: Points) -> Points:
         turns = np.round((coordinates[:, :1] - np.mean(self.bounds[0])) / 360)
         return super().embed(coordinates - 360 * turns * np.eye(1, self.dim))
+
+    @property
+    def circles(self) -> list[tuple[int, int]]:
+        return []
 
     def places(self, coordinates: Points) -> Float[np.ndarray, "points chart"]:
         """On the globe: to the east, to the north and up, as seen from the middle of the map. Then any third axis."""

@@ -12,6 +12,7 @@ from enfpde.geometry.grid import Grid
 from enfpde.geometry.shapes import Shape
 
 BLANK = -1
+EARTH_RADIUS = 6371  # km
 GAP = 0.08  # between two slices, as a share of their width
 MOST_DOTS = 1000
 PIXELS = {2: 200, 3: 48}  # along the longer side of a mesh, by its number of axes

@@ -48,6 +48,10 @@ def random_spin(key: PRNGKeyArray) -> Motion:
 class Sphere(AbstractDomain):
     dim: ClassVar = 3
 
+    @property
+    def circles(self) -> list[tuple[int, int]]:
+        return [(0, 1)]
+
     def embed(self, coordinates: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 3"]:
         return directions(coordinates)
 

@@ -1,5 +1,6 @@
 """Readings, grouped into the times and cells in which a model takes them in."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -7,51 +8,54 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Observations
+from enfpde.forecaster import Coordinates, Observations
 from enfpde.geometry.places import place_numbers
 from enfpde.inference.world import World
 
 PER_FRAME = 4
 
 
-class Group(NamedTuple):
-    """Readings that count as simultaneous, with one for each place."""
+class Binned(NamedTuple):
+    """Readings in the order of their bins of time, with one for each place in each bin."""
 
     readings: Observations
-    rows: Int[np.ndarray, " rows"]  # of the observations that it was made from
-    owners: Int[np.ndarray, " rows"]  # the reading that each of those went into
-
-    @property
-    def lead(self) -> float:
-        return float(self.readings.leads.mean())
+    bins: list[slice]  # of the readings that count as simultaneous
+    owners: Int[np.ndarray, " observations"]  # the reading that each of the original rows went into
 
 
-def bin_in_time(observations: Observations, frame_interval: float, most: float = np.inf) -> list[Group]:
-    """Readings a small part of a frame apart count as simultaneous, and those at one point are averaged."""
+def bin_readings(
+    observations: Observations, frame_interval: float, most: float = np.inf, cells: World | None = None
+) -> Binned:
+    """Group the readings into bins of a quarter of a frame, or wider ones if there would be more than `most`.
+
+    For a model that has learned cell means, `cells` is its training world.
+    """
     frames = observations.leads / frame_interval
     bins = np.round(frames / max(1 / PER_FRAME, frames.max(initial=0) / most))
+    if cells is not None:
+        observations = observations._replace(coordinates=_pooled_in_cells(observations.coordinates, bins, cells))
     order = np.argsort(bins, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(bins[order])) + 1) if len(order) else []
-    return [_merged(observations.only(rows), rows) for rows in parts]
+    owners = np.empty(len(order), int)
+    owners[order] = place_numbers(np.column_stack([bins, observations.coordinates])[order])
+    firsts = np.unique(owners, return_index=True)[1]
+    readings = observations.only(firsts) if len(firsts) == len(owners) else _averaged(observations, owners, firsts)
+    edges = [*np.unique(bins[firsts], return_index=True)[1], len(firsts)]
+    return Binned(readings, [slice(*ends) for ends in pairwise(edges)], owners)
 
 
-def bin_in_cells(group: Group, world: World) -> Group:
-    """Readings that share a cell of the training grid become their mean, at its point.
+def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, world: World) -> Coordinates:
+    """Move simultaneous readings that share a cell of the training grid to its point, where they are averaged.
 
     To a model that has learned cell means, the sharper values at points would look like another flow.
     """
-    readings, nodes = group.readings, world.grid.coordinates
-    cells = KDTree(world.charted(nodes)).query(world.charted(readings.coordinates))[1]
-    coordinates = np.where(np.bincount(cells)[cells, None] > 1, nodes[cells], readings.coordinates)
-    merged = _merged(readings._replace(coordinates=coordinates), group.rows)
-    return merged._replace(owners=merged.owners[group.owners])
+    nodes = world.grid.coordinates
+    cells = KDTree(world.charted(nodes)).query(world.charted(coordinates))[1]
+    groups = place_numbers(np.column_stack([bins, cells]))
+    return np.where(np.bincount(groups)[groups, None] > 1, nodes[cells], coordinates)
 
 
-def _merged(readings: Observations, rows: np.ndarray) -> Group:
-    """The noisier of two counts for less, and a reading that is given twice for no more."""
-    owners = place_numbers(readings.coordinates)
-    if owners.max() + 1 == len(owners):
-        return Group(readings, rows, owners)
+def _averaged(readings: Observations, owners: np.ndarray, firsts: np.ndarray) -> Observations:
+    """The noisier of two readings counts for less, and one that is given twice counts for no more."""
 
     def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sums, totals = (pd.DataFrame(each).groupby(owners).sum() for each in (weights * values, weights))
@@ -59,7 +63,7 @@ def _merged(readings: Observations, rows: np.ndarray) -> Group:
 
     variance = np.zeros(1) if readings.std is None else np.nan_to_num(readings.std) ** 2
     trust = np.isfinite(readings.values) / (variance + 1e-30)
-    weights, leads = mean(others := np.column_stack([readings.weights, readings.leads]), np.ones_like(others)).T
-    merged = readings.only(np.unique(owners, return_index=True)[1])._replace(weights=weights, leads=leads)
+    others = np.column_stack([readings.weights, readings.leads])
+    weights, leads = mean(others, np.ones_like(others)).T
     std = None if readings.std is None else np.sqrt(mean(variance, trust))
-    return Group(merged._replace(values=mean(readings.values, trust), std=std), rows, owners)
+    return readings.only(firsts)._replace(values=mean(readings.values, trust), weights=weights, leads=leads, std=std)

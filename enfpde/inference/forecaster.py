@@ -10,22 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PyTree
 
+from enfpde.distribution import Bounds
 from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
 from enfpde.geometry.base import AbstractGeometry, Motion
-from enfpde.inference.binning import bin_in_time
+from enfpde.inference.binning import bin_readings
 from enfpde.inference.model import Drivers, Sample, Snapshot
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
 
 MOST_SNAPSHOTS = 200  # that one trajectory is fitted to
 
-Bounds = Float[np.ndarray, "2 channels"]
-
 
 class AbstractModel(eqx.Module):
     @property
     @abstractmethod
     def geometry(self) -> AbstractGeometry: ...
+
+    @property
+    def form(self) -> str | None:
+        """Which of its forms the model has taken, if it has several."""
+        return None
 
     @property
     def motions(self) -> Motion:
@@ -121,7 +125,8 @@ class PointForecaster(AbstractForecaster):
     def _analysed(self, observations: Observations) -> tuple[list[float], list[PyTree], list[Drivers]]:
         normaliser = self.normaliser
         interval = normaliser.world.frame_interval
-        groups = [group.readings for group in bin_in_time(observations, interval, MOST_SNAPSHOTS)]
+        binned = bin_readings(observations, interval, most=MOST_SNAPSHOTS)
+        groups = [binned.readings.only(rows) for rows in binned.bins]
         leads = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / interval for lead in leads]
         conditions, start = observations.conditions.later(leads[0]), observations.start + leads[0]

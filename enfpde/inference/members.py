@@ -1,73 +1,85 @@
-"""Fields that a belief allows, each of them one history through space and time."""
+"""Draws of a posterior's error that are coherent in space and time, by sequential Gaussian simulation.
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import NamedTuple
+The first targets are a random sample, and are drawn together. The others follow in ever larger rounds, a cluster at a
+time, each given its nearest readings and the nearest targets of earlier rounds. So the cost is linear in the targets.
+"""
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial import KDTree
 
-from enfpde.inference import filter
-from enfpde.inference.belief import Belief, Map
-from enfpde.inference.model import Forcing
-from enfpde.inference.process import AbstractProcess
-from enfpde.inference.sites import Sites
-from enfpde.inference.units import Units
+from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.gaussian_process import Queries
+from enfpde.inference.neighbours import Locations, Rows, split_into_clusters
+from enfpde.inference.posterior import EXACT, Posterior, factorise
 
+FIRST_ROUND = 1024
+CLUSTER, NEIGHBOURS = 128, 1024  # targets that are drawn together, and the most that they are conditioned on
+JITTER = 1e-9  # of the prior variance, as if the earlier targets had so much noise
 
-class Draws(NamedTuple):
-    """The standard normal numbers behind the members' errors at one lead, and how large those errors were."""
-
-    model: Float[Array, "members columns"]
-    local: Float[Array, "members points channels"]
-    size: Float[Array, ""]
-    lost: Float[Array, " channels"]
+Draws = Float[np.ndarray, "targets members"]
 
 
-def members(
-    process: AbstractProcess,
-    units: Units,
-    belief: Belief,
-    sites: Sites,
-    keys: PRNGKeyArray,
-    leads: Iterable[float | Array],
-    forcing: Forcing | None,
-    part: int = 0,
-) -> Iterator[Float[Array, "members points channels"]]:
-    """At each of the leads, which ascend and count frames. With the same keys, another `part` of the sites gets the
-    same fields, and sensors with noise of their own.
+def draw_standard_errors(posterior: Posterior, targets: Queries, count: int, rng: np.random.Generator) -> Draws:
+    """Return `count` draws of what sound sensors would read, less the mean, each over its standard deviation."""
+    locations = posterior.locations_of(targets)
+    order = np.random.default_rng(0).permutation(len(locations))
+    errors = np.zeros((len(locations), count), np.float32)
+    prediction = posterior.predict(targets)
+    reading_tree = KDTree(posterior.locations_of(posterior.readings.queries))
+
+    first = order[:FIRST_ROUND]
+    near_readings = _nearest(reading_tree, locations[first], EXACT)
+    draws, variance = _draw(posterior, near_readings, targets, first[:0], first, errors, rng)
+    errors[first] = draws * np.sqrt(prediction.variance[first] / variance)[:, None]  # which matters only if not exact
+
+    done = len(first)
+    while done < len(order):
+        earlier, round_ = order[:done], order[done : 2 * done]
+        target_tree = KDTree(locations[earlier])
+        for cluster in split_into_clusters(locations[round_], CLUSTER):
+            rows = round_[cluster]
+            near_readings = _nearest(reading_tree, locations[rows], NEIGHBOURS // 2)
+            near_targets = earlier[_nearest(target_tree, locations[rows], NEIGHBOURS // 2)]
+            errors[rows] = _draw(posterior, near_readings, targets, near_targets, rows, errors, rng)[0]
+        done += len(round_)
+
+    errors += np.sqrt(prediction.noise, dtype=np.float32)[:, None] * rng.standard_normal(errors.shape, np.float32)
+    errors /= np.sqrt(prediction.variance + prediction.noise, dtype=np.float32)[:, None]
+    return errors
+
+
+def _nearest(tree: KDTree, locations: Locations, most: int) -> Rows:
+    """Return up to `most` of the tree's points: each location's nearest, then each one's second nearest, and so on."""
+    if tree.n <= most:
+        return np.arange(tree.n)
+    ranked = tree.query(locations, min(4 * most // len(locations) + 2, tree.n))[1].T.ravel()
+    first_mentions = np.sort(np.unique(ranked, return_index=True)[1])
+    return ranked[first_mentions[:most]]
+
+
+def _draw(
+    posterior: Posterior,
+    readings: Rows,
+    targets: Queries,
+    drawn: Rows,
+    wanted: Rows,
+    errors: Draws,
+    rng: np.random.Generator,
+) -> tuple[Draws, Float[np.ndarray, " wanted"]]:
+    """Draw the errors at the `wanted` targets, given some readings and the errors at the `drawn` ones.
+
+    Returns:
+        The draws, and the variance that the readings alone leave at those targets.
     """
-    nothing = jnp.zeros((len(keys), belief.root.shape[1])), jnp.zeros((len(keys), *sites.variance.shape))
-    draws = Draws(*nothing, jnp.zeros(()), jnp.full(sites.variance.shape[1], -jnp.inf))
-    for index, (before, lead) in enumerate(pairwise([0.0, *leads])):
-        belief, settled = filter.reached(process, belief, lead - before, forcing and forcing.later(before), True)
-        draws, fields = _at_lead(process, units, settled, sites, keys, draws, jnp.asarray([index, part]))
-        yield fields
+    process, covariance = posterior.process, posterior.process.covariance
+    factor = factorise(process, posterior.readings.only(readings))
+    features = process.features(targets.only(np.concatenate([drawn, wanted])))
+    whitened = solve_lower(factor.root, covariance.between(factor.features, features))
+    unexplained = covariance.among(features) - whitened.T @ whitened
+    root = cholesky(unexplained, JITTER * covariance.variance(features))
 
-
-@filter.compiled
-def _at_lead(
-    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, keys: PRNGKeyArray, last: Draws, turn: Array
-) -> tuple[Draws, Array]:
-    """The model's error and the local one each keep, from lead to lead, as much as they had of their variance."""
-    root, lost, shape = process.error_root(belief), process.fine_lost(belief), sites.variance.shape
-    size, local = jnp.sum(root**2), jnp.sqrt(filter.local_variance(belief, sites))
-    kept = jnp.minimum(last.size / (size + 1e-30), 1), jnp.exp(jnp.minimum(last.lost - lost, 0))
-    patterns = process.observe(sites, root)
-    gain = jnp.sqrt(process.error_variance(belief, sites) / (jnp.sum(patterns**2, axis=-1) + 1e-30))
-
-    def member(key: PRNGKeyArray, *old: Array) -> tuple[Array, Map, Map]:
-        model_key, local_key, own_key = jax.random.split(jax.random.fold_in(key, turn[0]), 3)
-        noise, unrelated = jax.random.normal(jax.random.fold_in(own_key, turn[1]), (2, *shape))
-        detail = unrelated if process.fine is None else process.fine.draw(sites.places, local_key)
-        new = jax.random.normal(model_key, old[0].shape), detail
-        error, detail = (
-            jnp.sqrt(share) * a + jnp.sqrt(1 - share) * b for share, a, b in zip(kept, old, new, strict=True)
-        )
-        field = filter.realised(process, belief, sites, jax.random.normal(key, belief.root.shape[1:]))
-        field += gain * (patterns @ error) + local * detail + jnp.sqrt(process.noise) * noise
-        return error, detail, units.unscaled(belief, sites, field)
-
-    model, detail, fields = jax.vmap(member)(keys, last.model, last.local)
-    return Draws(model, detail, size, lost), fields
+    split = len(drawn)
+    earlier = solve_lower(root[:split, :split], errors[drawn])
+    new = rng.standard_normal((len(wanted), errors.shape[1]))
+    return root[split:, :split] @ earlier + root[split:, split:] @ new, np.sum(root[split:] ** 2, axis=1)

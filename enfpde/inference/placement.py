@@ -1,22 +1,24 @@
 """Where readings would tell most: each sensor in turn takes the most from the variance that is left at the targets."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.linalg import solve_triangular
 from scipy.spatial import KDTree
 
+from enfpde.distribution import Bounds
 from enfpde.forecaster import Coordinates
-from enfpde.geometry.kriging import Matern, Places
-from enfpde.inference import filter
-from enfpde.inference.belief import Belief
-from enfpde.inference.core import Core
+from enfpde.geometry.base import AbstractDomain
+from enfpde.inference.covariance import Features
+from enfpde.inference.gaussian_process import GaussianProcess, Moments, Queries, Sites
 
 VALUES = 4096  # at the candidates that are compared at once, and at the targets
 FEWEST = 256  # of either
 LEAST_NOISE = 1e-4  # of a reading's variance, which keeps single precision enough
+
+Map = Float[np.ndarray, "sites channels"]
 
 
 class Plan(NamedTuple):
@@ -24,52 +26,60 @@ class Plan(NamedTuple):
     errors: Float[np.ndarray, "sensors+1 channels"]  # the RMS at the targets, before the first and after each
 
 
-class _Errors(NamedTuple):
-    """Of a belief at some sites, in the three parts that the filter knows. They are scaled."""
-
-    places: Places
-    shared: Float[np.ndarray, "sites channels columns"]
-    local: Float[np.ndarray, "sites channels"]  # the standard deviation
-    own: Float[np.ndarray, "sites channels"]  # the variance of what no other site shares
-    correlation: Matern | None
-
-    @classmethod
-    def of(cls, core: Core, belief: Belief, at: Coordinates) -> Self:
-        process, sites = core.process, core.surveyor.sites(at)
-        local = np.maximum(filter.local_variance(belief, sites) - sites.variance, 0)
-        own = np.maximum(
-            process.noise + sites.variance, 0 if (misfit := process.misfit(sites)) is None else misfit - local
-        )
-        correlation = process.fine and Matern(*map(np.asarray, process.fine.correlation))
-        return cls(
-            np.asarray(sites.places),
-            np.asarray(filter.responses_of(process, belief, sites)),
-            local**0.5,
-            own,
-            correlation,
-        )
+class PriorErrors(Protocol):
+    """The scaled errors of a field at some sites, before any reading."""
 
     @property
-    def variance(self) -> Float[np.ndarray, "sites channels"]:
-        return np.sum(self.shared**2, axis=-1) + self.local**2 + self.own
+    def own(self) -> Map:
+        """The variance of what no other reading shares."""
 
-    def only(self, rows: np.ndarray) -> Self:
-        return type(self)(self.places[rows], self.shared[rows], self.local[rows], self.own[rows], self.correlation)
+    @property
+    def variance(self) -> Map: ...
+
+    def only(self, rows: np.ndarray) -> Self: ...
 
     def covariance(self, other: Self) -> Float[np.ndarray, "values other_values"]:
-        """Without the `own` parts."""
-        first, second = (each.shared.reshape(each.own.size, -1) for each in (self, other))
-        whole = (first @ second.T).reshape(*self.own.shape, *other.own.shape)
-        if self.correlation is not None:
-            near = self.correlation.between(self.places, other.places)
-            for channel, (mine, theirs) in enumerate(zip(self.local.T, other.local.T, strict=True)):
-                whole[:, channel, :, channel] += mine[:, None] * near * theirs
-        return whole.reshape(len(first), len(second))
+        """Return the covariance of every field at every site with those of others, without the `own` parts."""
+
+    def std_for(self, variance: Map) -> Map:
+        """Return the standard deviation in the dataset's units, were readings to leave this variance."""
+
+
+class GaussianErrors(NamedTuple):
+    process: GaussianProcess
+    features: Features
+    usual: Map
+    bounds: Bounds | None
+
+    @classmethod
+    def at(cls, process: GaussianProcess, sites: Sites, bounds: Bounds | None) -> Self:
+        now = np.zeros(1)
+        usual = process.usual(sites, np.nan, now)[0]
+        return cls(process, process.features(Queries.every_field(sites, 0.0, now)), usual, bounds)
+
+    @property
+    def own(self) -> Map:
+        return self.process.covariance.noise_at(self.features.points).reshape(self.usual.shape)
+
+    @property
+    def variance(self) -> Map:
+        return self.process.covariance.variance(self.features).reshape(self.usual.shape) + self.own
+
+    def only(self, rows: np.ndarray) -> Self:
+        values = np.arange(self.usual.size).reshape(self.usual.shape)[rows].ravel()
+        return self._replace(features=self.features.only(values), usual=self.usual[rows])
+
+    def covariance(self, other: Self) -> Float[np.ndarray, "values other_values"]:
+        return self.process.covariance.between(self.features, other.features).astype(np.float32)
+
+    def std_for(self, variance: Map) -> Map:
+        moments = Moments(self.usual, variance, self.variance, 0 * variance, 0 * variance)
+        return self.process.distribution(moments, self.bounds).moments()[1]
 
 
 def plan(
-    core: Core,
-    prior: Belief,
+    errors_at: Callable[[Coordinates], PriorErrors],
+    domain: AbstractDomain,
     count: int,
     existing: Coordinates,
     candidates: Coordinates,
@@ -77,27 +87,26 @@ def plan(
     weights: Float[np.ndarray, " targets"],
 ) -> Plan:
     """Of many candidates it tries an even share, and then those around the best. A sensor reads every field."""
-    rng, places = np.random.default_rng(0), core.surveyor.normaliser.world.domain.places(candidates)
-    most = max(VALUES // len(core.units.spread), FEWEST, 2 * count)
+    rng, places = np.random.default_rng(0), domain.places(candidates)
+    channels = errors_at(targets[:1]).own.shape[1]
+    most = max(VALUES // channels, FEWEST, 2 * count)
     scored, listed = (np.sort(rng.permutation(len(each))[:most]) for each in (targets, candidates))
-    goal, shares = _Errors.of(core, prior, targets[scored]), weights[scored] / weights[scored].sum()
+    goal, shares = errors_at(targets[scored]), weights[scored] / weights[scored].sum()
 
     def among(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        sites = _Errors.of(core, prior, np.concatenate([existing, candidates[rows]]))
+        sites = errors_at(np.concatenate([existing, candidates[rows]]))
         chosen, variances = zip(*_greedy(sites, len(existing), goal, shares, count), strict=True)
         return rows[np.array(chosen[1:]) - len(existing)], list(variances)
 
     chosen, variances = among(listed)
     if len(candidates) > most:
         chosen, variances = among(np.union1d(chosen, KDTree(places).query(places[chosen], most // count)[1]))
-    sites = core.surveyor.sites(targets[scored])
-    mean = filter.decoded(core.process, prior, sites)[0]
-    stds = (core.units.law(prior, sites, mean, np.maximum(each, 0)).moments()[1] for each in variances)
+    stds = (goal.std_for(np.maximum(variance, 0)) for variance in variances)
     return Plan(chosen, np.sqrt([shares @ np.square(std) for std in stds]))
 
 
 def _greedy(
-    sites: _Errors, existing: int, targets: _Errors, shares: np.ndarray, count: int
+    sites: PriorErrors, existing: int, targets: PriorErrors, shares: np.ndarray, count: int
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each site that it takes, and the variance at the targets then. The first is with the `existing` ones alone."""
     channels, weights = sites.own.shape[1], np.repeat(shares, sites.own.shape[1]).astype(np.float32)

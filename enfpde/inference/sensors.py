@@ -1,86 +1,76 @@
-"""What each sensor has read lately, which shows those that stick."""
+"""What each sensor has read so far, which shows those that are stuck and those that have lately been at fault."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
+from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates, Observations
-from enfpde.geometry.kriging import Places
-from enfpde.geometry.places import find_places
-from enfpde.inference.screening import NEIGHBOURS, Fault, Mask, Neighbourhoods, Values, Verdict
+from enfpde.forecaster import Coordinates
+from enfpde.geometry.places import place_numbers
+from enfpde.inference.quality_control import NEIGHBOURHOOD
 
-ALIKE = 3  # readings in a neighbourhood with one value, which is then the field's own
-FLUKE = 1e-4  # the chance under which a run of one value is a fault
-FORGOTTEN = 48  # frames of silence, after which a sensor's record goes
+STICKING = 1e-4  # the chance that a sound sensor sticks before its next reading
+
+Values = Float[np.ndarray, "readings channels"]
+Mask = Bool[np.ndarray, "readings channels"]
 
 
-class Record(NamedTuple):
+class Suspicions(NamedTuple):
     """What their sensors' past says of some readings."""
 
     stuck: Mask
-    doubted: Mask
+    suspect: Mask  # whether the sensor's last reading was set aside
 
 
-class Sensors(NamedTuple):
-    addresses: Float[np.ndarray, " sensors"]
-    leads: Float[np.ndarray, " sensors"]  # of its last reading
-    values: Values  # its last
-    counts: Int[np.ndarray, "3 sensors channels"]  # its repeats of that value, its repeats of earlier ones, its changes
-    doubted: Mask  # whether that value was set aside
+class SensorHistory:
+    """It follows the rows of one table of readings, which it is given one time after another."""
 
-    @classmethod
-    def none(cls, channels: int) -> Self:
-        return cls(
-            np.zeros(0),
-            np.zeros(0),
-            np.zeros((0, channels)),
-            np.zeros((3, 0, channels), int),
-            np.zeros((0, channels), bool),
-        )
+    def __init__(self, coordinates: Coordinates, places: Float[np.ndarray, "readings chart"], channels: int) -> None:
+        self._sensors, self._places = place_numbers(coordinates), places
+        shape = self._sensors.max(initial=-1) + 1, channels
+        self._last = np.full(shape, np.nan)
+        self._set_aside = np.zeros(shape, bool)
+        self._run = np.zeros(shape)  # how often each has repeated its last value
+        self._log_odds = np.zeros(shape)  # that those repeats give to its being stuck
+        self._repeats, self._changes = np.zeros((2, *shape))  # before that run
 
-    def rows_of(self, coordinates: Coordinates) -> Int[np.ndarray, " readings"]:
-        """−1 for a new place."""
-        return (
-            find_places(coordinates, self.addresses.reshape(-1, coordinates.shape[1]))
-            if self.addresses.ndim > 1
-            else np.full(len(coordinates), -1)
-        )
+    def add(self, rows: slice, values: Values) -> Suspicions:
+        """Take in simultaneous readings, one for each sensor, and return what the past says of them.
 
-    def after(self, readings: Observations, places: Callable[[], Places], frame_interval: float) -> tuple[Self, Record]:
-        """With simultaneous readings, one for each place; and what the record says of them.
-
-        How often a sound sensor repeats itself is learned from its own record and the network's. Rain that has
-        stopped and water that has frozen repeat too, but so do their neighbours.
+        A stuck sensor repeats itself for certain. A sound one does so as often as it and the network did before.
+        Where its neighbours read the very same value, as when rain has stopped, a repeat says nothing.
         """
-        rows, values = self.rows_of(readings.coordinates), readings.values
-        before, (run, repeats, changes) = np.full(values.shape, np.nan), np.zeros((3, *values.shape), int)
-        old = np.flatnonzero(rows >= 0)
-        before[old], (run[old], repeats[old], changes[old]) = self.values[rows[old]], self.counts[:, rows[old]]
-        doubted = np.zeros(values.shape, bool)
-        doubted[old] = self.doubted[rows[old]]
-        same, changed = values == before, abs(values - before) > 0
-        run, repeats, changes = (run + same) * ~changed, repeats + run * changed, changes + changed
+        sensors = self._sensors[rows]
+        repeated = values == self._last[sensors]
+        changed = abs(values - self._last[sensors]) > 0
+        self._repeats[sensors] += changed * self._run[sensors]
+        self._changes[sensors] += changed
+        self._run[sensors] = ~changed * (self._run[sensors] + repeated)
+        self._last[sensors] = np.where(np.isnan(values), self._last[sensors], values)
 
-        usual = (repeats.sum(axis=0) + 1) / (np.sum(repeats + changes, axis=0) + 2)
-        chance = (repeats + NEIGHBOURS * usual) / (repeats + changes + NEIGHBOURS)
-        stuck = same & (run > 1) & (chance**run < FLUKE) & (same.sum(axis=0) <= changed.sum(axis=0))
-        if len(suspects := np.flatnonzero(stuck.any(axis=1))):
-            alike = values[Neighbourhoods(places()).of(suspects)] == values[suspects, None]
-            stuck[suspects] &= alike.sum(axis=1) < ALIKE
+        telling = repeated & ~self._shared_by_neighbours(rows, values, repeated)
+        evidence = -np.log(self._chance_of_a_repeat(sensors, repeated, changed))
+        self._log_odds[sensors] = ~changed * (self._log_odds[sensors] + telling * evidence)
+        stuck = telling & (self._log_odds[sensors] > -np.log(STICKING))
+        return Suspicions(stuck, self._set_aside[sensors])
 
-        silent = self.leads > readings.leads.max() - FORGOTTEN * frame_interval
-        silent[rows[old]] = False
-        return type(self)(
-            np.vstack([self.addresses[silent].reshape(-1, readings.coordinates.shape[1]), readings.coordinates]),
-            np.append(self.leads[silent], readings.leads),
-            np.vstack([self.values[silent], np.where(np.isnan(values), before, values)]),
-            np.hstack([self.counts[:, silent], [run, repeats, changes]]),
-            np.vstack([self.doubted[silent], doubted]),
-        ), Record(stuck, doubted)
+    def note_faults(self, rows: slice, values: Values, set_aside: Mask) -> None:
+        sensors = self._sensors[rows]
+        self._set_aside[sensors] = np.where(np.isnan(values), self._set_aside[sensors], set_aside)
 
-    def judged(self, verdict: Verdict) -> Self:
-        """On the readings that `after` was last given."""
-        doubted = np.vstack([self.doubted[: len(self.leads) - len(verdict.faults)], verdict.faults != Fault.NONE])
-        return self._replace(doubted=doubted)
+    def _chance_of_a_repeat(self, sensors: np.ndarray, repeated: Mask, changed: Mask) -> Values:
+        repeats, changes = self._repeats[sensors], self._changes[sensors]
+        of_network = (repeats.sum(axis=0) + 1) / (np.sum(repeats + changes, axis=0) + 2)
+        of_sensor = (repeats + NEIGHBOURHOOD * of_network) / (repeats + changes + NEIGHBOURHOOD)
+        # When most of a network repeats at once, the field is at rest.
+        surplus = (repeated.sum(axis=0) - changed.sum(axis=0)) / np.maximum(np.sum(repeated | changed, axis=0), 1)
+        return np.maximum(of_sensor, surplus)
+
+    def _shared_by_neighbours(self, rows: slice, values: Values, repeated: Mask) -> Mask:
+        shared = np.zeros_like(repeated)
+        if len(asked := np.flatnonzero(repeated.any(axis=1))):
+            places = self._places[rows]
+            near = KDTree(places).query(places[asked], range(1, min(NEIGHBOURHOOD, len(places)) + 1))[1]
+            shared[asked] = np.sum(values[near] == values[asked, None], axis=1) > 2
+        return shared

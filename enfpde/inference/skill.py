@@ -1,6 +1,5 @@
 """How a model's forecasts lose their worth with lead, as measured on frames that it did not learn from."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -8,10 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from enfpde.forecaster import HALF_WIDTH_90
-
 MOST_LOST = 0.99  # of a variance, in a table
-WORST_COVERAGE = 0.85
 
 
 class Skill(NamedTuple):
@@ -50,14 +46,3 @@ class Skill(NamedTuple):
         """What so many further frames add to `lost`, and the factor by which they damp the forecast."""
         (lost, damping), (later_lost, later_damping) = self.at(lead, orders), self.at(lead + frames, orders)
         return later_lost - lost, jnp.exp(damping - later_damping)
-
-
-def level_of(ratios: Sequence[np.ndarray]) -> float:
-    """The factor on variances with which the 90% interval holds, from groups of square errors over them.
-
-    Where groups such as seasons differ, one to come may be like the worst, which must not fall far short either.
-    """
-    if not (known := [own[seen] for own in ratios if (seen := np.isfinite(own)).any()]):
-        return 1.0
-    quantiles = np.quantile(np.concatenate(known), 0.9), *(np.quantile(own, WORST_COVERAGE) for own in known)
-    return float(max(quantiles)) / HALF_WIDTH_90**2

@@ -19,7 +19,8 @@ FRAME_VALUES = 2**17  # far more than a default model has unknowns
 
 Module = TypeVar("Module")
 Stored = Mapping[str, np.ndarray]
-Loader = Callable[[Any, AbstractGeometry, Normaliser, Stored], AbstractModel]  # from settings, and weights by name
+# From the settings, the weights by name, and the form that `run.json` names.
+Loader = Callable[[Any, AbstractGeometry, Normaliser, Stored, str | None], AbstractModel]
 
 
 class ModelKind(NamedTuple):

@@ -18,18 +18,17 @@ from enfpde.data.scaling import Channels
 from enfpde.data.seen import SeenFrames
 from enfpde.data.statistics import Statistics
 from enfpde.data.thinning import write_thinned
+from enfpde.distribution import Bounds, Distribution, Transform
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates, Forecast, Forecaster, Leads, Observations
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
 from enfpde.geometry.vectors import Lift
-from enfpde.inference.filtering import CoreForecaster
-from enfpde.inference.forecaster import AbstractForecaster, Bounds
+from enfpde.inference.filtering import AbstractFilter
+from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.screening import Screen
 from enfpde.inference.world import World
-from enfpde.law import Law, Warp
 from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import kind_of
 from enfpde.settings import Tree
@@ -113,9 +112,11 @@ class Contents:
         kind, name = kind_of(self.run.settings["model"]), self.run.settings["model"]
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
         with opened(self.run.weights) as stored:
-            model = kind.load(settings, self.geometry, self.normaliser, stored)
+            model = kind.load(settings, self.geometry, self.normaliser, stored, self.run.form)
         forecaster = model.forecaster(self.normaliser, self.bounds)
-        return replace(forecaster, screen=self.screen) if isinstance(forecaster, CoreForecaster) else forecaster
+        if isinstance(forecaster, AbstractFilter):
+            return replace(forecaster, quality_control=True, vectors=self.lift.vector_channels)
+        return forecaster
 
     @property
     def usual_conditions(self) -> Conditions:
@@ -126,12 +127,6 @@ class Contents:
         """The range of each field in the training data. Format version 1 did not record it, and then it has no ends."""
         return _limits(self.run.ranges["seen"].get(name, {}) for name in self.lift.fields)
 
-    @property
-    def screen(self) -> Screen:
-        """A value is credible within half the range of the training data from its ends."""
-        low, high = _limits(self.run.ranges["seen"].get(name, {}) for name in self.lift.channels)
-        return Screen(np.array([low - (high - low) / 2, high + (high - low) / 2]), self.lift.vector_channels)
-
     def forecast(self, method: Forecaster, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """By the run's model or one of its baselines, from fields to fields."""
         return self.projected(method.forecast(self.lifted(observations), leads, at), at)
@@ -140,12 +135,13 @@ class Contents:
         """With the fields in place of the model's channels."""
         if (turning := self.lift.at(at)) is None:
             return forecast
-        mean, std, law = forecast
-        if law is not None:
-            own, warp = turning.ties.argmax(axis=0), law.warp  # the components of a vector have neither bounds nor warp
-            moments = turning.projected(law.centre), turning.projected_std(law.scale)
-            law = Law(*moments, law.bounds[:, own], warp and Warp(warp.typical[own]))
-        return Forecast(turning.projected(mean), None if std is None else turning.projected_std(std), law)
+        mean, std, exact = forecast
+        if exact is not None:
+            own = turning.ties.argmax(axis=0)  # the components of a vector have neither bounds nor a transform
+            bounds = None if exact.bounds is None else exact.bounds[:, own]
+            transform = exact.transform and Transform(*(part[own] for part in exact.transform))
+            exact = Distribution(turning.projected(exact.centre), turning.projected_std(exact.scale), bounds, transform)
+        return Forecast(turning.projected(mean), None if std is None else turning.projected_std(std), exact)
 
     def lifted(self, observations: Observations) -> Observations:
         """With the model's channels."""

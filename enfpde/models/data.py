@@ -8,14 +8,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy.spatial import KDTree
 
+from enfpde.data.climate import cycles_in
 from enfpde.data.dataset import Dataset
 from enfpde.data.scaling import Standard
 from enfpde.data.windows import MISSING, Windows
 from enfpde.forecaster import Conditions, Frames, Observations
 from enfpde.geometry.base import AbstractGeometry, Profile
+from enfpde.geometry.flat_map import EARTH_RADIUS, is_geographic
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Drivers, Forcing, Sample, Scalars
 from enfpde.inference.normaliser import Normaliser, Summarise
@@ -66,10 +68,10 @@ class TrainingData:
         geometry: AbstractGeometry,
         normaliser: Normaliser,
         decay: float,
-        positive: Bool[np.ndarray, " channels"],
+        bounds: Float[np.ndarray, "2 channels"],
     ) -> None:
-        """`decay` is the rate per frame at which untrained dynamics forget. `positive` fields are bounded at zero."""
-        self.positive = positive
+        """`decay` is the rate per frame at which untrained dynamics forget."""
+        self.bounds, self.fields = bounds, list(dataset.layout.fields)
         self.geometry, self.normaliser, self.decay, self.sizes = geometry, normaliser, decay, normaliser.sizes
         self.grid, self.points = normaliser.world.grid, normaliser.embed(normaliser.world.grid.coordinates)
         self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
@@ -82,6 +84,19 @@ class TrainingData:
 
     def count(self, split: str) -> int:
         return len(self._splits[split])
+
+    @property
+    def cycles(self) -> list[float]:
+        """The period of each cycle, in frames."""
+        return [cycle["period"] / self.normaliser.world.frame_interval for cycle in cycles_in(self.dataset.settings)]
+
+    @property
+    def chart_units_per_length(self) -> float:
+        """What one unit of the axes comes to among the domain's `places`. With longitudes, that unit is a kilometre."""
+        middle = np.mean(self.grid.bounds, axis=1)
+        ends = np.array([middle, middle + 1e-4 * np.ptp(self.grid.bounds[0]) * np.eye(len(middle))[0]])
+        length = self.grid.distances(ends[:1], ends[1:])[0] * (EARTH_RADIUS if is_geographic(self.grid) else 1)
+        return float(np.linalg.norm(np.subtract(*self.geometry.domain.places(ends))) / length)
 
     def windows(self, split: str, length: int | None = None) -> Windows:
         """Of `span` frames, by default and at most."""
@@ -193,11 +208,15 @@ class TrainingData:
             self._kept[split] = self._from_store(split, np.arange(MISSING, count))
         return self._kept[split][numbers - MISSING]
 
-    def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+    def read_unscaled(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
+        """Do as `read`, but in the dataset's units."""
+        return self._from_store(split, numbers, scaled=False)
+
+    def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"], scaled: bool = True) -> Frames:
         source, frames = self._splits[split], np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
         for rows, trajectory, wanted in self._chunks(split, numbers):
             values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
-            frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted])
+            frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted]) if scaled else values
         return frames
 
     def _chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:

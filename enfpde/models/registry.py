@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from enfpde.models.base import ModelKind
 
 MODELS = {
-    "anchored": "anchored.choice:ANCHORED",
+    "anchored": "anchored.forms:ANCHORED",
     "paper": "paper.training:PAPER",
     "dino": "dino.training:DINO",
     "fno": "fno.model:FNO",

@@ -42,7 +42,7 @@ def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, ro
 
 
 def calibration(model: Row, layout: Layout) -> Figure:
-    """How often the truth lay in the 90% interval, and in each tenth of the forecast's law."""
+    """How often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
     by_distance, leads = model.get("coverage_by_distance"), layout.frame_interval * np.arange(len(model["mse_by_lead"]))
     figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
     *covering, ranks = panels

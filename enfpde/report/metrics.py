@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from enfpde.distribution import Distribution
 from enfpde.forecaster import HALF_WIDTH_90, Forecast
-from enfpde.law import Law
 
 RANKS = 10
 
@@ -38,10 +38,12 @@ class Score:
         }
         if forecast.std is not None:
             terms["covered"] = np.sqrt(squared) <= HALF_WIDTH_90 * forecast.std
-        terms["crps"] = np.sqrt(squared) if (law := forecast.law) is None else law.crps(truth)
+        terms["crps"] = (
+            np.sqrt(squared) if (distribution := forecast.distribution) is None else distribution.crps(truth)
+        )
         sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
-        if law is not None:
-            sums["ranks"] = self._ranks(law, truth)
+        if distribution is not None:
+            sums["ranks"] = self._ranks(distribution, truth)
         error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
         sums |= {"windows": count > 0, "window_mse": error / np.maximum(count, 1)}
         sums |= {"masked_mse": error / known[0].size}
@@ -83,9 +85,11 @@ class Score:
             else None,
         }
 
-    def _ranks(self, law: Law, truth: Float[np.ndarray, "leads points channels"]) -> Int[np.ndarray, " ranks"]:
-        """How often the truth lies in each tenth of the law. One at a bound, as no rain is, ties with many of them."""
-        below, above = law.chance_below(truth), law.chance_above(truth)
+    def _ranks(
+        self, distribution: Distribution, truth: Float[np.ndarray, "leads points channels"]
+    ) -> Int[np.ndarray, " ranks"]:
+        """Count the truths in each tenth of the distribution. One at a bound, as no rain is, ties with many."""
+        below, above = distribution.chance_below(truth), distribution.chance_above(truth)
         levels = below + self._rng.random(truth.shape) * (1 - above - below)
         return np.bincount((RANKS * levels[np.isfinite(levels)]).astype(int).clip(0, RANKS - 1), minlength=RANKS)
 

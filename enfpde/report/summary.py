@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.data.climate import cycles_in
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.account import LEFT_OUT, PLAIN_GAPS, describe_loss
@@ -60,7 +61,7 @@ class Summary(NamedTuple):
         yield "time", f"{span(times, clock)}, a frame every {duration(self.layout.frame_interval, clock)}"
         if clock.epoch:
             yield "clock", f"{clock.cf_units}, in the {clock.calendar} calendar"
-        if cycle := self.settings.get("cycle"):
+        for cycle in cycles_in(self.settings):
             yield "cycle", f"{cycle['phases']} frames, or {duration(cycle['period'], clock)}"
         for name, split in self.times.items():
             yield (

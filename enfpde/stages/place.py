@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from enfpde.errors import InputError
 from enfpde.forecaster import Coordinates, Observations
 from enfpde.geometry.flat_map import filled
 from enfpde.geometry.places import find_places, place_numbers
-from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.placement import plan
 from enfpde.models.contents import Contents
 from enfpde.stages.forecast.expectations import Sites, domain_of, mesh_of, sites_in
@@ -50,10 +51,11 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     if len(free) < count:
         raise InputError(f"Only {len(free)} candidate sites are free. Lower --count, or give more with --among.")
 
-    core, goal = forecaster.core, targets.mesh.coordinates
+    goal, errors_at = targets.mesh.coordinates, partial(forecaster.prior_errors, contents.usual_conditions)
     weights = areas if at is None else np.ones(len(goal))
-    prior = core.prior_under(contents.usual_conditions, np.nan)
-    chosen, errors = plan(core, prior, count, standing, candidates.mesh.coordinates[free], goal, weights)
+    chosen, errors = plan(
+        errors_at, contents.geometry.domain, count, standing, candidates.mesh.coordinates[free], goal, weights
+    )
     if turning := contents.lift.at(goal[:1]):
         errors = turning.projected_std(errors)
     for (name, unit), before, after in zip(run.dataset["fields"].items(), errors[0], errors[-1], strict=True):
@@ -99,7 +101,9 @@ def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "
     readings = Observations(
         sensors, usual, np.ones(len(usual)), np.zeros(len(usual)), np.nan, contents.usual_conditions
     )
-    std = contents.forecast(replace(_forecaster(contents), screen=None), readings, np.zeros(1), grid.coordinates).std
+    std = contents.forecast(
+        replace(_forecaster(contents), quality_control=False), readings, np.zeros(1), grid.coordinates
+    ).std
     assert std is not None
     std = std + 0 * contents.climate.mean if grid is contents.grid else std
     layers = [
@@ -113,8 +117,8 @@ def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "
     return maps(View(run, grid), layers, [f"with {len(new)} new sensors"], run.name, marks)
 
 
-def _forecaster(contents: Contents) -> CoreForecaster:
-    if not isinstance(contents.forecaster, CoreForecaster):
+def _forecaster(contents: Contents) -> AbstractFilter:
+    if not isinstance(contents.forecaster, AbstractFilter):
         raise InputError(
             f"{contents.run.name} has no belief for readings to sharpen. Fit the anchored model on a series."
         )

@@ -1,13 +1,34 @@
 """Runs of earlier format versions, as the present one would have recorded them. Their folders are never rewritten."""
 
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
 from enfpde.settings import Tree, merge
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FORMS_OF_VERSION_2 = {"model.kernel.nugget": "steady", "model.linear.noise": "linear", "model.stepper.pace": "lattice"}
 
 
-def migrated(record: Tree) -> Tree:
-    """The contents of a `run.json`."""
-    return _from_version_1(record) if record["format_version"] == 1 else record
+def migrated(record: Tree, weights: Path) -> Tree:
+    """Return the contents of a `run.json` in the present format."""
+    if record["format_version"] == 1:
+        record = _from_version_1(record)
+    if record["format_version"] == 2:
+        record = _from_version_2(record, weights)
+    return record
+
+
+def _from_version_2(record: Tree, weights: Path) -> Tree:
+    """That version did not record an anchored model's form, but each form had a weight that the others lacked."""
+    if record["fit"]["model"] != "anchored":
+        return record | {"format_version": 3, "form": None}
+    form = None
+    with suppress(OSError, BadZipFile, NotImplementedError), ZipFile(weights) as stored:  # or it is found to be damaged
+        names = {name.removesuffix(".npy") for name in stored.namelist()}
+        form = next((form for name, form in FORMS_OF_VERSION_2.items() if name in names), "anchors")
+    settings = {"anchored": {"form": "auto", "length": None, "noise": {}}}
+    return merge(record, {"format_version": 3, "form": form, "fit": settings})
 
 
 def _from_version_1(record: Tree) -> Tree:

@@ -60,6 +60,7 @@ class _Record(TypedDict):
     """Format version 1 has no checksum, so its form is all that can be checked."""
 
     rank: int
+    form: str | None
     fit: _Fit
     dataset: _About
     baselines: list[str]
@@ -75,7 +76,7 @@ def read_record(run: Path) -> Tree:
     if stored["format_version"] > FORMAT_VERSION:
         raise InputError(f"{run} was written by a newer enfpde. Upgrade enfpde to open it.")
     try:
-        TypeAdapter(_Record).validate_python(record := migrated(stored), strict=True)
+        TypeAdapter(_Record).validate_python(record := migrated(stored, run / "weights.npz"), strict=True)
     except ValidationError as error:
         fault = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, fault['loc']))} in run.json: {fault['msg'].lower()}") from None

@@ -66,8 +66,13 @@ class Run:
         """Its rank among the runs that were finished beside it, and the time, which only breaks ties."""
         return (self._record["rank"], self.weights.stat().st_mtime) if self.weights.exists() else None
 
-    def set_rank(self, rank: int) -> None:
-        self._record["rank"] = rank
+    @property
+    def form(self) -> str | None:
+        """The form that an anchored model has taken."""
+        return self._record["form"]
+
+    def record_outcome(self, rank: int, form: str | None) -> None:
+        self._record |= {"rank": rank, "form": form}
         write_record(self.path, self._record)
 
     @property
@@ -118,7 +123,7 @@ class Run:
 def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
     """The `run.json` of a run whose folder will be `home`, before anything is learned."""
     about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), home.resolve())}
-    record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "rank": 0}
+    record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "rank": 0, "form": None}
     return record | {"fit": settings, "dataset": about, "baselines": []}
 
 

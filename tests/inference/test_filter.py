@@ -9,11 +9,11 @@ import pytest
 from scipy.linalg import block_diag
 
 from enfpde.geometry.kriging import Matern, Stencil
-from enfpde.inference import filter
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended import filter
+from enfpde.inference.extended.fine import Fine
+from enfpde.inference.extended.process import AbstractProcess, first_belief
+from enfpde.inference.extended.sites import Groups, Sites
 from enfpde.inference.model import Drivers, Scalars
-from enfpde.inference.process import AbstractProcess, first_belief
-from enfpde.inference.sites import Groups, Sites
 from enfpde.inference.skill import Skill
 
 SIZE, NOISE, DECAY = 4, 0.05, 0.9

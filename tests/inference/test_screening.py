@@ -1,5 +1,4 @@
 import numpy as np
-
 from enfpde.inference.screening import Screen
 
 PLACES = np.stack(np.meshgrid(np.arange(20.0), np.arange(20.0)), -1).reshape(-1, 2)

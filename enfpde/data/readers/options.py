@@ -1,7 +1,7 @@
 """What a user may say about data whose files do not say it, and what a run expects of the data that it is given."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -21,7 +21,7 @@ class ImportOptions(Settings):
     variables: tuple[str, ...] = ()
     dims: tuple[str, ...] = ()
     geometry: str | None = None
-    cycle: int | None = Field(None, ge=2)
+    cycle: tuple[Annotated[int, Field(ge=2)], ...] = ()  # in frames, with the longest first
     skip: int = Field(0, ge=0)
     select: dict[str, str] = Field(default_factory=dict)
     take: int | None = Field(None, ge=1)
@@ -37,6 +37,16 @@ class ImportOptions(Settings):
     def forces(self, *names: object) -> bool:
         """Whether --forcing names a variable by any of these names."""
         return any(find(str(name), with_stems(self.forcing)) for name in names if name)
+
+    @field_validator("cycle", mode="before")
+    @classmethod
+    def _are_several(cls, cycle: Any) -> Any:
+        return () if cycle is None else np.atleast_1d(cycle).tolist()
+
+    @field_validator("cycle")
+    @classmethod
+    def _descend(cls, cycles: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(cycles), reverse=True))
 
     @field_validator("vectors", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from enfpde.inference.belief import Belief
+from enfpde.inference.extended.belief import Belief
 
 NEIGHBOURS = 1024
 LARGEST_SHARE = 1 / 8  # of all the states, beyond which neighbours are no longer local

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Pose
-from enfpde.inference.atlas import Atlas
+from enfpde.inference.extended.atlas import Atlas
 from enfpde.inference.model import Sizes
 from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.basis import Basis

@@ -1,157 +1,137 @@
-"""The anchored model as `fit` knows it: with a network where that helps, linear where it does not, or steady."""
+"""Choosing the form of the anchored model, and the transform of each field, by the back-test. The cheap go first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from enfpde.console import notice
-from enfpde.errors import InputError
-from enfpde.geometry.base import AbstractGeometry
-from enfpde.inference.filtering import AbstractFilteringModel
+from enfpde.distribution import Transform
+from enfpde.errors import InputError, unknown
+from enfpde.inference.extended.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
-from enfpde.inference.model import Sizes
-from enfpde.inference.normaliser import Normaliser
-from enfpde.models.anchored.architecture import AnchoredArchitecture
-from enfpde.models.anchored.lattice.model import LatticeModel
-from enfpde.models.anchored.lattice.training import train_lattice
-from enfpde.models.anchored.linear.fit import LinearFit
-from enfpde.models.anchored.linear.model import LinearModel
-from enfpde.models.anchored.migration import from_version_1, is_version_1
-from enfpde.models.anchored.model import AnchoredModel
+from enfpde.models.anchored.backtest import BackTest, Scores
+from enfpde.models.anchored.blocks_of_readings import Blocks
+from enfpde.models.anchored.gaussian_model import GaussianModel
+from enfpde.models.anchored.kriging import KrigingFit
+from enfpde.models.anchored.linear.fit import LinearFit, suits_linear_form
+from enfpde.models.anchored.networks import train_networks, train_on_trial
+from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.settings import AnchoredSettings
-from enfpde.models.anchored.steady import SteadyModel, fit_steady
-from enfpde.models.anchored.training import sized, train_network
-from enfpde.models.anchored.training.errors import val_misses
-from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
+from enfpde.models.anchored.steady import fit_steady
 from enfpde.models.data import TrainingData
-from enfpde.training.checkpoints import restored
 from enfpde.training.loop import Trainer
 
-VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
-WORTH_A_NETWORK = 0.15  # the share of the linear error that products of nearby values must explain
-HARDLY_NOISY = 0.9  # or the share that earlier frames must: far values may drive a field, as they do vorticity
-FIXED_SENSORS = 0.3  # the share of all points that a typical frame has, unless the sensors move
-FORMS = {AnchoredModel: "network", LatticeModel: "lattice", LinearModel: "linear model"}
+POWERS = {1.0: "as it is", 0.5: "as its square root", 0.25: "as its fourth root"}
 
 
-@dataclass
-class Candidate:
-    model: AbstractFilteringModel
-    data: TrainingData
-    credit: float = 0.0  # the share of its error that it is let off
+class Candidate(NamedTuple):
+    models: list  # one, or one without each fold and then one from all
+    scores: Scores
 
-    @cached_property
-    def error(self) -> float:
-        """The scaled MSE of its forecasts of val."""
-        misses = val_misses(self.model, self.data)[0][:, 1 : self.data.horizon]
-        return float(np.nan_to_num(np.nanmean(misses**2), nan=np.inf))
+    @property
+    def model(self) -> AbstractModel:
+        return self.models[-1]
 
-    def __str__(self) -> str:
-        credit = f", less {self.credit:.0%} for its use of earlier frames" * (self.credit >= 0.01)
-        return f"the {FORMS[type(self.model)]} by {self.error:.2e}{credit}"
+    @property
+    def crps(self) -> float:
+        """The geometric mean over the tasks and fields, in spreads of the field."""
+        return float(np.exp(np.ma.filled(self.scores.mean(), 0)))
 
 
 def train(
     settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
 ) -> AbstractModel:
+    for field in settings.noise.keys() - set(data.fields):
+        raise InputError(f"fit.anchored.noise: {unknown('field', field, data.fields)}")
     if data.dataset.steady:
         return fit_steady(data)
-    linear = earlier if isinstance(earlier, LinearModel) else None
-    if settings.network is True or (settings.network and _needs_network(data, earlier)):
-        return _best(_networks(settings, data, trainer, earlier)).model
-    fit = LinearFit(data, ("train", "val"), linear)
-    if not (settings.network and _promises_gain(fit, settings)):
-        return fit.model()
-    best = _best(_networks(settings, data, trainer, None))
-    # Val is forecast from one frame. The linear model is credited with half of what it gains from more.
-    credit = max(fit.regression.remembered_share, 0) / 2
-    if best.error > (1 - credit) * fit.regression.kernel_error():  # else it errs less at all leads than that at one
-        best = _best([best, Candidate(LinearFit(data, ("train",), linear).model(), data, credit)])
-    return fit.model() if isinstance(best.model, LinearModel) else best.model
+    contest = Contest(settings, data, trainer)
+    if settings.network is True or (settings.network and isinstance(earlier, AbstractNetworkModel)):
+        networks = train_networks(settings, data, trainer, earlier)
+        return networks[0] if len(networks) == 1 else contest.best_forecaster([[each] for each in networks])
+    models = contest.best_without_a_network(earlier if isinstance(earlier, GaussianModel) else None)
+    if not contest.may_try_a_network(models[-1]):
+        return models[-1]
+    if contest.best_forecaster([models, [train_on_trial(settings, data, trainer)]], "After a trial") is models[-1]:
+        notice("To train a network in full anyway: --set fit.anchored.network=true.")
+        return models[-1]
+    return contest.best_forecaster([models, *([each] for each in train_networks(settings, data, trainer, None))])
 
 
-def _networks(
-    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
-) -> list[Candidate]:
-    """Those that are worth a try, trained."""
-    suits = not (data.grid.mesh or data.grid.curved or data.geometry.oriented)
-    if not suits and (settings.lattice.use is True or isinstance(earlier, LatticeModel)):
-        raise InputError(
-            "An anchor at each point needs a regular grid in a box, and the symmetry translation or none. "
-            "Leave out fit.anchored.lattice.use and --init."
-        )
-    if isinstance(earlier, AnchoredModel):
-        return [Candidate(train_network(settings, data, trainer, earlier), data)]
-    if settings.lattice.use is True or isinstance(earlier, LatticeModel):
-        return [
-            Candidate(
-                train_lattice(settings, data, trainer, earlier if isinstance(earlier, LatticeModel) else None), data
+@dataclass
+class Contest:
+    settings: AnchoredSettings
+    data: TrainingData
+    trainer: Trainer
+
+    def best_without_a_network(self, earlier: GaussianModel | None) -> list[GaussianModel]:
+        """Return the better of the forms `kriging` and `linear`, without each fold and then from all."""
+        record, form, plain = self._record, self.settings.form, self._best_transformed()
+        if form == "linear" and not suits_linear_form(record):
+            raise InputError(
+                "The linear form needs fixed points, and frames that follow each other. Leave out fit.anchored.form."
             )
-        ]
-    found, sizing = [], sized(settings, data)
-    regridded = data.dataset.layout.own_meshes  # so that nothing happens at the scale of the grid
-    if suits and settings.lattice.use and not (sizing.resolves or regridded):
-        found.append(Candidate(train_lattice(settings, data, trainer, None), data))
-        if trainer.budget or found[0].error < sizing.error:  # which anchors would have with perfect dynamics
-            return found
-    return [*found, Candidate(train_network(settings, data, trainer, sizing), data)]
+        candidates = []
+        if form != "linear":
+            censors = bool(np.any((record.values <= self.data.bounds[0]) | (record.values >= self.data.bounds[1])))
+            kriging = replace(plain, censors=True) if censors else plain
+            candidates.append(Candidate(*self._backtest.calibrate(kriging.models())))
+        if form != "kriging" and suits_linear_form(record):
+            candidates.append(Candidate(*self._backtest.calibrate(LinearFit(plain, earlier).models())))
+        *of_folds, model = _best(candidates, "In the back-test").models
+        process = model.process._replace(noise_model=self._backtest.noise_model(of_folds))
+        return [*of_folds, replace(model, process=process)]
+
+    def may_try_a_network(self, best: GaussianModel) -> bool:
+        """A network needs what the linear form does, and more of it. So it gets no trial where kriging is ahead."""
+        pairs = len(self.data.windows("train", 2))
+        is_free = self.settings.network and self.settings.form == "auto"
+        return bool(is_free and best.form == "linear" and pairs >= self.settings.linear_below and self._forecasts.cases)
+
+    def best_forecaster(self, entries: list[list], when: str = "In forecasts of val") -> AbstractModel:
+        return _best([Candidate(models, self._forecasts.score(models)) for models in entries], when).model
+
+    def _best_transformed(self) -> KrigingFit:
+        """Return the fit in which each field that is bounded at zero has the power that does best."""
+        record, blocks = self._record, Blocks.draw(self._record, self._rng)
+        means = np.nanmean(record.values, axis=(0, 1), dtype=float)
+        positive = (self.data.bounds[0] == 0) & (means > 0)
+
+        def fit_with(powers: np.ndarray) -> KrigingFit:
+            transform = Transform(np.where(positive, means, 1).astype(np.float32), powers.astype(np.float32))
+            return KrigingFit(record, blocks, self.settings, transform)
+
+        fits = [fit_with(np.where(positive, power, 1)) for power in (POWERS if positive.any() else [1.0])]
+        if len(fits) == 1:
+            return fits[0]
+        backtest = self._backtest.cheaper()
+        scores = [np.ma.filled(backtest.calibrate(fit.models(roughly=True))[1].mean(axis=0), 0) for fit in fits]
+        powers = np.where(positive, np.array(list(POWERS))[np.argmin(scores, axis=0)], 1)
+        for field, power in zip(np.array(self.data.fields)[positive], powers[positive], strict=True):
+            notice(f"The back-test takes {field} {POWERS[power]}.")
+        return next((fit for fit in fits if np.array_equal(fit.transform.power, powers)), None) or fit_with(powers)
+
+    @cached_property
+    def _record(self) -> Record:
+        return Record.read(self.data)
+
+    @cached_property
+    def _backtest(self) -> BackTest:
+        return BackTest.draw(self._record, self._rng)
+
+    @cached_property
+    def _forecasts(self) -> BackTest:
+        return BackTest.draw_forecasts_of_val(self._record, self._rng)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.trainer.seed)
 
 
-def _best(candidates: list[Candidate]) -> Candidate:
-    if len(candidates) == 1:
-        return candidates[0]
-    best = min(candidates, key=lambda each: (1 - each.credit) * each.error)
-    notice(f"On val they err: {', '.join(map(str, candidates))}. Keeping the {FORMS[type(best.model)]}.")
+def _best(candidates: list[Candidate], when: str) -> Candidate:
+    best = min(candidates, key=lambda candidate: candidate.crps)
+    scores = ", ".join(f"{candidate.model.form} {candidate.crps:.3g}" for candidate in candidates)
+    notice(f"{when}, the CRPS in spreads of the field is: {scores}. The form {best.model.form} leads.")
     return best
-
-
-def _needs_network(data: TrainingData, earlier: AbstractModel | None) -> bool:
-    seen = np.isfinite(data.spread("train", 8, 1)[:, 0, data.support]).any(axis=2).mean(axis=1)
-    reasons = {
-        "the run that it starts from has one": isinstance(earlier, AnchoredModel | LatticeModel),
-        "few of the points have a value in any one frame": seen.max() < FIXED_SENSORS,
-    }
-    if reason := next((reason for reason, holds in reasons.items() if holds), None):
-        notice(f"Training a network, since {reason}.")
-    return reason is not None
-
-
-def _promises_gain(fit: LinearFit, settings: AnchoredSettings) -> bool:
-    if (pairs := len(fit.data.windows("train", 2))) < settings.linear_below:
-        reason = f"{pairs} pairs of frames are too few to train one"
-    elif (share := fit.regression.nonlinear_share()) >= WORTH_A_NETWORK:
-        notice(f"Trying a network, since products of nearby values explain {share:.0%} of a linear forecast's error.")
-        return True
-    elif (remembered := fit.regression.remembered_share) >= HARDLY_NOISY:
-        notice(f"Trying a network, since earlier frames explain {remembered:.0%} of a linear forecast's error.")
-        return True
-    else:
-        reason = f"products of nearby values explain only {share:.0%} of a linear forecast's error"
-    notice(f"Using no network: {reason}. To train one anyway: --set fit.anchored.network=true.")
-    return False
-
-
-def load(
-    settings: AnchoredSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored
-) -> AbstractModel:
-    if "model.kernel.nugget" in stored:
-        return restored(stored, {"model": SteadyModel.empty(geometry)})["model"]
-    if "model.linear.noise" in stored:
-        return restored(stored, {"model": LinearModel.empty(geometry)})["model"]
-    if "model.stepper.pace" in stored:
-        layers = sum(name.endswith(".mixing") for name in stored)
-        return restored(stored, {"model": LatticeModel.empty(geometry, layers)})["model"]
-    like = settings.empty(geometry, normaliser.sizes)
-    return (
-        from_version_1(stored, like, normaliser) if is_version_1(stored) else restored(stored, {"model": like})["model"]
-    )
-
-
-def _frame_values(settings: AnchoredSettings, sizes: Sizes) -> float:
-    return max(FRAME_VALUES, VALUES_PER_UNKNOWN * (settings.anchors or 0) * settings.context_for(sizes))
-
-
-ANCHORED = ModelKind(
-    AnchoredSettings, AnchoredArchitecture, train, load, "anchors", frame_values=_frame_values, steady=True
-)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.geometry.kriging import Matern
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended.fine import Fine
 from enfpde.inference.skill import Skill
 from enfpde.models.anchored.algebra import Square
 from enfpde.models.anchored.analogues import Analogues

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from enfpde.geometry.kriging import Kriging, Matern
-from enfpde.inference.fine import LEAST_NOISE, Fine
+from enfpde.inference.extended.fine import LEAST_NOISE, Fine
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.design import Design

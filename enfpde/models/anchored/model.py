@@ -10,13 +10,13 @@ from jaxtyping import Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry, Motion
 from enfpde.geometry.kriging import Kriging, Stencil
-from enfpde.inference.atlas import Atlas, in_harmonics
-from enfpde.inference.core import Surveyor
-from enfpde.inference.filter import compiled
-from enfpde.inference.filtering import AbstractFilteringModel
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended.atlas import Atlas, in_harmonics
+from enfpde.inference.extended.filtering import AbstractNetworkModel
+from enfpde.inference.extended.fine import Fine
+from enfpde.inference.extended.surveyor import Surveyor
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
+from enfpde.inference.stepping import compiled
 from enfpde.models.anchored.anchors import Points
 from enfpde.models.anchored.blocks import Blocks
 from enfpde.models.anchored.design import Design
@@ -26,7 +26,7 @@ from enfpde.models.anchored.process import LargeProcess, NetworkProcess, Rows
 from enfpde.models.anchored.space import StateSpace
 
 
-class AnchoredModel(AbstractFilteringModel):
+class AnchoredModel(AbstractNetworkModel):
     space: StateSpace
     mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
     shape_gain: float  # brings those of any static field to a size of about one
@@ -35,6 +35,10 @@ class AnchoredModel(AbstractFilteringModel):
     prior: Prior
     errors: Errors
     dynamics: Dynamics | None
+
+    @property
+    def form(self) -> str:
+        return "anchors"
 
     @property
     def geometry(self) -> AbstractGeometry:

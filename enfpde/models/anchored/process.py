@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from enfpde.inference.belief import Belief, Map
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended.belief import Belief, Map
+from enfpde.inference.extended.fine import Fine
+from enfpde.inference.extended.process import AbstractProcess, States, first_belief
+from enfpde.inference.extended.sites import Sites
 from enfpde.inference.model import Drivers
-from enfpde.inference.process import AbstractProcess, States, first_belief
-from enfpde.inference.sites import Sites
 from enfpde.models.anchored.blocks import BlockProduct
 from enfpde.models.anchored.design import SparseRows
 from enfpde.models.anchored.dynamics import State, Velocity, to_flat, to_state
@@ -66,7 +66,7 @@ class NetworkProcess(AbstractProcess):
 
     def prior(self, drivers: Drivers) -> Belief:
         drivers = drivers._replace(static=jnp.hstack([self.mean_shapes, drivers.static]))
-        return first_belief(self.start.mean, jnp.sqrt(self.start.level) * self.start.root, drivers, self.fine, False, 0)
+        return first_belief(self.start.mean, jnp.sqrt(self.start.level) * self.start.root, drivers, self.fine)
 
     def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
         return sites.basis.matrix @ (self.mixing @ states)

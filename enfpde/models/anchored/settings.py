@@ -1,6 +1,6 @@
 """The settings under `fit.anchored`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -28,7 +28,10 @@ class LatticeSettings(PhaseSettings):
 
 
 class AnchoredSettings(AnchoredArchitecture):
-    network: bool | Literal["auto"] = True  # without one, the model is linear
+    network: bool | Literal["auto"] = True
+    form: Literal["auto", "kriging", "linear"] = "auto"  # where there is no network
+    length: float | None = Field(None, gt=0)  # of the residual's correlation, if it is known
+    noise: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)  # by field, where it is known
     ridge: float = Field(1e-5, ge=1e-6)
     placements: int = Field(8, ge=1, le=256)
     lattice: LatticeSettings = LatticeSettings()  # before the other phases, or a budget would keep time for it

@@ -17,10 +17,11 @@ from scipy.spatial.distance import cdist
 
 from enfpde.console import notice
 from enfpde.data.windows import evenly
+from enfpde.distribution import Bounds, Distribution, finite_bounds
 from enfpde.forecaster import HALF_WIDTH_90, Conditions, Coordinates, Forecast, Leads, Observations
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import Kriging
-from enfpde.inference.forecaster import AbstractForecaster, AbstractModel, Bounds
+from enfpde.inference.forecaster import AbstractForecaster, AbstractModel
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.linear.series import filled
@@ -90,6 +91,10 @@ class SteadyModel(AbstractModel):
         return cls(geometry, array, array, array, Kernel(array, 0.0), array, array, array, Kriging.empty())
 
     @property
+    def form(self) -> str:
+        return "steady"
+
+    @property
     def geometry(self) -> AbstractGeometry:
         return self.place
 
@@ -102,7 +107,7 @@ class SteadyModel(AbstractModel):
         return np.ravel(static.values)[None] @ self.patterns
 
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "SteadyForecaster":
-        return SteadyForecaster(self, normaliser, np.array([-np.inf, np.inf]) if bounds is None else bounds)
+        return SteadyForecaster(self, normaliser, finite_bounds(bounds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +115,7 @@ class SteadyForecaster(AbstractForecaster):
     """It goes by the conditions alone, and gives the same field at every lead."""
 
     model: SteadyModel
-    bounds: Bounds
+    bounds: Bounds | None
     error_bars: bool = True
 
     def means_only(self) -> Self:
@@ -127,8 +132,10 @@ class SteadyForecaster(AbstractForecaster):
         stencil, beyond = model.kriging.stencil(self._support, self.normaliser.world.domain.places(at))
         mean = spread * stencil(model.mean + np.tensordot(weights, model.fields, 1))
         std = spread * np.sqrt(own * stencil.averaged(model.variance) + beyond)
-        mean, std = (np.repeat(each[None], len(leads), axis=0) for each in (mean.clip(*self.bounds), std))
-        return Forecast(mean, std if self.error_bars else None)
+        mean, std = (np.repeat(each[None], len(leads), axis=0) for each in (mean, std))
+        distribution = Distribution(mean, std, self.bounds).with_mean_at_centre()
+        mean, std = distribution.moments()
+        return Forecast(mean, std, distribution) if self.error_bars else Forecast(mean)
 
     @cached_property
     def _precision(self) -> Float[np.ndarray, "designs designs"]:

@@ -125,7 +125,9 @@ def train_dino(settings: DinoSettings, data: TrainingData, trainer: Trainer, ear
     return trainer.train(Flow(settings.dynamics, coding, np.asarray(codes), model), model)
 
 
-def _load(settings: DinoSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> Dino:
+def _load(
+    settings: DinoSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
+) -> Dino:
     return restored(stored, {"model": Dino(settings, geometry, normaliser.sizes)})["model"]
 
 

@@ -97,7 +97,9 @@ def stepping_kind(
             model = eqx.tree_at(lambda model: model.operator, model, resumed(model.operator, earlier.operator))
         return trainer.train(OneStep(chosen.one_step, data, model), model)
 
-    def load(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> Stepper:
+    def load(
+        chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
+    ) -> Stepper:
         return restored(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
 
     return ModelKind(settings, architecture, train, load, "width", False, lack, frame_values=lambda *_: np.inf)

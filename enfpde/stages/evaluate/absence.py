@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from enfpde.data.windows import evenly
 from enfpde.forecaster import HALF_WIDTH_90
-from enfpde.geometry.flat_map import is_geographic
+from enfpde.geometry.flat_map import EARTH_RADIUS, is_geographic
 from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.models.contents import Contents
 from enfpde.report.metrics import Score
@@ -14,7 +14,6 @@ from enfpde.stages.evaluate.cases import Cases
 
 LEFT_OUT = 5  # every so-manyth station
 WINDOWS, SENSORS, POINTS, BANDS = 24, 16, 1024, 5  # for the coverage by distance
-EARTH = 6371  # km
 
 
 def coverage_left_out(contents: Contents, model: AbstractForecaster, cases: Cases) -> float | None:
@@ -46,7 +45,7 @@ def coverage_by_distance(contents: Contents, model: AbstractForecaster, cases: C
         if std is None:
             return None
         nearest = sensors.coordinates[KDTree(places(sensors.coordinates)).query(places(at))[1]]
-        apart = np.broadcast_to(grid.distances(at, nearest)[:, None] * EARTH**on_earth, mean[0].shape)
+        apart = np.broadcast_to(grid.distances(at, nearest)[:, None] * EARTH_RADIUS**on_earth, mean[0].shape)
         known = np.isfinite(truth[0, scored]) & (apart > 0)
         covered.append((abs(mean[0] - truth[0, scored]) <= HALF_WIDTH_90 * std[0])[known])
         distances.append(apart[known])

@@ -12,7 +12,7 @@ from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
 from enfpde.errors import InputError
 from enfpde.forecaster import Forecaster
-from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.models.contents import Contents
 from enfpde.report.answer import answer
@@ -179,7 +179,7 @@ class Evaluation:
             extras[name]["equivariance_error"] = equivariance_error(model, latest, leads - leads[0], grid.coordinates)
             if name in spectra and "all" in groups and layout.grid.mesh and not self.dataset.steady:
                 extras[name]["coverage_90_left_out"] = coverage_left_out(self.contents, model, self.cases)
-            if split == "test" and fraction == 1 and isinstance(model, CoreForecaster):
+            if split == "test" and fraction == 1 and isinstance(model, AbstractFilter):
                 extras[name]["coverage_by_distance"] = coverage_by_distance(self.contents, model, self.cases)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [

@@ -69,7 +69,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
         if run.finished is None:
             if (model := learn(plan, dataset, run)) is not None:
-                run.set_rank(runs.next_rank(path))
+                run.record_outcome(runs.next_rank(path), model.form)
                 save_leaves(run.weights, {"model": model})
         else:
             Contents(run).require_intact()

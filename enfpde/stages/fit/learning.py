@@ -58,7 +58,7 @@ def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> Train
         notice(f"The model learns from {len(lesson.world.grid.coordinates):,} of the points, evenly spread.")
     memory = _damping(contents).factors[1].mean() if plan.choices.anomalies and not dataset.steady else 1
     normaliser, decay = replace(contents.normaliser, world=lesson.world), -np.log(max(memory, LEAST_MEMORY))
-    return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay), contents.bounds[0] == 0)
+    return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay), contents.bounds)
 
 
 def _damping(contents: Contents) -> Damping:

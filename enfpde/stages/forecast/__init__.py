@@ -72,7 +72,7 @@ def _outputs(contents: Contents, request: Request, out: Path | None, plot: Path 
         raise InputError(f"{out} cannot hold both the forecast and the rejected readings. Choose another name.")
     if request.save_state:
         require_writable(request.save_state, (".npz",), request.files, True)
-        require_replaceable(request.save_state, contents, request.overwrite)
+        require_replaceable(request.save_state, request.state, contents, request.overwrite)
     return [*(path for path, _ in kinds), *filter(None, [request.save_state])]
 
 

@@ -1,7 +1,7 @@
 """A run's core, for programs that filter and forecast by themselves."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,8 +13,8 @@ from jaxtyping import ArrayLike
 from enfpde.errors import InputError, listed
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.vectors import Turning
-from enfpde.inference.core import AbstractNames, Core
-from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.core import AbstractCore, AbstractNames
+from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Summarise
 from enfpde.models.contents import Contents
@@ -25,12 +25,12 @@ from enfpde.stages.forecast.givens import require_drivers
 from enfpde.wording import in_python
 
 
-def core_of(contents: Contents) -> Core | PaperCore:
+def core_of(contents: Contents) -> AbstractCore | PaperCore:
     forecaster, names, run = contents.forecaster, _Names(contents), contents.run
     if run.steady:
         raise InputError(f"{run.name} is of a steady study, which has no state to filter. Call its `forecast`.")
-    if isinstance(forecaster, CoreForecaster):
-        return replace(forecaster.core, names=names)
+    if isinstance(forecaster, AbstractFilter):
+        return forecaster.core(names)
     if isinstance(forecaster.model, PaperModel):
         return PaperCore(forecaster.model, contents.normaliser, contents.bounds, names)
     raise InputError(f"{run.name} is a {run.settings['model']} model. Only the anchored and paper models have a core.")

@@ -14,13 +14,17 @@ from enfpde.data.readers.tables.text import Cells
 from enfpde.data.units import UNSTATED, Conversion
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
-from enfpde.inference.screening import Fault, Verdict
+from enfpde.inference.quality_control import Fault, Flags
 from enfpde.models.contents import Contents
 from enfpde.stages.forecast.readings import Start
 
 FAR, NEAR = 8, 3  # a typical reading's distance from the training data, in its standard deviations
 ASTRAY, MANY = 3, 16  # standard deviations, and readings
-REASONS = {Fault.IMPLAUSIBLE: "implausible beside the forecast and its neighbours", Fault.STUCK: "stuck at one value"}
+REASONS = {
+    Fault.IMPLAUSIBLE: "implausible beside the forecast and its neighbours",
+    Fault.STUCK: "stuck at one value",
+    Fault.DRIFTING: "drifting away from its neighbours",
+}
 MISTAKES = {  # each with what would undo it
     "in degrees Celsius, not kelvins": Conversion(1, 273.15),
     "in kelvins, not degrees Celsius": Conversion(1, -273.15),
@@ -45,10 +49,10 @@ def require_familiar(observations: Observations, contents: Contents, account: Ac
         if not distance > FAR:
             continue
         unit, column = contents.run.units[name], np.equal(contents.lift.fields, name)
-        if name in account.converted:
+        if name in account.converted and not keep_all:
             raise InputError(
                 f"{name} is given in {account.converted[name]}. In {unit} it is far from all that the run was fitted "
-                f"on, so its unit is wrong, or one of the two is an anomaly. Give it in {unit}."
+                f"on, so its unit is wrong, or one of the two is an anomaly. Give it in {unit}. {KEEP}"
             )
         fault = f"Most readings of {name} are far from all that the run was fitted on."
         if keep_all:
@@ -71,10 +75,10 @@ def require_familiar(observations: Observations, contents: Contents, account: Ac
         )
 
 
-def require_majority(observations: Observations, verdict: Verdict, contents: Contents) -> None:
+def require_majority(observations: Observations, flags: Flags, contents: Contents) -> None:
     """Where all miss alike, none stands out and is set aside. Among many readings, that is no chance either."""
     for name, values, faults, sizes in zip(
-        contents.lift.fields, observations.values.T, verdict.faults.T, verdict.sizes.T, strict=True
+        contents.lift.fields, observations.values.T, flags.faults.T, flags.sizes.T, strict=True
     ):
         total = np.isfinite(values).sum()
         if 2 * (count := np.count_nonzero(faults | (sizes > ASTRAY) * (total >= MANY))) > total:
@@ -87,26 +91,26 @@ def require_majority(observations: Observations, verdict: Verdict, contents: Con
             raise InputError(f"{count:,} of {total:,} readings of {name} disagree with the model. {cause}. {KEEP}")
 
 
-def wild(observations: Observations, contents: Contents) -> Verdict:
+def wild(observations: Observations, contents: Contents) -> Flags:
     """For a model that has no error bars to judge by: the values that its fit would have taken as missing."""
     (low, high), values = contents.seen, observations.values
     reach = WILD_GAP * (high - low)
-    return Verdict(Fault.IMPLAUSIBLE * ((values < low - reach) | (values > high + reach)), np.nan * values, 0 * values)
+    return Flags(Fault.IMPLAUSIBLE * ((values < low - reach) | (values > high + reach)), np.nan * values, 0 * values)
 
 
-def count(start: Start, verdict: Verdict, contents: Contents, account: Account) -> None:
+def count(start: Start, flags: Flags, contents: Contents, account: Account) -> None:
     for fault, reason in REASONS.items():
-        for name, faults in zip(contents.lift.fields, verdict.faults.T, strict=True):
+        for name, faults in zip(contents.lift.fields, flags.faults.T, strict=True):
             rows = start.kept[faults == fault]
             first = start.found.table.rows.iloc[np.sort(rows)[:PLACES_NAMED]] if start.found.table else None
             places = () if first is None else map("{} {}".format, first["place"], first["line"])
             account.lose(values_of(name), reason, len(rows), places)
 
 
-def rejected(starts: Sequence[Start], verdicts: Sequence[Verdict], contents: Contents) -> pd.DataFrame:
+def rejected(starts: Sequence[Start], all_flags: Sequence[Flags], contents: Contents) -> pd.DataFrame:
     """A row for each value that was set aside, with the columns of its table, and `COLUMNS`."""
     parts = [
-        part for pair in zip(starts, verdicts, strict=True) for part in _set_aside(*pair, contents, len(starts) > 1)
+        part for pair in zip(starts, all_flags, strict=True) for part in _set_aside(*pair, contents, len(starts) > 1)
     ]
     if (table := starts[0].found.table) is None:
         return pd.concat(parts, ignore_index=True)
@@ -124,7 +128,7 @@ def rejected(starts: Sequence[Start], verdicts: Sequence[Verdict], contents: Con
     return pd.concat(written, ignore_index=True)
 
 
-def _set_aside(start: Start, verdict: Verdict, contents: Contents, labelled: bool) -> Iterator[pd.DataFrame]:
+def _set_aside(start: Start, flags: Flags, contents: Contents, labelled: bool) -> Iterator[pd.DataFrame]:
     found, fields = start.found, np.array(contents.lift.fields)
 
     def listed(
@@ -147,8 +151,8 @@ def _set_aside(start: Start, verdict: Verdict, contents: Contents, labelled: boo
         rows, columns = np.nonzero(chosen[:, None] & np.isfinite(found.values))
         yield listed(rows, columns, reason, np.full(len(rows), np.nan, np.float32))
     for fault, reason in REASONS.items():
-        rows, columns = np.nonzero(verdict.faults == fault)
-        yield listed(start.kept[rows], columns, reason, verdict.expected[rows, columns].astype(np.float32))
+        rows, columns = np.nonzero(flags.faults == fault)
+        yield listed(start.kept[rows], columns, reason, flags.expected[rows, columns].astype(np.float32))
 
 
 def _as_written(cells: Cells, rows: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from enfpde.data.readers.intake.gathering import forcings_in, gather
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import InputError, listed
-from enfpde.forecaster import Schedule
+from enfpde.forecaster import Observations, Schedule
 from enfpde.geometry.grid import Grid
 from enfpde.models.contents import Contents
 from enfpde.stages.forecast.expectations import expected_by
@@ -43,24 +43,26 @@ class Forcings:
                 raise InputError(f"The forecast depends on {name}, and --forcing has {found}.")
             self._records[name] = having * (starts // len(having))
 
-    def schedule(self, start: int, timeline: Timeline) -> Schedule | None:
-        """From the earliest time to the last."""
+    def schedule(self, start: int, timeline: Timeline, earlier: Observations | None) -> Schedule | None:
+        """Return it from the earliest time to the last. The `earlier` readings of a state bring their own."""
         run, about, grid = self._contents.run, self._contents.run.dataset, self._contents.grid
         end, interval = max(timeline.wanted.max(), timeline.observed[-1]), about["frame_interval"]
-        if self._names and not self._records and end > 0:
+        known = earlier and earlier.conditions.forcing
+        since = 0 if earlier is None else earlier.leads.max(initial=0)
+        if self._names and not self._records and end > since:
             raise InputError(
                 f"The forecast depends on {listed(self._names)}, at all times from the first reading to the last time "
                 "asked for. Pass --forcing a table or gridded file that has it, with the time."
             )
         if not self._records:
-            return None
+            return known
         leads, clock = (
             interval * np.arange(np.ceil(end / interval - 1e-6) + 1),
             timeline.clock or Clock(run.clock.time_unit),
         )
         if len(leads) * len(grid.coordinates) * len(about["forcing_fields"]) > MAX_FORCING_VALUES:
             raise InputError(f"A forcing may hold {MAX_FORCING_VALUES:,} values. Ask for earlier times.")
-        *times, last = timeline.on_clock(np.append(leads, end))
+        *times, last = timeline.on_clock(np.append(leads, end).clip(since))
 
         def read(name: str, at: Grid | None) -> Float[np.ndarray, "times points"]:
             common_clock({"the readings": clock, "the forcing": (record := self._records[name][start]).clock})
@@ -80,4 +82,8 @@ class Forcings:
             [read(name, grid) for name in about["forcing_fields"]], (-1, len(leads), len(grid.coordinates))
         )
         uniform = np.reshape([np.nanmax(values, axis=1) for values in numbers], (-1, len(leads)))
-        return Schedule(leads, uniform.T, grid.coordinates, np.moveaxis(fields, 0, -1))
+        schedule = Schedule(leads, uniform.T, grid.coordinates, np.moveaxis(fields, 0, -1))
+        if known and known.fields.shape[1:] == schedule.fields.shape[1:]:  # a refit may have another grid
+            past = known.at(leads[leads < since])
+            schedule.numbers[: len(past.leads)], schedule.fields[: len(past.leads)] = past.numbers, past.fields
+        return schedule

@@ -42,7 +42,7 @@ def _view(result: Result) -> View:
 def _frames(result: Result, grid: Grid, many: bool) -> tuple[list[Layer], list[str]]:
     captions, run = result.prediction.captions, result.prediction.contents.run
     shown = np.array(list(captions))[frames_to_show(len(captions), *[ANIMATION_FRAMES] * many)]
-    layers = list(result.layers(grid, shown))
+    layers = [layer for layer in result.layers(grid, shown) if layer.kind != "quantile"]
     arrows = arrows_of(run, np.stack([each.values for each in layers if each.kind == "mean"], axis=-1))
     drawn = [Layer(name, unit, kind, values, arrows.get(name)) for name, unit, kind, _, values in layers]
     return drawn, [captions[frame] for frame in shown]
@@ -50,7 +50,7 @@ def _frames(result: Result, grid: Grid, many: bool) -> tuple[list[Layer], list[s
 
 def _marks(result: Result) -> Iterator[Marks]:
     if isinstance(prediction := result.prediction, Prediction):
-        readings, faulty = prediction.readings.starts[0].observations, prediction.verdicts[0].faults.any(axis=1)
+        readings, faulty = prediction.readings.starts[0].observations, prediction.flags[0].faults.any(axis=1)
         if prediction.readings.starts[0].found.table:
             yield Marks("sensor", "sensor", np.unique(readings.coordinates, axis=0))
         latest = pd.Series(readings.leads).groupby(place_numbers(readings.coordinates)).transform("max")
@@ -75,7 +75,7 @@ def _series(result: Result) -> Iterator[Series]:
     if not (isinstance(prediction, Prediction) and names and len(frames) > 1):
         return
     forecast = prediction.forecast(result.grid.coordinates[: len(names)], prediction.request.error_bars, frames)
-    band = forecast.law and np.array([forecast.law.quantile(level) for level in (0.05, 0.95)])
+    band = forecast.distribution and np.array([forecast.distribution.quantile(level) for level in (0.05, 0.95)])
     timeline = prediction.readings.starts[0].timeline
     times = timeline.wanted - timeline.origin
     if timeline.dates is not None and (stamps := as_stamps(timeline.dates)).dtype.kind == "M":

@@ -5,20 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
 from enfpde.data.readers.account import Account
-from enfpde.errors import ComputationError, InputError
+from enfpde.errors import ComputationError
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads
 from enfpde.geometry.grid import Grid
-from enfpde.inference.binning import PER_FRAME
-from enfpde.inference.filtering import Analysis, CoreForecaster
+from enfpde.inference.filtering import AbstractFilter, Analysis
 from enfpde.inference.forecaster import AbstractForecaster
-from enfpde.inference.screening import Verdict
-from enfpde.law import Law
+from enfpde.inference.quality_control import Flags
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line
 from enfpde.stages.forecast import faults
@@ -26,7 +23,7 @@ from enfpde.stages.forecast.derivatives import NODES, stencil
 from enfpde.stages.forecast.designs import Designs
 from enfpde.stages.forecast.readings import Readings, Start
 from enfpde.stages.forecast.request import Request
-from enfpde.stages.forecast.state import SavedState
+from enfpde.stages.forecast.state import SavedState, worth_keeping
 
 Chosen = Int[np.ndarray, " frames"] | slice
 ALL = slice(None)
@@ -114,26 +111,26 @@ class SteadyPrediction(AbstractPrediction):
 @dataclass(frozen=True, eq=False)
 class Prediction(AbstractPrediction):
     readings: Readings
-    verdicts: list[Verdict]  # on each start's observations, by field
+    flags: list[Flags]  # on each start's observations, by field
     analyses: list[Analysis] | None  # by a model that has a core
 
     @classmethod
     def of(cls, contents: Contents, request: Request, readings: Readings) -> "Prediction":
-        verdicts, analyses, forecaster = [], [], contents.forecaster
+        all_flags, analyses, forecaster = [], [], contents.forecaster
         for start in readings.starts:
             faults.require_familiar(observations := start.observations, contents, readings.account, request.keep_all)
-            if isinstance(forecaster, CoreForecaster):
-                analyses.append(_analysed(forecaster, start, readings.saved, contents, request))
-                verdict = _by_field(analyses[-1].verdict, start, contents)
+            if isinstance(forecaster, AbstractFilter):
+                analyses.append(_analyse(forecaster, start, contents, request))
+                flags = _by_field(analyses[-1].flags, start, contents)
             else:
-                verdict = faults.wild(observations, contents)
-                verdict = verdict._replace(faults=verdict.faults * (not request.keep_all))
+                flags = faults.wild(observations, contents)
+                flags = flags._replace(faults=flags.faults * (not request.keep_all))
                 if observations.std is not None:
                     readings.account.note("This model has no error bars, and weighs all readings alike.")
-            faults.require_majority(observations, verdict, contents)
-            faults.count(start, verdict, contents, readings.account)
-            verdicts.append(verdict)
-        return cls(contents, request, readings, verdicts, analyses or None)
+            faults.require_majority(observations, flags, contents)
+            faults.count(start, flags, contents, readings.account)
+            all_flags.append(flags)
+        return cls(contents, request, readings, all_flags, analyses or None)
 
     def forecast(self, at: Coordinates, error_bars: bool, chosen: Chosen = ALL) -> Forecast:
         starts = self.readings.starts if chosen is ALL else self.readings.starts[:1]
@@ -141,14 +138,9 @@ class Prediction(AbstractPrediction):
 
     def members(self, at: Coordinates) -> Float[np.ndarray, "members frames points fields"]:
         forecaster, count, parts = self.contents.forecaster, self.request.members, []
-        assert isinstance(forecaster, CoreForecaster) and self.analyses and count
+        assert isinstance(forecaster, AbstractFilter) and self.analyses and count
         for index, (start, analysis) in enumerate(zip(self.readings.starts, self.analyses, strict=True)):
-            if start.timeline.wanted.min() < analysis.leads[-1] - forecaster.core.frame_interval / PER_FRAME:
-                raise InputError(
-                    "Members start at the latest reading. Ask for no earlier time, or leave out --members."
-                )
-            keys = jax.random.split(jax.random.fold_in(jax.random.key(self.request.seed), index), count)
-            parts.append(forecaster.members(analysis, start.timeline.wanted, at, keys))
+            parts.append(forecaster.members(analysis, start.timeline.wanted, at, count, [self.request.seed, index]))
         members, turning = np.concatenate(parts, axis=1), self.contents.lift.at(at)
         return members if turning is None else turning.projected(members)
 
@@ -170,16 +162,15 @@ class Prediction(AbstractPrediction):
 
     @property
     def rejected(self) -> pd.DataFrame:
-        return faults.rejected(self.readings.starts, self.verdicts, self.contents)
+        return faults.rejected(self.readings.starts, self.flags, self.contents)
 
     @property
     def state(self) -> SavedState:
-        assert self.analyses is not None
-        (start,), (analysis,) = self.readings.starts, self.analyses
-        time = float(start.timeline.on_clock(np.array(analysis.leads[-1:]))[0])
-        return SavedState(
-            analysis.state, time, start.found.clock, start.givens.parameters, start.found.signed_longitudes
-        )
+        (start,) = self.readings.starts
+        now = start.timeline.observed[-1]
+        readings = worth_keeping(start.all_observations, now, self.contents.run.dataset["frame_interval"])
+        time = float(start.timeline.on_clock(np.array([now]))[0])
+        return SavedState(readings, time, start.found.clock, start.givens.parameters, start.found.signed_longitudes)
 
     @property
     def outer(self) -> Outer:
@@ -232,15 +223,15 @@ class Prediction(AbstractPrediction):
     def _at_leads(self, leads: list[Leads], at: Coordinates, error_bars: bool) -> Forecast:
         """Of as many starts as there are `leads`."""
         contents, forecaster = self.contents, self._forecaster(error_bars)
-        if isinstance(forecaster, CoreForecaster):
+        if isinstance(forecaster, AbstractFilter):
             assert self.analyses is not None
             parts = [
                 contents.projected(each, at) for each in forecaster.outlooks(self.analyses[: len(leads)], leads, at)
             ]
         else:
             parts = []
-            for start, verdict, own in zip(self.readings.starts, self.verdicts, leads, strict=False):
-                values = np.where(verdict.faults, np.nan, start.observations.values)
+            for start, flags, own in zip(self.readings.starts, self.flags, leads, strict=False):
+                values = np.where(flags.faults, np.nan, start.observations.values)
                 parts.append(contents.forecast(forecaster, start.observations._replace(values=values), own, at))
         if (broken := ~np.isfinite((forecast := _joined(parts)).mean).all(axis=(1, 2))).any():
             raise ComputationError(
@@ -249,31 +240,29 @@ class Prediction(AbstractPrediction):
         return forecast
 
 
-def _analysed(
-    forecaster: CoreForecaster, start: Start, saved: SavedState | None, contents: Contents, request: Request
-) -> Analysis:
-    since = start.timeline.wanted.min() - request.derivatives * len(NODES) * forecaster.core.frame_interval
-    forecaster = replace(forecaster, screen=None) if request.keep_all else forecaster
-    return forecaster.analysed(
-        contents.lifted(start.observations), since, saved and saved.state, bool(request.save_state or saved)
-    )
+def _analyse(forecaster: AbstractFilter, start: Start, contents: Contents, request: Request) -> Analysis:
+    since = start.timeline.wanted.min() - request.derivatives * len(NODES) * contents.run.dataset["frame_interval"]
+    forecaster = replace(forecaster, quality_control=False) if request.keep_all else forecaster
+    return forecaster.analyse(contents.lifted(start.all_observations), since)
 
 
-def _by_field(verdict: Verdict, start: Start, contents: Contents) -> Verdict:
+def _by_field(flags: Flags, start: Start, contents: Contents) -> Flags:
+    """Return the flags of the new observations, and of their fields in place of the model's channels."""
+    flags = flags.only(slice(len(flags.faults) - len(start.kept), None))
     if turning := contents.lift.at(start.observations.coordinates):
         own = turning.ties.argmax(axis=0)
-        verdict = Verdict(verdict.faults[:, own], turning.projected(verdict.expected), verdict.sizes[:, own])
-    return verdict._replace(faults=verdict.faults * np.isfinite(start.observations.values))
+        flags = Flags(flags.faults[:, own], turning.projected(flags.expected), flags.sizes[:, own])
+    return flags._replace(faults=flags.faults * np.isfinite(start.observations.values))
 
 
 def _joined(parts: Sequence[Forecast]) -> Forecast:
     if len(parts) == 1:
         return parts[0]
-    means, stds, laws = zip(*parts, strict=True)
-    law = laws[0] and Law(
-        np.concatenate([each.centre for each in laws]), np.concatenate([each.scale for each in laws]), *laws[0][2:]
+    means, stds, exact = zip(*parts, strict=True)
+    distribution = exact[0] and exact[0]._replace(
+        centre=np.concatenate([each.centre for each in exact]), scale=np.concatenate([each.scale for each in exact])
     )
-    return Forecast(np.concatenate(means), None if stds[0] is None else np.concatenate(stds), law)
+    return Forecast(np.concatenate(means), None if stds[0] is None else np.concatenate(stds), distribution)
 
 
 def as_stamps(dates: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from enfpde.console import notice
 from enfpde.data.clock import Clock
@@ -13,8 +13,8 @@ from enfpde.data.readers.account import Account
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
 from enfpde.geometry.grid import Grid
-from enfpde.geometry.places import place_numbers
-from enfpde.inference.binning import PER_FRAME
+from enfpde.geometry.places import find_places, place_numbers
+from enfpde.inference.dynamics import WELL_READ
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line, account_lines, extent, span
 from enfpde.stages.forecast.expectations import domain_of
@@ -22,10 +22,13 @@ from enfpde.stages.forecast.forcing import Forcings
 from enfpde.stages.forecast.found import Found, found_in
 from enfpde.stages.forecast.givens import Givens, note_extrapolation
 from enfpde.stages.forecast.request import Request
-from enfpde.stages.forecast.state import SavedState
+from enfpde.stages.forecast.state import REMEMBERED_FRAMES, SavedState
 from enfpde.stages.forecast.timeline import Timeline
 
-LATE = "too late for the state"
+LATE, MISDATED = "too late for the state", "dated far after the other readings"
+LONE_LEAD = 2.5  # frames by which a few readings may be ahead of all the others
+
+Mask = Bool[np.ndarray, " readings"]
 
 
 class Start(NamedTuple):
@@ -35,6 +38,11 @@ class Start(NamedTuple):
     observations: Observations
     timeline: Timeline
     givens: Givens
+    earlier: Observations | None  # those of a saved state
+
+    @property
+    def all_observations(self) -> Observations:
+        return self.observations if self.earlier is None else self.observations.after(self.earlier)
 
 
 class Readings(NamedTuple):
@@ -56,7 +64,9 @@ class Readings(NamedTuple):
         forcings = Forcings(request.forcing, contents, len(found), account)
         starts = [_start(each, saved, contents, request, asked, account) for each in found]
         for index, start in enumerate(starts):
-            conditions = start.observations.conditions._replace(forcing=forcings.schedule(index, start.timeline))
+            conditions = start.observations.conditions._replace(
+                forcing=forcings.schedule(index, start.timeline, start.earlier)
+            )
             starts[index] = start._replace(observations=start.observations._replace(conditions=conditions))
         note_extrapolation([start.givens for start in starts], contents, account)
         _mention_clock(found[0].clock, contents)
@@ -83,49 +93,83 @@ def _start(
     if not (saved or np.any(usable & inside)):
         raise InputError(f"No reading has a value inside the run's domain, which is {domain_of(contents)}.")
     left_out = {f"outside the run's domain, {domain_of(contents)}": usable & ~inside}
-    times, used = found.times, usable & inside
+    used, known_times, earlier = usable & inside, np.zeros(0), None
     if saved:
-        now = saved.time_on(found.clock) if len(times) else saved.time
-        repeated, late = (used & each for each in _before(saved, now, found, contents))
-        account.lose("readings", "the state has their places up to their times", repeated.sum())
-        left_out[LATE], used = late, used & ~repeated & ~late
-        times = np.append(np.where(used, np.maximum(times, now), now), now)
+        leads, unit = np.append(saved.readings.leads, 0), contents.run.clock.time_unit
+        known_times = saved.times_on(found.clock, leads, unit) if len(found.times) or saved.clock else 0 * leads
+        ages = _frames_in(known_times[-1] - found.times, found, contents)
+        left_out[LATE] = used & (ages > REMEMBERED_FRAMES)
+        used &= ~left_out[LATE]
+        earlier, repeated = _merge_repeats(saved.readings, found, used, ages, contents)
+        account.lose("readings", "the state has them already", repeated.sum())
+        used &= ~repeated
+    if saved or request.save_state:
+        left_out[MISDATED] = used & (found.times > _last_credible_time(found, used, known_times[:-1], contents))
+        used &= ~left_out[MISDATED]
     for reason, rows in left_out.items():
         account.lose("readings", reason, rows.sum())
 
-    distinct, moments = np.unique(times, return_inverse=True)
-    kept = np.flatnonzero(used)
-    first = int(moments[kept].min()) if saved and len(kept) else 0
-    timeline = Timeline.of(contents.run, distinct, found.clock, request, first)
+    # With a state, only the readings that are used may move its clock.
+    timed = used if saved or request.save_state else np.ones_like(used)
+    distinct, kept = np.unique(np.append(found.times[timed], known_times)), np.flatnonzero(used)
+    first = max(found.times[kept].min() if len(kept) else -np.inf, known_times[-1]) if saved else distinct[0]
+    timeline = Timeline.of(contents.run, distinct, found.clock, request, int(np.searchsorted(distinct, first)))
     # In one order whatever the table's, so that sums round alike.
-    kept = kept[np.lexsort((*found.coordinates[kept].T[::-1], timeline.observed[moments[kept]]))]
-    leads = timeline.observed[moments[kept]]
+    kept = kept[np.lexsort((*found.coordinates[kept].T[::-1], found.times[kept]))]
+    leads = timeline.observed[np.searchsorted(distinct, found.times[kept])]
+    if earlier is not None:
+        known_leads = timeline.observed[np.searchsorted(distinct, known_times)]
+        earlier = earlier._replace(leads=known_leads[:-1], conditions=earlier.conditions.later(-known_leads[-1]))
     if not saved and timeline.wanted.min() < leads[0] - contents.run.dataset["frame_interval"] / 2:
         raise InputError(f"The first usable reading is at time {leads[0]:g}, after a time that is asked for.")
 
     givens = found.givens.shaped(contents, asked)
     if saved:
         givens = _as_saved(givens, saved)
-    conditions = contents.usual_conditions if saved else givens.conditions(contents)
+    conditions = saved.readings.conditions._replace(forcing=None) if saved else givens.conditions(contents)
     parts = found.coordinates[kept], found.values[kept], found.weights[kept], leads
     observations = Observations(*parts, timeline.start, conditions, None if found.std is None else found.std[kept])
     for name, values in zip(contents.run.dataset["fields"], observations.values.T, strict=True):
         account.keep(name, values)
     if found.table and (repeats := pd.DataFrame({"place": place_numbers(parts[0]), "lead": leads}).duplicated().sum()):
         account.note(f"{repeats:,} rows have the place and time of another, and count as further readings of it.")
-    return Start(found, kept, left_out, observations, timeline, givens)
+    return Start(found, kept, left_out, observations, timeline, givens, earlier)
 
 
-def _before(saved: SavedState, now: float, found: Found, contents: Contents) -> tuple[np.ndarray, np.ndarray]:
-    """Which readings the state has taken in, and which others are older than it."""
-    run, sensors, clock = contents.run, saved.state.sensors, found.clock or Clock()
-    leads, reach = (
-        run.clock.converted(found.times - now, Clock(clock.time_unit)),
-        run.dataset["frame_interval"] / PER_FRAME / 2,
+def _frames_in(spans: Float[np.ndarray, " times"], found: Found, contents: Contents) -> Float[np.ndarray, " times"]:
+    """Return spans of time on the readings' clock as numbers of frames."""
+    run, clock = contents.run, found.clock or Clock()
+    return run.clock.converted(spans, Clock(clock.time_unit)) / run.dataset["frame_interval"]
+
+
+def _merge_repeats(
+    earlier: Observations, found: Found, used: Mask, ages: Float[np.ndarray, " readings"], contents: Contents
+) -> tuple[Observations, Mask]:
+    """Return a state's readings without the values that new rows correct, and which new rows only repeat it."""
+    earlier_ages = -earlier.leads / contents.run.dataset["frame_interval"]
+    match = find_places(
+        np.column_stack([found.coordinates, ages.round(3)]),
+        np.column_stack([earlier.coordinates, earlier_ages.round(3)]),
     )
-    last = np.append(sensors.leads, -np.inf)[sensors.rows_of(found.coordinates)]
-    repeated = leads < last + reach
-    return repeated, ~repeated & (leads <= -reach)
+    rows = np.flatnonzero(used & (match >= 0))
+    given, values = np.isfinite(found.values[rows]), earlier.values.copy()
+    is_news = (given & ~np.isclose(found.values[rows], values[match[rows]], rtol=1e-7, atol=0)).any(axis=1)
+    values[match[rows[is_news]]] = np.where(given[is_news], np.nan, values[match[rows[is_news]]])
+    return earlier._replace(values=values), np.isin(np.arange(len(used)), rows[~is_news])
+
+
+def _last_credible_time(found: Found, used: Mask, known_times: np.ndarray, contents: Contents) -> float:
+    """Return the time after which rows are misdated: a few that lie well ahead of the network, as a clock's slip does.
+
+    After a real outage, the network returns with about as many readings as it had.
+    """
+    times = np.sort(np.append(found.times[used], known_times))
+    frames = _frames_in(times - times[0], found, contents)
+    for gap in np.flatnonzero(np.diff(frames) > LONE_LEAD):
+        usual = np.sum(frames[: gap + 1] > frames[gap] - 1)
+        if len(frames) - (gap + 1) < WELL_READ * usual:
+            return times[gap]
+    return np.inf
 
 
 def _as_saved(givens: Givens, saved: SavedState) -> Givens:

@@ -11,7 +11,7 @@ from enfpde.data.readers.formats import Input
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import InputError, unknown
-from enfpde.inference.filtering import CoreForecaster
+from enfpde.inference.filtering import AbstractFilter
 from enfpde.models.contents import Contents
 
 MAX_MEMBERS = 10_000
@@ -43,6 +43,7 @@ class Request:
     members: int | None = None
     seed: int = 0
     chances: Mapping[str, Sequence[tuple[str, Any]]] = field(default_factory=dict)  # by side, fields and values
+    quantiles: Sequence[Any] = ()
     derivatives: bool = False
     keep_all: bool = False
     state: Path | None = None
@@ -63,21 +64,29 @@ class Request:
             found.append(Threshold(own, side, _number(value, f"--{side} takes a number for {own}, in {fields[own]}")))
         return found
 
+    def levels(self) -> dict[str, float]:
+        """Return the level of each quantile, by the suffix of its name."""
+        wanted = "--quantile takes a level between 0 and 1, as in 0.05"
+        levels = [_number(level, wanted) for level in self.quantiles]
+        for level in (level for level in levels if not 0 < level < 1):
+            raise InputError(f"{wanted}, not {level:g}.")
+        return {f"_q{'0' if level < 0.1 else ''}{100 * level:.10g}": level for level in levels}
+
     def check(self, contents: Contents) -> None:
         run = contents.run
         timed = {"--times": self.times, "--leads": self.leads, "--forcing": self.forcing is not None}
         filtered = {"--members": self.members, "--state": self.state, "--save-state": self.save_state}
-        chances = {f"--{side}": pairs for side, pairs in self.chances.items()}
+        chances = {f"--{side}": pairs for side, pairs in self.chances.items()} | {"--quantile": self.quantiles}
         if run.steady:
             _refuse(
                 timed | filtered | {"--rejected": self.rejected}, f"{run.name} is of a steady study, which has no time"
             )
         elif self.observations is None and self.state is None:
             raise InputError("A forecast starts from observations, or a saved state. Give --from or --state.")
-        elif not isinstance(contents.forecaster, CoreForecaster):
+        elif not isinstance(contents.forecaster, AbstractFilter):
             _refuse(filtered | chances, f"{run.name} is a {run.settings['model']} model, which has no error bars")
         if not self.error_bars:
-            _refuse(chances, "A chance follows from the error bars, and --no-std leaves those out")
+            _refuse(chances, "Chances and quantiles follow from the error bars, and --no-std leaves those out")
         if len(self.times) and len(self.leads):
             raise InputError("Give either --times or --leads.")
         if self.grid is not None and self.at is not None:
@@ -89,6 +98,7 @@ class Request:
             if count is not None and not (isinstance(count, int | np.integer) and least <= count <= most):
                 raise InputError(f"{flag} takes a whole number from {least} to {most:,}, not {count}.")
         self.thresholds(contents)
+        self.levels()
 
 
 def _refuse(given: Mapping[str, Any], reason: str) -> None:

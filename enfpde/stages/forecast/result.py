@@ -29,7 +29,7 @@ MAX_VALUES = 2**27
 class Layer(NamedTuple):
     name: str
     unit: str
-    kind: str  # "mean", "std", "chance", "slope" or "members"
+    kind: str  # "mean", "std", "quantile", "chance", "slope" or "members"
     field: int
     values: Float[np.ndarray, "*members frames points"]
 
@@ -87,7 +87,9 @@ class Result:
     def layers(self, grid: Grid, chosen: Chosen = ALL) -> Iterator[Layer]:
         """Blank in holes, and where the training data never had a value. Of `chosen` frames, no members or slopes."""
         prediction, meshes = self.prediction, np.array(self.prediction.meshes, object)[chosen]
-        copies = (1 + (prediction.request.members or 0) * (chosen is ALL)) * len(prediction.contents.lift.fields)
+        copies = (1 + len(prediction.request.quantiles) + (prediction.request.members or 0) * (chosen is ALL)) * len(
+            prediction.contents.lift.fields
+        )
         if copies * len(meshes) * prod(grid.shape) > MAX_VALUES:
             raise InputError(f"A forecast may hold {MAX_VALUES:,} values. Ask for fewer times, points or members.")
         voids = {mesh: self._void(mesh, grid) for mesh in set(meshes)}
@@ -101,13 +103,17 @@ class Result:
     def _moments(self, at: np.ndarray, chosen: Chosen) -> Iterator[Layer]:
         contents, request = self.prediction.contents, self.prediction.request
         forecast, thresholds = self.prediction.forecast(at, request.error_bars, chosen), request.thresholds(contents)
+        distribution, levels = forecast.distribution, request.levels()
+        quantiles = {suffix: distribution.quantile(level) for suffix, level in levels.items()} if distribution else {}
         for index, (name, unit) in enumerate(fields := contents.run.dataset["fields"].items()):
             yield Layer(name, unit, "mean", index, forecast.mean[..., index])
             if forecast.std is not None:
                 yield Layer(name + STD, unit, "std", index, forecast.std[..., index])
+            for suffix, quantile in quantiles.items():
+                yield Layer(name + suffix, unit, "quantile", index, quantile[..., index])
             for threshold in (each for each in thresholds if each.field == name):
-                assert forecast.law is not None
-                chance = forecast.law.chance_above if threshold.side == "above" else forecast.law.chance_below
+                assert distribution is not None
+                chance = distribution.chance_above if threshold.side == "above" else distribution.chance_below
                 yield Layer(
                     threshold.name, "1", "chance", index, chance(np.full(len(fields), threshold.value))[..., index]
                 )

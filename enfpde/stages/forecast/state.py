@@ -1,26 +1,31 @@
-"""A belief in a file, from which the next forecast goes on. docs/formats.md describes it."""
+"""A saved state: the readings that still bear on the next forecast. docs/formats.md describes the file.
 
-import hashlib
+It holds them as they were read, and nothing of the model. So it takes late rows, and serves any later fit.
+"""
+
 import json
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
+from jaxtyping import Float
 
 from enfpde.data.clock import Clock
 from enfpde.errors import DamageError, InputError
-from enfpde.inference.filtering import CoreForecaster, State
-from enfpde.inference.sensors import Sensors
-from enfpde.models.contents import STATISTICS, Contents
+from enfpde.forecaster import Conditions, Observations, Schedule
+from enfpde.inference.window import still_relevant
+from enfpde.models.contents import Contents
 from enfpde.settings import Tree
+from enfpde.stages.forecast.state_migration import readings_of_version_2
 from enfpde.training.checkpoints import opened, restored, save_leaves
 from enfpde.workspace.migrations import FORMAT_VERSION
 
+REMEMBERED_FRAMES = 48
+
 
 class SavedState(NamedTuple):
-    state: State
-    time: float
+    readings: Observations  # of the fields. Their leads, and those of any forcing, count from `time`.
+    time: float  # of the last reading
     clock: Clock | None  # of the readings, or None if they had no time
     parameters: dict[str, float]
     signed_longitudes: bool
@@ -28,27 +33,28 @@ class SavedState(NamedTuple):
     @classmethod
     def read(cls, path: Path, contents: Contents) -> Self:
         about, arrays = _read(path)
-        if about["run_digest"] != _digest(contents):
+        if about["format_version"] > 2 and about["holds"] != _what_it_holds(contents):
             raise InputError(
-                f"{path} was saved by {'an earlier fit of ' * (about['run'] == contents.run.name)}{about['run']}, and "
-                f"means nothing to {contents.run.name}. Start again from the readings, without --state."
+                f"{path} was saved by {about['run']}, whose fields, axes, drivers or units are not those of "
+                f"{contents.run.name}. Start again from the readings, without --state."
             )
-        like = _blank(contents)
         try:
-            state = restored(arrays, {"state": like})["state"]
-            jax.tree.map(lambda stored, own: np.reshape(stored, own.shape), state.belief, like.belief)
-        except (KeyError, TypeError, ValueError):
+            if about["format_version"] == 2:
+                readings = readings_of_version_2(path, about, arrays, contents)
+            else:
+                readings = _restored(arrays, contents)
+        except (KeyError, IndexError, TypeError, ValueError):
             raise _no_state(path) from None
         clock = about["clock"] and Clock(*about["clock"])
-        return cls(state, about["time"], clock, about["parameters"], about["signed_longitudes"])
+        return cls(readings, about["time"], clock, about["parameters"], about["signed_longitudes"])
 
     def write(self, path: Path, contents: Contents) -> None:
-        about = {"format_version": FORMAT_VERSION, "run": contents.run.name, "run_digest": _digest(contents)}
-        about |= {key: value for key, value in self._asdict().items() if key != "state"}
-        save_leaves(path, {"about": np.array(json.dumps(about, default=float)), "state": self.state})
+        about = {"format_version": FORMAT_VERSION, "run": contents.run.name, "holds": _what_it_holds(contents)}
+        about |= {key: value for key, value in self._asdict().items() if key != "readings"}
+        save_leaves(path, {"about": np.array(json.dumps(about, default=float)), "readings": self.readings})
 
-    def time_on(self, clock: Clock | None) -> float:
-        """That of new readings."""
+    def times_on(self, clock: Clock | None, leads: Float[np.ndarray, " times"], unit: str) -> np.ndarray:
+        """Return leads from the state's time, which are in the dataset's `unit`, on the clock of new readings."""
         if self.clock is None or clock is None:
             lacking = "These have" if clock is None else "Those that it was saved from had"
             raise InputError(f"Readings that go on from a state need their times. {lacking} none: add a time column.")
@@ -56,18 +62,64 @@ class SavedState(NamedTuple):
             raise InputError(
                 f"The state's time is {self.clock.span(np.array([self.time]))}. Give the readings' times in that way."
             )
-        return float(clock.converted(np.array([self.time]), self.clock)[0])
+        return clock.converted(np.array([self.time]), self.clock) + clock.converted(leads, Clock(unit))
 
 
-def require_replaceable(path: Path, contents: Contents, overwrite: bool) -> None:
-    """Only a state of this run is replaced unasked."""
-    if path.exists() and not overwrite:
-        try:
-            is_own = _read(path)[0]["run_digest"] == _digest(contents)
-        except InputError:
-            is_own = False
-        if not is_own:
-            raise InputError(f"{path} is no state of {contents.run.name}. Choose another name, or pass --overwrite.")
+def worth_keeping(observations: Observations, now: float, frame_interval: float) -> Observations:
+    """Return those of the observations that a state keeps, with their leads counted from the lead `now`."""
+    values = observations.values.astype(float)
+    values[observations.leads < now - REMEMBERED_FRAMES * frame_interval] = np.nan
+    rows, fields = np.nonzero(np.isfinite(values))
+    forgotten = ~still_relevant(observations.leads[rows] / frame_interval, fields, np.inf)
+    values[rows[forgotten], fields[forgotten]] = np.nan
+
+    std = np.full_like(values, np.nan) if observations.std is None else observations.std
+    conditions = observations.conditions.later(now)
+    kept = observations._replace(values=values, std=std, leads=observations.leads - now, start=np.nan)
+    kept = kept.only(np.isfinite(values).any(axis=1))
+    if conditions.forcing is not None:
+        first = np.floor(kept.leads.min(initial=0) / frame_interval + 1e-6)
+        conditions = conditions._replace(forcing=conditions.forcing.at(frame_interval * np.arange(first, 1)))
+    if not conditions.static.size:
+        conditions = conditions._replace(coordinates=conditions.coordinates[:0], static=conditions.static[:0])
+    return kept._replace(conditions=conditions)
+
+
+def require_replaceable(path: Path, read: Path | None, contents: Contents, overwrite: bool) -> None:
+    """Unasked, a state replaces only the one that it goes on from, or one that a run of the same name saved."""
+    if not path.exists() or overwrite or (read and read.resolve() == path.resolve()):
+        return
+    try:
+        is_own = _read(path)[0]["run"] == contents.run.name
+    except InputError:
+        is_own = False
+    if not is_own:
+        raise InputError(f"{path} is no state of {contents.run.name}. Choose another name, or pass --overwrite.")
+
+
+def _what_it_holds(contents: Contents) -> Tree:
+    """Return the names and units that give the state's numbers their meaning."""
+    about, units = contents.run.dataset, contents.run.units
+    kinds = ("axes", "fields", "parameters", "static", "forcing", "forcing_fields")
+    named = {kind: [[name, units.get(name, "1")] for name in about[kind]] for kind in kinds}
+    return named | {"time_unit": contents.run.clock.time_unit}
+
+
+def _restored(arrays: dict[str, np.ndarray], contents: Contents) -> Observations:
+    array = np.zeros(0)
+    forcing = Schedule(array, array, array, array) if "readings.conditions.forcing.leads" in arrays else None
+    like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
+    readings = restored(arrays, {"readings": like})["readings"]
+    count, fields, axes = len(readings.leads), len(contents.lift.fields), len(contents.grid.axes)
+    shapes = [np.shape(part) for part in (readings.coordinates, readings.values, readings.std, readings.weights)]
+    if shapes != [(count, axes), (count, fields), (count, fields), (count,)]:
+        raise ValueError("Its arrays do not match.")
+    if not readings.conditions.static.size:
+        usual = contents.usual_conditions
+        readings = readings._replace(
+            conditions=readings.conditions._replace(coordinates=usual.coordinates, static=usual.static)
+        )
+    return readings
 
 
 def _read(path: Path) -> tuple[Tree, dict[str, np.ndarray]]:
@@ -76,7 +128,7 @@ def _read(path: Path) -> tuple[Tree, dict[str, np.ndarray]]:
     try:
         with opened(path) as stored:
             about, arrays = json.loads(str(stored["about"])), dict(stored)
-            version, _ = int(about["format_version"]), about["run_digest"]
+            version, _ = int(about["format_version"]), about["run"]
     except DamageError:
         raise _no_state(path) from None
     if version > FORMAT_VERSION:
@@ -86,18 +138,3 @@ def _read(path: Path) -> tuple[Tree, dict[str, np.ndarray]]:
 
 def _no_state(path: Path) -> DamageError:
     return DamageError(f"{path} is no saved state, or is damaged. Start again from the readings, without --state.")
-
-
-def _blank(contents: Contents) -> State:
-    forecaster = contents.forecaster
-    assert isinstance(forecaster, CoreForecaster)
-    return State(forecaster.core.prior_under(contents.usual_conditions, 0.0), Sensors.none(len(contents.lift.channels)))
-
-
-def _digest(contents: Contents) -> str:
-    """A copy of a run's folder is the same run."""
-    digest = hashlib.sha256()
-    for path in (contents.run.weights, contents.run.path / STATISTICS):
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()

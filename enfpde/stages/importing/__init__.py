@@ -92,7 +92,9 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
     dataset = Dataset(path)
     if not dataset.imported:
         raise InputError(f"{path} holds generated data. Choose another --name, or discard it with --overwrite.")
-    stored = ImportOptions().model_dump(mode="json") | dataset.settings["import"]  # which may predate an option
+    recorded = dict(dataset.settings["import"])
+    files = recorded.pop("files")
+    stored = ImportOptions.parse(recorded, "import").model_dump(mode="json") | {"files": files}  # in today's terms
     require_same(f"The dataset {path}", stored, request | {"files": stored["files"]})
     if stored["files"] != request["files"] and not _holds(dataset, inputs, options):  # which a mere copy does
         raise InputError(

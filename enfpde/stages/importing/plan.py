@@ -58,9 +58,12 @@ class ImportPlan(NamedTuple):
             "levels": {name: field.level for name, field in first.fields.items() if field.level},
         }
         if options.cycle:
-            if options.cycle * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
+            if options.cycle[0] * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
                 raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
-            settings["cycle"] = cycle_of(splits.series["train"], layout.frame_interval, options.cycle)
+            longest, *shorter = (
+                cycle_of(splits.series["train"], layout.frame_interval, each) for each in options.cycle
+            )
+            settings |= {"cycle": longest, "shorter_cycles": shorter}
         account.note(f"Split {splits.method}.")
         return cls(layout, splits, withheld, settings, account)
 

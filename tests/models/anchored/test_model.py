@@ -13,8 +13,8 @@ from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, make_geometry
+from enfpde.inference.extended.process import first_belief
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.process import first_belief
 from enfpde.inference.world import World
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.anchors import Anchors

@@ -10,15 +10,15 @@ from jaxtyping import Array, Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import Stencil
-from enfpde.inference.atlas import Atlas
-from enfpde.inference.belief import Belief, Map
-from enfpde.inference.core import Surveyor
-from enfpde.inference.filtering import AbstractFilteringModel
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended.atlas import Atlas
+from enfpde.inference.extended.belief import Belief, Map
+from enfpde.inference.extended.filtering import AbstractNetworkModel
+from enfpde.inference.extended.fine import Fine
+from enfpde.inference.extended.process import AbstractProcess, States, first_belief
+from enfpde.inference.extended.sites import Sites
+from enfpde.inference.extended.surveyor import Surveyor
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.process import AbstractProcess, States, first_belief
-from enfpde.inference.sites import Sites
 from enfpde.inference.skill import Skill
 from enfpde.models.anchored.errors import Errors
 from enfpde.models.anchored.lattice.filters import Filters
@@ -33,7 +33,7 @@ class LatticeProcess(AbstractProcess):
     skill: Skill
 
     def prior(self, drivers: Drivers) -> Belief:
-        return first_belief(jnp.zeros(1), jnp.zeros((1, 1)), drivers, self.fine, False, 0)
+        return first_belief(jnp.zeros(1), jnp.zeros((1, 1)), drivers, self.fine)
 
     def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
         return jnp.zeros((*sites.variance.shape, states.shape[1]))
@@ -54,7 +54,7 @@ class LatticeProcess(AbstractProcess):
         return jnp.split(self.skill.at(belief.age, jnp.ones(1))[0], 2)[1]
 
 
-class LatticeModel(AbstractFilteringModel):
+class LatticeModel(AbstractNetworkModel):
     place: AbstractGeometry = eqx.field(static=True)
     stepper: Stepper
     errors: Errors
@@ -69,6 +69,10 @@ class LatticeModel(AbstractFilteringModel):
         return cls(
             geometry, Stepper(network, Filters(array, array), *8 * [array]), Errors.none(1, 1), Atlas.empty(), array
         )
+
+    @property
+    def form(self) -> str:
+        return "lattice"
 
     @property
     def geometry(self) -> AbstractGeometry:

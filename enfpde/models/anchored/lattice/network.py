@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from enfpde.inference.belief import Map
+from enfpde.inference.extended.belief import Map
 from enfpde.models.anchored.lattice.filters import EVEN, ODD, Filters, Spectra, inverted, transformed
 
 FIRST_SIZE = 0.3  # of a filter's weights

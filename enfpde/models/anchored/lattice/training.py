@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from enfpde.console import notice
 from enfpde.geometry.kriging import Kriging
-from enfpde.inference.atlas import Atlas, in_harmonics
-from enfpde.inference.fine import LEAST_NOISE, Fine
+from enfpde.inference.extended.atlas import Atlas, in_harmonics
+from enfpde.inference.extended.fine import LEAST_NOISE, Fine
 from enfpde.inference.model import Drivers
 from enfpde.models.anchored.errors import Errors
 from enfpde.models.anchored.lattice.filters import Filters, padded_shape

@@ -1,1 +1,1 @@
-"""The anchored model with no network: the leading modes of the data for a basis, and linear dynamics."""
+"""The form `linear`: the leading modes of the data in the covariance, and a linear propagator for the future."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from enfpde.inference.atlas import harmonics
+from enfpde.inference.mean import harmonics
 
 Lags = Float[Any, "points lags channels batch"]  # the latest frame, and then each change back in time
 Batch = Float[Array, "points channels batch"]

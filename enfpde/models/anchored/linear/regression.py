@@ -13,17 +13,18 @@ from scipy.special import softmax, stdtrit
 from enfpde.forecaster import Frames
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
-from enfpde.inference.atlas import harmonics
+from enfpde.inference.mean import harmonics
 from enfpde.inference.model import Sizes
 from enfpde.models.anchored.linear.coupling import Scores, couplings
 from enfpde.models.anchored.linear.propagator import Lags, Responses, Weights, as_lags, convolved, with_maps
 from enfpde.models.anchored.linear.ridge import cross_validated
-from enfpde.models.anchored.linear.series import Indices, Series
+from enfpde.models.anchored.linear.series import Series
+from enfpde.models.anchored.record import Indices
 
 LAGS = 3
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
 WORTH_A_LAG, SURELY = 0.01, 0.975  # the share of the error that it must save, and the level of a t-test
-ROUNDING, GOOD_ENOUGH = 1e-7, 1e-4  # of a square error
+ROUNDING = 1e-7  # of a square error
 OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
 RADIUS = {1: 16, 2: 6, 3: 6}  # of the offsets that are looked at, by the number of axes
 ROWS = 12_000  # in each fold, that the kernel learns from
@@ -32,7 +33,6 @@ OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)
 OWN_HARMONICS = 5
 NEAR_ENOUGH = 0.02  # candidates whose errors differ by this share have weights in the ratio of e
 BATCH = 32
-QUADRATIC_FEATURES = 24  # inputs, whose products are tried
 
 Kernels = Float[np.ndarray, "folds+1 offsets lags inputs channels"]
 
@@ -40,7 +40,6 @@ Kernels = Float[np.ndarray, "folds+1 offsets lags inputs channels"]
 class Rows(NamedTuple):
     inputs: Float[np.ndarray, "rows offsets lags inputs"]
     outputs: Float[np.ndarray, "rows channels"]
-    numbers: Float[np.ndarray, "rows numbers"]
 
 
 class Learned(NamedTuple):
@@ -89,40 +88,6 @@ class Regression:
                 break
             orders.append(learned)
         return orders
-
-    def nonlinear_share(self) -> float:
-        """Of the `kernel_error`, that products of nearby values and drivers explain on folds that were not seen."""
-        offsets, _, channels = self._rows[0][0].shape[1:]
-        numbers = slice(1, QUADRATIC_FEATURES // 3)
-        first, second = np.triu_indices(min(QUADRATIC_FEATURES, offsets * channels))
-        grams, products, squares = [], [], 0.0
-        for left, (inputs, _, given) in zip(self._left, self._rows, strict=True):
-            latest = np.hstack([given[:, numbers], inputs[:, :, 0].reshape(len(inputs), offsets * channels)])
-            features = (latest[:, first] * latest[:, second]).astype(float)
-            grams.append(features.T @ features)
-            products.append(features.T @ left)
-            squares += np.sum(left**2)
-        scale = np.diagonal(np.sum(grams, axis=0))
-        fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in (1e-7, 1e-5, 1e-3, 0.1)))
-        return max(-fit.change / (squares + 1e-30), 0)
-
-    @cached_property
-    def remembered_share(self) -> float:
-        """Of the `kernel_error`, that earlier frames explain. That much is no noise, but a motion that it misses."""
-        error = self.kernel_error()
-        return (error - float(np.mean(np.concatenate(self._left_by(self._lags)) ** 2))) / (error + GOOD_ENOUGH)
-
-    def kernel_error(self) -> float:
-        """Of one step from one frame, as a network takes it. From several, any smooth motion looks linear."""
-        return float(np.mean(np.concatenate(self._left) ** 2))
-
-    @cached_property
-    def _left(self) -> list[Float[np.ndarray, "rows channels"]]:
-        return self._left_by(1)
-
-    def _left_by(self, order: int) -> list[Float[np.ndarray, "rows channels"]]:
-        pairs = zip(self._kernel(order, len(self.near)), self._rows, strict=False)
-        return [rows.outputs - np.tensordot(rows.inputs[:, :, :order], kernel, 3) for kernel, rows in pairs]
 
     def responses(self, fold: int, lags: int) -> Responses:
         inputs, output = self._responses[fold]
@@ -176,14 +141,12 @@ class Regression:
             drawn = np.flatnonzero(rng.random(len(chances)) * chances.sum() < ROWS * chances)
             frames, points = np.divmod(drawn, len(series.areas))
             inputs = self._inputs(fold, targets, self._lags)[self.near.T[points], :, :, frames[:, None]]
-            rows.append(Rows(inputs, self._outputs(fold, targets)[frames, points], series.numbers[targets][frames]))
+            rows.append(Rows(inputs, self._outputs(fold, targets)[frames, points]))
         return rows
 
     @cached_property
     def _sums(self) -> tuple[np.ndarray, np.ndarray]:
-        flat = [
-            (inputs.reshape(len(inputs), np.prod(inputs.shape[1:])).astype(float), y) for inputs, y, _ in self._rows
-        ]
+        flat = [(inputs.reshape(len(inputs), np.prod(inputs.shape[1:])).astype(float), y) for inputs, y in self._rows]
         return np.array([x.T @ x for x, _ in flat]), np.array([x.T @ y for x, y in flat])
 
     def _kernel(self, order: int, reach: int) -> Kernels:
@@ -227,7 +190,7 @@ class Regression:
 
     def _with_own(self, weights: Weights, scores: list[Scores]) -> Learned:
         series, order = self.series, weights.coupling.shape[1]
-        count, grams, products, sums = min(OWN_HARMONICS, series.climates.shape[1]), [], [], []
+        count, grams, products, sums = min(OWN_HARMONICS, max(series.phases, 1)), [], [], []
         for fold, (targets, kernel, coupling, beyond) in enumerate(
             zip(self._targets, weights.kernel, weights.coupling, weights.beyond, strict=False)
         ):

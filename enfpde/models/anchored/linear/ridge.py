@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
-
-FOLDS = 5
+from jaxtyping import Float
 
 Grams = Float[np.ndarray, "folds *batch inputs inputs"]
 Products = Float[np.ndarray, "folds *batch inputs outputs"]
@@ -34,8 +32,3 @@ def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[
         return Fit.of(np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products), grams, products)
 
     return min(map(fit, penalties), key=lambda each: each.change)
-
-
-def folds_of(frames: int) -> list[Int[np.ndarray, " fold"]]:
-    """Stretches of time, since neighbouring frames are too alike to test each other."""
-    return np.array_split(np.arange(frames), min(FOLDS, frames))

@@ -1,4 +1,4 @@
-"""The frames that a linear model learns from, with their gaps filled and their climate removed, in folds."""
+"""The frames that a linear model learns from, with their gaps filled and their mean removed, in folds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,97 +9,66 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.data.windows import slots
-from enfpde.errors import InputError
 from enfpde.forecaster import Frames
 from enfpde.geometry.kriging import Kriging, Places
-from enfpde.inference.atlas import harmonics
-from enfpde.law import Warp
-from enfpde.models.anchored.linear.climate import Climates, climates_of
+from enfpde.inference.mean import Mean
 from enfpde.models.anchored.linear.propagator import Driving
-from enfpde.models.anchored.linear.ridge import folds_of
-from enfpde.models.data import TrainingData
+from enfpde.models.anchored.record import SPLITS, Indices, Record
 
-VALUES = 2**25  # of a longer series, stretches are taken at even distances
-STRETCH = 32  # frames
 MODES, MODE_VALUES = 200, 2**24
 SPANNED = 512  # directions, within which each fold finds its own modes
-
-Indices = Int[np.ndarray, " chosen"]
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
     """A fold is a stretch of time. What has a row for each fold was learned without it, and its last row from all."""
 
-    support: Indices  # among the training points
+    support: Indices  # among the dataset's points
     places: Places
     areas: Float[np.ndarray, " points"]
-    anomalies: Frames
+    folds: list[Indices]
+    anomalies: Frames  # from the mean of all folds
     known: Bool[np.ndarray, "frames points channels"]
     depth: Int[np.ndarray, " frames"]  # how many frames precede each without a break
-    turns: Float[np.ndarray, " frames"]
-    climates: Climates  # scaled, about the training mean
-    mean: Float[np.ndarray, "points channels"]  # that mean, scaled, if the frames are anomalies from it
-    root: Warp  # of the scaled fields that are bounded at zero
-    rooted: bool  # whether it has been applied
+    turns: Float[np.ndarray, " frames"]  # of the dataset's cycle
+    phases: int  # of that cycle, or zero
+    regressors: Float[np.ndarray, "frames regressors"]
+    means: Float[np.ndarray, "folds+1 regressors points channels"]
     numbers: Float[np.ndarray, "frames numbers"]  # as `Driving` has them, of the step that leads to each frame
     maps: Float[np.ndarray, "frames points maps"]
 
     @classmethod
-    def of(cls, data: TrainingData, splits: Sequence[str], rooted: bool) -> Self:
-        world, scaling, support = data.normaliser.world, data.normaliser.scaling, data.support
-        frames, times, follows, drivers = _read(data, splits, support)
-        if not follows.any():
-            raise InputError("No two frames of train or val follow each other, so there is no change to learn.")
-        if scaling.anomalies and (climate := world.climate).cycle.phases:
-            own = climate._replace(mean=np.zeros(frames.shape[1:]), swing=climate.swing[:, support])
-            frames += own.frames(times) / scaling.spread
-        known, places = np.isfinite(frames), world.domain.places(data.grid.coordinates[support])
-        removed = scaling.anomalies * world.climate_at(world.grid.coordinates).mean[support] / scaling.spread
-        root = Warp((data.positive * removed.mean(axis=0).clip(0)).astype(np.float32))
-        if rooted:
-            frames = (root(frames + removed) - removed).astype(np.float32)
-        frames, turns = filled(frames, places), world.climate.cycle.turns(times)
-        climates = climates_of(frames, removed, turns, world.climate.cycle.phases)
-        frames -= np.tensordot(harmonics(turns, climates.shape[1]).astype(np.float32), climates[-1], 1)
-        numbers = np.arange(len(frames))
-        depth = numbers - np.maximum.accumulate(np.where(follows, 0, numbers))
-        areas = (data.weights[support] / data.weights[support].mean()).astype(np.float32)
-        turns = turns.astype(np.float32)
-        return cls(support, places, areas, frames, known, depth, turns, climates, removed, root, rooted, *drivers)
+    def of(cls, record: Record, scaled: Frames, means: Sequence[Mean]) -> Self:
+        data, support, places = record.data, record.points[record.support], record.places[record.support]
+        regressors = means[-1].regressors(record.frame_times).astype(np.float32)
+        coefficients = np.array([(mean.smooth + mean.offsets).swapaxes(0, 1) for mean in means], np.float32)
+        anomalies = filled(scaled[:, record.support] - np.tensordot(regressors, coefficients[-1], 1), places)
+        frames, cycle = np.arange(len(anomalies)), data.normaliser.world.climate.cycle
+        areas = data.grid.fitting_weights[support]
+        numbers, maps = _drivers(record, support)
+        return cls(
+            support=support,
+            places=places,
+            areas=(areas / areas.mean()).astype(np.float32),
+            folds=record.folds,
+            anomalies=anomalies,
+            known=record.known[:, record.support],
+            depth=frames - np.maximum.accumulate(np.where(record.follows, 0, frames)),
+            turns=cycle.turns(record.times).astype(np.float32),
+            phases=cycle.phases,
+            regressors=regressors,
+            means=coefficients,
+            numbers=numbers,
+            maps=maps,
+        )
 
-    @property
-    def warp(self) -> Warp:
-        return Warp(self.rooted * self.root.typical)
-
-    @cached_property
-    def folds(self) -> list[Indices]:
-        return folds_of(len(self.depth))
-
-    def frames(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices | slice = slice(None)) -> Frames:
-        """As anomalies from a climate that has not seen the fold, like those that a forecast meets."""
-        waves = harmonics(self.turns[numbers], self.climates.shape[1]).astype(np.float32)
-        offsets = np.tensordot(waves, (self.climates[-1] - self.climates[fold])[:, points], 1)
-        return self.anomalies[:, points][numbers] + offsets
+    def frames(self, fold: int, numbers: Int[np.ndarray, "*numbers"]) -> Frames:
+        """Return those frames as anomalies from a mean that has not seen the fold, like those that a forecast meets."""
+        return self.anomalies[numbers] + np.tensordot(self.regressors[numbers], self.means[-1] - self.means[fold], 1)
 
     def driving(self, numbers: Int[np.ndarray, "*leads batch"]) -> Driving:
         """Of the steps that lead to those frames."""
         return Driving(np.moveaxis(self.numbers[numbers], -2, -1), np.moveaxis(self.maps[numbers], -3, -1))
-
-    def usual(self, fold: int, numbers: Int[np.ndarray, "*numbers"], points: Indices) -> Frames:
-        """That climate."""
-        waves = harmonics(self.turns[numbers], self.climates.shape[1])
-        return self.mean[points] + np.tensordot(waves, self.climates[fold][:, points], 1)
-
-    @cached_property
-    def variance(self) -> Float[np.ndarray, "points channels"]:
-        """Of those anomalies. A point with few readings leans on the others."""
-        squares = sum(
-            (self.known[own] * self.frames(fold, own) ** 2).sum(axis=0) for fold, own in enumerate(self.folds)
-        )
-        counts = self.known.sum(axis=0)
-        return (squares + np.sum(squares, axis=0) / np.maximum(counts.sum(axis=0), 1)) / (counts + 1)
 
     @cached_property
     def span(self) -> Float[np.ndarray, "points channels directions"]:
@@ -130,8 +99,8 @@ class Series:
 
         return [spectrum(fold) for fold in (*self.folds, np.zeros(0, int))]
 
-    def modes(self, fold: int, points: Indices | slice = slice(None)) -> Float[np.ndarray, "points channels modes"]:
-        return np.tensordot(self.span[points], self.spectra[fold][1], 1)
+    def modes(self, fold: int) -> Float[np.ndarray, "points channels modes"]:
+        return np.tensordot(self.span, self.spectra[fold][1], 1)
 
 
 def filled(frames: Frames, places: Places) -> Frames:
@@ -148,51 +117,19 @@ def filled(frames: Frames, places: Places) -> Frames:
     return frames
 
 
-def _read(
-    data: TrainingData, splits: Sequence[str], support: Indices
-) -> tuple[Frames, np.ndarray, np.ndarray, tuple[np.ndarray, Frames]]:
-    """The frames that have values, their times, whether each follows the one before, and what drives them."""
-    timelines = [data.windows(split, 1).times for split in splits]
-    rows = np.array(
-        [
-            (part, trajectory, time)
-            for part, own in enumerate(timelines)
-            for trajectory, times in enumerate(own)
-            for time in times
-        ]
-    )
-    numbers = np.concatenate([np.arange(data.frame_count(split)) for split in splits])
-    order = np.lexsort((numbers, rows[:, 0], rows[:, 1]))  # a trajectory of val may continue that of train
-    (parts, trajectories, times), numbers = rows[order].T, numbers[order]
-    steps = np.diff(slots(times, data.normaliser.world.frame_interval))
-    lines = np.cumsum(np.append(0, (steps > 1) | (np.diff(times) <= 0) | (np.diff(trajectories) != 0)))
-
-    most = max(VALUES // (len(support) * (data.sizes.channels + data.sizes.static)), 2 * STRETCH)
-    stretches = np.arange(len(times)) // STRETCH
-    kept = np.isin(stretches, np.linspace(0, stretches[-1], min(-(-most // STRETCH), stretches[-1] + 1)).round())
-    frames = np.zeros((kept.sum(), len(support), data.sizes.channels), np.float32)
-    for part, split in enumerate(splits):
-        wanted = np.flatnonzero(parts[kept] == part)
-        for block in np.array_split(wanted, len(wanted) // STRETCH + 1):
-            frames[block] = data.read(split, numbers[kept][block])[:, support]
-    kept[kept] = seen = np.isfinite(frames).any(axis=(1, 2))
-    follows = np.append(False, (np.diff(np.flatnonzero(kept)) == 1) & (np.diff(lines[kept]) == 0))
-    drivers = _drivers(data, splits, parts[kept], trajectories[kept].astype(int), numbers[kept])
-    return frames if seen.all() else frames[seen], times[kept], follows, drivers
-
-
 def _drivers(
-    data: TrainingData, splits: Sequence[str], parts: np.ndarray, trajectories: Indices, numbers: Indices
+    record: Record, support: Indices
 ) -> tuple[Float[np.ndarray, "frames numbers"], Float[np.ndarray, "frames points maps"]]:
-    """Of frames with those numbers and trajectories, in the splits that `parts` number."""
-    normaliser, layout, support = data.normaliser, data.dataset.layout, data.support
+    """Return what drives the step to each frame."""
+    data, parts, trajectories, numbers = record.data, record.splits, record.trajectories, record.numbers
+    normaliser, layout = data.normaliser, data.dataset.layout
     parameters, forcing = (
         np.zeros((len(parts), len(names)), np.float32) for names in (layout.parameters, layout.forcing)
     )
     static, fields = (
         np.zeros((len(parts), len(support), len(names)), np.float32) for names in (layout.static, layout.forcing_fields)
     )
-    for part, split in enumerate(splits):
+    for part, split in enumerate(SPLITS):
         if not (own := parts == part).any():
             continue
         parameters[own] = normaliser.parameters(data.dataset.splits[split].parameters[trajectories[own]])

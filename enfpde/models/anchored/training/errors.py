@@ -9,8 +9,8 @@ from jaxtyping import Float
 from enfpde.data.sparsity import observe
 from enfpde.forecaster import HALF_WIDTH_90, Frames
 from enfpde.geometry.kriging import Kriging
-from enfpde.inference.filtering import AbstractFilteringModel
-from enfpde.inference.fine import LEAST_NOISE, Fine
+from enfpde.inference.extended.filtering import AbstractNetworkModel
+from enfpde.inference.extended.fine import LEAST_NOISE, Fine
 from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.errors import error_pattern
 from enfpde.models.anchored.model import AnchoredModel
@@ -61,7 +61,7 @@ def with_errors(model: AnchoredModel, step_errors: Iterator[States], data: Train
     return replace(model, errors=errors.grown(variances, model.large))
 
 
-def val_variances(model: AbstractFilteringModel, data: TrainingData) -> Float[np.ndarray, "leads channels"]:
+def val_variances(model: AbstractNetworkModel, data: TrainingData) -> Float[np.ndarray, "leads channels"]:
     """At a typical point, with which the 90% interval covers 90%."""
     misses, scored = val_misses(model, data)
     misses = abs(misses) / np.sqrt(data.normaliser.variability()[scored])
@@ -72,7 +72,7 @@ def val_variances(model: AbstractFilteringModel, data: TrainingData) -> Float[np
 
 
 def val_misses(
-    model: AbstractFilteringModel, data: TrainingData
+    model: AbstractNetworkModel, data: TrainingData
 ) -> tuple[Float[np.ndarray, "windows leads _ _"], np.ndarray]:
     """Scaled, from whole frames, at some points; and those points."""
     dataset, forecaster = data.dataset, model.forecaster(data.normaliser).means_only()

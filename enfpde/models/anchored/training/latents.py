@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from enfpde.console import progress
 from enfpde.forecaster import Frames
-from enfpde.inference.intake import Reader
+from enfpde.inference.extended.intake import Reader
 from enfpde.inference.model import Sample
 from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.basis import Basis

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from enfpde.data.sparsity import SPARSE
 from enfpde.forecaster import HALF_WIDTH_90, Frames
-from enfpde.inference.filter import decoded
+from enfpde.inference.extended.filter import decoded
 from enfpde.models.anchored.algebra import Square, States, averaged
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.errors import Prior
@@ -58,7 +58,7 @@ class Recovery:
         """Means and standard deviations."""
         reader = self._reader.of(replace(self._model, prior=prior).process())
         ((sites, count),) = reader.sites(self._data.grid.coordinates[self._scored])
-        results = [decoded(reader.core.process, reader.first(readings), sites) for readings in self._readings]
+        results = [decoded(reader.process, reader.first(readings), sites) for readings in self._readings]
         means, variances = np.reshape(results, (-1, 2, *sites.variance.shape)).swapaxes(0, 1)[:, :, :count]
         return means, np.sqrt(variances)
 

@@ -50,7 +50,9 @@ def _autodecode(settings: PaperSettings, data: TrainingData, trainer: Trainer, m
     return encoded
 
 
-def _load(settings: PaperSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored) -> PaperModel:
+def _load(
+    settings: PaperSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
+) -> PaperModel:
     empty = {"model": PaperModel(geometry, settings, normaliser.sizes, key=jax.random.key(0))}
     # Format version 1 did not measure the ODE's scales, and ran with those that it starts with.
     scales = {name: leaf for name, leaf in named_leaves(empty).items() if name.startswith("model.dynamics.scales.")}

@@ -1,22 +1,34 @@
 """Readings on the host, into a belief on the device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from enfpde.data.scaling import Channels
 from enfpde.forecaster import Coordinates, Observations
-from enfpde.inference import filter
-from enfpde.inference.belief import Belief
-from enfpde.inference.core import Core
-from enfpde.inference.process import AbstractProcess
-from enfpde.inference.screening import HARMLESS, Fault, Mask, Screen, Values, Verdict
-from enfpde.inference.sensors import Record
-from enfpde.inference.sites import Sites
+from enfpde.inference.extended import filter
+from enfpde.inference.extended.belief import Belief
+from enfpde.inference.extended.core import prior_under
+from enfpde.inference.extended.process import AbstractProcess
+from enfpde.inference.extended.sites import Sites
+from enfpde.inference.extended.surveyor import Surveyor
+from enfpde.inference.extended.units import Units
+from enfpde.inference.quality_control import (
+    Fault,
+    Flags,
+    NoiseModel,
+    Residuals,
+    nearest_of_the_same_field,
+    screen,
+    with_whole_vectors,
+)
+from enfpde.inference.sensors import Mask, Suspicions, Values
+from enfpde.inference.stepping import settle
 
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
 KEPT_SITES = 4
@@ -44,48 +56,49 @@ class _FirstWeighing(NamedTuple):
 class Reader:
     """Forecasts often follow each other at the same points, and most of their cost depends on nothing else."""
 
-    def __init__(self, core: Core) -> None:
-        self.core, self._most = core, max(BASIS_VALUES // core.surveyor.values_per_site, FEWEST_SITES)
+    def __init__(self, process: AbstractProcess, units: Units, surveyor: Surveyor) -> None:
+        self.process, self.units, self.surveyor = process, units, surveyor
+        self._most = max(BASIS_VALUES // surveyor.values_per_site, FEWEST_SITES)
         self._sites, self._first = lru_cache(KEPT_SITES)(self._new_sites), list[_FirstWeighing]()
         self._last_prior = dict[tuple[bytes, ...], Belief]()
 
     def of(self, process: AbstractProcess) -> "Reader":
         """For another process on the same basis, with the sites that this one has found."""
-        other = Reader(replace(self.core, process=process))
+        other = Reader(process, self.units, self.surveyor)
         other._sites = self._sites
         return other
 
     def prior(self, readings: Observations) -> Belief:
         """At the time of the readings, which is one for all."""
         conditions, time = readings.conditions, readings.start + float(readings.leads.mean())
-        scalars = self.core.surveyor.normaliser.scalars(conditions.parameters, time)
+        scalars = self.surveyor.normaliser.scalars(conditions.parameters, time)
         if (key := tuple(map(_key, (*scalars, conditions.coordinates, conditions.static)))) not in self._last_prior:
-            self._last_prior = {key: self.core.prior_under(conditions, time)}
+            self._last_prior = {key: prior_under(self.process, self.surveyor, conditions, time)}
         return self._last_prior[key]
 
     def first(self, readings: Observations) -> Belief:
         return self.taken(self.prior(readings), readings)[0]
 
     def taken(
-        self, belief: Belief, readings: Observations, screen: Screen | None = None, record: Record | None = None
-    ) -> tuple[Belief, filter.Link, Verdict]:
-        """Simultaneous readings. Of more than the basis can be held at, it takes an even share."""
-        process, count = self.core.process, len(readings.values)
-        verdict = Verdict.blank(readings.values.shape)
+        self, belief: Belief, readings: Observations, suspicions: Suspicions | None = None, vectors: Channels = ()
+    ) -> tuple[Belief, filter.Link, Flags]:
+        """Simultaneous readings. Of more than the basis can be held at, it takes an even share.
+
+        With no `suspicions` of their sensors, there is no quality control.
+        """
+        process, count = self.process, len(readings.values)
+        flags = Flags.blank(readings.values.shape)
         rows = np.sort(np.random.default_rng(0).permutation(count)[: self._most]) if count > self._most else slice(None)
-        belief, carried = (belief, None) if belief.fresh else filter.widened(process, filter.settled(process, belief))
+        belief, carried = (belief, None) if belief.fresh else filter.widened(process, settle(process, belief))
         update = _Update.of(self, belief, readings := readings.only(rows))
-        kept = known = np.isfinite(readings.values)
-        if screen is not None:
-            stuck, doubted = (each[rows] for each in record) if record else np.zeros((2, *known.shape), bool)
-            places = np.asarray(update.sites.places)[: len(known)]
-            kept, misses, verdict.sizes[rows] = screen.kept(update, readings.values, known & ~stuck, doubted, places)
-            if not np.array_equal(kept, known):
-                verdict.faults[rows] = np.select([stuck, known & ~kept], [Fault.STUCK, Fault.IMPLAUSIBLE])
-                verdict.expected[rows] = update.unscaled(misses)
-        sparse = kept.any(axis=1).sum() <= DENSE * len(self.core.surveyor.atlas.places)
+        kept = np.isfinite(readings.values)
+        if suspicions is not None:
+            found = update.check(Suspicions(*(part[rows] for part in suspicions)), vectors)
+            flags.faults[rows], flags.expected[rows], flags.sizes[rows] = found
+            kept &= found.faults == Fault.NONE
+        sparse = kept.any(axis=1).sum() <= DENSE * len(self.surveyor.atlas.places)
         belief, link = update.sharpened(kept) if process.sharpens and sparse and belief.fresh else update.made(kept)
-        return belief, link if carried is None else link._replace(carried=carried), verdict
+        return belief, link if carried is None else link._replace(carried=carried), flags
 
     def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
         """In parts of a bounded size, each with the number of its sites that are no padding."""
@@ -95,7 +108,7 @@ class Reader:
             yield sites_of(_key(part), None), len(part)
 
     def _new_sites(self, coordinates: bytes, weights: bytes | None) -> Sites:
-        surveyor = self.core.surveyor
+        surveyor = self.surveyor
         at = np.frombuffer(coordinates).reshape(-1, len(surveyor.normaliser.world.grid.axes))
         # Sizes are rounded up, so that few programs are compiled: to a power of two, or if large to an eighth of one.
         step = 2 ** (len(at) - 1).bit_length() // (8 if len(at) > 1024 else 1)
@@ -110,7 +123,7 @@ class Reader:
         for kept, weighing in self._first if belief.fresh else ():
             if kept[0] is sites and kept[1:] == key[1:]:
                 return weighing
-        weighing = _Weighing(filter.gain_of(self.core.process, belief, sites, jax.device_put(known), variance))
+        weighing = _Weighing(filter.gain_of(self.process, belief, sites, jax.device_put(known), variance))
         if belief.fresh and recurs:
             self._first = [*self._first[-1:], _FirstWeighing(key, weighing)]
         return weighing
@@ -131,13 +144,13 @@ class _Update:
 
     @classmethod
     def of(cls, reader: Reader, belief: Belief, readings: Observations) -> "_Update":
-        core, sites = reader.core, reader._sites(_key(readings.coordinates), _key(readings.weights))
+        sites = reader._sites(_key(readings.coordinates), _key(readings.weights))
         values, std = np.full((2, *sites.variance.shape), np.nan, np.float32)
         values[: (count := len(readings.values))], std[:count] = (
             readings.values,
             0 if readings.std is None else readings.std,
         )
-        return cls(reader, belief, sites, *core.units.scaled(belief, sites, values, std, core.process.noise), count)
+        return cls(reader, belief, sites, *reader.units.scaled(belief, sites, values, std, reader.process.noise), count)
 
     def made(self, kept: Mask) -> tuple[Belief, filter.Link]:
         return self._made.get(kept.tobytes()) or filter.corrected(*self._arguments, self._weighing(kept).gain)
@@ -147,6 +160,7 @@ class _Update:
         return filter.assimilated(self._process, self.belief, self.sites, jax.device_put(values), self.variance)
 
     def misses(self, kept: Mask) -> tuple[Values, Values]:
+        """Return each reading minus its prediction from the belief and the other `kept` ones, and the variance."""
         gain, precisions = (weighing := self._weighing(kept)).gain, weighing.precisions
         made, misses = filter.cross_checked(*self._arguments, gain, precisions)
         self._made, found = {kept.tobytes(): made}, (self._own(misses), 1 / self._own(precisions))
@@ -155,17 +169,30 @@ class _Update:
         inside, outside = np.array(found), self._against(*filter.decoded(self._process, made[0], self.sites))
         return tuple(np.where(kept, inside, outside))
 
-    def departures(self) -> Values:
-        misses, variance = self._against(*next(iter(self._last.values())).gain.expected)
-        return misses / np.sqrt(variance + HARMLESS**2)
+    def check(self, suspicions: Suspicions, vectors: Channels) -> Flags:
+        known = np.isfinite(self._own(self.values))
+        rows, fields = np.nonzero(known)
 
-    def unscaled(self, misses: Values) -> Values:
-        """The values that have been missed."""
-        return self._own(self.reader.core.units.unscaled(self.belief, self.sites, self.values - self._padded(misses)))
+        def residuals_given(accepted: np.ndarray) -> Residuals:
+            kept = known.copy()
+            kept[known] = accepted
+            return Residuals(*(part[known] for part in self.misses(kept)))
+
+        nearest = cache(partial(nearest_of_the_same_field, np.asarray(self.sites.places)[rows], fields))
+        stuck, suspect = suspicions.stuck[known], suspicions.suspect[known]
+        accepted, residuals = screen(NoiseModel.default(), residuals_given, ~stuck, suspect, nearest)
+        flags = Flags.blank(known.shape)
+        flags.faults[known] = np.select([stuck, ~accepted], [Fault.STUCK, Fault.IMPLAUSIBLE])
+        flags.sizes[known] = residuals.sizes
+        if not accepted.all():
+            expected = np.array(self.values)
+            expected[rows, fields] -= residuals.values
+            flags.expected[:] = self._own(self.reader.units.unscaled(self.belief, self.sites, expected))
+        return flags._replace(faults=with_whole_vectors(flags.faults, vectors))
 
     @property
     def _process(self) -> AbstractProcess:
-        return self.reader.core.process
+        return self.reader.process
 
     @property
     def _arguments(self) -> tuple[AbstractProcess, Belief, Sites, Array]:

@@ -1,13 +1,13 @@
 """What a model knows of places: its support, the climate there, and how both carry over to any other place."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from enfpde.data.climate import Climate
 from enfpde.geometry.kriging import Kriging, Places
+from enfpde.inference.mean import harmonics
 
 PHASES = 8  # of a cycle, at which the climate is compared between places
 
@@ -35,14 +35,6 @@ class Atlas(NamedTuple):
         """The structure that a stored one is loaded into."""
         nothing = np.zeros(0)
         return cls(nothing, nothing, nothing, Kriging.empty(), Kriging.empty())
-
-
-def harmonics(turns: Float[Any, "*times"], count: int) -> Float[Any, "*times count"]:
-    """One, and then the cosine and sine of each multiple of the phase. Where that is NaN, they are their means."""
-    xp: Any = jnp if isinstance(turns, Array) else np
-    index = np.arange(count)
-    waves = xp.cos(2 * np.pi * ((index + 1) // 2 * turns[..., None] - (index > 0) * (1 - index % 2) / 4))
-    return xp.where(xp.isnan(waves), index == 0, waves)
 
 
 def in_harmonics(climate: Climate) -> Float[np.ndarray, "points harmonics channels"]:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from enfpde.inference.belief import Belief, Extrapolation, Map
-from enfpde.inference.fine import Fine
+from enfpde.inference.extended.belief import Belief, Map
+from enfpde.inference.extended.fine import Fine
+from enfpde.inference.extended.sites import Sites
 from enfpde.inference.model import Drivers
-from enfpde.inference.sites import Sites
+from enfpde.inference.stepping import Extrapolation
 
 States = Float[Array, "size columns"]
 
@@ -31,7 +32,7 @@ class AbstractProcess(eqx.Module):
 
     @abstractmethod
     def step(self, belief: Belief, frames: Float[Array, ""]) -> Belief:
-        """At most a frame later. The filter keeps the age and the drivers' time."""
+        """At most a frame later. `stepped` keeps the age and the drivers' time."""
 
     @abstractmethod
     def error_root(self, belief: Belief) -> States:
@@ -44,6 +45,10 @@ class AbstractProcess(eqx.Module):
     @abstractmethod
     def fine_lost(self, belief: Belief) -> Float[Array, " channels"]:
         """−log of the share of the fine part's variance that has lasted since the last update."""
+
+    def stepped(self, belief: Belief, frames: Float[Array, ""]) -> Belief:
+        later = self.step(belief, frames)
+        return later._replace(age=belief.age + frames, drivers=belief.drivers.later(frames), fresh=jnp.zeros((), bool))
 
     def misfit(self, sites: Sites) -> Map | None:
         """The variance of all but the state in a reading, if the state is to take that as independent noise."""
@@ -75,8 +80,6 @@ class AbstractProcess(eqx.Module):
         return belief
 
 
-def first_belief(state: Array, root: States, drivers: Drivers, fine: Fine | None, coupled: bool, lags: int) -> Belief:
-    detail = None if fine is None else fine.prior(root.shape[1] if coupled else None)
-    past, zero = jnp.zeros((lags, *((0, 0) if fine is None else fine.variance.shape))), jnp.zeros(())
-    fresh, inside = jnp.ones((), bool), Extrapolation(zero, zero)
-    return Belief(state, root, detail, past, jnp.zeros(lags), drivers, zero, zero, fresh, inside)
+def first_belief(state: Array, root: States, drivers: Drivers, fine: Fine | None) -> Belief:
+    zero, fresh = jnp.zeros(()), jnp.ones((), bool)
+    return Belief(state, root, fine and fine.prior(), drivers, zero, zero, fresh, Extrapolation(zero, zero))

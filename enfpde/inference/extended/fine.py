@@ -12,8 +12,8 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.kriging import NUGGET_RANGE, Matern
-from enfpde.inference.belief import FineBelief, Map
-from enfpde.inference.sites import NOBODY, Sites
+from enfpde.inference.extended.belief import FineBelief, Map
+from enfpde.inference.extended.sites import NOBODY, Sites
 
 LEAST_VARIANCE = 1e-12
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
@@ -57,15 +57,12 @@ class Fine(NamedTuple):
     def of(cls, places: np.ndarray, variance: np.ndarray, correlation: Matern) -> Self:
         return cls(places.astype(np.float32), np.maximum(variance, LEAST_VARIANCE).astype(np.float32), correlation)
 
-    def prior(self, columns: int | None) -> FineBelief:
-        """It is coupled to so many columns of the state's root, or never."""
-        coupling = None if columns is None else jnp.zeros((*self.variance.shape, columns))
-        return FineBelief(jnp.zeros(self.variance.shape), jnp.asarray(self.variance), coupling)
+    def prior(self) -> FineBelief:
+        return FineBelief(jnp.zeros(self.variance.shape), jnp.asarray(self.variance))
 
     def faded(self, belief: FineBelief, mean: Map, lost: Float[Array, " channels"]) -> FineBelief:
         """After a time in which new detail has taken the place of 1 − exp(−lost) of the old."""
-        coupling = None if belief.coupling is None else jnp.exp(-lost / 2)[:, None] * belief.coupling
-        return FineBelief(mean, jnp.exp(-lost) * belief.variance - jnp.expm1(-lost) * self.variance, coupling)
+        return FineBelief(mean, jnp.exp(-lost) * belief.variance - jnp.expm1(-lost) * self.variance)
 
     def narrowed(self, variance: Map) -> Self:
         """Forecasts lose the smallest scales first, so the less of the variance an error has, the shorter it is."""

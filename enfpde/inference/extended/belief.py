@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from enfpde.inference.model import Drivers
+from enfpde.inference.stepping import Extrapolation
 
 Map = Float[Array, "points channels"]
 
@@ -16,18 +17,6 @@ class FineBelief(NamedTuple):
 
     mean: Map
     variance: Map  # of the error that is correlated only with that nearby
-    coupling: Float[Array, "points channels columns"] | None  # its share in the errors that `Belief.root` spans
-
-
-class Extrapolation(NamedTuple):
-    """What the dynamics do with parameters beyond those of the training data was never checked."""
-
-    distance: Float[Array, ""]  # from their range, in their standard deviations
-    sensitivity: Float[Array, ""]  # the change that one standard deviation makes to the field in a frame
-
-    def variance(self, frames: Float[Array, ""]) -> Float[Array, ""]:
-        """Of the error, which is taken to be as large as the effect that is extrapolated."""
-        return (self.distance * jnp.tanh(self.sensitivity * frames)) ** 2
 
 
 class Belief(NamedTuple):
@@ -36,8 +25,6 @@ class Belief(NamedTuple):
     state: Float[Array, " size"]
     root: Float[Array, "size columns"]
     fine: FineBelief | None
-    past: Float[Array, "lags points channels"]  # the field of earlier frames, latest first
-    memory: Float[Array, " lags"]  # how well each of those was known at the last update, from 0 to 1
     drivers: Drivers  # of the time at which `age` ends
     age: Float[Array, ""]  # frames that the dynamics have run since the last update
     pending: Float[Array, ""]  # the part of a frame that has passed since, which they have yet to run
@@ -46,19 +33,13 @@ class Belief(NamedTuple):
 
     def recombined(self, mixing: Float[Array, "columns new"], shift: Float[Array, " columns"] | None = None) -> Self:
         """With `shift + mixing @ new` in the place of the standard normal numbers."""
-        state, fine = self.state if shift is None else self.state + self.root @ shift, self.fine
-        if fine is not None and fine.coupling is not None:
-            mean = fine.mean if shift is None else fine.mean + fine.coupling @ shift
-            fine = fine._replace(mean=mean, coupling=fine.coupling @ mixing)
-        return self._replace(state=state, root=self.root @ mixing, fine=fine)
+        state = self.state if shift is None else self.state + self.root @ shift
+        return self._replace(state=state, root=self.root @ mixing)
 
     def without_patterns(self) -> Self:
         """With no columns, on the host."""
-        fine: Any = self.fine
-        if fine is not None and fine.coupling is not None:
-            fine = fine._replace(coupling=np.zeros((*fine.mean.shape, 0), np.float32))
         root: Any = np.zeros((len(self.state), 0), np.float32)
-        return self._replace(root=root, fine=fine)
+        return self._replace(root=root)
 
     def thinned(self, columns: int) -> Self:
         """With fewer columns, which are quicker to advance, and about equally large.

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from enfpde.inference import filter
-from enfpde.inference.belief import Belief
-from enfpde.inference.core import Core
+from enfpde.inference import stepping
+from enfpde.inference.extended import filter
+from enfpde.inference.extended.belief import Belief
+from enfpde.inference.extended.process import AbstractProcess
+from enfpde.inference.extended.sites import Sites
+from enfpde.inference.extended.units import Units
 from enfpde.inference.model import Forcing
-from enfpde.inference.process import AbstractProcess
-from enfpde.inference.sites import Sites
-from enfpde.inference.units import Units
 
 FEWEST_LEADS, FEW_VALUES = 32, 2**17  # up to which leads are padded, so that few programs are compiled
 STARTS_AT_ONCE = 256
@@ -62,18 +62,23 @@ class Batch(NamedTuple):
 
 
 def outlooks(
-    core: Core, starts: Sequence[Start], frames: Float[np.ndarray, " leads"], sites: Sites, error_bars: bool
+    process: AbstractProcess,
+    units: Units,
+    starts: Sequence[Start],
+    frames: Float[np.ndarray, " leads"],
+    sites: Sites,
+    error_bars: bool,
 ) -> Iterator[tuple[int, Float[np.ndarray, "leads moments sites channels"]]]:
-    """Each start's number, with the centre of its law at each of the leads, and for `error_bars` the scale.
+    """Each start's number, with the centre of its distribution at each of the leads, and for `error_bars` the scale.
 
     The leads ascend. Starts from the same sensors have the same errors, and go together.
     """
     size = sum(map(np.size, jax.tree.leaves(starts[0]))) // 4 + 32 * sites.variance.size
     most = min(2 ** max((VALUES_AT_ONCE // size).bit_length() - 1, 0), STARTS_AT_ONCE)
-    for (detail, _), rows in _alike(core.process, starts, error_bars).items():
+    for (detail, _), rows in _alike(process, starts, error_bars).items():
         for own in np.split(rows, range(most, len(rows), most)):
-            laws = _outlook(core, Batch.of([detail.of(starts[row]) for row in own]), frames, sites, detail)
-            yield from zip(own, laws, strict=True)
+            moments = _outlook(process, units, Batch.of([detail.of(starts[row]) for row in own]), frames, sites, detail)
+            yield from zip(own, moments, strict=True)
 
 
 def _alike(process: AbstractProcess, starts: Sequence[Start], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
@@ -90,7 +95,12 @@ def _alike(process: AbstractProcess, starts: Sequence[Start], error_bars: bool) 
 
 
 def _outlook(
-    core: Core, batch: Batch, frames: Float[np.ndarray, " leads"], sites: Sites, detail: Detail
+    process: AbstractProcess,
+    units: Units,
+    batch: Batch,
+    frames: Float[np.ndarray, " leads"],
+    sites: Sites,
+    detail: Detail,
 ) -> Float[np.ndarray, "starts leads moments sites channels"]:
     starts = _power_of_two(batch.size)
     fewest = min(FEWEST_LEADS, FEW_VALUES // (starts * sites.variance.size))
@@ -98,11 +108,11 @@ def _outlook(
     steps[: len(frames)] = np.diff(frames, prepend=0)
     together = 1 if detail is Detail.PATTERNS else min(max(LEADS_AT_ONCE // starts, 1), len(steps))
     blocks = steps.reshape(-1, together)
-    found = np.asarray(_outlooks(core.process, core.units, batch.starts, batch.axes, sites, blocks, detail))
+    found = np.asarray(_outlooks(process, units, batch.starts, batch.axes, sites, blocks, detail))
     return np.broadcast_to(found[: batch.size, : len(frames)], (batch.size, len(frames), *found.shape[2:]))
 
 
-@filter.compiled
+@stepping.compiled
 def _outlooks(
     process: AbstractProcess,
     units: Units,
@@ -116,12 +126,12 @@ def _outlooks(
 
     def reach(start: Start, frames: Array) -> tuple[Start, Belief]:
         span = jnp.nan_to_num(frames)
-        later, settled = filter.reached(process, start.belief, span, start.forcing, ~jnp.isnan(frames))
+        later, settled = stepping.advance(process, start.belief, span, start.forcing, ~jnp.isnan(frames))
         return Start(later, start.forcing and start.forcing.later(span)), settled
 
     def decode(belief: Belief) -> Array:
-        law = units.law(belief, sites, *filter.decoded(process, belief, sites))
-        return jnp.stack([law.centre, law.scale][: detail.moments])
+        distribution = units.distribution(belief, sites, *filter.decoded(process, belief, sites))
+        return jnp.stack([distribution.centre, distribution.scale][: detail.moments])
 
     def block(start: Start, frames: Array) -> tuple[Start, Array]:
         start, beliefs = jax.lax.scan(reach, start, frames)

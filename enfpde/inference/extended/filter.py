@@ -4,40 +4,22 @@ Both work on the standard normal numbers behind a belief's errors, and only ever
 inverted, none can cease to be one, and single precision is enough.
 """
 
-from collections.abc import Callable
-from functools import partial, wraps
-from math import ceil
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from enfpde.inference.belief import Belief, Extrapolation, Map
-from enfpde.inference.fine import LEAST_VARIANCE, ROUNDING, LocalMap
-from enfpde.inference.model import Drivers, Forcing
-from enfpde.inference.process import AbstractProcess
-from enfpde.inference.sites import Sites
+from enfpde.inference.extended.belief import Belief, Map
+from enfpde.inference.extended.fine import LEAST_VARIANCE, ROUNDING, LocalMap
+from enfpde.inference.extended.process import AbstractProcess
+from enfpde.inference.extended.sites import Sites
+from enfpde.inference.model import Drivers
+from enfpde.inference.stepping import Extrapolation, compiled, settle
 
-WHOLE = 1e-3  # of a frame. Times that are so near to a whole frame count as one.
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 Square = Float[Array, "columns columns"]
 Shift = Float[Array, " columns"]
-
-
-def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A GPU would otherwise round the factors of each product to ten bits."""
-
-    @eqx.filter_jit
-    @wraps(function)
-    def precise(*arguments: Any, **options: Any) -> Result:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments, **options)
-
-    return precise
 
 
 class Gain(NamedTuple):
@@ -50,7 +32,6 @@ class Gain(NamedTuple):
     factors: tuple[Float[Array, "readings rank"], Float[Array, "columns rank"]]  # from whitened misfits to the shift
     shrink: Square  # the root of the normal numbers' posterior covariance
     kriging: LocalMap | None
-    kriged: Float[Array, "points channels columns"] | None  # what the normal numbers add to the kriged misfits
     errors: Belief  # the posterior, but for its means
 
 
@@ -64,7 +45,7 @@ class Link(NamedTuple):
 
 
 class Hindsight(NamedTuple):
-    """What later readings add to a belief: the law of its normal numbers, and changes to its local part."""
+    """What later readings add to a belief: the distribution of its normal numbers, and changes to its local part."""
 
     shift: Shift
     covariance: Square
@@ -84,7 +65,7 @@ def extrapolating(process: AbstractProcess, belief: Belief, edge: Float[Any, " p
 
     def stepped(parameters: Array) -> Belief:
         drivers = belief.drivers._replace(scalars=scalars._replace(parameters=parameters))
-        return _stepped(process, typical._replace(drivers=drivers), jnp.ones(()))
+        return process.stepped(typical._replace(drivers=drivers), jnp.ones(()))
 
     both = jax.vmap(stepped)(jnp.stack([0 * edge, edge]))
     parts = [both.state] if both.fine is None else [both.state, both.fine.mean]
@@ -95,66 +76,13 @@ def extrapolating(process: AbstractProcess, belief: Belief, edge: Float[Any, " p
 
 
 @compiled
-def advanced(process: AbstractProcess, belief: Belief, frames: float | Array, forcing: Forcing | None = None) -> Belief:
-    """The dynamics run whole frames alone, so any durations with one sum give one result.
-
-    The times of the `forcing` count from now. `grad` passes through unless `frames` is an array.
-    """
-    return reached(process, belief, frames, forcing, False)[0]
-
-
-@compiled
-def reached(
-    process: AbstractProcess, belief: Belief, frames: float | Array, forcing: Forcing | None, settles: bool | Array
-) -> tuple[Belief, Belief]:
-    """The belief `advanced`, and if it `settles` that one `settled`. One loop takes both kinds of step."""
-    pending, held, total = belief.pending, belief.drivers.forcing, belief.pending + frames
-    whole = jnp.floor(total + WHOLE)
-    partly = settles & (total - whole > WHOLE)
-
-    def forced(belief: Belief, start: Array, end: Array) -> Belief:
-        """A frame that had begun keeps the forcing that it began with."""
-        if forcing is None or held is None:
-            return belief
-        span, begun = forcing.over(start - pending, end - pending), (start == 0) & (pending > WHOLE)
-        span = jax.tree.map(lambda new, old: new.at[0].set(jnp.where(begun, old[0], new[0])), span, held)
-        return belief._replace(drivers=belief.drivers._replace(forcing=span))
-
-    def step(index: Array, last: tuple[Belief, Belief]) -> tuple[Belief, Belief]:
-        end = jnp.where(index < whole, index + 1.0, total)
-        return last[1], _stepped(process, forced(last[1], index + 0.0, end), end - index)
-
-    def step_if_due(index: Array, last: tuple[Belief, Belief]) -> tuple[Belief, Belief]:
-        return jax.lax.cond(index < whole + partly, step, lambda _, last: last, index, last)
-
-    if isinstance(frames, Array):
-        before, after = jax.lax.fori_loop(0, (whole + partly).astype(int), step, (belief, belief))
-    else:
-        before, after = jax.lax.fori_loop(0, ceil(frames + WHOLE) + int(settles), step_if_due, (belief, belief))
-    later = jax.tree.map(partial(jnp.where, partly), before, after)
-    return forced(later, whole, total)._replace(pending=total - whole), after._replace(pending=jnp.zeros(()))
-
-
-@compiled
-def settled(process: AbstractProcess, belief: Belief) -> Belief:
-    """With the part of a frame run that is pending."""
-    belief = jax.lax.cond(belief.pending > WHOLE, lambda: _stepped(process, belief, belief.pending), lambda: belief)
-    return belief._replace(pending=jnp.zeros(()))
-
-
-@compiled
 def widened(process: AbstractProcess, belief: Belief) -> tuple[Belief, Square]:
     """With the model's own error in the root, which keeps its size. The second is `Link.carried`."""
     columns = belief.root.shape[1]
 
     def widen() -> tuple[Belief, Square]:
         turn, triangle = jnp.linalg.qr(jnp.hstack([belief.root, process.error_root(belief)]).T)
-        carried, fine = turn[:columns], belief.fine
-        if fine is not None and fine.coupling is not None:
-            coupling = fine.coupling @ carried
-            dropped = jnp.maximum(jnp.sum(fine.coupling**2 - coupling**2, axis=-1), 0)
-            fine = fine._replace(coupling=coupling, variance=fine.variance + dropped)
-        return belief._replace(root=triangle.T, fine=fine), carried
+        return belief._replace(root=triangle.T), turn[:columns]
 
     if columns < len(belief.state):  # a large model, whose errors are all local
         return belief, jnp.eye(columns)
@@ -164,7 +92,7 @@ def widened(process: AbstractProcess, belief: Belief) -> tuple[Belief, Square]:
 @compiled
 def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array, variance: Map) -> Gain:
     """`variance` is what the readings have beyond that of a sound sensor."""
-    responses, fine, variance = responses_of(process, belief, sites), belief.fine, variance + sites.variance
+    responses, fine, variance = process.observe(sites, belief.root), belief.fine, variance + sites.variance
     noise = jnp.maximum(process.noise + variance, LEAST_VARIANCE)
     local = None if process.fine is None or fine is None else process.fine.narrowed(fine.variance)
     if (misfit := process.misfit(sites)) is None:
@@ -178,17 +106,14 @@ def gain_of(process: AbstractProcess, belief: Belief, sites: Sites, known: Array
         rows = jnp.vstack([rows, restraint @ belief.root])
     *factors, shrink = _conditioned(rows)
 
-    kriging = kriged = None
+    kriging = None
     if local is not None and fine is not None:
         # The zero makes this wait its turn. Two batches of factorisations at once can deadlock JAX's CPU threads.
         kriging, left = local.kriging(fine.variance, sites, noise + 0 * shrink[0, 0], known)
         fine = fine._replace(variance=left)
-        if fine.coupling is not None:
-            kriged = kriging(responses)
-            fine = fine._replace(coupling=fine.coupling - kriged)
     errors = belief._replace(fine=fine).recombined(shrink)
     expected = _moments(process, belief, sites, responses)
-    return Gain(known, expected, whitening, restraint, (factors[0], factors[1]), shrink, kriging, kriged, errors)
+    return Gain(known, expected, whitening, restraint, (factors[0], factors[1]), shrink, kriging, errors)
 
 
 @compiled
@@ -198,13 +123,8 @@ def corrected(process: AbstractProcess, belief: Belief, sites: Sites, values: Ma
     shift = gain.factors[1] @ (misfits @ gain.factors[0])
     change, fine, local = belief.root @ shift, gain.errors.fine, None
     if belief.fine is not None and fine is not None and gain.kriging is not None:
-        if belief.fine.coupling is None:
-            shared = jnp.zeros(())
-            increment = gain.kriging(innovation - process.observe(sites, change[:, None])[..., 0])
-        else:
-            assert gain.kriged is not None
-            shared, increment = belief.fine.coupling @ shift, gain.kriging(innovation) - gain.kriged @ shift
-        fine = fine._replace(mean=belief.fine.mean + shared + increment)
+        increment = gain.kriging(innovation - process.observe(sites, change[:, None])[..., 0])
+        fine = fine._replace(mean=belief.fine.mean + increment)
         local = increment, belief.fine.variance, fine.variance, process.fine_lost(belief)
     after = belief._replace(state=belief.state + change, root=gain.errors.root, fine=fine, age=jnp.zeros(()))
     after = process.updated(belief, after._replace(fresh=jnp.zeros((), bool)))
@@ -243,7 +163,7 @@ def assimilated(
     process: AbstractProcess, belief: Belief, sites: Sites, values: Map, variance: Map
 ) -> tuple[Belief, Link]:
     """`values` has NaN in its gaps."""
-    belief, carried = widened(process, settled(process, belief))
+    belief, carried = widened(process, settle(process, belief))
     if process.sharpens:
         belief = sharpened(process, belief, sites, values, variance)
     gain = gain_of(process, belief, sites, jnp.isfinite(values), variance)
@@ -254,7 +174,7 @@ def assimilated(
 @compiled
 def decoded(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map, Map]:
     """The mean and variance of what a sound sensor would read. The belief is a settled one."""
-    return _moments(process, belief, sites, responses_of(process, belief, sites))
+    return _moments(process, belief, sites, process.observe(sites, belief.root))
 
 
 def local_variance(belief: Belief, sites: Sites) -> Map:
@@ -291,9 +211,13 @@ def revised(process: AbstractProcess, belief: Belief, hindsight: Hindsight) -> B
     return process.updated(belief, after)
 
 
-def _stepped(process: AbstractProcess, belief: Belief, frames: Array) -> Belief:
-    later = process.step(belief, frames)
-    return later._replace(age=belief.age + frames, drivers=belief.drivers.later(frames), fresh=jnp.zeros((), bool))
+def smooth(process: AbstractProcess, beliefs: Sequence[Belief], links: Sequence[Link]) -> list[Belief]:
+    """Revise each belief of a series by the later readings. Each link leads to the belief of its number plus one."""
+    smoothed, hindsight = [beliefs[-1]], None
+    for belief, link in zip(beliefs[-2::-1], links[::-1], strict=True):
+        hindsight = looked_back(link, hindsight, belief.fine and belief.fine.variance)
+        smoothed.append(revised(process, belief, hindsight))
+    return smoothed[::-1]
 
 
 def _moments(process: AbstractProcess, belief: Belief, sites: Sites, responses: Array) -> tuple[Map, Map]:
@@ -311,14 +235,6 @@ def _misfits(belief: Belief, values: Map, gain: Gain) -> tuple[Map, Array]:
     innovation = jnp.where(gain.known, values - gain.expected[0], 0)
     restrained = [] if gain.restraint is None else [gain.restraint @ -belief.state]
     return innovation, jnp.concatenate([gain.whitening(innovation).ravel(), *restrained])
-
-
-def responses_of(process: AbstractProcess, belief: Belief, sites: Sites) -> Float[Array, "sites channels columns"]:
-    """Of the field, to each normal number."""
-    responses = process.observe(sites, belief.root)
-    if belief.fine is None or belief.fine.coupling is None or sites.stencil is None:
-        return responses
-    return responses + sites.stencil(belief.fine.coupling)
 
 
 def _weight(sites: Sites, known: Bool[Array, "sites channels"]) -> Float[Array, ""]:

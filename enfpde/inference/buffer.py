@@ -1,0 +1,62 @@
+"""A fixed number of readings on the device, and the Gaussian process conditioned on them, for any JAX transform."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.covariance import Covariance, Features, Points
+from enfpde.inference.posterior import EXACT
+
+NEIGHBOURS = 48  # that each target is conditioned on, in a buffer too large for exact conditioning
+TARGETS_AT_ONCE = 256
+
+Rows = Float[Array, " rows"]
+
+
+class Buffer(NamedTuple):
+    """The newest readings come last. A row that is not `filled` counts for nothing."""
+
+    points: Points
+    anomalies: Rows
+    noise: Rows
+    filled: Bool[Array, " rows"]
+
+    def only(self, rows: Array | slice) -> Self:
+        return jax.tree.map(lambda part: part[rows], self)
+
+    def joined(self, later: Self) -> Self:
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, later)
+
+    def with_newest(self, new: Self) -> Self:
+        """Take in more rows at the same size. Empty rows leave first, and then the oldest."""
+        both = self.joined(new)
+        return both.only(jnp.argsort(both.filled, stable=True)[len(new.filled) :])
+
+    def whiten(self, covariance: Covariance, targets: Features) -> tuple[Float[Array, "rows targets"], Rows]:
+        """Return the readings' covariance with the targets, and their anomalies, both times the inverse of their root."""
+        features = covariance.features(self.points)
+        among = covariance.among(features) * (self.filled[:, None] & self.filled)
+        root = cholesky(among, jnp.where(self.filled, self.noise, 1))
+        across = self.filled[:, None] * covariance.between(features, targets)
+        return solve_lower(root, across), solve_lower(root, self.anomalies)
+
+    def predict(self, covariance: Covariance, pace: Array, targets: Points) -> tuple[Rows, Rows]:
+        """Return the anomaly at the targets, and the variance that the readings explain there."""
+
+        def exactly(buffer: Buffer, targets: Points) -> tuple[Rows, Rows]:
+            across, anomalies = buffer.whiten(covariance, covariance.features(targets))
+            return anomalies @ across, jnp.sum(across**2, axis=0)
+
+        def from_neighbours(target: Points) -> tuple[Array, Array]:
+            squares = jnp.sum((self.points.places - target.places) ** 2, axis=1)
+            squares += (pace * (self.points.times - target.times)) ** 2
+            nearest = jax.lax.top_k(-jnp.where(self.filled, squares, jnp.inf), NEIGHBOURS)[1]
+            mean, explained = exactly(self.only(nearest), jax.tree.map(lambda part: part[None], target))
+            return mean[0], explained[0]
+
+        if len(self.filled) <= EXACT:
+            return exactly(self, targets)
+        return jax.lax.map(from_neighbours, targets, batch_size=TARGETS_AT_ONCE)

@@ -1,0 +1,1 @@
+"""The extended Kalman filter of the forms that have a network."""

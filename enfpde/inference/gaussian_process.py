@@ -1,0 +1,155 @@
+"""The fitted Gaussian process of the forms `kriging` and `linear`: reading = mean + residual + noise.
+
+`GaussianProcess` is what a run stores. `Sites` holds what it says of some places, which the host works out once.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+
+from enfpde.distribution import Bounds, Distribution, Transform
+from enfpde.geometry.kriging import Kriging, Places, Stencil
+from enfpde.geometry.regridding import SAME_POINT
+from enfpde.geometry.vectors import Turning
+from enfpde.inference.algebra import namespace
+from enfpde.inference.calibration import Calibration
+from enfpde.inference.covariance import Covariance, Features, Points
+from enfpde.inference.mean import Mean
+from enfpde.inference.quality_control import NoiseModel
+
+Map = Float[Any, "sites channels"]
+Frames = Float[Any, "times sites channels"]
+
+
+class Sites(NamedTuple):
+    """Places, with what the process says of each. Most of the parts are as in `Points`."""
+
+    places: Float[Any, "sites chart"]
+    coefficients: Float[Any, "sites regressors channels"]  # of the mean
+    log_spreads: Map
+    unresolved: Map
+    mean_variance: Map
+    offset_variance: Map
+    stencil: Stencil  # from the training points
+    between: Any  # whether each lies between the training points, and on none
+    turning: Turning | None = None  # from a user's fields to the channels, where those differ
+
+
+class Queries(NamedTuple):
+    """Values at some of the `sites`, each of one field at one time."""
+
+    sites: Sites
+    start: Any  # the time from which the others count, in the mean's frames. It is NaN if unknown.
+    site: Int[Any, " rows"]
+    times: Float[Any, " rows"]
+    fields: Int[Any, " rows"]
+
+    @classmethod
+    def every_field(cls, sites: Sites, start: Any, times: Float[Any, " times"]) -> Self:
+        """Ask for all fields at all sites and times, in the order of an array of (times, sites, fields)."""
+        time, site, field = np.indices((len(times), *sites.log_spreads.shape)).reshape(3, -1)
+        return cls(sites, start, site, times[time], field)
+
+    def only(self, rows: Any) -> Self:
+        return self._replace(site=self.site[rows], times=self.times[rows], fields=self.fields[rows])
+
+
+class Moments(NamedTuple):
+    """What the Gaussian process says of a sound sensor's readings, before its error bars are calibrated."""
+
+    mean: Frames  # transformed and scaled, with the usual value included
+    variance: Frames
+    prior_variance: Frames  # with no readings at all
+    leads: Frames  # frames since the last reading
+    doubt: Frames  # the further variance which allows that a reading set aside was true
+
+
+class GaussianProcess(NamedTuple):
+    places: Places  # the training points
+    transform: Transform
+    spread: Float[Any, " channels"]  # by which the transformed values are divided
+    mean: Mean
+    covariance: Covariance
+    log_spreads: Float[Any, "points channels"]
+    patterns: Float[Any, "points channels patterns"]
+    interpolation: Kriging  # of anomalies, from the training points
+    censors: Any  # whether it was fitted to the field behind the bounds, and so takes a reading at one as censored
+    calibration: Calibration
+    noise_model: NoiseModel
+
+    def points(self, queries: Queries) -> Points:
+        sites, site, fields = queries.sites, queries.site, queries.fields
+        xp = namespace(sites.places, queries.times, queries.start)
+        near, weights = sites.stencil.near[site], sites.stencil.weights[site]
+        patterns = xp.einsum("rn,rnp->rp", weights, xp.asarray(self.patterns)[near, fields[:, None]])
+        # With no date, the cycle is one more thing that is unknown of the mean.
+        cycle_variance = xp.isnan(queries.start) * xp.sum(sites.coefficients[site, 1:-1, fields] ** 2, axis=1) / 2
+        beyond_record = self.mean.regressors.beyond_record(queries.start + queries.times)
+        return Points(
+            places=sites.places[site],
+            times=queries.times,
+            fields=xp.asarray(fields),
+            log_spreads=sites.log_spreads[site, fields],
+            patterns=patterns,
+            unresolved=sites.unresolved[site, fields],
+            mean_std=xp.sqrt(sites.mean_variance[site, fields] + cycle_variance),
+            level_std=xp.asarray(self.mean.level_doubt)[fields] * beyond_record,
+            offset_variance=sites.offset_variance[site, fields],
+        )
+
+    def features(self, queries: Queries) -> Features:
+        return self.covariance.features(self.points(queries))
+
+    def usual(self, sites: Sites, start: Any, times: Float[Any, " times"]) -> Frames:
+        """Return the mean, transformed and scaled, at all sites for each of the times."""
+        regressors = self.mean.regressors(start + times)
+        return namespace(regressors, sites.coefficients).einsum("tr,src->tsc", regressors, sites.coefficients)
+
+    def scale(self, values: Any, std: Any) -> tuple[Any, Any]:
+        """Return readings transformed and scaled, and the variance of their stated noise on that scale."""
+        std = namespace(values, std).nan_to_num(std) * self.transform.slope(values)
+        return self.transform(values) / self.spread, (std / self.spread).clip(max=1e6) ** 2
+
+    def unscale(self, scaled: Any) -> Any:
+        return self.transform.inverse(self.spread * scaled)
+
+    def distribution(self, moments: Moments, bounds: Bounds | None) -> Distribution:
+        """Return the predictive distribution, calibrated, in the dataset's units."""
+        xp = namespace(moments.variance)
+        factor = self.calibration.factor(moments.leads, moments.variance / moments.prior_variance)
+        std = xp.sqrt(factor**2 * moments.variance + moments.doubt)
+        if bounds is None:  # only a field that has a bound is ever transformed
+            return Distribution(self.spread * moments.mean, self.spread * std)
+        found = Distribution(self.spread * moments.mean, self.spread * std, bounds, self.transform)
+        return found._replace(centre=xp.where(self.censors, found.centre, found.with_mean_at_centre().centre))
+
+
+class SiteFinder:
+    """It carries a process's maps from the training points to any places, on the host."""
+
+    def __init__(self, process: GaussianProcess) -> None:
+        self.process = process
+
+    def __call__(self, places: Places) -> Sites:
+        process, mean = self.process, self.process.mean
+        apart, nearest = self._tree.query(places)
+        between = apart > SAME_POINT
+        stencil, mean_variance = mean.kriging.stencil(self._tree, places)
+        coefficients = stencil(mean.smooth) + ~between[:, None, None] * mean.offsets[nearest]
+        offset_variance = np.where(between[:, None], mean.new_offset_variance, mean.offset_variance[nearest])
+        unresolved = np.zeros_like(mean_variance)
+        if process.patterns.size:
+            stencil, unresolved = process.interpolation.stencil(self._tree, places)
+        log_spreads = stencil.averaged(process.log_spreads)
+        return Sites(places, coefficients, log_spreads, unresolved, mean_variance, offset_variance, stencil, between)
+
+    @cached_property
+    def training_points(self) -> Sites:
+        return self(self.process.places)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.process.places)

@@ -1,0 +1,129 @@
+"""The residual, conditioned on readings where and when they were taken. It runs on the host, in double precision.
+
+Up to `EXACT` readings it is exact. With more, each neighbourhood is conditioned on by itself.
+"""
+
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.censoring import gaussian_equivalents
+from enfpde.inference.covariance import Features
+from enfpde.inference.gaussian_process import GaussianProcess, Queries
+from enfpde.inference.neighbours import Locations, Neighbourhoods
+
+EXACT = 2048
+TARGETS_AT_ONCE = 2048
+KEPT_FACTORS = 192  # of neighbourhoods, which take about a megabyte each
+NEAREST_DOUBTS = 64
+
+Rows = Float[np.ndarray, " rows"]
+
+
+class Readings(NamedTuple):
+    """A table of readings, each of one field at one place and time."""
+
+    queries: Queries
+    anomalies: Rows
+    noise: Rows  # the variance that was stated for each. A sound sensor's counts where that is more.
+    sides: Int[np.ndarray, " rows"]  # −1 or 1 where a reading is censored at its lower or upper bound, and else 0
+
+    def only(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.queries.only(rows), self.anomalies[rows], self.noise[rows], self.sides[rows])
+
+
+class Doubts(NamedTuple):
+    """Readings that were set aside, though they may have been true."""
+
+    readings: Readings
+    chances: Rows
+
+
+class Prediction(NamedTuple):
+    mean: Rows
+    variance: Rows  # of the true value, without a sensor's noise
+    prior_variance: Rows
+    noise: Rows
+    doubt: Rows
+
+
+class Factor(NamedTuple):
+    """Some readings, with the Cholesky factor of their covariance."""
+
+    features: Features
+    root: Float[np.ndarray, "rows rows"]
+    whitened: Rows  # their anomalies
+    noise: Rows
+
+
+class Posterior:
+    def __init__(self, process: GaussianProcess, readings: Readings, doubts: Doubts | None = None) -> None:
+        self.process, self.readings, self._doubts = process, readings, doubts
+        self.factor = lru_cache(KEPT_FACTORS)(self._factor)
+
+    def predict(self, targets: Queries, with_variance: bool = True) -> Prediction:
+        """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
+        totals = np.zeros((len(Prediction._fields), len(targets.site)))
+        for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
+            for start in range(0, len(rows), TARGETS_AT_ONCE):
+                part = slice(start, start + TARGETS_AT_ONCE)
+                features = self.process.features(targets.only(rows[part]))
+                found = self._predict_from(centre, features, with_variance)
+                totals[: len(found), rows[part]] += weights[part] * np.array(found)
+        return Prediction(*totals)
+
+    def locations_of(self, queries: Queries) -> Locations:
+        return np.column_stack([queries.sites.places[queries.site], self._pace * queries.times])
+
+    @cached_property
+    def neighbourhoods(self) -> Neighbourhoods:
+        return Neighbourhoods(self.locations_of(self.readings.queries), self.readings.queries.fields, EXACT)
+
+    @cached_property
+    def _pace(self) -> float:
+        return self.process.covariance.pace()
+
+    def _factor(self, centre: int) -> Factor:
+        return factorise(self.process, self.readings.only(self.neighbourhoods.members(centre)))
+
+    def _predict_from(self, centre: int, targets: Features, with_variance: bool) -> list[Rows]:
+        covariance, factor = self.process.covariance, self.factor(centre)
+        across = covariance.between(targets, factor.features)
+        mean = across @ solve_lower(factor.root, factor.whitened, transposed=True)
+        if not with_variance:
+            return [mean]
+        whitened = solve_lower(factor.root, across.T)
+        prior_variance = covariance.variance(targets)
+        variance = np.maximum(prior_variance - np.einsum("rt,rt->t", whitened, whitened), 0)
+        doubt = self._doubt(centre, targets, whitened)
+        return [mean, variance, prior_variance, covariance.noise_at(targets.points), doubt]
+
+    def _doubt(self, centre: int, targets: Features, whitened_targets: np.ndarray) -> Rows:
+        """Return the largest expected square of the change that one doubted reading would make, were it accepted."""
+        if self._doubts is None or not len(self._doubts.chances):
+            return np.zeros(whitened_targets.shape[1])
+        covariance, factor, (readings, chances) = self.process.covariance, self.factor(centre), self._doubts
+        if len(self.neighbourhoods) > 1:
+            apart = np.linalg.norm(self.locations_of(readings.queries) - self.neighbourhoods.centres[centre], axis=1)
+            nearest = np.argsort(apart)[:NEAREST_DOUBTS]
+            readings, chances = readings.only(nearest), chances[nearest]
+        doubted = self.process.features(readings.queries)
+        whitened = solve_lower(factor.root, covariance.between(factor.features, doubted))
+        innovations = readings.anomalies - factor.whitened @ whitened
+        unexplained = np.maximum(covariance.variance(doubted) - np.sum(whitened**2, axis=0), 0)
+        variances = unexplained + np.maximum(readings.noise, covariance.noise_at(doubted.points))
+        across = covariance.between(targets, doubted) - whitened_targets.T @ whitened
+        return np.max(chances * (across * innovations / variances) ** 2, axis=1)
+
+
+def factorise(process: GaussianProcess, readings: Readings) -> Factor:
+    features = process.features(readings.queries)
+    covariance = process.covariance.among(features)
+    anomalies, noise = readings.anomalies, np.maximum(readings.noise, process.covariance.noise_at(features.points))
+    if readings.sides.any():
+        anomalies, noise = gaussian_equivalents(covariance, anomalies, noise, readings.sides)
+    root = cholesky(covariance, noise)
+    return Factor(features, root, solve_lower(root, anomalies), noise)

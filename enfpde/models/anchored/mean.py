@@ -1,0 +1,277 @@
+"""Fitting the mean: a map of coefficients for each regressor, with as much detail as the record can vouch for.
+
+A coefficient that is worked out at one point also holds what the passing anomalies left there by chance. With C the
+covariance of that error and K the prior of the true map, the best map is K(K + C)⁻¹ times the raw one. K has a smooth
+part and an offset for each sensor, and is fitted by likelihood. Without C, a slow anomaly would pass for offsets.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+from jaxtyping import Float
+from scipy.spatial import KDTree
+
+from enfpde.geometry.kriging import Kriging, Matern, Places
+from enfpde.inference.algebra import cholesky, distances, solve_lower
+from enfpde.inference.covariance import Covariance, term_correlations
+from enfpde.inference.mean import Mean, Regressors
+from enfpde.inference.neighbours import Neighbourhoods
+from enfpde.inference.posterior import EXACT
+from enfpde.models.anchored.record import Indices, Record
+
+MOST_HARMONICS = 12  # of each cycle
+SAMPLED_POINTS = 160  # on which the prior of a map is fitted
+EVIDENCE = 4.0  # that a harmonic or a trend needs: its square in standard errors, or a map's log likelihood ratio
+
+Frames = Float[np.ndarray, "frames points channels"]
+Map = Float[np.ndarray, "points channels"]
+Square = Float[np.ndarray, "points points"]
+
+
+def regressors_for(record: Record, periods: Sequence[float]) -> Regressors:
+    """Return the harmonics of cycles with these periods in frames, as many as the record could tell apart."""
+    frequencies: list[float] = []
+    for multiple in range(1, MOST_HARMONICS + 1):
+        for frequency in (multiple / period for period in periods):
+            is_new = not np.isclose(frequency, frequencies, rtol=1e-3).any()
+            if is_new and frequency < 0.501 and 4 * len(frequencies) < len(record.times):
+                frequencies.append(frequency)
+    # Separate trajectories share no trend, and an endless half length makes it zero.
+    half_length = record.frame_times.max() if record.is_one_series else np.inf
+    return Regressors(np.repeat(frequencies, 2), np.tile([0, 0.25], len(frequencies)), np.array(half_length))
+
+
+class RoughMean(NamedTuple):
+    """A first mean, which takes the anomalies for white noise."""
+
+    coefficients: Float[np.ndarray, "regressors points channels"]
+    residuals: Frames  # with zero in the gaps
+
+    @classmethod
+    def fit(cls, values: Frames, design: Float[np.ndarray, "frames regressors"]) -> Self:
+        """Take one regressor after another, and draw each point's coefficient towards the pooled one (James-Stein)."""
+        known = np.isfinite(values).astype(np.float32)
+        level = np.nanmean(values, axis=(0, 1), dtype=float)
+        residuals = np.nan_to_num(values - level).astype(np.float32)
+        coefficients = np.zeros((design.shape[1], *values.shape[1:]))
+        coefficients[0] = level
+        for index in [*range(design.shape[1]), 0]:
+            column = design[:, index].astype(np.float32)
+            information = np.tensordot(column**2, known, 1) + 1e-3
+            raw = coefficients[index] + np.tensordot(column, residuals, 1) / information
+            pooled = np.average(raw, axis=0, weights=information)
+            noise = np.einsum("tpc,tpc->c", residuals, residuals, dtype=float) / known.sum(axis=(0, 1)) / information
+            signal = np.maximum(np.average((raw - pooled) ** 2 - noise, axis=0, weights=information), 0)
+            shrunk = pooled + signal / (signal + noise + 1e-300) * (raw - pooled)
+            residuals -= known * (column[:, None, None] * (shrunk - coefficients[index]).astype(np.float32))
+            coefficients[index] = shrunk
+        return cls(coefficients, residuals)
+
+
+class MapPrior(NamedTuple):
+    """How the true coefficients of one regressor and one field vary from place to place."""
+
+    smooth_variance: float = 0.0
+    length: float = 1.0
+    offset_variance: float = 0.0
+
+    def covariance(self, apart: Square) -> Square:
+        smooth = self.smooth_variance * (1 + apart / self.length) * np.exp(-apart / self.length)
+        return smooth + self.offset_variance * np.eye(len(apart))
+
+    @classmethod
+    def fit(cls, departures: Float[np.ndarray, " points"], errors: Square, apart: Square, evidence: float) -> Self:
+        """Return the prior of the highest likelihood, or none at all unless it gains so much `evidence`."""
+
+        def misfit(prior: MapPrior) -> float:
+            root = cholesky(errors + prior.covariance(apart), np.full(len(apart), 1e-12))
+            return np.log(np.diagonal(root)).sum() + np.sum(solve_lower(root, departures) ** 2) / 2
+
+        variance = np.mean(departures**2) / 3 + 1e-20
+        start = np.log([variance, np.median(apart) / 3 + 1e-6, variance / 4])
+        found = scipy.optimize.minimize(
+            lambda logs: misfit(cls(*np.exp(start + logs))) + np.sum((logs / [8, 2, 8]) ** 2) / 2,
+            np.zeros(3),
+            method="L-BFGS-B",
+            bounds=[(-20, 6), (-5, 3), (-20, 6)],
+            options={"eps": 1e-3, "ftol": 1e-4, "maxiter": 15},
+        )
+        best = cls(*np.exp(start + found.x))
+        return best if misfit(cls()) - misfit(best) > evidence else cls()
+
+
+class RawMap(NamedTuple):
+    """The coefficients of one regressor and one field at the training points, and their errors."""
+
+    index: int
+    channel: int
+    pooled: Float[np.ndarray, " folds+1"]  # without each fold, and then from all
+    departures: Float[np.ndarray, "points folds+1"]  # from those
+    term_variances: Float[np.ndarray, " terms"]  # of the error that each Matérn term leaves in a whole record
+    own_variance: Float[np.ndarray, " points"]  # of the error that noise and gaps add
+
+    def errors(self, correlations: Float[np.ndarray, "terms points points"], points: Indices) -> Square:
+        return np.tensordot(self.term_variances, correlations, 1) + np.diag(self.own_variance[points])
+
+
+@dataclass
+class MeanFit:
+    record: Record
+    regressors: Regressors
+    rough: RoughMean
+    covariance: Covariance  # of the rough mean's residuals
+
+    def means(self) -> list[Mean]:
+        """Return the mean without each fold, and then from all. Regressors with no evidence are left out."""
+        channels = range(self.record.values.shape[2])
+        maps = [self._raw_map(index, channel) for index in range(self._design.shape[1]) for channel in channels]
+        priors = list(map(self._prior, maps))
+        useful = {raw.index for raw, prior in zip(maps, priors, strict=True) if raw.pooled.any() or any(prior[::2])}
+        kept = sorted(useful | {0, self._design.shape[1] - 1})
+        pairs = [(raw, prior) for raw, prior in zip(maps, priors, strict=True) if raw.index in kept]
+        smooth, offsets = self._posterior_maps(pairs, kept)
+
+        waves = np.array(kept[1:-1], int) - 1
+        frequencies, phases, half_length = self.regressors
+        regressors = Regressors(frequencies[waves], phases[waves], half_length)
+        kriging, new_offset_variance = self._between_points(pairs)
+        origin, unknown = np.array(self.record.origin), np.zeros_like(smooth[0, :, 0])
+        return [
+            Mean(regressors, origin, *own, kriging, unknown, new_offset_variance)
+            for own in zip(smooth, offsets, strict=True)
+        ]
+
+    def _raw_map(self, index: int, channel: int) -> RawMap:
+        record, column = self.record, self._design[:, index].astype(np.float32)
+        known, residuals = record.known[..., channel], self.rough.residuals[..., channel]
+        information = _without_each_fold([column[fold] ** 2 @ known[fold] for fold in record.folds])
+        sums = _without_each_fold([column[fold] @ residuals[fold] for fold in record.folds])
+        sums += information * self.rough.coefficients[index, :, channel]
+        pooled = sums.sum(axis=1) / (information.sum(axis=1) + 1e-3)
+
+        spectra, noise = self._spectra[:, channel], self.covariance.noise[channel]
+        frames = known.any(axis=1) * column
+        whole_record = frames / (frames @ column + 1e-3)
+        term_variances = self._power(whole_record) @ spectra.T
+        if index:
+            variance = term_variances @ self._sample_correlations.mean(axis=(1, 2)) + noise / (
+                information[-1].sum() + 1e-3
+            )
+            pooled *= max(1 - EVIDENCE * variance / (pooled[-1] ** 2 + 1e-300), 0) > 0
+
+        information, sums, known = (
+            information[:, record.support] + 1e-3,
+            sums[:, record.support],
+            known[:, record.support],
+        )
+        own_variance = noise / information[-1]
+        gappy = np.flatnonzero((known != known.any(axis=1, keepdims=True)).any(axis=0))
+        missed = known[:, gappy].T * column / information[-1, gappy, None] - whole_record
+        own_variance[gappy] += self._power(missed.astype(np.float32)) @ spectra.sum(axis=0)
+        departures = (sums - (information - 1e-3) * pooled[:, None]) / information
+        return RawMap(index, channel, pooled, departures.T, term_variances, own_variance)
+
+    def _prior(self, raw: RawMap) -> MapPrior:
+        if not raw.departures.any():
+            return MapPrior()
+        sample, places = self._sample, self._places[self._sample]
+        errors = raw.errors(self._sample_correlations, sample)
+        return MapPrior.fit(raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.index > 0))
+
+    def _posterior_maps(self, pairs: list[tuple[RawMap, MapPrior]], kept: list[int]) -> np.ndarray:
+        """Return the smooth maps and the offsets, each of (folds + 1, points, regressors, channels)."""
+        shape = len(self.record.folds) + 1, len(self._places), len(kept), self.record.values.shape[2]
+        smooth, offsets = found = np.zeros((2, *shape))
+        for raw, _ in pairs:
+            smooth[:, :, kept.index(raw.index), raw.channel] = raw.pooled[:, None]
+        if not (varying := [(raw, prior) for raw, prior in pairs if prior != MapPrior()]):
+            return found
+        neighbourhoods = Neighbourhoods(self._places, np.zeros(len(self._places), int), EXACT)
+        for centre, rows, weights in neighbourhoods.shares(self._places):
+            members = neighbourhoods.members(centre)
+            places, own = self._places[members], np.searchsorted(members, rows)
+            correlations, apart = self._correlations(members), distances(places, places)
+            for raw, prior in varying:
+                covariance = prior.covariance(apart)
+                root = cholesky(covariance + raw.errors(correlations, members), np.full(len(members), 1e-12))
+                solved = scipy.linalg.cho_solve((root, True), raw.departures[members])
+                own_offsets = prior.offset_variance * solved[own]
+                where = slice(None), rows, kept.index(raw.index), raw.channel
+                smooth[where] += weights * (covariance[own] @ solved - own_offsets).T
+                offsets[where] += weights * own_offsets.T
+        return found
+
+    def _between_points(self, pairs: list[tuple[RawMap, MapPrior]]) -> tuple[Kriging, Float[np.ndarray, " channels"]]:
+        """Return how the smooth maps are kriged, and the variance of a new sensor's offset."""
+        sill, offset_variance = np.zeros((2, self.record.values.shape[2]))
+        mean_squares = np.mean(self._design**2, axis=0)
+        for raw, prior in pairs:
+            sill[raw.channel] += mean_squares[raw.index] * prior.smooth_variance
+            offset_variance[raw.channel] += mean_squares[raw.index] * prior.offset_variance
+        strongest = max((prior for _, prior in pairs), key=lambda prior: prior.smooth_variance)
+        return Kriging(Matern.of(strongest.length, 1.0), sill), offset_variance
+
+    def _correlations(self, points: Indices) -> Float[np.ndarray, "terms points points"]:
+        """Return each term's correlation between the points, times its size at both against a typical point."""
+        spreads = np.exp(np.outer(self.covariance.terms.spread_power, self._log_spreads[points]))
+        correlations = term_correlations(self.covariance, self._places[points], np.zeros(len(points)))
+        return correlations * spreads[:, :, None] * spreads[:, None]
+
+    def _power(self, weights: Float[np.ndarray, "*series frames"]) -> Float[np.ndarray, "*series frequencies"]:
+        return abs(scipy.fft.rfft(weights, 2 * len(self.record.times))) ** 2
+
+    @cached_property
+    def _spectra(self) -> Float[np.ndarray, "terms channels frequencies"]:
+        """With the power of some weights on the frames, these give the variance of the weighted sum at one place."""
+        count, terms = len(self.record.times), self.covariance.terms
+        places, lags = np.repeat(self._places[:1], count + 1, axis=0), np.arange(count + 1.0)
+        in_time = term_correlations(self.covariance, places, lags, rows=slice(1))[:, 0]
+        spectra = np.maximum(scipy.fft.dct(in_time * (1 - lags / count) ** 0.5, type=1), 0) / count
+        spectra[:, [0, -1]] /= 2
+        passing = terms.memory < count  # a term that outlasts the record is a part of its mean
+        return (passing[:, None] * np.sum(terms.loadings**2, axis=2))[..., None] * spectra[:, None]
+
+    @cached_property
+    def _sample(self) -> Indices:
+        """Half are spread over the domain, and the others are their nearest neighbours."""
+        if len(self._places) <= SAMPLED_POINTS:
+            return np.arange(len(self._places))
+        spread = np.random.default_rng(0).permutation(len(self._places))[: SAMPLED_POINTS // 2]
+        return np.union1d(spread, KDTree(self._places).query(self._places[spread[::4]], 5)[1])
+
+    @cached_property
+    def _sample_correlations(self) -> Float[np.ndarray, "terms points points"]:
+        return self._correlations(self._sample)
+
+    @cached_property
+    def _log_spreads(self) -> Float[np.ndarray, " points"]:
+        return log_spreads(self.record, self.rough.residuals)[-1, self.record.support].mean(axis=1)
+
+    @cached_property
+    def _design(self) -> Float[np.ndarray, "frames regressors"]:
+        return self.regressors(self.record.frame_times)
+
+    @cached_property
+    def _places(self) -> Places:
+        return self.record.places[self.record.support]
+
+
+def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1 points channels"]:
+    """Return each point's spread against the typical one, without each fold and then from all.
+
+    The anomalies are zero in the gaps. A point with few readings leans on the others.
+    """
+    squares = _without_each_fold([np.einsum("tpc,tpc->pc", anomalies[fold], anomalies[fold]) for fold in record.folds])
+    counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
+    typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
+    return np.log((squares / typical + 4) / (counts + 4)) / 2
+
+
+def _without_each_fold(sums: list[np.ndarray]) -> np.ndarray:
+    """From sums over each fold, return those over the others, and last the sum over all."""
+    total = np.sum(sums, axis=0, dtype=float)
+    return np.array([*(total - own for own in sums), total])

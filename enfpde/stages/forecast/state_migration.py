@@ -1,0 +1,105 @@
+"""A state of format version 2, as readings. It held a mean and a variance at each training point, in its run's terms."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from enfpde.data.clock import Clock
+from enfpde.errors import InputError
+from enfpde.forecaster import Coordinates, Frames, Observations
+from enfpde.inference.extended import filter
+from enfpde.inference.extended.core import prior_under
+from enfpde.inference.extended.filtering import ExtendedFilter
+from enfpde.inference.gaussian_filter import GaussianFilter
+from enfpde.models.base import Stored
+from enfpde.models.contents import STATISTICS, Contents
+from enfpde.settings import Tree
+from enfpde.training.checkpoints import opened, restored
+
+
+def readings_of_version_2(path: Path, about: Tree, arrays: Stored, contents: Contents) -> Observations:
+    """Return the means as readings, with the variances as their noise. Only the run that saved them can tell them."""
+    if about["run_digest"] != _digest(contents):
+        raise InputError(
+            f"{path} is of format version 2, which only the very fit that saved it can open. "
+            "Start again from the readings, without --state."
+        )
+    forecaster, world = contents.forecaster, contents.normaliser.world
+    if isinstance(forecaster, GaussianFilter):
+        coordinates = world.domain.coordinates(np.asarray(forecaster.model.points, float))  # type: ignore[attr-defined]
+        means, stds = _of_linear_form(about, arrays, forecaster, contents)
+    else:
+        assert isinstance(forecaster, ExtendedFilter)
+        coordinates = world.grid.coordinates[world.support]
+        means, stds = _of_network(arrays, forecaster, coordinates, contents)
+    if turning := contents.lift.at(coordinates):
+        means, stds = turning.projected(means), turning.projected_std(stds)
+
+    conditions = contents.usual_conditions
+    if contents.statistics.static_varies.any():
+        conditions = conditions._replace(coordinates=coordinates, static=_static_fields(arrays, contents))
+    parameters = np.array([about["parameters"].get(name, np.nan) for name in contents.run.dataset["parameters"]])
+    leads = np.repeat(-world.frame_interval * np.arange(len(means)), len(coordinates))
+    return Observations(
+        np.tile(coordinates, (len(means), 1)),
+        np.concatenate(means),
+        np.ones(len(leads)),
+        leads,
+        np.nan,
+        conditions._replace(parameters=parameters),
+        np.concatenate(stds),
+    )
+
+
+def _of_linear_form(
+    about: Tree, arrays: Stored, forecaster: GaussianFilter, contents: Contents
+) -> tuple[Frames, Frames]:
+    """Return the last frame, and those before it that the belief leaned on."""
+    process, clock, interval = forecaster.process, contents.run.clock, contents.normaliser.world.frame_interval
+    with opened(contents.run.weights) as stored:
+        basis = stored["model.linear.propagator.modes"] * stored["model.linear.spreads"]
+    belief = {name.removeprefix("state.belief."): array for name, array in arrays.items()}
+    latest = basis @ belief["state"] + belief["fine.mean"]
+    anomalies = np.concatenate([latest[None], belief["past"][belief["memory"] > 0.5]])
+    variance = np.sum((basis @ belief["root"] + belief["fine.coupling"]) ** 2, axis=-1) + belief["fine.variance"]
+
+    time = clock.converted(np.array([about["time"]]), Clock(*about["clock"]))[0] if about["clock"] else np.nan
+    start = (time - process.mean.origin) / interval
+    means = process.unscale(
+        anomalies + process.usual(forecaster.finder.training_points, start, -np.arange(len(anomalies)))
+    )
+    return means, process.spread * np.sqrt(variance) / process.transform.slope(means)
+
+
+def _of_network(
+    arrays: Stored, forecaster: ExtendedFilter, coordinates: Coordinates, contents: Contents
+) -> tuple[Frames, Frames]:
+    reader = forecaster.reader
+    like = prior_under(reader.process, reader.surveyor, contents.usual_conditions, 0.0)
+    belief, parts = restored(arrays, {"state.belief": like})["state.belief"], []
+    for sites, count in reader.sites(coordinates):
+        anomalies, variance = filter.decoded(reader.process, belief, sites)
+        found = reader.units.unscaled(belief, sites, anomalies), reader.units.spread * np.sqrt(variance)
+        parts.append(np.array(found)[:, None, :count])
+    means, stds = np.concatenate(parts, axis=2)
+    return means, stds
+
+
+def _static_fields(arrays: Stored, contents: Contents) -> Float[np.ndarray, "points static"]:
+    if contents.run.form == "anchors":
+        raise InputError(
+            "A state of format version 2 kept only a summary of the static fields, which differ between this run's "
+            "trajectories. Start again from the readings, without --state."
+        )
+    mean, spread = contents.statistics.static
+    return mean + np.nan_to_num(spread, posinf=0) * arrays["state.belief.drivers.static"]
+
+
+def _digest(contents: Contents) -> str:
+    digest = hashlib.sha256()
+    for path in (contents.run.weights, contents.run.path / STATISTICS):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
