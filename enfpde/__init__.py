@@ -33,8 +33,8 @@ __all__ = [
 _HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
 
 # Where Dedalus is installed, xarray loads it to open any file. It then warns of threads, though it solves nothing in
-# this process, and prints every library's log.
-for _library, _level in {"dedalus": logging.ERROR, "jax": logging.WARNING}.items():
+# this process, and prints every library's log. A level on "jax" itself would also set that of its compiler.
+for _library, _level in {"dedalus": logging.ERROR, "jax._src": logging.WARNING}.items():
     logging.getLogger(_library).setLevel(logging.getLogger(_library).level or _level)
 
 

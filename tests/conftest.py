@@ -25,6 +25,7 @@ os.environ.setdefault("NUMBA_OPT", "1")  # py-pde compiles for far longer than i
 for threads in ("OMP_NUM_THREADS", "NPROC"):  # each core has a worker, and idle threads would spin against the other's
     os.environ.setdefault(threads, "1")
 os.environ.setdefault("EQX_ON_ERROR", "nan")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile all its sources again
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker

@@ -11,6 +11,8 @@ from jaxtyping import Float
 Matrix = Float[Any, "rows columns"]
 Square = Float[Any, "rows rows"]
 
+USUAL_READINGS = 16  # the weight of the belief that the field varies as usual
+
 
 def namespace(*arrays: Any) -> Any:
     """Return `jax.numpy` if any of the arrays is JAX's, and otherwise NumPy."""
@@ -45,6 +47,11 @@ def inverse_lower(root: Square) -> Square:
     if namespace(root) is np:
         return scipy.linalg.lapack.dtrtri(root, lower=True)[0]
     return solve_lower(root, jnp.eye(len(root)))
+
+
+def surprise(whitened: Float[Any, " rows"], count: Any) -> Float[Any, ""]:
+    """Return the mean square of `count` whitened readings, which is one where the field varies as it usually does."""
+    return (whitened @ whitened + USUAL_READINGS) / (count + USUAL_READINGS)
 
 
 def leave_one_out(root: Square, values: Float[Any, " rows"]) -> tuple[Float[Any, " rows"], Float[Any, " rows"]]:

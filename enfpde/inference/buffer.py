@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.algebra import cholesky, solve_lower, surprise
 from enfpde.inference.covariance import Covariance, Features, Points
 from enfpde.inference.posterior import EXACT
 
@@ -36,26 +36,27 @@ class Buffer(NamedTuple):
         return both.only(jnp.argsort(both.filled, stable=True)[len(new.filled) :])
 
     def whiten(self, covariance: Covariance, targets: Features) -> tuple[Float[Array, "rows targets"], Rows]:
-        """Return the readings' covariance with the targets, and their anomalies, both times the inverse of their root."""
+        """Return the readings' covariance with the targets, and their anomalies, both whitened."""
         features = covariance.features(self.points)
         among = covariance.among(features) * (self.filled[:, None] & self.filled)
         root = cholesky(among, jnp.where(self.filled, self.noise, 1))
         across = self.filled[:, None] * covariance.between(features, targets)
         return solve_lower(root, across), solve_lower(root, self.anomalies)
 
-    def predict(self, covariance: Covariance, pace: Array, targets: Points) -> tuple[Rows, Rows]:
-        """Return the anomaly at the targets, and the variance that the readings explain there."""
+    def predict(self, covariance: Covariance, pace: Array, targets: Points) -> tuple[Rows, Rows, Rows]:
+        """Return the anomaly at the targets, the variance that the readings explain there, and their surprise."""
 
-        def exactly(buffer: Buffer, targets: Points) -> tuple[Rows, Rows]:
+        def exactly(buffer: Buffer, targets: Points) -> tuple[Rows, Rows, Rows]:
             across, anomalies = buffer.whiten(covariance, covariance.features(targets))
-            return anomalies @ across, jnp.sum(across**2, axis=0)
+            surprises = jnp.full(across.shape[1], surprise(anomalies, buffer.filled.sum()))
+            return anomalies @ across, jnp.sum(across**2, axis=0), surprises
 
-        def from_neighbours(target: Points) -> tuple[Array, Array]:
+        def from_neighbours(target: Points) -> tuple[Array, ...]:
             squares = jnp.sum((self.points.places - target.places) ** 2, axis=1)
             squares += (pace * (self.points.times - target.times)) ** 2
             nearest = jax.lax.top_k(-jnp.where(self.filled, squares, jnp.inf), NEIGHBOURS)[1]
-            mean, explained = exactly(self.only(nearest), jax.tree.map(lambda part: part[None], target))
-            return mean[0], explained[0]
+            found = exactly(self.only(nearest), jax.tree.map(lambda part: part[None], target))
+            return tuple(part[0] for part in found)
 
         if len(self.filled) <= EXACT:
             return exactly(self, targets)

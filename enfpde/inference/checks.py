@@ -23,6 +23,7 @@ from enfpde.inference.quality_control import (
 from enfpde.inference.sensors import SensorHistory
 
 CHECKED_TOGETHER = 512  # readings, of one time and of the times before it
+CHECKED_NEARBY = 160  # in each neighbourhood, where one time has more
 EARLIER_TIMES = 8
 IGNORED = 1e6  # a noise so large that a reading has no say
 
@@ -97,7 +98,7 @@ class Checker:
         """Many readings are checked one neighbourhood at a time, and each decides on those around its centre."""
         queries = self._readings.queries.only(now)
         places, usable = queries.sites.places[queries.site], self.faults[now] == Fault.NONE
-        neighbourhoods = Neighbourhoods(places, queries.fields, CHECKED_TOGETHER)
+        neighbourhoods = Neighbourhoods(places, queries.fields, CHECKED_TOGETHER, CHECKED_NEARBY)
         for centre, owned in neighbourhoods.owned():
             members = neighbourhoods.members(centre)
             rows = np.concatenate([earlier, now[members]])

@@ -4,15 +4,19 @@ It is a sum of Matérn terms, of any oscillation patterns, and of the error of t
 time counts frames, and places are those of `AbstractDomain.places`. The same code runs in NumPy and in JAX.
 """
 
+from functools import partial
+from operator import itemgetter
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.algebra import Matrix, distances, namespace
 
-CACHED_ENTRIES = 2**14  # of a matrix, that NumPy works on at once so that its temporaries stay in the cache
+CACHED_ENTRIES, FEWEST_ROWS = 2**15, 24  # of a matrix, that NumPy works on at once
 GROUP_ENDS = (0, 2, 6, 14, 30, 62, None)  # of the patterns that share one memory: few of the slowest, many of the rest
 
 
@@ -76,7 +80,7 @@ class Covariance(NamedTuple):
         if namespace(first.positions, second.positions) is not np:
             return self._between(first, second)
         matrix = np.empty((len(first.positions), len(second.positions)))
-        for rows in _row_blocks(*matrix.shape):
+        for rows in _row_blocks(first.points.times, matrix.shape[1]):
             matrix[rows] = self._between(first.only(rows), second)
         return matrix
 
@@ -85,7 +89,7 @@ class Covariance(NamedTuple):
         if namespace(features.positions) is not np:
             return self._between(features, features)
         matrix = np.empty((len(features.positions),) * 2)
-        for rows in _row_blocks(*matrix.shape):
+        for rows in _row_blocks(features.points.times, len(matrix)):
             block = self._between(features.only(rows), features.only(slice(rows.stop)))
             matrix[rows, : rows.stop] = block
             matrix[: rows.stop, rows] = block.T
@@ -133,35 +137,39 @@ class Covariance(NamedTuple):
 
     def _turned_patterns(self, points: Points) -> Float[Any, "rows patterns"]:
         xp = namespace(points.patterns, points.times)
-        angles = points.times[:, None] * self.pattern_frequency
-        cosine, sine = xp.cos(angles), xp.sin(angles)
+        times, rows = np.unique(points.times, return_inverse=True) if xp is np else (points.times, slice(None))
+        angles = times[:, None] * self.pattern_frequency
+        cosine, sine = xp.cos(angles)[rows], xp.sin(angles)[rows]
         first, second = points.patterns[:, 0::2], points.patterns[:, 1::2]
         turned = xp.stack([cosine * first + sine * second, cosine * second - sine * first], axis=-1)
         return turned.reshape(points.patterns.shape)
 
     def _between(self, first: Features, second: Features) -> Matrix:
-        xp, terms = namespace(first.positions, second.positions), self.terms
-        lags = abs(first.points.times[:, None] - second.points.times)
+        xp, terms, times = namespace(first.positions, second.positions), self.terms, first.points.times
+        if xp is np and np.ptp(times) == 0:
+            times = times[:1]  # so that whatever depends on the lag is worked out for one row
+        lags = abs(times[:, None] - second.points.times)
         total = self._of_the_mean(first.points, second.points)
-        for term in range(len(terms.memory)):
-            apart = distances(first.positions[:, term], second.positions[:, term])
-            ages = lags * (1 / terms.memory[term])
-            part = first.loadings[:, term] @ second.loadings[:, term].T
-            part *= 1 + apart * (terms.smoothness[term, 0] + terms.smoothness[term, 1] / 3 * apart)
-            part *= 1 + terms.time_smoothness[term] * ages
-            part *= xp.exp(-apart - ages)
-            total += part
+        of_terms = terms, *(part.swapaxes(0, 1) for each in (first, second) for part in (each.positions, each.loadings))
+        if xp is np:
+            for term in range(len(terms.memory)):
+                total += _of_term(lags, *jax.tree.map(itemgetter(term), of_terms))
+        else:  # which compiles once for all terms
+            total += jax.vmap(partial(_of_term, lags))(*of_terms).sum(axis=0)
         for group, columns in enumerate(pattern_groups(first.patterns.shape[1])):
-            fading = xp.exp(lags * (-1 / self.pattern_memory[group]))
-            total += fading * (first.patterns[:, columns] @ second.patterns[:, columns].T)
+            fading = xp.exp(-lags / self.pattern_memory[group])
+            total += _weighted_products(first.patterns[:, columns], second.patterns[:, columns], fading)
         return total
 
     def _of_the_mean(self, first: Points, second: Points) -> Matrix:
         apart = distances(first.places, second.places)
         total = (apart < SAME_POINT) * first.offset_variance[:, None]
         total += first.level_std[:, None] * second.level_std
-        total += first.mean_std[:, None] * second.mean_std * _matern(apart * (1 / self.mean_length), 1.0)
-        return total * (first.fields[:, None] == second.fields)
+        if namespace(apart) is not np or (first.mean_std.any() and second.mean_std.any()):
+            total += first.mean_std[:, None] * second.mean_std * _matern(apart / self.mean_length, 1.0)
+        if len(self.noise) > 1:
+            total *= first.fields[:, None] == second.fields
+        return total
 
 
 def term_correlations(
@@ -180,15 +188,35 @@ def term_correlations(
 
 def pattern_groups(patterns: int) -> list[slice]:
     """Return the columns of each group of patterns."""
-    return [slice(*ends) for ends in zip(GROUP_ENDS, GROUP_ENDS[1:], strict=False) if (ends[0] or 0) < patterns]
+    return [slice(*ends) for ends in pairwise(GROUP_ENDS) if (ends[0] or 0) < patterns]
 
 
-def _matern(distance: Any, linear: Any, quadratic: Any = None) -> Any:
-    """Return a mixture of the Matérn correlations of the orders 1/2, 3/2 and 5/2."""
-    slope = linear if quadratic is None else linear + quadratic / 3 * distance
-    return (1 + slope * distance) * namespace(distance).exp(-distance)
+def _of_term(
+    lags: Matrix, term: Terms, positions: Matrix, loadings: Matrix, other_positions: Matrix, other_loadings: Matrix
+) -> Matrix:
+    covariance = _weighted_products(loadings, other_loadings, _matern(lags / term.memory, term.time_smoothness))
+    covariance *= _matern(distances(positions, other_positions), *term.smoothness)
+    return covariance
 
 
-def _row_blocks(rows: int, columns: int) -> list[slice]:
-    size = max(CACHED_ENTRIES // max(columns, 1), 16)
-    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+def _matern(distance: Any, linear: Any, quadratic: Any = 0.0) -> Any:
+    """Return a mixture of the Matérn correlations of the orders 1/2, 3/2 and 5/2. NumPy works in place, for speed."""
+    correlation = quadratic / 3 * distance
+    correlation += linear
+    correlation *= distance
+    correlation += 1
+    correlation *= namespace(distance).exp(-distance)
+    return correlation
+
+
+def _weighted_products(first: Matrix, second: Matrix, weights: Float[Any, "#rows columns"]) -> Matrix:
+    """Return `weights * (first @ second.T)`."""
+    return first @ (weights * second.T) if len(weights) == 1 else weights * (first @ second.T)
+
+
+def _row_blocks(times: Float[np.ndarray, " rows"], columns: int) -> list[slice]:
+    """Cut the rows into blocks that fit the cache, and where that leaves them large enough, into blocks of one time."""
+    changes = np.flatnonzero(np.diff(times)) + 1
+    edges = [0, *(changes if FEWEST_ROWS * len(changes) < len(times) else ()), len(times)]
+    size = max(CACHED_ENTRIES // max(columns, 1), FEWEST_ROWS)
+    return [slice(start, min(start + size, end)) for begin, end in pairwise(edges) for start in range(begin, end, size)]

@@ -171,14 +171,15 @@ class _Prediction(NamedTuple):
     variance: Frames
     prior_variance: Frames
     noise: Frames
+    surprise: Frames
 
 
 def _predict(parts: Parts, readings: Buffer, start: Scalar, sites: Sites, times: Array) -> _Prediction:
     covariance = parts.process.covariance
     targets = parts.process.points(Queries.every_field(sites, start, times))
-    mean, explained = readings.predict(covariance, parts.pace, targets)
+    mean, explained, surprise = readings.predict(covariance, parts.pace, targets)
     prior_variance = covariance.variance(covariance.features(targets))
-    found = mean, jnp.maximum(prior_variance - explained, 0), prior_variance, covariance.noise_at(targets)
+    found = mean, jnp.maximum(prior_variance - explained, 0), prior_variance, covariance.noise_at(targets), surprise
     return _Prediction(*(part.reshape(len(times), *sites.log_spreads.shape) for part in found))
 
 
@@ -203,7 +204,7 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
         prior_variance = jnp.where(ahead, found.prior_variance[1], prior_variance)
     mean += process.usual(sites, belief.start, now)[0]
     leads = jnp.full(mean.shape, belief.time - belief.last_read)
-    moments = Moments(mean, variance, prior_variance + found.noise[0], leads, 0 * variance)
+    moments = Moments(mean, variance, prior_variance + found.noise[0], leads, 0 * variance, found.surprise[0])
     return process.distribution(moments, parts.bounds)
 
 

@@ -116,8 +116,8 @@ class GaussianFilter(AbstractFilter):
         mean = prediction.mean + self.process.usual(sites, analysis.start, times)
         noise = prediction.noise if with_variance else 1
         since_reading = np.broadcast_to(np.maximum(times - analysis.latest, 0)[:, None, None], mean.shape)
-        parts = mean, prediction.variance + noise, prediction.prior_variance + noise, since_reading, prediction.doubt
-        return Moments(*(part[order] for part in parts))
+        parts = mean, prediction.variance + noise, prediction.prior_variance + noise, since_reading
+        return Moments(*(part[order] for part in (*parts, prediction.doubt, prediction.surprise)))
 
     def members(
         self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
@@ -159,6 +159,7 @@ class GaussianFilter(AbstractFilter):
                 found.variance[index] = variance - start.noise
                 found.doubt[index] = (1 - lost) * start.doubt
                 found.prior_variance[index], found.noise[index] = start.prior_variance, start.noise
+                found.surprise[index] = start.surprise
         if sites.between.any():
             found.mean[:] += self._detail_between(posterior, sites, times)
         if with_variance and analysis.latest > launch:

@@ -65,6 +65,7 @@ class Moments(NamedTuple):
     prior_variance: Frames  # with no readings at all
     leads: Frames  # frames since the last reading
     doubt: Frames  # the further variance which allows that a reading set aside was true
+    surprise: Frames  # the mean square of the whitened readings nearby
 
 
 class GaussianProcess(NamedTuple):
@@ -79,6 +80,16 @@ class GaussianProcess(NamedTuple):
     censors: Any  # whether it was fitted to the field behind the bounds, and so takes a reading at one as censored
     calibration: Calibration
     noise_model: NoiseModel
+
+    def only_at(self, points: np.ndarray) -> Self:
+        """Return the process as if it had only these of its training points."""
+        mean = self.mean._replace(
+            smooth=self.mean.smooth[points],
+            offsets=self.mean.offsets[points],
+            offset_variance=self.mean.offset_variance[points],
+        )
+        maps = {name: getattr(self, name)[points] for name in ("places", "log_spreads", "patterns")}
+        return self._replace(mean=mean, **maps)
 
     def points(self, queries: Queries) -> Points:
         sites, site, fields = queries.sites, queries.site, queries.fields
@@ -119,7 +130,7 @@ class GaussianProcess(NamedTuple):
     def distribution(self, moments: Moments, bounds: Bounds | None) -> Distribution:
         """Return the predictive distribution, calibrated, in the dataset's units."""
         xp = namespace(moments.variance)
-        factor = self.calibration.factor(moments.leads, moments.variance / moments.prior_variance)
+        factor = self.calibration.factor(moments.leads, moments.variance / moments.prior_variance, moments.surprise)
         std = xp.sqrt(factor**2 * moments.variance + moments.doubt)
         if bounds is None:  # only a field that has a bound is ever transformed
             return Distribution(self.spread * moments.mean, self.spread * std)

@@ -9,7 +9,6 @@ from enfpde.geometry.kriging import Kriging
 from enfpde.inference.algebra import namespace
 
 TREND_REACH = 3.0  # in half lengths of the record, from its middle: a trend runs on for one more record, and stops
-TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
 
 
 class Regressors(NamedTuple):
@@ -46,11 +45,7 @@ class Mean(NamedTuple):
     kriging: Kriging
     offset_variance: Float[np.ndarray, "points channels"]  # what the record leaves unknown of each sensor's offset
     new_offset_variance: Float[np.ndarray, " channels"]  # of a sensor that has no record
-
-    @property
-    def level_doubt(self) -> Float[np.ndarray, " channels"]:
-        """The standard deviation that the level gains in each half length beyond the record."""
-        return TREND_DOUBT * np.sqrt(np.mean(self.smooth[:, -1] ** 2, axis=0))
+    level_doubt: Float[np.ndarray, " channels"]  # the level's standard deviation, for each half length beyond the record
 
 
 def harmonics(turns: Float[Any, "*times"], count: int) -> Float[Any, "*times count"]:

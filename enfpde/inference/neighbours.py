@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
 OWN = 96  # readings for each centre, at most
-NEAR, FAR, OF_EACH_FIELD = 256, 32, 16  # readings that a neighbourhood takes
+NEAR, OF_EACH_FIELD = 288, 16  # readings that a neighbourhood takes
 THINNING = 16  # of the readings among which the far ones are the nearest
 BLENDED, OVERLAP = 4, 1.25  # a point takes up to so many centres, that are at most so much farther than its nearest
 
@@ -24,8 +24,8 @@ Rows = Int[np.ndarray, " rows"]
 class Neighbourhoods:
     """Up to `exact` readings form a single neighbourhood."""
 
-    def __init__(self, locations: Locations, fields: Int[np.ndarray, " points"], exact: int) -> None:
-        self._locations, self._fields = locations, fields
+    def __init__(self, locations: Locations, fields: Int[np.ndarray, " points"], exact: int, near: int = NEAR) -> None:
+        self._locations, self._fields, self._near = locations, fields, near
         clusters = split_into_clusters(locations, OWN) if len(locations) > exact else []
         self.centres = np.array([locations[rows].mean(axis=0) for rows in clusters] or [np.zeros(locations.shape[1])])
 
@@ -74,14 +74,14 @@ class Neighbourhoods:
     def _searches(self) -> list[tuple[Rows, KDTree, int]]:
         everyone = np.arange(len(self._locations))
         thinned = np.random.default_rng(0).permutation(everyone)[::THINNING]
-        subsets = [(everyone, NEAR), (thinned, NEAR // THINNING + FAR)]
+        subsets = [(everyone, self._near), (thinned, 3 * self._near // THINNING)]
         if len(fields := np.unique(self._fields)) > 1:
             subsets += [(np.flatnonzero(self._fields == field), OF_EACH_FIELD) for field in fields]
         return [(rows, KDTree(self._locations[rows]), count) for rows, count in subsets]
 
 
 def split_into_clusters(locations: Locations, size: int) -> list[Rows]:
-    """Halve the points along their widest axis until no part has more than `size`."""
+    """Cut the points in two along their widest axis, again and again, into equal parts of at most `size`."""
     clusters, waiting = [], [np.arange(len(locations))]
     while waiting:
         if len(rows := waiting.pop()) <= size:
@@ -89,7 +89,8 @@ def split_into_clusters(locations: Locations, size: int) -> list[Rows]:
             continue
         own = locations[rows]
         order = np.argsort(own[:, own.std(axis=0).argmax()], kind="stable")
-        waiting += np.array_split(rows[order], 2)
+        parts = -(-len(rows) // size)
+        waiting += np.split(rows[order], [len(rows) * (parts // 2) // parts])
     return clusters
 
 

@@ -73,7 +73,7 @@ class GaussianErrors(NamedTuple):
         return self.process.covariance.between(self.features, other.features).astype(np.float32)
 
     def std_for(self, variance: Map) -> Map:
-        moments = Moments(self.usual, variance, self.variance, 0 * variance, 0 * variance)
+        moments = Moments(self.usual, variance, self.variance, 0 * variance, 0 * variance, np.ones_like(variance))
         return self.process.distribution(moments, self.bounds).moments()[1]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.algebra import cholesky, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features
 from enfpde.inference.gaussian_process import GaussianProcess, Queries
@@ -48,6 +48,7 @@ class Prediction(NamedTuple):
     prior_variance: Rows
     noise: Rows
     doubt: Rows
+    surprise: Rows  # of the readings nearby
 
 
 class Factor(NamedTuple):
@@ -99,7 +100,8 @@ class Posterior:
         prior_variance = covariance.variance(targets)
         variance = np.maximum(prior_variance - np.einsum("rt,rt->t", whitened, whitened), 0)
         doubt = self._doubt(centre, targets, whitened)
-        return [mean, variance, prior_variance, covariance.noise_at(targets.points), doubt]
+        surprises = np.full_like(mean, surprise(factor.whitened, len(factor.whitened)))
+        return [mean, variance, prior_variance, covariance.noise_at(targets.points), doubt, surprises]
 
     def _doubt(self, centre: int, targets: Features, whitened_targets: np.ndarray) -> Rows:
         """Return the largest expected square of the change that one doubted reading would make, were it accepted."""

@@ -16,19 +16,22 @@ from scipy.special import ndtri
 
 from enfpde.distribution import Distribution, normal_cdf
 from enfpde.forecaster import Coordinates, Leads, Observations
+from enfpde.geometry.places import find_places
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.checks import CHECKED_TOGETHER, GaussianValues
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.gaussian_filter import GaussianFilter
-from enfpde.inference.gaussian_process import Moments
+from enfpde.inference.gaussian_process import Moments, SiteFinder
 from enfpde.inference.quality_control import NEIGHBOURHOOD, NoiseModel, Residuals, nearest_of_the_same_field
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.record import SPLITS, Indices, Record
 
 LEADS = np.array([0, 1, 2, 4, 8, 16])  # in frames
 HISTORIES = (1, 3)  # frames of readings
-SHARES = {"all": 1.0, "most": 0.8, "some": 1 / 4, "few": 1 / 16}  # of the places that are read
-MOST_SENSORS = {"most": 192, "some": 96, "few": 8}
+# The share of the places that each task reads. "gaps" hides the others in the last frame alone, and "new" treats them as
+# places that the model has never had.
+SHARES = {"all": 1.0, "gaps": 0.8, "new": 0.8, "some": 1 / 4, "few": 1 / 16}
+MOST_SENSORS = {"gaps": 192, "new": 192, "some": 96, "few": 8}
 READINGS, CASES = 12_000, (4, 30)  # in all the cases of a task, within these numbers of them
 SCORED_POINTS, SCORED_CLUSTERS = 64, 8
 
@@ -47,7 +50,8 @@ class Case(NamedTuple):
         """Yield the CRPS of the present and of the future, each as rows of channels under the name of its task."""
         crps = np.where(np.isnan(self.truth), np.nan, np.nan_to_num(distribution.crps(self.truth), nan=np.inf))
         yield (*self.task, "now"), crps[0]
-        yield (*self.task, "ahead"), crps[1:].reshape(-1, crps.shape[-1])
+        if len(crps) > 1:
+            yield (*self.task, "ahead"), crps[1:].reshape(-1, crps.shape[-1])
 
 
 class BackTest:
@@ -89,7 +93,7 @@ class BackTest:
         filters = [model.forecaster(data.normaliser, data.bounds) for model in models]
         moments = []
         for case in self.cases:
-            own = filters[case.fold]
+            own = _without_the_targets(filters[case.fold], case) if case.task[0] == "new" else filters[case.fold]
             moments.append(own.moments(own.analyse(case.observations), case.leads, case.at))
         process = models[-1].process._replace(calibration=self._calibration(filters[-1], moments))
         scores = self._scores([process.distribution(each, filters[-1].bounds) for each in moments])
@@ -118,7 +122,7 @@ class BackTest:
         process, channels = filter.process, self.record.values.shape[2]
         if not moments:
             return Calibration.none(channels)
-        mean, variance, prior_variance, leads, _ = (
+        mean, variance, prior_variance, leads, _, surprise = (
             np.concatenate([each.reshape(-1, channels) for each in part]) for part in zip(*moments, strict=True)
         )
         truth = np.concatenate([case.truth.reshape(-1, channels) for case in self.cases]).astype(float)
@@ -128,7 +132,7 @@ class BackTest:
             sides = (truth >= filter.bounds[1]).astype(int) - (truth <= filter.bounds[0])
             shares = np.random.default_rng(0).random(errors.shape) * normal_cdf(-sides * errors)
             errors = np.where(sides, -sides * ndtri(shares.clip(1e-300)), errors)
-        return Calibration.fit(errors, leads, variance / prior_variance)
+        return Calibration.fit(errors, leads, variance / prior_variance, surprise)
 
     def _scores(self, distributions: Sequence[Distribution | None]) -> Scores:
         by_task: dict[tuple, list[np.ndarray]] = {}
@@ -142,6 +146,14 @@ class BackTest:
         ]
         # Errors far below the field's spread are as good as none, and must not outweigh the tasks that matter.
         return np.ma.log(np.ma.array(means).reshape(-1, len(spread)).clip(max=1e30) / spread + 1e-3)
+
+
+def _without_the_targets(filter: GaussianFilter, case: Case) -> GaussianFilter:
+    """Return the filter as if the case's targets were no training points."""
+    places = filter.process.places
+    others = find_places(places, filter.normaliser.world.domain.places(case.at)) < 0
+    process = filter.process.only_at(others) if others.any() else filter.process
+    return replace(filter, process=process, dynamics=None, finder=SiteFinder(process))
 
 
 def _cases_of(record: Record, task: tuple[str, int], frames: Indices, rng: np.random.Generator) -> list[Case]:
@@ -167,14 +179,15 @@ def _case(record: Record, task: tuple[str, int], frame: int, rng: np.random.Gene
     if density != "all":
         candidates, count = np.flatnonzero(read.any(axis=0)), read[-1].sum()
         wanted = min(np.ceil(SHARES[density] * count), MOST_SENSORS[density]) / count
-        if density == "most" and wanted < SHARES[density]:  # a part of a large grid shows as much, for its present
+        if density in ("gaps", "new") and wanted < SHARES[density]:  # a part of a large grid shows as much, for its present
             apart = np.linalg.norm(record.places - record.places[rng.choice(candidates)], axis=1)
             within = apart <= np.quantile(apart[candidates], wanted / SHARES[density])
             read, scored, future = read & within, scored[:1] & within, future[:1]
             wanted = SHARES[density]
         hidden = rng.random(len(record.places)) >= wanted
-        only_a_gap = density == "most" and rng.random() < 0.5
-        read[-1 if only_a_gap else slice(None)] &= ~hidden
+        read[-1 if density == "gaps" else slice(None)] &= ~hidden
+    if density == "new":
+        scored, future = scored[:1], future[:1]
     scored[0] &= ~read[-1]
     if not (read[-1].any() and scored.any()):
         return None

@@ -131,6 +131,8 @@ class Contest:
 
 
 def _best(candidates: list[Candidate], when: str) -> Candidate:
+    import os
+    if os.environ.get('DBG'): print(np.exp(np.ma.array([c.scores.mean(axis=1) for c in candidates])).round(3))
     best = min(candidates, key=lambda candidate: candidate.crps)
     scores = ", ".join(f"{candidate.model.form} {candidate.crps:.3g}" for candidate in candidates)
     notice(f"{when}, the CRPS in spreads of the field is: {scores}. The form {best.model.form} leads.")

@@ -25,7 +25,9 @@ from enfpde.models.anchored.record import Indices, Record
 
 MOST_HARMONICS = 12  # of each cycle
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
-EVIDENCE = 4.0  # that a harmonic or a trend needs: its square in standard errors, or a map's log likelihood ratio
+TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
+TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
+EVIDENCE = 4.0  # that a harmonic needs: its square in standard errors, or a map's log likelihood ratio
 
 Frames = Float[np.ndarray, "frames points channels"]
 Map = Float[np.ndarray, "points channels"]
@@ -129,6 +131,8 @@ class MeanFit:
         """Return the mean without each fold, and then from all. Regressors with no evidence are left out."""
         channels = range(self.record.values.shape[2])
         maps = [self._raw_map(index, channel) for index in range(self._design.shape[1]) for channel in channels]
+        trends, level_doubt = zip(*map(self._tested_trend, maps[-len(channels) :]), strict=True)
+        maps[-len(channels) :] = trends
         priors = list(map(self._prior, maps))
         useful = {raw.index for raw, prior in zip(maps, priors, strict=True) if raw.pooled.any() or any(prior[::2])}
         kept = sorted(useful | {0, self._design.shape[1] - 1})
@@ -141,7 +145,7 @@ class MeanFit:
         kriging, new_offset_variance = self._between_points(pairs)
         origin, unknown = np.array(self.record.origin), np.zeros_like(smooth[0, :, 0])
         return [
-            Mean(regressors, origin, *own, kriging, unknown, new_offset_variance)
+            Mean(regressors, origin, *own, kriging, unknown, new_offset_variance, np.array(level_doubt))
             for own in zip(smooth, offsets, strict=True)
         ]
 
@@ -157,7 +161,7 @@ class MeanFit:
         frames = known.any(axis=1) * column
         whole_record = frames / (frames @ column + 1e-3)
         term_variances = self._power(whole_record) @ spectra.T
-        if index:
+        if 0 < index < self._design.shape[1] - 1:
             variance = term_variances @ self._sample_correlations.mean(axis=(1, 2)) + noise / (
                 information[-1].sum() + 1e-3
             )
@@ -174,6 +178,24 @@ class MeanFit:
         own_variance[gappy] += self._power(missed.astype(np.float32)) @ spectra.sum(axis=0)
         departures = (sums - (information - 1e-3) * pooled[:, None]) / information
         return RawMap(index, channel, pooled, departures.T, term_variances, own_variance)
+
+    def _tested_trend(self, raw: RawMap) -> tuple[RawMap, float]:
+        """Return the trend without those parts that the folds do not bear out, and the doubt that it leaves.
+
+        Nature varies more over long spans than blocks of a few frames can show. So a trend is measured against the
+        scatter of the folds' means about it. One that is dropped may still be real, and makes the level uncertain.
+        """
+        record, column = self.record, self._design[:, -1]
+        sums = np.array([self.rough.residuals[fold, :, raw.channel].sum(axis=0) for fold in record.folds])
+        counts = np.array([record.known[fold, :, raw.channel].sum(axis=0) for fold in record.folds])
+        times = np.array([column[fold].mean() for fold in record.folds])
+        sums += counts * times[:, None] * self.rough.coefficients[-1, :, raw.channel]
+        pooled = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
+        throughout = counts.all(axis=0)
+        of_network = _is_a_line(times, pooled[:, None])
+        of_map = _is_a_line(times, sums[:, throughout] / counts[:, throughout] - pooled[:, None])
+        doubt = abs(raw.pooled[-1]) * (TREND_DOUBT if of_network else 1)
+        return raw._replace(pooled=of_network * raw.pooled, departures=of_map * raw.departures), doubt
 
     def _prior(self, raw: RawMap) -> MapPrior:
         if not raw.departures.any():
@@ -269,6 +291,12 @@ def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1
     counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
     typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
     return np.log((squares / typical + 4) / (counts + 4)) / 2
+
+
+def _is_a_line(times: Float[np.ndarray, " folds"], means: Float[np.ndarray, "folds series"]) -> bool:
+    times, means = times - times.mean(), means - means.mean(axis=0)
+    explained = np.sum((times @ means) ** 2) / (times @ times + 1e-30)
+    return bool(explained * (len(times) - 2) > TREND_EVIDENCE * (np.sum(means**2) - explained) + 1e-20)
 
 
 def _without_each_fold(sums: list[np.ndarray]) -> np.ndarray:
