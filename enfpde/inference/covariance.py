@@ -5,8 +5,8 @@ time counts frames, and places are those of `AbstractDomain.places`. The same co
 """
 
 from functools import partial
-from operator import itemgetter
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import jax

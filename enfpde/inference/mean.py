@@ -45,7 +45,9 @@ class Mean(NamedTuple):
     kriging: Kriging
     offset_variance: Float[np.ndarray, "points channels"]  # what the record leaves unknown of each sensor's offset
     new_offset_variance: Float[np.ndarray, " channels"]  # of a sensor that has no record
-    level_doubt: Float[np.ndarray, " channels"]  # the level's standard deviation, for each half length beyond the record
+    level_doubt: Float[
+        np.ndarray, " channels"
+    ]  # the level's standard deviation, for each half length beyond the record
 
 
 def harmonics(turns: Float[Any, "*times"], count: int) -> Float[Any, "*times count"]:

@@ -179,7 +179,9 @@ def _case(record: Record, task: tuple[str, int], frame: int, rng: np.random.Gene
     if density != "all":
         candidates, count = np.flatnonzero(read.any(axis=0)), read[-1].sum()
         wanted = min(np.ceil(SHARES[density] * count), MOST_SENSORS[density]) / count
-        if density in ("gaps", "new") and wanted < SHARES[density]:  # a part of a large grid shows as much, for its present
+        if (
+            density in ("gaps", "new") and wanted < SHARES[density]
+        ):  # a part of a large grid shows as much, for its present
             apart = np.linalg.norm(record.places - record.places[rng.choice(candidates)], axis=1)
             within = apart <= np.quantile(apart[candidates], wanted / SHARES[density])
             read, scored, future = read & within, scored[:1] & within, future[:1]

@@ -11,8 +11,9 @@ from jaxtyping import Bool, Int
 
 from enfpde.models.anchored.record import Record
 
-BLOCKS, BLOCK_SIZE = 640, 96
-FRAME_COUNTS, STRIDES = (1, 2, 3, 4, 6, 12), (1, 1, 1, 1, 2, 4)
+READINGS = 86_400  # in all the blocks together
+SMALL, LARGE = 96, 288  # readings in a block
+FRAME_COUNTS, STRIDES = (1, 1, 2, 3, 6, 12), (1, 1, 1, 1, 2, 4)
 SCATTERS = (0.2, 0.7, 2.0, 6.0)  # the standard deviation of the random log factor on each place's distance
 
 Table = Int[np.ndarray, "blocks readings"]
@@ -27,11 +28,11 @@ class Blocks(NamedTuple):
     valid: Bool[np.ndarray, "blocks readings"]
 
     @classmethod
-    def draw(cls, record: Record, rng: np.random.Generator) -> Self:
+    def draw(cls, record: Record, rng: np.random.Generator, size: int = SMALL) -> Self:
         frames_by_field = [np.flatnonzero(known) for known in record.known.any(axis=1).T]
         anywhere = record.known.any(axis=2)
         blocks = []
-        for index in range(BLOCKS):
+        for index in range(READINGS // size):
             field = index % len(frames_by_field)  # so that one which is seldom measured has its share
             frame = rng.choice(frames_by_field[field])
             centre = rng.choice(np.flatnonzero(record.known[frame, :, field]))
@@ -41,10 +42,10 @@ class Blocks(NamedTuple):
             points = np.flatnonzero(anywhere[frames].any(axis=0))
             apart = np.linalg.norm(record.places[points] - record.places[centre], axis=1)
             apart *= np.exp(rng.choice(SCATTERS) * rng.standard_normal(len(points)))
-            nearest = np.argpartition(apart, min(BLOCK_SIZE, len(apart) - 1))[:BLOCK_SIZE]
+            nearest = np.argpartition(apart, min(size, len(apart) - 1))[:size]
             points = points[nearest[np.argsort(apart[nearest])]]
 
             point, own_frame, fields = np.nonzero(record.known[frames[None], points[:, None]])
-            rows = np.resize(np.arange(len(point)), BLOCK_SIZE)
-            blocks.append((frames[own_frame[rows]], points[point[rows]], fields[rows], np.arange(BLOCK_SIZE) == rows))
+            rows = np.resize(np.arange(len(point)), size)
+            blocks.append((frames[own_frame[rows]], points[point[rows]], fields[rows], np.arange(size) == rows))
         return cls(*map(np.array, zip(*blocks, strict=True)))

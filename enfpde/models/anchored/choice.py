@@ -24,6 +24,8 @@ from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
 POWERS = {1.0: "as it is", 0.5: "as its square root", 0.25: "as its fourth root"}
+# A network is stopped and calibrated on the same short stretch of val that it is scored on, which flatters it.
+NETWORK_MARGIN = 1.2  # the factor by which it must be ahead
 
 
 class Candidate(NamedTuple):
@@ -132,8 +134,12 @@ class Contest:
 
 def _best(candidates: list[Candidate], when: str) -> Candidate:
     import os
-    if os.environ.get('DBG'): print(np.exp(np.ma.array([c.scores.mean(axis=1) for c in candidates])).round(3))
-    best = min(candidates, key=lambda candidate: candidate.crps)
+
+    if os.environ.get("DBG"):
+        print(np.exp(np.ma.array([c.scores.mean(axis=1) for c in candidates])).round(3))
+    best = min(
+        candidates, key=lambda each: each.crps * (NETWORK_MARGIN if isinstance(each.model, AbstractNetworkModel) else 1)
+    )
     scores = ", ".join(f"{candidate.model.form} {candidate.crps:.3g}" for candidate in candidates)
-    notice(f"{when}, the CRPS in spreads of the field is: {scores}. The form {best.model.form} leads.")
+    notice(f"{when}, the CRPS in spreads of the field is: {scores}. Going on with {best.model.form}.")
     return best

@@ -37,7 +37,9 @@ class KrigingFit:
         """Return the model without each fold, and then from all. A rough one will do to compare transforms."""
         parameters = self.rough_parameters
         if not roughly:
-            parameters = maximise(parameters, self.setting, self.examples(self.anomalies, self.censors), STEPS)
+            parameters = maximise(
+                parameters, self.setting, self.examples(self.blocks, self.anomalies, self.censors), STEPS
+            )
         data, folds = self.record.data, range(len(self.means))
         points = data.points[self.record.points[self.record.support]]
         return [GaussianModel(data.geometry, self.process(parameters, fold), None, points) for fold in folds]
@@ -70,8 +72,8 @@ class KrigingFit:
             noise_model=NoiseModel.default(),
         )
 
-    def examples(self, anomalies: Frames, censored: bool = False) -> Examples:
-        record, (frames, points, fields, valid) = self.record, self.blocks
+    def examples(self, blocks: Blocks, anomalies: Frames, censored: bool = False) -> Examples:
+        record, (frames, points, fields, valid) = self.record, blocks
         fold, times = record.fold_of[frames[:, 0]], record.frame_times[frames]
         spreads = log_spreads(record, anomalies)[fold[:, None], points, fields]
         own = anomalies[frames, points, fields].astype(float)
@@ -112,7 +114,7 @@ class KrigingFit:
 
     @cached_property
     def rough_parameters(self) -> Parameters:
-        examples = self.examples(self._rough_mean.residuals)
+        examples = self.examples(self.blocks, self._rough_mean.residuals)
         return maximise(Parameters.initial(self.setting), self.setting, examples, ROUGH_STEPS)
 
     @cached_property

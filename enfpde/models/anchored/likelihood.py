@@ -16,7 +16,8 @@ from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import GROUP_ENDS, Covariance, Points, Terms
 from enfpde.models.anchored.linear.oscillations import Oscillations
 
-BATCH, LEARNING_RATE = 6, 0.1
+LEARNING_RATE = 0.1
+PAIRS = 55_000  # of readings, in the blocks of one step
 PRIOR_WIDTH = 3.0  # of a Gaussian prior on every parameter about its start, which decides only where the data cannot
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
 
@@ -128,7 +129,8 @@ def maximise(
     start: Parameters, setting: Setting, examples: Examples, steps: int, oscillations: Oscillations | None = None
 ) -> Parameters:
     with jax.enable_x64():
-        order = np.random.default_rng(0).integers(len(examples.fold), size=(1024, BATCH))
+        blocks, size = examples.valid.shape
+        order = np.random.default_rng(0).integers(blocks, size=(1024, round(PAIRS / size**2)))
         fitted = _ascend(start, Parameters.initial(setting), setting, examples, oscillations, order, np.array(steps))
         return jax.device_get(fitted)
 

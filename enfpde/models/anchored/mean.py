@@ -20,10 +20,11 @@ from enfpde.inference.algebra import cholesky, distances, solve_lower
 from enfpde.inference.covariance import Covariance, term_correlations
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.neighbours import Neighbourhoods
-from enfpde.inference.posterior import EXACT
 from enfpde.models.anchored.record import Indices, Record
 
 MOST_HARMONICS = 12  # of each cycle
+CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
+SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
@@ -113,11 +114,19 @@ class RawMap(NamedTuple):
     channel: int
     pooled: Float[np.ndarray, " folds+1"]  # without each fold, and then from all
     departures: Float[np.ndarray, "points folds+1"]  # from those
+    information: Float[np.ndarray, "points folds+1"]  # the sums of the regressor's squares that they come from
     term_variances: Float[np.ndarray, " terms"]  # of the error that each Matérn term leaves in a whole record
     own_variance: Float[np.ndarray, " points"]  # of the error that noise and gaps add
 
     def errors(self, correlations: Float[np.ndarray, "terms points points"], points: Indices) -> Square:
         return np.tensordot(self.term_variances, correlations, 1) + np.diag(self.own_variance[points])
+
+    def held_out_error(self, estimates: Float[np.ndarray, "points folds+1"]) -> float:
+        """Return the square error on each fold of the departures that were estimated without it."""
+        sums = self.information * (self.departures + self.pooled)
+        fitted = (estimates + self.pooled)[:, :-1]
+        of_fold, information = (each[:, -1:] - each[:, :-1] for each in (sums, self.information))
+        return float(np.sum((information * fitted - of_fold) ** 2 / (information + 1e-3)))
 
 
 @dataclass
@@ -177,7 +186,7 @@ class MeanFit:
         missed = known[:, gappy].T * column / information[-1, gappy, None] - whole_record
         own_variance[gappy] += self._power(missed.astype(np.float32)) @ spectra.sum(axis=0)
         departures = (sums - (information - 1e-3) * pooled[:, None]) / information
-        return RawMap(index, channel, pooled, departures.T, term_variances, own_variance)
+        return RawMap(index, channel, pooled, departures.T, information.T, term_variances, own_variance)
 
     def _tested_trend(self, raw: RawMap) -> tuple[RawMap, float]:
         """Return the trend without those parts that the folds do not bear out, and the doubt that it leaves.
@@ -205,27 +214,39 @@ class MeanFit:
         return MapPrior.fit(raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.index > 0))
 
     def _posterior_maps(self, pairs: list[tuple[RawMap, MapPrior]], kept: list[int]) -> np.ndarray:
-        """Return the smooth maps and the offsets, each of (folds + 1, points, regressors, channels)."""
+        """Return the smooth maps and the offsets, each of (folds + 1, points, regressors, channels).
+
+        A prior that is the same everywhere can mistake a sharp feature, such as a jet's edge, for chance. So where the
+        folds clearly prefer it, a map is taken nearly as it stands.
+        """
         shape = len(self.record.folds) + 1, len(self._places), len(kept), self.record.values.shape[2]
-        smooth, offsets = found = np.zeros((2, *shape))
+        found = np.zeros((2, *shape))
         for raw, _ in pairs:
-            smooth[:, :, kept.index(raw.index), raw.channel] = raw.pooled[:, None]
-        if not (varying := [(raw, prior) for raw, prior in pairs if prior != MapPrior()]):
-            return found
-        neighbourhoods = Neighbourhoods(self._places, np.zeros(len(self._places), int), EXACT)
-        for centre, rows, weights in neighbourhoods.shares(self._places):
+            found[0, :, :, kept.index(raw.index), raw.channel] = raw.pooled[:, None]
+        varying = [(raw, prior) for raw, prior in pairs if prior != MapPrior()]
+        trusting = [(raw._replace(term_variances=1e-4 * raw.term_variances), prior) for raw, prior in varying]
+        maps = self._conditioned([*varying, *trusting])
+        for (raw, _), shrunk, trusted in zip(varying, maps, maps[len(varying) :], strict=False):
+            is_better = raw.held_out_error(trusted.sum(axis=0)) < CLEARLY * raw.held_out_error(shrunk.sum(axis=0))
+            found[..., kept.index(raw.index), raw.channel] += (trusted if is_better else shrunk).swapaxes(1, 2)
+        return found
+
+    def _conditioned(self, pairs: list[tuple[RawMap, MapPrior]]) -> Float[np.ndarray, "pairs 2 points folds+1"]:
+        """Return the posterior mean of each map's smooth part and of its offsets."""
+        maps = np.zeros((len(pairs), 2, len(self._places), len(self.record.folds) + 1))
+        neighbourhoods = Neighbourhoods(self._places, np.zeros(len(self._places), int), SOLVED_TOGETHER)
+        for centre, rows, weights in neighbourhoods.shares(self._places) if pairs else ():
             members = neighbourhoods.members(centre)
             places, own = self._places[members], np.searchsorted(members, rows)
             correlations, apart = self._correlations(members), distances(places, places)
-            for raw, prior in varying:
+            for (raw, prior), (smooth, offsets) in zip(pairs, maps, strict=True):
                 covariance = prior.covariance(apart)
                 root = cholesky(covariance + raw.errors(correlations, members), np.full(len(members), 1e-12))
-                solved = scipy.linalg.cho_solve((root, True), raw.departures[members])
+                solved = scipy.linalg.cho_solve((root, True), raw.departures[members], check_finite=False)
                 own_offsets = prior.offset_variance * solved[own]
-                where = slice(None), rows, kept.index(raw.index), raw.channel
-                smooth[where] += weights * (covariance[own] @ solved - own_offsets).T
-                offsets[where] += weights * own_offsets.T
-        return found
+                smooth[rows] += weights[:, None] * (covariance[own] @ solved - own_offsets)
+                offsets[rows] += weights[:, None] * own_offsets
+        return maps
 
     def _between_points(self, pairs: list[tuple[RawMap, MapPrior]]) -> tuple[Kriging, Float[np.ndarray, " channels"]]:
         """Return how the smooth maps are kriged, and the variance of a new sensor's offset."""

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import Kriging
+from enfpde.models.anchored.blocks_of_readings import LARGE, SMALL, Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.kriging import STEPS, KrigingFit
 from enfpde.models.anchored.likelihood import Parameters, maximise
@@ -48,8 +49,10 @@ class LinearFit:
         return models
 
     def _fit_covariance(self) -> Parameters:
-        kriging, (_, points, fields, _) = self.kriging, self.kriging.blocks
-        examples = kriging.examples(kriging.anomalies)
+        kriging, blocks = self.kriging, self.kriging.blocks
+        if len(self._spreads(0)) > 2 * SMALL / 3:  # only more readings than modes can show what the modes leave
+            blocks = Blocks.draw(kriging.record, np.random.default_rng(0), LARGE)
+        examples, points, fields = kriging.examples(blocks, kriging.anomalies), blocks.points, blocks.fields
         nearest = KDTree(self._series.places).query(kriging.record.places)[1][points]
         modes = np.zeros((*points.shape, len(self._spreads(0))), np.float32)
         for fold, propagator in enumerate(self._propagators):

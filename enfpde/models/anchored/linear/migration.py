@@ -93,7 +93,9 @@ def _mean(stored: Stored, normaliser: Normaliser) -> Mean:
     )
     smooth = np.pad(climate / normaliser.scaling.spread, ((0, 0), (0, 1), (0, 0)))
     kriging, nothing = _kriging(stored, "of_climate"), np.zeros_like(smooth)
-    return Mean(regressors, np.array(cycle.origin), smooth, nothing, kriging, nothing[:, 0], nothing[0, 0], nothing[0, 0])
+    return Mean(
+        regressors, np.array(cycle.origin), smooth, nothing, kriging, nothing[:, 0], nothing[0, 0], nothing[0, 0]
+    )
 
 
 def _kriging(stored: Stored, name: str) -> Kriging:
