@@ -69,7 +69,9 @@ class Observations(NamedTuple):
 
     def after(self, earlier: Self) -> Self:
         """Return these with some earlier ones before them, whose leads count from the same time."""
-        parts = {part: np.concatenate([getattr(each, part) for each in (earlier, self)]) for part in ROW_PARTS}
+        parts: dict[str, Any] = {
+            part: np.concatenate([getattr(each, part) for each in (earlier, self)]) for part in ROW_PARTS
+        }
         stds = [np.full(each.values.shape, np.nan) if each.std is None else each.std for each in (earlier, self)]
         return self._replace(**parts, std=np.concatenate(stds))
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.scaling import Channels
-from enfpde.inference.algebra import cholesky, leave_one_out, solve_lower
+from enfpde.inference.algebra import cholesky, inverse_lower, leave_one_out, solve_lower
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.neighbours import Neighbourhoods, Rows
 from enfpde.inference.posterior import Readings
@@ -52,7 +52,8 @@ class GaussianValues:
         """Return each sensor's offset by generalised least squares, with the covariance of those estimates."""
         _, values, root = self._without(accepted)
         design = solve_lower(root, sensors)
-        covariance = np.linalg.inv(design.T @ design)
+        root_of_covariance = inverse_lower(np.linalg.qr(design).R.T)  # which keeps it positive under rounding
+        covariance = root_of_covariance.T @ root_of_covariance
         estimates = covariance @ (solve_lower(root, values) @ design)
         return GaussianValues(covariance, estimates, 1e-6 * np.diagonal(covariance))
 

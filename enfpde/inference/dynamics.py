@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Float
 
+from enfpde.forecaster import Conditions
 from enfpde.inference.algebra import namespace
 from enfpde.inference.model import Drivers
+from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.stepping import Extrapolation
 
 WELL_READ = 0.5  # the share of a frame, or of the most readings at one time, from which the dynamics may start
@@ -38,6 +40,11 @@ class AbstractDynamics(eqx.Module):
     @abstractmethod
     def lost(self, rollout: Rollout) -> Float[Array, " channels"]:
         """Return the share of the anomalies' variance that a forecast of this age misses, from whole frames."""
+
+    def under(self, normaliser: Normaliser, summarise: Summarise, conditions: Conditions, time: float) -> Rollout:
+        """Return a rollout with no anomalies, under these conditions and at a time on the dataset's clock."""
+        drivers = normaliser.drivers(summarise, conditions._replace(forcing=None), time)
+        return self.at_rest(drivers, normaliser.parameters(normaliser.within_range(conditions.parameters)))
 
 
 def order_of(ages: Float[Any, " readings"], frame_size: int, lags: int) -> Float[Any, ""]:

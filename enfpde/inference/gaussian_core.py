@@ -90,16 +90,13 @@ class GaussianCore(AbstractCore):
         return jax.tree.map(jnp.asarray, self.finder(self.normaliser.world.domain.places(coordinates)))
 
     def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief:
-        (process, dynamics, _, training_points, _), normaliser = self.parts, self.normaliser
+        process, dynamics, _, training_points, _ = self.parts
         if capacity is None:
             capacity = max(FRAMES_KEPT * process.log_spreads.size, LEAST_CAPACITY)
         start = jnp.asarray((time - float(self.finder.process.mean.origin)) / self.frame_interval)
         zeros, firsts = jnp.zeros(capacity), np.zeros(capacity, int)
         points = compiled(GaussianProcess.points)(process, Queries(training_points, start, firsts, zeros, firsts))
-        rollout = None
-        if dynamics is not None:
-            drivers = normaliser.drivers(self.summarise, conditions._replace(forcing=None), time)
-            rollout = dynamics.at_rest(drivers, normaliser.parameters(normaliser.within_range(conditions.parameters)))
+        rollout = None if dynamics is None else dynamics.under(self.normaliser, self.summarise, conditions, time)
         zero, empty = jnp.zeros(()), Buffer(points, zeros, zeros, zeros > 0)
         return Belief(empty, start.astype(zero.dtype), zero, zero, rollout, zero, zero)
 

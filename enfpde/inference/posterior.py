@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from enfpde.inference.algebra import cholesky, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features
-from enfpde.inference.gaussian_process import GaussianProcess, Queries
+from enfpde.inference.gaussian_process import GaussianProcess, Queries, Sites
 from enfpde.inference.neighbours import Locations, Neighbourhoods
 
 EXACT = 2048
@@ -75,6 +75,17 @@ class Posterior:
                 found = self._predict_from(centre, features, with_variance)
                 totals[: len(found), rows[part]] += weights[part] * np.array(found)
         return Prediction(*totals)
+
+    def predict_frames(self, sites: Sites, times: Float[np.ndarray, " times"], with_variance: bool) -> Prediction:
+        """Predict every field at every site and time, in arrays of (times, sites, channels)."""
+        targets = Queries.every_field(sites, self.readings.queries.start, times)
+        shape = len(times), *sites.log_spreads.shape
+        return Prediction(*(part.reshape(shape) for part in self.predict(targets, with_variance)))
+
+    @property
+    def latest(self) -> float:
+        """The time of the last reading."""
+        return self.readings.queries.times.max(initial=0)
 
     def locations_of(self, queries: Queries) -> Locations:
         return np.column_stack([queries.sites.places[queries.site], self._pace * queries.times])

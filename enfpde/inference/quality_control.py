@@ -1,8 +1,8 @@
 """Which readings to set aside, as the noise model has it.
 
 A reading is sound or faulty. A sound one differs from its prediction by the other readings as Student's t does, with a
-scale that it shares with its neighbours: rain is rough where it falls, and flat elsewhere. A faulty one may be anything.
-A reading is set aside if it is more likely faulty than not. Values are scaled.
+scale that it shares with its neighbours: rain is rough where it falls, and flat elsewhere. A faulty one may be
+anything. A reading is set aside if it is more likely faulty than not. Values are scaled.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from enfpde.distribution import Distribution, Transform
 from enfpde.forecaster import Forecast
-from enfpde.law import Law, Warp
 from enfpde.report.metrics import Score
 from enfpde.report.table import remarks
 
@@ -41,7 +41,7 @@ def test_a_true_standard_deviation_covers_nine_in_ten():
     assert summary(0 * truth, truth, np.full_like(truth, 3))["coverage_90"] == pytest.approx(0.9, abs=0.01)
 
 
-def test_the_true_law_has_level_ranks_and_the_least_crps():
+def test_the_true_distribution_has_level_ranks_and_the_least_crps():
     truth = np.random.default_rng(0).normal(0, 3, (3, 4000, 2))
     narrow, true, wide = (summary(0 * truth, truth, np.full_like(truth, std)) for std in (1.5, 3, 6))
     assert true["crps"] == pytest.approx(3 / np.sqrt(np.pi), rel=0.02) and true["crps"] < min(
@@ -52,12 +52,12 @@ def test_the_true_law_has_level_ranks_and_the_least_crps():
 
 
 def test_ranks_stay_level_and_crps_right_where_it_is_often_dry():
-    rng, warp, ones = np.random.default_rng(0), Warp(np.ones(2)), np.ones((3, 4000, 2))
-    law = Law(0.5 * ones, ones, np.array([[0], [np.inf]]), warp)
-    truth, other = warp.inverse(rng.normal(0.5, 1, (2, *ones.shape)))
+    rng, transform, ones = np.random.default_rng(0), Transform(np.ones(2), np.full(2, 0.5)), np.ones((3, 4000, 2))
+    distribution = Distribution(0.5 * ones, ones, np.array([[0], [np.inf]]), transform)
+    truth, other = transform.inverse(rng.normal(0.5, 1, (2, *ones.shape)))
     score = Score(["a", "b"], 2)
-    score.add(Forecast(*law.moments(), law), truth, np.ones(4000))
-    assert law.chance_above(np.zeros(2)).mean() == pytest.approx(np.mean(truth > 0), abs=0.01)
+    score.add(Forecast(*distribution.moments(), distribution), truth, np.ones(4000))
+    assert distribution.chance_above(np.zeros(2)).mean() == pytest.approx(np.mean(truth > 0), abs=0.01)
     assert score.summary()["crps"] == pytest.approx(abs(truth - other).mean() / 2, rel=0.03)
     np.testing.assert_allclose(score.summary()["rank_histogram"], 0.1, atol=0.01)
 

@@ -88,7 +88,7 @@ class ExtendedFilter(AbstractFilter):
             if (frames := (lead - leads[-1]) / interval) > 0:
                 later = forcing and forcing.later(leads[-1] / interval)
                 belief = stepping.advance(reader.process, belief, jnp.asarray(frames, np.float32), later, False)[0]
-            suspicions = history and history.add(rows, readings.values)
+            suspicions = history.add(rows, readings.values) if history else None
             belief, link, found = reader.taken(belief, readings, suspicions, self.vectors)
             flags.faults[rows], flags.expected[rows], flags.sizes[rows] = found
             if history:

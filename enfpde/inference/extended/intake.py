@@ -187,7 +187,7 @@ class _Update:
         if not accepted.all():
             expected = np.array(self.values)
             expected[rows, fields] -= residuals.values
-            flags.expected[:] = self._own(self.reader.units.unscaled(self.belief, self.sites, expected))
+            flags.expected[:] = self._own(self.reader.units.unscaled(self.belief, self.sites, jax.device_put(expected)))
         return flags._replace(faults=with_whole_vectors(flags.faults, vectors))
 
     @property

@@ -28,8 +28,8 @@ from enfpde.models.anchored.record import SPLITS, Indices, Record
 
 LEADS = np.array([0, 1, 2, 4, 8, 16])  # in frames
 HISTORIES = (1, 3)  # frames of readings
-# The share of the places that each task reads. "gaps" hides the others in the last frame alone, and "new" treats them as
-# places that the model has never had.
+# The share of the places that each task reads. "gaps" hides the others in the last frame alone, and "new" treats them
+# as places that the model has never had.
 SHARES = {"all": 1.0, "gaps": 0.8, "new": 0.8, "some": 1 / 4, "few": 1 / 16}
 MOST_SENSORS = {"gaps": 192, "new": 192, "some": 96, "few": 8}
 READINGS, CASES = 12_000, (4, 30)  # in all the cases of a task, within these numbers of them

@@ -29,8 +29,8 @@ class Blocks(NamedTuple):
 
     @classmethod
     def draw(cls, record: Record, rng: np.random.Generator, size: int = SMALL) -> Self:
-        frames_by_field = [np.flatnonzero(known) for known in record.known.any(axis=1).T]
-        anywhere = record.known.any(axis=2)
+        frames_by_field = [np.flatnonzero(known) for known in np.any(record.known, axis=1).T]
+        anywhere = np.any(record.known, axis=2)
         blocks = []
         for index in range(READINGS // size):
             field = index % len(frames_by_field)  # so that one which is seldom measured has its share

@@ -133,10 +133,6 @@ class Contest:
 
 
 def _best(candidates: list[Candidate], when: str) -> Candidate:
-    import os
-
-    if os.environ.get("DBG"):
-        print(np.exp(np.ma.array([c.scores.mean(axis=1) for c in candidates])).round(3))
     best = min(
         candidates, key=lambda each: each.crps * (NETWORK_MARGIN if isinstance(each.model, AbstractNetworkModel) else 1)
     )

@@ -52,7 +52,7 @@ class KrigingFit:
         covariance = covariance_of(
             parameters, self.setting, np.zeros(0) if pattern_frequency is None else pattern_frequency
         )
-        covariance = covariance._replace(mean_length=np.asarray(mean.kriging.correlation.lengths[0], float))
+        covariance = covariance._replace(mean_length=np.asarray(mean.kriging.correlation.lengths, float)[0])
 
         # The likelihood gives what is unknown of a typical sensor's offset. One with a shorter record has more.
         typical, counts = np.exp(2 * parameters.log_offset), record.known[:, record.support].sum(axis=0)
@@ -109,8 +109,10 @@ class KrigingFit:
         spacing = np.clip(np.median(KDTree(fullest).query(fullest, [2])[0]), 1e-4 * extent, extent)
         length = (self.settings.length or np.nan) * data.chart_units_per_length
         noise = np.array([self.settings.noise.get(field, np.nan) for field in data.fields]) / self.spread
-        numbers = map(np.float64, (extent, spacing, length))
-        return Setting(data.geometry.domain.rotations, *numbers, noise**2, np.float64(record.known.sum()))
+        extent, spacing, length = np.array([extent, spacing, length])
+        return Setting(
+            data.geometry.domain.rotations, extent, spacing, length, noise**2, np.float64(record.known.sum())
+        )
 
     @cached_property
     def rough_parameters(self) -> Parameters:

@@ -28,7 +28,7 @@ SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solve
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
-EVIDENCE = 4.0  # that a harmonic needs: its square in standard errors, or a map's log likelihood ratio
+EVIDENCE = 4.0  # that a harmonic or a trend needs: its square in standard errors, or a map's log likelihood ratio
 
 Frames = Float[np.ndarray, "frames points channels"]
 Map = Float[np.ndarray, "points channels"]
@@ -56,12 +56,16 @@ class RoughMean(NamedTuple):
 
     @classmethod
     def fit(cls, values: Frames, design: Float[np.ndarray, "frames regressors"]) -> Self:
-        """Take one regressor after another, and draw each point's coefficient towards the pooled one (James-Stein)."""
+        """Fit all points together. Then, one regressor after another, let each point depart from that (James-Stein)."""
         known = np.isfinite(values).astype(np.float32)
         level = np.nanmean(values, axis=(0, 1), dtype=float)
         residuals = np.nan_to_num(values - level).astype(np.float32)
         coefficients = np.zeros((design.shape[1], *values.shape[1:]))
         coefficients[0] = level
+        for channel in range(values.shape[2]):
+            pooled = _pooled_coefficients(residuals[..., channel], known[..., channel], design)
+            coefficients[:, :, channel] += pooled[:, None]
+            residuals[..., channel] -= known[..., channel] * (design @ pooled).astype(np.float32)[:, None]
         for index in [*range(design.shape[1]), 0]:
             column = design[:, index].astype(np.float32)
             information = np.tensordot(column**2, known, 1) + 1e-3
@@ -110,7 +114,7 @@ class MapPrior(NamedTuple):
 class RawMap(NamedTuple):
     """The coefficients of one regressor and one field at the training points, and their errors."""
 
-    index: int
+    regressor: int
     channel: int
     pooled: Float[np.ndarray, " folds+1"]  # without each fold, and then from all
     departures: Float[np.ndarray, "points folds+1"]  # from those
@@ -143,9 +147,9 @@ class MeanFit:
         trends, level_doubt = zip(*map(self._tested_trend, maps[-len(channels) :]), strict=True)
         maps[-len(channels) :] = trends
         priors = list(map(self._prior, maps))
-        useful = {raw.index for raw, prior in zip(maps, priors, strict=True) if raw.pooled.any() or any(prior[::2])}
+        useful = {raw.regressor for raw, prior in zip(maps, priors, strict=True) if raw.pooled.any() or any(prior[::2])}
         kept = sorted(useful | {0, self._design.shape[1] - 1})
-        pairs = [(raw, prior) for raw, prior in zip(maps, priors, strict=True) if raw.index in kept]
+        pairs = [(raw, prior) for raw, prior in zip(maps, priors, strict=True) if raw.regressor in kept]
         smooth, offsets = self._posterior_maps(pairs, kept)
 
         waves = np.array(kept[1:-1], int) - 1
@@ -170,11 +174,10 @@ class MeanFit:
         frames = known.any(axis=1) * column
         whole_record = frames / (frames @ column + 1e-3)
         term_variances = self._power(whole_record) @ spectra.T
-        if 0 < index < self._design.shape[1] - 1:
-            variance = term_variances @ self._sample_correlations.mean(axis=(1, 2)) + noise / (
-                information[-1].sum() + 1e-3
-            )
-            pooled *= max(1 - EVIDENCE * variance / (pooled[-1] ** 2 + 1e-300), 0) > 0
+        variance = term_variances @ self._sample_correlations.mean(axis=(1, 2)) + noise / (information[-1].sum() + 1e-3)
+        read = known.any(axis=1).sum()
+        variance *= read / max(read - self._design.shape[1], 1)  # the rough mean has taken its share of the anomalies
+        kept = pooled * (max(1 - EVIDENCE * variance / (pooled[-1] ** 2 + 1e-300), 0) if index else 1)
 
         information, sums, known = (
             information[:, record.support] + 1e-3,
@@ -185,8 +188,8 @@ class MeanFit:
         gappy = np.flatnonzero((known != known.any(axis=1, keepdims=True)).any(axis=0))
         missed = known[:, gappy].T * column / information[-1, gappy, None] - whole_record
         own_variance[gappy] += self._power(missed.astype(np.float32)) @ spectra.sum(axis=0)
-        departures = (sums - (information - 1e-3) * pooled[:, None]) / information
-        return RawMap(index, channel, pooled, departures.T, information.T, term_variances, own_variance)
+        departures = (sums - (information - 1e-3) * kept[:, None]) / information
+        return RawMap(index, channel, kept, departures.T, information.T, term_variances, own_variance)
 
     def _tested_trend(self, raw: RawMap) -> tuple[RawMap, float]:
         """Return the trend without those parts that the folds do not bear out, and the doubt that it leaves.
@@ -203,7 +206,8 @@ class MeanFit:
         throughout = counts.all(axis=0)
         of_network = _is_a_line(times, pooled[:, None])
         of_map = _is_a_line(times, sums[:, throughout] / counts[:, throughout] - pooled[:, None])
-        doubt = abs(raw.pooled[-1]) * (TREND_DOUBT if of_network else 1)
+        slope = np.average(self.rough.coefficients[-1, :, raw.channel], weights=counts.sum(axis=0))
+        doubt = abs(slope) * (TREND_DOUBT if of_network and raw.pooled.any() else 1)
         return raw._replace(pooled=of_network * raw.pooled, departures=of_map * raw.departures), doubt
 
     def _prior(self, raw: RawMap) -> MapPrior:
@@ -211,7 +215,9 @@ class MeanFit:
             return MapPrior()
         sample, places = self._sample, self._places[self._sample]
         errors = raw.errors(self._sample_correlations, sample)
-        return MapPrior.fit(raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.index > 0))
+        return MapPrior.fit(
+            raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.regressor > 0)
+        )
 
     def _posterior_maps(self, pairs: list[tuple[RawMap, MapPrior]], kept: list[int]) -> np.ndarray:
         """Return the smooth maps and the offsets, each of (folds + 1, points, regressors, channels).
@@ -222,13 +228,13 @@ class MeanFit:
         shape = len(self.record.folds) + 1, len(self._places), len(kept), self.record.values.shape[2]
         found = np.zeros((2, *shape))
         for raw, _ in pairs:
-            found[0, :, :, kept.index(raw.index), raw.channel] = raw.pooled[:, None]
+            found[0, :, :, kept.index(raw.regressor), raw.channel] = raw.pooled[:, None]
         varying = [(raw, prior) for raw, prior in pairs if prior != MapPrior()]
         trusting = [(raw._replace(term_variances=1e-4 * raw.term_variances), prior) for raw, prior in varying]
         maps = self._conditioned([*varying, *trusting])
         for (raw, _), shrunk, trusted in zip(varying, maps, maps[len(varying) :], strict=False):
             is_better = raw.held_out_error(trusted.sum(axis=0)) < CLEARLY * raw.held_out_error(shrunk.sum(axis=0))
-            found[..., kept.index(raw.index), raw.channel] += (trusted if is_better else shrunk).swapaxes(1, 2)
+            found[..., kept.index(raw.regressor), raw.channel] += (trusted if is_better else shrunk).swapaxes(1, 2)
         return found
 
     def _conditioned(self, pairs: list[tuple[RawMap, MapPrior]]) -> Float[np.ndarray, "pairs 2 points folds+1"]:
@@ -253,8 +259,8 @@ class MeanFit:
         sill, offset_variance = np.zeros((2, self.record.values.shape[2]))
         mean_squares = np.mean(self._design**2, axis=0)
         for raw, prior in pairs:
-            sill[raw.channel] += mean_squares[raw.index] * prior.smooth_variance
-            offset_variance[raw.channel] += mean_squares[raw.index] * prior.offset_variance
+            sill[raw.channel] += mean_squares[raw.regressor] * prior.smooth_variance
+            offset_variance[raw.channel] += mean_squares[raw.regressor] * prior.offset_variance
         strongest = max((prior for _, prior in pairs), key=lambda prior: prior.smooth_variance)
         return Kriging(Matern.of(strongest.length, 1.0), sill), offset_variance
 
@@ -312,6 +318,16 @@ def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1
     counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
     typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
     return np.log((squares / typical + 4) / (counts + 4)) / 2
+
+
+def _pooled_coefficients(
+    values: Float[np.ndarray, "frames points"], known: Float[np.ndarray, "frames points"], design: np.ndarray
+) -> Float[np.ndarray, " regressors"]:
+    """Regress each frame's mean on the design. A slight ridge serves a field that is read in only a few frames."""
+    counts = known.sum(axis=1, dtype=float)
+    gram = design.T @ (counts[:, None] * design)
+    ridge = 0.05 * counts.sum() / np.count_nonzero(counts)
+    return np.linalg.solve(gram + ridge * np.eye(len(gram)), values.sum(axis=1, dtype=float) @ design)
 
 
 def _is_a_line(times: Float[np.ndarray, " folds"], means: Float[np.ndarray, "folds series"]) -> bool:

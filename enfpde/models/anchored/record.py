@@ -46,7 +46,7 @@ class Record:
         for index, split in enumerate(SPLITS):
             own = splits[kept] == index
             values[own] = data.read_unscaled(split, numbers[kept][own])
-        known = np.isfinite(values).any(axis=2)
+        known: np.ndarray = np.any(np.isfinite(values), axis=2)
         points, kept = np.flatnonzero(known.any(axis=0)), kept[known.any(axis=1)]
         values = values[np.ix_(known.any(axis=1), points)]
 

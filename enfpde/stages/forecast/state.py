@@ -111,7 +111,7 @@ def _restored(arrays: dict[str, np.ndarray], contents: Contents) -> Observations
     like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
     readings = restored(arrays, {"readings": like})["readings"]
     count, fields, axes = len(readings.leads), len(contents.lift.fields), len(contents.grid.axes)
-    shapes = [np.shape(part) for part in (readings.coordinates, readings.values, readings.std, readings.weights)]
+    shapes = [arrays[f"readings.{part}"].shape for part in ("coordinates", "values", "std", "weights")]
     if shapes != [(count, axes), (count, fields), (count, fields), (count,)]:
         raise ValueError("Its arrays do not match.")
     if not readings.conditions.static.size:

@@ -1,4 +1,4 @@
-"""A state of format version 2, as readings. It held a mean and a variance at each training point, in its run's terms."""
+"""A state of format version 2, as readings. It held a mean and a variance at each training point."""
 
 import hashlib
 from pathlib import Path

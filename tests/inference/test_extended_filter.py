@@ -1,4 +1,4 @@
-"""The filter and the smoother, against Gaussian conditioning written out whole."""
+"""The networks' filter and the smoother, against Gaussian conditioning written out whole."""
 
 from itertools import pairwise
 
@@ -9,6 +9,7 @@ import pytest
 from scipy.linalg import block_diag
 
 from enfpde.geometry.kriging import Matern, Stencil
+from enfpde.inference import stepping
 from enfpde.inference.extended import filter
 from enfpde.inference.extended.fine import Fine
 from enfpde.inference.extended.process import AbstractProcess, first_belief
@@ -28,7 +29,7 @@ class Rotating(AbstractProcess):
     noise: jax.Array
 
     def prior(self, drivers):
-        return first_belief(jnp.zeros(SIZE), jnp.eye(SIZE), drivers, self.fine, True, 0)
+        return first_belief(jnp.zeros(SIZE), jnp.eye(SIZE), drivers, self.fine)
 
     def observe(self, sites, states):
         return sites.basis @ states
@@ -68,7 +69,7 @@ def conditioned(covariance, values, noise):
 def filtered(process, sites, times, values, variance):
     beliefs, links = [process.prior(NO_DRIVERS)], []
     for (before, time), own in zip(pairwise([0, *times]), values, strict=True):
-        belief = filter.advanced(process, beliefs[-1], float(time - before))
+        belief = stepping.advance(process, beliefs[-1], float(time - before), None, False)[0]
         belief, link = filter.assimilated(process, belief, sites, own, variance)
         beliefs, links = [*beliefs, belief], [*links, link]
     return beliefs[1:], links[1:]
@@ -89,7 +90,9 @@ def test_filter_and_smoother_give_the_exact_posterior_through_gaps_and_unlike_no
     (beliefs, links), hindsight = filtered(process, sites, times, values, variance), None
     for index, belief in enumerate(beliefs):
         assert_posterior(belief, index, np.where(np.arange(4)[:, None, None] <= index, values, np.nan))
-    assert_posterior(filter.advanced(process, beliefs[1], 3.0), 2, np.vstack([values[:2], np.nan * values[2:]]))
+    assert_posterior(
+        stepping.advance(process, beliefs[1], 3.0, None, False)[0], 2, np.vstack([values[:2], np.nan * values[2:]])
+    )
     for index in (2, 1, 0):
         hindsight = filter.looked_back(links[index], hindsight, None)
         assert_posterior(filter.revised(process, beliefs[index], hindsight), index, values)

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 import enfpde
-from enfpde.law import Warp
+from enfpde.distribution import Transform as Warp
 
-WARP = Warp(np.array([4.0, 0.0]))
+WARP = Warp(np.array([4.0, 1.0]), np.array([0.5, 1.0]))
 
 
 def test_the_inverse_and_the_slope_are_those_of_the_warp_and_other_fields_stay():

@@ -1,0 +1,121 @@
+"""The future by dynamics. They start from the analysed frames, and the process adds what lies between their points."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from enfpde.inference import stepping
+from enfpde.inference.binning import PER_FRAME
+from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, forecast_variance, order_of
+from enfpde.inference.gaussian_process import Frames, SiteFinder, Sites
+from enfpde.inference.model import Forcing
+from enfpde.inference.posterior import Posterior, Prediction
+
+Times = Float[np.ndarray, " times"]  # in frames since the earliest observation, ascending
+
+
+@dataclass
+class DynamicForecast:
+    dynamics: AbstractDynamics
+    finder: SiteFinder
+    posterior: Posterior
+    at_rest: Rollout  # at time zero, from which the forcing's times count too
+    forcing: Forcing | None
+
+    def predict_frames(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
+        """Do as `Posterior.predict_frames`, which also answers for the times among the readings."""
+        ahead = (times > self._launch + stepping.WHOLE) & (times > self.posterior.latest - stepping.WHOLE)
+        past = self.posterior.predict_frames(sites, times[~ahead], with_variance)
+        if not ahead.any():
+            return past
+        future = self._predict_future(sites, times[ahead], with_variance)
+        return Prediction(*map(np.concatenate, zip(past, future, strict=True)))
+
+    def _predict_future(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
+        start = self.posterior.predict_frames(sites, np.array([self._launch]), True) if with_variance else None
+        found = Prediction(*np.zeros((len(Prediction._fields), len(times), *sites.log_spreads.shape)))
+        for index, rollout in enumerate(self._rollouts(times)):
+            found.mean[index] = sites.stencil(np.asarray(rollout.frames)[0])
+            if start is not None:
+                lost, extrapolated = jax.device_get(_errors(self.dynamics, rollout))
+                variance = forecast_variance(lost, start.prior_variance, start.variance, start.noise) + extrapolated
+                found.variance[index] = variance - start.noise
+                found.doubt[index] = (1 - lost) * start.doubt
+        if sites.between.any():
+            found.mean[:] += self._detail_between(sites, times)
+        if start is None:
+            return found
+        found.prior_variance[:], found.noise[:], found.surprise[:] = start.prior_variance, start.noise, start.surprise
+        if self.posterior.latest > self._launch:  # the later readings have told more than the launch knew
+            np.minimum(found.variance, self.posterior.predict_frames(sites, times, True).variance, out=found.variance)
+        return found
+
+    def _detail_between(self, sites: Sites, times: Times) -> Frames:
+        """Return what the process knows of the sites that interpolation from the training points does not."""
+        detail, between = np.zeros((len(times), *sites.log_spreads.shape)), sites.between
+        sites = jax.tree.map(lambda part: part[between], sites)
+        needed, near = np.unique(sites.stencil.near, return_inverse=True)
+        around = self.posterior.predict_frames(self.finder(self.finder.process.places[needed]), times, False).mean
+        interpolated = sites.stencil._replace(near=near)(around.swapaxes(0, 1)).swapaxes(0, 1)
+        detail[:, between] = self.posterior.predict_frames(sites, times, False).mean - interpolated
+        return detail
+
+    def _rollouts(self, times: Times) -> Iterator[Rollout]:
+        rollout, now = self._launched(), self._launch
+        for late_bin in np.unique(self._bins[self.posterior.readings.queries.times > now]):
+            time = self.posterior.readings.queries.times[self._bins == late_bin].max()
+            rollout = self._advance(rollout, now, time)[1]
+            rollout, now = self._corrected(rollout, time, late_bin), time
+        for time in times:
+            rollout, settled = self._advance(rollout, now, time)
+            now = time
+            yield settled
+
+    def _launched(self) -> Rollout:
+        posterior, readings = self.posterior, self.posterior.readings
+        ages = self._launch - readings.queries.times
+        if np.any(ages < 0):
+            posterior = Posterior(posterior.process, readings.only(ages >= 0))
+        order = order_of(ages[ages >= 0], posterior.process.log_spreads.size, self.dynamics.lags)
+        frames = np.zeros(self.at_rest.frames.shape, np.float32)
+        frames[: int(order)] = self._analysed_frames(posterior, self._launch - np.arange(order))
+        drivers = self.at_rest.drivers
+        drivers = drivers._replace(scalars=drivers.scalars.later(np.float32(self._launch)))
+        return self.at_rest._replace(frames=jnp.asarray(frames), order=jnp.asarray(order), drivers=drivers)
+
+    def _corrected(self, rollout: Rollout, time: float, late_bin: float) -> Rollout:
+        """Take in the readings of one late bin. The earlier ones are no news, but they still screen those."""
+        readings, queries = self.posterior.readings, self.posterior.readings.queries
+        first_guess = queries.sites.stencil(np.asarray(rollout.frames)[0])[queries.site, queries.fields]
+        innovations = readings._replace(anomalies=np.where(self._bins == late_bin, readings.anomalies - first_guess, 0))
+        news = Posterior(self.posterior.process, innovations.only(self._bins <= late_bin))
+        increments = self._analysed_frames(news, time - np.arange(self.dynamics.lags))
+        return rollout._replace(frames=rollout.frames + increments.astype(np.float32))
+
+    def _advance(self, rollout: Rollout, now: float, time: float) -> tuple[Rollout, Rollout]:
+        span, forcing = jnp.asarray(max(time - now, 0), np.float32), self.forcing and self.forcing.later(now)
+        return stepping.advance(self.dynamics, rollout, span, forcing, True)
+
+    def _analysed_frames(self, posterior: Posterior, times: Times) -> Frames:
+        return posterior.predict_frames(self.finder.training_points, times, False).mean
+
+    @cached_property
+    def _bins(self) -> Float[np.ndarray, " readings"]:
+        return np.round(PER_FRAME * self.posterior.readings.queries.times)
+
+    @cached_property
+    def _launch(self) -> float:
+        """The last time that was well read. A few later readings only correct the rollout from there."""
+        bins, counts = np.unique(self._bins, return_counts=True)
+        last = bins[counts >= WELL_READ * counts.max(initial=0)].max(initial=0)
+        return self.posterior.readings.queries.times[self._bins <= last].max(initial=0)
+
+
+@stepping.compiled
+def _errors(dynamics: AbstractDynamics, rollout: Rollout) -> tuple[Float[Array, " channels"], Float[Array, ""]]:
+    return dynamics.lost(rollout), rollout.extrapolation.variance(rollout.age)
