@@ -48,6 +48,14 @@ class Terms(NamedTuple):
     spread_power: Float[Any, " terms"]  # with which the term's size follows the spread of each place
 
 
+class Oscillations(NamedTuple):
+    """How the modes combine into pairs of patterns, and how fast each pair turns and fades."""
+
+    mixing: Float[Any, "*folds modes patterns"]
+    frequency: Float[Any, "*folds pairs"]
+    memory: Float[Any, "*folds pairs"]
+
+
 class Features(NamedTuple):
     """All that the covariance needs of some points, worked out once for each of them and not for each pair."""
 

@@ -27,7 +27,7 @@ def _from_version_2(record: Tree, weights: Path) -> Tree:
     with suppress(OSError, BadZipFile, NotImplementedError), ZipFile(weights) as stored:  # or it is found to be damaged
         names = {name.removesuffix(".npy") for name in stored.namelist()}
         form = next((form for name, form in FORMS_OF_VERSION_2.items() if name in names), "anchors")
-    settings: Tree = {"anchored": {"form": "auto", "length": None, "noise": {}}}
+    settings: Tree = {"anchored": {"form": "auto", "length": None, "noise": {}, "covariance_steps": 250}}
     return merge(record, {"format_version": 3, "form": form, "fit": settings})
 
 

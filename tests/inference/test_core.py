@@ -39,7 +39,7 @@ def model(shared_cli):
     readings.to_csv(shared_cli.folder / "in.csv", index=False)
     shared_cli("import", "{}/in.csv", "--name", "own")
     said = shared_cli("fit", "--name", "run").stderr
-    assert "Using no network" in said and "The folds chose" in said
+    assert "In the back-test" in said
     return enfpde.load("run", workdir=shared_cli.folder)
 
 

@@ -7,6 +7,7 @@ from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.architecture import AnchoredArchitecture
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.lattice.model import LatticeModel
+from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.migration import from_version_2, is_version_2
 from enfpde.models.anchored.migration import from_version_1, is_version_1
 from enfpde.models.anchored.settings import AnchoredSettings
@@ -37,7 +38,7 @@ def _load(
         case "linear" if is_version_2(stored):
             return from_version_2(stored, geometry, normaliser)
         case "kriging" | "linear":
-            like = GaussianModel.empty(geometry, with_dynamics=form == "linear")
+            like = GaussianModel.empty(geometry, LinearDynamics.empty() if form == "linear" else None)
         case "lattice":
             like = LatticeModel.empty(geometry, layers=sum(name.endswith(".mixing") for name in stored))
         case _ if is_version_1(stored):

@@ -12,6 +12,7 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Terms
+from enfpde.inference.dynamics import AbstractDynamics
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.gaussian_filter import GaussianFilter
 from enfpde.inference.gaussian_process import GaussianProcess, SiteFinder
@@ -19,18 +20,17 @@ from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.quality_control import NoiseModel
-from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.support import on_support
 
 
 class GaussianModel(AbstractModel):
     place: AbstractGeometry = eqx.field(static=True)
     process: GaussianProcess
-    dynamics: LinearDynamics | None
+    dynamics: AbstractDynamics | None
     points: Float[np.ndarray, "points dim"]  # the training points, embedded
 
     @classmethod
-    def empty(cls, geometry: AbstractGeometry, with_dynamics: bool) -> Self:
+    def empty(cls, geometry: AbstractGeometry, dynamics: AbstractDynamics | None) -> Self:
         """Return the structure that weights are loaded into."""
 
         def blank(kind: Any, **parts: Any) -> Any:
@@ -45,7 +45,7 @@ class GaussianModel(AbstractModel):
             calibration=blank(Calibration),
             noise_model=blank(NoiseModel),
         )
-        return cls(geometry, process, LinearDynamics.empty() if with_dynamics else None, np.zeros(0))
+        return cls(geometry, process, dynamics, np.zeros(0))
 
     @property
     def form(self) -> str:
@@ -57,9 +57,7 @@ class GaussianModel(AbstractModel):
 
     @property
     def learned(self) -> PyTree:
-        if self.dynamics is None:
-            return self.process.covariance
-        return self.process.covariance, self.dynamics.propagator.modes, self.dynamics.propagator.weights
+        return self.process.covariance, self.dynamics
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "points static"]:
         return on_support(static, self.geometry.domain, self.points)

@@ -20,8 +20,6 @@ from enfpde.models.anchored.mean import Frames, MeanFit, RoughMean, log_spreads,
 from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.settings import AnchoredSettings
 
-ROUGH_STEPS, STEPS = 150, 250
-
 
 @dataclass
 class KrigingFit:
@@ -38,7 +36,10 @@ class KrigingFit:
         parameters = self.rough_parameters
         if not roughly:
             parameters = maximise(
-                parameters, self.setting, self.examples(self.blocks, self.anomalies, self.censors), STEPS
+                parameters,
+                self.setting,
+                self.examples(self.blocks, self.anomalies, self.censors),
+                self.settings.covariance_steps,
             )
         data, folds = self.record.data, range(len(self.means))
         points = data.points[self.record.points[self.record.support]]
@@ -117,7 +118,7 @@ class KrigingFit:
     @cached_property
     def rough_parameters(self) -> Parameters:
         examples = self.examples(self.blocks, self._rough_mean.residuals)
-        return maximise(Parameters.initial(self.setting), self.setting, examples, ROUGH_STEPS)
+        return maximise(Parameters.initial(self.setting), self.setting, examples, self.settings.covariance_steps // 2)
 
     @cached_property
     def means(self) -> list[Mean]:

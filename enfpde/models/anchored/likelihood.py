@@ -3,6 +3,7 @@
 The cost does not grow with the record. All of it runs in double precision.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from enfpde.inference.algebra import cholesky, solve_lower
 from enfpde.inference.censoring import gaussian_equivalents
-from enfpde.inference.covariance import GROUP_ENDS, Covariance, Points, Terms
-from enfpde.models.anchored.linear.oscillations import Oscillations
+from enfpde.inference.covariance import GROUP_ENDS, Covariance, Oscillations, Points, Terms
 
 LEARNING_RATE = 0.1
 PAIRS = 55_000  # of readings, in the blocks of one step
@@ -141,7 +141,8 @@ def covariance_of(parameters: Parameters, setting: Setting, pattern_frequency: n
         return jax.device_get(jax.jit(Parameters.covariance)(parameters, setting, pattern_frequency))
 
 
-@jax.jit
+# It runs far longer than it compiles, so it is optimised even in a process that has asked for quick compiling.
+@partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False})
 def _ascend(
     start: Parameters,
     prior: Parameters,

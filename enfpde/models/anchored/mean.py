@@ -215,9 +215,11 @@ class MeanFit:
             return MapPrior()
         sample, places = self._sample, self._places[self._sample]
         errors = raw.errors(self._sample_correlations, sample)
-        return MapPrior.fit(
+        prior = MapPrior.fit(
             raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.regressor > 0)
         )
+        # At a place that is read once, an offset is a part of the noise, and is counted there.
+        return prior._replace(offset_variance=prior.offset_variance * self.record.revisited.mean().round())
 
     def _posterior_maps(self, pairs: list[tuple[RawMap, MapPrior]], kept: list[int]) -> np.ndarray:
         """Return the smooth maps and the offsets, each of (folds + 1, points, regressors, channels).

@@ -32,6 +32,7 @@ class AnchoredSettings(AnchoredArchitecture):
     form: Literal["auto", "kriging", "linear"] = "auto"  # where there is no network
     length: float | None = Field(None, gt=0)  # of the residual's correlation, if it is known
     noise: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)  # by field, where it is known
+    covariance_steps: int = Field(250, ge=2, le=MAX_STEPS)  # of gradient ascent on the residual's likelihood
     ridge: float = Field(1e-5, ge=1e-6)
     placements: int = Field(8, ge=1, le=256)
     lattice: LatticeSettings = LatticeSettings()  # before the other phases, or a budget would keep time for it

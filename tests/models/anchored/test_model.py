@@ -186,7 +186,7 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_fo
     expected = mean + gain @ (observations.values.ravel()[seen] - mean[seen])
     np.testing.assert_allclose(forecast.mean[0].ravel(), expected, atol=1e-3)
     std = np.sqrt(np.diag(covariance - gain @ covariance[seen]))
-    exact = forecaster.core.decode(forecaster.reader.first(observations), forecaster.core.surveyor.sites(at))[1]
+    exact = forecaster.core(None).decode(forecaster.reader.first(observations), forecaster.reader.surveyor.sites(at))[1]
     np.testing.assert_allclose(exact.ravel(), std, atol=1e-3)
     assert 0 < np.mean(abs(forecast.std[0].ravel() / std - 1)) < 0.1  # from the few columns that follow the dynamics
     assert np.std(forecast.mean[-1] - forecast.mean[0]) > 0.1 * np.std(forecast.mean[0])
@@ -202,7 +202,7 @@ def test_analogues_follow_a_curve_that_one_gaussian_cannot():
     along = np.random.default_rng(0).uniform(-1, 1, 4000)
     examples, orders = np.column_stack([along, 0.1 * along**2]), np.array([[0, 1]])
     (mean, covariance), analogues = moments([examples], orders), Analogues(*jax.device_put((examples, orders)))
-    prior = first_belief(jnp.asarray(mean), jnp.linalg.cholesky(covariance), None, None, False, 0)
+    prior = first_belief(jnp.asarray(mean), jnp.linalg.cholesky(covariance), None, None)
     guess = prior._replace(state=jnp.array([0.9, mean[1]]), root=jnp.diag(jnp.array([1e-3, 0.03])))
     state, root, *_ = analogues.sharpened(prior, guess, 1.0)
     assert mean[1] == pytest.approx(0.1 / 3, abs=0.005)

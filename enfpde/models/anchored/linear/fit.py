@@ -8,13 +8,14 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import Kriging
+from enfpde.inference.covariance import Oscillations
 from enfpde.models.anchored.blocks_of_readings import LARGE, SMALL, Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
-from enfpde.models.anchored.kriging import STEPS, KrigingFit
+from enfpde.models.anchored.kriging import KrigingFit
 from enfpde.models.anchored.likelihood import Parameters, maximise
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
-from enfpde.models.anchored.linear.oscillations import Oscillations, group_memories, oscillations_of
+from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
 from enfpde.models.anchored.linear.propagator import Propagator, Weights
 from enfpde.models.anchored.linear.regression import Regression, nearest_to, offsets_of
 from enfpde.models.anchored.linear.series import Series
@@ -63,7 +64,9 @@ class LinearFit:
         memories = group_memories(self._oscillations[-1], len(start.log_pattern_memory))
         start = start._replace(log_sizes=start.log_sizes + np.log(0.7), log_pattern_memory=np.log(memories))
         stacked = Oscillations(*map(np.stack, zip(*self._oscillations, strict=True)))
-        return maximise(start, kriging.setting, examples._replace(modes=modes), STEPS, stacked)
+        return maximise(
+            start, kriging.setting, examples._replace(modes=modes), kriging.settings.covariance_steps, stacked
+        )
 
     def _spreads(self, fold: int) -> Float[np.ndarray, " modes"]:
         return np.sqrt(self._series.spectra[fold][0])
@@ -79,7 +82,7 @@ class LinearFit:
         offsets, world = offsets_of(data.grid, data.sizes), data.normaliser.world
         regression = Regression(series, offsets, nearest_to(offsets, world.grid, world.domain, series))
         dynamics = self.earlier and self.earlier.dynamics
-        kernels = dynamics.propagator.weights.kernel if dynamics else np.zeros(0)
+        kernels = dynamics.propagator.weights.kernel if isinstance(dynamics, LinearDynamics) else np.zeros(0)
         orders = regression.orders(kernels if kernels.shape[1:2] == (len(regression.near),) else None)
 
         padded = (each.weights.padded(len(orders)) for each in orders)

@@ -3,25 +3,15 @@
 They give the modes' covariance between any two times in closed form, which the Gaussian process needs.
 """
 
-from typing import Any, NamedTuple
-
 import jax
 import numpy as np
 import scipy
 from jaxtyping import Float
 
-from enfpde.inference.covariance import pattern_groups
+from enfpde.inference.covariance import Oscillations, pattern_groups
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, Weights
 
 SLOWEST, FASTEST = 0.999, 0.02  # of the correlation after one frame
-
-
-class Oscillations(NamedTuple):
-    """How the modes combine into pairs of patterns, and how fast each pair turns and fades."""
-
-    mixing: Float[Any, "*folds modes patterns"]
-    frequency: Float[Any, "*folds pairs"]
-    memory: Float[Any, "*folds pairs"]
 
 
 def oscillations_of(propagator: Propagator, spreads: Float[np.ndarray, " modes"]) -> Oscillations:
