@@ -1,8 +1,8 @@
 """Default fits of problems that are drawn at random, against the best possible answer: drawn.py FIRST LAST
 
 The truth is a Gaussian process, or the square of one, so conditioning on its own covariance gives an oracle. Its family
-is not the model's: lengths and spreads vary by place, and its spectrum and memory are no Matérn's. A problem passes if in
-each task the MSE is at most 1.3 times the oracle's, and the 90% interval covers 80 to 97%.
+is not the model's: lengths and spreads vary by place, and its spectrum and memory are no Matérn's. A problem passes if
+in each task the MSE is at most 1.3 times the oracle's, and the 90% interval covers 80 to 97%.
 """
 
 import json

@@ -13,6 +13,7 @@ OFFSET = 0.01  # of the typical value, which keeps the transform's slope finite 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(24)
 TAIL = 5.5  # standard deviations, beyond which the moments neglect the distribution
 LEVELS = (np.arange(32) + 0.5) / 32  # of the quantiles that a score is summed over
+TINY = 1e-37  # about the least that single precision holds
 UNBOUNDED = np.array([[-np.inf], [np.inf]])
 
 Values = Float[Any, "*values channels"]
@@ -99,7 +100,7 @@ class Distribution(NamedTuple):
         low, high = (xp.clip(bound, -TAIL, TAIL) for bound in self._standard_bounds())
         half_width = (high - low) / 2
 
-        # Sums about the median lose no digits to a large mean.
+        # Sums about the median lose no digits to a large mean, and in units of the scale their squares stay finite.
         median = self.value_at(0 * low)
         first, second = 0 * median, 0 * median
         ends = [(low, normal_cdf(low)), (high, normal_cdf(-high))]
@@ -109,9 +110,9 @@ class Distribution(NamedTuple):
             else:
                 standard = low + half_width * float(NODES[index] + 1)
                 mass = half_width * float(WEIGHTS[index]) * normal_density(standard)
-            deviation = self.value_at(standard) - median
+            deviation = (self.value_at(standard) - median) / (self.scale + TINY)
             first, second = first + mass * deviation, second + mass * deviation**2
-        return median + first, xp.sqrt(xp.maximum(second - first**2, 0) + 1e-36)
+        return median + self.scale * first, self.scale * xp.sqrt(xp.maximum(second - first**2, 0) + TINY)
 
     def value_at(self, standard: Any) -> Values:
         """Return the field's value for which the Gaussian is so many standard deviations from its centre."""
@@ -151,7 +152,7 @@ class Distribution(NamedTuple):
     def standardise(self, values: Values) -> Values:
         """Return how many standard deviations of the Gaussian the values lie from its centre."""
         transformed = values if self.transform is None else self.transform(values)
-        return (transformed - self.centre) / (self.scale + 1e-30)
+        return (transformed - self.centre) / (self.scale + TINY)
 
     @property
     def _bounds(self) -> Bounds:

@@ -80,6 +80,8 @@ def _optimising():
 @pytest.fixture
 def undrawn():
     """For tests that never look at a report's pictures, which take most of a tiny evaluation."""
+    import matplotlib.pyplot  # noqa: F401, since it cannot be imported once the figure's methods are mocked
+
     with patch("matplotlib.figure.Figure.savefig"), patch("matplotlib.figure.Figure.draw_without_rendering"):
         yield
 

@@ -13,6 +13,8 @@ from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.neighbours import Neighbourhoods, Rows
 from enfpde.inference.posterior import Readings
 from enfpde.inference.quality_control import (
+    FAULT_WIDTH,
+    NEIGHBOURHOOD,
     Fault,
     Mask,
     Residuals,
@@ -25,6 +27,7 @@ from enfpde.inference.sensors import SensorHistory
 CHECKED_TOGETHER = 512  # readings, of one time and of the times before it
 CHECKED_NEARBY = 160  # in each neighbourhood, where one time has more
 EARLIER_TIMES = 8
+DEPARTURE = 2.5  # standard deviations from the forecast
 IGNORED = 1e6  # a noise so large that a reading has no say
 
 
@@ -56,6 +59,20 @@ class GaussianValues:
         covariance = root_of_covariance.T @ root_of_covariance
         estimates = covariance @ (solve_lower(root, values) @ design)
         return GaussianValues(covariance, estimates, 1e-6 * np.diagonal(covariance))
+
+    def with_events(self, neighbourhoods: Int[np.ndarray, "readings neighbours"]) -> "GaussianValues":
+        """Allow a common shift wherever most of a neighbourhood departs from the forecast in one direction.
+
+        Sensors do not fail together, so that is a real event, and its edge may be sharper than the covariance expects.
+        """
+        innovations = self.residuals_given(np.zeros(len(neighbourhoods), bool))
+        covariance = self.covariance.copy()
+        for sign in (-1, 1):
+            departs = sign * innovations.values > DEPARTURE * innovations.stds
+            stirred = neighbourhoods[departs[neighbourhoods].mean(axis=1) > 0.5]
+            patch = np.intersect1d(stirred, np.flatnonzero(departs)) - len(neighbourhoods)
+            covariance[np.ix_(patch, patch)] += FAULT_WIDTH**2
+        return GaussianValues(covariance, self.values, self.noise)
 
     def _without(self, accepted: Mask) -> tuple[Mask, np.ndarray, np.ndarray]:
         ignored = np.pad(~accepted, (len(self.values) - len(accepted), 0))
@@ -105,9 +122,11 @@ class Checker:
             rows = np.concatenate([earlier, now[members]])
             values = GaussianValues.of(self._process, self._readings.only(rows))
             nearest = cache(partial(nearest_of_the_same_field, places[members], queries.fields[members]))
-            accepted, residuals = screen(
-                self._process.noise_model, values.residuals_given, usable[members], suspect[members], nearest
-            )
+            judge = partial(screen, self._process.noise_model, usable=usable[members], suspect=suspect[members])
+            accepted, residuals = judge(values.residuals_given, neighbourhoods=nearest)
+            if np.any(usable[members] & ~accepted) and len(members) >= NEIGHBOURHOOD:
+                values = values.with_events(nearest())
+                accepted, residuals = judge(values.residuals_given, neighbourhoods=nearest)
             own = np.searchsorted(members, owned)
             self.faults[now[owned[usable[owned] & ~accepted[own]]]] = Fault.IMPLAUSIBLE
             self._note(now[owned], residuals.only(own))

@@ -26,7 +26,8 @@ RUNS = {  # name: dataset, model, settings
     "cnode": ("generated", "cnode", {"one_step": BRIEF}),
     "transolver": ("generated", "transolver", {"one_step": BRIEF}),
     "imported": ("imported", "anchored", ANCHORED),
-    "linear": ("imported", "anchored", {"network": False}),
+    "linear": ("imported", "anchored", {"form": "linear"}),
+    "kriging": ("imported", "anchored", {"form": "kriging"}),
     "lattice": ("imported", "anchored", {"network": True, "lattice": BRIEF | {"use": True, "units": 2, "layers": 2}}),
     "local": ("generated", "anchored", ANCHORED | {"anchors": 289, "context": 1, "ridge": 1e-2}),
 }

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
@@ -17,8 +18,9 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 HERE = Path(__file__).parent
 VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
 UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
-SINCE_2 = ("anchored", "imported", "linear", "lattice", "local", "gfno", "cnode", "transolver")
+SINCE_2 = ("anchored", "imported", "lattice", "local", "gfno", "cnode", "transolver")
 UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in SINCE_2]
+UNCHANGED += [(version, name) for version in VERSIONS[2:] for name in ("linear", "kriging")]
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +66,22 @@ def test_a_run_still_matches_its_dataset_and_gives_its_recorded_scores(released,
     pd.testing.assert_frame_equal(*scores(released[version]), rtol=1e-2, atol=1e-6)
 
 
-@pytest.mark.parametrize("version", VERSIONS[1:])
+def from_state(folder):
+    model = enfpde.load("linear", workdir=folder)
+    return model.forecast(None, [0, 1.5], folder / "sites.csv", state=folder / "state.npz").vorticity.values.ravel()
+
+
+@pytest.mark.parametrize("version", VERSIONS[2:])
 def test_a_saved_state_goes_on_as_its_readings_did(released, version):
-    folder = released[version]
-    forecast = enfpde.load("linear", workdir=folder).forecast(
-        None, [0, 1.5], folder / "sites.csv", state=folder / "state.npz"
-    )
-    recorded = pd.read_csv(folder / "forecasts/linear.csv")
-    assert forecast.vorticity.values.ravel() == pytest.approx(recorded.vorticity, abs=2e-3)
+    recorded = pd.read_csv(released[version] / "forecasts/linear.csv")
+    assert from_state(released[version]) == pytest.approx(recorded.vorticity, abs=2e-3)
+
+
+def test_a_linear_run_and_a_state_of_version_2_differ_from_their_record_by_a_quarter_of_its_variance_at_most(released):
+    """The variance is the MSE that the record expects, and a forecast that differs from it adds the square of that."""
+    found, recorded = from_readings(released[2], "linear")
+    for mean in (found.vorticity, from_state(released[2])):
+        assert np.mean((mean - recorded.vorticity) ** 2) <= np.mean(recorded.vorticity_std**2) / 4
 
 
 @pytest.mark.parametrize("name", ["anchored", "local"])

@@ -99,15 +99,19 @@ def test_filter_and_smoother_give_the_exact_posterior_through_gaps_and_unlike_no
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(40, 1e-3), (400, 0.03)], ids=["all at once", "by neighbours"])
-def test_with_a_fine_part_an_update_is_kriging(count, tolerance):
+@pytest.mark.parametrize("has_state", [True, False])
+def test_with_a_fine_part_an_update_is_kriging(count, tolerance, has_state):
+    """A belief keeps no covariance between its state and its fine part, so with both only the mean is exact."""
     process, sites = system(count, correlation := Matern.of(0.2, 0.5, 0.05))
+    sites = sites._replace(basis=has_state * sites.basis)
     basis, spread = np.asarray(sites.basis[:, 0], float), np.sqrt(process.fine.variance)
     covariance = basis @ basis.T + spread * spread.T * correlation.between(*2 * [process.fine.places])
     values = np.random.default_rng(1).multivariate_normal(np.zeros(count), covariance + NOISE * np.eye(count))
     values[::4] = np.nan
     (belief,), _ = filtered(process, sites, [0], [values[:, None].astype(np.float32)], sites.variance)
     misses = np.squeeze(filter.decoded(process, belief, sites)) - conditioned(covariance, values, np.full(count, NOISE))
-    assert np.sqrt(np.mean(misses**2, axis=1)).max() < tolerance
+    of_mean, of_variance = np.sqrt(np.mean(misses**2, axis=1))
+    assert of_mean < tolerance and (has_state or of_variance < tolerance)
 
 
 def test_draws_of_the_fine_part_have_its_correlation():

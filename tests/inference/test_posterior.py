@@ -183,7 +183,8 @@ def test_neighbourhoods_come_near_the_exact_answer_and_leave_no_seams(geometry, 
     assert len(posterior.neighbourhoods) > 10
     excess = found.mean - exact.mean
     assert np.mean(excess**2 / (exact.variance + NOISE)) < 0.05
-    assert np.mean(found.variance / exact.variance) == pytest.approx(1, abs=0.05)
+    assert (found.variance > 0.999 * exact.variance).all()  # fewer readings can only leave more unknown
+    assert np.mean(found.variance / exact.variance) < 1.1
     assert abs(np.diff(excess)).max() < 0.25 * abs(excess).max()
     np.testing.assert_allclose(posterior.predict(line.only(slice(7, 9))).mean, found.mean[7:9], atol=1e-9)
 

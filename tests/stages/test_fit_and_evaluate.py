@@ -25,7 +25,7 @@ RUN = "tiny-anchored-translation-s0"
 @pytest.fixture(scope="module")
 def fitted(tiny_run, shared_cli):
     tiny_run.copied_to(shared_cli.folder)("fit", "tiny", "--model", "paper")
-    Run(shared_cli.folder / "runs" / RUN).set_rank(3)  # as the one finished last
+    Run(shared_cli.folder / "runs" / RUN).record_outcome(3, "anchors")  # as the one finished last
     return shared_cli
 
 

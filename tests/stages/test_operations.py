@@ -70,6 +70,7 @@ FAULTS = {
     "zero": lambda t: 0 * t,
     "a code": lambda t: 0 * t + 999,
     "stuck": lambda t: np.tile(t[:6], len(t) // 6),
+    "drifting": lambda t: t + np.linspace(0, 8, len(t)),
 }
 
 
@@ -136,36 +137,52 @@ def test_a_readings_own_noise_weighs_it_and_widens_the_error_bars(model):
 
 
 def test_hour_by_hour_is_the_whole_log_at_once_whatever_is_repeated_or_late(model, tmp_path, capfd):
-    readings, state, sizes = log(count=8), tmp_path / "state.npz", []
+    readings, state = log(count=8), tmp_path / "state.npz"
     readings.loc[readings.station == "S9", "t"] = 281
     late = (readings.station == "S7") & (readings.time == TIMES[NOW + 4])
     for hour in TIMES[NOW : NOW + 8]:
         since = readings[readings.time.between(hour - timedelta(hours=2), hour) & ~(late & (hour < TIMES[NOW + 6]))]
-        shuffled, earlier = since.sample(frac=1, random_state=0), state if sizes else None
+        shuffled, earlier = since.sample(frac=1, random_state=0), state if state.exists() else None
         hourly = model.forecast(shuffled, leads=["0h", "90min"], at=SITES, state=earlier, save_state=state)
-        sizes.append(state.stat().st_size)
-    whole = model.forecast(readings[~late], leads=[0, timedelta(hours=1.5)], at=SITES)
+    whole = model.forecast(readings, leads=[0, timedelta(hours=1.5)], at=SITES)
     for each in (hourly, model.forecast(leads=[0, 1.5], at=SITES, state=state)):
         xr.testing.assert_allclose(each, whole, atol=1e-3)
-    assert list(whole.time) == list(TIMES[NOW + 7] + pd.to_timedelta(["0h", "90min"])) and np.ptp(sizes) < 100
-    assert "the state has their places up to their times" in capfd.readouterr().err
+    assert list(whole.time) == list(TIMES[NOW + 7] + pd.to_timedelta(["0h", "90min"]))
+    assert "the state has them already" in capfd.readouterr().err
 
-    newcomers = SITES[:2].assign(time=TIMES[[NOW + 7, NOW + 5]], t=READ[NOW + 7, STATIONS : STATIONS + 2])
+    newcomers = SITES[:2].assign(time=TIMES[[NOW + 7, NOW - 50]], t=READ[NOW + 7, STATIONS : STATIONS + 2])
     revised = model.forecast(newcomers, leads=0, at=SITES, state=state, rejected=tmp_path / "late.csv")
     assert list(pd.read_csv(tmp_path / "late.csv").rejected_because) == ["too late for the state"]
     assert revised.t_std[0, 0] < 0.9 * whole.t_std[0, 0]
 
 
-def test_a_state_belongs_to_its_run_and_replaces_nothing_else(model, forecast, cli, shared_cli):
+def test_a_state_stops_growing(model, tmp_path):
+    sizes = []
+    for count in (50, 70):
+        model.forecast(log(count=count), leads=0, at=SITES, save_state=tmp_path / "state.npz", keep_all=True)
+        sizes.append((tmp_path / "state.npz").stat().st_size)
+    assert np.ptp(sizes) < 100
+
+
+def test_a_misdated_row_does_not_move_the_states_clock(model, tmp_path):
+    state, rejected, readings = tmp_path / "state.npz", tmp_path / "rejected.csv", log(count=3)
+    misdated = log(NOW + 1).assign(time=lambda own: own.time.mask(own.station == "S5", pd.Timestamp("2031-01-01")))
+    model.forecast(log(), leads=0, at=SITES, save_state=state)
+    model.forecast(misdated, leads=0, at=SITES, state=state, save_state=state, rejected=rejected)
+    assert list(pd.read_csv(rejected).rejected_because) == ["dated far after the other readings"]
+    expected = model.forecast(readings.drop(STATIONS + 5), leads=1, at=SITES)
+    xr.testing.assert_allclose(model.forecast(log(NOW + 2), leads=1, at=SITES, state=state), expected, atol=1e-3)
+
+
+def test_a_state_serves_a_later_fit_and_replaces_nothing_else(model, forecast, cli, shared_cli):
     first, state = forecast(log(), "--leads", "1h", "--save-state", "{}/s.npz"), cli.folder / "s.npz"
     moved = enfpde.load(shutil.copytree(model.path, cli.folder / "moved"))
     np.testing.assert_allclose(moved.forecast(leads=1, at=SITES, state=state).t[0], first.t, atol=1e-3)
 
     other = enfpde.fit(
-        "own", name="other", settings={"fit.anomalies": False, "fit.anchored.network": False}, workdir=shared_cli.folder
+        "own", name="other", preset="smoke", settings={"fit.anchored.form": "kriging"}, workdir=shared_cli.folder
     )
-    with pytest.raises(enfpde.InputError, match=r"saved by run, and means nothing to other.*without `state`"):
-        other.forecast(leads=1, state=state)
+    xr.testing.assert_allclose(other.forecast(leads=1, state=state), other.forecast(log(), leads=1), atol=1e-3)
     with pytest.raises(enfpde.InputError, match=r"no state of other.*`overwrite=True`"):
         other.forecast(log(), leads=1, save_state=state)
     assert "need their times" in forecast(log().drop(columns="time"), "--leads", 1, "--state", state, expect=2)
@@ -173,10 +190,12 @@ def test_a_state_belongs_to_its_run_and_replaces_nothing_else(model, forecast, c
 
     arrays = dict(np.load(state))
     newer = json.dumps(json.loads(str(arrays["about"])) | {"format_version": 99})
+    of_other_fields = str(arrays["about"]).replace('["t", "K"]', '["p", "Pa"]')
     for change, says in (
+        ({"about": of_other_fields}, "whose fields, axes, drivers or units are not those of run"),
         ({"about": newer}, "Upgrade"),
         ({"about": np.array(print)}, "damaged"),
-        ({"state.belief.root": 1}, "damaged"),
+        ({"readings.values": 1}, "damaged"),
     ):
         np.savez(state, **arrays | change)
         assert says in forecast(None, "--leads", 1, "--state", state, expect=2)
@@ -193,8 +212,10 @@ def test_members_give_right_error_bars_to_an_area_mean_and_to_a_maximum_over_tim
     assert 0.85 < (abs(found.t - truth) < HALF_WIDTH_90 * found.t_std).mean() < 0.95
 
 
-def test_chances_are_those_of_the_members(forecast):
-    found = forecast(log(), "--leads", "1h,1d", "--members", 400, "--above", "T=281", "--below", "t=278.5")
+def test_chances_and_quantiles_are_those_of_the_members(forecast):
+    asked = "--members", 400, "--above", "T=281", "--below", "t=278.5", "--quantile", 0.05
+    found = forecast(log(), "--leads", "1h,1d", *asked)
+    np.testing.assert_allclose(found.t_q05, norm.ppf(0.05, found.t, found.t_std), atol=1e-3)
     assert len(found) == 400 * 2 * ELSEWHERE and sorted(set(found.lead)) == [1, 24]
     np.testing.assert_allclose(found.t_above_281, norm.sf(281, found.t, found.t_std), atol=1e-4)
     shares = found.assign(share=found.t_members < 278.5).groupby(["lead", "x", "y"]).mean(numeric_only=True)
@@ -276,7 +297,7 @@ def test_months_and_years_follow_the_calendar(model):
         ({"leads": -1}, "before the observations"),
         ({"leads": 1, "grid": 4, "at": SITES}, "either `at` or `grid`"),
         ({"leads": 1, "members": 0}, "`members` takes a whole number"),
-        ({"times": 0, "members": 2}, "Members start at the latest reading"),
+        ({"leads": 1, "quantiles": 95}, "`quantiles`"),
         ({"leads": 1, "above": {"u": 1}}, "Unknown field for `above` 'u'"),
         ({"leads": 1, "below": {"t": "cold"}}, "`below` takes a number for t, in K"),
         ({"leads": 1, "below": {"t": 1}, "std": False}, "`std=False` leaves those out"),

@@ -108,7 +108,7 @@ def test_files_from_a_newer_release_are_refused_and_left_alone(copy, tiny):
         f"{DATASET}/zarr.json": [["fit"], ["generate", tiny]],
     }.items():
         path = copy.folder / file
-        path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 3'))
+        path.write_text(path.read_text().replace('"format_version": 3', '"format_version": 4'))
         before = copy.contents()
         assert all("Upgrade enfpde" in copy(*command, expect=2).stderr for command in commands)
         assert copy.contents() == before

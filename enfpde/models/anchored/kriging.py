@@ -99,7 +99,7 @@ class KrigingFit:
         residuals = self._unscaled_rough_mean.residuals
         squares = np.einsum("tpc,tpc->c", residuals, residuals, dtype=float) / self.record.known.sum(axis=(0, 1))
         # Where the mean explains everything, what is left is rounding, and no scale to measure anything by.
-        spread = np.maximum(np.sqrt(squares), 1e-3 * np.nanstd(self.values, axis=(0, 1), dtype=float))
+        spread = np.maximum(np.sqrt(squares), 1e-3 * np.nanstd(self.values.astype(float), axis=(0, 1)))
         return np.where(spread > 0, spread, 1)
 
     @cached_property
@@ -166,6 +166,6 @@ class KrigingFit:
         counts = self.record.known.sum(axis=(0, 1))
         shares = np.array([(np.sum(self._sides == side, axis=(0, 1)) + 0.5) / (counts + 2) for side in (-1, 1)])
         edges = ndtri(shares)
-        censored_std = np.nanstd(self.transform(self.record.values), axis=(0, 1), dtype=float)
+        censored_std = np.nanstd(self.transform(self.record.values).astype(float), axis=(0, 1))
         standard = np.clip(ndtri(np.linspace(0, 1, 1001)[1:-1, None]), edges[0], -edges[1])
         return censored_std / (standard.std(axis=0) + 1e-3) * (normal_density(edges) / shares + edges)
