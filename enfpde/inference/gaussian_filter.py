@@ -5,7 +5,7 @@ It checks the readings, conditions the Gaussian process on those that it accepts
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,7 +124,8 @@ class GaussianFilter(AbstractFilter):
         return GaussianErrors.at(self.process, self.finder(self._places(at)), self.bounds)
 
     def core(self, names: AbstractNames) -> GaussianCore:
-        return GaussianCore.of(self.process, self.dynamics, self.bounds, self.normaliser, self.model.summarise, names)
+        summarise = partial(self.model.summarise)  # a plain function, so that the core does not hold the model as static
+        return GaussianCore.of(self.process, self.dynamics, self.bounds, self.normaliser, summarise, names)
 
     def state_of(self, observations: Observations) -> Float[np.ndarray, " values"]:
         analysis = self.analyse(observations)

@@ -3,7 +3,7 @@
 Up to `EXACT` readings it is exact. With more, each neighbourhood is conditioned on by itself.
 """
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -63,7 +63,7 @@ class Factor(NamedTuple):
 class Posterior:
     def __init__(self, process: GaussianProcess, readings: Readings, doubts: Doubts | None = None) -> None:
         self.process, self.readings, self._doubts = process, readings, doubts
-        self.factor = lru_cache(KEPT_FACTORS)(self._factor)
+        self._factors: dict[int, Factor] = {}
 
     def predict(self, targets: Queries, with_variance: bool = True) -> Prediction:
         """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
@@ -98,8 +98,14 @@ class Posterior:
     def _pace(self) -> float:
         return self.process.covariance.pace()
 
-    def _factor(self, centre: int) -> Factor:
-        return factorise(self.process, self.readings.only(self.neighbourhoods.members(centre)))
+    def factor(self, centre: int) -> Factor:
+        # A cache of the bound method would form a cycle, and keep these megabytes until the next garbage collection.
+        found = self._factors.get(centre)
+        if found is None:
+            found = factorise(self.process, self.readings.only(self.neighbourhoods.members(centre)))
+            if len(self._factors) < KEPT_FACTORS:
+                self._factors[centre] = found
+        return found
 
     def _predict_from(self, centre: int, targets: Features, with_variance: bool) -> list[Rows]:
         covariance, factor = self.process.covariance, self.factor(centre)

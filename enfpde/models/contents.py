@@ -26,7 +26,7 @@ from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_of
 from enfpde.geometry.vectors import Lift
 from enfpde.inference.filtering import AbstractFilter
-from enfpde.inference.forecaster import AbstractForecaster
+from enfpde.inference.forecaster import AbstractForecaster, AbstractModel
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
 from enfpde.models.base import FRAME_VALUES
@@ -108,12 +108,15 @@ class Contents:
         return seen if self.grid.contains(grid.coordinates).any() else seen.elsewhere()
 
     @cached_property
-    def forecaster(self) -> AbstractForecaster:
+    def model(self) -> AbstractModel:
         kind, name = kind_of(self.run.settings["model"]), self.run.settings["model"]
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
         with opened(self.run.weights) as stored:
-            model = kind.load(settings, self.geometry, self.normaliser, stored, self.run.form)
-        forecaster = model.forecaster(self.normaliser, self.bounds)
+            return kind.load(settings, self.geometry, self.normaliser, stored, self.run.form)
+
+    @cached_property
+    def forecaster(self) -> AbstractForecaster:
+        forecaster = self.model.forecaster(self.normaliser, self.bounds)
         if isinstance(forecaster, AbstractFilter):
             return replace(forecaster, quality_control=True, vectors=self.lift.vector_channels)
         return forecaster

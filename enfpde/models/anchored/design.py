@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy.sparse.linalg import LinearOperator, lsqr
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -104,6 +105,18 @@ class Design:
         shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
         products = self.project(np.repeat((shares * values)[:, None], basis.channels, axis=1))
         return products.reshape(len(basis.anchors), basis.context, -1).mT.reshape(len(basis.anchors), -1)
+
+    def fields_with(self, shapes: Float[np.ndarray, "anchors features"]) -> Float[np.ndarray, "points fields"]:
+        """Return the smallest static fields that have these `local_shapes`, where all points weigh the same."""
+        basis, count = self.basis, len(self.points)
+        projection = LinearOperator(
+            (basis.size, count),
+            matvec=lambda values: self.project(np.tile(values[:, None, None], (1, basis.channels, 1)))[:, 0],
+            rmatvec=lambda contexts: self.decode(contexts[:, None]).sum(axis=(1, 2)),
+            dtype=float,
+        )
+        products = count * shapes.reshape(len(basis.anchors), -1, basis.context).mT.reshape(basis.size, -1)
+        return np.column_stack([lsqr(projection, own, iter_lim=500)[0] for own in products.T])
 
     @cached_property
     def _parts(self) -> list[Int[np.ndarray, " part"]]:

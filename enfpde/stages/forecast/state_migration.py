@@ -13,6 +13,8 @@ from enfpde.inference.extended import filter
 from enfpde.inference.extended.core import prior_under
 from enfpde.inference.extended.filtering import ExtendedFilter
 from enfpde.inference.gaussian_filter import GaussianFilter
+from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.base import Stored
 from enfpde.models.contents import STATISTICS, Contents
 from enfpde.settings import Tree
@@ -39,7 +41,7 @@ def readings_of_version_2(path: Path, about: Tree, arrays: Stored, contents: Con
 
     conditions = contents.usual_conditions
     if contents.statistics.static_varies.any():
-        conditions = conditions._replace(coordinates=coordinates, static=_static_fields(arrays, contents))
+        conditions = conditions._replace(coordinates=coordinates, static=_static_fields(arrays, coordinates, contents))
     parameters = np.array([about["parameters"].get(name, np.nan) for name in contents.run.dataset["parameters"]])
     leads = np.repeat(-world.frame_interval * np.arange(len(means)), len(coordinates))
     return Observations(
@@ -87,14 +89,13 @@ def _of_network(
     return means, stds
 
 
-def _static_fields(arrays: Stored, contents: Contents) -> Float[np.ndarray, "points static"]:
-    if contents.run.form == "anchors":
-        raise InputError(
-            "A state of format version 2 kept only a summary of the static fields, which differ between this run's "
-            "trajectories. Start again from the readings, without --state."
-        )
-    mean, spread = contents.statistics.static
-    return mean + np.nan_to_num(spread, posinf=0) * arrays["state.belief.drivers.static"]
+def _static_fields(arrays: Stored, coordinates: Coordinates, contents: Contents) -> Float[np.ndarray, "points static"]:
+    """Anchors kept only a summary of the fields, so they get fields that have the same one."""
+    scaled, (mean, spread) = arrays["state.belief.drivers.static"], contents.statistics.static
+    if isinstance(model := contents.model, AnchoredModel):
+        design = Design(model.space.basis.for_scalars(), np.asarray(contents.normaliser.embed(coordinates), np.float32))
+        scaled = design.fields_with(scaled[:, model.mean_shapes.shape[1] :] / model.shape_gain)
+    return mean + np.nan_to_num(spread, posinf=0) * scaled
 
 
 def _digest(contents: Contents) -> str:

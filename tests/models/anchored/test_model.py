@@ -14,6 +14,7 @@ from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, make_geometry
 from enfpde.inference.extended.process import first_belief
+from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
 from enfpde.models.anchored.analogues import Analogues
@@ -209,3 +210,11 @@ def test_analogues_follow_a_curve_that_one_gaussian_cannot():
     assert float(state[1]) == pytest.approx(0.1 * float(state[0]) ** 2, abs=0.005)
     assert state[0] > 0.8 and np.sum(root**2) < 0.3 * np.trace(covariance)
     np.testing.assert_array_equal(analogues.sharpened(prior, prior._replace(state=guess.state), 1.0).state, prior.state)
+
+
+def test_static_fields_are_found_again_from_their_summary(make_basis, random_points):
+    points = random_points(TORUS, 300)
+    design = Design(make_basis(TORUS).for_scalars(), points)
+    shapes = design.local_shapes(Sample.of(points, np.sin(7 * points)))
+    again = design.local_shapes(Sample.of(points, design.fields_with(shapes)))
+    np.testing.assert_allclose(again, shapes, atol=1e-3 * abs(shapes).max())
