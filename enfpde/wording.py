@@ -13,6 +13,7 @@ ARGUMENTS = {
     "var": "variables",
     "parameter": "parameters",
     "vector": "vectors",
+    "quantile": "quantiles",
     "set": "settings",
     "from": "observations",
 }

@@ -134,14 +134,21 @@ class Checker:
                 self._check_offsets(values, rows, accepted)
 
     def _check_offsets(self, values: GaussianValues, rows: Rows, accepted: Mask) -> None:
-        """A sensor that drifts agrees with its own last readings. But all of them together disagree with the others."""
-        queries, now = self._readings.queries, rows[-len(accepted) :][accepted]
+        """A sensor that drifts agrees with its own last readings. But all of them together disagree with the others.
+
+        Where a sensor's newest reading has been set aside, its earlier ones are suspect.
+        """
+        queries, now = self._readings.queries, rows[-len(accepted) :]
         sensors = (queries.site[rows, None] == queries.site[now]) & (queries.fields[rows, None] == queries.fields[now])
-        offsets, everyone = values.offsets(accepted, sensors.astype(float)), np.ones(len(now), bool)
-        nearest = cache(
-            partial(nearest_of_the_same_field, queries.sites.places[queries.site[now]], queries.fields[now])
-        )
-        steady, residuals = screen(self._process.noise_model, offsets.residuals_given, everyone, ~everyone, nearest)
+        sensors[-len(accepted) :] &= accepted[:, None]
+        counted = sensors.any(axis=0)
+        sensors, now, suspect = sensors[:, counted], now[counted], ~accepted[counted]
+
+        offsets = values.offsets(accepted, sensors.astype(float))
+        places = queries.sites.places[queries.site[now]]
+        nearest = cache(partial(nearest_of_the_same_field, places, queries.fields[now]))
+        everyone = np.ones(len(now), bool)
+        steady, residuals = screen(self._process.noise_model, offsets.residuals_given, everyone, suspect, nearest)
         drifting, sensor = np.nonzero(sensors & ~steady)
         self.faults[rows[drifting]] = Fault.DRIFTING
         self._note(rows[drifting], residuals.only(sensor))

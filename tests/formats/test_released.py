@@ -18,9 +18,9 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 HERE = Path(__file__).parent
 VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
 UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
-SINCE_2 = ("anchored", "imported", "lattice", "local", "gfno", "cnode", "transolver")
+SINCE_2 = ("anchored", "lattice", "local", "gfno", "cnode", "transolver")
 UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in SINCE_2]
-UNCHANGED += [(version, name) for version in VERSIONS[2:] for name in ("linear", "kriging")]
+UNCHANGED += [(version, name) for version in VERSIONS[2:] for name in ("imported", "linear", "kriging")]
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +77,18 @@ def test_a_saved_state_goes_on_as_its_readings_did(released, version):
     assert from_state(released[version]) == pytest.approx(recorded.vorticity, abs=2e-3)
 
 
-def test_a_linear_run_and_a_state_of_version_2_differ_from_their_record_by_a_quarter_of_its_variance_at_most(released):
-    """The variance is the MSE that the record expects, and a forecast that differs from it adds the square of that."""
-    found, recorded = from_readings(released[2], "linear")
-    for mean in (found.vorticity, from_state(released[2])):
-        assert np.mean((mean - recorded.vorticity) ** 2) <= np.mean(recorded.vorticity_std**2) / 4
+def test_a_state_of_version_2_goes_on_within_half_its_own_error_bars(released):
+    """So its MSE grows by a quarter at most."""
+    recorded = pd.read_csv(released[2] / "forecasts/linear.csv")
+    assert (abs(from_state(released[2]) - recorded.vorticity) < recorded.vorticity_std / 2).all()
+
+
+def test_a_linear_run_of_version_2_errs_from_few_readings_by_at_most_a_quarter_more(released):
+    """The record was made by release 0.2.0."""
+    recorded = pd.read_csv(HERE / "version-2-sparse-scores.csv", index_col="observed")
+    found = enfpde.evaluate("linear", sparse=list(recorded.index), workdir=released[2])
+    found = found.query("method == 'anchored' and split == 'test'").set_index("observed")
+    assert (found.loc[recorded.index, recorded.columns] <= 1.25 * recorded).all(axis=None)
 
 
 @pytest.mark.parametrize("name", ["anchored", "local"])

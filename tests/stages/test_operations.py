@@ -70,7 +70,6 @@ FAULTS = {
     "zero": lambda t: 0 * t,
     "a code": lambda t: 0 * t + 999,
     "stuck": lambda t: np.tile(t[:6], len(t) // 6),
-    "drifting": lambda t: t + np.linspace(0, 8, len(t)),
 }
 
 
@@ -91,6 +90,18 @@ def test_a_tenth_of_the_sensors_may_fail_and_are_listed_as_their_table_had_them(
     )
     if fault != "a code":
         assert np.median(abs(last.expected_value - last.drop(columns="t").merge(log(NOW + 9)).t.values)) < 1
+
+
+def test_sensors_that_drift_by_a_quarter_of_a_kelvin_an_hour_are_found_and_do_no_harm(model, tmp_path):
+    readings = log(count=30)
+    bad = readings.station.isin(NETWORK.station[5::10])
+    without = model.forecast(readings[~bad], leads=0, at=SITES)
+    readings.loc[bad, "t"] += np.linspace(0, 7.5, bad.sum())
+    found = model.forecast(readings, leads=0, at=SITES, rejected=tmp_path / "rejected.csv")
+    errors = [np.mean((each.t - READ[NOW + 29, STATIONS:]) ** 2) for each in (found, without)]
+    assert errors[0] < 1.15 * errors[1]
+    rejected = pd.read_csv(tmp_path / "rejected.csv")
+    assert set(readings.station[bad]) <= set(rejected.station[rejected.rejected_because.str.contains("drifting")])
 
 
 def test_keep_all_takes_a_wild_reading_in(forecast):

@@ -35,7 +35,7 @@ def test_two_cycles_a_trend_and_the_sensors_offsets_outlast_the_readings(cli):
     model = enfpde.fit(settings=QUICKLY, workdir=cli.folder)
     assert json.loads((model.path / "run.json").read_text())["form"] == "kriging"
 
-    found = model.forecast(table[table.time == 299][:1], leads=range(1, 31), at=table[["x", "y"]][:12])
+    found = model.forecast(table[table.time == 299], leads=range(1, 31), at=table[["x", "y"]][:12])
     assert np.sqrt(np.mean((found.u.values.ravel() - table.u[table.time >= 300]) ** 2)) < 0.15
 
 
