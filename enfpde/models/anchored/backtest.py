@@ -27,7 +27,7 @@ from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.record import SPLITS, Indices, Record
 
 LEADS = np.array([0, 1, 2, 4, 8, 16])  # in frames
-HISTORIES = (1, 3)  # frames of readings
+HISTORIES, LONG_HISTORY = (1, 3), 12  # frames of readings. The long one is affordable only with few sensors.
 # The share of the places that each task reads. "gaps" hides the others in the last frame alone, and "new" treats them
 # as places that the model has never had.
 SHARES = {"all": 1.0, "gaps": 0.8, "new": 0.8, "some": 1 / 4, "few": 1 / 16}
@@ -62,7 +62,7 @@ class BackTest:
     def draw(cls, record: Record, rng: np.random.Generator) -> Self:
         """Draw cases of every task, as many as are affordable."""
         frames, cases = np.arange(len(record.times)), []
-        for task in product(SHARES, HISTORIES):
+        for task in [*product(SHARES, HISTORIES), ("some", LONG_HISTORY), ("few", LONG_HISTORY)]:
             cases += _cases_of(record, task, frames, rng)
         return cls(record, cases)
 
@@ -179,9 +179,8 @@ def _case(record: Record, task: tuple[str, int], frame: int, rng: np.random.Gene
     if density != "all":
         candidates, count = np.flatnonzero(read.any(axis=0)), read[-1].sum()
         wanted = min(np.ceil(SHARES[density] * count), MOST_SENSORS[density]) / count
-        if (
-            density in ("gaps", "new") and wanted < SHARES[density]
-        ):  # a part of a large grid shows as much, for its present
+        if density in ("gaps", "new") and wanted < SHARES[density]:
+            # For the present, a part of a large grid shows as much as the whole.
             apart = np.linalg.norm(record.places - record.places[rng.choice(candidates)], axis=1)
             within = apart <= np.quantile(apart[candidates], wanted / SHARES[density])
             read, scored, future = read & within, scored[:1] & within, future[:1]
