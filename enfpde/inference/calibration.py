@@ -41,11 +41,13 @@ class Calibration(NamedTuple):
 
         The `errors` are in uncalibrated standard deviations, with NaN where there was no truth.
         """
-        scored, calibration = np.isfinite(errors), cls.none(errors.shape[-1])
+        scored = np.isfinite(errors)
+        calibration = cls.none(errors.shape[-1])
         if not scored.any():
             return calibration
         least_share = min(np.log(np.quantile(shares[scored], 0.05)), -1)
-        log_leads, log_shares = np.log1p([0, 1, max(leads.max(), 2)]), least_share * np.array([1, 0.3, 0])
+        log_leads = np.log1p([0, 1, max(leads.max(), 2)])
+        log_shares = least_share * np.array([1, 0.3, 0])
         calibration = calibration._replace(log_leads=log_leads, log_shares=log_shares)
 
         by_lead, by_share = (np.stack(each, axis=-1) for each in calibration._regressors(leads, shares, surprises))
@@ -65,7 +67,8 @@ class Calibration(NamedTuple):
     def _regressors(self, leads: Values, shares: Values, surprises: Values) -> tuple[list[Values], list[Values]]:
         """Return the weight of each row of the table, and that of each column."""
         xp = namespace(leads, shares)
-        log_leads, log_shares = xp.log1p(leads), xp.log(shares + 1e-30)
+        log_leads = xp.log1p(leads)
+        log_shares = xp.log(shares + 1e-30)
         by_lead = [xp.interp(log_leads, self.log_leads, unit) for unit in np.eye(NODES)]
         by_share = [xp.interp(log_shares, self.log_shares, unit) for unit in np.eye(NODES)]
         return by_lead, [*by_share, xp.log(xp.clip(surprises, 1 / MOST_SURPRISE, MOST_SURPRISE))]
@@ -74,8 +77,10 @@ class Calibration(NamedTuple):
 def _fit_table(
     design: Float[np.ndarray, "scores nodes nodes+1"], needed: Float[np.ndarray, " scores"]
 ) -> Float[np.ndarray, "nodes nodes+1"]:
-    shape, total = design.shape[1:], len(needed) + PRIOR_SCORES
-    flat, prior = design.reshape(len(needed), np.prod(shape)), PRIOR_SCORES * (1 - COVERAGE) / total
+    shape = design.shape[1:]
+    total = len(needed) + PRIOR_SCORES
+    flat = design.reshape(len(needed), np.prod(shape))
+    prior = PRIOR_SCORES * (1 - COVERAGE) / total
     is_factor = (np.indices(shape)[1] < NODES).ravel()
 
     def loss(entries: np.ndarray) -> tuple[float, np.ndarray]:

@@ -25,7 +25,8 @@ def gaussian_equivalents(covariance: Square, values: Rows, noise: Rows, sides: R
 
     The steps are those of Rasmussen and Williams (2006), section 3.6, for a step function as the likelihood.
     """
-    xp, censored = namespace(covariance, values), sides != 0
+    xp = namespace(covariance, values)
+    censored = sides != 0
 
     def equivalents(precision: Rows, weighted_mean: Rows) -> tuple[Rows, Rows]:
         return xp.where(censored, weighted_mean / precision, values), xp.where(censored, 1 / precision, 0)

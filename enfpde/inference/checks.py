@@ -95,7 +95,8 @@ class Checker:
         vectors: Channels,
     ) -> None:
         """`values` has the same readings in rows, with NaN for a gap, and `bins` are its simultaneous rows."""
-        known, starts = np.isfinite(values), [0]
+        known = np.isfinite(values)
+        starts = [0]
         for rows in bins:
             now = np.arange(starts[-1], starts[-1] + known[rows].sum())
             suspicions = history.add(rows, values[rows])
@@ -138,7 +139,8 @@ class Checker:
 
         Where a sensor's newest reading has been set aside, its earlier ones are suspect.
         """
-        queries, now = self._readings.queries, rows[-len(accepted) :]
+        queries = self._readings.queries
+        now = rows[-len(accepted) :]
         sensors = (queries.site[rows, None] == queries.site[now]) & (queries.fields[rows, None] == queries.fields[now])
         sensors[-len(accepted) :] &= accepted[:, None]
         counted = sensors.any(axis=0)

@@ -80,14 +80,17 @@ class AbstractCore(eqx.Module):
         self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike | None = None
     ) -> tuple[Belief, Link]:
         """Do as `update`, and also return the link to the belief before that `smooth` needs."""
-        turning, std = sites.turning, jnp.asarray(0.0 if std is None else std)
+        turning = sites.turning
+        std = jnp.asarray(0.0 if std is None else std)
         channels = len(self.normaliser.scaling.spread)
         expected = (len(sites.places), channels) if turning is None else turning.matrices.shape[::2]
         if jnp.shape(values) != expected:
             raise InputError(f"The values need the shape (points, fields), {expected}, not {jnp.shape(values)}.")
-        values, std = jnp.asarray(values), jnp.broadcast_to(jnp.nan_to_num(std), expected)
+        values = jnp.asarray(values)
+        std = jnp.broadcast_to(jnp.nan_to_num(std), expected)
         if turning is not None:
-            values, std = turning.lifted(values), turning.lifted_std(std)
+            values = turning.lifted(values)
+            std = turning.lifted_std(std)
         return self._assimilate(belief, sites, values, std)
 
     def advance(self, belief: Belief, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> Belief:

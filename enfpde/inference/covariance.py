@@ -124,7 +124,8 @@ class Covariance(NamedTuple):
         return float(np.interp(lost_in_a_frame, lost_by_span, spans))
 
     def _positions(self, points: Points) -> Float[Any, "rows terms chart"]:
-        xp, terms = namespace(points.places, self.terms.drift), self.terms
+        xp = namespace(points.places, self.terms.drift)
+        terms = self.terms
         times = points.times[:, None, None]
         carried = points.places[:, None] - times * terms.drift
         for circle, generator in enumerate(self.rotations):  # by Rodrigues' formula
@@ -135,7 +136,8 @@ class Covariance(NamedTuple):
 
     def _loadings(self, points: Points) -> Float[Any, "rows terms loadings"]:
         """Return vectors whose products are each term's size, correlation between fields, and cos(frequency × lag)."""
-        xp, terms = namespace(points.fields, self.terms.loadings), self.terms
+        xp = namespace(points.fields, self.terms.loadings)
+        terms = self.terms
         sizes = xp.exp(points.log_spreads[:, None] * terms.spread_power)
         loadings = sizes[..., None] * xp.swapaxes(terms.loadings, 0, 1)[points.fields]
         inflation = xp.sqrt(1 + points.unresolved / (loadings**2).sum(axis=(1, 2)))
@@ -147,13 +149,16 @@ class Covariance(NamedTuple):
         xp = namespace(points.patterns, points.times)
         times, rows = np.unique(points.times, return_inverse=True) if xp is np else (points.times, slice(None))
         angles = times[:, None] * self.pattern_frequency
-        cosine, sine = xp.cos(angles)[rows], xp.sin(angles)[rows]
+        cosine = xp.cos(angles)[rows]
+        sine = xp.sin(angles)[rows]
         first, second = points.patterns[:, 0::2], points.patterns[:, 1::2]
         turned = xp.stack([cosine * first + sine * second, cosine * second - sine * first], axis=-1)
         return turned.reshape(points.patterns.shape)
 
     def _between(self, first: Features, second: Features) -> Matrix:
-        xp, terms, times = namespace(first.positions, second.positions), self.terms, first.points.times
+        xp = namespace(first.positions, second.positions)
+        terms = self.terms
+        times = first.points.times
         if xp is np and np.ptp(times) == 0:
             times = times[:1]  # so that whatever depends on the lag is worked out for one row
         lags = abs(times[:, None] - second.points.times)
@@ -184,7 +189,8 @@ def term_correlations(
     covariance: Covariance, places: Float[np.ndarray, "points chart"], times: np.ndarray, rows: slice = slice(None)
 ) -> Float[np.ndarray, "terms rows points"]:
     """Return the correlation of each Matérn term alone, between some `rows` of these places and times and all."""
-    zeros, found = np.zeros(len(times)), []
+    zeros = np.zeros(len(times))
+    found = []
     points = Points(places, times, zeros.astype(int), zeros, np.zeros((len(times), 0)), zeros, zeros, zeros, zeros)
     for term in range(len(covariance.terms.memory)):
         terms = Terms(*(part[term : term + 1] for part in covariance.terms))._replace(loadings=np.ones((1, 1, 1)))

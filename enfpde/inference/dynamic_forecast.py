@@ -57,7 +57,8 @@ class DynamicForecast:
 
     def _detail_between(self, sites: Sites, times: Times) -> Frames:
         """Return what the process knows of the sites that interpolation from the training points does not."""
-        detail, between = np.zeros((len(times), *sites.log_spreads.shape)), sites.between
+        detail = np.zeros((len(times), *sites.log_spreads.shape))
+        between = sites.between
         sites = jax.tree.map(lambda part: part[between], sites)
         needed, near = np.unique(sites.stencil.near, return_inverse=True)
         around = self.posterior.predict_frames(self.finder(self.finder.process.places[needed]), times, False).mean
@@ -66,11 +67,13 @@ class DynamicForecast:
         return detail
 
     def _rollouts(self, times: Times) -> Iterator[Rollout]:
-        rollout, now = self._launched(), self._launch
+        rollout = self._launched()
+        now = self._launch
         for late_bin in np.unique(self._bins[self.posterior.readings.queries.times > now]):
             time = self.posterior.readings.queries.times[self._bins == late_bin].max()
             rollout = self._advance(rollout, now, time)[1]
-            rollout, now = self._corrected(rollout, time, late_bin), time
+            rollout = self._corrected(rollout, time, late_bin)
+            now = time
         for time in times:
             rollout, settled = self._advance(rollout, now, time)
             now = time
@@ -98,7 +101,8 @@ class DynamicForecast:
         return rollout._replace(frames=rollout.frames + increments.astype(np.float32))
 
     def _advance(self, rollout: Rollout, now: float, time: float) -> tuple[Rollout, Rollout]:
-        span, forcing = jnp.asarray(max(time - now, 0), np.float32), self.forcing and self.forcing.later(now)
+        span = jnp.asarray(max(time - now, 0), np.float32)
+        forcing = self.forcing and self.forcing.later(now)
         return stepping.advance(self.dynamics, rollout, span, forcing, True)
 
     def _analysed_frames(self, posterior: Posterior, times: Times) -> Frames:

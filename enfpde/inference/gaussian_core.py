@@ -31,7 +31,7 @@ Scalar = Float[Array, ""]
 
 
 class Belief(NamedTuple):
-    """Its times count frames since the prior."""
+    """A belief is a buffer of readings, whose times count frames since the prior."""
 
     readings: Buffer
     start: Scalar  # the prior's time, in the mean's frames
@@ -94,10 +94,12 @@ class GaussianCore(AbstractCore):
         if capacity is None:
             capacity = max(FRAMES_KEPT * process.log_spreads.size, LEAST_CAPACITY)
         start = jnp.asarray((time - float(self.finder.process.mean.origin)) / self.frame_interval)
-        zeros, firsts = jnp.zeros(capacity), np.zeros(capacity, int)
+        zeros = jnp.zeros(capacity)
+        firsts = np.zeros(capacity, int)
         points = compiled(GaussianProcess.points)(process, Queries(training_points, start, firsts, zeros, firsts))
         rollout = None if dynamics is None else dynamics.under(self.normaliser, self.summarise, conditions, time)
-        zero, empty = jnp.zeros(()), Buffer(points, zeros, zeros, zeros > 0)
+        zero = jnp.zeros(())
+        empty = Buffer(points, zeros, zeros, zeros > 0)
         return Belief(empty, start.astype(zero.dtype), zero, zero, rollout, zero, zero)
 
     def _assimilate(self, belief: Belief, sites: Sites, values: Array, std: Array) -> tuple[Belief, Buffer]:
@@ -131,7 +133,9 @@ class GaussianCore(AbstractCore):
 
 @compiled
 def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: Array) -> tuple[Belief, Buffer]:
-    process, known, now = parts.process, jnp.isfinite(values), belief.time[None]
+    process = parts.process
+    known = jnp.isfinite(values)
+    now = belief.time[None]
     scaled, noise = process.scale(jnp.where(known, values, 0), std)
     anomalies = jnp.where(known, scaled - process.usual(sites, belief.start, now)[0], 0)
     points = process.points(Queries.every_field(sites, belief.start, now))
@@ -143,7 +147,8 @@ def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: 
         return updated, new
 
     # Where this time is well read, the dynamics start afresh. Otherwise its innovations correct their rollout.
-    rollout, readings = stepping.settle(parts.dynamics, belief.rollout), updated.readings
+    rollout = stepping.settle(parts.dynamics, belief.rollout)
+    readings = updated.readings
     ages = jnp.where(readings.filled, belief.time - readings.points.times, jnp.inf)
     count = jnp.sum(ages == 0, dtype=float)
     most_read = jnp.maximum(count, belief.most_read)
@@ -159,7 +164,8 @@ def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: 
         order=jnp.where(afresh, order_of(ages, process.log_spreads.size, len(times)), rollout.order),
         age=jnp.where(afresh, 0, rollout.age),
     )
-    launch, most_read = jnp.where(afresh, belief.time, belief.launch), jnp.where(afresh, count, most_read)
+    launch = jnp.where(afresh, belief.time, belief.launch)
+    most_read = jnp.where(afresh, count, most_read)
     return updated._replace(rollout=rollout, launch=launch, most_read=most_read), new
 
 

@@ -68,7 +68,8 @@ class GaussianFilter(AbstractFilter):
 
     def readings_of(self, observations: Observations) -> Readings:
         """Return the observations with a row for each value, as anomalies."""
-        process, values = self.process, observations.values.astype(float)
+        process = self.process
+        values = observations.values.astype(float)
         site = place_numbers(observations.coordinates)
         sites = self.sites(observations.coordinates[np.unique(site, return_index=True)[1]])
         start = (observations.start - float(process.mean.origin)) / self._interval
@@ -94,7 +95,8 @@ class GaussianFilter(AbstractFilter):
 
     def moments(self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, with_variance: bool = True) -> Moments:
         times, order = np.unique(leads / self._interval, return_inverse=True)
-        sites, posterior = self.sites(at), analysis.posterior
+        sites = self.sites(at)
+        posterior = analysis.posterior
         if self.dynamics is None:
             prediction = posterior.predict_frames(sites, times, with_variance)
         else:
@@ -124,7 +126,9 @@ class GaussianFilter(AbstractFilter):
         return GaussianErrors.at(self.process, self.finder(self._places(at)), self.bounds)
 
     def core(self, names: AbstractNames) -> GaussianCore:
-        summarise = partial(self.model.summarise)  # a plain function, so that the core does not hold the model as static
+        summarise = partial(
+            self.model.summarise
+        )  # a plain function, so that the core does not hold the model as static
         return GaussianCore.of(self.process, self.dynamics, self.bounds, self.normaliser, summarise, names)
 
     def state_of(self, observations: Observations) -> Float[np.ndarray, " values"]:
@@ -143,7 +147,8 @@ class GaussianFilter(AbstractFilter):
         return rollout, normaliser.forcing_of(summarise, conditions.forcing)
 
     def _flags(self, readings: Observations, checker: Checker) -> Flags:
-        flags, known = Flags.blank(readings.values.shape), np.isfinite(readings.values)
+        flags = Flags.blank(readings.values.shape)
+        known = np.isfinite(readings.values)
         flags.faults[known], flags.sizes[known] = checker.faults, checker.residuals.sizes
         if checker.faults.any():
             scaled = self.process.scale(readings.values.astype(float), np.zeros(1))[0]

@@ -36,7 +36,7 @@ class Regressors(NamedTuple):
 
 
 class Mean(NamedTuple):
-    """Its maps are scaled, and lie on the training points. Elsewhere their smooth part is kriged."""
+    """The mean's maps are scaled, and lie on the training points. Elsewhere their smooth part is kriged."""
 
     regressors: Regressors
     origin: Float[np.ndarray, ""]  # the middle of the record, on the dataset's clock
@@ -45,13 +45,13 @@ class Mean(NamedTuple):
     kriging: Kriging
     offset_variance: Float[np.ndarray, "points channels"]  # what the record leaves unknown of each sensor's offset
     new_offset_variance: Float[np.ndarray, " channels"]  # of a sensor that has no record
-    level_doubt: Float[
-        np.ndarray, " channels"
-    ]  # the level's standard deviation, for each half length beyond the record
+    # The level's standard deviation, for each half length beyond the record.
+    level_doubt: Float[np.ndarray, " channels"]
 
 
 def harmonics(turns: Float[Any, "*times"], count: int) -> Float[Any, "*times count"]:
     """Return one, and then the cosine and sine of each multiple of the phase. Where that is NaN, return their means."""
-    xp, index = namespace(turns), np.arange(count)
+    xp = namespace(turns)
+    index = np.arange(count)
     waves = xp.cos(2 * np.pi * ((index + 1) // 2 * turns[..., None] - (index > 0) * (1 - index % 2) / 4))
     return xp.where(xp.isnan(waves), index == 0, waves)

@@ -82,7 +82,8 @@ class Neighbourhoods:
 
 def split_into_clusters(locations: Locations, size: int) -> list[Rows]:
     """Cut the points in two along their widest axis, again and again, into equal parts of at most `size`."""
-    clusters, waiting = [], [np.arange(len(locations))]
+    clusters = []
+    waiting = [np.arange(len(locations))]
     while waiting:
         if len(rows := waiting.pop()) <= size:
             clusters.append(rows)

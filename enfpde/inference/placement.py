@@ -87,11 +87,13 @@ def plan(
     weights: Float[np.ndarray, " targets"],
 ) -> Plan:
     """Of many candidates it tries an even share, and then those around the best. A sensor reads every field."""
-    rng, places = np.random.default_rng(0), domain.places(candidates)
+    rng = np.random.default_rng(0)
+    places = domain.places(candidates)
     channels = errors_at(targets[:1]).own.shape[1]
     most = max(VALUES // channels, FEWEST, 2 * count)
     scored, listed = (np.sort(rng.permutation(len(each))[:most]) for each in (targets, candidates))
-    goal, shares = errors_at(targets[scored]), weights[scored] / weights[scored].sum()
+    goal = errors_at(targets[scored])
+    shares = weights[scored] / weights[scored].sum()
 
     def among(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         sites = errors_at(np.concatenate([existing, candidates[rows]]))
@@ -109,10 +111,14 @@ def _greedy(
     sites: PriorErrors, existing: int, targets: PriorErrors, shares: np.ndarray, count: int
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each site that it takes, and the variance at the targets then. The first is with the `existing` ones alone."""
-    channels, weights = sites.own.shape[1], np.repeat(shares, sites.own.shape[1]).astype(np.float32)
+    channels = sites.own.shape[1]
+    weights = np.repeat(shares, sites.own.shape[1]).astype(np.float32)
     noise = (sites.own + LEAST_NOISE * sites.variance).ravel()
-    across, left, variance = sites.covariance(targets), sites.variance.ravel(), targets.variance.ravel()
-    explained, taken = np.zeros((0, len(left)), np.float32), np.arange(existing)
+    across = sites.covariance(targets)
+    left = sites.variance.ravel()
+    variance = targets.variance.ravel()
+    explained = np.zeros((0, len(left)), np.float32)
+    taken = np.arange(existing)
     free = np.arange(len(sites.own)) >= existing
     for _ in range(count + 1):
         if len(taken):
@@ -121,8 +127,10 @@ def _greedy(
             root = np.linalg.cholesky((rows[:, values] + np.diag(noise[values])).astype(float)).astype(np.float32)
             at_sites, at_targets = (solve_triangular(root, each, lower=True) for each in (rows, across[values]))
             across -= at_sites.T @ at_targets
-            left, variance = left - np.sum(at_sites**2, axis=0), variance - np.sum(at_targets**2, axis=0)
-            explained, free[taken] = np.vstack([explained, at_sites]), False
+            left = left - np.sum(at_sites**2, axis=0)
+            variance = variance - np.sum(at_targets**2, axis=0)
+            explained = np.vstack([explained, at_sites])
+            free[taken] = False
         yield int(taken[-1]) if len(taken) else -1, variance.reshape(-1, channels)
         gains = np.einsum("st,st,t->s", across, across, weights) / (np.maximum(left, noise) + 1e-30)
         taken = np.argmax(np.where(free, gains.reshape(-1, channels).sum(axis=1), -1), keepdims=True)

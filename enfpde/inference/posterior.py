@@ -108,7 +108,8 @@ class Posterior:
         return found
 
     def _predict_from(self, centre: int, targets: Features, with_variance: bool) -> list[Rows]:
-        covariance, factor = self.process.covariance, self.factor(centre)
+        covariance = self.process.covariance
+        factor = self.factor(centre)
         across = covariance.between(targets, factor.features)
         mean = across @ solve_lower(factor.root, factor.whitened, transposed=True)
         if not with_variance:
@@ -124,11 +125,14 @@ class Posterior:
         """Return the largest expected square of the change that one doubted reading would make, were it accepted."""
         if self._doubts is None or not len(self._doubts.chances):
             return np.zeros(whitened_targets.shape[1])
-        covariance, factor, (readings, chances) = self.process.covariance, self.factor(centre), self._doubts
+        covariance = self.process.covariance
+        factor = self.factor(centre)
+        readings, chances = self._doubts
         if len(self.neighbourhoods) > 1:
             apart = np.linalg.norm(self.locations_of(readings.queries) - self.neighbourhoods.centres[centre], axis=1)
             nearest = np.argsort(apart)[:NEAREST_DOUBTS]
-            readings, chances = readings.only(nearest), chances[nearest]
+            readings = readings.only(nearest)
+            chances = chances[nearest]
         doubted = self.process.features(readings.queries)
         whitened = solve_lower(factor.root, covariance.between(factor.features, doubted))
         innovations = readings.anomalies - factor.whitened @ whitened
@@ -141,7 +145,8 @@ class Posterior:
 def factorise(process: GaussianProcess, readings: Readings) -> Factor:
     features = process.features(readings.queries)
     covariance = process.covariance.among(features)
-    anomalies, noise = readings.anomalies, np.maximum(readings.noise, process.covariance.noise_at(features.points))
+    anomalies = readings.anomalies
+    noise = np.maximum(readings.noise, process.covariance.noise_at(features.points))
     if readings.sides.any():
         anomalies, noise = gaussian_equivalents(covariance, anomalies, noise, readings.sides)
     root = cholesky(covariance, noise)

@@ -83,7 +83,8 @@ class NoiseModel(NamedTuple):
     @classmethod
     def fit(cls, residuals: Residuals, neighbourhoods: Int[np.ndarray, "sets readings"]) -> Self:
         """Fit it by expectation maximisation. The default counts as ten sets, so that no scale is ruled out."""
-        default, best = cls.default(), (-np.inf, cls.default())
+        default = cls.default()
+        best = (-np.inf, cls.default())
         for freedom in FREEDOMS:
             model = default._replace(freedom=np.array(float(freedom)))
             by_scale = model._log_densities(residuals, np.full(len(residuals.values), FAULT_SHARE))[1]
@@ -106,7 +107,8 @@ class NoiseModel(NamedTuple):
 
     def _log_densities(self, residuals: Residuals, priors: Rows) -> tuple[Rows, Float[np.ndarray, "readings scales"]]:
         """Return the log density of a residual and a fault together, and that of the residual at each scale."""
-        freedom, widths = float(self.freedom), residuals.stds[:, None] * SCALES
+        freedom = float(self.freedom)
+        widths = residuals.stds[:, None] * SCALES
         peak = poch(freedom / 2, 0.5) / np.sqrt(np.pi * freedom) / widths
         if_sound = np.log(peak) - (freedom + 1) / 2 * np.log1p((residuals.values[:, None] / widths) ** 2 / freedom)
         if_faulty = np.log(priors) + _log_fault_density(residuals.values)

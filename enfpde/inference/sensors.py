@@ -27,7 +27,8 @@ class SensorHistory:
     """It follows the rows of one table of readings, which it is given one time after another."""
 
     def __init__(self, coordinates: Coordinates, places: Float[np.ndarray, "readings chart"], channels: int) -> None:
-        self._sensors, self._places = place_numbers(coordinates), places
+        self._sensors = place_numbers(coordinates)
+        self._places = places
         shape = self._sensors.max(initial=-1) + 1, channels
         self._last = np.full(shape, np.nan)
         self._set_aside = np.zeros(shape, bool)

@@ -31,7 +31,7 @@ class Extrapolation(NamedTuple):
     sensitivity: Float[Array, ""]  # the change that one standard deviation makes to the field in a frame
 
     def variance(self, frames: Float[Array, ""]) -> Float[Array, ""]:
-        """Of the error, which is taken to be as large as the effect that is extrapolated."""
+        """Return the size of the error, which is taken to be as large as the effect that is extrapolated."""
         return (self.distance * jnp.tanh(self.sensitivity * frames)) ** 2
 
 

@@ -18,7 +18,8 @@ def still_relevant(
     relevant = np.ones(len(times), bool)
     if len(times) <= EXACT:
         return relevant
-    since, distinct = min(since, times.max()), np.unique(fields)
+    since = min(since, times.max())
+    distinct = np.unique(fields)
     for field in distinct:
         own = fields == field
         newest_first = np.sort(times[own & (times <= since)])[::-1]

@@ -36,7 +36,8 @@ class BeliefErrors(NamedTuple):
         shared = np.asarray(process.observe(sites, belief.root))
         mean = np.asarray(units.unscaled(belief, sites, filter.decoded(process, belief, sites)[0]))
         correlation = process.fine and Matern(*map(np.asarray, process.fine.correlation))
-        places, spread = np.asarray(sites.places), np.asarray(units.spread)
+        places = np.asarray(sites.places)
+        spread = np.asarray(units.spread)
         return cls(places, shared, local**0.5, own, mean, correlation, spread, units.bounds)
 
     @property

@@ -75,13 +75,17 @@ class ExtendedFilter(AbstractFilter):
     def analyse(self, observations: Observations, since: float = np.inf) -> ExtendedAnalysis:
         """It keeps the beliefs from the last readings before the lead `since` on."""
         reader, world = self.reader, self.normaliser.world
-        (table, bins, owners), interval = self._bin(observations), world.frame_interval
-        flags, history = Flags.blank(table.values.shape), None
+        table, bins, owners = self._bin(observations)
+        interval = world.frame_interval
+        flags = Flags.blank(table.values.shape)
+        history = None
         if self.quality_control:
             history = SensorHistory(table.coordinates, world.domain.places(table.coordinates), table.values.shape[1])
         forcing = self.normaliser.forcing_of(reader.surveyor.summarise, observations.conditions.forcing)
         belief = reader.prior(table.only(bins[0]))
-        leads, beliefs, links = [float(table.leads[bins[0]].mean())], [belief], list[filter.Link]()
+        leads = [float(table.leads[bins[0]].mean())]
+        beliefs = [belief]
+        links = list[filter.Link]()
         for rows in bins:
             readings = table.only(rows)
             lead = float(readings.leads.mean())
@@ -106,7 +110,8 @@ class ExtendedFilter(AbstractFilter):
         alike = defaultdict[tuple[Any, ...], list[tuple[Start, int, np.ndarray]]](list)
         for index, (analysis, own) in enumerate(zip(analyses, leads, strict=True)):
             distinct, order = np.unique(own, return_inverse=True)
-            spans, done = cut_at(analysis.leads, distinct, interval), 0
+            spans = cut_at(analysis.leads, distinct, interval)
+            done = 0
             for lead, belief, span in zip(analysis.leads, analysis.beliefs, spans, strict=True):
                 start = Start(belief, analysis.forcing and analysis.forcing.later(lead / interval))
                 if len(span):
@@ -137,7 +142,8 @@ class ExtendedFilter(AbstractFilter):
             )
         distinct, order = np.unique(leads, return_inverse=True)
         frames = jnp.asarray(cut_at([now], distinct, interval)[0])
-        belief, forcing = analysis.beliefs[-1], analysis.forcing and analysis.forcing.later(now / interval)
+        belief = analysis.beliefs[-1]
+        forcing = analysis.forcing and analysis.forcing.later(now / interval)
         keys = jax.random.split(jax.random.key(np.random.SeedSequence(seed).generate_state(1)[0]), count)
         parts = []
         for part, (sites, size) in enumerate(reader.sites(at)):

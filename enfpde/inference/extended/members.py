@@ -52,8 +52,11 @@ def _at_lead(
     process: AbstractProcess, units: Units, belief: Belief, sites: Sites, keys: PRNGKeyArray, last: Draws, turn: Array
 ) -> tuple[Draws, Array]:
     """The model's error and the local one each keep, from lead to lead, as much as they had of their variance."""
-    root, lost, shape = process.error_root(belief), process.fine_lost(belief), sites.variance.shape
-    size, local = jnp.sum(root**2), jnp.sqrt(filter.local_variance(belief, sites))
+    root = process.error_root(belief)
+    lost = process.fine_lost(belief)
+    shape = sites.variance.shape
+    size = jnp.sum(root**2)
+    local = jnp.sqrt(filter.local_variance(belief, sites))
     kept = jnp.minimum(last.size / (size + 1e-30), 1), jnp.exp(jnp.minimum(last.lost - lost, 0))
     patterns = process.observe(sites, root)
     gain = jnp.sqrt(process.error_variance(belief, sites) / (jnp.sum(patterns**2, axis=-1) + 1e-30))

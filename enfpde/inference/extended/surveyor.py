@@ -32,7 +32,8 @@ class Surveyor:
     def sites(self, coordinates: Coordinates, weights: np.ndarray | None = None, size: int | None = None) -> Sites:
         """To be read, they need `weights`, and may be padded to a `size`."""
         atlas, normaliser = self.atlas, self.normaliser
-        places, stencil = normaliser.world.domain.places(coordinates), None
+        places = normaliser.world.domain.places(coordinates)
+        stencil = None
         climate = normaliser.scaling.background(coordinates)[:, None]
         variance = np.zeros_like(climate[:, 0])
         if self.has_fine:

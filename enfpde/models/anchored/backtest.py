@@ -61,7 +61,8 @@ class BackTest:
     @classmethod
     def draw(cls, record: Record, rng: np.random.Generator) -> Self:
         """Draw cases of every task, as many as are affordable."""
-        frames, cases = np.arange(len(record.times)), []
+        frames = np.arange(len(record.times))
+        cases = []
         for task in [*product(SHARES, HISTORIES), ("some", LONG_HISTORY), ("few", LONG_HISTORY)]:
             cases += _cases_of(record, task, frames, rng)
         return cls(record, cases)
@@ -172,12 +173,15 @@ def _cases_of(record: Record, task: tuple[str, int], frames: Indices, rng: np.ra
 
 def _case(record: Record, task: tuple[str, int], frame: int, rng: np.random.Generator) -> Case | None:
     (density, history), data = task, record.data
-    past, future = record.around(frame, np.arange(1 - history, 1)), record.around(frame, LEADS)
+    past = record.around(frame, np.arange(1 - history, 1))
+    future = record.around(frame, LEADS)
     if data.normaliser.forced:  # whose schedule comes from one split
         past, future = (frames[record.splits[frames] == record.splits[frame]] for frames in (past, future))
-    read, scored = record.known[past].any(axis=2), record.known[future].any(axis=2)
+    read = record.known[past].any(axis=2)
+    scored = record.known[future].any(axis=2)
     if density != "all":
-        candidates, count = np.flatnonzero(read.any(axis=0)), read[-1].sum()
+        candidates = np.flatnonzero(read.any(axis=0))
+        count = read[-1].sum()
         wanted = min(np.ceil(SHARES[density] * count), MOST_SENSORS[density]) / count
         if density in ("gaps", "new") and wanted < SHARES[density]:
             # For the present, a part of a large grid shows as much as the whole.

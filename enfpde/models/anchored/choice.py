@@ -70,7 +70,9 @@ class Contest:
 
     def best_without_a_network(self, earlier: GaussianModel | None) -> list[GaussianModel]:
         """Return the better of the forms `kriging` and `linear`, without each fold and then from all."""
-        record, form, plain = self._record, self.settings.form, self._best_transformed()
+        record = self._record
+        form = self.settings.form
+        plain = self._best_transformed()
         if form == "linear" and not suits_linear_form(record):
             raise InputError(
                 "The linear form needs fixed points, and frames that follow each other. Leave out fit.anchored.form."
@@ -97,7 +99,8 @@ class Contest:
 
     def _best_transformed(self) -> KrigingFit:
         """Return the fit in which each field that is bounded at zero has the power that does best."""
-        record, blocks = self._record, Blocks.draw(self._record, self._rng)
+        record = self._record
+        blocks = Blocks.draw(self._record, self._rng)
         means = np.nanmean(record.values, axis=(0, 1), dtype=float)
         positive = (self.data.bounds[0] == 0) & (means > 0)
 

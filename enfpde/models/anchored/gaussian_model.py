@@ -63,7 +63,8 @@ class GaussianModel(AbstractModel):
         return on_support(static, self.geometry.domain, self.points)
 
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> GaussianFilter:
-        dynamics, finder = jax.device_put(self.dynamics), SiteFinder(self.process)
+        dynamics = jax.device_put(self.dynamics)
+        finder = SiteFinder(self.process)
         return GaussianFilter(
             self, normaliser, finite_bounds(bounds), process=self.process, dynamics=dynamics, finder=finder
         )

@@ -16,8 +16,9 @@ from enfpde.inference.quality_control import NoiseModel
 from enfpde.models.anchored.blocks_of_readings import Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.likelihood import Examples, Parameters, Setting, covariance_of, maximise
-from enfpde.models.anchored.mean import Frames, MeanFit, RoughMean, log_spreads, regressors_for
+from enfpde.models.anchored.mean import MeanFit, log_spreads
 from enfpde.models.anchored.record import Record
+from enfpde.models.anchored.rough_mean import Frames, RoughMean, regressors_for
 from enfpde.models.anchored.settings import AnchoredSettings
 
 
@@ -41,7 +42,8 @@ class KrigingFit:
                 self.examples(self.blocks, self.anomalies, self.censors),
                 self.settings.covariance_steps,
             )
-        data, folds = self.record.data, range(len(self.means))
+        data = self.record.data
+        folds = range(len(self.means))
         points = data.points[self.record.points[self.record.support]]
         return [GaussianModel(data.geometry, self.process(parameters, fold), None, points) for fold in folds]
 
@@ -56,7 +58,8 @@ class KrigingFit:
         covariance = covariance._replace(mean_length=np.asarray(mean.kriging.correlation.lengths, float)[0])
 
         # The likelihood gives what is unknown of a typical sensor's offset. One with a shorter record has more.
-        typical, counts = np.exp(2 * parameters.log_offset), record.known[:, record.support].sum(axis=0)
+        typical = np.exp(2 * parameters.log_offset)
+        counts = record.known[:, record.support].sum(axis=0)
         of_new = typical + mean.new_offset_variance
         unknown = np.minimum(typical * np.maximum(np.median(counts, axis=0), 1) / (counts + 1e-9), of_new)
         return GaussianProcess(
@@ -129,7 +132,8 @@ class KrigingFit:
     @cached_property
     def anomalies(self) -> Frames:
         """Each fold's are from a mean that has not seen it, like those that a forecast meets. Gaps are zero."""
-        record, anomalies = self.record, np.zeros(self.values.shape, np.float32)
+        record = self.record
+        anomalies = np.zeros(self.values.shape, np.float32)
         stencil, _ = self.means[-1].kriging.stencil(KDTree(record.places[record.support]), record.places)
         for frames, mean in zip(record.folds, self.means, strict=False):
             coefficients = stencil(mean.smooth)

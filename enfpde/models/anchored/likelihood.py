@@ -43,7 +43,8 @@ class Parameters(NamedTuple):
     @classmethod
     def initial(cls, setting: "Setting") -> Self:
         """Start with a large, a middle and a small scale, and one term that lasts."""
-        (circles, chart, _), fields = setting.rotations.shape, len(setting.fixed_noise)
+        circles, chart, _ = setting.rotations.shape
+        fields = len(setting.fixed_noise)
         extent, spacing = setting.extent, setting.spacing
         return cls(
             log_lengths=np.log([0.7 * extent, 0.6 * np.sqrt(extent * spacing), 0.6 * spacing, 0.5 * extent]),
@@ -173,17 +174,20 @@ def _ascend(
 def _negative_log_likelihood(
     parameters: Parameters, setting: Setting, oscillations: Oscillations | None, block: Examples
 ) -> Float[Array, ""]:
-    patterns, frequency = jnp.zeros((len(block.times), 0)), jnp.zeros(0)
+    patterns = jnp.zeros((len(block.times), 0))
+    frequency = jnp.zeros(0)
     if oscillations is not None and block.modes is not None:
         tapered = block.modes * jnp.sqrt(parameters.mode_shares(block.modes.shape[1]))
         patterns, frequency = tapered @ oscillations.mixing[block.fold], oscillations.frequency[block.fold]
-    nothing, offset_variance = jnp.zeros(len(block.times)), jnp.exp(2 * parameters.log_offset)[block.fields]
+    nothing = jnp.zeros(len(block.times))
+    offset_variance = jnp.exp(2 * parameters.log_offset)[block.fields]
     points = Points(
         block.places, block.times, block.fields, block.log_spreads, patterns, nothing, nothing, nothing, offset_variance
     )
     covariance = parameters.covariance(setting, frequency)
     matrix = covariance.among(covariance.features(points)) * (block.valid[:, None] & block.valid)
-    anomalies, noise = block.valid * block.anomalies, jnp.where(block.valid, covariance.noise_at(points), 1)
+    anomalies = block.valid * block.anomalies
+    noise = jnp.where(block.valid, covariance.noise_at(points), 1)
     if block.sides is not None:
         # With its Gaussian equivalents held fixed, this has the gradient of expectation propagation's own likelihood.
         held = jax.lax.stop_gradient((matrix, anomalies, noise))

@@ -5,7 +5,6 @@ covariance of that error and K the prior of the true map, the best map is K(K + 
 part and an offset for each sensor, and is fitted by likelihood. Without C, a slow anomaly would pass for offsets.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -21,8 +20,8 @@ from enfpde.inference.covariance import Covariance, term_correlations
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.neighbours import Neighbourhoods
 from enfpde.models.anchored.record import Indices, Record
+from enfpde.models.anchored.rough_mean import Frames, RoughMean
 
-MOST_HARMONICS = 12  # of each cycle
 CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
 SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
@@ -30,53 +29,7 @@ TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that 
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
 EVIDENCE = 4.0  # that a harmonic or a trend needs: its square in standard errors, or a map's log likelihood ratio
 
-Frames = Float[np.ndarray, "frames points channels"]
-Map = Float[np.ndarray, "points channels"]
 Square = Float[np.ndarray, "points points"]
-
-
-def regressors_for(record: Record, periods: Sequence[float]) -> Regressors:
-    """Return the harmonics of cycles with these periods in frames, as many as the record could tell apart."""
-    frequencies: list[float] = []
-    for multiple in range(1, MOST_HARMONICS + 1):
-        for frequency in (multiple / period for period in periods):
-            is_new = not np.isclose(frequency, frequencies, rtol=1e-3).any()
-            if is_new and frequency < 0.501 and 4 * len(frequencies) < len(record.times):
-                frequencies.append(frequency)
-    # Separate trajectories share no trend, and an endless half length makes it zero.
-    half_length = record.frame_times.max() if record.is_one_series else np.inf
-    return Regressors(np.repeat(frequencies, 2), np.tile([0, 0.25], len(frequencies)), np.array(half_length))
-
-
-class RoughMean(NamedTuple):
-    """A first mean, which takes the anomalies for white noise."""
-
-    coefficients: Float[np.ndarray, "regressors points channels"]
-    residuals: Frames  # with zero in the gaps
-
-    @classmethod
-    def fit(cls, values: Frames, design: Float[np.ndarray, "frames regressors"]) -> Self:
-        """Fit all points together. Then, one regressor after another, let each point depart from that (James-Stein)."""
-        known = np.isfinite(values).astype(np.float32)
-        level = np.nanmean(values, axis=(0, 1), dtype=float)
-        residuals = np.nan_to_num(values - level).astype(np.float32)
-        coefficients = np.zeros((design.shape[1], *values.shape[1:]))
-        coefficients[0] = level
-        for channel in range(values.shape[2]):
-            pooled = _pooled_coefficients(residuals[..., channel], known[..., channel], design)
-            coefficients[:, :, channel] += pooled[:, None]
-            residuals[..., channel] -= known[..., channel] * (design @ pooled).astype(np.float32)[:, None]
-        for index in [*range(design.shape[1]), 0]:
-            column = design[:, index].astype(np.float32)
-            information = np.tensordot(column**2, known, 1) + 1e-3
-            raw = coefficients[index] + np.tensordot(column, residuals, 1) / information
-            pooled = np.average(raw, axis=0, weights=information)
-            noise = np.einsum("tpc,tpc->c", residuals, residuals, dtype=float) / known.sum(axis=(0, 1)) / information
-            signal = np.maximum(np.average((raw - pooled) ** 2 - noise, axis=0, weights=information), 0)
-            shrunk = pooled + signal / (signal + noise + 1e-300) * (raw - pooled)
-            residuals -= known * (column[:, None, None] * (shrunk - coefficients[index]).astype(np.float32))
-            coefficients[index] = shrunk
-        return cls(coefficients, residuals)
 
 
 class MapPrior(NamedTuple):
@@ -156,14 +109,16 @@ class MeanFit:
         frequencies, phases, half_length = self.regressors
         regressors = Regressors(frequencies[waves], phases[waves], half_length)
         kriging, new_offset_variance = self._between_points(pairs)
-        origin, unknown = np.array(self.record.origin), np.zeros_like(smooth[0, :, 0])
+        origin = np.array(self.record.origin)
+        unknown = np.zeros_like(smooth[0, :, 0])
         return [
             Mean(regressors, origin, *own, kriging, unknown, new_offset_variance, np.array(level_doubt))
             for own in zip(smooth, offsets, strict=True)
         ]
 
     def _raw_map(self, index: int, channel: int) -> RawMap:
-        record, column = self.record, self._design[:, index].astype(np.float32)
+        record = self.record
+        column = self._design[:, index].astype(np.float32)
         known, residuals = record.known[..., channel], self.rough.residuals[..., channel]
         information = _without_each_fold([column[fold] ** 2 @ known[fold] for fold in record.folds])
         sums = _without_each_fold([column[fold] @ residuals[fold] for fold in record.folds])
@@ -245,8 +200,10 @@ class MeanFit:
         neighbourhoods = Neighbourhoods(self._places, np.zeros(len(self._places), int), SOLVED_TOGETHER)
         for centre, rows, weights in neighbourhoods.shares(self._places) if pairs else ():
             members = neighbourhoods.members(centre)
-            places, own = self._places[members], np.searchsorted(members, rows)
-            correlations, apart = self._correlations(members), distances(places, places)
+            places = self._places[members]
+            own = np.searchsorted(members, rows)
+            correlations = self._correlations(members)
+            apart = distances(places, places)
             for (raw, prior), (smooth, offsets) in zip(pairs, maps, strict=True):
                 covariance = prior.covariance(apart)
                 root = cholesky(covariance + raw.errors(correlations, members), np.full(len(members), 1e-12))
@@ -277,9 +234,11 @@ class MeanFit:
 
     @cached_property
     def _spectra(self) -> Float[np.ndarray, "terms channels frequencies"]:
-        """With the power of some weights on the frames, these give the variance of the weighted sum at one place."""
-        count, terms = len(self.record.times), self.covariance.terms
-        places, lags = np.repeat(self._places[:1], count + 1, axis=0), np.arange(count + 1.0)
+        """These turn the power of some weights on the frames into the variance of the weighted sum at one place."""
+        count = len(self.record.times)
+        terms = self.covariance.terms
+        places = np.repeat(self._places[:1], count + 1, axis=0)
+        lags = np.arange(count + 1.0)
         in_time = term_correlations(self.covariance, places, lags, rows=slice(1))[:, 0]
         spectra = np.maximum(scipy.fft.dct(in_time * (1 - lags / count) ** 0.5, type=1), 0) / count
         spectra[:, [0, -1]] /= 2
@@ -322,23 +281,14 @@ def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1
     return np.log((squares / typical + 4) / (counts + 4)) / 2
 
 
-def _pooled_coefficients(
-    values: Float[np.ndarray, "frames points"], known: Float[np.ndarray, "frames points"], design: np.ndarray
-) -> Float[np.ndarray, " regressors"]:
-    """Regress each frame's mean on the design. A slight ridge serves a field that is read in only a few frames."""
-    counts = known.sum(axis=1, dtype=float)
-    gram = design.T @ (counts[:, None] * design)
-    ridge = 0.05 * counts.sum() / np.count_nonzero(counts)
-    return np.linalg.solve(gram + ridge * np.eye(len(gram)), values.sum(axis=1, dtype=float) @ design)
-
-
 def _is_a_line(times: Float[np.ndarray, " folds"], means: Float[np.ndarray, "folds series"]) -> bool:
-    times, means = times - times.mean(), means - means.mean(axis=0)
+    times = times - times.mean()
+    means = means - means.mean(axis=0)
     explained = np.sum((times @ means) ** 2) / (times @ times + 1e-30)
     return bool(explained * (len(times) - 2) > TREND_EVIDENCE * (np.sum(means**2) - explained) + 1e-20)
 
 
 def _without_each_fold(sums: list[np.ndarray]) -> np.ndarray:
-    """From sums over each fold, return those over the others, and last the sum over all."""
+    """Return for each fold the sum over the other folds, and last the sum over all."""
     total = np.sum(sums, axis=0, dtype=float)
     return np.array([*(total - own for own in sums), total])

@@ -24,7 +24,7 @@ Indices = Int[np.ndarray, " chosen"]
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Its frames are in the order of trajectory and time, and its points are those that have any value."""
+    """The frames are in the order of trajectory and time, and the points are those that have any value."""
 
     data: TrainingData
     points: Indices  # among those of the dataset
@@ -47,7 +47,8 @@ class Record:
             own = splits[kept] == index
             values[own] = data.read_unscaled(split, numbers[kept][own])
         known: np.ndarray = np.any(np.isfinite(values), axis=2)
-        points, kept = np.flatnonzero(known.any(axis=0)), kept[known.any(axis=1)]
+        points = np.flatnonzero(known.any(axis=0))
+        kept = kept[known.any(axis=1)]
         values = values[np.ix_(known.any(axis=1), points)]
 
         follows = np.append(False, (np.diff(kept) == 1) & (np.diff(unbroken[kept]) == 0))

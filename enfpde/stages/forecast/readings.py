@@ -53,7 +53,8 @@ class Readings(NamedTuple):
     @classmethod
     def of(cls, contents: Contents, request: Request, asked: Grid | None) -> Self:
         """`asked` are the points to forecast at, which may show the shape."""
-        account, saved = Account(), SavedState.read(request.state, contents) if request.state else None
+        account = Account()
+        saved = SavedState.read(request.state, contents) if request.state else None
         if request.observations is None:
             assert saved is not None
             found = [_nothing_since(saved, contents)]
@@ -78,7 +79,8 @@ class Readings(NamedTuple):
         if len(self.starts) > 1:
             yield "starts", f"{len(self.starts):,}"
         if len(coordinates := np.concatenate([start.observations.coordinates for start in self.starts])):
-            places, clock = dict(zip(contents.grid.axes, coordinates.T, strict=True)), self.starts[0].found.clock
+            places = dict(zip(contents.grid.axes, coordinates.T, strict=True))
+            clock = self.starts[0].found.clock
             times = np.concatenate([start.found.times[start.kept] for start in self.starts])
             yield "readings", f"{len(coordinates):,}, at {extent(places, contents.run.units)}"
             yield "time", span(times, clock) if clock else "none is given"
@@ -89,13 +91,17 @@ class Readings(NamedTuple):
 def _start(
     found: Found, saved: SavedState | None, contents: Contents, request: Request, asked: Grid | None, account: Account
 ) -> Start:
-    usable, inside = np.isfinite(found.values).any(axis=1), contents.grid.contains(found.coordinates)
+    usable = np.isfinite(found.values).any(axis=1)
+    inside = contents.grid.contains(found.coordinates)
     if not (saved or np.any(usable & inside)):
         raise InputError(f"No reading has a value inside the run's domain, which is {domain_of(contents)}.")
     left_out = {f"outside the run's domain, {domain_of(contents)}": usable & ~inside}
-    used, known_times, earlier = usable & inside, np.zeros(0), None
+    used = usable & inside
+    known_times = np.zeros(0)
+    earlier = None
     if saved:
-        leads, unit = np.append(saved.readings.leads, 0), contents.run.clock.time_unit
+        leads = np.append(saved.readings.leads, 0)
+        unit = contents.run.clock.time_unit
         known_times = saved.times_on(found.clock, leads, unit) if len(found.times) or saved.clock else 0 * leads
         ages = _frames_in(known_times[-1] - found.times, found, contents)
         left_out[LATE] = used & (ages > REMEMBERED_FRAMES)
@@ -111,7 +117,8 @@ def _start(
 
     # With a state, only the readings that are used may move its clock.
     timed = used if saved or request.save_state else np.ones_like(used)
-    distinct, kept = np.unique(np.append(found.times[timed], known_times)), np.flatnonzero(used)
+    distinct = np.unique(np.append(found.times[timed], known_times))
+    kept = np.flatnonzero(used)
     first = max(found.times[kept].min() if len(kept) else -np.inf, known_times[-1]) if saved else distinct[0]
     timeline = Timeline.of(contents.run, distinct, found.clock, request, int(np.searchsorted(distinct, first)))
     # In one order whatever the table's, so that sums round alike.
@@ -138,7 +145,8 @@ def _start(
 
 def _frames_in(spans: Float[np.ndarray, " times"], found: Found, contents: Contents) -> Float[np.ndarray, " times"]:
     """Return spans of time on the readings' clock as numbers of frames."""
-    run, clock = contents.run, found.clock or Clock()
+    run = contents.run
+    clock = found.clock or Clock()
     return run.clock.converted(spans, Clock(clock.time_unit)) / run.dataset["frame_interval"]
 
 
@@ -152,7 +160,8 @@ def _merge_repeats(
         np.column_stack([earlier.coordinates, earlier_ages.round(3)]),
     )
     rows = np.flatnonzero(used & (match >= 0))
-    given, values = np.isfinite(found.values[rows]), earlier.values.copy()
+    given = np.isfinite(found.values[rows])
+    values = earlier.values.copy()
     is_news = (given & ~np.isclose(found.values[rows], values[match[rows]], rtol=1e-7, atol=0)).any(axis=1)
     values[match[rows[is_news]]] = np.where(given[is_news], np.nan, values[match[rows[is_news]]])
     return earlier._replace(values=values), np.isin(np.arange(len(used)), rows[~is_news])

@@ -110,7 +110,9 @@ def _restored(arrays: dict[str, np.ndarray], contents: Contents) -> Observations
     forcing = Schedule(array, array, array, array) if "readings.conditions.forcing.leads" in arrays else None
     like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
     readings = restored(arrays, {"readings": like})["readings"]
-    count, fields, axes = len(readings.leads), len(contents.lift.fields), len(contents.grid.axes)
+    count = len(readings.leads)
+    fields = len(contents.lift.fields)
+    axes = len(contents.grid.axes)
     shapes = [arrays[f"readings.{part}"].shape for part in ("coordinates", "values", "std", "weights")]
     if shapes != [(count, axes), (count, fields), (count, fields), (count,)]:
         raise ValueError("Its arrays do not match.")
@@ -127,8 +129,10 @@ def _read(path: Path) -> tuple[Tree, dict[str, np.ndarray]]:
         raise InputError(f"There is no state {path}. The first forecast goes without --state, and saves one.")
     try:
         with opened(path) as stored:
-            about, arrays = json.loads(str(stored["about"])), dict(stored)
-            version, _ = int(about["format_version"]), about["run"]
+            about = json.loads(str(stored["about"]))
+            arrays = dict(stored)
+            version = int(about["format_version"])
+            _ = about["run"]
     except DamageError:
         raise _no_state(path) from None
     if version > FORMAT_VERSION:

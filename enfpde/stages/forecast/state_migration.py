@@ -37,7 +37,8 @@ def readings_of_version_2(path: Path, about: Tree, arrays: Stored, contents: Con
         coordinates = world.grid.coordinates[world.support]
         means, stds = _of_network(arrays, forecaster, coordinates, contents)
     if turning := contents.lift.at(coordinates):
-        means, stds = turning.projected(means), turning.projected_std(stds)
+        means = turning.projected(means)
+        stds = turning.projected_std(stds)
 
     conditions = contents.usual_conditions
     if contents.statistics.static_varies.any():
@@ -80,7 +81,8 @@ def _of_network(
 ) -> tuple[Frames, Frames]:
     reader = forecaster.reader
     like = prior_under(reader.process, reader.surveyor, contents.usual_conditions, 0.0)
-    belief, parts = restored(arrays, {"state.belief": like})["state.belief"], []
+    belief = restored(arrays, {"state.belief": like})["state.belief"]
+    parts = []
     for sites, count in reader.sites(coordinates):
         anomalies, variance = filter.decoded(reader.process, belief, sites)
         found = reader.units.unscaled(belief, sites, anomalies), reader.units.spread * np.sqrt(variance)

@@ -103,8 +103,7 @@ def _joins(fields: list[Lines]) -> bool:
         if steps[3] > ROUGHER * steps[[1, 2, 4, 5]].mean() or bends[2:4].mean() > ROUGHER * bends[[0, 1, 4, 5]].mean():
             return False
         varies = np.mean(lines.var(axis=0)) > 0.01 * np.mean(lines**2)
-        ends = around[3:5] - lines.mean(
-            axis=0
-        )  # what a whole line shares, as a daily cycle, joins any two of its nodes
+        # What a whole line shares, such as a daily cycle, would join any two of its nodes.
+        ends = around[3:5] - lines.mean(axis=0)
         telling |= bool(varies and _is_lively(lines) and steps[3] < 2 * (1 - CORRELATED) * np.mean(ends**2))
     return telling

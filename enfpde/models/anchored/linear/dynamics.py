@@ -30,7 +30,8 @@ class LinearDynamics(AbstractDynamics):
 
     @compiled
     def at_rest(self, drivers: Drivers, nearest_parameters: Float[Any, " parameters"]) -> Rollout:
-        drivers, zero = jax.tree.map(lambda part: jnp.asarray(part, float), drivers), jnp.zeros(())
+        drivers = jax.tree.map(lambda part: jnp.asarray(part, float), drivers)
+        zero = jnp.zeros(())
         frames = jnp.zeros((self.lags, *self.propagator.modes.shape[:2]))
         rollout = Rollout(frames, jnp.ones(()), zero, zero, drivers, Extrapolation(zero, zero))
         if not np.size(nearest_parameters):
@@ -40,7 +41,8 @@ class LinearDynamics(AbstractDynamics):
             scalars = drivers.scalars._replace(parameters=parameters)
             return self.stepped(rollout._replace(drivers=drivers._replace(scalars=scalars)), jnp.ones(()))
 
-        usual, nearest = step_with(0 * nearest_parameters), step_with(nearest_parameters)
+        usual = step_with(0 * nearest_parameters)
+        nearest = step_with(nearest_parameters)
         effect = jnp.mean((nearest.frames[0] - usual.frames[0]) ** 2) / jnp.maximum(jnp.sum(nearest_parameters**2), 1)
         unseen = self.lost(usual).mean()  # an effect may hide under the error of one step
         distance = jnp.linalg.norm(drivers.scalars.parameters - nearest_parameters)

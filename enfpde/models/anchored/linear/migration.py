@@ -29,7 +29,8 @@ def is_version_2(stored: Stored) -> bool:
 def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Normaliser) -> GaussianModel:
     dynamics = restored(stored, {"model.linear": LinearDynamics.empty()})["model.linear"]
     modes, spreads = dynamics.propagator.modes, stored["model.linear.spreads"]
-    fine_variance, oscillations = stored["model.linear.fine.variance"], oscillations_of(dynamics.propagator, spreads)
+    fine_variance = stored["model.linear.fine.variance"]
+    oscillations = oscillations_of(dynamics.propagator, spreads)
     lost_of_modes, lost_of_fine = np.split(dynamics.skill.lost, [len(spreads)], axis=-1)
 
     covariance = Covariance(
@@ -57,7 +58,8 @@ def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Norma
     )
 
     # That version knew the skill of each mode and of the fine part, and this one needs it for each whole field.
-    of_modes, of_fine = np.mean((modes * spreads) ** 2, axis=0), fine_variance.mean(axis=0)
+    of_modes = np.mean((modes * spreads) ** 2, axis=0)
+    of_fine = fine_variance.mean(axis=0)
     errors = -np.expm1(-lost_of_modes) @ of_modes.T - np.expm1(-lost_of_fine) * of_fine + covariance.noise
     shares = (errors / (of_modes.sum(axis=1) + of_fine + covariance.noise)).clip(max=0.99)
     shares[:, 0] = 0
@@ -84,15 +86,18 @@ def _terms(stored: Stored, variance: Float[np.ndarray, " channels"], memory: flo
 
 
 def _mean(stored: Stored, normaliser: Normaliser) -> Mean:
-    """That version had a mean and the harmonics of one cycle at each point, with no trend and no offsets."""
-    world, climate = normaliser.world, stored["model.atlas.climate"].astype(float)
+    """Version 2 had a mean and the harmonics of one cycle at each point, with no trend and no offsets."""
+    world = normaliser.world
+    climate = stored["model.atlas.climate"].astype(float)
     climate[:, 0] += normaliser.scaling.background(world.domain.coordinates(stored["model.points"].astype(float)))
-    waves, cycle = np.arange(1, climate.shape[1]), world.climate.cycle
+    waves = np.arange(1, climate.shape[1])
+    cycle = world.climate.cycle
     regressors = Regressors(
         (waves + 1) // 2 * world.frame_interval / cycle.period, (1 - waves % 2) / 4, np.array(np.inf)
     )
     smooth = np.pad(climate / normaliser.scaling.spread, ((0, 0), (0, 1), (0, 0)))
-    kriging, nothing = _kriging(stored, "of_climate"), np.zeros_like(smooth)
+    kriging = _kriging(stored, "of_climate")
+    nothing = np.zeros_like(smooth)
     return Mean(
         regressors, np.array(cycle.origin), smooth, nothing, kriging, nothing[:, 0], nothing[0, 0], nothing[0, 0]
     )

@@ -24,7 +24,8 @@ def oscillations_of(propagator: Propagator, spreads: Float[np.ndarray, " modes"]
     turning = np.flatnonzero(np.diagonal(triangle, -1))
     still = np.setdiff1d(np.arange(len(triangle)), [*turning, *turning + 1])
     still = still[np.argsort(np.diagonal(triangle)[still])]
-    first, second = np.append(turning, still[0::2]), np.append(turning + 1, still[1::2])
+    first = np.append(turning, still[0::2])
+    second = np.append(turning + 1, still[1::2])
     cosine = (triangle[first, first] + triangle[second, second]) / 2
     sine = (triangle[second, first] - triangle[first, second]) / 2 * (np.arange(len(first)) < len(turning))
 
@@ -47,7 +48,8 @@ def _step_between_modes(propagator: Propagator) -> Float[np.ndarray, "modes mode
     first = propagator._replace(weights=Weights(kernel[:, :1], coupling[:1], own[:, :1], beyond))
     (points, channels, count), numbers = first.modes.shape, first.responses.output.shape[-1]
     maps = np.zeros((points, kernel.shape[2] - channels, count), np.float32)
-    undriven, no_phase = Driving(np.zeros((numbers, count), np.float32), maps), np.full(count, np.nan, np.float32)
+    undriven = Driving(np.zeros((numbers, count), np.float32), maps)
+    no_phase = np.full(count, np.nan, np.float32)
     moved = jax.jit(Propagator.__call__)(first, first.modes[:, None], no_phase, undriven)
     weighted = propagator.areas[:, None, None] * propagator.modes
     return np.tensordot(weighted, np.asarray(moved), ((0, 1), (0, 1))).astype(float)
