@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from enfpde.console import notice
 from enfpde.distribution import Transform
@@ -112,8 +113,8 @@ class Contest:
         if len(fits) == 1:
             return fits[0]
         backtest = self._backtest.cheaper()
-        scores = [np.ma.filled(backtest.calibrate(fit.models(roughly=True))[1].mean(axis=0), 0) for fit in fits]
-        powers = np.where(positive, np.array(list(POWERS))[np.argmin(scores, axis=0)], 1)
+        scores = np.ma.stack([backtest.calibrate(fit.models(roughly=True))[1] for fit in fits])
+        powers = np.where(positive, np.array(list(POWERS))[_first_near_the_best(scores)], 1)
         for field, power in zip(np.array(self.data.fields)[positive], powers[positive], strict=True):
             notice(f"The back-test takes {field} {POWERS[power]}.")
         return next((fit for fit in fits if np.array_equal(fit.transform.power, powers)), None) or fit_with(powers)
@@ -133,6 +134,14 @@ class Contest:
     @cached_property
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.trainer.seed)
+
+
+def _first_near_the_best(scores: Float[np.ndarray, "candidates tasks channels"]) -> Int[np.ndarray, " channels"]:
+    """Apply the one-standard-error rule over the tasks. A stronger transform makes the mean lean more on the spread."""
+    best = np.ma.filled(scores.mean(axis=1), 0).argmin(axis=0)
+    excess = scores - np.take_along_axis(scores, best[None, None], axis=0)
+    standard_error = excess.std(axis=1) / np.sqrt(scores.shape[1])
+    return np.ma.filled(excess.mean(axis=1) <= standard_error, True).argmax(axis=0)
 
 
 def _best(candidates: list[Candidate], when: str) -> Candidate:
