@@ -108,7 +108,8 @@ class NoiseModel(NamedTuple):
     def _log_densities(self, residuals: Residuals, priors: Rows) -> tuple[Rows, Float[np.ndarray, "readings scales"]]:
         """Return the log density of a residual and a fault together, and that of the residual at each scale."""
         freedom = float(self.freedom)
-        widths = residuals.stds[:, None] * SCALES
+        # A calm neighbourhood shows small faults, but it does not make a reading more predictable than kriging says.
+        widths = np.sqrt(residuals.variances[:, None] * np.maximum(SCALES, 1) ** 2 + (HARMLESS * SCALES) ** 2)
         peak = poch(freedom / 2, 0.5) / np.sqrt(np.pi * freedom) / widths
         if_sound = np.log(peak) - (freedom + 1) / 2 * np.log1p((residuals.values[:, None] / widths) ** 2 / freedom)
         if_faulty = np.log(priors) + _log_fault_density(residuals.values)

@@ -47,3 +47,9 @@ def test_a_sensor_is_stuck_if_it_repeats_itself_alone_and_not_if_its_neighbours_
     history = SensorHistory(places, places, 1)
     stuck = [history.add(slice(400 * time, 400 * time + 400), own).stuck for time, own in enumerate(values)]
     assert not stuck[1].any() and list(np.flatnonzero(stuck[-1])) == [210]
+
+
+def test_a_lone_reading_is_not_judged_by_how_well_dense_ones_were_predicted():
+    calm = NoiseModel(np.array([1 - 5e-6, *5 * [1e-6]]), np.array(30.0))
+    lone = Residuals(np.array([2.5]), np.ones(1))
+    assert calm.fault_chances(lone, np.full(1, 0.005)).item() < 0.05

@@ -24,6 +24,7 @@ from enfpde.models.anchored.rough_mean import Frames, RoughMean
 
 CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
 SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
+MOST_WEIGHT = 4  # in readings, of the typical variance in the estimate of one point's
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
@@ -278,7 +279,19 @@ def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1
     squares = _without_each_fold([np.einsum("tpc,tpc->pc", anomalies[fold], anomalies[fold]) for fold in record.folds])
     counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
     typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
-    return np.log((squares / typical + 4) / (counts + 4)) / 2
+    weight = [_weight_of_the_others(*own) for own in zip((squares[-1] / typical).T, counts[-1].T, strict=True)]
+    return np.log((squares / typical + weight) / (counts + weight)) / 2
+
+
+def _weight_of_the_others(squares: Float[np.ndarray, " points"], counts: Float[np.ndarray, " points"]) -> float:
+    """Return how many readings the typical variance is worth at any one point (empirical Bayes, as in Smyth, 2004).
+
+    It is worth little where variances differ far more than chance makes them, as they do between land and sea.
+    """
+    read = counts > 0
+    log_variances = np.log(squares[read] / counts[read] + 1e-6)
+    excess = log_variances.var() - scipy.special.polygamma(1, counts[read] / 2).mean()
+    return 2 / max(excess, 2 / MOST_WEIGHT)
 
 
 def _is_a_line(times: Float[np.ndarray, " folds"], means: Float[np.ndarray, "folds series"]) -> bool:
