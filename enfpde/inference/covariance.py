@@ -117,10 +117,10 @@ class Covariance(NamedTuple):
         """Return the distance over which the Matérn terms lose as much correlation as they do in one frame."""
         terms = self.terms
         sizes = np.sum(terms.loadings**2, axis=(1, 2))
-        lost_in_a_frame = sizes @ (1 - _matern(1 / terms.memory, terms.time_smoothness))
+        lost_in_a_frame = sizes @ (1 - matern(1 / terms.memory, terms.time_smoothness))
         spans = np.geomspace(1e-3, 1, 31)
         steepness = np.linalg.norm(terms.inverse_lengths, ord=2, axis=(1, 2))
-        lost_by_span = (1 - _matern(spans[:, None] * steepness, *terms.smoothness.T)) @ sizes
+        lost_by_span = (1 - matern(spans[:, None] * steepness, *terms.smoothness.T)) @ sizes
         return float(np.interp(lost_in_a_frame, lost_by_span, spans))
 
     def _positions(self, points: Points) -> Float[Any, "rows terms chart"]:
@@ -179,7 +179,7 @@ class Covariance(NamedTuple):
         total = (apart < SAME_POINT) * first.offset_variance[:, None]
         total += first.level_std[:, None] * second.level_std
         if namespace(apart) is not np or (first.mean_std.any() and second.mean_std.any()):
-            total += first.mean_std[:, None] * second.mean_std * _matern(apart / self.mean_length, 1.0)
+            total += first.mean_std[:, None] * second.mean_std * matern(apart / self.mean_length, 1.0)
         if len(self.noise) > 1:
             total *= first.fields[:, None] == second.fields
         return total
@@ -208,12 +208,12 @@ def pattern_groups(patterns: int) -> list[slice]:
 def _of_term(
     lags: Matrix, term: Terms, positions: Matrix, loadings: Matrix, other_positions: Matrix, other_loadings: Matrix
 ) -> Matrix:
-    covariance = _weighted_products(loadings, other_loadings, _matern(lags / term.memory, term.time_smoothness))
-    covariance *= _matern(distances(positions, other_positions), *term.smoothness)
+    covariance = _weighted_products(loadings, other_loadings, matern(lags / term.memory, term.time_smoothness))
+    covariance *= matern(distances(positions, other_positions), *term.smoothness)
     return covariance
 
 
-def _matern(distance: Any, linear: Any, quadratic: Any = 0.0) -> Any:
+def matern(distance: Any, linear: Any, quadratic: Any = 0.0) -> Any:
     """Return a mixture of the Matérn correlations of the orders 1/2, 3/2 and 5/2. NumPy works in place, for speed."""
     correlation = quadratic / 3 * distance
     correlation += linear

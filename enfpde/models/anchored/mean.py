@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import Kriging, Matern, Places
 from enfpde.inference.algebra import cholesky, distances, solve_lower
-from enfpde.inference.covariance import Covariance, term_correlations
+from enfpde.inference.covariance import Covariance, matern, term_correlations
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.neighbours import Neighbourhoods
 from enfpde.models.anchored.record import Indices, Record
@@ -41,7 +41,7 @@ class MapPrior(NamedTuple):
     offset_variance: float = 0.0
 
     def covariance(self, apart: Square) -> Square:
-        smooth = self.smooth_variance * (1 + apart / self.length) * np.exp(-apart / self.length)
+        smooth = self.smooth_variance * matern(apart / self.length, 1.0)
         return smooth + self.offset_variance * np.eye(len(apart))
 
     @classmethod
