@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from enfpde.errors import ComputationError, InputError
 
 if TYPE_CHECKING:
-    from enfpde.api import Model, evaluate, fit, generate, import_data, load
+    from enfpde.api import Model, evaluate, fill, fit, generate, import_data, interpolate, load
     from enfpde.geometry.grid import Grid
     from enfpde.problem import AbstractProblem as Problem
 
@@ -25,9 +25,11 @@ __all__ = [
     "Problem",
     "__version__",
     "evaluate",
+    "fill",
     "fit",
     "generate",
     "import_data",
+    "interpolate",
     "load",
 ]
 _HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}

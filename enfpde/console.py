@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
@@ -11,8 +12,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from enfpde.wording import worded
 
 SECONDS_TO_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 20
+MANY_VALUES = 50_000
 
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def notice(message: str, style: str | None = None) -> None:
@@ -22,6 +25,32 @@ def notice(message: str, style: str | None = None) -> None:
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, remark="")`."""
+    with _showing(title, total, done) as update, quietly():
+        yield update
+
+
+@contextmanager
+def progress_if_long(title: str, total: int) -> Iterator[Callable[..., None]]:
+    """Do as `progress` for work on so many values, unless they are few or it is a part of other work."""
+    if total < MANY_VALUES or _is_quiet.get():
+        yield lambda done: None
+        return
+    with progress(title, total) as update:
+        yield update
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Within it, `progress_if_long` shows nothing."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+@contextmanager
+def _showing(title: str, total: int, done: int) -> Iterator[Callable[..., None]]:
     if not _stderr.is_terminal:
         yield _line_printer(title, total)
         return

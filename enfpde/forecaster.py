@@ -13,6 +13,7 @@ from enfpde.distribution import Distribution
 
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)  # of the 90% interval, in standard deviations
 ROW_PARTS = ("coordinates", "values", "weights", "leads")  # of `Observations`
+OPTIONAL_PARTS = {"std": np.nan, "covariates": np.nan, "sides": 0.0}  # each with what stands for none
 
 Coordinates = Float[np.ndarray, "points axes"]
 Frames = Float[np.ndarray, "frames points channels"]
@@ -37,6 +38,11 @@ class Schedule(NamedTuple):
         return type(self)(leads, numbers, self.coordinates, fields)
 
 
+class CovariateSource(Protocol):
+    def __call__(self, at: Coordinates, leads: Float[np.ndarray, " points"]) -> Float[np.ndarray, "points covariates"]:
+        """Return the covariates at places that each have a lead, with NaN where one is unknown."""
+
+
 class Conditions(NamedTuple):
     """What is known of a whole trajectory. NaN stands for the mean of the training data."""
 
@@ -44,9 +50,15 @@ class Conditions(NamedTuple):
     coordinates: Coordinates
     static: Float[np.ndarray, "points static"]
     forcing: Schedule | None = None
+    covariates: CovariateSource | None = None  # at the targets
 
     def later(self, lead: float) -> Self:
-        return self._replace(forcing=self.forcing and self.forcing._replace(leads=self.forcing.leads - lead))
+        """Return the conditions with their leads counted from a later time."""
+        source = self.covariates
+        return self._replace(
+            forcing=self.forcing and self.forcing._replace(leads=self.forcing.leads - lead),
+            covariates=source and (lambda at, leads: source(at, leads + lead)),
+        )
 
 
 class Observations(NamedTuple):
@@ -57,6 +69,9 @@ class Observations(NamedTuple):
     start: float  # the time of the earliest, on the dataset's clock; NaN if that is unknown
     conditions: Conditions
     std: Float[np.ndarray, "observed channels"] | None = None  # of each reading's noise, or NaN if it is a usual one
+    covariates: Float[np.ndarray, "observed covariates"] | None = None
+    # −1 where a value is a detection limit that the field lies below, 1 where it lies above, and otherwise 0.
+    sides: Float[np.ndarray, "observed channels"] | None = None
 
     @classmethod
     def none(cls, axes: int, channels: int, conditions: Conditions) -> Self:
@@ -64,16 +79,21 @@ class Observations(NamedTuple):
 
     def only(self, rows: Any) -> Self:
         """Their leads count from the same time as before."""
-        parts = {part: getattr(self, part)[rows] for part in ROW_PARTS}
-        return self._replace(**parts, std=None if self.std is None else self.std[rows])
+        parts = {part: getattr(self, part) for part in (*ROW_PARTS, *OPTIONAL_PARTS)}
+        return self._replace(**{part: values[rows] for part, values in parts.items() if values is not None})
 
     def after(self, earlier: Self) -> Self:
         """Return these with some earlier ones before them, whose leads count from the same time."""
         parts: dict[str, Any] = {
             part: np.concatenate([getattr(each, part) for each in (earlier, self)]) for part in ROW_PARTS
         }
-        stds = [np.full(each.values.shape, np.nan) if each.std is None else each.std for each in (earlier, self)]
-        return self._replace(**parts, std=np.concatenate(stds))
+        for part, blank in OPTIONAL_PARTS.items():
+            first, second = getattr(earlier, part), getattr(self, part)
+            if first is not None or second is not None:
+                first = np.full((len(earlier.leads), second.shape[1]), blank) if first is None else first
+                second = np.full((len(self.leads), first.shape[1]), blank) if second is None else second
+                parts[part] = np.concatenate([first, second])
+        return self._replace(**parts)
 
     def latest(self) -> Self:
         """Those of the last time, with leads that count from it."""

@@ -14,12 +14,14 @@ ARGUMENTS = {
     "parameter": "parameters",
     "vector": "vectors",
     "quantile": "quantiles",
+    "covariate": "covariates",
     "set": "settings",
     "from": "observations",
 }
 SWITCHES = {
     "overwrite": "overwrite=True",
     "keep-all": "keep_all=True",
+    "all-data": "all_data=True",
     "dry-run": "dry_run=True",
     "no-std": "std=False",
 }

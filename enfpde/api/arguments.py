@@ -12,10 +12,13 @@ import xarray as xr
 from enfpde.console import notice
 from enfpde.data.readers.options import ImportOptions
 
+LISTS = ("variables", "parameters", "forcing", "vectors", "periodic")  # of which one item may stand alone
+
 Place = str | PathLike[str]
 Codes: TypeAlias = float | str | Sequence[float | str]
 Thresholds: TypeAlias = Mapping[str, float | Sequence[float]]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
+Covariates: TypeAlias = Place | xr.Dataset | xr.DataArray | Sequence[Place | xr.Dataset | xr.DataArray]
 
 
 def several(given: Any) -> list[Any]:
@@ -39,6 +42,28 @@ def input_of(data: Data | Mapping[str, Any] | None) -> Any:
     return Path(data) if isinstance(data, str | PathLike) else data
 
 
+def inputs_of(data: Data | Mapping[str, Any] | Sequence[Data] | None) -> list[Any]:
+    if data is None:
+        return []
+    return list(map(input_of, data if isinstance(data, list | tuple) else [data]))
+
+
+def read_as(
+    data: Data | Sequence[Data], covariates: Covariates = (), test_from: Any = None, **given: Any
+) -> tuple[list[Any], ImportOptions]:
+    """Return the inputs and options for the arguments of `import_data`. An xarray covariate joins the inputs."""
+    inputs = list(map(input_of, several(data)))
+    names = list[str]()
+    for each in several(covariates):
+        if isinstance(each, xr.DataArray):
+            each = each.to_dataset(name=each.name or f"covariate_{len(names) + 1}")
+        if isinstance(each, xr.Dataset):
+            inputs.append(each)
+        names += map(str, each.data_vars) if isinstance(each, xr.Dataset) else [str(each)]
+    given |= {key: several(given[key]) for key in LISTS if key in given}
+    return inputs, import_options(**given, covariates=names, test_from=None if test_from is None else str(test_from))
+
+
 def tell_surprises(account: dict[str, Any] | None) -> None:
     from enfpde.report.summary import surprises
 
@@ -47,7 +72,7 @@ def tell_surprises(account: dict[str, Any] | None) -> None:
 
 
 def import_options(
-    dims: Sequence[str], select: Mapping[str, Any] | None, missing: Codes, **given: Any
+    dims: Sequence[str] = (), select: Mapping[str, Any] | None = None, missing: Codes = (), **given: Any
 ) -> ImportOptions:
     dims = [dim.strip() for dim in (dims.split(",") if isinstance(dims, str) else dims)]
     chosen = {axis: str(value) for axis, value in (select or {}).items()}

@@ -19,6 +19,7 @@ from enfpde.api.arguments import (
     Thresholds,
     import_options,
     input_of,
+    inputs_of,
     tell_surprises,
     thresholds_of,
     times_of,
@@ -57,7 +58,7 @@ class Model:
     @in_python()
     def forecast(
         self,
-        observations: Data | Mapping[str, Any] | None = None,
+        observations: Data | Mapping[str, Any] | Sequence[Data] | None = None,
         times: Any = (),
         at: Data | Mapping[str, Any] | None = None,
         *,
@@ -87,10 +88,12 @@ class Model:
         Args:
             observations: A table of readings or gridded data, or the path of either. A variable `NAME_std` is each
                 reading's noise. With several trajectories, each is a start. For a steady study, the designs.
+                A list may add grids of the covariates.
             times: Dates, or numbers and durations since the earliest reading. A number is in the dataset's time unit,
                 and a duration is a `timedelta` or a text such as `"6h"` or `"3mo"`.
             at: A table of points, a mesh, or an xarray object, whose coordinates the result then has. By default the
-                training grid.
+                training grid. It may give covariates. With no `times` or `leads`, a table's column of times asks for
+                one value a row.
             leads: In place of `times`: numbers and durations since the latest reading, or the `state`.
             grid: In place of `at`: a regular grid over the domain, with so many points along its longer side.
             forcing: A table or gridded data with the time and each forcing, from the first reading to the last time.
@@ -109,6 +112,7 @@ class Model:
 
         Returns:
             Variables of shape (time, *space). Several starts add `trajectory` before those, and members `member`.
+            A survey has no `time`, and rows with times have the one dimension `row`.
 
         Example:
             >>> forecast = model.forecast(readings, leads=[0, 2], grid=8, above={"u": 0.5})
@@ -186,9 +190,10 @@ class Model:
         """From the arguments of `forecast`."""
         from enfpde.stages.forecast import Request, forecast
 
-        inputs = ("observations", "at", "forcing", "state", "save_state", "rejected")
         request = Request(
-            **{name: input_of(given[name]) for name in inputs},
+            observations=inputs_of(given["observations"]),
+            forcing=inputs_of(given["forcing"]),
+            **{name: input_of(given[name]) for name in ("at", "state", "save_state", "rejected")},
             **{name: given[name] for name in ("grid", "members", "seed", "derivatives", "keep_all", "overwrite")},
             times=times_of(given["times"]),
             leads=times_of(given["leads"]),

@@ -12,10 +12,10 @@ import xarray as xr
 
 from enfpde.api.arguments import (
     Codes,
+    Covariates,
     Data,
     Place,
-    import_options,
-    input_of,
+    read_as,
     several,
     tell_surprises,
 )
@@ -95,6 +95,8 @@ def import_data(
     forcing: str | Sequence[str] = (),
     vectors: str | Sequence[str | Sequence[str]] = (),
     periodic: str | Sequence[str] = (),
+    covariates: Covariates = (),
+    test_from: Any = None,
     dry_run: bool = False,
     overwrite: bool = False,
     workdir: Place = ".",
@@ -119,6 +121,9 @@ def import_data(
         forcing: Numbers or fields that are known at all times, and not forecast.
         vectors: Each names its components, as in `"u,v"`.
         periodic: The axes whose ends join, or `"none"`. By default the files or the data show them.
+        covariates: What is known wherever a value is wanted, such as an elevation or a land class: the names of
+            variables, or gridded files or xarray objects. A column that is constant at each station needs no mention.
+        test_from: The date or time at which test begins. By default it is the last fifth.
         dry_run: Whether only to give the account, and write nothing.
         overwrite: Whether to replace a dataset of that name that was made otherwise.
         workdir: The folder that holds `data` and `runs`.
@@ -137,10 +142,26 @@ def import_data(
     """
     from enfpde.stages import importing
 
-    given: dict[str, Any] = {"geometry": geometry, "cycle": cycle, "skip": skip, "take": take, "withhold": withhold}
-    given |= {"variables": several(variables), "time": time, "mask": mask, "parameters": several(parameters)}
-    given |= {"forcing": several(forcing), "vectors": several(vectors), "periodic": several(periodic)}
-    options, inputs = import_options(dims, select, missing, **given), [input_of(each) for each in several(data)]
+    inputs, options = read_as(
+        data,
+        variables=variables,
+        dims=dims,
+        geometry=geometry,
+        cycle=cycle,
+        skip=skip,
+        select=select,
+        take=take,
+        withhold=withhold,
+        time=time,
+        mask=mask,
+        missing=missing,
+        parameters=parameters,
+        forcing=forcing,
+        vectors=vectors,
+        periodic=periodic,
+        covariates=covariates,
+        test_from=test_from,
+    )
     if dry_run:
         tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))
     else:
@@ -159,6 +180,7 @@ def fit(
     preset: str | None = None,
     seed: int | None = None,
     init: Place | Model | None = None,
+    all_data: bool = False,
     name: str | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -174,6 +196,7 @@ def fit(
         preset: How long to train: `smoke`, `quick`, `timed`, `best` or `paper`. By default the dataset's.
         seed: Of the first weights and the batches.
         init: A run to start from.
+        all_data: Whether to learn from test too, for use in earnest. `evaluate` then reports the back-test.
         name: Of the run. By default `DATASET-MODEL-SYMMETRY-sSEED`.
         settings: Changes to the recipe by dotted keys, as in `{"fit.seconds": 600}`.
         overwrite: Whether to replace a run of that name that has other settings.
@@ -187,9 +210,9 @@ def fit(
     from enfpde.stages.fit.plan import plan_fit
 
     workspace = Workspace(Path(workdir))
-    changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed)
-    data = stage.choose_dataset(workspace, _name(dataset), geometry)
-    earlier = None if init is None else workspace.runs.finished(str(_name(init)))
+    changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed, all_data=all_data or None)
+    data = stage.choose_dataset(workspace, name_of(dataset), geometry)
+    earlier = None if init is None else workspace.runs.finished(str(name_of(init)))
     plan = plan_fit(stage.recipe_of(data, workspace, preset, changes), data.layout, data.symmetry, earlier)
     return Model(stage.fit(plan, data, workspace, name, overwrite))
 
@@ -223,8 +246,8 @@ def evaluate(
     """
     from enfpde.stages import evaluate as stage
 
-    names = [str(_name(run)) for run in several(runs)]
-    return pd.DataFrame(stage.evaluate_named(names, several(sparse), history, Workspace(Path(workdir)), _name(data)))
+    names = [str(name_of(run)) for run in several(runs)]
+    return pd.DataFrame(stage.evaluate_named(names, several(sparse), history, Workspace(Path(workdir)), name_of(data)))
 
 
 @in_python()
@@ -238,10 +261,10 @@ def load(run: Place, *, workdir: Place = ".") -> Model:
     Example:
         >>> model = enfpde.load("wave")
     """
-    return Model(Workspace(Path(workdir)).runs.finished(str(_name(run))))
+    return Model(Workspace(Path(workdir)).runs.finished(str(name_of(run))))
 
 
-def _name(given: Place | Model | xr.DataTree | None) -> str | None:
+def name_of(given: Place | Model | xr.DataTree | None) -> str | None:
     if isinstance(given, xr.DataTree):
         return str(given.encoding["source"])
     path = given.path if isinstance(given, Model) else given

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from enfpde import __version__
-from enfpde.cli import demo, experiments, inspection, own_data, pipeline
+from enfpde.cli import demo, experiments, inspection, mapping, own_data, pipeline
 from enfpde.cli.process import prepare_process
 from enfpde.console import notice
 from enfpde.errors import EnfpdeError
@@ -23,6 +23,8 @@ app = typer.Typer(
 )
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
+    "interpolate": mapping.interpolate,
+    "fill": mapping.fill,
     "generate": pipeline.generate,
     "import": own_data.import_data,
     "fit": pipeline.fit,

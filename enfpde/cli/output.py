@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enfpde.report import backtest
 from enfpde.report.table import Row, remarks, results_table
 
 WIDTH_IN_A_LOG = 200
@@ -15,7 +16,8 @@ UNLIMITED = 10**6
 
 def print_results(rows: list[Row]) -> None:
     console = _console()
-    for _, group in groupby(rows, lambda row: row["run"]):
+    print_sheet(*backtest.sheet_of([row for row in rows if row["split"] == backtest.SPLIT]))
+    for _, group in groupby((row for row in rows if row["split"] != backtest.SPLIT), lambda row: row["run"]):
         run_rows = list(group)
         for table in _fitting(run_rows, console):
             console.print(table, crop=False)

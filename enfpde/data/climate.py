@@ -64,10 +64,16 @@ class Climate(NamedTuple):
         return mean + before + share[..., None] * (after - before)
 
 
-def measure_climate(blocks: Iterable[tuple[Times, Frames]], grid: Grid, cycle: Cycle) -> Climate:
+def measure_climate(
+    blocks: Iterable[tuple[Times, Frames]], grid: Grid, cycle: Cycle, is_survey: bool = False
+) -> Climate:
     count, first, second = _totals(blocks, cycle)
     seen = count.sum(axis=0)
-    if grid.mesh and np.median(seen[seen > 0]) < RARELY:
+    if is_survey:  # whose only climate is that of the whole
+        count, first, second = (
+            np.ones_like(total) * total.sum(axis=1, keepdims=True) for total in (count, first, second)
+        )
+    elif grid.mesh and np.median(seen[seen > 0]) < RARELY:
         # Drifting sensors: a point's own mean would be its reading, which leaves nothing to forecast.
         _, near = KDTree(grid.coordinates).query(grid.coordinates, range(1, min(POOLED_POINTS, len(seen)) + 1))
         count, first, second = (sum(total[:, column] for column in near.T) for total in (count, first, second))

@@ -40,8 +40,15 @@ class Clock(NamedTuple):
         if source.epoch is None:
             known = source.time_unit in SECONDS and self.time_unit in SECONDS
             return times * SECONDS[source.time_unit] / SECONDS[self.time_unit] if known else times
+        if self.epoch and self.calendar == source.calendar:
+            origin = self.times(source.dates(np.zeros(1)))[0] * SECONDS[self.time_unit]
+            return np.round(times * SECONDS[source.time_unit] + np.round(origin), 3) / SECONDS[self.time_unit]
         distinct, order = np.unique(times, return_inverse=True)
         return self.times(source.dates(distinct))[order]
+
+    def duration_on(self, other: "Clock", duration: float) -> float:
+        """Return one of its own durations in the unit of another clock."""
+        return float(other.converted(np.array([duration]), Clock(self.time_unit))[0])
 
     def times(self, dates: Any) -> Float[np.ndarray, " times"]:
         """Of dates of any type and calendar, read by their year, month, day and time of day."""

@@ -1,9 +1,9 @@
 """A dataset's description, and its splits as a run wants to see them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from jaxtyping import Bool
 
 from enfpde.data.clock import Clock
 from enfpde.data.integrity import SEAL, description_digest
+from enfpde.data.joined_split import JoinedSplit
 from enfpde.data.split import REPAIRS, Split, View
 from enfpde.data.store import DRIVERS, FORMAT_VERSION, SPLITS, Layout, open_array, open_group
 from enfpde.data.units import UNSTATED, Conversion, required_conversion
@@ -74,6 +75,22 @@ class Dataset:
         other.layout = replace(self.layout, fields=fields, vectors=())
         return other
 
+    def with_categories(self, categories: Mapping[str, Sequence[str]]) -> Self:
+        """The same data, with its categories numbered as these labels are. Any others come after them."""
+        renumbered = {}
+        for name, labels in self.settings.get("categories", {}).items():
+            known = list(dict.fromkeys([*categories.get(name, ()), *labels]))
+            numbers = np.array([*map(known.index, labels), np.nan])
+            renumbered[name] = partial(_renumber, numbers)
+        other = self._viewed(conversions={**self.view.conversions, **renumbered})
+        if renumbered:
+            other.settings = self.settings | {"categories": dict(categories)}
+        return other
+
+    def with_all_data(self) -> Self:
+        """The same data, with every frame in train or val. Val has the newest, by which a network is stopped."""
+        return self._viewed(all_data=True)
+
     def _viewed(self, **changes: Any) -> Self:
         (other := copy(self))._show(self.view._replace(**changes))
         return other
@@ -81,6 +98,9 @@ class Dataset:
     def _show(self, view: View) -> None:
         self.view, self.layout = view, view.layout
         self.splits = {name: Split(self.path, name, self._stored, view) for name in SPLITS}
+        train, val, test = self.splits.values()
+        if view.all_data and len(test):
+            self.splits |= {"train": JoinedSplit(train, val) if len(val) else train, "val": test}
 
     @property
     def units(self) -> dict[str, str]:
@@ -102,6 +122,11 @@ class Dataset:
     @property
     def imported(self) -> bool:
         return "import" in self.settings
+
+    @property
+    def is_survey(self) -> bool:
+        """Whether it is one set of readings with no time."""
+        return self.settings.get("survey", False)
 
     @property
     def window(self) -> int:
@@ -148,6 +173,10 @@ class Dataset:
         return f"{done // self.window} of {size // self.window} trajectories"
 
 
+def _renumber(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return numbers[np.nan_to_num(values, nan=-1).astype(int)]
+
+
 def _read_layout(path: Path, geometry: str) -> Layout:
     about: Any = open_group(split := path / "train").attrs
     time: Any = open_array(split / "time").attrs
@@ -163,5 +192,7 @@ def _read_layout(path: Path, geometry: str) -> Layout:
         fields={name: str(array.attrs["units"]) for name, array in fields.items()},
         vectors=tuple(map(tuple, about.get("vectors", ()))),
         own_meshes=own_meshes,
+        censored=tuple(about.get("censored", ())),
+        moving=about.get("moving", False),
         **drivers,
     )

@@ -12,7 +12,10 @@ from jaxtyping import Float, Int
 
 NOT_DONE = -1
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
-GROUPS = ("train", "val", "test", "checksums", "times", "parameters", "static", "forcing", "withheld", "mesh")
+GROUPS = (
+    *("train", "val", "test", "checksums", "times", "parameters", "static", "forcing"),
+    *("withheld", "mesh", "rows", "maps"),
+)
 ENTRIES = ("zarr.json", *GROUPS)  # enfpde's own
 METADATA = ("zarr.json", "*/zarr.json", "*/*/zarr.json")
 COORDINATES = (
@@ -22,6 +25,7 @@ COORDINATES = (
     "withheld/points/c/**/*",
     "forcing/*/c/*/*/*",
     "mesh/cells/c/*/*",
+    "rows/*/c/*/*",
 )
 
 

@@ -45,7 +45,8 @@ def survey(dataset: Dataset) -> Ranges:
         if np.isfinite(values).any():
             ranges.seen[name] = {"min": float(np.nanmin(values)), "max": float(np.nanmax(values))}
     for field, tally in zip(fields, tallies, strict=True):
-        for split in (split for split, count in tally.counts.items() if not count):
+        needed = ("train",) if dataset.view.all_data or dataset.is_survey else ("train", "val")
+        for split in (split for split in needed if not tally.counts[split]):
             raise InputError(
                 f"{field} has no values in the frames of {split}. Import more frames, or others with --var."
             )
@@ -56,6 +57,8 @@ def survey(dataset: Dataset) -> Ranges:
         sample = np.concatenate(tally.sample)
         if bounds := _natural_bounds(sample[(low <= sample) & (sample <= high)].astype(float), low, high):
             ranges.natural[field] = bounds
+        elif field in dataset.layout.censored and low >= 0:  # what has a detection limit is an amount
+            ranges.natural[field] = {"min": 0.0}
     return ranges
 
 
@@ -94,6 +97,10 @@ def _blocks(dataset: Dataset, frames: int) -> Iterator[tuple[str, np.ndarray, Fr
     done = 0
     with progress("values", frames) as update:
         for split in ("train", "val"):
+            if dataset.layout.moving and len(dataset.splits[split]):
+                rows = dataset.splits[split].rows
+                yield split, rows.times, rows.values[:, None]
+                continue
             for times, block in dataset.splits[split].stream(dataset.usable):
                 yield split, times, block
                 update(done := done + len(times))

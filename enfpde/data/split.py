@@ -1,6 +1,6 @@
 """Reading one split of a dataset, a few frames at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -13,8 +13,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from enfpde.data.integrity import NOT_DONE, frame_checksums, read_checksums
-from enfpde.data.store import Layout, open_array
-from enfpde.data.units import Conversion
+from enfpde.data.store import BEYOND_LIMIT, Layout, open_array
 from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import DamageError
 from enfpde.forecaster import Conditions, Frames, Schedule
@@ -31,9 +30,24 @@ class View(NamedTuple):
     """How stored values are handed on."""
 
     layout: Layout  # with the stored one's names, in the order and the units that are wanted
-    conversions: Mapping[str, Conversion] = {}
+    conversions: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {}
     limits: Mapping[str, Mapping[str, float]] = {}  # of fields whose values beyond them are read as gaps
     lifted: bool = False  # whether frames have a model's channels, and not the fields
+    all_data: bool = False  # whether train takes in val, and test stands in for val
+
+
+class StoredRows(NamedTuple):
+    """The readings of sensors that move, in the order of time."""
+
+    frames: Int[np.ndarray, " rows"]
+    times: Float[np.ndarray, " rows"]
+    coordinates: Float[np.ndarray, "rows axes"]
+    values: Float[np.ndarray, "rows channels"]
+    covariates: Float[np.ndarray, "rows covariates"]
+    sides: Float[np.ndarray, "rows channels"]  # of detection limits, as in `Observations`
+
+    def only(self, rows: np.ndarray | slice) -> "StoredRows":
+        return StoredRows(*(part[rows] for part in self))
 
 
 class Split:
@@ -74,18 +88,43 @@ class Split:
 
     def read_own(self, index: int, frames: slice = slice(None)) -> Frames:
         """The fields at the points of `mesh`."""
-        values = self._arranged(self._checked(index, frames), self._stored.framed, self.layout.fields)
-        for name, limits in self._view.limits.items():
-            field = values[list(self.layout.fields).index(name)]
-            field[(field < limits["min"]) | (field > limits["max"])] = np.nan
-        return np.moveaxis(values, 0, -1)
+        return self._fields_among(self._checked(index, frames))
 
     def read_forcing(self, index: int, frames: slice) -> Frames:
         """The forcings that are fields."""
-        if not (names := self.layout.forcing_fields):
-            return np.zeros((len(self.times(index)[frames]), len(self.layout.grid.coordinates), 0), np.float32)
-        values = self._arranged(self._checked(index, frames), self._stored.framed, names)
-        return self._on_grid(index, np.moveaxis(values, 0, -1))
+        return self.read_variables(index, frames, self.layout.forcing_fields)
+
+    def read_variables(self, index: int, frames: slice, names: Sequence[str], own: bool = False) -> Frames:
+        """Return some of `Layout.framed`, on the layout's grid or at the trajectory's `own` points."""
+        if not names:
+            points = (self.mesh(index) if own else self.layout.grid).coordinates
+            return np.zeros((len(self.times(index)[frames]), len(points), 0), np.float32)
+        values = np.moveaxis(self._arranged(self._checked(index, frames), self._stored.framed, names), 0, -1)
+        return values if own else self._on_grid(index, values)
+
+    def read_sides(self, index: int, frames: slice, own: bool = False) -> Frames:
+        """Return −1 or 1 where a value is a detection limit that the field lies below or above, and otherwise 0."""
+        sides = self._sides_among(self._checked(index, frames))
+        return sides if own else self._on_grid(index, sides).round()
+
+    @cached_property
+    def rows(self) -> StoredRows:
+        """The readings of a dataset whose sensors move. It has one trajectory."""
+        axes = len(self.layout.grid.axes)
+        columns = np.asarray(open_array(self.dataset / "rows" / self.name)[:]).T
+        coordinates, variables = columns[2 : 2 + axes].T, columns[2 + axes :]
+        values = self._fields_among(variables.copy())
+        if self._view.lifted and (turning := self.layout.lift.at(coordinates)):
+            values = turning.lifted(values)
+        covariates = self._arranged(variables.copy(), self._stored.framed, self.layout.covariates).T
+        return StoredRows(
+            columns[0].astype(int), columns[1], coordinates, values, covariates, self._sides_among(variables)
+        )
+
+    def continues(self, earlier: "Split") -> bool:
+        """Whether each of its trajectories goes on from the one of the same number in an earlier split."""
+        ends = np.nanmax(earlier.padded_times, axis=1, initial=-np.inf)
+        return len(self) == len(earlier) and bool(np.all(ends < self.padded_times[:, 0]))
 
     def forcing(self, index: int) -> Float[np.ndarray, "frames numbers"]:
         """Those that are numbers. A gap is bridged."""
@@ -151,8 +190,23 @@ class Split:
         """What `read` gives, in parts of a bounded size."""
         return (self.read(index, part) for part in self._parts(frames))
 
-    def forcing_blocks(self, index: int, usable: int | None) -> Iterator[Frames]:
-        return (self.read_forcing(index, part) for part in self._parts(slice(0, len(self.times(index)[:usable]))))
+    def variable_blocks(self, index: int, names: Sequence[str], usable: int | None = None) -> Iterator[Frames]:
+        parts = self._parts(slice(0, len(self.times(index)[:usable])))
+        return (self.read_variables(index, part, names) for part in parts)
+
+    def _fields_among(self, variables: Float[np.ndarray, "variables *values"]) -> Float[np.ndarray, "*values fields"]:
+        values = self._arranged(variables, self._stored.framed, self.layout.fields)
+        for name, limits in self._view.limits.items():
+            field = values[list(self.layout.fields).index(name)]
+            field[(field < limits["min"]) | (field > limits["max"])] = np.nan
+        return np.moveaxis(values, 0, -1)
+
+    def _sides_among(self, variables: Float[np.ndarray, "variables *values"]) -> Float[np.ndarray, "*values channels"]:
+        channels = list(self.layout.lift.channels if self._view.lifted else self.layout.fields)
+        sides = np.zeros((*variables.shape[1:], len(channels)), np.float32)
+        for name in set(self.layout.censored) & set(channels):
+            sides[..., channels.index(name)] = np.nan_to_num(variables[self._stored.framed.index(name + BEYOND_LIMIT)])
+        return sides
 
     def _parts(self, frames: slice) -> Iterator[slice]:
         size = max(VALUES_AT_ONCE // (len(self.layout.grid.coordinates) * len(self._fields)), 1)

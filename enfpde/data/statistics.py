@@ -29,7 +29,8 @@ class Statistics(NamedTuple):
     def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool, vectors: Channels = ()) -> "Statistics":
         """`vectors` are the channels that turn with a symmetry."""
         grid, train = dataset.layout.grid, dataset.splits["train"]
-        climate = measure_climate(_training_frames(dataset), grid, Cycle(**dataset.settings.get("cycle", {})))
+        cycle = Cycle(**dataset.settings.get("cycle", {}))
+        climate = measure_climate(_training_frames(dataset), grid, cycle, dataset.is_survey)
         scaling = Scaling.of_anomalies(climate) if anomalies else Scaling.of(climate, grid, invariant_axis)
         described = range(len(train) if dataset.layout.static else 1)
         static = Standard.of(train.conditions(index).static for index in described)
@@ -71,13 +72,17 @@ def _forcings(dataset: Dataset) -> tuple[Standard, Standard]:
     train, layout = dataset.splits["train"], dataset.layout
     numbers = (train.forcing(index)[: dataset.usable] for index in range(len(train) if layout.forcing else 1))
     forced = range(len(train) if layout.forcing_fields else 0)
-    fields = (frame for index in forced for block in train.forcing_blocks(index, dataset.usable) for frame in block)
+    blocks = (
+        block for index in forced for block in train.variable_blocks(index, layout.forcing_fields, dataset.usable)
+    )
+    fields = chain.from_iterable(blocks)
     return Standard.of(numbers), Standard.of(chain([np.zeros((0, len(layout.forcing_fields)))], fields))
 
 
 def _training_frames(dataset: Dataset) -> Iterator[tuple[Times, Frames]]:
     done = 0
-    with progress("climate", sum(map(len, dataset.windows("train", 1).times))) as update:
-        for times, frames in dataset.splits["train"].stream(dataset.usable):
+    splits = ("train", "val") if dataset.view.all_data else ("train",)
+    with progress("climate", sum(len(times) for name in splits for times in dataset.windows(name, 1).times)) as update:
+        for times, frames in chain.from_iterable(dataset.splits[name].stream(dataset.usable) for name in splits):
             yield times, frames
             update(done := done + len(times))

@@ -7,17 +7,19 @@ fields, so it is also the mark that the frame is done. The group gets a fingerpr
 import hashlib
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 from jaxtyping import Bool, Float
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from enfpde.data.clock import Clock
+from enfpde.data.covariate_maps import CovariateMap
 from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Lift, Vector
@@ -28,7 +30,10 @@ CHUNK_BYTES = 4 * 2**20
 CHUNK_FRAMES = 128
 PARAMETER_ROWS = 1024  # in a chunk
 GAPS: dict[str, Any] = {"dtype": "float32", "fill_value": np.nan}
-DRIVERS = ("parameters", "static", "forcing", "forcing_fields")  # the kinds of what is given, and not forecast
+# The kinds of what is given, and not forecast.
+DRIVERS = ("parameters", "static", "forcing", "forcing_fields", "covariates")
+ROWS_IN_A_CHUNK = 2**16
+BEYOND_LIMIT = "_beyond_limit"  # after a field's name: −1 where its value is a detection limit that it lies below, or 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +48,15 @@ class Layout:
     forcing_fields: tuple[str, ...] = ()
     vectors: tuple[Vector, ...] = ()
     own_meshes: bool = False  # whether each trajectory has points of its own. Models then learn on `grid`.
+    covariates: tuple[str, ...] = ()  # known wherever a value is wanted. A forcing field may be one too.
+    censored: tuple[str, ...] = ()  # the fields that have readings beyond a detection limit
+    moving: bool = False  # whether the readings are stored as rows. The frames are then their means on a coarse grid.
 
     @property
     def framed(self) -> tuple[str, ...]:
         """The variables that a stored frame has."""
-        return (*self.fields, *self.forcing_fields)
+        sides = (name + BEYOND_LIMIT for name in self.censored)
+        return tuple(dict.fromkeys([*self.fields, *self.forcing_fields, *self.covariates, *sides]))
 
     @property
     def lift(self) -> Lift:
@@ -77,7 +86,8 @@ def create_store(
     checksums = root.create_group("checksums")
     about = {"axes": list(grid.axes), "fields": list(layout.fields), "frame_interval": layout.frame_interval}
     about |= {"parameters": layout.parameters, "static": layout.static}
-    optional = {key: getattr(layout, key) for key in ("forcing", "forcing_fields", "vectors", "own_meshes")}
+    keys = "forcing", "forcing_fields", "vectors", "own_meshes", "covariates", "censored", "moving"
+    optional = {key: getattr(layout, key) for key in keys}
     about |= {key: value for key, value in (optional | {"periodic": grid.own_periodic}).items() if value}
     units = attributes["settings"].get("units", {}) | layout.fields
     clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
@@ -120,6 +130,8 @@ def _add_frames(
     for name in layout.framed:
         attributes = {"units": units.get(name, "1")} | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {})
         sizes = {"shape": (0, frames, *grid.shape), "chunks": (*chunk, *grid.shape), **GAPS}
+        if name not in (*layout.fields, *layout.forcing_fields):  # whose frames are often all alike
+            sizes["compressors"] = ZstdCodec(), Crc32cCodec()
         _add(group, name, ["trajectory", "time", *grid.dimensions], attributes=attributes, **sizes)
 
 
@@ -156,6 +168,39 @@ def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " point
     _add(group, "points", list(grid.dimensions), data=withheld.reshape(grid.shape))
 
 
+def write_rows(path: Path, split: str, rows: pd.DataFrame) -> None:
+    """Store the readings of sensors that move. The columns are the frame, the time, the axes and `Layout.framed`."""
+    group = open_group(path, True).require_group("rows")
+    options = {"chunks": (ROWS_IN_A_CHUNK, rows.shape[1]), "compressors": (ZstdCodec(), Crc32cCodec())}
+    _add(
+        group,
+        split,
+        [f"{split}_row", "column"],
+        data=rows.to_numpy(float),
+        attributes={"columns": list(rows)},
+        **options,
+    )
+
+
+def write_maps(path: Path, maps: Sequence[CovariateMap]) -> None:
+    """Store the gridded covariates that never change, on their own grids."""
+    for index, covariate in enumerate(maps):
+        group = open_group(path, True).require_group("maps")
+        about, arrays = covariate.stored()
+        for part, values in arrays.items():
+            name = f"{index}_{part}"
+            _add(group, name, [f"{name}_point"], data=values, attributes=about if part == "values" else {})
+
+
+def read_maps(path: Path) -> list[CovariateMap]:
+    maps = list[CovariateMap]()
+    while (values := path / "maps" / f"{len(maps)}_values").exists():
+        about: Any = dict(open_array(values).attrs)
+        parts = {part: open_array(path / "maps" / f"{len(maps)}_{part}") for part in ("values", *about["axes"])}
+        maps.append(CovariateMap.restored(about, {part: np.asarray(each[:]) for part, each in parts.items()}))
+    return maps
+
+
 def _add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
     options.setdefault("compressors", Crc32cCodec())
     group.create_array(name, dimension_names=dimensions, **options)
@@ -167,7 +212,8 @@ class StoreWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         about: Any = open_group(path / "train").attrs
-        self._names: list[str] = [*about["fields"], *about.get("forcing_fields", ())]
+        self._names: list[str] = [*about["fields"], *about.get("forcing_fields", ()), *about.get("covariates", ())]
+        self._names = list(dict.fromkeys([*self._names, *(name + BEYOND_LIMIT for name in about.get("censored", ()))]))
         self._static: list[str] = about["static"]
         self._own_axes: list[str] = about["axes"] if about.get("own_meshes") else []
         self.fields = {split: [open_array(path / split / name, True) for name in self._names] for split in SPLITS}
@@ -249,7 +295,7 @@ class StoreWriter:
 
     def _fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()
-        for group in ("checksums", "times", "parameters", "forcing"):
+        for group in ("checksums", "times", "parameters", "forcing", "rows"):
             if (self.path / group / split).exists():
                 digest.update(np.asarray(open_array(self.path / group / split)[:]).tobytes())
         return digest.hexdigest()[:16]

@@ -13,7 +13,7 @@ from enfpde.data.store import SPLITS, StoreWriter, create_store, describe_trajec
 def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
     """Of train and val, at the points of `Grid.thinned`."""
     grid, kept = dataset.layout.grid.thinned(points)
-    layout, counts = replace(dataset.layout, grid=grid, own_meshes=False), dataset.counts | {"test": 0}
+    layout, counts = replace(dataset.layout, grid=grid, own_meshes=False, moving=False), dataset.counts | {"test": 0}
     times = {name: dataset.splits[name].padded_times[: counts[name]] for name in SPLITS}
     attributes = {"symmetry": dataset.symmetry, "settings": dataset.settings, "solver": dataset.solver}
     create_store(
@@ -31,8 +31,8 @@ def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
                 static = {field: values.reshape(grid.shape) for field, values in static.items()}
                 store.write_givens(name, index, grid, static, split.forcing(index))
             values = np.concatenate([block[:, kept] for block in split.blocks(index, frames)])
-            if layout.forcing_fields:
-                values = np.concatenate([values, split.read_forcing(index, frames)[:, kept]], axis=-1)
+            if others := layout.framed[len(layout.fields) :]:
+                values = np.concatenate([values, split.read_variables(index, frames, others)[:, kept]], axis=-1)
             fields = np.moveaxis(values, -1, 0).reshape(len(layout.framed), -1, *grid.shape)
             store.write(name, index, dict(zip(layout.framed, fields, strict=True)), frames.start)
             update(count)

@@ -13,6 +13,7 @@ from enfpde.geometry.places import place_numbers
 from enfpde.inference.world import World
 
 PER_FRAME = 4
+TIMES_AT_ONCE = 32
 
 
 class Binned(NamedTuple):
@@ -41,6 +42,15 @@ def bin_readings(
     readings = observations.only(firsts) if len(firsts) == len(owners) else _averaged(observations, owners, firsts)
     edges = [*np.unique(bins[firsts], return_index=True)[1], len(firsts)]
     return Binned(readings, [slice(*ends) for ends in pairwise(edges)], owners)
+
+
+def rows_by_time(places: Int[np.ndarray, " rows"], times: np.ndarray) -> list[Int[np.ndarray, " part"]]:
+    """Group rows so that frames can answer them: all of a group's times at all of its places are not too many."""
+    distinct, time = np.unique(times, return_inverse=True)
+    if len(distinct) * len(np.unique(places)) <= 2 * len(times):
+        return [np.arange(len(times))] if len(times) else []
+    order = np.argsort(time, kind="stable")
+    return np.split(order, np.searchsorted(time[order], range(TIMES_AT_ONCE, len(distinct), TIMES_AT_ONCE)))
 
 
 def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, world: World) -> Coordinates:

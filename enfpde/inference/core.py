@@ -15,6 +15,7 @@ from enfpde.distribution import Distribution
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.vectors import Turning
+from enfpde.inference.covariates import Given
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
 
@@ -28,7 +29,8 @@ class AbstractNames(ABC):
     """What a user's names for axes, fields and drivers stand for."""
 
     @abstractmethod
-    def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates: ...
+    def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> tuple[Coordinates, Given]:
+        """Return the coordinates and the covariates of some points."""
 
     @abstractmethod
     def conditions(self, given: Mapping[str, Any]) -> Conditions: ...
@@ -52,9 +54,9 @@ class AbstractCore(eqx.Module):
     names: AbstractNames = eqx.field(static=True)
 
     def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
-        """Prepare places, from a table with a column for each coordinate. They serve to update and to decode."""
-        coordinates = self.names.coordinates(points)
-        return self._sites(coordinates)._replace(turning=jax.device_put(self.names.turning(coordinates)))
+        """Prepare places, from a table with a column for each coordinate and covariate, to update and to decode."""
+        coordinates, covariates = self.names.sites(points)
+        return self._sites(coordinates, covariates)._replace(turning=jax.device_put(self.names.turning(coordinates)))
 
     def prior(
         self, time: float = np.nan, given: Mapping[str, Any] | None = None, capacity: int | None = None
@@ -142,7 +144,7 @@ class AbstractCore(eqx.Module):
         return self.normaliser.world.frame_interval
 
     @abstractmethod
-    def _sites(self, coordinates: Coordinates) -> Sites: ...
+    def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites: ...
 
     @abstractmethod
     def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief: ...

@@ -27,6 +27,7 @@ class Points(NamedTuple):
     times: Float[Any, " rows"]
     fields: Int[Any, " rows"]
     log_spreads: Float[Any, " rows"]  # of the place's anomalies, against the field's typical place
+    covariates: Float[Any, "rows covariates"]  # standardised
     patterns: Float[Any, "rows patterns"]
     unresolved: Float[Any, " rows"]  # the variance that the patterns miss between the training points
     mean_std: Float[Any, " rows"]  # the smooth part of the mean's error, between the training points
@@ -46,6 +47,9 @@ class Terms(NamedTuple):
     time_smoothness: Float[Any, " terms"]  # the share that is of order 3/2 in time
     loadings: Float[Any, "terms fields fields"]  # a root of the covariance between the fields
     spread_power: Float[Any, " terms"]  # with which the term's size follows the spread of each place
+    covariate_rates: Float[Any, "terms covariates"]  # the inverse length along each covariate
+    # How much the slope on each covariate varies, with the term's own correlation, against the term's size.
+    covariate_slopes: Float[Any, "terms covariates"]
 
 
 class Oscillations(NamedTuple):
@@ -60,7 +64,7 @@ class Features(NamedTuple):
     """All that the covariance needs of some points, worked out once for each of them and not for each pair."""
 
     points: Points
-    positions: Float[Any, "rows terms chart"]
+    positions: Float[Any, "rows terms axes"]
     loadings: Float[Any, "rows terms loadings"]
     patterns: Float[Any, "rows patterns"]  # turned to their phase at the point's time
 
@@ -123,7 +127,7 @@ class Covariance(NamedTuple):
         lost_by_span = (1 - matern(spans[:, None] * steepness, *terms.smoothness.T)) @ sizes
         return float(np.interp(lost_in_a_frame, lost_by_span, spans))
 
-    def _positions(self, points: Points) -> Float[Any, "rows terms chart"]:
+    def _positions(self, points: Points) -> Float[Any, "rows terms axes"]:
         xp = namespace(points.places, self.terms.drift)
         terms = self.terms
         times = points.times[:, None, None]
@@ -132,7 +136,8 @@ class Covariance(NamedTuple):
             angles = times * terms.spin[:, circle, None]
             quarter_turned = carried @ generator
             carried = carried + xp.sin(angles) * quarter_turned + (1 - xp.cos(angles)) * (quarter_turned @ generator)
-        return (terms.inverse_lengths * carried[:, :, None]).sum(axis=-1)
+        in_space = (terms.inverse_lengths * carried[:, :, None]).sum(axis=-1)
+        return xp.concatenate([in_space, terms.covariate_rates * points.covariates[:, None]], axis=-1)
 
     def _loadings(self, points: Points) -> Float[Any, "rows terms loadings"]:
         """Return vectors whose products are each term's size, correlation between fields, and cos(frequency × lag)."""
@@ -140,6 +145,10 @@ class Covariance(NamedTuple):
         terms = self.terms
         sizes = xp.exp(points.log_spreads[:, None] * terms.spread_power)
         loadings = sizes[..., None] * xp.swapaxes(terms.loadings, 0, 1)[points.fields]
+        with_slopes = (terms.covariate_slopes * points.covariates[:, None])[..., None] * loadings[:, :, None]
+        loadings = xp.concatenate(
+            [loadings, with_slopes.reshape(*loadings.shape[:2], np.prod(with_slopes.shape[2:]))], axis=-1
+        )
         inflation = xp.sqrt(1 + points.unresolved / (loadings**2).sum(axis=(1, 2)))
         loadings = inflation[:, None, None] * loadings
         angles = (points.times[:, None] * terms.frequency)[..., None]
@@ -191,7 +200,9 @@ def term_correlations(
     """Return the correlation of each Matérn term alone, between some `rows` of these places and times and all."""
     zeros = np.zeros(len(times))
     found = []
-    points = Points(places, times, zeros.astype(int), zeros, np.zeros((len(times), 0)), zeros, zeros, zeros, zeros)
+    usual_covariates = np.zeros((len(times), covariance.terms.covariate_rates.shape[1]))
+    no_patterns = np.zeros((len(times), 0))
+    points = Points(places, times, zeros.astype(int), zeros, usual_covariates, no_patterns, zeros, zeros, zeros, zeros)
     for term in range(len(covariance.terms.memory)):
         terms = Terms(*(part[term : term + 1] for part in covariance.terms))._replace(loadings=np.ones((1, 1, 1)))
         alone = covariance._replace(terms=terms, pattern_frequency=np.zeros(0))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.inference import stepping
-from enfpde.inference.binning import PER_FRAME
+from enfpde.inference.binning import PER_FRAME, rows_by_time
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, forecast_variance, order_of
-from enfpde.inference.gaussian_process import Frames, SiteFinder, Sites
+from enfpde.inference.gaussian_process import Frames, Queries, SiteFinder, Sites
 from enfpde.inference.model import Forcing
 from enfpde.inference.posterior import Posterior, Prediction
 
@@ -27,14 +28,30 @@ class DynamicForecast:
     at_rest: Rollout  # at time zero, from which the forcing's times count too
     forcing: Forcing | None
 
+    def predict(self, targets: Queries, with_variance: bool) -> Prediction:
+        """Do as `Posterior.predict`. The future is worked out in frames, for a few of its times at once."""
+        ahead = self._is_ahead(targets.times)
+        found = np.zeros((len(Prediction._fields), len(ahead)))
+        found[:, ~ahead] = self.posterior.predict(targets.only(~ahead), with_variance)
+        for rows in rows_by_time(targets.site[ahead], targets.times[ahead]):
+            future = targets.only(rows := np.flatnonzero(ahead)[rows])
+            times, time = np.unique(future.times, return_inverse=True)
+            needed, firsts, site = np.unique(future.site, return_index=True, return_inverse=True)
+            sites = jax.tree.map(itemgetter(needed), future.sites)._replace(covariates=future.covariates.only(firsts))
+            found[:, rows] = np.array(self._predict_future(sites, times, with_variance))[:, time, site, future.fields]
+        return Prediction(*found)
+
     def predict_frames(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
         """Do as `Posterior.predict_frames`, which also answers for the times among the readings."""
-        ahead = (times > self._launch + stepping.WHOLE) & (times > self.posterior.latest - stepping.WHOLE)
+        ahead = self._is_ahead(times)
         past = self.posterior.predict_frames(sites, times[~ahead], with_variance)
         if not ahead.any():
             return past
         future = self._predict_future(sites, times[ahead], with_variance)
         return Prediction(*map(np.concatenate, zip(past, future, strict=True)))
+
+    def _is_ahead(self, times: Times) -> np.ndarray:
+        return (times > self._launch + stepping.WHOLE) & (times > self.posterior.latest - stepping.WHOLE)
 
     def _predict_future(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
         start = self.posterior.predict_frames(sites, np.array([self._launch]), True) if with_variance else None
@@ -59,7 +76,7 @@ class DynamicForecast:
         """Return what the process knows of the sites that interpolation from the training points does not."""
         detail = np.zeros((len(times), *sites.log_spreads.shape))
         between = sites.between
-        sites = jax.tree.map(lambda part: part[between], sites)
+        sites = jax.tree.map(itemgetter(between), sites)
         needed, near = np.unique(sites.stencil.near, return_inverse=True)
         around = self.posterior.predict_frames(self.finder(self.finder.process.places[needed]), times, False).mean
         interpolated = sites.stencil._replace(near=near)(around.swapaxes(0, 1)).swapaxes(0, 1)

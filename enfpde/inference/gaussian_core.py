@@ -17,6 +17,7 @@ from enfpde.inference import stepping
 from enfpde.inference.algebra import cholesky
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.core import AbstractCore, AbstractNames
+from enfpde.inference.covariates import Given
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, forecast_variance, order_of
 from enfpde.inference.gaussian_process import Frames, GaussianProcess, Moments, Queries, SiteFinder, Sites
 from enfpde.inference.model import Forcing
@@ -86,8 +87,8 @@ class GaussianCore(AbstractCore):
             smoothed.append(belief._replace(readings=readings))
         return smoothed
 
-    def _sites(self, coordinates: Coordinates) -> Sites:
-        return jax.tree.map(jnp.asarray, self.finder(self.normaliser.world.domain.places(coordinates)))
+    def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites:
+        return jax.tree.map(jnp.asarray, self.finder(self.normaliser.world.domain.places(coordinates), covariates))
 
     def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief:
         process, dynamics, _, training_points, _ = self.parts

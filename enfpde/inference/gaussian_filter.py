@@ -16,6 +16,7 @@ from enfpde.forecaster import Conditions, Coordinates, Forecast, Leads, Observat
 from enfpde.geometry.places import place_numbers
 from enfpde.inference.checks import Checker
 from enfpde.inference.core import AbstractNames
+from enfpde.inference.covariates import Given
 from enfpde.inference.dynamic_forecast import DynamicForecast
 from enfpde.inference.dynamics import AbstractDynamics, Rollout
 from enfpde.inference.filtering import AbstractFilter
@@ -24,7 +25,7 @@ from enfpde.inference.gaussian_process import GaussianProcess, Moments, Queries,
 from enfpde.inference.members import draw_standard_errors
 from enfpde.inference.model import Forcing
 from enfpde.inference.placement import GaussianErrors
-from enfpde.inference.posterior import Doubts, Posterior, Readings
+from enfpde.inference.posterior import Doubts, Posterior, Prediction, Readings
 from enfpde.inference.quality_control import Fault, Flags, chance_of_being_true
 from enfpde.inference.sensors import SensorHistory
 from enfpde.inference.window import still_relevant
@@ -52,78 +53,92 @@ class GaussianFilter(AbstractFilter):
     def analyse(self, observations: Observations, since: float = np.inf) -> GaussianAnalysis:
         binned = self._bin(observations)
         readings = self.readings_of(binned.readings)
-        checker = Checker(self.process, readings)
+        # A detection limit says too little to be implausible, and a sound sensor repeats it.
+        table = binned.readings
+        measured = table if table.sides is None else table._replace(values=np.where(table.sides, np.nan, table.values))
+        checked = np.isfinite(measured.values)[np.isfinite(table.values)]
+        checker = Checker(self.process, readings.only(checked))
         if self.quality_control:
-            table = binned.readings
             history = SensorHistory(table.coordinates, self._places(table.coordinates), table.values.shape[1])
-            checker.check_all(table.values, binned.bins, history, self.vectors)
+            checker.check_all(measured.values, binned.bins, history, self.vectors)
 
-        queries, faults = readings.queries, checker.faults
+        queries, faults = readings.queries, np.zeros(len(checked), np.int8)
+        faults[checked] = checker.faults
         relevant = still_relevant(queries.times, queries.fields, since / self._interval)
         chances = chance_of_being_true(readings.anomalies)
         doubted = relevant & np.isin(faults, [Fault.IMPLAUSIBLE, Fault.DRIFTING]) & (chances > LEAST_DOUBT)
         doubts = Doubts(readings.only(doubted), chances[doubted])
         posterior = Posterior(self.process, readings.only(relevant & (faults == Fault.NONE)), doubts)
-        return GaussianAnalysis(self._flags(binned.readings, checker).only(binned.owners), posterior, observations)
+        return GaussianAnalysis(self._flags(measured, checker).only(binned.owners), posterior, observations)
 
     def readings_of(self, observations: Observations) -> Readings:
         """Return the observations with a row for each value, as anomalies."""
         process = self.process
         values = observations.values.astype(float)
-        site = place_numbers(observations.coordinates)
-        sites = self.sites(observations.coordinates[np.unique(site, return_index=True)[1]])
-        start = (observations.start - float(process.mean.origin)) / self._interval
         rows, fields = np.nonzero(np.isfinite(values))
-        queries = Queries(sites, start, site[rows], observations.leads[rows] / self._interval, fields)
+        start = (observations.start - float(process.mean.origin)) / self._interval
+        queries = self._queries(observations.coordinates, observations.leads, observations.covariates, start)
+        queries = queries.only(rows)._replace(fields=fields)
 
         low, high = self.bounds if process.censors and self.bounds is not None else UNBOUNDED
         sides = (values >= high).astype(int) - (values <= low)
+        if observations.sides is not None:
+            sides = np.where(observations.sides, observations.sides, sides).astype(int)
         scaled, noise = process.scale(
             values.clip(low, high), np.zeros(1) if observations.std is None else observations.std
         )
-        regressors = process.mean.regressors(start + queries.times)
-        usual = np.einsum("nr,nr->n", regressors, sites.coefficients[queries.site, :, fields])
-        return Readings(queries, scaled[rows, fields] - usual, noise[rows, fields], sides[rows, fields])
+        anomalies = scaled[rows, fields] - process.usual_of(queries)
+        return Readings(queries, anomalies, noise[rows, fields], sides[rows, fields])
 
     def outlooks(self, analyses: Sequence[GaussianAnalysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
-        with_variance = self.error_bars or self.bounds is not None  # with a bound, the spread bears on the mean
         forecasts = []
         for analysis, own in zip(analyses, leads, strict=True):
-            moments = self.moments(analysis, own, at, with_variance)
+            moments = self.moments(analysis, own, at, self._needs_variance)
             forecasts.append(self._forecast_of(self.process.distribution(moments, self.bounds)))
         return forecasts
 
-    def moments(self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, with_variance: bool = True) -> Moments:
-        times, order = np.unique(leads / self._interval, return_inverse=True)
-        sites = self.sites(at)
-        posterior = analysis.posterior
-        if self.dynamics is None:
-            prediction = posterior.predict_frames(sites, times, with_variance)
-        else:
-            forecast = DynamicForecast(self.dynamics, self.finder, posterior, *self._at_rest(analysis.observations))
-            prediction = forecast.predict_frames(sites, times, with_variance)
+    def outlook_of_rows(self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates) -> Forecast:
+        """Return a forecast of one frame, in which each point has a lead of its own."""
+        moments = self._moments_of_rows(analysis, self._targets(analysis, leads, at), self._needs_variance)
+        return self._forecast_of(self.process.distribution(moments, self.bounds))
 
-        mean = prediction.mean + self.process.usual(sites, analysis.start, times)
-        noise = prediction.noise if with_variance else 1
-        since_reading = np.broadcast_to(np.maximum(times - posterior.latest, 0)[:, None, None], mean.shape)
-        parts = mean, prediction.variance + noise, prediction.prior_variance + noise, since_reading
-        return Moments(*(part[order] for part in (*parts, prediction.doubt, prediction.surprise)))
+    def moments(self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, with_variance: bool = True) -> Moments:
+        distinct, order = np.unique(leads, return_inverse=True)
+        if self.process.effects.swing.any():  # so that the sites of one frame do not serve for the next
+            targets = self._targets(analysis, np.repeat(distinct, len(at)), np.tile(at, (len(distinct), 1)))
+            moments = self._moments_of_rows(analysis, targets, with_variance)
+            return Moments(*(part.reshape(len(distinct), len(at), -1)[order] for part in moments))
+
+        times = distinct / self._interval
+        sites = self.sites(at, _covariates(analysis.observations.conditions, at, np.full(len(at), distinct[0])))
+        prediction = self._predictor(analysis).predict_frames(sites, times, with_variance)
+        usual = self.process.usual(sites, analysis.start, times)
+        moments = _moments(prediction, usual, times[:, None, None] - analysis.posterior.latest, with_variance)
+        return Moments(*(part[order] for part in moments))
 
     def members(
         self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
     ) -> Float[np.ndarray, "members leads points channels"]:
-        """The process says how the errors hang together, and the predictive distribution how large they are."""
         leads, order = np.unique(leads, return_inverse=True)
-        distribution = self.process.distribution(self.moments(analysis, leads, at), self.bounds)
-        targets = Queries.every_field(self.sites(at), analysis.start, leads / self._interval)
+        members = self.members_of_rows(analysis, np.repeat(leads, len(at)), np.tile(at, (len(leads), 1)), count, seed)
+        members = members.reshape(count, len(leads), len(at), -1)
+        return members if np.array_equal(order, np.arange(len(leads))) else members[:, order]
+
+    def members_of_rows(
+        self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
+    ) -> Float[np.ndarray, "members 1 points channels"]:
+        """The process says how the errors hang together, and the predictive distribution how large they are."""
+        targets = self._targets(analysis, leads, at)
+        distribution = self.process.distribution(self._moments_of_rows(analysis, targets, True), self.bounds)
         errors = draw_standard_errors(analysis.posterior, targets, count, np.random.default_rng(seed))
-        members = np.empty((count, len(order), *distribution.centre.shape[1:]), np.float32)
+        members = np.empty((count, *distribution.centre.shape), np.float32)
         for member, own in zip(members, errors.T, strict=True):
-            member[:] = distribution.value_at(own.reshape(distribution.centre.shape))[order]
+            member[:] = distribution.value_at(own.reshape(member.shape))
         return members
 
     def prior_errors(self, conditions: Conditions, at: Coordinates) -> GaussianErrors:
-        return GaussianErrors.at(self.process, self.finder(self._places(at)), self.bounds)
+        sites = self.finder(self._places(at), _covariates(conditions, at, np.zeros(len(at))))
+        return GaussianErrors.at(self.process, sites, self.bounds)
 
     def core(self, names: AbstractNames) -> GaussianCore:
         summarise = partial(
@@ -136,8 +151,41 @@ class GaussianFilter(AbstractFilter):
         now = np.array([analysis.posterior.latest])
         return analysis.posterior.predict_frames(self.finder.training_points, now, False).mean.ravel()
 
-    def sites(self, at: Coordinates) -> Sites:
-        return self._kept_sites(np.asarray(at, float).tobytes())
+    def sites(self, at: Coordinates, covariates: Given | None) -> Sites:
+        given = np.full((len(at), self.process.effects.count), np.nan) if covariates is None else covariates
+        return self._kept_sites(np.column_stack([at, given]).astype(float).tobytes())
+
+    def _queries(self, at: Coordinates, leads: Leads, covariates: Given | None, start: float) -> Queries:
+        """Return a query for the first field at each place and lead. Rows at one place share their site."""
+        site = place_numbers(at)
+        firsts = np.unique(site, return_index=True)[1]
+        sites = self.sites(at[firsts], None if covariates is None else covariates[firsts])
+        queries = Queries(sites, start, site, leads / self._interval, np.zeros_like(site))
+        if covariates is None or np.array_equal(covariates, covariates[firsts][site], equal_nan=True):
+            return queries
+        return queries._replace(own_covariates=self.process.effects.values_at(sites.places[site], covariates))
+
+    def _targets(self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates) -> Queries:
+        """Return a query for every field at each place and lead."""
+        queries = self._queries(at, leads, _covariates(analysis.observations.conditions, at, leads), analysis.start)
+        rows, fields = np.indices((len(at), len(self.process.spread))).reshape(2, -1)
+        return queries.only(rows)._replace(fields=fields)
+
+    def _moments_of_rows(self, analysis: GaussianAnalysis, targets: Queries, with_variance: bool) -> Moments:
+        prediction = self._predictor(analysis).predict(targets, with_variance)
+        leads = targets.times - analysis.posterior.latest
+        moments = _moments(prediction, self.process.usual_of(targets), leads, with_variance)
+        return Moments(*(part.reshape(1, -1, len(self.process.spread)) for part in moments))
+
+    def _predictor(self, analysis: GaussianAnalysis) -> Posterior | DynamicForecast:
+        if self.dynamics is None:
+            return analysis.posterior
+        return DynamicForecast(self.dynamics, self.finder, analysis.posterior, *self._at_rest(analysis.observations))
+
+    @property
+    def _needs_variance(self) -> bool:
+        """With a bound, the spread bears on the mean."""
+        return self.error_bars or self.bounds is not None
 
     def _at_rest(self, observations: Observations) -> tuple[Rollout, Forcing | None]:
         """Return a rollout with no anomalies and the forcing, both at the time of the earliest observation."""
@@ -166,4 +214,22 @@ class GaussianFilter(AbstractFilter):
     @cached_property
     def _kept_sites(self) -> Callable[[bytes], Sites]:
         axes = len(self.normaliser.world.grid.axes)
-        return lru_cache(KEPT_SITES)(lambda at: self.finder(self._places(np.frombuffer(at).reshape(-1, axes))))
+
+        @lru_cache(KEPT_SITES)
+        def sites(packed: bytes) -> Sites:
+            table = np.frombuffer(packed).reshape(-1, axes + self.process.effects.count)
+            return self.finder(self._places(table[:, :axes]), table[:, axes:])
+
+        return sites
+
+
+def _covariates(conditions: Conditions, at: Coordinates, leads: Leads) -> Given | None:
+    return None if conditions.covariates is None else conditions.covariates(at, leads)
+
+
+def _moments(prediction: Prediction, usual: np.ndarray, since_reading: np.ndarray, with_variance: bool) -> Moments:
+    mean = prediction.mean + usual
+    noise = prediction.noise if with_variance else 1
+    leads = np.broadcast_to(np.maximum(since_reading, 0), mean.shape)
+    variances = prediction.variance + noise, prediction.prior_variance + noise
+    return Moments(mean, *variances, leads, prediction.doubt, prediction.surprise)

@@ -17,8 +17,11 @@ from enfpde.geometry.vectors import Turning
 from enfpde.inference.algebra import namespace
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Features, Points
+from enfpde.inference.covariates import CovariateEffects, CovariateValues, Given
 from enfpde.inference.mean import Mean
 from enfpde.inference.quality_control import NoiseModel
+
+ROWS_AT_ONCE = 2**16
 
 Map = Float[Any, "sites channels"]
 Frames = Float[Any, "times sites channels"]
@@ -35,6 +38,7 @@ class Sites(NamedTuple):
     offset_variance: Map
     stencil: Stencil  # from the training points
     between: Any  # whether each lies between the training points, and on none
+    covariates: CovariateValues
     turning: Turning | None = None  # from a user's fields to the channels, where those differ
 
 
@@ -46,6 +50,11 @@ class Queries(NamedTuple):
     site: Int[Any, " rows"]
     times: Float[Any, " rows"]
     fields: Int[Any, " rows"]
+    own_covariates: CovariateValues | None = None  # of each row, where they are not those of its site
+
+    @property
+    def covariates(self) -> CovariateValues:
+        return self.sites.covariates.only(self.site) if self.own_covariates is None else self.own_covariates
 
     @classmethod
     def every_field(cls, sites: Sites, start: Any, times: Float[Any, " times"]) -> Self:
@@ -53,8 +62,9 @@ class Queries(NamedTuple):
         time, site, field = np.indices((len(times), *sites.log_spreads.shape)).reshape(3, -1)
         return cls(sites, start, site, times[time], field)
 
-    def only(self, rows: Any) -> Self:
-        return self._replace(site=self.site[rows], times=self.times[rows], fields=self.fields[rows])
+    def only(self, rows: Any) -> "Queries":
+        own = self.own_covariates and self.own_covariates.only(rows)
+        return Queries(self.sites, self.start, self.site[rows], self.times[rows], self.fields[rows], own)
 
 
 class Moments(NamedTuple):
@@ -73,6 +83,7 @@ class GaussianProcess(NamedTuple):
     transform: Transform
     spread: Float[Any, " channels"]  # by which the transformed values are divided
     mean: Mean
+    effects: CovariateEffects
     covariance: Covariance
     log_spreads: Float[Any, "points channels"]
     patterns: Float[Any, "points channels patterns"]
@@ -99,16 +110,19 @@ class GaussianProcess(NamedTuple):
         # With no date, the cycle is one more thing that is unknown of the mean.
         cycle_variance = xp.isnan(queries.start) * xp.sum(sites.coefficients[site, 1:-1, fields] ** 2, axis=1) / 2
         beyond_record = self.mean.regressors.beyond_record(queries.start + queries.times)
+        columns, lasting_variance, passing_variance = queries.covariates
+        own_field = np.arange(len(site)), fields
         return Points(
             places=sites.places[site],
             times=queries.times,
             fields=xp.asarray(fields),
             log_spreads=sites.log_spreads[site, fields],
+            covariates=columns @ self.effects.axes,
             patterns=patterns,
-            unresolved=sites.unresolved[site, fields],
+            unresolved=sites.unresolved[site, fields] + passing_variance[own_field],
             mean_std=xp.sqrt(sites.mean_variance[site, fields] + cycle_variance),
             level_std=xp.asarray(self.mean.level_doubt)[fields] * beyond_record,
-            offset_variance=sites.offset_variance[site, fields],
+            offset_variance=sites.offset_variance[site, fields] + lasting_variance[own_field],
         )
 
     def features(self, queries: Queries) -> Features:
@@ -117,7 +131,19 @@ class GaussianProcess(NamedTuple):
     def usual(self, sites: Sites, start: Any, times: Float[Any, " times"]) -> Frames:
         """Return the mean, transformed and scaled, at all sites for each of the times."""
         regressors = self.mean.regressors(start + times)
-        return namespace(regressors, sites.coefficients).einsum("tr,src->tsc", regressors, sites.coefficients)
+        mean = namespace(regressors, sites.coefficients).einsum("tr,src->tsc", regressors, sites.coefficients)
+        return mean + self.effects.on_frames(start + times, sites.covariates.columns) if self.effects.count else mean
+
+    def usual_of(self, queries: Queries) -> Float[np.ndarray, " rows"]:
+        """Return the mean of each query, transformed and scaled. It runs on the host."""
+        usual = np.empty(len(queries.site))
+        for first in range(0, len(usual), ROWS_AT_ONCE):
+            part = queries.only(rows := slice(first, first + ROWS_AT_ONCE))
+            times = part.start + part.times
+            coefficients = part.sites.coefficients[part.site, :, part.fields]
+            effects = self.effects.on_rows(times, part.covariates.columns)[np.arange(len(times)), part.fields]
+            usual[rows] = np.einsum("nr,nr->n", self.mean.regressors(times), coefficients) + effects
+        return usual
 
     def scale(self, values: Any, std: Any) -> tuple[Any, Any]:
         """Return readings transformed and scaled, and the variance of their stated noise on that scale."""
@@ -144,7 +170,7 @@ class SiteFinder:
     def __init__(self, process: GaussianProcess) -> None:
         self.process = process
 
-    def __call__(self, places: Places) -> Sites:
+    def __call__(self, places: Places, covariates: Given | None = None) -> Sites:
         process, mean = self.process, self.process.mean
         apart, nearest = self._tree.query(places)
         between = apart > SAME_POINT
@@ -155,7 +181,8 @@ class SiteFinder:
         if process.patterns.size:
             stencil, unresolved = process.interpolation.stencil(self._tree, places)
         log_spreads = stencil.averaged(process.log_spreads)
-        return Sites(places, coefficients, log_spreads, unresolved, mean_variance, offset_variance, stencil, between)
+        maps = coefficients, log_spreads, unresolved, mean_variance, offset_variance
+        return Sites(places, *maps, stencil, between, process.effects.values_at(places, covariates))
 
     @cached_property
     def training_points(self) -> Sites:

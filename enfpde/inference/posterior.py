@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from enfpde.console import progress_if_long
 from enfpde.inference.algebra import cholesky, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features
@@ -68,12 +69,15 @@ class Posterior:
     def predict(self, targets: Queries, with_variance: bool = True) -> Prediction:
         """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
         totals = np.zeros((len(Prediction._fields), len(targets.site)))
-        for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
-            for start in range(0, len(rows), TARGETS_AT_ONCE):
-                part = slice(start, start + TARGETS_AT_ONCE)
-                features = self.process.features(targets.only(rows[part]))
-                found = self._predict_from(centre, features, with_variance)
-                totals[: len(found), rows[part]] += weights[part] * np.array(found)
+        done = 0.0
+        with progress_if_long("kriging", len(targets.site)) as update:
+            for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
+                for start in range(0, len(rows), TARGETS_AT_ONCE):
+                    part = slice(start, start + TARGETS_AT_ONCE)
+                    features = self.process.features(targets.only(rows[part]))
+                    found = self._predict_from(centre, features, with_variance)
+                    totals[: len(found), rows[part]] += weights[part] * np.array(found)
+                    update(int((done := done + weights[part].sum()) + 1e-6))
         return Prediction(*totals)
 
     def predict_frames(self, sites: Sites, times: Float[np.ndarray, " times"], with_variance: bool) -> Prediction:

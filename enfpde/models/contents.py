@@ -1,5 +1,6 @@
 """The arrays in a run's folder, as the objects that they make up."""
 
+import json
 from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +13,9 @@ from enfpde.baselines import BASELINES
 from enfpde.baselines.base import AbstractBaseline, Lesson
 from enfpde.console import notice
 from enfpde.data.climate import Climate
+from enfpde.data.covariate_maps import CovariateMap
 from enfpde.data.dataset import Dataset
+from enfpde.data.fixed_covariates import fixed_covariates
 from enfpde.data.ranges import survey
 from enfpde.data.scaling import Channels
 from enfpde.data.seen import SeenFrames
@@ -38,7 +41,8 @@ from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import staged
 
-STATISTICS, BASELINE_WEIGHTS, SEEN = "statistics.npz", "baselines.npz", "seen.npz"
+STATISTICS, BASELINE_WEIGHTS, SEEN, COVARIATES = "statistics.npz", "baselines.npz", "seen.npz", "covariates.npz"
+MAP_POINTS = {1: 512, 2: 128, 3: 32}  # along the longest side, by the number of axes
 
 
 class Contents:
@@ -68,15 +72,26 @@ class Contents:
         save_leaves(folder / STATISTICS, statistics)
         contents = cls(Run(folder))
         whole = Lesson(contents.normaliser.world, dataset)
-        thinned = contents.thinned(whole, FRAME_VALUES)
-        kinds = {name: kind for name, kind in BASELINES.items() if dataset.steady in kind.steady}
+        if dataset.layout.covariates:
+            stored = [each.stored() for each in fixed_covariates(dataset)]
+            about = np.array(json.dumps([about for about, _ in stored]))
+            save_leaves(folder / COVARIATES, {"about": about, "maps": [arrays for _, arrays in stored]})
+        kinds = {
+            name: kind for name, kind in BASELINES.items() if dataset.steady in kind.steady and not dataset.is_survey
+        }
+        thinned = contents.thinned(whole, FRAME_VALUES) if kinds else whole
         baselines = {name: learned for name, kind in kinds.items() if (learned := kind.learn(whole, thinned))}
         save_leaves(folder / BASELINE_WEIGHTS, baselines)
         write_record(folder, record | {"baselines": list(baselines)})
 
     def require_intact(self) -> None:
         """Every array of a finished run."""
-        for path in (self.run.weights, self.run.path / BASELINE_WEIGHTS, *self.run.path.glob(SEEN)):
+        for path in (
+            self.run.weights,
+            self.run.path / BASELINE_WEIGHTS,
+            *self.run.path.glob(SEEN),
+            *self.run.path.glob(COVARIATES),
+        ):
             with opened(path):
                 pass
 
@@ -94,6 +109,20 @@ class Contents:
     def baselines(self) -> dict[str, AbstractBaseline]:
         empty = {name: BASELINES[name](self.normaliser.world) for name in self.run.baselines}
         return empty | load_leaves(self.run.path / BASELINE_WEIGHTS, empty)  # in the order of the first
+
+    @cached_property
+    def covariate_maps(self) -> list[CovariateMap]:
+        """Those that never change: at the training points, and then on any grids that they were imported on."""
+        if not self.run.dataset["covariates"]:
+            return []
+        with opened(self.run.path / COVARIATES) as file:
+            described = enumerate(json.loads(file["about"].item()))
+            return [
+                CovariateMap.restored(
+                    about, {part: file[f"maps.{index}.{part}"] for part in ("values", *about["axes"])}
+                )
+                for index, about in described
+            ]
 
     def seen_frames(self, grid: Grid, workspace: Workspace) -> SeenFrames:
         """Those that the run, or one that it started from, has learned from, as they bear on data at `grid`."""
@@ -120,6 +149,11 @@ class Contents:
         if isinstance(forecaster, AbstractFilter):
             return replace(forecaster, quality_control=True, vectors=self.lift.vector_channels)
         return forecaster
+
+    @cached_property
+    def map_grid(self) -> Grid:
+        """The grid of a forecast that names none. Sensors that move have left no points worth forecasting at."""
+        return self.grid.regular(MAP_POINTS[len(self.grid.axes)]) if self.run.dataset["moving"] else self.grid
 
     @property
     def usual_conditions(self) -> Conditions:
@@ -151,7 +185,8 @@ class Contents:
         if (turning := self.lift.at(observations.coordinates)) is None:
             return observations
         std = None if observations.std is None else turning.lifted_std(np.nan_to_num(observations.std))
-        return observations._replace(values=turning.lifted(observations.values), std=std)
+        sides = None if observations.sides is None else observations.sides[:, turning.ties.argmax(axis=1)]
+        return observations._replace(values=turning.lifted(observations.values), std=std, sides=sides)
 
     @cached_property
     def climate(self) -> Climate:

@@ -148,7 +148,7 @@ class TrainingData:
 
     def forcing_fields(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[Frames]:
         """As the dataset has them, in blocks. `numbers` ascend."""
-        for _, trajectory, wanted in self._chunks(split, numbers):
+        for _, trajectory, wanted in self.chunks(split, numbers):
             yield self._splits[split].read_forcing(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
 
     def summaries(
@@ -208,18 +208,14 @@ class TrainingData:
             self._kept[split] = self._from_store(split, np.arange(MISSING, count))
         return self._kept[split][numbers - MISSING]
 
-    def read_unscaled(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
-        """Do as `read`, but in the dataset's units."""
-        return self._from_store(split, numbers, scaled=False)
-
-    def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"], scaled: bool = True) -> Frames:
+    def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
         source, frames = self._splits[split], np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
-        for rows, trajectory, wanted in self._chunks(split, numbers):
+        for rows, trajectory, wanted in self.chunks(split, numbers):
             values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
-            frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted]) if scaled else values
+            frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted])
         return frames
 
-    def _chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
+    def chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
         """Those of the ascending `numbers` that are stored together: their rows, trajectory and frames in it."""
         firsts, rows = self._firsts[split], np.flatnonzero(numbers != MISSING)
         trajectories = np.searchsorted(firsts, numbers, side="right") - 1

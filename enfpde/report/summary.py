@@ -11,7 +11,7 @@ from enfpde.data.climate import cycles_in
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.account import LEFT_OUT, PLAIN_GAPS, describe_loss
-from enfpde.data.store import Layout
+from enfpde.data.store import BEYOND_LIMIT, Layout
 from enfpde.data.units import UNSTATED
 from enfpde.errors import listed
 from enfpde.settings import Tree
@@ -39,19 +39,27 @@ class Summary(NamedTuple):
         units = self.settings.get("units", {}) | layout.fields
         yield "geometry", f"{grid.title}, with symmetry {self.symmetry}"
         points = f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"
+        if layout.moving:
+            ends = dict(zip(grid.axes, np.array(grid.bounds), strict=True))
+            points = f"a place for each reading, within {extent(ends, units)}"
         yield "points", "a mesh for each trajectory, and for models " * layout.own_meshes + points
         if self.withheld:
             yield "withheld", f"{self.withheld} points, which only test has values at"
-        if self.settings["window"] == 1:
+        if self.settings.get("survey"):
+            yield "time", "none: one survey"
+        elif self.settings["window"] == 1:
             yield "time", "none: a steady study"
             yield from ((name, f"{len(split)} designs") for name, split in self.times.items())
         else:
             yield from self._time_lines()
         forcing = [*layout.forcing, *layout.forcing_fields]
         kinds = {"fields": layout.fields, "static": layout.static, "parameters": layout.parameters, "forcing": forcing}
+        kinds["covariates"] = layout.covariates
         yield from (
             (kind, ", ".join(_with_unit(name, units) for name in names)) for kind, names in kinds.items() if names
         )
+        for name, labels in self.settings.get("categories", {}).items():
+            yield "categories", f"{name}: {listed(labels)}"
         if layout.vectors:
             yield "vectors", ", ".join(f"({', '.join(vector)})" for vector in layout.vectors)
         yield from account_lines(self.account, units) if self.account else ()
@@ -73,6 +81,9 @@ class Summary(NamedTuple):
 
 def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
     for name, tally in account["fields"].items():
+        if name.endswith(BEYOND_LIMIT):
+            yield "limits", f"{tally['values']:,} values of {name.removesuffix(BEYOND_LIMIT)} lie beyond one"
+            continue
         values = "no values" if tally["min"] is None else f"{tally['min']:.6g} to {tally['max']:.6g}"
         share = 100 * tally["gaps"] / max(tally["gaps"] + tally["values"], 1)
         yield _with_unit(name, units), f"{values}, {share:.3g}% gaps"

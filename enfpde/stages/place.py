@@ -13,13 +13,14 @@ from jaxtyping import Float
 from enfpde.console import notice
 from enfpde.data.readers.formats import Input
 from enfpde.errors import InputError
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.forecaster import Conditions, Coordinates, Observations
 from enfpde.geometry.flat_map import filled
 from enfpde.geometry.places import find_places, place_numbers
 from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.placement import plan
 from enfpde.models.contents import Contents
-from enfpde.stages.forecast.expectations import Sites, domain_of, mesh_of, sites_in
+from enfpde.stages.forecast.covariates import Covariates, count_doubtful, known_at
+from enfpde.stages.forecast.expectations import Sites, account_for, domain_of, mesh_of, sites_in
 from enfpde.stages.forecast.outputs import PICTURES, forecast_file, require_writable, write_table
 from enfpde.workspace.locks import locked
 
@@ -51,7 +52,16 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     if len(free) < count:
         raise InputError(f"Only {len(free)} candidate sites are free. Lower --count, or give more with --among.")
 
-    goal, errors_at = targets.mesh.coordinates, partial(forecaster.prior_errors, contents.usual_conditions)
+    goal = targets.mesh.coordinates
+    given = [candidates, targets, None if existing is None else sites_in(existing, contents)]
+    conditions = _conditions(contents, given)
+    if conditions.covariates is not None:
+        account = account_for(contents)
+        for what, own in (("candidate sites", candidates.mesh.coordinates), ("targets", goal)):
+            count_doubtful(conditions.covariates(own, np.zeros(len(own))), what, contents, account)
+        for note in account.notes:
+            notice(note)
+    errors_at = partial(forecaster.prior_errors, conditions)
     weights = areas if at is None else np.ones(len(goal))
     chosen, errors = plan(
         errors_at, contents.geometry.domain, count, standing, candidates.mesh.coordinates[free], goal, weights
@@ -96,11 +106,11 @@ def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "
     from enfpde.report.figures import Layer, maps  # Matplotlib loads slowly
     from enfpde.report.views import Marks, View
 
-    sensors, grid, run = np.concatenate([existing, new]), filled(contents.grid), contents.run
+    sensors, grid, run = np.concatenate([existing, new]), filled(contents.map_grid), contents.run
     usual = contents.normaliser.world.interpolate(contents.grid.coordinates, contents.climate.mean, sensors)
-    readings = Observations(
-        sensors, usual, np.ones(len(usual)), np.zeros(len(usual)), np.nan, contents.usual_conditions
-    )
+    conditions, now = _conditions(contents, []), np.zeros(len(usual))
+    covariates = None if conditions.covariates is None else conditions.covariates(sensors, now)
+    readings = Observations(sensors, usual, np.ones(len(usual)), now, np.nan, conditions, covariates=covariates)
     std = contents.forecast(
         replace(_forecaster(contents), quality_control=False), readings, np.zeros(1), grid.coordinates
     ).std
@@ -117,6 +127,14 @@ def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "
     return maps(View(run, grid), layers, [f"with {len(new)} new sensors"], run.name, marks)
 
 
+def _conditions(contents: Contents, given: list[Sites | None]) -> Conditions:
+    """Return the usual conditions, with the covariates that the run and the files of some sites have."""
+    if not contents.run.dataset["covariates"]:
+        return contents.usual_conditions
+    sources = [source for sites in given for source in known_at(sites, None, contents, account_for(contents))]
+    return contents.usual_conditions._replace(covariates=Covariates(contents, sources).at)
+
+
 def _forecaster(contents: Contents) -> AbstractFilter:
     if not isinstance(contents.forecaster, AbstractFilter):
         raise InputError(
@@ -127,7 +145,7 @@ def _forecaster(contents: Contents) -> AbstractFilter:
 
 def _everywhere(contents: Contents) -> tuple[Sites, Float[np.ndarray, " sites"]]:
     """The training points, or the map between stations, with the area that each stands for."""
-    grid = filled(contents.grid)
+    grid = filled(contents.map_grid)
     chosen = contents.normaliser.world.support if grid is contents.grid else slice(None)
     points = pd.DataFrame(grid.coordinates[chosen], columns=list(grid.axes))
     return Sites(mesh_of(contents, points), pd.DataFrame()), grid.weights[chosen]
@@ -140,4 +158,5 @@ def _sites(source: Input, contents: Contents, flag: str) -> Sites:
     if not inside.all():
         notice(f"{np.sum(~inside):,} sites of {flag} lie outside the run's domain, and are left out.", "yellow")
     labels = sites.labels[inside].reset_index(drop=True) if len(sites.labels) else sites.labels
-    return Sites(mesh_of(contents, pd.DataFrame(sites.mesh.axes)[inside]), labels)
+    covariates = sites.covariates[inside] if sites.covariates is not None and sites.covariates.size else pd.DataFrame()
+    return Sites(mesh_of(contents, pd.DataFrame(sites.mesh.axes)[inside]), labels, None, covariates, sites.records)

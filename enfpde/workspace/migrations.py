@@ -21,6 +21,7 @@ def migrated(record: Tree, weights: Path) -> Tree:
 
 def _from_version_2(record: Tree, weights: Path) -> Tree:
     """That version did not record an anchored model's form, but each form had a weight that the others lacked."""
+    record = merge(record, {"dataset": {"covariates": [], "categories": {}, "survey": False, "moving": False}})
     if record["fit"]["model"] != "anchored":
         return record | {"format_version": 3, "form": None}
     form = None

@@ -14,6 +14,7 @@ from enfpde.errors import DamageError, InputError
 from enfpde.settings import Tree
 from enfpde.workspace.migrations import FORMAT_VERSION
 from enfpde.workspace.records import Check, Cost, read_checked, read_record, write_record
+from enfpde.workspace.staging import read_json
 
 REPORT = (
     "report.json",
@@ -26,8 +27,8 @@ REPORT = (
 )
 RECALLED = ("dims", "select", "time", "mask", "missing")  # the options of an import that hold for forecasts too
 ENTRIES = (  # that enfpde writes into a run's folder
-    *("run.json", "log.json", "cost.json", "scores.json", "checkpoints"),
-    *("statistics.npz", "baselines.npz", "seen.npz", "weights.npz"),
+    *("run.json", "log.json", "cost.json", "scores.json", "backtest.json", "checkpoints"),
+    *("statistics.npz", "baselines.npz", "seen.npz", "covariates.npz", "weights.npz"),
     *(folder + name for folder in ("", "reports/*/") for name in REPORT),
 )
 
@@ -91,8 +92,20 @@ class Run:
     def steady(self) -> bool:
         return self.dataset["horizon"] == 1
 
+    @property
+    def is_survey(self) -> bool:
+        return self.dataset["survey"]
+
+    @property
+    def backtest(self) -> list[Tree]:
+        """The scores of the fit's back-test: a row for each task and field."""
+        return read_json(self.path / "backtest.json", [])
+
     def was_fitted_on(self, dataset: Dataset) -> bool:
-        return training_fingerprint(dataset) == self.dataset["fingerprint"]
+        return (
+            training_fingerprint(dataset.with_all_data() if self.settings.get("all_data") else dataset)
+            == self.dataset["fingerprint"]
+        )
 
     def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
         """With its fields and drivers in the run's order and units. Data that contradicts the run is refused."""
@@ -107,7 +120,7 @@ class Run:
         converted = dataset.in_units(self.units)
         for name in converted.view.conversions:
             notice(f"{name} is converted from {dataset.units[name]} to {self.units[name]}.")
-        return converted.in_order(self.dataset)
+        return converted.in_order(self.dataset).with_categories(self.dataset["categories"])
 
     def require_levels(self, levels: Mapping[str, Level], remedy: str) -> None:
         for name in levels.keys() & self.dataset["levels"].keys():
@@ -142,6 +155,9 @@ def describe_dataset(dataset: Dataset) -> Tree:
         "vectors": list(map(list, layout.vectors)),
         "periodic": layout.grid.own_periodic,
         "own_meshes": layout.own_meshes,
+        "survey": dataset.is_survey,
+        "moving": layout.moving,
+        "categories": dataset.settings.get("categories", {}),
         "withheld": bool(dataset.withheld.any()),
         "clock": layout.clock._asdict(),
         "frame_interval": layout.frame_interval,
@@ -156,13 +172,15 @@ def describe_dataset(dataset: Dataset) -> Tree:
 
 
 def training_fingerprint(dataset: Dataset) -> dict[str, str]:
-    """More test trajectories leave it unchanged."""
-    return {split: value for split, value in (dataset.fingerprint or {}).items() if split != "test"}
+    """More test trajectories leave it unchanged, unless the fit learns from them too."""
+    return {
+        split: value for split, value in (dataset.fingerprint or {}).items() if split != "test" or dataset.view.all_data
+    }
 
 
 def _kind(about: Tree) -> str:
     names = [name for kind in DRIVERS for name in sorted(about[kind])]
     given = f", given {', '.join(names)}," if names else ""
     axes = ", ".join(axis + " periodic" * (axis in about["periodic"]) for axis in about["axes"])
-    steady = "steady " * (about["horizon"] == 1)
+    steady = "steady " * (about["horizon"] == 1) + "a survey of " * about["survey"]
     return f"{steady}{', '.join(sorted(about['fields']))}{given} on the {about['geometry']} ({axes})"

@@ -1,4 +1,4 @@
-"""Where solvers run. Workers only compute: the command that starts them does all the writing."""
+"""Where solvers run, and tiles are filled. Workers only compute: the command that starts them does all the writing."""
 
 import os
 import signal
@@ -57,7 +57,7 @@ def processes(count: int) -> Iterator[Workers]:
         yield Workers(pool, count)
     except BrokenExecutor:
         raise ComputationError(
-            "A solver process died, perhaps for lack of memory. The finished trajectories are kept: "
+            "A worker process died, perhaps for lack of memory. The finished work is kept: "
             "run the command again, with fewer --workers."
         ) from None
     finally:
@@ -92,8 +92,8 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
             yield Workers(client.get_executor(pure=False), in_flight or 2 * sum(client.nthreads().values()))
         except (KilledWorker, CancelledError):
             raise ComputationError(
-                "The Dask cluster lost its scheduler, or several workers on one trajectory. The finished "
-                "trajectories are kept: check the cluster's logs and memory, and run the command again."
+                "The Dask cluster lost its scheduler, or several workers on one task. The finished "
+                "work is kept: check the cluster's logs and memory, and run the command again."
             ) from None
 
 

@@ -1,18 +1,21 @@
 """What became of every variable, row and value of an input."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.data.readers.names import find
 from enfpde.data.units import Conversion, required_conversion
+from enfpde.errors import InputError
 from enfpde.settings import Tree
 
 LEFT_OUT = "left out: "
 REPEATED = "a later frame has the same time"
 PLAIN_GAPS = ("empty", "missing in the file", "withheld")  # of which a user knows
 PLACES_NAMED = 8
+MAX_CATEGORIES = 256
 
 Gaps = Counter[str]  # how many of a field's values are gaps, by reason
 
@@ -22,7 +25,10 @@ class Account:
     out for a reason. Rows, frames, points, trajectories and values are kept, or counted under a reason.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, categories: Mapping[str, Sequence[str]] | None = None) -> None:
+        """`categories` has the labels that a run knows of each covariate that is a category."""
+        self.categories = {name: list(labels) for name, labels in (categories or {}).items()}
+        self.is_for_a_run = categories is not None
         self.roles: dict[str, str] = {}
         self.read: Counter[str] = Counter()  # how many rows or frames the input has
         self.converted: dict[str, str] = {}  # from which unit
@@ -51,6 +57,16 @@ class Account:
     def with_role(self, role: str) -> list[str]:
         """The names that a dataset gives those variables."""
         return [name for name, sources in self._sources.items() if any(self.roles[each] == role for each in sources)]
+
+    def category_numbers(self, name: str, labels: Iterable[str]) -> Float[np.ndarray, " labels"]:
+        """Return the number of each label, whatever its letter case, so that all files of an input number alike."""
+        labels = [label.casefold() for label in labels]
+        known = self.categories.setdefault(find(name, self.categories) or name, [])
+        known += sorted(set(labels) - set(known))
+        if len(known) > MAX_CATEGORIES and not self.is_for_a_run:
+            raise InputError(f"{name} is text with over {MAX_CATEGORIES} categories. Group them, or give numbers.")
+        numbers = {label: number for number, label in enumerate(known)}
+        return np.array([numbers[label] for label in labels], float)
 
     def note(self, text: str) -> None:
         self.notes[text] = None

@@ -25,6 +25,7 @@ IDENTIFIER = re.compile(
     r"(.*_)?(id|name|code|no|nr|idx|index)|(station|site|sensor|stn|wmo|icao|label|location).*|seed|report|point"
 )
 FLAG = re.compile(r"(.*_)?(qc|qa|flags?|quality|status|attributes)|(qc|qa|flag|quality)_.*|.*_qc_.*")
+ELEVATION = re.compile(r"elev(ation)?|alt(itude)?")
 VERTICAL = re.compile(r"z|depth.?|height|(.*_)?(level|layer)s?|p?lev|alt(itude)?|isobaric.*")
 VALID_TIME = re.compile(r"valid.*|.*_valid|target_(time|date)")
 REFERENCE_TIME = re.compile(r"(.*_)?(init|issue|ref|base|cycle|analysis).*|(run|forecast|model)_?(time|date).*")

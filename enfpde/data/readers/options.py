@@ -33,6 +33,17 @@ class ImportOptions(Settings):
     forcing: tuple[str, ...] = ()
     vectors: tuple[tuple[str, ...], ...] = ()
     periodic: tuple[str, ...] = ()
+    covariates: tuple[str, ...] = ()
+    test_from: str | None = None
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """All the variables to read, or none if that means every one."""
+        components = (name for vector in self.vectors for name in vector)
+        return self.variables and (*self.variables, *self.forcing, *self.covariates, *components)
+
+    def is_covariate(self, name: object) -> bool:
+        return bool(find(str(name), self.covariates))
 
     def forces(self, *names: object) -> bool:
         """Whether --forcing names a variable by any of these names."""
@@ -77,14 +88,16 @@ class Expected(NamedTuple):
     axes: tuple[str, ...]
     calendar: str
     units: dict[str, str]  # of axes, fields and drivers
-    ranges: dict[str, tuple[float, float]]  # in which each field usually lies
-    drivers: tuple[str, ...]  # the parameters and static fields
+    ranges: dict[str, tuple[float, float]]  # in which each field and covariate usually lies
+    drivers: tuple[str, ...]  # the parameters, static fields and covariates
+    covariates: tuple[str, ...]
     masks: tuple[str, ...]
     recalled: ImportOptions  # what was said of the training files, which holds as far as it fits
+    keeps_empty_rows: bool = False
 
     def usual_values(self, name: str, unit: str) -> Float[np.ndarray, " values"]:
         """Some from a field's range, in `unit`. A few readings alone could not show that a code stands apart."""
         if (field := find(name, self.ranges)) is None:
             return np.zeros(0)
-        stated = required_conversion(field, unit, self.units[field])
+        stated = required_conversion(field, unit, self.units.get(field, ""))
         return (np.linspace(*self.ranges[field], CONTEXT) - stated.offset) / stated.scale

@@ -12,6 +12,7 @@ from enfpde.distribution import Distribution
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.inference import stepping
 from enfpde.inference.core import AbstractCore
+from enfpde.inference.covariates import Given
 from enfpde.inference.extended import filter
 from enfpde.inference.extended.belief import Belief
 from enfpde.inference.extended.members import members
@@ -30,7 +31,7 @@ class ExtendedCore(AbstractCore):
     def smooth(self, beliefs: Sequence[Belief], links: Sequence[filter.Link]) -> list[Belief]:
         return filter.smooth(self.process, beliefs, links)
 
-    def _sites(self, coordinates: Coordinates) -> Sites:
+    def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites:
         return self.surveyor.sites(coordinates, self.surveyor.crowding(coordinates))
 
     def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief:

@@ -12,7 +12,7 @@ from enfpde.distribution import Transform
 from enfpde.errors import InputError, unknown
 from enfpde.inference.extended.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
-from enfpde.models.anchored.backtest import BackTest, Scores
+from enfpde.models.anchored.backtest import BackTest, Outcome
 from enfpde.models.anchored.blocks_of_readings import Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.kriging import KrigingFit
@@ -22,7 +22,9 @@ from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import fit_steady
 from enfpde.models.data import TrainingData
+from enfpde.training.devices import leads
 from enfpde.training.loop import Trainer
+from enfpde.workspace.staging import write_json
 
 POWERS = {1.0: "as it is", 0.5: "as its square root", 0.25: "as its fourth root"}
 # A network is stopped and calibrated on the same short stretch of val that it is scored on, which flatters it.
@@ -31,7 +33,7 @@ NETWORK_MARGIN = 1.2  # the factor by which it must be ahead
 
 class Candidate(NamedTuple):
     models: list  # one, or one without each fold and then one from all
-    scores: Scores
+    outcome: Outcome
 
     @property
     def model(self) -> AbstractModel:
@@ -40,7 +42,7 @@ class Candidate(NamedTuple):
     @property
     def crps(self) -> float:
         """The geometric mean over the tasks and fields, in spreads of the field."""
-        return float(np.exp(np.ma.filled(self.scores.mean(), 0)))
+        return float(np.exp(np.ma.filled(self.outcome.scores.mean(), 0)))
 
 
 def train(
@@ -51,9 +53,13 @@ def train(
     if data.dataset.steady:
         return fit_steady(data)
     contest = Contest(settings, data, trainer)
+    if settings.network is True and not data.count("val"):
+        raise InputError(f"A network needs frames to be stopped by, and {data.dataset.name} has too few. Import more.")
     if settings.network is True or (settings.network and isinstance(earlier, AbstractNetworkModel)):
         networks = train_networks(settings, data, trainer, earlier)
-        return networks[0] if len(networks) == 1 else contest.best_forecaster([[each] for each in networks])
+        if len(networks) == 1 and not data.dataset.view.all_data:  # where `evaluate` can score it on test
+            return networks[0]
+        return contest.best_forecaster([[each] for each in networks])
     models = contest.best_without_a_network(earlier if isinstance(earlier, GaussianModel) else None)
     if not contest.may_try_a_network(models[-1]):
         return models[-1]
@@ -85,18 +91,32 @@ class Contest:
             candidates.append(Candidate(*self._backtest.calibrate(kriging.models())))
         if form != "kriging" and suits_linear_form(record):
             candidates.append(Candidate(*self._backtest.calibrate(LinearFit(plain, earlier).models())))
-        *of_folds, model = _best(candidates, "In the back-test").models
+        best = _best(candidates, "In the back-test")
+        self._record_outcome(best)
+        *of_folds, model = best.models
         process = model.process._replace(noise_model=self._backtest.noise_model(of_folds))
         return [*of_folds, replace(model, process=process)]
 
     def may_try_a_network(self, best: GaussianModel) -> bool:
-        """A network needs what the linear form does, and more of it. So it gets no trial where kriging is ahead."""
+        """A network needs what the linear form does, and more of it. So it gets no trial where kriging is ahead.
+
+        Nor does it get one where there are covariates or detection limits, which it could not use.
+        """
         pairs = len(self.data.windows("train", 2))
-        is_free = self.settings.network and self.settings.form == "auto"
+        layout = self.data.dataset.layout
+        is_lost_on_networks = layout.censored or set(layout.covariates) - set(layout.forcing_fields)
+        is_free = self.settings.network and self.settings.form == "auto" and not is_lost_on_networks
         return bool(is_free and best.form == "linear" and pairs >= self.settings.linear_below and self._forecasts.cases)
 
     def best_forecaster(self, entries: list[list], when: str = "In forecasts of val") -> AbstractModel:
-        return _best([Candidate(models, self._forecasts.score(models)) for models in entries], when).model
+        best = _best([Candidate(models, self._forecasts.score(models)) for models in entries], when)
+        if isinstance(best.model, AbstractNetworkModel):
+            self._record_outcome(best)
+        return best.model
+
+    def _record_outcome(self, candidate: Candidate) -> None:
+        if leads():
+            write_json(self.trainer.folder / "backtest.json", candidate.outcome.report())
 
     def _best_transformed(self) -> KrigingFit:
         """Return the fit in which each field that is bounded at zero has the power that does best."""
@@ -113,7 +133,7 @@ class Contest:
         if len(fits) == 1:
             return fits[0]
         backtest = self._backtest.cheaper()
-        scores = np.ma.stack([backtest.calibrate(fit.models(roughly=True))[1] for fit in fits])
+        scores = np.ma.stack([backtest.calibrate(fit.models(roughly=True))[1].scores for fit in fits])
         powers = np.where(positive, np.array(list(POWERS))[_first_near_the_best(scores)], 1)
         for field, power in zip(np.array(self.data.fields)[positive], powers[positive], strict=True):
             notice(f"The back-test takes {field} {POWERS[power]}.")

@@ -12,6 +12,7 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Terms
+from enfpde.inference.covariates import CovariateEffects
 from enfpde.inference.dynamics import AbstractDynamics
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.gaussian_filter import GaussianFilter
@@ -40,6 +41,7 @@ class GaussianModel(AbstractModel):
             GaussianProcess,
             transform=blank(Transform),
             mean=blank(Mean, regressors=blank(Regressors), kriging=Kriging.empty()),
+            effects=CovariateEffects.none(0),
             covariance=blank(Covariance, terms=blank(Terms)),
             interpolation=Kriging.empty(),
             calibration=blank(Calibration),

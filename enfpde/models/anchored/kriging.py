@@ -8,15 +8,17 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from enfpde.distribution import Transform, normal_density
+from enfpde.distribution import UNBOUNDED, Transform, normal_density
 from enfpde.inference.calibration import Calibration
+from enfpde.inference.covariates import CovariateEffects
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.quality_control import NoiseModel
 from enfpde.models.anchored.blocks_of_readings import Blocks
+from enfpde.models.anchored.covariates import CovariateFit
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.likelihood import Examples, Parameters, Setting, covariance_of, maximise
-from enfpde.models.anchored.mean import MeanFit, log_spreads
+from enfpde.models.anchored.mean import MeanFit, level_alone, log_spreads
 from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.rough_mean import Frames, RoughMean, regressors_for
 from enfpde.models.anchored.settings import AnchoredSettings
@@ -30,7 +32,7 @@ class KrigingFit:
     blocks: Blocks
     settings: AnchoredSettings
     transform: Transform
-    censors: bool = False
+    censors: bool = False  # whether a reading at a bound counts as censored, as one at a detection limit always does
 
     def models(self, roughly: bool = False) -> list[GaussianModel]:
         """Return the model without each fold, and then from all. A rough one will do to compare transforms."""
@@ -39,22 +41,20 @@ class KrigingFit:
             parameters = maximise(
                 parameters,
                 self.setting,
-                self.examples(self.blocks, self.anomalies, self.censors),
+                self.examples(self.blocks, self.anomalies, censored=True),
                 self.settings.covariance_steps,
             )
         data = self.record.data
-        folds = range(len(self.means))
-        points = data.points[self.record.points[self.record.support]]
-        return [GaussianModel(data.geometry, self.process(parameters, fold), None, points) for fold in folds]
+        processes = (self.process(parameters, self.setting, fold, np.zeros(0)) for fold in range(len(self.means)))
+        points = data.normaliser.embed(self.record.coordinates[self.record.support])
+        return [GaussianModel(data.geometry, process, None, points) for process in processes]
 
     def process(
-        self, parameters: Parameters, fold: int, pattern_frequency: np.ndarray | None = None
+        self, parameters: Parameters, setting: Setting, fold: int, pattern_frequency: Float[np.ndarray, " pairs"]
     ) -> GaussianProcess:
         """Return the process that has not seen the fold. It has no patterns yet, and is not calibrated."""
         record, mean = self.record, self.means[fold]
-        covariance = covariance_of(
-            parameters, self.setting, np.zeros(0) if pattern_frequency is None else pattern_frequency
-        )
+        covariance = covariance_of(parameters, setting, pattern_frequency)
         covariance = covariance._replace(mean_length=np.asarray(mean.kriging.correlation.lengths, float)[0])
 
         # The likelihood gives what is unknown of a typical sensor's offset. One with a shorter record has more.
@@ -67,6 +67,7 @@ class KrigingFit:
             transform=self.transform,
             spread=self.spread,
             mean=mean._replace(offset_variance=unknown, new_offset_variance=of_new),
+            effects=self.effects,
             covariance=covariance,
             log_spreads=self.log_spreads[fold, record.support],
             patterns=np.zeros((*counts.shape, 0), np.float32),
@@ -81,8 +82,9 @@ class KrigingFit:
         fold, times = record.fold_of[frames[:, 0]], record.frame_times[frames]
         spreads = log_spreads(record, anomalies)[fold[:, None], points, fields]
         own = anomalies[frames, points, fields].astype(float)
-        examples = Examples(record.places[points], times - times[:, :1], fields, spreads, own, valid, fold)
-        if not censored:
+        covariates = np.nan_to_num(self.effects.encoding(record.covariates[frames, points])) @ self.effects.axes
+        examples = Examples(record.places[points], times - times[:, :1], fields, spreads, covariates, own, valid, fold)
+        if not (censored and self._is_censored):
             return examples
         sides = self._sides[frames, points, fields]
         at_bounds = own - sides * self._depth_beyond_bounds[(sides > 0).astype(int), fields] / self.spread[fields]
@@ -90,32 +92,51 @@ class KrigingFit:
 
     @cached_property
     def values(self) -> Frames:
-        """The readings transformed. If it `censors`, one at a bound stands in for the usual value beyond it."""
-        values = self.transform(self.record.values)
-        if not self.censors:
-            return values
-        below, above = self._depth_beyond_bounds
-        return (values - (self._sides < 0) * below + (self._sides > 0) * above).astype(np.float32)
+        """The readings transformed, and less the effects of the covariates."""
+        if not self._unscaled_effects.count:
+            return self._transformed
+        record, effects, values = self.record, self._unscaled_effects, self._transformed.copy()
+        for frame, known in enumerate(record.known.any(axis=2)):
+            columns = np.nan_to_num(effects.encoding(record.covariates[frame, known]))
+            values[frame, known] -= effects.on_frames(record.frame_times[frame, None], columns)[0]
+        return values
+
+    @cached_property
+    def effects(self) -> CovariateEffects:
+        effects = self._unscaled_effects
+        return effects._replace(
+            slopes=effects.slopes / self.spread, slope_squares=effects.slope_squares / self.spread**2
+        )
 
     @cached_property
     def spread(self) -> Float[np.ndarray, " channels"]:
         residuals = self._unscaled_rough_mean.residuals
         squares = np.einsum("tpc,tpc->c", residuals, residuals, dtype=float) / self.record.known.sum(axis=(0, 1))
         # Where the mean explains everything, what is left is rounding, and no scale to measure anything by.
-        spread = np.maximum(np.sqrt(squares), 1e-3 * np.nanstd(self.values.astype(float), axis=(0, 1)))
+        spread = np.maximum(np.sqrt(squares), 1e-3 * np.nanstd(self._transformed.astype(float), axis=(0, 1)))
         return np.where(spread > 0, spread, 1)
 
     @cached_property
     def setting(self) -> Setting:
+        data = self.record.data
+        noise = np.array([self.settings.noise.get(field, np.nan) for field in data.fields]) / self.spread
+        return self._unscaled_setting._replace(fixed_noise=noise**2)
+
+    @cached_property
+    def _unscaled_setting(self) -> Setting:
         record, data = self.record, self.record.data
         fullest = record.places[record.known[record.known.sum(axis=(1, 2)).argmax()].any(axis=1)]
         extent = np.sqrt(record.places.var(axis=0).sum()) or 1.0
         spacing = np.clip(np.median(KDTree(fullest).query(fullest, [2])[0]), 1e-4 * extent, extent)
         length = (self.settings.length or np.nan) * data.chart_units_per_length
-        noise = np.array([self.settings.noise.get(field, np.nan) for field in data.fields]) / self.spread
-        extent, spacing, length = np.array([extent, spacing, length])
         return Setting(
-            data.geometry.domain.rotations, extent, spacing, length, noise**2, np.float64(record.known.sum())
+            rotations=data.geometry.domain.rotations,
+            extent=np.float64(extent),
+            spacing=np.float64(spacing),
+            fixed_length=np.float64(length),
+            fixed_noise=np.full(len(data.fields), np.nan),
+            readings=np.float64(record.known.sum()),
+            covariates=np.ones(record.covariates.shape[2]),
         )
 
     @cached_property
@@ -126,6 +147,8 @@ class KrigingFit:
     @cached_property
     def means(self) -> list[Mean]:
         """The mean without each fold, and then from all."""
+        if self.record.is_survey:
+            return 2 * [level_alone(self._regressors, self._rough_mean.coefficients[0, 0])]
         covariance = covariance_of(self.rough_parameters, self.setting, np.zeros(0))
         return MeanFit(self.record, self._regressors, self._rough_mean, covariance).means()
 
@@ -147,6 +170,29 @@ class KrigingFit:
         return log_spreads(self.record, self.anomalies)
 
     @cached_property
+    def _transformed(self) -> Frames:
+        """The readings transformed. One that is censored stands in for the usual value beyond its limit."""
+        values = self.transform(self.record.values)
+        if not self._is_censored:
+            return values
+        below, above = self._depth_beyond_bounds
+        return (values - (self._sides < 0) * below + (self._sides > 0) * above).astype(np.float32)
+
+    @cached_property
+    def _unscaled_effects(self) -> CovariateEffects:
+        record = self.record
+        if not record.covariates.shape[2]:
+            return CovariateEffects.none(record.values.shape[2])
+        steps = self.settings.covariance_steps // 2
+        return CovariateFit(
+            record, self.blocks, self._transformed, self._regressors, self._unscaled_setting, steps
+        ).effects()
+
+    @property
+    def _is_censored(self) -> bool:
+        return self.censors or self.record.sides is not None
+
+    @cached_property
     def _regressors(self) -> Regressors:
         return regressors_for(self.record, self.record.data.cycles)
 
@@ -161,8 +207,10 @@ class KrigingFit:
 
     @cached_property
     def _sides(self) -> Int[np.ndarray, "frames points channels"]:
-        low, high = self.record.data.bounds
-        return (self.record.values >= high).astype(np.int8) - (self.record.values <= low)
+        record = self.record
+        low, high = record.data.bounds if self.censors else UNBOUNDED
+        sides = (record.values >= high).astype(np.int8) - (record.values <= low)
+        return sides if record.sides is None else np.where(record.sides, record.sides * record.known, sides)
 
     @cached_property
     def _depth_beyond_bounds(self) -> Float[np.ndarray, "2 channels"]:

@@ -39,6 +39,8 @@ class Parameters(NamedTuple):
     log_offset: Float[Any, " fields"]
     taper: Float[Any, "2"]  # logs of the share of its variance that the first mode keeps, and of the mode at half that
     log_pattern_memory: Float[Any, " groups"]
+    log_covariate_rates: Float[Any, "terms covariates"]
+    log_covariate_slopes: Float[Any, "terms covariates"]
 
     @classmethod
     def initial(cls, setting: "Setting") -> Self:
@@ -61,6 +63,8 @@ class Parameters(NamedTuple):
             log_offset=np.full(fields, np.log(0.05)),
             taper=np.log([0.6, 30.0]),
             log_pattern_memory=np.linspace(np.log(8), 0, len(GROUP_ENDS) - 1),
+            log_covariate_rates=np.full((4, len(setting.covariates)), np.log(0.15)),
+            log_covariate_slopes=np.full((4, len(setting.covariates)), np.log(0.15)),
         )
 
     def covariance(self, setting: "Setting", pattern_frequency: Float[Any, " pairs"]) -> Covariance:
@@ -89,6 +93,8 @@ class Parameters(NamedTuple):
             time_smoothness=smoothness[:, 2],
             loadings=jnp.exp(self.log_sizes)[..., None] * mixing,
             spread_power=self.spread_power[:-1],
+            covariate_rates=setting.covariates * jnp.exp(self.log_covariate_rates),
+            covariate_slopes=setting.covariates * jnp.exp(self.log_covariate_slopes),
         )
         is_free = jnp.isnan(setting.fixed_noise)
         noise = jnp.where(is_free, jnp.exp(2 * self.log_noise), setting.fixed_noise) + LEAST_NOISE
@@ -110,6 +116,7 @@ class Setting(NamedTuple):
     fixed_length: Float[Any, ""]  # NaN unless the user gave one
     fixed_noise: Float[Any, " fields"]  # a variance, or NaN
     readings: Float[Any, ""]  # how many the record has, against which the prior is weighed
+    covariates: Float[Any, " covariates"]  # one for each that enters the covariance, and zero for the others
 
 
 class Examples(NamedTuple):
@@ -119,11 +126,18 @@ class Examples(NamedTuple):
     times: Float[Any, "*blocks readings"]
     fields: Int[Any, "*blocks readings"]
     log_spreads: Float[Any, "*blocks readings"]
+    covariates: Float[Any, "*blocks readings covariates"]
     anomalies: Float[Any, "*blocks readings"]
     valid: Bool[Any, "*blocks readings"]
     fold: Int[Any, "*blocks"]
     sides: Float[Any, "*blocks readings"] | None = None  # as in `Readings`, if any is censored
     modes: Float[Any, "*blocks readings modes"] | None = None  # each times its standard deviation
+
+    def points(self, offset_variance: Float[Any, " fields"], patterns: Float[Any, "readings patterns"]) -> Points:
+        """Return the readings of one block, as the covariance takes them."""
+        none = 0 * self.times
+        known = self.places, self.times, self.fields, self.log_spreads, self.covariates
+        return Points(*known, patterns, none, none, none, offset_variance[self.fields])
 
 
 def maximise(
@@ -179,11 +193,7 @@ def _negative_log_likelihood(
     if oscillations is not None and block.modes is not None:
         tapered = block.modes * jnp.sqrt(parameters.mode_shares(block.modes.shape[1]))
         patterns, frequency = tapered @ oscillations.mixing[block.fold], oscillations.frequency[block.fold]
-    nothing = jnp.zeros(len(block.times))
-    offset_variance = jnp.exp(2 * parameters.log_offset)[block.fields]
-    points = Points(
-        block.places, block.times, block.fields, block.log_spreads, patterns, nothing, nothing, nothing, offset_variance
-    )
+    points = block.points(jnp.exp(2 * parameters.log_offset), patterns)
     covariance = parameters.covariance(setting, frequency)
     matrix = covariance.among(covariance.features(points)) * (block.valid[:, None] & block.valid)
     anomalies = block.valid * block.anomalies

@@ -271,11 +271,20 @@ class MeanFit:
         return self.record.places[self.record.support]
 
 
+def level_alone(regressors: Regressors, level: Float[np.ndarray, " channels"]) -> Mean:
+    """Return the mean of a survey, on one training point. One frame cannot tell a map from the residual."""
+    none = np.zeros_like(level)
+    smooth = np.array([[level, none]])
+    return Mean(regressors, np.zeros(()), smooth, 0 * smooth, Kriging(Matern.of(1.0), none), none[None], none, none)
+
+
 def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1 points channels"]:
     """Return each point's spread against the typical one, without each fold and then from all.
 
     The anomalies are zero in the gaps. A point with few readings leans on the others.
     """
+    if record.is_survey:
+        return np.zeros((2, *anomalies.shape[1:]))
     squares = _without_each_fold([np.einsum("tpc,tpc->pc", anomalies[fold], anomalies[fold]) for fold in record.folds])
     counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
     typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
 
+from enfpde.data.split import StoredRows
 from enfpde.data.windows import slots
 from enfpde.errors import InputError
 from enfpde.geometry.kriging import Places
+from enfpde.geometry.places import place_numbers
 from enfpde.models.data import TrainingData
 
 SPLITS = ("train", "val")
@@ -18,6 +21,7 @@ VALUES, STRETCH = 2**25, 32  # of a longer record, stretches of so many frames a
 SHORTEST_FOLD = 8  # frames. Readings that are scored together may reach out of a shorter one.
 PASSING_PLACES = 1024  # that were read only once, and yet become training points
 FEWEST_VALUES = 8
+SURVEY_POINTS = 2**17  # of a larger survey, so many are drawn at random
 
 Indices = Int[np.ndarray, " chosen"]
 
@@ -27,8 +31,11 @@ class Record:
     """The frames are in the order of trajectory and time, and the points are those that have any value."""
 
     data: TrainingData
-    points: Indices  # among those of the dataset
+    points: Indices  # among those of the dataset's grid. Sensors that move have none of those, and get the nearest.
+    coordinates: Float[np.ndarray, "points axes"]
     values: Float[np.ndarray, "frames points channels"]  # in the dataset's units, with NaN for a gap
+    covariates: Float[np.ndarray, "frames points covariates"]
+    sides: Int[np.ndarray, "frames points channels"] | None  # as in `Observations`, if there are detection limits
     times: Float[np.ndarray, " frames"]  # on the dataset's clock
     splits: Int[np.ndarray, " frames"]  # among `SPLITS`
     trajectories: Int[np.ndarray, " frames"]  # within the split
@@ -41,28 +48,36 @@ class Record:
         steps = np.diff(slots(times, data.normaliser.world.frame_interval))
         unbroken = np.cumsum(np.append(0, (steps > 1) | (np.diff(times) <= 0) | (np.diff(trajectories) != 0)))
 
-        kept = _affordable_frames(len(times), len(data.points) * (data.sizes.channels + data.sizes.static))
-        values = np.zeros((len(kept), *data.observed.shape), np.float32)
-        for index, split in enumerate(SPLITS):
-            own = splits[kept] == index
-            values[own] = data.read_unscaled(split, numbers[kept][own])
-        known: np.ndarray = np.any(np.isfinite(values), axis=2)
-        points = np.flatnonzero(known.any(axis=0))
+        if data.dataset.layout.moving:
+            kept, frames = _frames_of_rows(data, splits)
+        else:
+            kept, frames = _frames_on_the_grid(data, splits, numbers)
+        known: np.ndarray = np.any(np.isfinite(frames.values), axis=2)
+        own = np.flatnonzero(known.any(axis=0))
+        if data.dataset.is_survey:
+            own = np.sort(np.random.default_rng(0).permutation(own)[:SURVEY_POINTS])
+        read = np.ix_(known.any(axis=1), own)
         kept = kept[known.any(axis=1)]
-        values = values[np.ix_(known.any(axis=1), points)]
 
-        follows = np.append(False, (np.diff(kept) == 1) & (np.diff(unbroken[kept]) == 0))
-        record = cls(data, points, values, times[kept], splits[kept], trajectories[kept], numbers[kept], follows)
+        record = cls(
+            data=data,
+            points=frames.points[own],
+            coordinates=frames.coordinates[own],
+            values=frames.values[read],
+            covariates=_without_gaps(frames.covariates[read], frames.coordinates[own], data),
+            sides=frames.sides[read] if frames.sides.any() else None,
+            times=times[kept],
+            splits=splits[kept],
+            trajectories=trajectories[kept],
+            numbers=numbers[kept],
+            follows=np.append(False, (np.diff(kept) == 1) & (np.diff(unbroken[kept]) == 0)),
+        )
         record._require_enough()
         return record
 
     @cached_property
     def known(self) -> Bool[np.ndarray, "frames points channels"]:
         return np.isfinite(self.values)
-
-    @cached_property
-    def coordinates(self) -> Float[np.ndarray, "points axes"]:
-        return self.data.grid.coordinates[self.points]
 
     @cached_property
     def places(self) -> Places:
@@ -76,8 +91,13 @@ class Record:
     @cached_property
     def support(self) -> Indices:
         """The training points, among the record's own: all of the fixed sensors, and a sample of the moving ones."""
-        passing = np.random.default_rng(0).permutation(np.flatnonzero(~self.revisited))[:PASSING_PLACES]
+        count = 1 if self.is_survey else PASSING_PLACES  # since a survey's mean is the same everywhere
+        passing = np.random.default_rng(0).permutation(np.flatnonzero(~self.revisited))[:count]
         return np.union1d(np.flatnonzero(self.revisited), passing)
+
+    @property
+    def is_survey(self) -> bool:
+        return self.data.dataset.is_survey
 
     @property
     def is_one_series(self) -> bool:
@@ -120,6 +140,9 @@ class Record:
                     f"{field} has {count} values in train and val, which cannot show how it varies. "
                     f"A fit needs {FEWEST_VALUES} at the very least. Import more, or other fields with --var."
                 )
+        for name, values in zip(self.data.dataset.layout.covariates, self.covariates.T, strict=True):
+            if np.isnan(values).all():
+                raise InputError(f"The covariate {name} has no values beside the readings of train and val. Give some.")
 
 
 def _timeline(data: TrainingData) -> tuple[Indices, Indices, Indices, Float[np.ndarray, " frames"]]:
@@ -127,16 +150,86 @@ def _timeline(data: TrainingData) -> tuple[Indices, Indices, Indices, Float[np.n
     rows = []
     for index, split in enumerate(SPLITS):
         timelines = data.windows(split, 1).times
-        trajectories = np.repeat(np.arange(len(timelines)), list(map(len, timelines)))
+        trajectories = np.repeat(np.arange(len(timelines)), np.array(list(map(len, timelines)), int))
         numbers = np.arange(len(trajectories))
-        rows.append((np.full_like(numbers, index), trajectories, numbers, np.concatenate(timelines)))
+        rows.append((np.full_like(numbers, index), trajectories, numbers, np.concatenate([[], *timelines])))
     splits, trajectories, numbers, times = map(np.concatenate, zip(*rows, strict=True))
     order = np.lexsort((numbers, splits, trajectories))
     return splits[order], trajectories[order], numbers[order], times[order]
 
 
-def _affordable_frames(count: int, frame_size: int) -> Indices:
+class _Frames(NamedTuple):
+    """Some frames, with the parts that `Record` has of them."""
+
+    points: Indices
+    coordinates: Float[np.ndarray, "points axes"]
+    values: Float[np.ndarray, "frames points channels"]
+    covariates: Float[np.ndarray, "frames points covariates"]
+    sides: Int[np.ndarray, "frames points channels"]
+
+    @classmethod
+    def blank(cls, count: int, points: Indices, coordinates: np.ndarray, data: TrainingData) -> Self:
+        values = np.full((count, len(points), data.sizes.channels), np.nan, np.float32)
+        covariates = np.full((count, len(points), len(data.dataset.layout.covariates)), np.nan, np.float32)
+        return cls(points, coordinates, values, covariates, np.zeros(values.shape, np.int8))
+
+
+def _frames_on_the_grid(data: TrainingData, splits: Indices, numbers: Indices) -> tuple[Indices, _Frames]:
+    """Return which frames are affordable, and those frames."""
+    layout = data.dataset.layout
+    frame_size = len(data.points) * (data.sizes.channels + data.sizes.static + len(layout.covariates))
+    kept = _affordable_frames(len(splits), VALUES / frame_size)
+    frames = _Frames.blank(len(kept), np.arange(len(data.points)), data.grid.coordinates, data)
+    for index, name in enumerate(SPLITS):
+        own = np.flatnonzero(splits[kept] == index)
+        split = data.dataset.splits[name]
+        for rows, trajectory, wanted in data.chunks(name, numbers[kept][own]):
+            span, chosen = slice(wanted[0], wanted[-1] + 1), wanted - wanted[0]
+            frames.values[own[rows]] = split.read(trajectory, span)[chosen]
+            frames.covariates[own[rows]] = split.read_variables(trajectory, span, layout.covariates)[chosen]
+            if layout.censored:
+                frames.sides[own[rows]] = split.read_sides(trajectory, span)[chosen]
+    return kept, frames
+
+
+def _frames_of_rows(data: TrainingData, splits: Indices) -> tuple[Indices, _Frames]:
+    """Do as `_frames_on_the_grid` for sensors that move, whose every reading adds a point to all frames."""
+    parts = [data.dataset.splits[name].rows for name in SPLITS if data.count(name)]
+    rows = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+    frame_of = rows.frames + np.sum(splits == 0) * (np.arange(len(rows.frames)) >= len(parts[0].frames))
+    budget = VALUES / (data.sizes.channels + rows.covariates.shape[1])
+    kept = _affordable_frames(len(splits), np.sqrt(budget * len(splits) / len(frame_of)))
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(frame_of, kept)))[: int(budget / len(kept))]
+    rows = rows.only(chosen := np.sort(chosen))
+
+    point = place_numbers(rows.coordinates)
+    coordinates = rows.coordinates[np.unique(point, return_index=True)[1]]
+    frames = _Frames.blank(len(kept), KDTree(data.grid.coordinates).query(coordinates)[1], coordinates, data)
+    read = np.searchsorted(kept, frame_of[chosen]), point
+    frames.values[read], frames.covariates[read], frames.sides[read] = rows.values, rows.covariates, rows.sides
+    return kept, frames
+
+
+def _without_gaps(
+    covariates: Float[np.ndarray, "frames points covariates"], coordinates: np.ndarray, data: TrainingData
+) -> Float[np.ndarray, "frames points covariates"]:
+    """Fill each gap of a covariate with the usual value of its point, or of the nearest point that has one."""
+    places = data.normaliser.world.domain.places(coordinates)
+    for name, values in zip(data.dataset.layout.covariates, np.moveaxis(covariates, -1, 0), strict=True):
+        given = np.isfinite(values)
+        if len(points := np.flatnonzero(given.any(axis=0))) and not given.all():
+            is_category = name in data.dataset.settings.get("categories", {})
+            usual = (
+                np.nanmax(values[:, points], axis=0)
+                if is_category
+                else np.nanmean(values[:, points], axis=0, dtype=float)
+            )
+            np.copyto(values, usual[KDTree(places[points]).query(places)[1]], where=~given)
+    return covariates
+
+
+def _affordable_frames(count: int, most: float) -> Indices:
     stretches = np.arange(count) // STRETCH
-    affordable = max(-(-VALUES // (frame_size * STRETCH)), 2)
+    affordable = max(int(np.ceil(most / STRETCH)), 2)
     chosen = np.linspace(0, stretches[-1], min(affordable, stretches[-1] + 1)).round()
     return np.flatnonzero(np.isin(stretches, chosen))

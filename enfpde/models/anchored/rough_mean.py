@@ -22,8 +22,8 @@ def regressors_for(record: Record, periods: Sequence[float]) -> Regressors:
             is_new = not np.isclose(frequency, frequencies, rtol=1e-3).any()
             if is_new and frequency < 0.501 and 4 * len(frequencies) < len(record.times):
                 frequencies.append(frequency)
-    # Separate trajectories share no trend, and an endless half length makes it zero.
-    half_length = record.frame_times.max() if record.is_one_series else np.inf
+    # Separate trajectories share no trend, nor has a survey one, and an endless half length makes it zero.
+    half_length = record.frame_times.max() if record.is_one_series and len(record.times) > 1 else np.inf
     return Regressors(np.repeat(frequencies, 2), np.tile([0, 0.25], len(frequencies)), np.array(half_length))
 
 

@@ -55,7 +55,7 @@ class PaperCore(eqx.Module):
 
     def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
         """From a table with a column for each coordinate. They serve to encode and to decode, any number of times."""
-        normaliser, world, coordinates = self.normaliser, self.normaliser.world, self.names.coordinates(points)
+        normaliser, world, coordinates = self.normaliser, self.normaliser.world, self.names.sites(points)[0]
         climate = normaliser.scaling.background(coordinates)[:, None]
         if normaliser.scaling.anomalies:
             climate = in_harmonics(world.climate_at(coordinates))

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
+from enfpde.console import notice
+from enfpde.errors import InputError
+from enfpde.report import backtest
 from enfpde.report.table import Row
 from enfpde.settings import Settings
 from enfpde.stages.evaluate.evaluation import Evaluation
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.staging import write_json
 
 MAX_HISTORY = 200
 
@@ -34,9 +38,25 @@ class EvaluateSettings(Settings):
 def evaluate(
     runs: Sequence[Run], settings: EvaluateSettings, workspace: Workspace, data: str | None = None
 ) -> list[Row]:
-    datasets = [workspace.dataset_of(run) if data is None else workspace.datasets.finished(data) for run in runs]
-    evaluations = [Evaluation.of(*pair, workspace, settings.history) for pair in zip(runs, datasets, strict=True)]
-    return [row for evaluation in evaluations for row in evaluation.report(settings.fractions)]
+    tested = [run for run in runs if data is not None or not (run.is_survey or run.settings.get("all_data"))]
+    datasets = [workspace.dataset_of(run) if data is None else workspace.datasets.finished(data) for run in tested]
+    evaluations = [Evaluation.of(*pair, workspace, settings.history) for pair in zip(tested, datasets, strict=True)]
+    rows = [row for run in runs if run not in tested for row in _backtest_of(run, settings)]
+    return rows + [row for evaluation in evaluations for row in evaluation.report(settings.fractions)]
+
+
+def _backtest_of(run: Run, settings: EvaluateSettings) -> list[Row]:
+    """Report on a run that has learned from all of its data, and so has no test split."""
+    fact = f"{run.name} has learned from all of {run.dataset['name']}"
+    remedy = "Import more" if run.is_survey else "Score it on other data with --data, or fit without --all-data"
+    if not run.backtest or settings != EvaluateSettings():
+        lacking = "Its back-test has no --sparse or --history" if run.backtest else "It has no back-test either"
+        raise InputError(f"{fact}, so no test split is left. {lacking}. {remedy}.")
+    notice(f"{fact}, so these are the scores of its back-test, on readings that the fit held out in turn.")
+    about = {"run": run.name, "dataset": run.dataset["name"], "method": run.settings["model"], "split": backtest.SPLIT}
+    rows = [about | row for row in run.backtest]
+    write_json(run.path / "report.json", {"results": rows})
+    return rows
 
 
 def evaluate_named(

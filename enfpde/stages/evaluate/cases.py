@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from enfpde.console import notice
+from enfpde.data.covariate_maps import CovariateFrames
 from enfpde.data.dataset import Dataset
 from enfpde.data.seen import SeenFrames
 from enfpde.data.sparsity import sensors_of
-from enfpde.data.split import Split
+from enfpde.data.split import Split, StoredRows
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import MISSING, Window, Windows, evenly
 from enfpde.errors import InputError
@@ -22,6 +23,7 @@ from enfpde.workspace.runs import Run
 
 TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting
 OVERLAPPING_WINDOWS = 512  # more of one series would tell no more
+SCORED_ROWS = 256  # in a window, of sensors that move
 
 
 class Case(NamedTuple):
@@ -57,6 +59,9 @@ class Cases:
     def of(self, name: str, fraction: float, windows: Sequence[Window] | None = None) -> Iterator[Case]:
         """Windows whose first frame is missing are left out. The sensors of frame 0 are those of its history too."""
         split, any_seen = self.dataset.splits[name], False
+        if split.layout.moving:
+            yield from (self._case_of_rows(split, window, fraction) for window in windows or self.windows(name))
+            return
         for window in windows or self.windows(name):
             truth = split.read_window(window, own=True)
             hidden = np.zeros((truth.shape[1], 1), bool) if split.layout.own_meshes else self.dataset.withheld[:, None]
@@ -68,18 +73,77 @@ class Cases:
             raise InputError(f"No window of the {name} split of {self.dataset.name} starts with any values.")
 
     def _case(self, split: Split, window: Window, truth: Frames, sensors: Int[np.ndarray, " sensors"]) -> Case:
-        grid, clock, own, parts = split.mesh(window.trajectory), split.layout.clock, self.run.clock, []
-        conditions = split.conditions(window.trajectory)
+        grid = split.mesh(window.trajectory)
+        parts = []
         if self.dataset.steady:
+            conditions = split.conditions(window.trajectory)
             return Case(Observations.none(len(grid.axes), truth.shape[2], conditions), np.zeros(1), truth, grid)
-        for time, frame in [*self._earlier_frames(split.name, window), (window.times[0], truth[0])]:
+        for source, number in [*self._earlier_frames(split.name, window), (split, window.frames[0])]:
+            span = slice(number, number + 1)
+            frame = (
+                truth[0]
+                if source is split and number == window.frames[0]
+                else source.read_own(window.trajectory, span)[0]
+            )
             points = sensors[np.isfinite(frame[sensors]).any(axis=1)]
-            parts.append((grid.coordinates[points], frame[points], grid.fitting_weights[points], [time] * len(points)))
-        coordinates, values, weights, times = map(np.concatenate, zip(*parts, strict=True))
-        start = own.converted(times[:1], clock)[0] if own.epoch else times[0]
-        conditions = conditions._replace(forcing=self._schedule(split, window, times[0]))
-        observations = Observations(coordinates, values, weights, times - times[0], float(start), conditions)
-        return Case(observations, window.times - times[0], truth, grid)
+            covariates, sides = (each[0, points] for each in _covariates_and_sides(source, window.trajectory, span))
+            times = np.full(len(points), source.times(window.trajectory)[number])
+            parts.append(StoredRows(points, times, grid.coordinates[points], frame[points], covariates, sides))
+        readings = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+
+        stored = window.frames != MISSING
+        span = slice(window.frames[0], window.frames.max() + 1)
+        covariates, sides = _covariates_and_sides(split, window.trajectory, span)
+        if sides.any():  # a value beyond a detection limit is no truth to score against
+            truth = truth.copy()
+            truth[stored] = np.where(sides, np.nan, truth[stored])
+        at_targets = CovariateFrames(grid.coordinates, window.times[stored], covariates)
+        return self._start(split, window, readings, grid.fitting_weights[readings.frames], at_targets, truth, grid)
+
+    def _case_of_rows(self, split: Split, window: Window, fraction: float) -> Case:
+        """Return a case of sensors that move. The truth lies on the places of a sample of the window's readings."""
+        rng = np.random.default_rng(window.frames[0])
+        parts = []
+        for source, number in [*self._earlier_frames(split.name, window), (split, window.frames[0])]:
+            rows = np.flatnonzero(source.rows.frames == number)
+            parts.append(source.rows.only(np.sort(rng.permutation(rows)[: int(np.ceil(fraction * len(rows)))])))
+        readings = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+        # Frames are scored as wholes, so a reading counts at the time of its frame.
+        own = np.arange(len(readings.times)) >= len(readings.times) - len(parts[-1].times)
+        readings.times[own] = window.times[0]
+
+        within = np.flatnonzero(np.isin(split.rows.frames, window.frames))
+        scored = split.rows.only(np.sort(rng.permutation(within)[:SCORED_ROWS]))
+        truth = np.full((len(window.frames), *scored.values.shape), np.nan, np.float32)
+        frames = np.argmax(scored.frames[:, None] == window.frames, axis=1)
+        truth[frames, np.arange(len(frames))] = np.where(scored.sides, np.nan, scored.values)
+        domain = split.layout.grid
+        grid = Grid(domain.geometry, dict(zip(domain.axes, scored.coordinates.T, strict=True)), True, domain.periodic)
+        at_targets = CovariateFrames(scored.coordinates, window.times[:1], scored.covariates[None])
+        return self._start(split, window, readings, np.ones(len(own)), at_targets, truth, grid)
+
+    def _start(
+        self,
+        split: Split,
+        window: Window,
+        readings: StoredRows,
+        weights: np.ndarray,
+        at_targets: CovariateFrames,
+        truth: Frames,
+        grid: Grid,
+    ) -> Case:
+        first, own, layout = readings.times[0], self.run.clock, split.layout
+        start = own.converted(readings.times[:1], layout.clock)[0] if own.epoch else first
+        conditions = split.conditions(window.trajectory)._replace(forcing=self._schedule(split, window, first))
+        observations = Observations(
+            readings.coordinates, readings.values, weights, readings.times - first, float(start), conditions
+        )
+        if layout.covariates:
+            conditions = conditions._replace(covariates=at_targets._replace(leads=at_targets.leads - first))
+            observations = observations._replace(conditions=conditions, covariates=readings.covariates)
+        if layout.censored:
+            observations = observations._replace(sides=readings.sides)
+        return Case(observations, window.times - first, truth, grid)
 
     def _schedule(self, split: Split, window: Window, start: float) -> Schedule | None:
         """The history may reach into earlier splits."""
@@ -90,22 +154,18 @@ class Cases:
         leads, numbers, fields = (np.concatenate([part[at] for part in parts]) for at in (0, 1, 3))
         return Schedule(leads, numbers, parts[0].coordinates, fields)
 
-    def _earlier_frames(self, name: str, window: Window) -> Iterator[tuple[float, np.ndarray]]:
+    def _earlier_frames(self, name: str, window: Window) -> Iterator[tuple[Split, int]]:
         now = window.times[0]
         since = now - (self.history - 0.6) * self.dataset.layout.frame_interval
         for split in self._series(name) if self.history > 1 else ():
             times = split.times(window.trajectory)
-            if len(wanted := np.flatnonzero((since < times) & (times < now))):
-                yield from zip(
-                    times[wanted], split.read_own(window.trajectory, slice(wanted[0], wanted[-1] + 1)), strict=True
-                )
+            yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)))
 
     def _series(self, name: str) -> list[Split]:
         """The split, after those that its trajectories continue."""
         series = [self.dataset.splits[name]]
         for earlier in (self.dataset.splits[each] for each in SPLITS[: SPLITS.index(name)][::-1]):
-            ends, starts = np.nanmax(earlier.padded_times, axis=1, initial=-np.inf), series[0].padded_times[:, 0]
-            if len(ends) != len(starts) or np.any(ends >= starts):
+            if not series[0].continues(earlier):
                 break
             series.insert(0, earlier)
         return series
@@ -141,3 +201,14 @@ class Cases:
         if len(kept) < len(windows):
             notice(f"Leaving out {len(windows) - len(kept)} test windows that {run} was fitted on.", "yellow")
         return kept
+
+
+def _covariates_and_sides(split: Split, trajectory: int, frames: slice) -> tuple[Frames, Frames]:
+    """Return them at the trajectory's own points. Most datasets have neither, and then nothing is read."""
+    layout = split.layout
+    if layout.covariates or layout.censored:
+        return split.read_variables(trajectory, frames, layout.covariates, own=True), split.read_sides(
+            trajectory, frames, own=True
+        )
+    shape = frames.stop - frames.start, len(split.mesh(trajectory).coordinates)
+    return np.zeros((*shape, 0)), np.broadcast_to(0, (*shape, len(layout.fields)))

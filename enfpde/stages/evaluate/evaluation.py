@@ -50,6 +50,8 @@ class Evaluation:
             raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
         if dataset.steady and history > 1:
             raise InputError(f"{dataset.name} is a steady study, which has no frames. Leave out --history.")
+        if dataset.is_survey:
+            raise InputError(f"{dataset.name} is a survey, which has no test split. Leave out --data.")
         if dataset.counts["test"] == 0:
             remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
             raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
@@ -161,7 +163,7 @@ class Evaluation:
         spectra = {
             name: Spectra(layout, self.horizon - 1)
             for name in models
-            if split == "test" and fraction == 1 and not layout.own_meshes
+            if split == "test" and fraction == 1 and not (layout.own_meshes or layout.moving)
         }
         with progress(title, len(self.cases.windows(split))) as update:
             for count, (observations, leads, truth, grid) in enumerate(self.cases.of(split, fraction), 1):

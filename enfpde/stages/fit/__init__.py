@@ -4,13 +4,14 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.data.seen import SeenFrames
-from enfpde.errors import InputError
+from enfpde.errors import InputError, listed
 from enfpde.geometry.outlines import require_geometry
 from enfpde.models.contents import Contents
-from enfpde.models.registry import kind_of
 from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
 from enfpde.settings import Tree, require_same
 from enfpde.stages.fit.learning import learn
@@ -53,15 +54,16 @@ def recipe_of(dataset: Dataset, workspace: Workspace, preset: str | None, overri
 def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None = None, overwrite: bool = False) -> Run:
     runs = workspace.runs
     path = runs.path_for(plan.run_name(dataset.name) if name is None else name)
-    _require_enough(dataset)
-    if dataset.steady and not kind_of(plan.choices.model).steady:
-        raise InputError(f"{dataset.name} is a steady study, which only the anchored model learns. Leave out --model.")
+    _require_suitable(plan, dataset)
+    if plan.choices.all_data:
+        dataset = dataset.with_all_data()
     if plan.earlier is not None:
         dataset = _adapted(plan.earlier, dataset, path)
     continued = partial(_continued, plan, dataset)
     with runs.claimed(path, overwrite, continued) if leads() else nullcontext(path) as folder:
         if leads() and not (folder.exists() and continued(folder).finished):
             notice(f"Fitting {path.name} on {describe_device()}.")
+            _tell_what_is_left_out(dataset)
         if leads() and not folder.exists():
             with staged(folder) as draft:
                 record = new_record(path, plan.record, dataset)
@@ -94,10 +96,34 @@ def _inherited_frames(plan: FitPlan, dataset: Dataset, workspace: Workspace) -> 
     return SeenFrames.none() if plan.earlier is None else plan.earlier.seen_frames(dataset.layout.grid, workspace)
 
 
-def _require_enough(dataset: Dataset) -> None:
-    for name in ("train", "val"):
+def _tell_what_is_left_out(dataset: Dataset) -> None:
+    frames = {name: int(np.isfinite(split.padded_times).sum()) for name, split in dataset.splits.items()}
+    if dataset.imported and frames["test"] and not (dataset.view.all_data or dataset.steady):
+        notice(
+            f"The fit leaves out {frames['test']:,} of the {sum(frames.values()):,} frames, so that `evaluate` can "
+            "score it on them. To learn from all, pass --all-data."
+        )
+
+
+def _require_suitable(plan: FitPlan, dataset: Dataset) -> None:
+    if plan.choices.model != "anchored":
+        if dataset.steady or dataset.is_survey:
+            kind = "steady study" if dataset.steady else "survey"
+            raise InputError(f"{dataset.name} is a {kind}, which only the anchored model learns. Leave out --model.")
+        if plan.choices.all_data:
+            raise InputError(
+                "Only the anchored model has a back-test to be scored by. Leave out --all-data or --model."
+            )
+        if unused := set(dataset.layout.covariates) - set(dataset.layout.forcing_fields):
+            notice(
+                f"The {plan.choices.model} model makes no use of the covariates: {listed(sorted(unused))}.", "yellow"
+            )
+    needs_no_val = dataset.is_survey or (plan.choices.all_data and dataset.imported)
+    for name in ("train",) if needs_no_val else ("train", "val"):
         if len(dataset.splits[name]) == 0:
-            remedy = "Import more frames" if dataset.imported else f"Generate some with --set generate.{name}=N"
+            remedy = f"Generate some with --set generate.{name}=N"
+            if dataset.imported:
+                remedy = "Import more frames, or pass --all-data"
             raise InputError(f"A fit needs {name} trajectories, and {dataset.name} has none. {remedy}.")
 
 

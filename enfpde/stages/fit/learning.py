@@ -6,7 +6,7 @@ import numpy as np
 
 from enfpde.baselines.base import Lesson
 from enfpde.baselines.damped_persistence import DampedPersistence
-from enfpde.console import notice
+from enfpde.console import notice, quietly
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
 from enfpde.inference.forecaster import AbstractModel
@@ -30,7 +30,7 @@ def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     trainer, contents = Trainer(run.path, plan.choices.seed, section, budget), Contents(run)
     meter, earlier = trainer.meter, None if plan.earlier is None else plan.earlier.forecaster.model
     _tell_bounds(plan, run)
-    with within_memory("The fit", f"{section}.{kind.size_setting}"):
+    with within_memory("The fit", f"{section}.{kind.size_setting}"), quietly():
         data = _training_data(plan, dataset.for_training(run.ranges["plausible"]), contents)
         model = kind.train(plan.settings, data, trainer, earlier)
         wait_for_all()
@@ -50,13 +50,15 @@ def _tell_bounds(plan: FitPlan, run: Run) -> None:
 def _training_data(plan: FitPlan, dataset: Dataset, contents: Contents) -> TrainingData:
     whole = Lesson(contents.normaliser.world, dataset)
     values = kind_of(plan.choices.model).frame_values(plan.settings, contents.normaliser.sizes)
-    values = np.inf if dataset.steady else values  # whose cost does not grow with the points
+    if dataset.steady or dataset.is_survey or dataset.layout.moving:  # whose cost does not grow with the points
+        values = np.inf
     if leads():  # which writes the copy that all then read
         contents.thinned(whole, values)
     wait_for_all()
     if (lesson := contents.thinned(whole, values)) is not whole:
         notice(f"The model learns from {len(lesson.world.grid.coordinates):,} of the points, evenly spread.")
-    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies and not dataset.steady else 1
+    has_time = not (dataset.steady or dataset.is_survey)
+    memory = _damping(contents).factors[1].mean() if plan.choices.anomalies and has_time else 1
     normaliser, decay = replace(contents.normaliser, world=lesson.world), -np.log(max(memory, LEAST_MEMORY))
     return TrainingData(lesson.dataset, plan.geometry, normaliser, float(decay), contents.bounds)
 

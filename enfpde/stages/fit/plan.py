@@ -33,6 +33,7 @@ class FitSettings(Settings):
     symmetry: str | None = None  # the dataset's, by default
     seed: Seed = 0
     seconds: float | None = Field(None, ge=0)  # to train for. With none or zero, the phases' steps count.
+    all_data: bool = False  # whether it learns from test too
     anomalies: bool = False  # whether the model sees departures from the climate
     bounds: dict[str, Bound] = Field(default_factory=dict)
 
@@ -46,14 +47,18 @@ class FitPlan:
 
     @property
     def record(self) -> Tree:
-        record = self.choices.model_dump(exclude_none=True, exclude=set() if self.choices.seconds else {"seconds"})
+        unset = {name for name in ("seconds", "all_data") if not getattr(self.choices, name)}
+        record = self.choices.model_dump(exclude_none=True, exclude=unset)
         record |= {"symmetry": self.geometry.symmetry, self.choices.model: self.settings.model_dump(mode="json")}
         if self.earlier is not None:
             record["init"] = hashlib.sha256(self.earlier.run.weights.read_bytes()).hexdigest()[:16]
         return record
 
     def run_name(self, dataset: str) -> str:
-        return f"{dataset}-{self.choices.model}-{self.geometry.symmetry}-s{self.choices.seed}"
+        return (
+            f"{dataset}-{self.choices.model}-{self.geometry.symmetry}-s{self.choices.seed}"
+            + "-all" * self.choices.all_data
+        )
 
 
 def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = None) -> FitPlan:

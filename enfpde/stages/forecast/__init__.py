@@ -10,6 +10,7 @@ import xarray as xr
 from enfpde.console import notice
 from enfpde.errors import InputError
 from enfpde.models.contents import Contents
+from enfpde.stages.forecast.covariates import at_targets, count_doubtful
 from enfpde.stages.forecast.designs import Designs
 from enfpde.stages.forecast.expectations import domain_of, sites_in
 from enfpde.stages.forecast.outputs import (
@@ -25,6 +26,7 @@ from enfpde.stages.forecast.prediction import AbstractPrediction, Prediction, St
 from enfpde.stages.forecast.readings import Readings
 from enfpde.stages.forecast.request import Request
 from enfpde.stages.forecast.result import Result
+from enfpde.stages.forecast.rows import RowPrediction
 from enfpde.stages.forecast.state import require_replaceable
 from enfpde.workspace.locks import locked
 
@@ -77,11 +79,19 @@ def _outputs(contents: Contents, request: Request, out: Path | None, plot: Path 
 
 
 def _result(contents: Contents, request: Request) -> Result:
-    sites = None if request.at is None else sites_in(request.at, contents)
+    is_untimed = not (len(request.times) or len(request.leads) or contents.run.steady or contents.run.is_survey)
+    sites = None if request.at is None else sites_in(request.at, contents, timed=is_untimed)
     asked = sites.mesh if sites else None
     if asked and (outside := np.sum(~contents.grid.contains(asked.coordinates))):
         notice(f"{outside} points lie outside the run's domain, {domain_of(contents)}.", style="yellow")
     if contents.run.steady:
         designs = Designs.of(request.observations, contents, request.options, asked)
         return Result(SteadyPrediction(contents, request, designs), sites)
-    return Result(Prediction.of(contents, request, Readings.of(contents, request, asked)), sites)
+    readings = Readings.of(contents, request, sites)
+    kind = Prediction if readings.starts[0].timeline.rows is None else RowPrediction
+    result = Result(kind.of(contents, request, readings), sites)
+    for start in readings.starts:
+        if start.covariates is not None:
+            given = at_targets(start.covariates, result.grid.coordinates, start.timeline)
+            count_doubtful(given, "targets", contents, readings.account)
+    return result

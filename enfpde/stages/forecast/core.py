@@ -10,16 +10,19 @@ import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike
 
+from enfpde.data.readers.account import Account
 from enfpde.errors import InputError, listed
 from enfpde.forecaster import Conditions, Coordinates
 from enfpde.geometry.vectors import Turning
 from enfpde.inference.core import AbstractCore, AbstractNames
+from enfpde.inference.covariates import Given
 from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Summarise
 from enfpde.models.contents import Contents
 from enfpde.models.paper.core import PaperCore
 from enfpde.models.paper.model import PaperModel
+from enfpde.stages.forecast.covariates import Covariates, known_at
 from enfpde.stages.forecast.expectations import sites_in
 from enfpde.stages.forecast.givens import require_drivers
 from enfpde.wording import in_python
@@ -41,8 +44,10 @@ class _Names(AbstractNames):
     contents: Contents
 
     @in_python()
-    def coordinates(self, points: pd.DataFrame | Mapping[str, Any]) -> Coordinates:
-        return sites_in(pd.DataFrame(points), self.contents).mesh.coordinates
+    def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> tuple[Coordinates, Given]:
+        sites = sites_in(pd.DataFrame(points), self.contents)
+        covariates = Covariates(self.contents, known_at(sites, None, self.contents, Account()))
+        return sites.mesh.coordinates, covariates.at(sites.mesh.coordinates, np.zeros(sites.mesh.shape))
 
     def conditions(self, given: Mapping[str, Any]) -> Conditions:
         about, grid = self.contents.run.dataset, self.contents.grid

@@ -1,6 +1,6 @@
 """The designs that a steady study is asked about."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -27,11 +27,13 @@ class Designs(NamedTuple):
     account: Account
 
     @classmethod
-    def of(cls, source: formats.Input | None, contents: Contents, options: ImportOptions, asked: Grid | None) -> Self:
+    def of(
+        cls, sources: Sequence[formats.Input], contents: Contents, options: ImportOptions, asked: Grid | None
+    ) -> Self:
         """Each row of a table of parameters is one, and so is each trajectory of a file with fields or places."""
         account, found = Account(), [Givens({}, np.zeros(0), pd.DataFrame(), None)]
-        if source is not None:
-            found = _read(source, contents, options_for(contents, options), account)
+        if sources:
+            found = _read(sources, contents, options_for(contents, options), account)
         if not found:
             wanted = listed([*contents.run.dataset["parameters"], *contents.run.dataset["static"]])
             raise InputError(f"No design is given. The run takes {wanted}, and the file has {listed(account.roles)}.")
@@ -48,8 +50,10 @@ class Designs(NamedTuple):
         yield from account_lines(self.account.record(), contents.run.units)
 
 
-def _read(source: formats.Input, contents: Contents, options: ImportOptions, account: Account) -> list[Givens]:
-    pieces, placed, placeless = gather([source], options, expected_by(contents), account)
+def _read(
+    sources: Sequence[formats.Input], contents: Contents, options: ImportOptions, account: Account
+) -> list[Givens]:
+    pieces, placed, placeless, _ = gather(sources, options, expected_by(contents), account)
     found = [Givens.in_series(series, contents, account) for series in pieces]
     for table in filter(None, [placed, *placeless]):
         groups = table.rows.groupby("trajectory" if table.axes else table.rows.index, sort=False, observed=True)

@@ -1,22 +1,29 @@
 """What a run expects of the files that it is given, and the points at which it is asked to forecast."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jaxtyping import Float
 
 from enfpde.console import notice
+from enfpde.data.clock import Clock
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.intake.conventions import coordinates_in, unit_of
+from enfpde.data.readers.intake.gathering import gather
+from enfpde.data.readers.intake.series import Series
+from enfpde.data.readers.intake.wanted import wanted_in
 from enfpde.data.readers.names import STD
 from enfpde.data.readers.options import Expected, ImportOptions
-from enfpde.data.readers.tables.table import read_sites
+from enfpde.data.readers.tables.sites import read_sites
 from enfpde.errors import InputError, listed
 from enfpde.geometry.grid import Grid
+from enfpde.inference.gaussian_filter import GaussianFilter
 from enfpde.models.contents import Contents
 from enfpde.report.summary import surprises
 
@@ -27,6 +34,10 @@ class Sites(NamedTuple):
     mesh: Grid  # in the run's units
     labels: pd.DataFrame  # the columns that name them
     like: xr.DataArray | None = None  # the coordinates of the gridded data that they are the points of
+    covariates: pd.DataFrame | None = None  # those that a table gives
+    records: Sequence[Series] = ()  # the covariates of gridded data
+    times: Float[np.ndarray, " rows"] | None = None  # of each row, if the table says when it is wanted
+    clock: Clock | None = None
 
 
 def expected_by(contents: Contents) -> Expected:
@@ -34,23 +45,43 @@ def expected_by(contents: Contents) -> Expected:
     reach = USUAL * np.sqrt(climate.variance) + abs(np.nan_to_num(climate.swing)).max(axis=0, initial=0)
     ends = np.transpose([np.fmin.reduce(climate.mean - reach), np.fmax.reduce(climate.mean + reach)])
     bounds = dict(zip(contents.lift.channels, contents.bounds.T, strict=True))
-    ranges = zip(about["fields"], ends, strict=True)
+    ranges = {
+        name: tuple(np.clip(each, *bounds.get(name, (None, np.inf))))
+        for name, each in zip(about["fields"], ends, strict=True)
+    }
     return Expected(
         tuple(about["axes"]),
         run.clock.calendar or "standard",
         run.units,
-        {name: tuple(np.clip(each, *bounds.get(name, (None, np.inf)))) for name, each in ranges},
-        (*about["parameters"], *about["static"]),
+        ranges | _ranges_of_covariates(contents),
+        (*about["parameters"], *about["static"], *about["covariates"]),
+        tuple(about["covariates"]),
         tuple(about["masks"]),
         ImportOptions.parse({key: said for key, said in about["import"].items() if said}, "import"),
     )
 
 
+def _ranges_of_covariates(contents: Contents) -> dict[str, tuple[float, float]]:
+    if not (contents.run.dataset["covariates"] and isinstance(contents.forecaster, GaussianFilter)):
+        return {}
+    effects = contents.forecaster.process.effects
+    encoding = effects.encoding
+    ends = encoding.centres + np.nan_to_num(encoding.scales, posinf=0) * effects.ends
+    names = np.array(contents.run.dataset["covariates"])[encoding.owners]
+    return dict(zip(names[encoding.is_number].tolist(), map(tuple, ends.T[encoding.is_number]), strict=True))
+
+
+def account_for(contents: Contents) -> Account:
+    """Return an empty account, which numbers categories as the run does."""
+    return Account(contents.run.dataset["categories"])
+
+
 def options_for(contents: Contents, options: ImportOptions) -> ImportOptions:
-    """For a file with the run's fields, static fields and parameters."""
+    """For a file with the run's fields, static fields, covariates and parameters."""
     about = contents.run.dataset
     noises = (name + STD for name in about["fields"] if not contents.run.steady)
-    wanted = {"variables": (*about["fields"], *about["static"], *noises), "parameters": tuple(about["parameters"])}
+    wanted = {"variables": (*about["fields"], *about["static"], *about["covariates"], *noises)}
+    wanted |= {"parameters": tuple(about["parameters"]), "covariates": tuple(about["covariates"])}
     missing = (*about["import"].get("missing", ()), *options.missing)
     return options.model_copy(update=wanted | {"geometry": about["geometry"], "missing": missing})
 
@@ -60,10 +91,11 @@ def mesh_of(contents: Contents, places: pd.DataFrame, cells: np.ndarray | None =
     return Grid(contents.grid.geometry, axes, True, contents.grid.periodic, cells)
 
 
-def sites_in(source: formats.Input, contents: Contents) -> Sites:
-    """From a table, the nodes of a mesh, or the coordinates of gridded data."""
-    account, cells, like = Account(), None, None
+def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> Sites:
+    """Read a table, the nodes of a mesh, or the coordinates of gridded data. A table's rows may be `timed`."""
+    account, cells, like = account_for(contents), None, None
     found, *others = formats.read(source, account)
+    records = _covariates_in(source, found, contents, account) if isinstance(found, Source) else []
     if isinstance(found, Source) and found.cells is not None:
         cells, found = (
             found.cells,
@@ -73,13 +105,23 @@ def sites_in(source: formats.Input, contents: Contents) -> Sites:
         found = _points_of(like := _places_in(found, contents))
     if others:
         raise InputError(f"{source} holds several sets of points. Give one.")
-    places, labels = read_sites(found, expected_by(contents), account)
+    places, labels, covariates, clock = read_sites(found, expected_by(contents), account, timed)
     for line in surprises(account.record()):
         notice(f"In the table of points: {line}", style="yellow")
     if unused := [name for name in account.left_out() if isinstance(found, Path)]:
         notice(f"In the table of points, these columns name no site and are left out: {listed(unused)}.")
     whole = not account.losses_of("rows")
-    return Sites(mesh_of(contents, places, cells if whole else None), labels, like if whole else None)
+    mesh = mesh_of(contents, places, cells if whole else None)
+    times = None if clock is None else places["time"].to_numpy()
+    return Sites(mesh, labels, like if whole else None, covariates, records, times, clock)
+
+
+def _covariates_in(given: formats.Input, source: Source, contents: Contents, account: Account) -> list[Series]:
+    names = tuple(contents.run.dataset["covariates"])
+    if not (names and wanted_in(source.data, names)):
+        return []
+    options = ImportOptions(variables=names, covariates=names)
+    return gather([given], options, expected_by(contents), account).maps
 
 
 def _places_in(source: Source, contents: Contents) -> xr.DataArray:

@@ -1,5 +1,7 @@
 """What is known at all times of a forecast, from a file of its own."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
@@ -8,6 +10,7 @@ from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.intake.forcing import interpolated
 from enfpde.data.readers.intake.gathering import forcings_in, gather
+from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.errors import InputError, listed
@@ -23,25 +26,28 @@ MAX_FORCING_VALUES = 2**28
 class Forcings:
     """For so many `starts`, the file has one trajectory that serves them all, or one for each."""
 
-    def __init__(self, source: formats.Input | None, contents: Contents, starts: int, account: Account) -> None:
+    def __init__(self, sources: Sequence[formats.Input], contents: Contents, starts: int, account: Account) -> None:
         about, own = contents.run.dataset, Account()
         self._contents, self._account, self._names = contents, account, (*about["forcing"], *about["forcing_fields"])
-        if source is not None and not self._names:
+        if len(sources) and not self._names:
             raise InputError(
                 f"{contents.run.name} was fitted with no forcing. Leave out --forcing, or import the data with it."
             )
         self._records = {}
-        if source is None:
+        if not len(sources):
             return
         missing = about["import"].get("missing", ())
         options = ImportOptions(variables=self._names, forcing=self._names, geometry=about["geometry"], missing=missing)
-        records = forcings_in(gather([source], options, expected_by(contents), own), options, own)
+        records = forcings_in(gather(sources, options, expected_by(contents), own), options, own)
         for name in self._names:
             if len(having := [record for record in records if find(name, record.fields)]) not in (1, starts):
                 several = f"{len(having)} trajectories of it. Give one for all starts, or one for each"
                 found = several if having else f"only {listed(own.roles)}"
                 raise InputError(f"The forecast depends on {name}, and --forcing has {found}.")
             self._records[name] = having * (starts // len(having))
+
+    def records(self, start: int) -> list[Series]:
+        return [each[start] for each in self._records.values()]
 
     def schedule(self, start: int, timeline: Timeline, earlier: Observations | None) -> Schedule | None:
         """Return it from the earliest time to the last. The `earlier` readings of a state bring their own."""

@@ -1,5 +1,6 @@
 """The readings in a user's table or gridded file, in the run's units. What they say of themselves must suit the run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +10,23 @@ import pandas as pd
 from jaxtyping import Float
 
 from enfpde.data.clock import Clock
+from enfpde.data.covariate_maps import CovariateMap
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.codes import blank
-from enfpde.data.readers.intake.gathering import gather, trajectories_in
+from enfpde.data.readers.intake.gathering import Gathered, gather, trajectories_in
 from enfpde.data.readers.intake.series import Field, Series
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.names import STD, find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.table import Table
+from enfpde.data.store import BEYOND_LIMIT
 from enfpde.data.units import required_conversion
 from enfpde.errors import InputError, listed
 from enfpde.forecaster import Coordinates
 from enfpde.geometry import longitudes
 from enfpde.models.contents import Contents
+from enfpde.stages.forecast.covariates import CovariateRows, maps_in
 from enfpde.stages.forecast.expectations import expected_by, options_for
 from enfpde.stages.forecast.givens import Givens
 
@@ -43,11 +47,26 @@ class Found(NamedTuple):
     signed_longitudes: bool
     givens: Givens
     table: Table | None = None  # with a row for each reading
+    sides: Float[np.ndarray, "readings fields"] | None = None  # as in `Observations`
+    covariates: Sequence[CovariateRows | CovariateMap] = ()  # as far as its files give them
 
 
-def found_in(source: formats.Input, contents: Contents, options: ImportOptions, account: Account) -> list[Found]:
-    about, options = contents.run.dataset, options_for(contents, options)
-    pieces, table, placeless = gathered = gather([source], options, expected_by(contents), account)
+def found_in(
+    sources: Sequence[formats.Input], contents: Contents, options: ImportOptions, account: Account
+) -> list[Found]:
+    """Return the readings of each trajectory. Gridded files that hold only covariates serve them all."""
+    gathered = gather(sources, options := options_for(contents, options), expected_by(contents), account)
+    return [
+        each._replace(covariates=[*each.covariates, *maps_in(gathered.maps, each.clock, contents, account)])
+        for each in _trajectories(gathered._replace(maps=[]), sources[0], contents, options, account)
+    ]
+
+
+def _trajectories(
+    gathered: Gathered, source: formats.Input, contents: Contents, options: ImportOptions, account: Account
+) -> list[Found]:
+    about = contents.run.dataset
+    pieces, table, placeless, _ = gathered
     for each in placeless:
         raise InputError(f"{each.label} has no column {about['axes'][0]}. Its columns are: {listed(account.roles)}.")
     for name in about["fields"]:
@@ -89,7 +108,13 @@ def _from_table(label: str, table: Table, contents: Contents, account: Account) 
     readings = table.values[fields].to_numpy(), _noise(given, contents, account), np.ones(len(table.rows))
     when = table.rows["time"].to_numpy(), table.clock
     signed, givens = longitudes.are_signed(table.coordinates), Givens.in_table(table, contents, account)
-    return Found(label, table.coordinates.to_numpy(), *readings, *when, signed, givens, table)
+    sides = None
+    if any(name + BEYOND_LIMIT in table.values for name in fields):
+        sides = table.values.reindex(columns=[name + BEYOND_LIMIT for name in fields]).fillna(0).to_numpy()
+    for name in (covariates := table.values.filter(contents.run.dataset["covariates"])):
+        account.revise(name, "covariate")
+    at = table.coordinates.to_numpy()
+    return Found(label, at, *readings, *when, signed, givens, table, sides, [CovariateRows(at, covariates, when[0])])
 
 
 def _from_grid(label: Any, series: Series, contents: Contents, account: Account) -> Found:
@@ -117,6 +142,7 @@ def _from_grid(label: Any, series: Series, contents: Contents, account: Account)
         None if timeless else series.clock,
         series.signed_longitudes,
         givens,
+        covariates=maps_in([series], None if timeless else series.clock, contents, account),
     )
 
 

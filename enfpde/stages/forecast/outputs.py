@@ -37,7 +37,7 @@ def as_table(forecast: xr.Dataset) -> pd.DataFrame:
     ]
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
+def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
     guarded = table.copy(deep=False)
     for name in table.columns[[each.kind not in "fiubmM" for each in table.dtypes]]:
         codes, texts = pd.factorize(table[name], use_na_sentinel=False)
@@ -45,7 +45,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
             pd.Series(texts, dtype=object).map(str, "ignore").replace(FORMULA, "'", regex=True).to_numpy()[codes]
         )
     guarded.columns = table.columns.str.replace(FORMULA, "'", regex=True)
-    guarded.to_csv(path, index=False, date_format="%Y-%m-%d %H:%M:%S")
+    guarded.to_csv(path, sep=separator, index=False, date_format="%Y-%m-%d %H:%M:%S")
 
 
 def _write_csv(forecast: xr.Dataset, path: Path) -> None:
@@ -90,6 +90,11 @@ def _write_vtu(forecast: xr.Dataset, path: Path, grid: Grid, vectors: Sequence[V
         arrays |= {html.escape(name + suffix): values for name, values in frame.items()}  # which meshio does not
     points = np.pad(grid.coordinates, ((0, 0), (0, 3 - len(grid.axes))))
     meshio.vtu.write(path, meshio.Mesh(points, cells_of(grid), arrays))
+
+
+def write_gridded(data: xr.Dataset, path: Path) -> None:
+    """Write NetCDF or Zarr, as the path's suffix says."""
+    (_write_zarr if path.suffix.lower() == ".zarr" else _write_netcdf)(data, path)
 
 
 def write_forecast(forecast: xr.Dataset, path: Path, suffix: str, grid: Grid, vectors: Sequence[Vector]) -> None:

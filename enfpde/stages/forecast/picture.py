@@ -62,9 +62,10 @@ def _marks(result: Result) -> Iterator[Marks]:
 
 def _names(result: Result) -> Sequence[str]:
     """Of the first few sites."""
-    if result.sites is None or result.sites.like is not None or result.sites.mesh.cells is not None:
+    sites = result.sites
+    if sites is None or sites.like is not None or sites.mesh.cells is not None or sites.times is not None:
         return ()
-    labels = result.sites.labels
+    labels = sites.labels
     return list(map(str, labels.iloc[:, 0] if labels.size else range(1, len(result.grid.coordinates) + 1)))[
         :MOST_SERIES
     ]

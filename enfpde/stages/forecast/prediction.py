@@ -15,6 +15,7 @@ from enfpde.forecaster import Coordinates, Forecast, Frames, Leads
 from enfpde.geometry.grid import Grid
 from enfpde.inference.filtering import AbstractFilter, Analysis
 from enfpde.inference.forecaster import AbstractForecaster
+from enfpde.inference.gaussian_filter import GaussianFilter
 from enfpde.inference.quality_control import Flags
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line
@@ -68,6 +69,10 @@ class AbstractPrediction(ABC):
     @abstractmethod
     def lines(self) -> Iterator[Line]: ...
 
+    def meshes_of(self, chosen: Chosen) -> list[Grid | None]:
+        """Return the `meshes` of the frames that `forecast` gives."""
+        return list(np.array(self.meshes, object)[chosen])
+
     def _forecaster(self, error_bars: bool) -> AbstractForecaster:
         return self.contents.forecaster if error_bars else self.contents.forecaster.means_only()
 
@@ -82,7 +87,7 @@ class SteadyPrediction(AbstractPrediction):
             self.designs._replace(givens=givens).observations(self.contents),
             self._forecaster(error_bars),
         )
-        return _joined([self.contents.forecast(forecaster, each, np.zeros(1), at) for each in starts])
+        return joined([self.contents.forecast(forecaster, each, np.zeros(1), at) for each in starts])
 
     @property
     def outer(self) -> Outer:
@@ -146,14 +151,7 @@ class Prediction(AbstractPrediction):
 
     def rates(self, at: Coordinates) -> Frames:
         """Per unit of the dataset's time."""
-        stencils = []
-        for start in self.readings.starts:
-            schedule, interval = start.observations.conditions.forcing, self.contents.run.dataset["frame_interval"]
-            first, last = (
-                0 if self.readings.saved else start.observations.leads[0],
-                np.inf if schedule is None else schedule.leads[-1],
-            )
-            stencils.append(stencil(start.timeline.wanted, interval, first, last))
+        stencils = [self._stencil(start, start.timeline.wanted) for start in self.readings.starts]
         means = self._at_leads([leads.ravel().clip(0) for leads, _ in stencils], at, False).mean
         weights = np.array([weights for _, weights in stencils])
         return np.einsum("snt,sntpc->stpc", weights, means.reshape(*weights.shape, *means.shape[1:])).reshape(
@@ -182,6 +180,9 @@ class Prediction(AbstractPrediction):
                 return "time", each[0], attributes
             return ("trajectory", "time"), np.array(each), attributes
 
+        labels = {"trajectory": [each.found.label for each in starts]} if len(starts) > 1 else {}
+        if self.contents.run.is_survey:
+            return Outer({name: len(each) for name, each in labels.items()}, labels)
         leads = coordinate([(each.wanted - each.origin).round(9) for each in timelines], unit)
         if timelines[0].dates is not None:
             name, times = "date", coordinate([as_stamps(each.dates) for each in timelines], {})
@@ -191,11 +192,7 @@ class Prediction(AbstractPrediction):
             coordinates = {"time": leads} | ({name: times} if name == "date" else {})
         else:
             coordinates = {"time": times, "lead": leads} if times[0] == "time" else {"time": leads, name: times}
-        if len(starts) == 1:
-            return Outer(sizes, coordinates)
-        return Outer(
-            {"trajectory": len(starts)} | sizes, {"trajectory": [each.found.label for each in starts]} | coordinates
-        )
+        return Outer({name: len(each) for name, each in labels.items()} | sizes, labels | coordinates)
 
     @property
     def meshes(self) -> list[Grid | None]:
@@ -205,6 +202,8 @@ class Prediction(AbstractPrediction):
     def captions(self) -> dict[int, str]:
         from enfpde.report.figures import lead_label  # Matplotlib loads slowly
 
+        if self.contents.run.is_survey:
+            return {0: ""}
         timeline, unit = self.readings.starts[0].timeline, self.contents.run.clock.time_unit
         dates = [""] * len(timeline.wanted)
         if timeline.dates is not None:
@@ -220,6 +219,13 @@ class Prediction(AbstractPrediction):
     def lines(self) -> Iterator[Line]:
         return self.readings.lines(self.contents)
 
+    def _stencil(self, start: Start, leads: Leads) -> tuple[np.ndarray, np.ndarray]:
+        """Return the leads and the weights from which the rates at some leads follow."""
+        schedule = start.observations.conditions.forcing
+        first = 0 if self.readings.saved else start.observations.leads[0]
+        last = np.inf if schedule is None else schedule.leads[-1]
+        return stencil(leads, self.contents.run.dataset["frame_interval"], -np.inf if leads.min() < 0 else first, last)
+
     def _at_leads(self, leads: list[Leads], at: Coordinates, error_bars: bool) -> Forecast:
         """Of as many starts as there are `leads`."""
         contents, forecaster = self.contents, self._forecaster(error_bars)
@@ -233,7 +239,10 @@ class Prediction(AbstractPrediction):
             for start, flags, own in zip(self.readings.starts, self.flags, leads, strict=False):
                 values = np.where(flags.faults, np.nan, start.observations.values)
                 parts.append(contents.forecast(forecaster, start.observations._replace(values=values), own, at))
-        if (broken := ~np.isfinite((forecast := _joined(parts)).mean).all(axis=(1, 2))).any():
+        return self._require_finite(joined(parts), leads)
+
+    def _require_finite(self, forecast: Forecast, leads: list[Leads]) -> Forecast:
+        if (broken := ~np.isfinite(forecast.mean).all(axis=(1, 2))).any():
             raise ComputationError(
                 f"The forecast blows up by time {np.concatenate(leads)[broken].min():g}. Ask for earlier times."
             )
@@ -242,6 +251,8 @@ class Prediction(AbstractPrediction):
 
 def _analyse(forecaster: AbstractFilter, start: Start, contents: Contents, request: Request) -> Analysis:
     since = start.timeline.wanted.min() - request.derivatives * len(NODES) * contents.run.dataset["frame_interval"]
+    if start.timeline.rows is not None and not isinstance(forecaster, GaussianFilter):
+        since = np.inf  # it gives only the flags here, and answers the rows window by window
     forecaster = replace(forecaster, quality_control=False) if request.keep_all else forecaster
     return forecaster.analyse(contents.lifted(start.all_observations), since)
 
@@ -255,7 +266,7 @@ def _by_field(flags: Flags, start: Start, contents: Contents) -> Flags:
     return flags._replace(faults=flags.faults * np.isfinite(start.observations.values))
 
 
-def _joined(parts: Sequence[Forecast]) -> Forecast:
+def joined(parts: Sequence[Forecast]) -> Forecast:
     if len(parts) == 1:
         return parts[0]
     means, stds, exact = zip(*parts, strict=True)

@@ -10,14 +10,16 @@ from jaxtyping import Bool, Float, Int
 from enfpde.console import notice
 from enfpde.data.clock import Clock
 from enfpde.data.readers.account import Account
+from enfpde.data.readers.intake.series import Series
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
-from enfpde.geometry.grid import Grid
 from enfpde.geometry.places import find_places, place_numbers
 from enfpde.inference.dynamics import WELL_READ
+from enfpde.inference.gaussian_filter import GaussianFilter
 from enfpde.models.contents import Contents
 from enfpde.report.summary import Line, account_lines, extent, span
-from enfpde.stages.forecast.expectations import domain_of
+from enfpde.stages.forecast.covariates import Covariates, count_doubtful, known_at, maps_in
+from enfpde.stages.forecast.expectations import Sites, account_for, domain_of
 from enfpde.stages.forecast.forcing import Forcings
 from enfpde.stages.forecast.found import Found, found_in
 from enfpde.stages.forecast.givens import Givens, note_extrapolation
@@ -39,6 +41,7 @@ class Start(NamedTuple):
     timeline: Timeline
     givens: Givens
     earlier: Observations | None  # those of a saved state
+    covariates: Covariates | None = None  # at the targets
 
     @property
     def all_observations(self) -> Observations:
@@ -51,24 +54,33 @@ class Readings(NamedTuple):
     account: Account
 
     @classmethod
-    def of(cls, contents: Contents, request: Request, asked: Grid | None) -> Self:
-        """`asked` are the points to forecast at, which may show the shape."""
-        account = Account()
+    def of(cls, contents: Contents, request: Request, sites: Sites | None) -> Self:
+        """The `sites` to forecast at may show the shape, and give times and covariates."""
+        account = account_for(contents)
         saved = SavedState.read(request.state, contents) if request.state else None
-        if request.observations is None:
+        if not len(request.observations):
             assert saved is not None
             found = [_nothing_since(saved, contents)]
         else:
             found = found_in(request.observations, contents, request.options, account)
         if len(found) > 1 and (request.state or request.save_state):
             raise InputError(f"A state is of one trajectory, and the readings hold {len(found)}. Give one at a time.")
-        forcings = Forcings(request.forcing, contents, len(found), account)
-        starts = [_start(each, saved, contents, request, asked, account) for each in found]
-        for index, start in enumerate(starts):
-            conditions = start.observations.conditions._replace(
-                forcing=forcings.schedule(index, start.timeline, start.earlier)
+        if len(found) > 1 and sites and sites.times is not None:
+            raise InputError(
+                f"Rows with times are of one trajectory, and the readings hold {len(found)}. Give --times."
             )
-            starts[index] = start._replace(observations=start.observations._replace(conditions=conditions))
+        if contents.run.is_survey:
+            found = list(map(_without_time, found))
+        forcings = Forcings(request.forcing, contents, len(found), account)
+        starts = [_start(each, saved, contents, request, sites, account) for each in found]
+        for index, start in enumerate(starts):
+            schedule = forcings.schedule(index, start.timeline, start.earlier)
+            observations = start.observations._replace(
+                conditions=start.observations.conditions._replace(forcing=schedule)
+            )
+            starts[index] = start._replace(observations=observations)
+            if contents.run.dataset["covariates"]:
+                starts[index] = _with_covariates(starts[index], forcings.records(index), sites, contents, account)
         note_extrapolation([start.givens for start in starts], contents, account)
         _mention_clock(found[0].clock, contents)
         return cls(starts, saved, account)
@@ -89,7 +101,7 @@ class Readings(NamedTuple):
 
 
 def _start(
-    found: Found, saved: SavedState | None, contents: Contents, request: Request, asked: Grid | None, account: Account
+    found: Found, saved: SavedState | None, contents: Contents, request: Request, sites: Sites | None, account: Account
 ) -> Start:
     usable = np.isfinite(found.values).any(axis=1)
     inside = contents.grid.contains(found.coordinates)
@@ -117,30 +129,66 @@ def _start(
 
     # With a state, only the readings that are used may move its clock.
     timed = used if saved or request.save_state else np.ones_like(used)
+    if contents.run.dataset["covariates"]:  # which rows with no reading may give for the future
+        timed = timed & usable
     distinct = np.unique(np.append(found.times[timed], known_times))
     kept = np.flatnonzero(used)
     first = max(found.times[kept].min() if len(kept) else -np.inf, known_times[-1]) if saved else distinct[0]
-    timeline = Timeline.of(contents.run, distinct, found.clock, request, int(np.searchsorted(distinct, first)))
+    if sites and sites.times is not None:
+        timeline = Timeline.of_rows(contents.run, distinct, found.clock, sites)
+    else:
+        timeline = Timeline.of(contents.run, distinct, found.clock, request, int(np.searchsorted(distinct, first)))
+    if not (is_gaussian := isinstance(contents.forecaster, GaussianFilter)):
+        timeline.require_few_revisions()
     # In one order whatever the table's, so that sums round alike.
     kept = kept[np.lexsort((*found.coordinates[kept].T[::-1], found.times[kept]))]
     leads = timeline.observed[np.searchsorted(distinct, found.times[kept])]
     if earlier is not None:
         known_leads = timeline.observed[np.searchsorted(distinct, known_times)]
         earlier = earlier._replace(leads=known_leads[:-1], conditions=earlier.conditions.later(-known_leads[-1]))
-    if not saved and timeline.wanted.min() < leads[0] - contents.run.dataset["frame_interval"] / 2:
-        raise InputError(f"The first usable reading is at time {leads[0]:g}, after a time that is asked for.")
+    earliest = 0 if saved else leads[0]
+    may_look_back = is_gaussian and timeline.rows is not None
+    if timeline.wanted.min() < earliest - contents.run.dataset["frame_interval"] / 2 and not may_look_back:
+        raise InputError(f"The first usable reading is at time {earliest:g}, after a time that is asked for.")
 
-    givens = found.givens.shaped(contents, asked)
+    givens = found.givens.shaped(contents, sites and sites.mesh)
     if saved:
         givens = _as_saved(givens, saved)
     conditions = saved.readings.conditions._replace(forcing=None) if saved else givens.conditions(contents)
     parts = found.coordinates[kept], found.values[kept], found.weights[kept], leads
     observations = Observations(*parts, timeline.start, conditions, None if found.std is None else found.std[kept])
+    if found.sides is not None:
+        observations = observations._replace(sides=found.sides[kept])
     for name, values in zip(contents.run.dataset["fields"], observations.values.T, strict=True):
         account.keep(name, values)
     if found.table and (repeats := pd.DataFrame({"place": place_numbers(parts[0]), "lead": leads}).duplicated().sum()):
         account.note(f"{repeats:,} rows have the place and time of another, and count as further readings of it.")
     return Start(found, kept, left_out, observations, timeline, givens, earlier)
+
+
+def _without_time(found: Found) -> Found:
+    if (count := len(np.unique(found.times))) > 1:
+        raise InputError(f"The run is of one survey, but the readings have {count:,} times. Keep one with --select.")
+    return found._replace(times=np.zeros(len(found.times)), clock=None)
+
+
+def _with_covariates(
+    start: Start, forcings: list[Series], sites: Sites | None, contents: Contents, account: Account
+) -> Start:
+    """Return the start with the covariates of its readings, and with a way to find those of the targets."""
+    found, timeline, observations = start.found, start.timeline, start.observations
+    given = Covariates(contents, [*found.covariates, *maps_in(forcings, found.clock, contents, account)])
+    of_sites = known_at(sites, found.clock, contents, account)
+    at_readings = Covariates(contents, [*given.sources, *of_sites]).at(found.coordinates, found.times)[start.kept]
+    count_doubtful(at_readings, "readings", contents, account)
+
+    covariates = Covariates(contents, [*of_sites, *given.sources])
+    conditions = observations.conditions._replace(
+        covariates=lambda at, leads: covariates.at(at, timeline.on_clock(leads))
+    )
+    return start._replace(
+        observations=observations._replace(covariates=at_readings, conditions=conditions), covariates=covariates
+    )
 
 
 def _frames_in(spans: Float[np.ndarray, " times"], found: Found, contents: Contents) -> Float[np.ndarray, " times"]:

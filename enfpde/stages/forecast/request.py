@@ -32,12 +32,12 @@ class Threshold(NamedTuple):
 class Request:
     """docs/forecasting.md describes each, under the name of its flag."""
 
-    observations: Input | None = None
+    observations: Sequence[Input] = ()
     times: Sequence[Any] = ()
     leads: Sequence[Any] = ()
     at: Input | None = None
     grid: int | None = None
-    forcing: Input | None = None
+    forcing: Sequence[Input] = ()
     options: ImportOptions = field(default_factory=ImportOptions)
     error_bars: bool = True
     members: int | None = None
@@ -50,11 +50,12 @@ class Request:
     save_state: Path | None = None
     rejected: Path | None = None
     overwrite: bool = False
+    every_frame: bool = False  # whether, with no times given, those of the readings are wanted
 
     @property
     def files(self) -> list[Path]:
         """That it reads, and must not replace."""
-        return [each for each in (self.observations, self.at, self.forcing) if isinstance(each, Path)]
+        return [each for each in (*self.observations, self.at, *self.forcing) if isinstance(each, Path)]
 
     def thresholds(self, contents: Contents) -> list[Threshold]:
         fields, found = contents.run.dataset["fields"], []
@@ -74,17 +75,20 @@ class Request:
 
     def check(self, contents: Contents) -> None:
         run = contents.run
-        timed = {"--times": self.times, "--leads": self.leads, "--forcing": self.forcing is not None}
+        timed = {"--times": self.times, "--leads": self.leads, "--forcing": len(self.forcing)}
         filtered = {"--members": self.members, "--state": self.state, "--save-state": self.save_state}
         chances = {f"--{side}": pairs for side, pairs in self.chances.items()} | {"--quantile": self.quantiles}
         if run.steady:
             _refuse(
                 timed | filtered | {"--rejected": self.rejected}, f"{run.name} is of a steady study, which has no time"
             )
-        elif self.observations is None and self.state is None:
+        elif not len(self.observations) and self.state is None:
             raise InputError("A forecast starts from observations, or a saved state. Give --from or --state.")
         elif not isinstance(contents.forecaster, AbstractFilter):
             _refuse(filtered | chances, f"{run.name} is a {run.settings['model']} model, which has no error bars")
+        if run.is_survey:
+            states = {"--state": self.state, "--save-state": self.save_state}
+            _refuse(timed | states, f"{run.name} is of a survey, which has no time")
         if not self.error_bars:
             _refuse(chances, "Chances and quantiles follow from the error bars, and --no-std leaves those out")
         if len(self.times) and len(self.leads):

@@ -22,6 +22,7 @@ from enfpde.stages.forecast.derivatives import gradient
 from enfpde.stages.forecast.expectations import Sites
 from enfpde.stages.forecast.outputs import MARK
 from enfpde.stages.forecast.prediction import ALL, AbstractPrediction, Chosen, Prediction
+from enfpde.stages.forecast.rows import RowPrediction
 
 MAX_VALUES = 2**27
 
@@ -47,7 +48,8 @@ class Result:
     def dataset(self) -> xr.Dataset:
         contents, grid, sites, (sizes, frames) = self.prediction.contents, self.grid, self.sites, self.prediction.outer
         like, run = sites.like if sites else None, contents.run
-        sizes = sizes | (dict(zip(grid.dimensions, grid.shape, strict=True)) if like is None else dict(like.sizes))
+        dimensions = (self._point,) if grid.mesh else grid.dimensions
+        sizes = sizes | (dict(zip(dimensions, grid.shape, strict=True)) if like is None else dict(like.sizes))
         variables: dict[str, Any] = {}
         for name, unit, _, _, values in self.layers(grid):
             own = {"member": len(values)} | sizes if values.ndim == 3 else sizes
@@ -72,21 +74,26 @@ class Result:
         (first, *others), trained = dict.fromkeys(self.prediction.meshes), self.prediction.contents.grid
         if points := self.prediction.request.grid:
             return trained.regular(points)
-        return trained if others or first is None else first
+        return self.prediction.contents.map_grid if others or first is None else first
+
+    @property
+    def _point(self) -> str:
+        """The name of the dimension along scattered points."""
+        return "row" if isinstance(self.prediction, RowPrediction) else "point"
 
     def _places(self) -> dict[Any, Any]:
         contents, grid, sites = self.prediction.contents, self.grid, self.sites
         if sites and sites.like is not None:
             return {name: each.variable for name, each in sites.like.coords.items()}
-        labels = {str(name): ("point", each.to_numpy()) for name, each in sites.labels.items()} if sites else {}
+        labels = {str(name): (self._point, each.to_numpy()) for name, each in sites.labels.items()} if sites else {}
         return labels | {
-            axis: ("point" if grid.mesh else axis, nodes, contents.grid.attributes(axis, contents.run.units))
+            axis: (self._point if grid.mesh else axis, nodes, contents.grid.attributes(axis, contents.run.units))
             for axis, nodes in grid.axes.items()
         }
 
     def layers(self, grid: Grid, chosen: Chosen = ALL) -> Iterator[Layer]:
         """Blank in holes, and where the training data never had a value. Of `chosen` frames, no members or slopes."""
-        prediction, meshes = self.prediction, np.array(self.prediction.meshes, object)[chosen]
+        prediction, meshes = self.prediction, self.prediction.meshes_of(chosen)
         copies = (1 + len(prediction.request.quantiles) + (prediction.request.members or 0) * (chosen is ALL)) * len(
             prediction.contents.lift.fields
         )
@@ -124,7 +131,7 @@ class Result:
             return
         slopes = dict(gradient(lambda moved: prediction.forecast(moved, False).mean, at, contents.grid))
         per = {axis: contents.grid.attributes(axis, contents.run.units).get("units", UNSTATED) for axis in slopes}
-        if isinstance(prediction, Prediction):
+        if isinstance(prediction, Prediction) and not contents.run.is_survey:
             slopes["time"], per["time"] = prediction.rates(at), contents.run.clock.time_unit
         for index, (name, unit) in enumerate(contents.run.dataset["fields"].items()):
             for along, values in slopes.items():
@@ -144,7 +151,8 @@ class Result:
 
     def _void(self, mesh: Grid | None, grid: Grid) -> Bool[np.ndarray, "points fields"]:
         contents = self.prediction.contents
-        trained, never = contents.grid, np.isnan(contents.climate.mean)
+        trained = contents.grid
+        never = np.isnan(contents.climate.mean) & (not contents.run.dataset["moving"])
         void = never if grid is trained else np.zeros((len(grid.coordinates), never.shape[1]), bool)
         is_map = not grid.mesh or bool(self.sites and grid is self.grid and self.sites.like is not None)
         if grid is not trained and is_map and not trained.mesh and never.any():

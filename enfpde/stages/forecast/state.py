@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from enfpde.data.clock import Clock
 from enfpde.errors import DamageError, InputError
-from enfpde.forecaster import Conditions, Observations, Schedule
+from enfpde.forecaster import OPTIONAL_PARTS, Conditions, Observations, Schedule
 from enfpde.inference.window import still_relevant
 from enfpde.models.contents import Contents
 from enfpde.settings import Tree
@@ -74,7 +74,7 @@ def worth_keeping(observations: Observations, now: float, frame_interval: float)
     values[rows[forgotten], fields[forgotten]] = np.nan
 
     std = np.full_like(values, np.nan) if observations.std is None else observations.std
-    conditions = observations.conditions.later(now)
+    conditions = observations.conditions.later(now)._replace(covariates=None)
     kept = observations._replace(values=values, std=std, leads=observations.leads - now, start=np.nan)
     kept = kept.only(np.isfinite(values).any(axis=1))
     if conditions.forcing is not None:
@@ -100,15 +100,16 @@ def require_replaceable(path: Path, read: Path | None, contents: Contents, overw
 def _what_it_holds(contents: Contents) -> Tree:
     """Return the names and units that give the state's numbers their meaning."""
     about, units = contents.run.dataset, contents.run.units
-    kinds = ("axes", "fields", "parameters", "static", "forcing", "forcing_fields")
+    kinds = ("axes", "fields", "parameters", "static", "forcing", "forcing_fields", "covariates")
     named = {kind: [[name, units.get(name, "1")] for name in about[kind]] for kind in kinds}
-    return named | {"time_unit": contents.run.clock.time_unit}
+    return named | {"time_unit": contents.run.clock.time_unit, "categories": about["categories"]}
 
 
 def _restored(arrays: dict[str, np.ndarray], contents: Contents) -> Observations:
     array = np.zeros(0)
     forcing = Schedule(array, array, array, array) if "readings.conditions.forcing.leads" in arrays else None
     like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
+    like = like._replace(**{part: array for part in OPTIONAL_PARTS if f"readings.{part}" in arrays})
     readings = restored(arrays, {"readings": like})["readings"]
     count = len(readings.leads)
     fields = len(contents.lift.fields)

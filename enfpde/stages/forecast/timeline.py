@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.readers.dates import COMPACT, to_seconds
 from enfpde.errors import InputError
 from enfpde.inference.binning import PER_FRAME
+from enfpde.stages.forecast.expectations import Sites
 from enfpde.stages.forecast.request import Request
 from enfpde.workspace.runs import Run
 
@@ -38,16 +39,21 @@ class Timeline:
     wanted: Float[np.ndarray, " times"]
     origin: float  # the lead from which the user counts
     as_numbers: bool  # whether any of --times is one
+    rows: Int[np.ndarray, " rows"] | None = None  # which of the `wanted` each row of --at has, if they have times
 
     @classmethod
     def of(
         cls, run: Run, times: Float[np.ndarray, " readings"], clock: Clock | None, request: Request, first: int = 0
     ) -> "Timeline":
         """The `times` ascend, and --times count from the `first` of them."""
-        own, wanted, interval = run.clock, list(request.times or request.leads), run.dataset["frame_interval"]
+        own = run.clock
+        wanted = list(request.times or request.leads or [0] * run.is_survey)
         if own.epoch and clock == Clock():
             _refuse_spreadsheet_days(times)
         observed = _since(times - times[0], clock or Clock(), own)
+        if request.every_frame and not wanted:
+            frames = pd.Series(observed).groupby(np.round(observed / run.dataset["frame_interval"]))
+            return cls(run, clock, float(times[0]), observed, frames.median().to_numpy(), 0.0, False)
         counted_from = -1 if request.leads else first
         origin, (leads, texts) = observed[counted_from], _split_numbers(wanted, own)
         timeline = cls(run, clock, float(times[0]), observed, leads := leads + origin, origin, False)
@@ -60,9 +66,42 @@ class Timeline:
                     "Dates and months need readings with dates, and a dataset whose time has a unit."
                 )
             leads[np.isnan(leads)] = _since(_instants(texts, dated, times[counted_from]) - times[0], dated, own)
-        _require_in_range(leads - origin * bool(request.leads), wanted, interval)
-        _require_within_reach(observed / interval, leads.min() / interval)
+        _require_not_before(leads - origin * bool(request.leads), wanted)
+        timeline._require_within_reach(wanted[int(np.argmax(leads))])
         return replace(timeline, as_numbers=bool(request.times) and len(texts) < len(leads))
+
+    @classmethod
+    def of_rows(cls, run: Run, times: Float[np.ndarray, " readings"], clock: Clock | None, sites: Sites) -> "Timeline":
+        """Return the timeline for sites that each have a time, which may be before, among or after the readings."""
+        assert sites.times is not None and sites.clock is not None
+        if clock is None or bool(clock.epoch) != bool(sites.clock.epoch):
+            form = "have no time" if clock is None else "have dates" if clock.epoch else "count time in numbers"
+            raise InputError(f"The readings {form}, unlike the rows of --at. Give the times of both in one way.")
+        distinct, rows = np.unique(sites.times, return_inverse=True)
+        wanted = clock.converted(distinct, sites.clock)
+        observed, leads = (_since(each - times[0], clock, run.clock) for each in (times, wanted))
+        timeline = cls(run, clock, float(times[0]), observed, leads, 0.0, False, rows)
+        timeline._require_within_reach(clock.span(wanted[-1:]))
+        return timeline
+
+    def require_few_revisions(self) -> None:
+        """A network keeps a belief for each time of readings that follows the first time asked for."""
+        frames = self.observed[self.observed > self.wanted.min()] / self.run.dataset["frame_interval"]
+        if self.rows is None and len(np.unique(np.round(PER_FRAME * frames))) > MAX_REVISING:
+            raise InputError(
+                f"With a network, {MAX_REVISING} times of readings may follow the first of --times. "
+                "Ask for later times, or give --at a table with a time in each row."
+            )
+
+    def _require_within_reach(self, last: object) -> None:
+        interval = self.run.dataset["frame_interval"]
+        if np.diff(self.observed).max(initial=0) > MAX_LEAD_FRAMES * interval:
+            raise InputError(f"The readings may span a gap of {MAX_LEAD_FRAMES:,} frames. Leave out the earliest.")
+        if self.wanted.max() - self.observed[-1] > MAX_LEAD_FRAMES * interval:
+            raise InputError(
+                f"The time {last} is over {MAX_LEAD_FRAMES:,} frames ahead. "
+                f"Numbers count from the readings, and a frame lasts {interval:g}."
+            )
 
     @property
     def start(self) -> float:
@@ -105,7 +144,10 @@ def _since(spans: Float[np.ndarray, " times"], clock: Clock, own: Clock) -> Floa
 def _split_numbers(wanted: Sequence[Any], own: Clock) -> tuple[Float[np.ndarray, " times"], list[str]]:
     """The leads, with NaN where a time is something else, and the texts of those."""
     if not 0 < len(wanted) <= MAX_TIMES:
-        raise InputError(f"Ask for 1 to {MAX_TIMES:,} times, with --times or --leads, as in 1,6,12.5.")
+        raise InputError(
+            f"Ask for 1 to {MAX_TIMES:,} times, with --times or --leads, as in 1,6,12.5. "
+            "Or give --at a table with a time in each row."
+        )
     leads = np.full(len(wanted), np.nan)
     for index, time in enumerate(wanted):
         if isinstance(time, str) and DURATION.fullmatch(time.strip()) and not MONTHS.fullmatch(time):
@@ -149,25 +191,9 @@ def _parse_dates(texts: list[str], clock: Clock) -> Float[np.ndarray, " texts"]:
     return seconds
 
 
-def _require_in_range(leads: Float[np.ndarray, " times"], wanted: Sequence[Any], interval: float) -> None:
+def _require_not_before(leads: Float[np.ndarray, " times"], wanted: Sequence[Any]) -> None:
     if leads.min() < 0:
         raise InputError(
             f"The time {wanted[int(np.argmin(leads))]} is before the observations. "
             "--times count forward from the earliest reading, which is at 0, and --leads from the latest."
-        )
-    if leads.max() > MAX_LEAD_FRAMES * interval:
-        raise InputError(
-            f"The time {wanted[int(np.argmax(leads))]} is over {MAX_LEAD_FRAMES:,} frames ahead. "
-            f"Numbers count from the readings, and a frame lasts {interval:g}."
-        )
-
-
-def _require_within_reach(observed: Float[np.ndarray, " readings"], first_wanted: float) -> None:
-    """Both count frames."""
-    if observed.max() > MAX_LEAD_FRAMES:
-        raise InputError(f"The readings may span {MAX_LEAD_FRAMES:,} frames. Leave out the earliest.")
-    if len(np.unique(np.round(PER_FRAME * observed[observed > first_wanted]))) > MAX_REVISING:
-        raise InputError(
-            f"{MAX_REVISING} times of readings may follow the first time asked for. "
-            "Leave out the latest, or ask for later times."
         )

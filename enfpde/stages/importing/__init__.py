@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from enfpde import __version__
@@ -15,11 +16,22 @@ from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
+from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.space import same_grid
+from enfpde.data.readers.intake.wanted import wanted_in
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.split import Split
-from enfpde.data.store import DRIVERS, Layout, StoreWriter, create_store, describe_trajectories, mark_withheld
+from enfpde.data.store import (
+    DRIVERS,
+    Layout,
+    StoreWriter,
+    create_store,
+    describe_trajectories,
+    mark_withheld,
+    write_maps,
+    write_rows,
+)
 from enfpde.errors import InputError
 from enfpde.geometry.shapes import on_common_grid
 from enfpde.report.summary import Summary
@@ -32,10 +44,11 @@ from enfpde.workspace.staging import remove, staged
 def import_data(
     inputs: Sequence[formats.Input], name: str, options: ImportOptions, workspace: Workspace, overwrite: bool = False
 ) -> Dataset:
-    path, inputs = workspace.datasets.path_for(name), _each_once(inputs)
+    path = workspace.datasets.path_for(name)
+    inputs, options = with_covariate_files(inputs, options)
     if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
         raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
-    request = options.model_dump(mode="json") | {"files": _stamp(inputs)}
+    request = options.model_dump(mode="json") | {"files": stamp(inputs)}
     workspace.datasets.require_replaceable(path)
     if not overwrite and _is_done(path, request, inputs, options):
         notice(f"The dataset {path} is done already.")
@@ -63,8 +76,26 @@ def import_data(
 
 def dry_run(inputs: Sequence[formats.Input], options: ImportOptions) -> Summary:
     """What `import_data` would make. It reads every value, and writes nothing."""
-    _read_all(plan := ImportPlan.of(_each_once(inputs), options), None)
+    _read_all(plan := ImportPlan.of(*with_covariate_files(inputs, options)), None)
     return plan.summary()
+
+
+def with_covariate_files(
+    inputs: Sequence[formats.Input], options: ImportOptions
+) -> tuple[list[formats.Input], ImportOptions]:
+    """Where --covariate names a gridded file, return it among the inputs, and its variables as the covariates."""
+    inputs = _each_once(inputs)
+    names = []
+    for given in options.covariates:
+        if not (Path(given).suffix and Path(given).exists()):
+            names.append(given)
+            continue
+        inputs.append(Path(given))
+        for source in formats.read(Path(given), Account()):
+            if not isinstance(source, Source):
+                raise InputError(f"--covariate takes a name or a gridded file, and {given} is a table.")
+            names += map(str, wanted_in(source.data, ()))
+    return _each_once(inputs), options.model_copy(update={"covariates": tuple(dict.fromkeys(names))})
 
 
 def _each_once(inputs: Sequence[formats.Input]) -> list[formats.Input]:
@@ -73,7 +104,7 @@ def _each_once(inputs: Sequence[formats.Input]) -> list[formats.Input]:
     return list({each.resolve() if isinstance(each, Path) else id(each): each for each in inputs}.values())
 
 
-def _stamp(inputs: Sequence[formats.Input]) -> str:
+def stamp(inputs: Sequence[formats.Input]) -> str:
     """Changes when the data does, without reading the files."""
     digest = hashlib.sha256()
     for each in inputs:
@@ -144,12 +175,33 @@ def _create(path: Path, plan: ImportPlan, settings: Tree) -> None:
     create_store(path, layout, longest, {"symmetry": plan.symmetry, "settings": settings, "solver": solver})
     if plan.withheld.any():
         mark_withheld(path, layout, plan.withheld)
+    write_maps(path, plan.maps)
     for name, trajectories in splits.series.items():
+        if layout.moving and trajectories:
+            write_rows(path, name, _rows_of(trajectories[0], layout))
         times = np.full((len(trajectories), len(longest[name])), np.nan)
         for row, series in zip(times, trajectories, strict=True):
             row[: len(series)] = series.times
         parameters = np.array([[series.parameters[each] for each in layout.parameters] for series in trajectories])
         describe_trajectories(path, layout, name, times, parameters.reshape(len(times), len(layout.parameters)))
+
+
+def _rows_of(series: Series, layout: Layout) -> pd.DataFrame:
+    """Return the readings of sensors that move, as far as they belong to the frames of this series."""
+    table = series.rows
+    assert table is not None and table.clock is not None
+    frames = pd.Index(series.times).get_indexer(
+        layout.clock.converted(table.rows["frame_time"].to_numpy(), table.clock)
+    )
+    rows, values, frames = table.rows[frames >= 0], table.values[frames >= 0], frames[frames >= 0]
+    columns = {"frame": frames, "time": layout.clock.converted(rows["time"].to_numpy(), table.clock)}
+    columns |= {axis: rows[axis].to_numpy() for axis in layout.grid.axes}
+    for name in layout.framed:
+        if name in values:
+            columns[name] = values[name].to_numpy()
+        else:  # a forcing from a file of its own
+            columns[name] = series.read([name]).reshape(len(series), -1)[frames, rows["cell"]]
+    return pd.DataFrame(columns)
 
 
 def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
@@ -168,12 +220,15 @@ def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
             series, wanted = plan.splits.series[name][index], (name, index, start) in missing
             if start == 0:
                 static, numbers = _static(series, layout, plan.account), _numbers(series, layout, plan.account)
+                if layout.moving:
+                    for variable, column in _rows_of(series, layout)[list(layout.framed)].items():
+                        plan.account.keep(variable, column.to_numpy())
                 if store and wanted:
                     store.write_givens(name, index, series.grid, static, numbers)
             shape = len(layout.framed), min(size, longest[name] - start), *series.grid.shape
             values = np.full(shape, np.nan, np.float32)
             if present := series[start : start + size]:
-                values[:, : len(present)] = present.read(layout.framed, plan.account)
+                values[:, : len(present)] = present.read(layout.framed, None if layout.moving else plan.account)
             if store and wanted:
                 store.write(name, index, dict(zip(layout.framed, values, strict=True)), start)
             update(count)

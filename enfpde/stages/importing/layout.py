@@ -8,7 +8,7 @@ from enfpde.data.readers.intake.splitting import frame_interval
 from enfpde.data.readers.intake.vectors import vectors_of
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
-from enfpde.data.store import Layout
+from enfpde.data.store import BEYOND_LIMIT, Layout
 from enfpde.data.units import UNSTATED
 from enfpde.data.windows import evenly
 from enfpde.errors import InputError, listed
@@ -25,14 +25,26 @@ def layout_of(trajectories: list[Series], training: list[Series], options: Impor
     grid = common_grid([series.grid for series in training]) if own_meshes else first.grid
     # A mask that differs between trajectories is also their shape, which drives them.
     static = [name for name in first.static if account.roles.get(name) != "mask" or differing([name], trajectories)]
-    fields = {name: field.unit or UNSTATED for name, field in first.fields.items() if not field.is_forcing}
+    censored = tuple(name for name in first.fields if name + BEYOND_LIMIT in first.fields)
+    fields = {
+        name: field.unit or UNSTATED
+        for name, field in first.fields.items()
+        if not (field.is_forcing or field.is_covariate or name.removesuffix(BEYOND_LIMIT) in set(censored) - {name})
+    }
     if not fields or len(first.fields) + len(static) > MAX_FIELDS:
         raise InputError(
             f"With --var, choose 1 to {MAX_FIELDS} fields that change in time: {listed(first.fields | first.static)}."
         )
     if own_meshes and any(has_holes(series.grid, grid) for series in evenly(training, MESHES_SEEN)):
         static += SHAPE_FIELDS
-    forcing = {name: _is_a_number(name, trajectories) for name in first.fields if name not in fields}
+    forcing = {name: _is_a_number(name, trajectories) for name, field in first.fields.items() if field.is_forcing}
+    # On a grid the dynamics meet a forcing field at every point. Between stations only a covariate can tell of it.
+    is_scattered = (grid.mesh and not own_meshes) or first.rows is not None
+    covariates = [
+        name
+        for name, field in first.fields.items()
+        if field.is_covariate or (field.is_forcing and is_scattered and not forcing[name])
+    ]
     return Layout(
         grid=grid,
         clock=first.clock,
@@ -44,6 +56,9 @@ def layout_of(trajectories: list[Series], training: list[Series], options: Impor
         forcing_fields=tuple(name for name in forcing if not forcing[name]),
         vectors=vectors_of(first, options.vectors),
         own_meshes=own_meshes,
+        covariates=tuple(covariates),
+        censored=tuple(name for name in censored if name in fields),
+        moving=first.rows is not None,
     )
 
 

@@ -8,13 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool
 
+from enfpde.data.covariate_maps import CovariateMap
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
+from enfpde.data.readers.intake.covariates import covariates_of, map_of, with_covariates_in_frames
 from enfpde.data.readers.intake.gathering import gather, trajectories_in
 from enfpde.data.readers.intake.seams import joined_at_seams
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.space import without_flat_axes
 from enfpde.data.readers.intake.splitting import Splits, cycle_of, split, withheld_points
+from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.store import DRIVERS, Layout
 from enfpde.errors import InputError
@@ -31,19 +34,26 @@ class ImportPlan(NamedTuple):
     splits: Splits
     withheld: Bool[np.ndarray, " points"]
     settings: Tree
+    maps: list[CovariateMap]  # of the covariates that came on grids of their own, and never change
     account: Account  # which is complete once each value has been read into it
 
     @classmethod
     def of(cls, inputs: Sequence[formats.Input], options: ImportOptions) -> Self:
-        if options.variables:
-            named = (*options.variables, *options.forcing, *(name for vector in options.vectors for name in vector))
-            options = options.model_copy(update={"variables": named})
+        options = options.model_copy(update={"variables": options.wanted})
         account = Account()
-        whole = trajectories_in(gather(inputs, options, None, account), options, account)
-        trajectories = _long_enough(whole, options, account) if whole[0].timed else _as_designs(whole, options)
-        splits = _on_their_domain(split(trajectories, options.take), options, account)
+        gathered = gather(inputs, options, None, account)
+        trajectories = trajectories_in(gathered, options, account)
+        is_survey = len(trajectories) == len(trajectories[0]) == 1
+        if is_survey:
+            splits = _as_survey(with_covariates_in_frames(trajectories[0]), options)
+        elif trajectories[0].timed:
+            trajectories = list(map(with_covariates_in_frames, _long_enough(trajectories, options, account)))
+            splits = split(trajectories, options.take, options.test_from)
+        else:
+            splits = split(_as_designs(trajectories, options), options.take, None)
+        splits = _on_their_domain(splits, options, account)
         kept = [series for each in splits.series.values() for series in each]
-        if options.take and splits.method != "in time":
+        if options.take and not splits.method.startswith("in time"):
             account.lose("trajectories", "beyond --take", max(len(trajectories) - len(kept), 0))
         first, layout = kept[0], layout_of(kept, splits.series["train"], options, account)
         if layout.own_meshes and options.withhold:
@@ -57,6 +67,10 @@ class ImportPlan(NamedTuple):
             "units": {name: unit for name, unit in given.items() if unit and _has_use(name, layout)},
             "levels": {name: field.level for name, field in first.fields.items() if field.level},
         }
+        if is_survey:
+            settings["survey"] = True
+        if categories := {name: account.categories[name] for name in layout.covariates if name in account.categories}:
+            settings["categories"] = categories
         if options.cycle:
             if options.cycle[0] * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
                 raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
@@ -65,7 +79,13 @@ class ImportPlan(NamedTuple):
             )
             settings |= {"cycle": longest, "shorter_cycles": shorter}
         account.note(f"Split {splits.method}.")
-        return cls(layout, splits, withheld, settings, account)
+        maps = [
+            map_of(record, name, layout.clock, given, account).named(own)
+            for record in gathered.maps
+            for name in covariates_of(record)
+            if (own := find(name, layout.covariates))
+        ]
+        return cls(layout, splits, withheld, settings, [each for each in maps if each.times is None], account)
 
     @property
     def symmetry(self) -> str:
@@ -86,6 +106,18 @@ def _long_enough(whole: list[Series], options: ImportOptions, account: Account) 
     return [series[options.skip :] for series in long]
 
 
+def _as_survey(series: Series, options: ImportOptions) -> Splits:
+    for flag in ("skip", "cycle", "test_from", "withhold", "forcing", "parameters"):
+        if getattr(options, flag):
+            raise InputError(
+                f"{series.source.label} has one time or none, so it is a survey, for which "
+                f"--{flag.replace('_', '-').removesuffix('s')} has no meaning. If an axis or a column is time, say so "
+                f"with --time or --dims. A steady study needs {FEWEST_DESIGNS} designs or more."
+            )
+    method = "not at all: the data has one time or none, so it is a survey, and `fit` holds out points by itself"
+    return Splits({"train": [series], "val": [], "test": []}, 2, method)
+
+
 def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
     """Frames that have lost their times are no study: something that is given must tell its designs apart."""
     first = whole[0]
@@ -95,8 +127,8 @@ def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
             f"{first.source.label} has no time axis. If an axis or a column is time, say so with --time or --dims. "
             f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a --parameter or in their shape."
         )
-    if options.skip or options.cycle:
-        raise InputError("A steady study has no frames for --skip or --cycle. Leave that out.")
+    if options.skip or options.cycle or options.test_from:
+        raise InputError("A steady study has no frames for --skip, --cycle or --test-from. Leave that out.")
     return whole
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from enfpde.data.readers import angles
@@ -65,7 +66,7 @@ class FieldFinder:
             if (name := find(stated, variables)) is None:
                 raise unknown("variable for --mask", stated, variables)
             return [name]
-        asked = set(self.options.variables) - set(self.expected.masks if self.expected else ())
+        asked = {*self.options.variables, *self.options.covariates} - set(self.expected.masks if self.expected else ())
         others = (name for name in variables if name != self.axes.main and not find(name, asked))
         return [name for name in others if is_mask(name, variables[name]) and not self.source.screened]
 
@@ -84,8 +85,11 @@ class FieldFinder:
             parts = components(stem, variable, labels)
             found = {stored_name(part): self.field(name, part, each, at) for part, each in parts.items()}
             role = "static field" if is_static else "forcing" if is_forcing else "field"
+            if is_covariate := self.options.is_covariate(name):
+                role = "covariate"
+                found = {part: self._with_categories(part, field, variable) for part, field in found.items()}
             wanted = self.options.variables if self.expected else None
-            if not (labels or self.source.screened) and angles.is_split(
+            if not (labels or self.source.screened or is_covariate) and angles.is_split(
                 stem, unit, standard_name(variable.attrs), wanted
             ):
                 role, units[stem] = angles.ROLE, unit or "degrees"
@@ -96,9 +100,25 @@ class FieldFinder:
             if clash := found.keys() & (fields | static).keys():
                 raise InputError(f"{self.source.label} has two variables that would both be {min(clash)}. Rename one.")
             account.assign(name, role + ", brought to the cells' centres" * any(stagger.shifts), stem)
-            marked = {part: field._replace(is_forcing=is_forcing) for part, field in found.items()}
-            (static if is_static else fields).update(marked)
+            kind = static if is_static else fields
+            for part, field in found.items():
+                kind[part] = field._replace(is_forcing=is_forcing, is_covariate=is_covariate)
         return fields, static, units
+
+    def _with_categories(self, name: str, field: Field, variable: xr.Variable) -> Field:
+        """By the CF conventions, a category is stored as numbers, with the attributes flag_values and flag_meanings."""
+        labels = str(variable.attrs.get("flag_meanings", "")).split()
+        stored = np.atleast_1d(variable.attrs.get("flag_values", ()))
+        if not labels or len(labels) != len(stored):
+            if not find(name, self.account.categories):
+                return field
+            raise InputError(
+                f"{name} is a category, but {self.source.label} does not say which number is which. "
+                "Give it the attributes flag_values and flag_meanings."
+            )
+        numbers = np.append(self.account.category_numbers(name, labels), np.nan)
+        index = pd.Index(stored.astype(float))
+        return field.mapped(lambda values: numbers[index.get_indexer(values.ravel())].reshape(values.shape), "")
 
     def _is_static(self, name: Hashable) -> bool:
         """With no time, those that are given, and not solved for."""
@@ -107,8 +127,9 @@ class FieldFinder:
             return axes.frames not in (None, *variable.dims)
         if self.expected:
             return bool(find(str(name), self.expected.drivers))
+        is_given = self.options.forces(name) or self.options.is_covariate(name)
         is_shape = name in self._mask_names or SHAPE.fullmatch(plain(name))
-        return bool(is_shape or self.options.forces(name) or axes.members not in (None, *variable.dims))
+        return bool(is_shape or is_given or axes.members not in (None, *variable.dims))
 
     def _stored(self, name: Hashable, variable: xr.Variable) -> Stored:
         return Stored(

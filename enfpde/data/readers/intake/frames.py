@@ -1,5 +1,6 @@
-"""Readings as frames on the union of their sites, and files that list readings as tables."""
+"""A table of readings as frames on the union of their sites."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,11 @@ from jaxtyping import Float
 from enfpde.data.clock import Clock
 from enfpde.data.readers.account import LEFT_OUT, Account, values_of
 from enfpde.data.readers.formats.source import Key, Source, unread
+from enfpde.data.readers.intake.covariates import split_off_covariates
+from enfpde.data.readers.intake.interpret import Interpretation
 from enfpde.data.readers.intake.joining import SMALLEST_MESH
+from enfpde.data.readers.intake.moving import are_moving, moving_series
+from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.table import Table
@@ -20,11 +25,12 @@ from enfpde.errors import InputError
 
 MAX_VALUES = 2**28
 ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
+MOST_REPLICATES = 5
 READING = ["run", "time", "site"]
 
 
-def as_sources(table: Table, options: ImportOptions, account: Account) -> list[Source]:
-    """One for each trajectory."""
+def as_series(table: Table, options: ImportOptions, account: Account, may_move: bool) -> list[Series]:
+    """Return a series for each trajectory. Only a table that is the whole input `may_move`, and so stay rows."""
     dated = bool(table.clock and table.clock.epoch)
     rows = table.rows.assign(site=table.rows.groupby(list(table.axes)).ngroup(), label=table.rows["file"])
     rows["run"], rows["file"] = (pd.factorize(rows[key])[0] for key in ("trajectory", "label"))
@@ -36,14 +42,50 @@ def as_sources(table: Table, options: ImportOptions, account: Account) -> list[S
         rows["run"] = rows.groupby(["file", "run"]).ngroup()
     else:
         values = _without_replaced(rows, values, account)
-    parameters = _parameters(rows, values, options, account)
+    is_single = not rows["run"].any()
+    values, covariates = split_off_covariates(rows, values, not (table.clock or is_single), options, account)
+    parameters = _parameters(rows, values.drop(columns=covariates), options, account)
     table = replace(table, rows=rows, values=values.drop(columns=list(parameters)))
+    if is_single and table.clock is None:
+        _require_a_survey(table)
+    if may_move and is_single and parameters.empty and not options.withhold and are_moving(rows):
+        return [_accounted(moving_series(table, covariates, options, account), account)]
     files = (
         [replace(table, rows=own, values=table.values.loc[own.index]) for _, own in rows.groupby("file")]
         if apart
         else [table]
     )
-    return [source for each in files for source in _sources(each, parameters, labelled, account)]
+    sources = [source for each in files for source in _sources(each, parameters, labelled, account)]
+    return [_accounted(_interpreted(source, table, covariates, options), account) for source in sources]
+
+
+def _interpreted(source: Source, table: Table, covariates: list[str], options: ImportOptions) -> Series:
+    numbers = tuple(str(name) for name, each in source.data.items() if not each.ndim)
+    forcing = tuple(name for name in map(str, source.data) if options.forces(name, re.sub("_(sin|cos)$", "", name)))
+    plainly = ImportOptions(
+        geometry=options.geometry, parameters=numbers, forcing=forcing, covariates=tuple(covariates)
+    )
+    (series,) = Interpretation(source, plainly, None, Account()).series()
+    return replace(series, units=table.units)
+
+
+def _accounted(series: Series, account: Account) -> Series:
+    account.read["frames"] += len(series)
+    for name, field in (series.fields | series.static).items():
+        if field.is_covariate:
+            account.revise(name, "covariate")
+        elif name in series.static or field.is_forcing:
+            account.revise(name, "static field" if name in series.static else "forcing")
+    return series
+
+
+def _require_a_survey(table: Table) -> None:
+    """A survey may sample a place twice. Where a typical place has more rows, a column of times has been missed."""
+    if (rows := table.rows["site"].value_counts().median()) > MOST_REPLICATES:
+        raise InputError(
+            f"{table.label} has no time column, but {rows:.0f} rows at a typical place. "
+            "If a column is time, say so with --time. If it is one survey, average the rows of each place."
+        )
 
 
 def _with_values(values: pd.DataFrame, options: ImportOptions, account: Account) -> pd.DataFrame:
@@ -104,7 +146,10 @@ def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Ac
     clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
     site = pd.factorize(table.rows["site"], sort=True)[0]
     places, shared = table.coordinates.groupby(site).first(), bool(clock and clock.epoch) or "lon" in table.axes
-    readings = values.groupby([table.rows["run"], table.rows["time"], site]).mean()
+    groups = values.groupby([table.rows["run"], table.rows["time"], site])
+    readings = groups.mean()
+    for name in (name for name in values if find(name, account.categories)):
+        readings[name] = groups[name].max()
     for name, repeats in (values.count() - readings.count()).items():
         account.lose(values_of(name), "averaged with another of the same place and time", repeats)
 

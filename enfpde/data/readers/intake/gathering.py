@@ -1,18 +1,17 @@
 """All that a command's inputs hold."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import LEFT_OUT, Account
 from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.formats.vtk import in_series
+from enfpde.data.readers.intake.covariates import holds_only_covariates, with_maps_added, with_maps_sampled
 from enfpde.data.readers.intake.designs import described
 from enfpde.data.readers.intake.forcing import forced, numbers_in
-from enfpde.data.readers.intake.frames import as_sources
+from enfpde.data.readers.intake.frames import as_series
 from enfpde.data.readers.intake.interpret import Interpretation, wanted_in
 from enfpde.data.readers.intake.joining import joined
 from enfpde.data.readers.intake.listing import as_table
@@ -28,6 +27,7 @@ class Gathered(NamedTuple):
     pieces: list[Series]  # of gridded series
     table: Table | None  # of all the readings that come as rows
     placeless: list[Table]  # of forcings that are numbers, or of designs
+    maps: list[Series]  # gridded data that holds nothing but covariates
 
 
 def gather(
@@ -65,7 +65,9 @@ def gather(
             [each for each in tables if not each.axes and not each.clock],
         )
     )
-    gathered = Gathered(pieces, placed, list(filter(None, placeless)))
+    maps = [each for each in pieces if holds_only_covariates(each) and not _is_forcing(each)]
+    pieces = [each for each in pieces if each not in maps]
+    gathered = Gathered(pieces, placed, list(filter(None, placeless)), _joined_by_name(maps, account))
     if not expected:
         _require_variables(sources, options, account, gathered)
     if placed is not None and placed.values.shape[1] and placed.rows.empty:
@@ -74,11 +76,11 @@ def gather(
 
 
 def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
-    """With any forcings and parameters that came in files of their own."""
+    """With any covariates, forcings and parameters that came in files of their own."""
     pieces = [each for each in _pieces(found, options, account) if not _is_forcing(each)]
     if not pieces:
         raise InputError("The files hold nothing but the forcing. Add the fields that it drives.")
-    trajectories = joined(pieces, account)
+    trajectories = [with_maps_added(each, found.maps, account) for each in joined(pieces, account)]
     for table in (table for table in found.placeless if table.clock is None):
         trajectories = described(trajectories, table, account)
     timed = found._replace(table=None, placeless=[table for table in found.placeless if table.clock])
@@ -97,32 +99,35 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
     return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
 
 
+def _joined_by_name(maps: list[Series], account: Account) -> list[Series]:
+    """The files of a covariate that changes make one series."""
+    alike = defaultdict(list)
+    for piece in maps:
+        alike[frozenset(piece.fields) or piece].append(piece)
+    return [series for pieces in alike.values() for series in joined(pieces, account)]
+
+
 def _is_forcing(series: Series) -> bool:
     return bool(series.fields) and all(field.is_forcing for field in series.fields.values())
 
 
 def _pieces(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
-    pieces, table = list(found.pieces), found.table
-    for source in as_sources(table, options, account) if table else ():
-        assert table is not None
-        numbers = tuple(str(name) for name, each in source.data.items() if not each.ndim)
-        forcing = tuple(name for name in map(str, source.data) if options.forces(name, re.sub("_(sin|cos)$", "", name)))
-        plainly = ImportOptions(geometry=options.geometry, parameters=numbers, forcing=forcing)
-        (series,) = Interpretation(source, plainly, None, Account()).series()
-        account.read["frames"] += len(series)
-        for name in (*series.static, *(name for name in forcing if name in series.fields)):
-            account.revise(name, "static field" if name in series.static else "forcing")
-        pieces.append(replace(series, units=table.units))
-    return pieces
+    if found.table is None:
+        return found.pieces
+    table = with_maps_sampled(found.table, found.maps, account)
+    return found.pieces + as_series(
+        table, options, account, may_move=not found.pieces or all(map(_is_forcing, found.pieces))
+    )
 
 
 def _require_variables(sources: list[Source], options: ImportOptions, account: Account, found: Gathered) -> None:
-    (pieces, table, _), tables = found, list(filter(None, [found.table, *found.placeless]))
+    pieces, table = found.pieces, found.table
+    tables = list(filter(None, [found.table, *found.placeless]))
     read = [
         *(name for each in tables for name in (*each.values, *each.units)),
         *(name for each in pieces for name in each.parameters),
     ]
-    for name in (*options.variables, *options.parameters, *options.forcing):
+    for name in (*options.variables, *options.parameters, *options.forcing, *options.covariates):
         if reason := next((each.left_out[name] for each in sources if name in each.left_out), None):
             raise InputError(f"{name} cannot be imported: {reason}.")
         if not (find(name, set(read)) or any(wanted_in(each.data, (name,)) for each in sources)):

@@ -35,8 +35,8 @@ class Interpretation:
     def __init__(self, source: Source, options: ImportOptions, expected: Expected | None, account: Account) -> None:
         names, data = wanted_in(source.data, options.variables), source.data
         options = options if expected else options.model_copy(update={"forcing": options.forcing + source.forcing})
-        forcing = [name for name in names if options.forces(name)]
-        main = finding.main_field(data, [name for name in names if name not in forcing] or names)
+        given = [name for name in names if options.forces(name) or options.is_covariate(name)]
+        main = finding.main_field(data, [name for name in names if name not in given] or names)
         options = recalled(data, main, options, expected.recalled) if expected else options
         data = finding.with_roles(data, main, options.dims) if options.dims else data
         self._levels = {name: _levels_of(data, name) for name in names if name in data.variables}
@@ -46,11 +46,13 @@ class Interpretation:
         data = finding.selected(data, select)
         if 0 in data[main].shape:
             raise InputError(f"{source.label} holds no values: {finding.describe(data, main)}.")
+        if all(map(options.is_covariate, names)):  # a map of the globe may serve a region, so it shows its own geometry
+            options = options.model_copy(update={"geometry": None})
         self.source, self.options, self.expected, self.account = source, options, expected, account
         is_plain = source.screened or source.cells is not None  # whose reader has named its axes
         volume = "z" in expected.axes if expected else "z" in data.coords if is_plain else None
         axes = finding.axes_of(data, main, options.time, options.parameters, volume)
-        self.axes = axes = axes if axes.is_list else _with_forcing_spread(axes, forcing)
+        self.axes = axes = axes if axes.is_list else _with_given_spread(axes, given)
         self.data = axes.data
         self.names = [name for name in self._levels if name not in (*axes.positions.values(), axes.time)]
 
@@ -58,7 +60,7 @@ class Interpretation:
         """One for each trajectory."""
         axes, account, label, timed = self.axes, self.account, self.source.label, self.axes.time is not None
         self._require_understood()
-        space, count = self._space, self.data.sizes.get(axes.members, 1)
+        space, count = self.space, self.data.sizes.get(axes.members, 1)
         finder = FieldFinder(self.source, axes, space, self.names, self._levels, self.options, self.expected, account)
         account.lose("trajectories", "beyond --take", max(count - (self.options.take or count), 0))
         for member in range(count)[: self.options.take]:
@@ -116,7 +118,7 @@ class Interpretation:
         return decode_times(self.data[self.axes.time].variable)
 
     @cached_property
-    def _space(self) -> Space:
+    def space(self) -> Space:
         nodes = {
             role: self.data.variables[name]
             if name in self.data.variables
@@ -179,8 +181,8 @@ def _levels_of(data: xr.Dataset, name: Hashable) -> list[Hashable]:
     ]
 
 
-def _with_forcing_spread(axes: finding.Axes, names: list[Hashable]) -> finding.Axes:
-    """One that is a number, or a profile, holds all along the axes of space that it lacks."""
+def _with_given_spread(axes: finding.Axes, names: list[Hashable]) -> finding.Axes:
+    """A forcing or covariate that is a number, or a profile, holds all along the axes of space that it lacks."""
     data, spread_out = axes.data, {}
     for name in names:
         variable = data.variables[name]

@@ -13,6 +13,7 @@ from enfpde.data.clock import Clock
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.codes import blank
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.tables.table import Table
 from enfpde.data.units import Level
 from enfpde.geometry.grid import Grid
 
@@ -26,6 +27,7 @@ class Field(NamedTuple):
     level: Level | None = None
     component: tuple[str, str] | None = None  # of which vector, and along what
     is_forcing: bool = False
+    is_covariate: bool = False
 
     def mapped(self, function: Callable[[Values], Values], unit: str) -> Self:
         return self._replace(unit=unit, read=lambda frames, gaps: function(self.read(frames, gaps)))
@@ -43,7 +45,8 @@ class Series:
     static: dict[str, Field]  # of one frame
     parameters: dict[str, float]
     units: Mapping[str, str]  # of axes and parameters, and of directions that are split
-    timed: bool = True  # or else a steady design, whose one frame stands at zero
+    timed: bool = True  # or else a survey or a steady design, whose one frame stands at zero
+    rows: Table | None = None  # the readings of sensors that move, of which the frames are only coarse means
 
     def __len__(self) -> int:
         return len(self.times)
@@ -65,11 +68,13 @@ class Series:
         )
 
     def without(self, points: Bool[np.ndarray, " points"], reason: str) -> Self:
-        """With gaps at those points, but for the forcing."""
+        """With gaps at those points, but for what is given."""
 
         def blanked(field: Field, frames: Indices, gaps: Gaps) -> Values:
             values = field.read(frames, gaps)
-            blank(values, points.reshape(self.grid.shape) & (not field.is_forcing), reason, gaps)
+            blank(
+                values, points.reshape(self.grid.shape) & (not (field.is_forcing or field.is_covariate)), reason, gaps
+            )
             return values
 
         return self._with(blanked) if points.any() else self

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool
 
+from enfpde.data.clock import Clock
+from enfpde.data.readers.dates import to_seconds
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import slots
@@ -25,7 +28,9 @@ class Splits(NamedTuple):
         return self._replace(series=self.series | {name: list(map(change, self.series[name])) for name in names})
 
 
-def split(trajectories: list[Series], take: int | None) -> Splits:
+def split(trajectories: list[Series], take: int | None, test_from: str | None) -> Splits:
+    if test_from is not None:
+        return _split_at(trajectories[:take], test_from)
     own = {name: [each for each in trajectories if each.source.split == name][:take] for name in SPLITS}
     if own["train"] and (own["val"] or own["test"]) and all(each.source.split for each in trajectories):
         if not own["val"] and len(own["train"]) > 1:
@@ -46,10 +51,37 @@ def split(trajectories: list[Series], take: int | None) -> Splits:
         ends = np.cumsum([0, len(series) - val - test, val, test])
         for name, start, stop in zip(SPLITS, ends, ends[1:], strict=False):
             in_time[name] += [series[start:stop]] * int(stop > start)
-    # Half the length of test, so that there are several windows to score.
-    window = min(MAX_WINDOW, max(map(len, in_time["test"]), default=2) // 2 + 1)
     method = "in time" if in_time["test"] else f"not at all: val and test need {FEWEST_TO_SPLIT} frames in all"
-    return Splits(in_time, trajectories[0].source.window or window, method)
+    return Splits(in_time, _window_in_time(in_time), method)
+
+
+def _split_at(trajectories: list[Series], test_from: str) -> Splits:
+    """Test has the frames from that time on, and val the last eighth of those before."""
+    clock = trajectories[0].clock
+    seconds = to_seconds([test_from], str(clock.calendar)) if clock.epoch else pd.to_numeric([test_from], "coerce")
+    if np.isnan(seconds[0]):
+        example = "a date, as in 2024-03-01" if clock.epoch else "a number, since the data has no dates"
+        raise InputError(f"--test-from takes {example}. {test_from!r} is none.")
+    start = clock.converted(seconds, Clock.of_dates(str(clock.calendar)))[0] if clock.epoch else seconds[0]
+
+    splits: dict[str, list[Series]] = {name: [] for name in SPLITS}
+    for series in trajectories:
+        test = int(np.searchsorted(series.times, start - 1e-6 * np.diff(series.times).min()))
+        val = test - max(round(test / 8), 2)
+        if val < 2 or len(series) - test < 2:
+            raise InputError(
+                f"--test-from needs four frames before it and two from then on, and {test_from} leaves {test} and "
+                f"{len(series) - test}. The data runs from {clock.span(series.times)}."
+            )
+        for name, frames in zip(SPLITS, (slice(val), slice(val, test), slice(test, None)), strict=True):
+            splits[name].append(series[frames])
+    return Splits(splits, _window_in_time(splits), f"in time, with test from {test_from}")
+
+
+def _window_in_time(splits: dict[str, list[Series]]) -> int:
+    """Half the length of test, so that there are several windows to score."""
+    longest = max(map(len, splits["test"]), default=2)
+    return splits["train"][0].source.window or min(MAX_WINDOW, longest // 2 + 1)
 
 
 def frame_interval(trajectories: list[Series]) -> float:

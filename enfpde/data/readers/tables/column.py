@@ -22,6 +22,7 @@ class Column:
     distinct: np.ndarray  # of text, or of a data frame's numbers
     unit: str = ""
     marks: set[str] = field(default_factory=set)  # the decimal marks that its table uses
+    is_categorical: bool = False  # as a data frame states, even of numbers
 
     @classmethod
     def of_text(cls, title: str, cells: np.ndarray) -> Self:
@@ -36,7 +37,7 @@ class Column:
             held = distinct.to_numpy(float, na_value=np.nan)
         else:
             held = np.array(list(map(_text, distinct)), TEXT)
-        return cls(title, codes.astype(np.int32), held, split_unit(title)[1])
+        return cls(title, codes.astype(np.int32), held, split_unit(title)[1], is_categorical=cells.dtype == "category")
 
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
@@ -86,8 +87,18 @@ class Column:
     @cached_property
     def is_numeric(self) -> bool:
         """By its distinct cells, so that a mark which is often repeated, such as T for a trace, weighs little."""
-        cells = pd.Series(self.sample, dtype=object)
+        cells = pd.Series(self.sample, dtype=object).replace(numbers.LIMIT, r"\1", regex=True)
         return any(2 * np.isfinite(numbers.to_numbers(cells, mark)).sum() >= len(cells) for mark in ",.")
+
+    def limits(self) -> tuple[Float[np.ndarray, " distinct"], Float[np.ndarray, " distinct"]]:
+        """Return the number in each cell such as <1 or >50, and −1 or 1 for its side. Both are NaN for other cells."""
+        limits, sides = np.full((2, len(self.distinct)), np.nan)
+        odd = np.flatnonzero(np.isnan(self.numbers) & ~self.blank)
+        texts = replace(self, distinct=self.distinct[odd]).texts
+        stated = texts.str.extract(numbers.LIMIT, expand=False).fillna("").rename(self.title)
+        limits[odd] = numbers.to_numbers(stated, numbers.thousands_mark(stated, self.marks))
+        sides[odd] = np.where(texts.str.match("[>≥]"), 1, -1)
+        return limits, sides + 0 * limits
 
     @property
     def values(self) -> Float[np.ndarray, " rows"]:

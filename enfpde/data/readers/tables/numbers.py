@@ -13,6 +13,7 @@ MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "no
 SAMPLE = 2000
 NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
+LIMIT = r"^(?:[<>]=?|[≤≥])\s*(.+)$"  # of detection, as a laboratory writes it
 SPACED_THOUSANDS = r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}(?!\d))"
 ANGLE = (  # a hemisphere on either side of a sign, degrees, minutes and seconds
     r"^([NSEW]?)\s*([+\-−]?)([\d.,]+)(?:[°º: ]+(?:([\d.,]+)['′’: ]*(?:([\d.,]+)[\"″'”]*)?)?)?\s*([NSEW]?)$"

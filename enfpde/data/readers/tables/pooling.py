@@ -14,6 +14,7 @@ from enfpde.data.readers.codes import CODES, Codes
 from enfpde.data.readers.names import STD, find
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.table import Table
+from enfpde.data.store import BEYOND_LIMIT
 from enfpde.data.units import required_conversion
 from enfpde.errors import InputError
 
@@ -51,17 +52,23 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
     values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, pd.RangeIndex(start))
     label = first.label if len(files) == 1 else f"The table of {first.label} and {len(files) - 1} more"
     cells = tuple(dict.fromkeys(each for table in tables for each in table.cells))
-    table = Table(label, first.axes, whole, values, units, clock, cells, pd.concat(coded[1:] or coded))
+    table = Table(label, first.axes, whole, values, units, clock, cells, pd.concat(coded[1:] or coded), tuple(tables))
+    if expected and expected.keeps_empty_rows:
+        return table
     readings = (
         values[[]]
         if not table.axes
-        else values.drop(columns=[*(expected.drivers if expected else ())], errors="ignore")
+        else values.drop(
+            columns=list({*expected.drivers} - {*expected.covariates}) if expected else [], errors="ignore"
+        )
     )
     return table.without(readings.isna().all(axis=1).to_numpy(), "no value", account) if readings.size else table
 
 
 def _known(title: str, names: dict[str, None], table: Table) -> str:
     """In another letter case it is the same variable, unless its own table has both."""
+    if title.endswith(BEYOND_LIMIT):
+        return _known(title.removesuffix(BEYOND_LIMIT), names, table) + BEYOND_LIMIT
     return find(title, [name for name in names if name not in table.values]) or title
 
 
@@ -75,6 +82,8 @@ def _clock(tables: Sequence[Table]) -> Clock | None:
 def _screened(
     name: str, unit: str, values: pd.Series, options: ImportOptions, expected: Expected | None, account: Account
 ) -> pd.Series:
+    if find(name, account.categories):
+        return values
     if expected and name.removesuffix(STD) in expected.ranges.keys() - {name}:  # of which 999 says "do not trust it"
         return values.mask(values.isin(CODES[CODES < 0]))
     numbers = values.to_numpy(float, copy=True)
@@ -93,7 +102,8 @@ def _converted(
     account: Account,
 ) -> dict[str, pd.Series]:
     """In the unit that `units` has or gets for it. A direction becomes two variables."""
-    if angles.is_split(name, unit, "", options.variables if expected else None):
+    is_plain = options.is_covariate(name) or name.endswith(BEYOND_LIMIT)
+    if not is_plain and angles.is_split(name, unit, "", options.variables if expected else None):
         units.setdefault(name, unit or "degrees")
         account.revise(name, angles.ROLE)
         return {name + suffix: angles.component(suffix, unit, values) for suffix in angles.COMPONENTS}

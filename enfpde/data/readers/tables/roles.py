@@ -9,7 +9,17 @@ import numpy as np
 import pandas as pd
 
 from enfpde.data.readers.angles import with_stems
-from enfpde.data.readers.names import ALIASES, FLAG, IDENTIFIER, VERTICAL, beside_axes, plain, role_of, stored_name
+from enfpde.data.readers.names import (
+    ALIASES,
+    ELEVATION,
+    FLAG,
+    IDENTIFIER,
+    VERTICAL,
+    beside_axes,
+    plain,
+    role_of,
+    stored_name,
+)
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import is_an_axis
 from enfpde.data.readers.tables.column import Column, column_called
@@ -26,7 +36,6 @@ ANOTHER_Y = re.compile(r"y_?(coord|pos|loc|k?m$).*|(coord|pos|loc).*y|northing.*
 UNITS = re.compile(r"(?:(.+)_)?(?:units?|uom)")
 NO_READING = {
     re.compile(r"|unnamed.*"): "it has no title",
-    re.compile(r"elev(ation)?|alt(itude)?"): "the height of a site",
     re.compile(r".*_std"): "an error bar",
     FLAG: "a quality flag",
     IDENTIFIER: "identifier",
@@ -67,13 +76,13 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
         left[:] = [each for each in left if each is not column]
         return column
 
-    wanted = [*with_stems(options.variables), *options.parameters, *with_stems(options.forcing)]
+    wanted = [*with_stems(options.variables), *options.parameters, *with_stems(options.forcing), *options.covariates]
     named = {name: column for name in wanted if (column := column_called(name, left))}
     left[:] = [column for column in left if column not in named.values()]
     # A forcing that is a number needs no place, and nor do the parameters of designs.
     placeless = any(name in (*options.parameters, *options.forcing) for name in named) and not _has_places(left)
     roles = Roles({} if placeless else axes_of(left, cells.label, expected))
-    roles.timing = find_timing(left, options.time, cells.label) or _recalled_timing(left, cells.label, expected)
+    roles.timing = find_timing(left, options.time, cells.label) or recalled_timing(left, cells.label, expected)
     left[:] = [column for column in left if not roles.timing or column not in roles.timing.columns]
     roles.trajectory = take(lambda column: TRAJECTORY.fullmatch(column.plain))
     if placeless and not (roles.trajectory or roles.timing):
@@ -88,7 +97,8 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
         roles.quantity = take(lambda column: column is quantity)
         chosen.insert(0, value)
     for column in left:
-        if reason := _why_no_reading(column) or ("not asked for" if options.variables else ""):
+        is_unasked = options.variables and (expected or not _belongs_to_the_place(column, roles))
+        if reason := _why_no_reading(column) or ("not asked for" if is_unasked else ""):
             roles.others[column] = reason
     chosen = [column for column in cells.columns if column in chosen or (column in left and column not in roles.others)]
     roles.variables = {beside_axes(name, roles.axes): each for name, each in _by_name(chosen, cells).items()}
@@ -114,7 +124,7 @@ def required_column(name: str, columns: Sequence[Column], flag: str) -> Column:
     return column
 
 
-def _recalled_timing(columns: Sequence[Column], label: str, expected: Expected | None) -> Timing | None:
+def recalled_timing(columns: Sequence[Column], label: str, expected: Expected | None) -> Timing | None:
     stated = expected and expected.recalled.time
     present = stated and all(column_called(name, columns) for name in stated.split(","))
     return find_timing(columns, stated, label) if present else None
@@ -144,6 +154,17 @@ def _fills_a_volume(height: Column, roles: Roles, options: ImportOptions) -> boo
         return is_an_axis("", height.codes, [*places, *moments], roles.axes, dated=True)
     dated = bool(roles.timing and (clock := roles.timing.times("standard")[1]) and clock.epoch)
     return options.geometry == "box" or is_an_axis(height.title, height.codes, [*places, *moments], roles.axes, dated)
+
+
+def _belongs_to_the_place(column: Column, roles: Roles) -> bool:
+    """Whether it is an elevation, or has one value at each station, and so may be a covariate."""
+    if ELEVATION.fullmatch(column.plain):
+        return bool(roles.axes)
+    places = pd.DataFrame({axis: each.codes for axis, each in roles.axes.items()})
+    count = len(places.drop_duplicates())
+    if not (roles.timing and 0 < 2 * count <= len(places) and len(column.distinct) <= count):
+        return False
+    return len(places.assign(value=column.codes).drop_duplicates()) == count
 
 
 def _axes_among(columns: Sequence[Column]) -> tuple[str, ...]:

@@ -1,13 +1,13 @@
-"""A table's rows as readings or sites. Rows that cannot be used are dropped, counted and named."""
+"""A table's rows as readings. Rows that cannot be used are dropped, counted and named."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from enfpde.data.clock import Clock
 from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
@@ -17,8 +17,9 @@ from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_positions
 from enfpde.data.readers.tables.column import Column, column_called
 from enfpde.data.readers.tables.repeats import telling_apart
-from enfpde.data.readers.tables.roles import VALUE, Roles, axes_of, names_a_site, required_column, roles_in
+from enfpde.data.readers.tables.roles import VALUE, Roles, required_column, roles_in
 from enfpde.data.readers.tables.text import Cells, read_cells
+from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError, listed
 
 MAX_PARTS = 256
@@ -37,6 +38,9 @@ class Table:
     clock: Clock | None  # None if it has no times, which are then all zero
     cells: tuple[Cells, ...] = ()  # as its files have them, if it is read for a run
     coded: pd.DataFrame | None = None  # the `rows` in which a code has become a gap, with the "field"
+    parts: tuple["Table", ...] = ()  # that it was pooled from, in the order of its rows
+    titles: Mapping[str, str] = field(default_factory=dict)  # of a part: the column that each variable stands in
+    origin: Path | pd.DataFrame | None = None  # of a part
 
     @property
     def coordinates(self) -> pd.DataFrame:
@@ -62,28 +66,6 @@ def faults_of(rows: pd.DataFrame) -> dict[str, Bool[np.ndarray, " rows"]]:
     return {reason: faulty & (count == 1) for (reason, faulty), count in zip(faults.items(), counts, strict=True)}
 
 
-def read_sites(source: Path | pd.DataFrame, expected: Expected, account: Account) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Their coordinates, and the columns that name them."""
-    cells = _require_rows(read_cells(source, account))
-    others = list(cells.columns)
-    axes = axes_of(others, cells.label, expected)
-    places = pd.DataFrame(_positions(axes, expected, account)[0])
-    kept = np.ones(len(places), bool)
-    for reason, faulty in faults_of(places).items():
-        account.lose("rows", reason, int(faulty.sum()), cells.places(faulty))
-        kept &= ~faulty
-    if not kept.any():
-        raise InputError(f"{cells.label} has no usable rows: {account.losses_of('rows')}.")
-    labels: dict[str, np.ndarray] = {}
-    for column in others:
-        if (name := stored_name(column.title)) in (*expected.units, *labels) or not names_a_site(column):
-            account.leave_out(column.title, "no name of a site")
-        else:
-            account.assign(column.title, "identifier")
-            labels[name] = column.texts.to_numpy()[column.codes[kept]]
-    return places[kept], pd.DataFrame(labels)
-
-
 def read_table(
     source: Path | pd.DataFrame, options: ImportOptions, expected: Expected | None, account: Account, several: bool
 ) -> list[Table]:
@@ -92,9 +74,9 @@ def read_table(
     if several and not len(cells.lines):
         account.lose("files", "no rows", 1, [Path(cells.label).name])
         return []
-    cells, spent = _chosen(_require_rows(cells), options, expected, account)
+    cells, spent = _chosen(require_rows(cells), options, expected, account)
     roles = roles_in(cells, spent, options, expected)
-    axes, units = _positions(roles.axes, expected, account)
+    axes, units = positions_in(roles.axes, expected, account)
     calendar = expected.calendar if expected else "standard"
     times, clock = roles.timing.times(calendar) if roles.timing else (np.zeros(len(cells.lines)), None)
     rows, kept = pd.DataFrame(axes | {"time": times}), np.ones(len(times), bool)
@@ -107,14 +89,22 @@ def read_table(
     rows = rows.assign(file=cells.label, place=cells.place, line=cells.lines).astype(
         {"file": "category", "place": "category"}
     )
-    whole = Table(cells.label, tuple(axes), rows, pd.DataFrame(), units, clock, (cells,) if expected else ())
+    whole = Table(
+        cells.label, tuple(axes), rows, pd.DataFrame(), units, clock, (cells,) if expected else (), origin=source
+    )
     return [
-        replace(whole, rows=rows[chosen], values=_values(columns, chosen, cells, account), units=units | stated)
+        replace(
+            whole,
+            rows=rows[chosen],
+            values=_values(columns, chosen, cells, options, account),
+            titles={name: column.title for name, column in columns.items()},
+            units=units | stated,
+        )
         for chosen, columns, stated in _parts(roles, kept, options, cells, account)
     ]
 
 
-def _require_rows(cells: Cells) -> Cells:
+def require_rows(cells: Cells) -> Cells:
     if not len(cells.lines):
         raise InputError(f"{cells.label} is empty: it has no rows under its header.")
     return cells
@@ -144,7 +134,9 @@ def _chosen(
     return cells, spent
 
 
-def _positions(columns: dict[str, Column], expected: Expected | None, account: Account) -> tuple[Axes, dict[str, str]]:
+def positions_in(
+    columns: dict[str, Column], expected: Expected | None, account: Account
+) -> tuple[Axes, dict[str, str]]:
     axes = {}
     for axis, column in columns.items():
         account.assign(column.title, "coordinate")
@@ -225,11 +217,32 @@ def _parts(
 
 
 def _values(
-    columns: dict[str, Column], rows: Bool[np.ndarray, " rows"], cells: Cells, account: Account
+    columns: dict[str, Column], rows: Bool[np.ndarray, " rows"], cells: Cells, options: ImportOptions, account: Account
 ) -> pd.DataFrame:
+    """A column with detection limits gets a second one, which says on which side of them its values lie."""
+    values = {}
     for name, column in columns.items():
         account.lose(values_of(name), "empty", int(np.sum(rows & column.blank[column.codes])))
-        if (worded := rows & (np.isnan(column.numbers) & ~column.blank)[column.codes]).any():
+        if options.is_covariate(name):
+            numbers, sides = covariate_numbers(name, column, account), np.nan * column.blank
+        else:
+            limits, sides = column.limits()
+            numbers = np.where(np.isnan(limits), column.numbers, limits)
+        if (worded := rows & (np.isnan(numbers) & ~column.blank)[column.codes]).any():
             example = column.texts[column.codes[np.argmax(worded)]][:20]
             account.lose(values_of(name), f"no number, such as {example!r}", int(worded.sum()), cells.places(worded))
-    return pd.DataFrame({name: column.values[rows] for name, column in columns.items()}, np.flatnonzero(rows))
+        values[name] = numbers[column.codes[rows]]
+        if np.isfinite(sides).any():
+            values[name + BEYOND_LIMIT] = sides[column.codes[rows]]
+            account.note(f"A value of {name} such as <1 or >1 counts as one somewhere beyond that limit.")
+    return pd.DataFrame(values, np.flatnonzero(rows))
+
+
+def covariate_numbers(name: str, column: Column, account: Account) -> Float[np.ndarray, " distinct"]:
+    """Return a covariate's cells as numbers. Text is a category, unless a run knows the covariate as a number."""
+    is_text = column.is_categorical or not column.is_numeric
+    if not (find(name, account.categories) or (is_text and not account.is_for_a_run)):
+        return column.numbers
+    numbers = np.full(len(column.distinct), np.nan)
+    numbers[~column.blank] = account.category_numbers(name, column.texts[~column.blank])
+    return numbers

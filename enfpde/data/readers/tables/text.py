@@ -36,6 +36,7 @@ class Cells:
     columns: list[Column]
     lines: Int[np.ndarray, " rows"]
     place: str  # what a line's number follows in a message
+    separator: str = ","
 
     def without(self, rows: Bool[np.ndarray, " rows"], reason: str, account: Account) -> Self:
         account.lose("rows", reason, int(rows.sum()), self.places(rows))
@@ -48,7 +49,8 @@ class Cells:
 def read_cells(source: Path | pd.DataFrame, account: Account, among_others: bool = False) -> Cells:
     """The rows under the header, but for empty ones, comments and a row of units."""
     if isinstance(source, Path):
-        cells = Cells(str(source), *_read_text(source), f"{source.name} line" if among_others else "line")
+        columns, lines, separator = _read_text(source)
+        cells = Cells(str(source), columns, lines, f"{source.name} line" if among_others else "line", separator)
     else:
         named = [level for level in source.index.names if level is not None and level not in source.columns]
         flat = source.reset_index(named) if named else source
@@ -66,7 +68,7 @@ def read_cells(source: Path | pd.DataFrame, account: Account, among_others: bool
     return cells
 
 
-def _read_text(path: Path) -> tuple[list[Column], Int[np.ndarray, " rows"]]:
+def _read_text(path: Path) -> tuple[list[Column], Int[np.ndarray, " rows"], str]:
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise InputError(f"{path} is no format that enfpde reads, or a table of over 2 GB. Save it as NetCDF.")
@@ -86,7 +88,7 @@ def _read_text(path: Path) -> tuple[list[Column], Int[np.ndarray, " rows"]]:
         raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.") from None
     except (OSError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from None
-    return list(map(Column.joined, zip(*blocks, strict=True))), np.array(lines, int)
+    return list(map(Column.joined, zip(*blocks, strict=True))), np.array(lines, int), separator
 
 
 def _find_header(path: Path, file: TextIO) -> tuple[str, list[str], int]:

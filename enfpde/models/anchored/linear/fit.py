@@ -12,7 +12,7 @@ from enfpde.inference.covariance import Oscillations
 from enfpde.models.anchored.blocks_of_readings import LARGE, SMALL, Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.kriging import KrigingFit
-from enfpde.models.anchored.likelihood import Parameters, maximise
+from enfpde.models.anchored.likelihood import Parameters, Setting, maximise
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
 from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
@@ -24,7 +24,8 @@ from enfpde.models.anchored.record import Record
 
 def suits_linear_form(record: Record) -> bool:
     """It learns how one frame leads to the next, at points that stay."""
-    return bool(record.follows.any() and 2 * record.revisited.sum() > len(record.revisited))
+    stay = 2 * record.revisited.sum() > len(record.revisited) and not record.data.dataset.layout.moving
+    return bool(record.follows.any() and stay)
 
 
 @dataclass
@@ -41,7 +42,7 @@ class LinearFit:
         models = []
         for fold, (propagator, oscillations) in enumerate(zip(self._propagators, self._oscillations, strict=True)):
             mixing = (kept * self._spreads(fold))[:, None] * oscillations.mixing
-            process = self.kriging.process(parameters, fold, oscillations.frequency)
+            process = self.kriging.process(parameters, self._setting, fold, oscillations.frequency)
             process = process._replace(
                 patterns=propagator.modes @ mixing.astype(np.float32), interpolation=interpolation
             )
@@ -65,11 +66,18 @@ class LinearFit:
         start = start._replace(log_sizes=start.log_sizes + np.log(0.7), log_pattern_memory=np.log(memories))
         stacked = Oscillations(*map(np.stack, zip(*self._oscillations, strict=True)))
         return maximise(
-            start, kriging.setting, examples._replace(modes=modes), kriging.settings.covariance_steps, stacked
+            start, self._setting, examples._replace(modes=modes), kriging.settings.covariance_steps, stacked
         )
 
     def _spreads(self, fold: int) -> Float[np.ndarray, " modes"]:
         return np.sqrt(self._series.spectra[fold][0])
+
+    @cached_property
+    def _setting(self) -> Setting:
+        """The dynamics start from whole frames, where only a fixed covariate is known. So no other is an axis."""
+        effects = self.kriging.effects
+        changes = np.isin(np.arange(effects.count), effects.encoding.owners[effects.swing > 0])
+        return self.kriging.setting._replace(covariates=1.0 * ~changes)
 
     @cached_property
     def _series(self) -> Series:

@@ -11,6 +11,7 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import NUGGET_RANGE, Kriging
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import GROUP_ENDS, Covariance, Terms
+from enfpde.inference.covariates import CovariateEffects
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.normaliser import Normaliser
@@ -48,6 +49,7 @@ def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Norma
         transform=Transform(np.where(typical > 0, typical, 1), np.where(typical > 0, 0.5, 1).astype(np.float32)),
         spread=normaliser.scaling.spread,
         mean=_mean(stored, normaliser),
+        effects=CovariateEffects.none(len(typical)),
         covariance=covariance,
         log_spreads=np.log(fine_variance / fine_variance.mean(axis=0), dtype=float) / 2,
         patterns=(modes @ (spreads[:, None] * oscillations.mixing)).astype(np.float32),
@@ -82,6 +84,8 @@ def _terms(stored: Stored, variance: Float[np.ndarray, " channels"], memory: flo
         time_smoothness=np.zeros(2),
         loadings=np.array([np.diag(np.sqrt(share * variance)) for share in (1 - nugget, nugget)]),
         spread_power=np.ones(2),
+        covariate_rates=np.zeros((2, 0)),
+        covariate_slopes=np.zeros((2, 0)),
     )
 
 

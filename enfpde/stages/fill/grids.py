@@ -1,0 +1,183 @@
+"""Filling gridded data, a few frames and a part of the domain at a time, so that it may be larger than memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Bool, Float, Int
+
+from enfpde.data.readers.account import Account, Gaps
+from enfpde.data.readers.intake.gathering import Gathered, trajectories_in
+from enfpde.data.readers.intake.series import Series
+from enfpde.data.readers.names import find
+from enfpde.data.readers.options import ImportOptions
+from enfpde.errors import InputError, listed
+from enfpde.forecaster import Frames
+from enfpde.inference.neighbours import split_into_clusters
+from enfpde.models.contents import Contents
+from enfpde.stages.fill.grid_files import GridWriter
+from enfpde.stages.fill.tiles import Rows, Tile, TileStore
+from enfpde.stages.forecast.covariates import Covariates, maps_in
+from enfpde.stages.forecast.outputs import MARKED
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TILE_POINTS, TILE_VALUES = 2**15, 2**19
+BLOCK_VALUES = 2**24  # of the whole frames that are in memory at once
+MARGIN_POINTS = 10  # spacings around a tile in which every reading counts. Farther out, ever fewer do.
+MARGIN_FRAMES, MARGIN_VALUES = 2, 2**13  # before and after a tile
+BY_CHANCE = 1e-3  # that a point is never read, below which it is taken to have no value at all, as land has none
+
+Points = Int[np.ndarray, " points"]
+
+
+class Block(NamedTuple):
+    """Some frames of one trajectory, which are cut into a tile for each region."""
+
+    trajectory: int
+    frames: range
+    tiles: range
+
+
+@dataclass(eq=False)
+class GridFill:
+    contents: Contents
+    gathered: Gathered
+    options: ImportOptions
+    account: Account
+
+    suffixes: ClassVar = MARKED
+
+    def __post_init__(self) -> None:
+        self._read = lru_cache(1)(self._read_frames)
+        self._writer = GridWriter(self.contents, self.gathered.pieces, self._trajectories, self.options)
+
+    def tiles(self) -> list[Callable[[], Tile]]:
+        return [partial(self._tile, block, *region) for block in self._blocks for region in self._regions]
+
+    def write(self, store: TileStore, path: Path) -> int:
+        """Write the filled data, and return how many values were filled."""
+        count = 0
+        with self._writer.opened(path) as write:
+            for block in self._blocks:
+                mean, std = self._answers(store, block)
+                count += write(block.trajectory, block.frames, mean, std)
+        return count
+
+    def opened(self, path: Path) -> xr.Dataset:
+        return xr.open_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", chunks=None)
+
+    def picture(self, store: TileStore) -> "Figure":
+        """Draw a frame of the last block that has a typical number of gaps."""
+        from enfpde.report.fillings import frame_picture  # Matplotlib loads slowly
+
+        block = self._blocks[-1]
+        mean, std = self._answers(store, block)
+        counts = np.isfinite(mean).sum(axis=(1, 2))
+        frame = np.argsort(counts)[len(counts) - (np.count_nonzero(counts) + 1) // 2 if counts.any() else 0]
+        series = self._trajectories[block.trajectory]
+        given = self._read(block.trajectory, block.frames[frame : frame + 1])[0]
+        when = series.clock.span(series.times[[block.frames[frame]]]) if series.timed else ""
+        return frame_picture(self.contents.run, series.grid, when, given, mean[frame], std[frame])
+
+    def _answers(self, store: TileStore, block: Block) -> tuple[Frames, Frames]:
+        """Return the mean and the standard deviation in the gaps of some frames, and NaN elsewhere."""
+        filling = store.read(block.tiles)
+        given = self._read(block.trajectory, block.frames)
+        answers = np.full((2, *given.shape), np.nan, np.float32)
+        answers.reshape(2, -1, given.shape[2])[:, filling.positions] = filling.mean, filling.std
+        answers[:, np.isfinite(given) | self._voids[block.trajectory]] = np.nan
+        return answers[0], answers[1]
+
+    def _tile(self, block: Block, own: Points, around: Points) -> Tile:
+        series = self._trajectories[block.trajectory]
+        margin = max(MARGIN_FRAMES, MARGIN_VALUES // len(around))
+        frames = range(max(block.frames.start - margin, 0), min(block.frames.stop + margin, len(series)))
+        values = self._read(block.trajectory, frames)
+        covariates = Covariates(
+            self.contents, maps_in([series, *self.gathered.maps], series.clock, self.contents, self.account)
+        )
+
+        def rows(frame: np.ndarray, points: Points) -> Rows:
+            at, times = series.grid.coordinates[points], series.times[frames.start + frame]
+            on_clock = self.contents.run.clock.converted(times, series.clock)
+            return Rows(at, on_clock, values[frame, points], covariates.at(at, times))
+
+        frame, point = np.nonzero(np.isfinite(values[:, around]).any(axis=2))
+        readings = rows(frame, around[point])
+        before = block.frames.start - frames.start
+        lacking = np.isnan(values[before : before + len(block.frames), own]) & ~self._voids[block.trajectory][own]
+        frame, point = np.nonzero(lacking.any(axis=2))
+        return Tile(readings, rows(before + frame, own[point]), frame * values.shape[1] + own[point])
+
+    def _read_frames(self, trajectory: int, frames: range) -> Frames:
+        series, run = self._trajectories[trajectory], self.contents.run
+        fields = {name: series.fields[str(find(name, series.fields))] for name in run.dataset["fields"]}
+        columns = [
+            self.account.conversion(name, field.unit, run.units[name])(field.read(np.array(frames), Gaps()))
+            for name, field in fields.items()
+        ]
+        return np.stack(columns, axis=-1).reshape(len(frames), -1, len(fields))
+
+    @cached_property
+    def _trajectories(self) -> list[Series]:
+        trajectories = (
+            trajectories_in(self.gathered._replace(maps=[]), self.options, self.account) if self.gathered.pieces else []
+        )
+        for name in self.contents.run.dataset["fields"]:
+            if not (trajectories and find(name, trajectories[0].fields)):
+                raise InputError(f"The input has no {name}. It has {listed(self.account.roles)}.")
+        if list(trajectories[0].grid.axes) != self.contents.run.dataset["axes"]:
+            raise InputError(
+                f"The run has the axes {listed(self.contents.grid.axes)}, unlike the input. Leave out --run."
+            )
+        return trajectories
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        points = len(self._trajectories[0].grid.coordinates)
+        fields = len(self.contents.run.dataset["fields"])
+        size = max(min(TILE_VALUES // len(self._regions[0][0]), BLOCK_VALUES // points) // fields, 1)
+        spans = [
+            (trajectory, range(start, min(start + size, len(series))))
+            for trajectory, series in enumerate(self._trajectories)
+            for start in range(0, len(series), size)
+        ]
+        count = len(self._regions)
+        return [Block(*span, range(number * count, (number + 1) * count)) for number, span in enumerate(spans)]
+
+    @cached_property
+    def _regions(self) -> list[tuple[Points, Points]]:
+        """Each region's own points, and the points whose readings it is given."""
+        grid = self._trajectories[0].grid
+        places = self.contents.geometry.domain.places(grid.coordinates)
+        chance = np.random.default_rng(0).random(len(places))
+        regions = []
+        for own in split_into_clusters(places, TILE_POINTS):
+            low, high = places[own].min(axis=0), places[own].max(axis=0)
+            margin = MARGIN_POINTS * np.max(high - low) / len(own) ** (1 / len(grid.axes))
+            apart = np.linalg.norm(places - places.clip(low, high), axis=1)
+            regions.append(
+                (np.sort(own), np.flatnonzero(chance * apart ** (len(grid.axes) + 1) <= margin ** (len(grid.axes) + 1)))
+            )
+        return regions
+
+    @cached_property
+    def _voids(self) -> list[Bool[np.ndarray, "points fields"]]:
+        """For each trajectory, the points that stay empty: those that are never read, though others nearly always are."""
+        voids = []
+        for trajectory, series in enumerate(self._trajectories):
+            blocks = (block for block in self._blocks if block.trajectory == trajectory)
+            counts: Float[np.ndarray, "points fields"] = sum(
+                np.isfinite(self._read(trajectory, block.frames)).sum(axis=0) for block in blocks
+            )  # type: ignore[assignment]
+            missed = 1 - counts.sum(axis=0) / (len(series) * np.maximum(np.count_nonzero(counts, axis=0), 1))
+            # A point that has been read has one frame to its credit for certain, which says nothing of the chance.
+            missed = (missed * len(series) + 1e-9) / (len(series) - 1 + 1e-9)
+            voids.append((counts == 0) & (missed ** len(series) < BY_CHANCE))
+        return voids

@@ -1,0 +1,160 @@
+"""Filling a table: its empty cells, and the rows that a station lacks between its first and its last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from enfpde.data.readers.account import Account
+from enfpde.data.readers.intake.gathering import Gathered
+from enfpde.data.readers.names import find
+from enfpde.data.readers.options import ImportOptions
+from enfpde.data.readers.tables.table import Table
+from enfpde.data.store import BEYOND_LIMIT
+from enfpde.errors import InputError
+from enfpde.models.contents import Contents
+from enfpde.stages.fill.absent_rows import absent_rows
+from enfpde.stages.fill.columns import columns_for, require_free_names
+from enfpde.stages.fill.sheets import Sheet
+from enfpde.stages.fill.tiles import Rows, Tile, TileStore
+from enfpde.stages.forecast.covariates import CovariateRows, Covariates, count_doubtful, maps_in
+from enfpde.stages.forecast.outputs import write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TILE_ROWS, MARGIN_ROWS, MARGIN_FRAMES = 2**17, 2**13, 2.5  # a tile's readings reach beyond it by both margins
+
+
+@dataclass(eq=False)
+class TableFill:
+    contents: Contents
+    gathered: Gathered
+    options: ImportOptions
+    account: Account
+
+    suffixes: ClassVar = (".csv",)
+
+    def tiles(self) -> list[Callable[[], Tile]]:
+        """Return a tile for each stretch of time in each trajectory."""
+        count_doubtful(
+            self._rows.covariates[np.isnan(self._rows.values).any(axis=1)], "gaps", self.contents, self.account
+        )
+        tiles = []
+        for _, own in self._index.reset_index(drop=True).groupby("trajectory", observed=True):
+            in_time = own.index[np.argsort(own["time"].to_numpy(), kind="stable")].to_numpy()
+            tiles += [partial(self._tile, in_time, start) for start in range(0, len(in_time), TILE_ROWS)]
+        self._tile_count = len(tiles)
+        return tiles
+
+    def write(self, store: TileStore, path: Path) -> int:
+        """Write the filled table, and return how many values were filled."""
+        mean, std = self._answers(store)
+        count = 0
+        for number, part in enumerate(self._table.parts):
+            own = (self._index["part"] == number).to_numpy()
+            sheet = self._sheets[part.label]
+            for name, column in columns_for(self.contents, part.units, list(part.titles), mean[own], std[own]).items():
+                gaps = np.isnan(self._rows.values[own][:, column.fields]).any(axis=1) & np.isfinite(column.mean)
+                sheet.fill(part.titles[name], self._index["position"].to_numpy()[own], gaps, column.mean, column.std)
+                count += int(gaps.sum())
+        sheets = list(self._sheets.values())
+        self._filled = pd.concat([sheet.in_order() for sheet in sheets], ignore_index=len(sheets) > 1)
+        as_text = pd.concat([sheet.as_text() for sheet in sheets])
+        write_table(as_text, path, sheets[0].separator)
+        return count
+
+    def opened(self, _: Path) -> pd.DataFrame:
+        return self._filled
+
+    def picture(self, store: TileStore) -> "Figure":
+        """Draw the stations with the most gaps, or all rows together where no place is read again and again."""
+        from enfpde.report.fillings import record_picture  # Matplotlib loads slowly
+
+        mean, std = self._answers(store)
+        run = self.contents.run
+        times = self._index["time"].to_numpy() if self._table.clock else np.arange(len(mean))
+        if self._table.clock and self._table.clock.epoch:
+            times = pd.to_datetime(times, unit="s", errors="coerce").to_numpy()
+        places = self._index[list(self._table.axes)]
+        return record_picture(
+            run, None if run.is_survey or run.dataset["moving"] else places, times, self._rows.values, mean, std
+        )
+
+    def _answers(self, store: TileStore) -> tuple[np.ndarray, np.ndarray]:
+        filling = store.read(range(self._tile_count))
+        mean, std = np.full((2, *self._rows.values.shape), np.nan)
+        mean[filling.positions], std[filling.positions] = filling.mean, filling.std
+        return mean, std
+
+    def _tile(self, in_time: Int[np.ndarray, " rows"], start: int) -> Tile:
+        rows = self._rows
+        own = in_time[start : start + TILE_ROWS]
+        gaps = own[np.isnan(rows.values[own]).any(axis=1)]
+        read = in_time[np.isfinite(rows.values[in_time]).any(axis=1)]
+        reach = MARGIN_FRAMES * self.contents.run.dataset["frame_interval"]
+        first = np.searchsorted(rows.times[read], rows.times[own[0]] - reach) - MARGIN_ROWS
+        last = np.searchsorted(rows.times[read], rows.times[own[-1]] + reach, "right") + MARGIN_ROWS
+        return Tile(rows.only(read[max(first, 0) : last]), rows.only(gaps), gaps)
+
+    @cached_property
+    def _table(self) -> Table:
+        table = self.gathered.table
+        assert table is not None
+        if self.gathered.pieces or not all(part.cells for part in table.parts):
+            raise InputError("`fill` writes a table again, or gridded data. Give one kind, or save the reports as CSV.")
+        for name in self.contents.run.dataset["fields"]:
+            if name not in table.values:
+                raise InputError(
+                    f"{table.label} has no column {name}. A field that was not observed needs an empty one."
+                )
+        return table
+
+    @cached_property
+    def _sheets(self) -> dict[str, Sheet]:
+        sheets = {part.label: Sheet.of(part.origin) for part in self._table.parts}
+        for part in self._table.parts:
+            require_free_names(
+                [title for name, title in part.titles.items() if self._is_field(name)], sheets[part.label].titles
+            )
+        return sheets
+
+    @cached_property
+    def _index(self) -> pd.DataFrame:
+        """The table's rows and then the absent ones, each with its part and its position in that part's sheet."""
+        table, run = self._table, self.contents.run
+        index = table.rows.assign(part=np.repeat(np.arange(len(table.parts)), [len(part.rows) for part in table.parts]))
+        index["position"] = np.concatenate(
+            [self._sheets[part.label].positions(part.rows["line"]) for part in table.parts]
+        )
+        if table.clock is None or run.dataset["moving"]:
+            return index
+        step = run.clock.duration_on(table.clock, run.dataset["frame_interval"])
+        timing = [title for title, role in self.account.roles.items() if role == "time"]
+        added = []
+        for number, own in index.groupby("part"):
+            part = table.parts[number]
+            absent = absent_rows(own, index, table.axes, step)
+            readings = [title for name, title in part.titles.items() if self._is_field(name)]
+            added.append(self._sheets[part.label].add_rows(own, absent, table, timing, readings, self.account))
+        return pd.concat([index, *added], ignore_index=True)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        table, index, contents = self._table, self._index, self.contents
+        fields = list(contents.run.dataset["fields"])
+        given = table.values.reset_index(drop=True).reindex(range(len(index)))
+        at, times = index[list(table.axes)].to_numpy(), index["time"].to_numpy()
+        sources = [CovariateRows(at, given, times), *maps_in(self.gathered.maps, table.clock, contents, self.account)]
+        on_clock = contents.run.clock.converted(times, table.clock) if table.clock else times
+        sides = given.reindex(columns=[name + BEYOND_LIMIT for name in fields]).fillna(0).to_numpy()
+        return Rows(at, on_clock, given[fields].to_numpy(), Covariates(contents, sources).at(at, times), sides)
+
+    def _is_field(self, name: str) -> bool:
+        fields = self.contents.run.dataset["fields"]
+        return bool(find(name, fields) or find(f"{name}_sin", fields))
