@@ -39,7 +39,9 @@ class Schedule(NamedTuple):
 
 
 class CovariateSource(Protocol):
-    def __call__(self, at: Coordinates, leads: Float[np.ndarray, " points"]) -> Float[np.ndarray, "points covariates"]:
+    def __call__(
+        self, at: Coordinates, leads: Float[np.ndarray, " points"], /
+    ) -> Float[np.ndarray, "points covariates"]:
         """Return the covariates at places that each have a lead, with NaN where one is unknown."""
 
 

@@ -43,6 +43,7 @@ class AbstractBaseline(eqx.Module):
     world: World = eqx.field(static=True)
 
     forecasts: ClassVar[bool] = True  # if not, it only fills in space, and a report with all points seen leaves it out
+    needs_val: ClassVar[bool] = False  # to choose its rank
     steady: ClassVar[tuple[bool, ...]] = (False,)  # whether the data that it applies to is a steady study
 
     @classmethod

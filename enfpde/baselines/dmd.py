@@ -1,6 +1,6 @@
 """Dynamic mode decomposition: a linear map on the leading principal components of the anomalies."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import numpy as np
@@ -19,6 +19,8 @@ VAL_WINDOWS = 32
 class Dmd(AbstractMemoryless):
     modes: Float[np.ndarray, "rank values"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
     step: Float[np.ndarray, "rank rank"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
+
+    needs_val: ClassVar = True
 
     @classmethod
     def learn(cls, whole: Lesson, thinned: Lesson) -> Self:

@@ -9,7 +9,7 @@ EOFs: one for whole frames, and one for each of several counts of sensors.
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
@@ -82,6 +82,8 @@ class LinearInverseModel(AbstractBaseline):
     lagged_total: float = 0.0  # the covariance of each value with its next, summed
     for_frames: Float[np.ndarray, "2"] = eqx.field(default_factory=_nothing)  # rank and ridge
     for_sensors: Float[np.ndarray, "counts 3"] = eqx.field(default_factory=_nothing)  # count, rank and inflation
+
+    needs_val: ClassVar = True
 
     @classmethod
     def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:

@@ -85,7 +85,7 @@ class CovariateEffects(NamedTuple):
         )
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         """How many covariates there are."""
         return self.axes.shape[1]
 
@@ -100,7 +100,7 @@ class CovariateEffects(NamedTuple):
 
     def values_at(self, places: Places, given: Given | None) -> CovariateValues:
         """Encode the covariates of some places. A number that is unknown is kriged from the training points."""
-        columns = self.encoding(np.full((len(places), self.count), np.nan) if given is None else given)
+        columns = self.encoding(np.full((len(places), self.size), np.nan) if given is None else given)
         unknown = np.isnan(columns)
         variance = (SLOPE_DOUBT * self._beyond_range(columns)) ** 2
         # Each label is as likely as another, which gives an unknown category the spread of their effects.
@@ -120,7 +120,7 @@ class CovariateEffects(NamedTuple):
         """Mark the new categories, and the numbers that lie over a standard deviation beyond the training range."""
         columns = self.encoding(given)
         odd = np.isnan(columns) | (self._beyond_range(columns) > 1)
-        return np.isfinite(given) & (odd @ (self.encoding.owners[:, None] == np.arange(self.count)))
+        return np.isfinite(given) & (odd @ (self.encoding.owners[:, None] == np.arange(self.size)))
 
     def _beyond_range(self, columns: Columns) -> Columns:
         return np.nan_to_num(abs(columns - columns.clip(*self.ends)))

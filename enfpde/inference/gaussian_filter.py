@@ -152,7 +152,7 @@ class GaussianFilter(AbstractFilter):
         return analysis.posterior.predict_frames(self.finder.training_points, now, False).mean.ravel()
 
     def sites(self, at: Coordinates, covariates: Given | None) -> Sites:
-        given = np.full((len(at), self.process.effects.count), np.nan) if covariates is None else covariates
+        given = np.full((len(at), self.process.effects.size), np.nan) if covariates is None else covariates
         return self._kept_sites(np.column_stack([at, given]).astype(float).tobytes())
 
     def _queries(self, at: Coordinates, leads: Leads, covariates: Given | None, start: float) -> Queries:
@@ -217,7 +217,7 @@ class GaussianFilter(AbstractFilter):
 
         @lru_cache(KEPT_SITES)
         def sites(packed: bytes) -> Sites:
-            table = np.frombuffer(packed).reshape(-1, axes + self.process.effects.count)
+            table = np.frombuffer(packed).reshape(-1, axes + self.process.effects.size)
             return self.finder(self._places(table[:, :axes]), table[:, axes:])
 
         return sites

@@ -132,7 +132,7 @@ class GaussianProcess(NamedTuple):
         """Return the mean, transformed and scaled, at all sites for each of the times."""
         regressors = self.mean.regressors(start + times)
         mean = namespace(regressors, sites.coefficients).einsum("tr,src->tsc", regressors, sites.coefficients)
-        return mean + self.effects.on_frames(start + times, sites.covariates.columns) if self.effects.count else mean
+        return mean + self.effects.on_frames(start + times, sites.covariates.columns) if self.effects.size else mean
 
     def usual_of(self, queries: Queries) -> Float[np.ndarray, " rows"]:
         """Return the mean of each query, transformed and scaled. It runs on the host."""

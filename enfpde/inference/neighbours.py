@@ -73,8 +73,12 @@ class Neighbourhoods:
     @cached_property
     def _searches(self) -> list[tuple[Rows, KDTree, int]]:
         everyone = np.arange(len(self._locations))
-        thinned = np.random.default_rng(0).permutation(everyone)[::THINNING]
-        subsets = [(everyone, self._near), (thinned, 3 * self._near // THINNING)]
+        shuffled = np.random.default_rng(0).permutation(everyone)
+        subsets = [(everyone, self._near)]
+        stride = THINNING
+        while stride == THINNING or stride * self._near // THINNING < len(everyone):
+            subsets.append((shuffled[::stride], 3 * self._near // THINNING))
+            stride *= THINNING
         if len(fields := np.unique(self._fields)) > 1:
             subsets += [(np.flatnonzero(self._fields == field), OF_EACH_FIELD) for field in fields]
         return [(rows, KDTree(self._locations[rows]), count) for rows, count in subsets]

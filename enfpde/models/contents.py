@@ -79,6 +79,8 @@ class Contents:
         kinds = {
             name: kind for name, kind in BASELINES.items() if dataset.steady in kind.steady and not dataset.is_survey
         }
+        if not dataset.counts["val"]:
+            kinds = {name: kind for name, kind in kinds.items() if not kind.needs_val}
         thinned = contents.thinned(whole, FRAME_VALUES) if kinds else whole
         baselines = {name: learned for name, kind in kinds.items() if (learned := kind.learn(whole, thinned))}
         save_leaves(folder / BASELINE_WEIGHTS, baselines)
@@ -153,7 +155,19 @@ class Contents:
     @cached_property
     def map_grid(self) -> Grid:
         """The grid of a forecast that names none. Sensors that move have left no points worth forecasting at."""
-        return self.grid.regular(MAP_POINTS[len(self.grid.axes)]) if self.run.dataset["moving"] else self.grid
+        return self.regular_grid(MAP_POINTS[len(self.grid.axes)]) if self.run.dataset["moving"] else self.grid
+
+    def regular_grid(self, points: int) -> Grid:
+        """Return a grid over the domain, which ends where a covariate's own grid does, if that leaves most of it."""
+        grid = self.grid.regular(points)
+        for each in (each.grid for each in self.covariate_maps if not each.grid.mesh):
+            if list(each.axes) == list(grid.axes) and (covered := each.contains(grid.coordinates)).mean() > 0.5:
+                kept = np.nonzero(covered.reshape(grid.shape))
+                grid = replace(
+                    grid,
+                    axes={axis: grid.axes[axis][np.unique(own)] for axis, own in zip(grid.axes, kept, strict=True)},
+                )
+        return grid
 
     @property
     def usual_conditions(self) -> Conditions:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from enfpde.forecaster import HALF_WIDTH_90
@@ -59,6 +60,8 @@ def record_picture(
             label="filled, ± 1.645 σ",
         )
         panel.set_ylabel(with_unit(*list(run.dataset["fields"].items())[field]), parse_math=False)
+        if times.dtype.kind == "M":
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
         if places is not None:
             where = ", ".join(f"{axis} {value:g}" for axis, value in places.iloc[rows[0]].items())
             panel.set_title(where, fontsize="small", loc="left")

@@ -17,7 +17,7 @@ from enfpde.stages.one_command import Job, tell_held_out_error
 def interpolate(
     job: Job, at: Input | None, grid: int | None, times: Sequence[Any], tell: Callable[[AbstractPrediction], None]
 ) -> xr.Dataset:
-    """Map each field at the `times`, or else at the time of each row of `at`, or else in every frame of the readings."""
+    """Map each field at the `times`, or else at the time of each row of `at`, or else in every frame."""
     if at is not None and grid is not None:
         raise InputError("Give either --at or --grid.")
     job.require_writable(FORMATS, [at])

@@ -17,6 +17,7 @@ from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Terms
+from enfpde.inference.covariates import CovariateEffects, Encoding
 from enfpde.inference.gaussian_process import GaussianProcess, Queries, SiteFinder
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.members import draw_standard_errors
@@ -28,6 +29,21 @@ FIELDS, NOISE, OFFSET = 2, 0.02, 0.01
 
 seeds, geometries = st.integers(0, 2**16), st.sampled_from(list(BOUNDS))
 layouts = st.sampled_from(["stations", "grid", "moving", "clusters"])
+
+
+def one_covariate(places, fields):
+    """It is an axis of the covariance, and has no effect on the mean."""
+    return CovariateEffects.none(fields)._replace(
+        encoding=Encoding(np.zeros(1, int), np.full(1, np.nan), np.zeros(1), np.ones(1)),
+        slopes=np.zeros((2, 1, fields)),
+        slope_squares=np.zeros((1, fields)),
+        axes=np.ones((1, 1)),
+        ends=np.array([[-1.0], [1.0]]),
+        swing=np.zeros(1),
+        places=places,
+        usual=np.sin(5 * places[:, :1]),
+        kriging=Kriging(Matern.of(0.5), np.ones(1)),
+    )
 
 
 class Problem:
@@ -53,6 +69,8 @@ class Problem:
             time_smoothness=rng.random(2),
             loadings=np.tril(rng.normal(0, 0.6, (2, FIELDS, FIELDS))),
             spread_power=np.ones(2),
+            covariate_rates=rng.random((2, 1)),
+            covariate_slopes=rng.random((2, 1)),
         )
         frequency, memory, noise = rng.normal(size=patterns // 2), rng.uniform(1, 8, 6), np.full(FIELDS, NOISE)
         kriging, nothing = Kriging(Matern.of(0.5), np.zeros(FIELDS)), np.zeros((len(places), 2, FIELDS))
@@ -63,6 +81,7 @@ class Problem:
             transform=Transform.identity(FIELDS),
             spread=np.ones(FIELDS),
             mean=mean,
+            effects=one_covariate(places, FIELDS),
             covariance=Covariance(terms, self.domain.rotations, frequency, memory, np.array(0.5), noise, np.zeros(())),
             log_spreads=rng.normal(0, 0.3 * (count < 100), maps.shape),
             patterns=rng.normal(0, 0.3, (*maps.shape, patterns)),
@@ -77,7 +96,9 @@ class Problem:
         return self.domain.places(low + (high - low) * unit)
 
     def queries(self, places, times):
-        return Queries.every_field(SiteFinder(self.process)(places), 0.0, np.array(times, float))
+        return Queries.every_field(
+            SiteFinder(self.process)(places, np.sin(5 * places[:, :1])), 0.0, np.array(times, float)
+        )
 
     def readings(self, times=(0, 1, 2.5), gaps=0.3):
         count = len(self.process.places)
@@ -97,14 +118,12 @@ class Problem:
         return self.queries(np.vstack([self.process.places[:2], self.places_at(self.rng.random((2, 2)))]), times)
 
     def covariance(self, first, second):
-        rows, columns = (list(zip(*self.process.points(each)[:5], strict=True)) for each in (first, second))
+        rows, columns = (list(zip(*self.process.points(each)[:6], strict=True)) for each in (first, second))
         return np.array([[self._pair(a, b) for b in columns] for a in rows])
 
     def _pair(self, first, second):
-        (place, time, field, spread, patterns), (other_place, other_time, other_field, other_spread, others) = (
-            first,
-            second,
-        )
+        place, time, field, spread, covariates, patterns = first
+        other_place, other_time, other_field, other_spread, other_covariates, others = second
         covariance, lag = self.process.covariance, time - other_time
         total = OFFSET * (field == other_field and np.array_equal(place, other_place))
         for term in (Terms(*parts) for parts in zip(*covariance.terms, strict=True)):
@@ -112,7 +131,11 @@ class Problem:
                 expm(lag * np.tensordot(term.spin, covariance.rotations, 1)) if term.spin.size else np.eye(len(place))
             )
             apart = np.linalg.norm(term.inverse_lengths @ (place @ turn - lag * term.drift - other_place))
-            in_space = (1 + term.smoothness[0] * apart + term.smoothness[1] * apart**2 / 3) * np.exp(-apart)
+            apart = np.hypot(apart, np.linalg.norm(term.covariate_rates * (covariates - other_covariates)))
+            with_slopes = 1 + np.sum(term.covariate_slopes**2 * covariates * other_covariates)
+            in_space = (
+                with_slopes * (1 + term.smoothness[0] * apart + term.smoothness[1] * apart**2 / 3) * np.exp(-apart)
+            )
             age = abs(lag) / term.memory
             in_time = (1 + term.time_smoothness * age) * np.exp(-age) * np.cos(term.frequency * lag)
             total += (

@@ -64,7 +64,7 @@ def tasks_for(record: Record) -> list[Task]:
 def draw_cases(record: Record, task: Task, frames: Indices, rng: np.random.Generator) -> list[Case]:
     """Draw cases that start at even distances among the frames. A survey has its one frame many times."""
     density, history = task
-    per_frame = record.known.any(axis=2).sum(axis=1).mean()
+    per_frame = record.is_read.sum(axis=1).mean()
     sensors = min(SHARES.get(density, 1) * per_frame, MOST_SENSORS.get(density, np.inf))
     count = int(np.clip(READINGS / (sensors * history * record.values.shape[2]), *CASES))
     if record.is_survey:
@@ -85,8 +85,8 @@ def _forecast_case(record: Record, task: Task, frame: int, rng: np.random.Genera
     future = record.around(frame, LEADS)
     if data.normaliser.forced:  # whose schedule comes from one split
         past, future = (frames[record.splits[frames] == record.splits[frame]] for frames in (past, future))
-    read = record.known[past].any(axis=2)
-    scored = record.known[future].any(axis=2)
+    read = record.is_read[past]
+    scored = record.is_read[future]
     if density != "all":
         candidates = np.flatnonzero(read.any(axis=0))
         count = read[-1].sum()
@@ -111,7 +111,7 @@ def _filling_case(record: Record, task: Task, frame: int, rng: np.random.Generat
     frames = record.around(frame, np.arange(task[1]) - task[1] // 2)
     if record.data.normaliser.forced:
         frames = frames[record.splits[frames] == record.splits[frame]]
-    known = record.known[frames].any(axis=2)
+    known = record.is_read[frames]
     now = int(np.searchsorted(frames, frame))
     hidden = _gaps_elsewhere(record, rng) if record.is_survey else _gaps_at_another_time(record, known, now, rng)
     scored = (known & hidden)[now : now + 1]
@@ -125,12 +125,12 @@ def _filling_case(record: Record, task: Task, frame: int, rng: np.random.Generat
 def _gaps_at_another_time(record: Record, known: Mask, now: int, rng: np.random.Generator) -> Mask:
     """Return the gaps of some other frames, chosen by how many readings they would hide in the frame `now`."""
     candidates = rng.integers(len(record.times), size=CASES[1])
-    hiding = np.sum(known[now] & ~record.known[candidates].any(axis=2), axis=1)
+    hiding = np.sum(known[now] & ~record.is_read[candidates], axis=1)
     hiding *= hiding < known[now].sum()
     if not hiding.any():  # as where the record is whole, or its sensors move
         return rng.random(known.shape) > SHARES["gaps"]
     others = rng.choice(candidates, p=hiding / hiding.sum()) + np.arange(len(known)) - now
-    return ~record.known[others % len(record.times)].any(axis=2)
+    return ~record.is_read[others % len(record.times)]
 
 
 def _gaps_elsewhere(record: Record, rng: np.random.Generator) -> Mask:

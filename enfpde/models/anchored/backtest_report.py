@@ -16,7 +16,7 @@ def report_of(answered: Sequence[tuple[Case, Distribution]], fields: Iterable[st
     if not parts:
         return []
     means = pd.concat(parts).groupby(["task", "field"])
-    report = means.mean().assign(readings=means.size()).rename(columns={"square": "rmse"})
+    report = means.mean().assign(tries=means.size()).rename(columns={"square": "rmse"})
     return report.assign(rmse=np.sqrt(report["rmse"])).dropna().reset_index().to_dict("records")
 
 

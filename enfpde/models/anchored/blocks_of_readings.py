@@ -30,7 +30,6 @@ class Blocks(NamedTuple):
     @classmethod
     def draw(cls, record: Record, rng: np.random.Generator, size: int = SMALL) -> Self:
         frames_by_field = [np.flatnonzero(known) for known in np.any(record.known, axis=1).T]
-        anywhere = np.any(record.known, axis=2)
         blocks = []
         for index in range(READINGS // size):
             field = index % len(frames_by_field)  # so that one which is seldom measured has its share
@@ -39,7 +38,7 @@ class Blocks(NamedTuple):
             count = rng.choice(FRAME_COUNTS)
             frames = record.around(frame, rng.choice(STRIDES) * (np.arange(count) - rng.integers(count)))
 
-            points = np.flatnonzero(anywhere[frames].any(axis=0))
+            points = np.flatnonzero(record.is_read[frames].any(axis=0))
             apart = np.linalg.norm(record.places[points] - record.places[centre], axis=1)
             apart *= np.exp(rng.choice(SCATTERS) * rng.standard_normal(len(points)))
             nearest = np.argpartition(apart, min(size, len(apart) - 1))[:size]

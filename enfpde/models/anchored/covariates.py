@@ -138,8 +138,8 @@ class CovariateFit:
     @cached_property
     def _encoding(self) -> Encoding:
         record = self.record
-        read = record.covariates[record.known.any(axis=2)]
-        columns = []
+        read = record.covariates[record.is_read]
+        columns = list[tuple[float, ...]]()
         for index, name in enumerate(record.data.dataset.layout.covariates):
             values = read[np.isfinite(read[:, index]), index].astype(float)
             if name in record.data.dataset.settings.get("categories", {}):

@@ -93,10 +93,10 @@ class KrigingFit:
     @cached_property
     def values(self) -> Frames:
         """The readings transformed, and less the effects of the covariates."""
-        if not self._unscaled_effects.count:
+        if not self._unscaled_effects.size:
             return self._transformed
         record, effects, values = self.record, self._unscaled_effects, self._transformed.copy()
-        for frame, known in enumerate(record.known.any(axis=2)):
+        for frame, known in enumerate(record.is_read):
             columns = np.nan_to_num(effects.encoding(record.covariates[frame, known]))
             values[frame, known] -= effects.on_frames(record.frame_times[frame, None], columns)[0]
         return values

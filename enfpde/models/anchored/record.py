@@ -56,7 +56,7 @@ class Record:
         own = np.flatnonzero(known.any(axis=0))
         if data.dataset.is_survey:
             own = np.sort(np.random.default_rng(0).permutation(own)[:SURVEY_POINTS])
-        read = np.ix_(known.any(axis=1), own)
+        read = np.flatnonzero(known.any(axis=1))[:, None], own
         kept = kept[known.any(axis=1)]
 
         record = cls(
@@ -80,13 +80,18 @@ class Record:
         return np.isfinite(self.values)
 
     @cached_property
+    def is_read(self) -> Bool[np.ndarray, "frames points"]:
+        """Whether any field is."""
+        return np.any(self.known, axis=2)
+
+    @cached_property
     def places(self) -> Places:
         return self.data.normaliser.world.domain.places(self.coordinates)
 
     @cached_property
     def revisited(self) -> Bool[np.ndarray, " points"]:
         """Whether each point was read more than once, as a fixed sensor's is."""
-        return self.known.any(axis=2).sum(axis=0) > 1
+        return self.is_read.sum(axis=0) > 1
 
     @cached_property
     def support(self) -> Indices:

@@ -177,7 +177,8 @@ def fit_steady(data: TrainingData) -> SteadyModel:
 
 
 def _inputs(model: SteadyModel, normaliser: Normaliser, conditions: Conditions) -> Float[np.ndarray, " inputs"]:
-    world, (parameters, coordinates, static, _) = normaliser.world, conditions
+    world = normaliser.world
+    parameters, coordinates, static, *_ = conditions
     static = world.interpolate(coordinates, static, world.grid.coordinates) if static.size else static
     patterns = model.summarise(normaliser.static_fields(Conditions(parameters, world.grid.coordinates, static)))
     return np.append(normaliser.parameters(parameters), patterns).astype(float)

@@ -159,7 +159,7 @@ class Cases:
         since = now - (self.history - 0.6) * self.dataset.layout.frame_interval
         for split in self._series(name) if self.history > 1 else ():
             times = split.times(window.trajectory)
-            yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)))
+            yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)).tolist())
 
     def _series(self, name: str) -> list[Split]:
         """The split, after those that its trajectories continue."""

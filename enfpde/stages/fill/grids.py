@@ -169,7 +169,7 @@ class GridFill:
 
     @cached_property
     def _voids(self) -> list[Bool[np.ndarray, "points fields"]]:
-        """For each trajectory, the points that stay empty: those that are never read, though others nearly always are."""
+        """For each trajectory, the points that stay empty, as they are too seldom read for chance."""
         voids = []
         for trajectory, series in enumerate(self._trajectories):
             blocks = (block for block in self._blocks if block.trajectory == trajectory)

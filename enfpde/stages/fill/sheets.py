@@ -83,7 +83,7 @@ class Sheet:
         readings: Sequence[str],
         account: Account,
     ) -> pd.DataFrame:
-        """Add the absent rows, with their time and all that is constant at their station. Return those that it added."""
+        """Add the absent rows, with their time and all that is constant at their station, and return them."""
         stations = rows.groupby(["trajectory", *table.axes], observed=True).ngroup().to_numpy()
         own = self.frame.iloc[rows["position"]]
         constant = (own.groupby(stations).nunique(dropna=False).max() <= 1).to_numpy() & ~own.columns.isin(readings)

@@ -45,7 +45,7 @@ class TableFill:
         count_doubtful(
             self._rows.covariates[np.isnan(self._rows.values).any(axis=1)], "gaps", self.contents, self.account
         )
-        tiles = []
+        tiles = list[Callable[[], Tile]]()
         for _, own in self._index.reset_index(drop=True).groupby("trajectory", observed=True):
             in_time = own.index[np.argsort(own["time"].to_numpy(), kind="stable")].to_numpy()
             tiles += [partial(self._tile, in_time, start) for start in range(0, len(in_time), TILE_ROWS)]
@@ -150,10 +150,11 @@ class TableFill:
         fields = list(contents.run.dataset["fields"])
         given = table.values.reset_index(drop=True).reindex(range(len(index)))
         at, times = index[list(table.axes)].to_numpy(), index["time"].to_numpy()
-        sources = [CovariateRows(at, given, times), *maps_in(self.gathered.maps, table.clock, contents, self.account)]
+        maps = maps_in(self.gathered.maps, table.clock, contents, self.account)
+        covariates = Covariates(contents, [CovariateRows(at, given, times), *maps])
         on_clock = contents.run.clock.converted(times, table.clock) if table.clock else times
         sides = given.reindex(columns=[name + BEYOND_LIMIT for name in fields]).fillna(0).to_numpy()
-        return Rows(at, on_clock, given[fields].to_numpy(), Covariates(contents, sources).at(at, times), sides)
+        return Rows(at, on_clock, given[fields].to_numpy(), covariates.at(at, times), sides)
 
     def _is_field(self, name: str) -> bool:
         fields = self.contents.run.dataset["fields"]

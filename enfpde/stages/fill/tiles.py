@@ -55,14 +55,14 @@ class Filling(NamedTuple):
 
 
 class Workforce(NamedTuple):
-    count: int | None = None
+    size: int | None = None
     scheduler: str | None = None
 
     @contextmanager
     def hired(self, tiles: int) -> Iterator[workers.Workers]:
-        count = min(self.count or min(cpu_count(), MOST_WORKERS), tiles)
+        count = min(self.size or min(cpu_count(), MOST_WORKERS), tiles)
         if self.scheduler:
-            pool = workers.cluster(self.scheduler, self.count)
+            pool = workers.cluster(self.scheduler, self.size)
         else:
             pool = workers.processes(count) if count > 1 else workers.threads(1)
         with pool as hired:

@@ -71,9 +71,9 @@ class Result:
     @cached_property
     def whole(self) -> Grid:
         """The grid, were no sites given."""
-        (first, *others), trained = dict.fromkeys(self.prediction.meshes), self.prediction.contents.grid
+        first, *others = dict.fromkeys(self.prediction.meshes)
         if points := self.prediction.request.grid:
-            return trained.regular(points)
+            return self.prediction.contents.regular_grid(points)
         return self.prediction.contents.map_grid if others or first is None else first
 
     @property

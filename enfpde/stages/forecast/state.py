@@ -109,7 +109,8 @@ def _restored(arrays: dict[str, np.ndarray], contents: Contents) -> Observations
     array = np.zeros(0)
     forcing = Schedule(array, array, array, array) if "readings.conditions.forcing.leads" in arrays else None
     like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
-    like = like._replace(**{part: array for part in OPTIONAL_PARTS if f"readings.{part}" in arrays})
+    optional: Tree = {part: array for part in OPTIONAL_PARTS if f"readings.{part}" in arrays}
+    like = like._replace(**optional)
     readings = restored(arrays, {"readings": like})["readings"]
     count = len(readings.leads)
     fields = len(contents.lift.fields)

@@ -17,6 +17,7 @@ from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.intake.conventions import named_by
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.intake.wanted import wanted_in
@@ -94,7 +95,13 @@ def with_covariate_files(
         for source in formats.read(Path(given), Account()):
             if not isinstance(source, Source):
                 raise InputError(f"--covariate takes a name or a gridded file, and {given} is a table.")
-            names += map(str, wanted_in(source.data, ()))
+            qualities = {
+                flag for each in source.data.values() for flag in named_by(each.variable, "ancillary_variables")
+            }
+            categories = [
+                name for name, each in source.data.items() if "flag_meanings" in each.attrs and name not in qualities
+            ]
+            names += map(str, [*wanted_in(source.data, ()), *categories])
     return _each_once(inputs), options.model_copy(update={"covariates": tuple(dict.fromkeys(names))})
 
 

@@ -21,6 +21,7 @@ from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.table import Table
+from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError
 
 MAX_VALUES = 2**28
@@ -55,7 +56,8 @@ def as_series(table: Table, options: ImportOptions, account: Account, may_move: 
         if apart
         else [table]
     )
-    sources = [source for each in files for source in _sources(each, parameters, labelled, account)]
+    fields = [name for name in table.values if name not in covariates and not name.endswith(BEYOND_LIMIT)]
+    sources = [source for each in files for source in _sources(each, parameters, fields, labelled, account)]
     return [_accounted(_interpreted(source, table, covariates, options), account) for source in sources]
 
 
@@ -141,7 +143,9 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
     return lowest[names]
 
 
-def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Account) -> Iterator[Source]:
+def _sources(
+    table: Table, parameters: pd.DataFrame, fields: list[str], separate: bool, account: Account
+) -> Iterator[Source]:
     """A simulation's runs each have their own sites, and a network's have those of all."""
     clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
     site = pd.factorize(table.rows["site"], sort=True)[0]
@@ -150,7 +154,7 @@ def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Ac
     readings = groups.mean()
     for name in (name for name in values if find(name, account.categories)):
         readings[name] = groups[name].max()
-    for name, repeats in (values.count() - readings.count()).items():
+    for name, repeats in (values.count() - readings.count()).filter(fields).items():
         account.lose(values_of(name), "averaged with another of the same place and time", repeats)
 
     size = 0
@@ -163,7 +167,9 @@ def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Ac
                 "values. Round the coordinates or the times, so that readings share them."
             )
         shape = len(times), len(own)
-        fields = {name: _scattered(rows[name].to_numpy(), frame, sites, shape, units.get(name, "")) for name in values}
+        variables = {
+            name: _scattered(rows[name].to_numpy(), frame, sites, shape, units.get(name, "")) for name in values
+        }
         numbers = {
             name: xr.Variable((), each, {"units": units.get(name, "")}) for name, each in parameters.loc[run].items()
         }
@@ -171,7 +177,7 @@ def _sources(table: Table, parameters: pd.DataFrame, separate: bool, account: Ac
             axis: ("point", nodes.to_numpy()[own], {"units": units.get(axis, "degrees" * (axis in ("lon", "lat")))})
             for axis, nodes in places.items()
         }
-        data = xr.Dataset(fields | numbers, space)
+        data = xr.Dataset(variables | numbers, space)
         data = data.assign_coords(time=("time", times.to_numpy(), _counted_on(clock))) if clock else data.isel(time=0)
         label = table.rows["label"].iloc[0]
         yield Source(label, data, separate=separate, screened=True)

@@ -45,7 +45,7 @@ def gather(
     ]
     pieces = list[Series]()
     for source in sources if any(not (each.axes or each.clock) for each in tables) else in_series(sources, account):
-        if wanted_in(source.data, options.variables):
+        if wanted_in(source.data, options.variables, options.covariates):
             interpretation = Interpretation(source, options, expected, account)
             if interpretation.axes.is_list:
                 tables.append(as_table(interpretation))

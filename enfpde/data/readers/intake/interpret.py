@@ -33,7 +33,7 @@ class Interpretation:
     """Of a source that has some of the variables. With `expected`, it is read for a run, and needs no time."""
 
     def __init__(self, source: Source, options: ImportOptions, expected: Expected | None, account: Account) -> None:
-        names, data = wanted_in(source.data, options.variables), source.data
+        names, data = wanted_in(source.data, options.variables, options.covariates), source.data
         options = options if expected else options.model_copy(update={"forcing": options.forcing + source.forcing})
         given = [name for name in names if options.forces(name) or options.is_covariate(name)]
         main = finding.main_field(data, [name for name in names if name not in given] or names)

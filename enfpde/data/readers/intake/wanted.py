@@ -10,13 +10,13 @@ from enfpde.data.readers.names import find, role_of
 from enfpde.data.readers.options import ImportOptions
 
 
-def wanted_in(data: xr.Dataset, variables: tuple[str, ...]) -> list[Hashable]:
+def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[str, ...] = ()) -> list[Hashable]:
     """The variables that could be fields. Naming a vector takes all its components."""
     numeric = {str(name): data.variables[name] for name in data.data_vars}
     numeric = {name: each for name, each in numeric.items() if each.dtype.kind in "fiub" and each.ndim}
     if not variables:
         helpers = helpers_in(data)
-        return [name for name in numeric if name not in helpers]
+        return [name for name in numeric if name not in helpers or find(name, covariates)]
     families = {name: each.attrs.get("family") for name, each in numeric.items()}
     found = (
         [

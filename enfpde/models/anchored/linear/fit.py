@@ -76,7 +76,7 @@ class LinearFit:
     def _setting(self) -> Setting:
         """The dynamics start from whole frames, where only a fixed covariate is known. So no other is an axis."""
         effects = self.kriging.effects
-        changes = np.isin(np.arange(effects.count), effects.encoding.owners[effects.swing > 0])
+        changes = np.isin(np.arange(effects.size), effects.encoding.owners[effects.swing > 0])
         return self.kriging.setting._replace(covariates=1.0 * ~changes)
 
     @cached_property
