@@ -33,6 +33,7 @@ class Points(NamedTuple):
     mean_std: Float[Any, " rows"]  # the smooth part of the mean's error, between the training points
     level_std: Float[Any, " rows"]  # the part that all places share, beyond the training period
     offset_variance: Float[Any, " rows"]  # the part that belongs to one sensor
+    added_noise: Float[Any, " rows"]  # the variance that comes of a covariate which changes, where it is unknown
 
 
 class Terms(NamedTuple):
@@ -115,7 +116,10 @@ class Covariance(NamedTuple):
 
     def noise_at(self, points: Points) -> Float[Any, " rows"]:
         xp = namespace(points.fields, self.noise)
-        return xp.asarray(self.noise)[points.fields] * xp.exp(2 * self.noise_power * points.log_spreads)
+        return (
+            xp.asarray(self.noise)[points.fields] * xp.exp(2 * self.noise_power * points.log_spreads)
+            + points.added_noise
+        )
 
     def pace(self) -> float:
         """Return the distance over which the Matérn terms lose as much correlation as they do in one frame."""
@@ -202,7 +206,7 @@ def term_correlations(
     found = []
     usual_covariates = np.zeros((len(times), covariance.terms.covariate_rates.shape[1]))
     no_patterns = np.zeros((len(times), 0))
-    points = Points(places, times, zeros.astype(int), zeros, usual_covariates, no_patterns, zeros, zeros, zeros, zeros)
+    points = Points(places, times, zeros.astype(int), zeros, usual_covariates, no_patterns, *5 * [zeros])
     for term in range(len(covariance.terms.memory)):
         terms = Terms(*(part[term : term + 1] for part in covariance.terms))._replace(loadings=np.ones((1, 1, 1)))
         alone = covariance._replace(terms=terms, pattern_frequency=np.zeros(0))

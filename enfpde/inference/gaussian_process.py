@@ -119,10 +119,11 @@ class GaussianProcess(NamedTuple):
             log_spreads=sites.log_spreads[site, fields],
             covariates=columns @ self.effects.axes,
             patterns=patterns,
-            unresolved=sites.unresolved[site, fields] + passing_variance[own_field],
+            unresolved=sites.unresolved[site, fields],
             mean_std=xp.sqrt(sites.mean_variance[site, fields] + cycle_variance),
             level_std=xp.asarray(self.mean.level_doubt)[fields] * beyond_record,
             offset_variance=sites.offset_variance[site, fields] + lasting_variance[own_field],
+            added_noise=passing_variance[own_field],
         )
 
     def features(self, queries: Queries) -> Features:

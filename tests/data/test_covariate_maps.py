@@ -19,7 +19,7 @@ def test_it_is_linear_in_space_and_time_and_unknown_beyond_both():
     covariate = CovariateMap("c", GRID, lambda frame: saddle(GRID.coordinates) + 10 * frame, np.array([0, 2, 6.0]))
     at = np.random.default_rng(0).random((5, 2)) * [4, 2]
     found = covariate.sample(AXES, at, np.array([0, 1, 2, 5, 6.0]))
-    np.testing.assert_allclose(found, saddle(at) + [0, 5, 10, 17.5, 20], atol=1e-6)
+    np.testing.assert_allclose(found, saddle(at) + np.array([0, 5, 10, 17.5, 20]), atol=1e-6)
     assert np.isnan(covariate.sample(AXES, np.array([[5, 1], [1, 1.0]]), np.array([1, 6.5]))).all()
 
 

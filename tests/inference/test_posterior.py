@@ -69,8 +69,8 @@ class Problem:
             time_smoothness=rng.random(2),
             loadings=np.tril(rng.normal(0, 0.6, (2, FIELDS, FIELDS))),
             spread_power=np.ones(2),
-            covariate_rates=rng.random((2, 1)),
-            covariate_slopes=rng.random((2, 1)),
+            covariate_rates=np.array([[0.3], [0.8]]) * (count < 100),
+            covariate_slopes=np.array([[0.7], [0.2]]) * (count < 100),
         )
         frequency, memory, noise = rng.normal(size=patterns // 2), rng.uniform(1, 8, 6), np.full(FIELDS, NOISE)
         kriging, nothing = Kriging(Matern.of(0.5), np.zeros(FIELDS)), np.zeros((len(places), 2, FIELDS))

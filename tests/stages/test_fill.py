@@ -10,7 +10,7 @@ import xarray as xr
 import enfpde
 from enfpde.stages.fill import grids, tables, tiles
 
-pytestmark = [pytest.mark.optimised, pytest.mark.usefixtures("undrawn")]
+pytestmark = pytest.mark.optimised
 
 TIMES = pd.date_range("2024-03-13", periods=24, freq="h")
 

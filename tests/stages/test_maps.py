@@ -10,7 +10,7 @@ import xarray as xr
 import enfpde
 from enfpde import InputError
 
-pytestmark = [pytest.mark.optimised, pytest.mark.usefixtures("undrawn")]
+pytestmark = pytest.mark.optimised
 
 LAND = {"forest": -1.5, "grass": 0.0, "town": 1.5}
 TIMES = pd.date_range("2024-03-01", periods=260, freq="h")

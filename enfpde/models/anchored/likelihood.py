@@ -137,7 +137,7 @@ class Examples(NamedTuple):
         """Return the readings of one block, as the covariance takes them."""
         none = 0 * self.times
         known = self.places, self.times, self.fields, self.log_spreads, self.covariates
-        return Points(*known, patterns, none, none, none, offset_variance[self.fields])
+        return Points(*known, patterns, none, none, none, offset_variance[self.fields], none)
 
 
 def maximise(

@@ -67,7 +67,7 @@ class Gallery:
 
     def _error_map(self) -> Picture | None:
         layout, contents = self.cases.dataset.layout, self.contents
-        if layout.own_meshes:
+        if layout.own_meshes or layout.moving:
             return None
         squares, counts = np.zeros((2, len(layout.grid.coordinates), len(layout.fields)))
         for observations, leads, truth, grid in self.cases.of(

@@ -53,7 +53,7 @@ def test_files_number_a_category_alike_whatever_their_order_and_letter_case(cli,
 def test_a_gridded_covariate_is_sampled_at_each_station_and_time(cli, log):
     axes = xr.Dataset(coords={"time": TIMES[[0, -1]], "y": [1000.0, 0], "x": [0, 500, 1000.0]})
     axes.x.attrs["units"] = axes.y.attrs["units"] = "m"
-    (axes.x + 2 * axes.y + xr.DataArray([0, 19], dims="time")).rename("nwp").to_netcdf(cli.folder / "nwp.nc")
+    (axes.x + 2 * axes.y + axes.time.copy(data=[0, 19])).rename("nwp").to_netcdf(cli.folder / "nwp.nc")
     log.rename(columns={"x": "x (km)", "y": "y (km)"}).to_csv(cli.folder / "log.csv", index=False)
     train = cli.imported("{}/log.csv", "--covariate", "{}/nwp.nc")["train"]
     exact = 1000 * (train.x + 2 * train.y) + xr.DataArray(np.arange(14), dims="time")

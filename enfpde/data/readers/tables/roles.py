@@ -83,6 +83,8 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
     placeless = any(name in (*options.parameters, *options.forcing) for name in named) and not _has_places(left)
     roles = Roles({} if placeless else axes_of(left, cells.label, expected))
     roles.timing = find_timing(left, options.time, cells.label) or recalled_timing(left, cells.label, expected)
+    if roles.timing and not (options.time or options.variables) and _is_the_only_reading(roles.timing, left):
+        roles.timing = None
     left[:] = [column for column in left if not roles.timing or column not in roles.timing.columns]
     roles.trajectory = take(lambda column: TRAJECTORY.fullmatch(column.plain))
     if placeless and not (roles.trajectory or roles.timing):
@@ -154,6 +156,13 @@ def _fills_a_volume(height: Column, roles: Roles, options: ImportOptions) -> boo
         return is_an_axis("", height.codes, [*places, *moments], roles.axes, dated=True)
     dated = bool(roles.timing and (clock := roles.timing.times("standard")[1]) and clock.epoch)
     return options.geometry == "box" or is_an_axis(height.title, height.codes, [*places, *moments], roles.axes, dated)
+
+
+def _is_the_only_reading(timing: Timing, columns: Sequence[Column]) -> bool:
+    """Whether a column t, which may be a time, must be a temperature because the table has no other readings."""
+    others = (column for column in columns if column not in timing.columns and not ELEVATION.fullmatch(column.plain))
+    is_numeric_t = [(column.plain, column.is_numeric) for column in timing.columns] == [("t", True)]
+    return is_numeric_t and all(map(_why_no_reading, others))
 
 
 def _belongs_to_the_place(column: Column, roles: Roles) -> bool:
