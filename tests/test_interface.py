@@ -49,7 +49,7 @@ def interface():
     yield from (f"enfpde.nn.{name}" for name in nn.__all__)
     for name in ("geometry", "EquivariantField", "MetaEncoder", "LatentOde"):
         yield from arguments(f"enfpde.nn.{name}", getattr(nn, name))
-    for name in ("evaluate", "fit", "generate", "import_data", "load", "Grid"):
+    for name in ("evaluate", "fill", "fit", "generate", "import_data", "interpolate", "load", "Grid"):
         yield from arguments(f"enfpde.{name}", getattr(enfpde, name))
     for name in ("grid", "sample", "draw_parameters", "solve", "times"):
         yield from arguments(f"enfpde.Problem.{name}", getattr(enfpde.Problem, name))

@@ -89,6 +89,28 @@ def test_a_recipe_and_an_experiment_of_ones_own(cli, monkeypatch):
     assert re.search("Width pays. +(not )?reproduced", follow("reproducing.md", cli, "An experiment"))
 
 
+@pytest.mark.usefixtures("optimising")
+def test_from_a_survey_to_a_map_with_an_elevation(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    assert follow("survey-to-map.md", cli).split() == ["map.nc", "map.png", "huts-temp.csv", "huts-temp.png"]
+    found, grid = xr.load_dataset("map.nc"), xr.load_dataset("elevation.nc")
+    errors = found.temp - (16 - 0.0065 * grid.elevation.interp_like(found) + np.sin(2 * found.lon))
+    assert np.sqrt((errors**2).mean()) < 0.2 and found.temp_std.max() < 0.6
+    assert pd.read_csv("huts-temp.csv").temp.diff()[1] == pytest.approx(-6.5, abs=0.3)
+    assert len(list(cli.folder.glob("runs/*/run.json"))) == 1
+
+
+@pytest.mark.usefixtures("optimising")
+def test_filling_a_station_record(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    assert follow("filling-a-record.md", cli).split() == ["filled.csv", "filled.png"]
+    filled, truth = pd.read_csv("filled.csv"), pd.read_csv("truth.csv")
+    pd.testing.assert_frame_equal(filled[["station", "x", "y", "time"]], truth.drop(columns="temp"))
+    errors = (filled.temp - truth.temp)[filled.temp_filled == 1]
+    assert len(errors) > 100 and np.sqrt(np.mean(errors**2)) < 0.3
+    assert np.mean(abs(errors) < 1.645 * filled.temp_std.dropna()) > 0.8
+
+
 def test_from_netcdf_to_a_map(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     times = pd.date_range("2019-03-01", periods=120, freq="h")
@@ -128,7 +150,16 @@ def test_the_examples_in_docstrings_run_and_the_manual_lists_every_argument(cli,
     monkeypatch.chdir(cli.folder)
     page, names = (DOCS / "python.md").read_text(encoding="utf-8"), {"enfpde": enfpde}
     methods = [each for name, each in vars(enfpde.Model).items() if name[0] != "_" and inspect.isfunction(each)]
-    for function in [enfpde.import_data, enfpde.fit, enfpde.load, *methods, enfpde.evaluate, enfpde.generate]:
+    for function in [
+        enfpde.import_data,
+        enfpde.fit,
+        enfpde.load,
+        *methods,
+        enfpde.evaluate,
+        enfpde.generate,
+        enfpde.interpolate,
+        enfpde.fill,
+    ]:
         (row,) = re.findall(rf"^\| `(?:Model\.)?{function.__name__}\(.*", page, re.MULTILINE)
         for name in inspect.signature(function).parameters.keys() - {"self", "workdir", "arguments", "keywords"}:
             assert re.search(rf"\b{name}\b", row) and re.search(rf"\b{name}[:`]", function.__doc__), name

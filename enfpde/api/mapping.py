@@ -52,7 +52,7 @@ def interpolate(
 
     Example:
         >>> survey = readings.drop(columns="time")
-        >>> enfpde.interpolate(survey, grid=16).u.dims
+        >>> enfpde.interpolate(survey, grid=16, name="survey").u.dims
         ('x', 'y')
     """
     from enfpde.stages import interpolate as stage
@@ -97,7 +97,7 @@ def fill(
 
     Example:
         >>> gappy = survey.assign(u=survey.u.mask(survey.index == 5))
-        >>> int(enfpde.fill(gappy).u_filled.sum())
+        >>> int(enfpde.fill(gappy, run="survey").u_filled.sum())
         1
     """
     from enfpde.stages import fill as stage

@@ -18,11 +18,12 @@ from enfpde.inference.calibration import Calibration
 from enfpde.inference.checks import CHECKED_TOGETHER, GaussianValues
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.gaussian_filter import GaussianFilter
-from enfpde.inference.gaussian_process import Moments, SiteFinder
+from enfpde.inference.gaussian_process import GaussianProcess, Moments, SiteFinder
 from enfpde.inference.quality_control import NEIGHBOURHOOD, NoiseModel, Residuals, nearest_of_the_same_field
 from enfpde.models.anchored.backtest_cases import FILLING, HISTORIES, Case, draw_cases, tasks_for
 from enfpde.models.anchored.backtest_report import report_of
 from enfpde.models.anchored.gaussian_model import GaussianModel
+from enfpde.models.anchored.mean import SOLVED_TOGETHER
 from enfpde.models.anchored.record import SPLITS, Record
 from enfpde.settings import Tree
 
@@ -136,5 +137,21 @@ def _without_the_targets(filter: GaussianFilter, case: Case) -> GaussianFilter:
     """Return the filter as if the case's targets were no training points."""
     places = filter.process.places
     others = find_places(places, filter.normaliser.world.domain.places(case.at)) < 0
-    process = filter.process.only_at(others) if others.any() else filter.process
+    process = _smoothed_afresh(filter.process.only_at(others)) if others.any() else filter.process
     return replace(filter, process=process, dynamics=None, finder=SiteFinder(process))
+
+
+def _smoothed_afresh(process: GaussianProcess) -> GaussianProcess:
+    """Split each station's mean into a smooth part and an offset again, since the fitted split has seen the targets."""
+    mean = process.mean
+    if len(process.places) > SOLVED_TOGETHER:  # among so many, the targets had little say
+        return process
+    whole = mean.smooth + mean.offsets
+    smooth = mean.smooth.copy()
+    correlation = mean.kriging.correlation.between(process.places, process.places).astype(float)
+    for channel in np.flatnonzero(mean.offsets.any(axis=(0, 1))):
+        ratio = mean.new_offset_variance[channel] / (mean.kriging.sill[channel] + 1e-30)
+        departures = whole[..., channel] - whole[..., channel].mean(axis=0)
+        offsets = ratio * np.linalg.solve(correlation + (ratio + 1e-6) * np.eye(len(correlation)), departures)
+        smooth[..., channel] = whole[..., channel] - offsets
+    return process._replace(mean=mean._replace(smooth=smooth, offsets=whole - smooth))

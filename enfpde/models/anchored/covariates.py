@@ -131,7 +131,7 @@ class CovariateFit:
         usual = numbers.mean(axis=0, where=read)
         swing = np.mean((numbers - usual) ** 2, axis=(0, 1), where=read)
         # Where few places are read twice, the record cannot show that a covariate is fixed.
-        may_change = 2 * record.revisited.sum() <= len(record.places) and not record.is_survey
+        may_change = not (record.has_fixed_points or record.is_survey)
         swing += ~encoding.is_number * np.any(np.ptp(record.covariates[:, points], axis=0) > 0, axis=0)[encoding.owners]
         return usual, np.where(swing > ROUNDING, swing, ROUNDING * may_change)
 

@@ -25,6 +25,7 @@ from enfpde.models.anchored.rough_mean import Frames, RoughMean
 CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
 SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
 MOST_WEIGHT = 4  # in readings, of the typical variance in the estimate of one point's
+POOLED_READINGS, POOLED_POINTS = 256, 16  # at the least, that give the spread where a moving sensor has passed
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
@@ -45,20 +46,25 @@ class MapPrior(NamedTuple):
         return smooth + self.offset_variance * np.eye(len(apart))
 
     @classmethod
-    def fit(cls, departures: Float[np.ndarray, " points"], errors: Square, apart: Square, evidence: float) -> Self:
-        """Return the prior of the highest likelihood, or none at all unless it gains so much `evidence`."""
+    def fit(
+        cls, departures: Float[np.ndarray, " points"], errors: Square, apart: Square, evidence: float, shortest: float
+    ) -> Self:
+        """Return the prior of the highest likelihood, or none at all unless it gains so much `evidence`.
+
+        Its length is at least `shortest`.
+        """
 
         def misfit(prior: MapPrior) -> float:
             root = cholesky(errors + prior.covariance(apart), np.full(len(apart), 1e-12))
             return np.log(np.diagonal(root)).sum() + np.sum(solve_lower(root, departures) ** 2) / 2
 
         variance = np.mean(departures**2) / 3 + 1e-20
-        start = np.log([variance, np.median(apart) / 3 + 1e-6, variance / 4])
+        start = np.log([variance, max(np.median(apart) / 3, shortest) + 1e-6, variance / 4])
         found = scipy.optimize.minimize(
             lambda logs: misfit(cls(*np.exp(start + logs))) + np.sum((logs / [8, 2, 8]) ** 2) / 2,
             np.zeros(3),
             method="L-BFGS-B",
-            bounds=[(-20, 6), (-5, 3), (-20, 6)],
+            bounds=[(-20, 6), (max(np.log(shortest + 1e-30) - start[1], -5), 3), (-20, 6)],
             options={"eps": 1e-3, "ftol": 1e-4, "maxiter": 15},
         )
         best = cls(*np.exp(start + found.x))
@@ -171,10 +177,12 @@ class MeanFit:
             return MapPrior()
         sample, places = self._sample, self._places[self._sample]
         errors = raw.errors(self._sample_correlations, sample)
-        prior = MapPrior.fit(
-            raw.departures[sample, -1], errors, distances(places, places), EVIDENCE * (raw.regressor > 0)
-        )
-        # At a place that is read once, an offset is a part of the noise, and is counted there.
+        # At places that are read once, an offset is a part of the noise, and so is any detail that few of them show.
+        shortest = 0.0
+        if not self.record.has_fixed_points:
+            shortest = np.median(KDTree(self._places).query(places, [min(POOLED_POINTS, len(self._places))])[0])
+        evidence = EVIDENCE * (raw.regressor > 0)
+        prior = MapPrior.fit(raw.departures[sample, -1], errors, distances(places, places), evidence, shortest)
         return prior._replace(offset_variance=prior.offset_variance * self.record.revisited.mean().round())
 
     def _posterior_maps(self, pairs: list[tuple[RawMap, MapPrior]], kept: list[int]) -> np.ndarray:
@@ -215,14 +223,26 @@ class MeanFit:
         return maps
 
     def _between_points(self, pairs: list[tuple[RawMap, MapPrior]]) -> tuple[Kriging, Float[np.ndarray, " channels"]]:
-        """Return how the smooth maps are kriged, and the variance of a new sensor's offset."""
+        """Return how the smooth maps are kriged, and the further variance of the mean at a new sensor."""
         sill, offset_variance = np.zeros((2, self.record.values.shape[2]))
         mean_squares = np.mean(self._design**2, axis=0)
         for raw, prior in pairs:
             sill[raw.channel] += mean_squares[raw.regressor] * prior.smooth_variance
-            offset_variance[raw.channel] += mean_squares[raw.regressor] * prior.offset_variance
+            unknown = prior.offset_variance + self._variance_of_the_smooth_part(raw, prior)
+            offset_variance[raw.channel] += mean_squares[raw.regressor] * unknown
         strongest = max((prior for _, prior in pairs), key=lambda prior: prior.smooth_variance)
         return Kriging(Matern.of(strongest.length, 1.0), sill), offset_variance
+
+    def _variance_of_the_smooth_part(self, raw: RawMap, prior: MapPrior) -> float:
+        """Return how far offsets leave it unknown at a typical training point, which kriging from there cannot see."""
+        if not prior.offset_variance:
+            return 0.0
+        places = self._places[
+            KDTree(self._places).query(self._places[self._sample[0]], range(1, len(self._sample) + 1))[1]
+        ]
+        smooth = prior._replace(offset_variance=0.0).covariance(distances(places, places))
+        whitened = solve_lower(cholesky(smooth, np.full(len(places), prior.offset_variance)), smooth)
+        return max(prior.smooth_variance - np.mean(np.sum(whitened**2, axis=0)), 0)
 
     def _correlations(self, points: Indices) -> Float[np.ndarray, "terms points points"]:
         """Return each term's correlation between the points, times its size at both against a typical point."""
@@ -288,8 +308,21 @@ def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1
     squares = _without_each_fold([np.einsum("tpc,tpc->pc", anomalies[fold], anomalies[fold]) for fold in record.folds])
     counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
     typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
+    if not record.has_fixed_points:
+        squares, counts = (_pooled_with_neighbours(record, each) for each in (squares, counts))
     weight = [_weight_of_the_others(*own) for own in zip((squares[-1] / typical).T, counts[-1].T, strict=True)]
     return np.log((squares / typical + weight) / (counts + weight)) / 2
+
+
+def _pooled_with_neighbours(record: Record, sums: Float[np.ndarray, "folds points channels"]) -> np.ndarray:
+    """Return for each point the sums over those around it, since its own one reading says nothing of its spread."""
+    tree = KDTree(record.places[record.support])
+    owners = tree.query(record.places)[1]
+    of_support = np.zeros((tree.n, len(sums), sums.shape[2]))
+    np.add.at(of_support, owners, sums.swapaxes(0, 1))
+    count = int(np.clip(POOLED_READINGS * tree.n / len(owners), min(POOLED_POINTS, tree.n), tree.n))
+    near = tree.query(tree.data, range(1, count + 1))[1]
+    return of_support[near].sum(axis=1)[owners].swapaxes(0, 1)
 
 
 def _weight_of_the_others(squares: Float[np.ndarray, " points"], counts: Float[np.ndarray, " points"]) -> float:

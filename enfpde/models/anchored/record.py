@@ -93,6 +93,11 @@ class Record:
         """Whether each point was read more than once, as a fixed sensor's is."""
         return self.is_read.sum(axis=0) > 1
 
+    @property
+    def has_fixed_points(self) -> bool:
+        """Whether most points are read again, as those of stations and grids are."""
+        return bool(2 * self.revisited.sum() > len(self.revisited))
+
     @cached_property
     def support(self) -> Indices:
         """The training points, among the record's own: all of the fixed sensors, and a sample of the moving ones."""

@@ -84,9 +84,11 @@ class Sheet:
         account: Account,
     ) -> pd.DataFrame:
         """Add the absent rows, with their time and all that is constant at their station, and return them."""
-        stations = rows.groupby(["trajectory", *table.axes], observed=True).ngroup().to_numpy()
+        stations = rows.groupby(["trajectory", *table.axes], observed=True, sort=False).ngroup()
         own = self.frame.iloc[rows["position"]]
-        constant = (own.groupby(stations).nunique(dropna=False).max() <= 1).to_numpy() & ~own.columns.isin(readings)
+        constant = (own.groupby(stations.to_numpy()).nunique(dropna=False).max() <= 1).to_numpy() & ~own.columns.isin(
+            readings
+        )
         new = self.frame.iloc[absent["position"]].reset_index(drop=True)
         new = new.where(np.broadcast_to(constant, new.shape))
         timing = [title for title in timing if title in self.frame]
@@ -105,12 +107,7 @@ class Sheet:
         elif len(written):
             new.loc[~has_like, timing[0]] = written
 
-        # A table in the order of time stays so. In any other, a row follows the one before it at its station.
-        after = absent["position"].to_numpy()
-        if rows["time"].is_monotonic_increasing:
-            after = rows["position"].to_numpy()[np.searchsorted(rows["time"], absent["time"], "right") - 1]
-        order = np.lexsort((absent["position"], absent["time"])).argsort()
-        self.ranks = np.append(self.ranks, after + (order + 1) / (len(order) + 1))
+        self.ranks = np.append(self.ranks, _ranks_among(rows.assign(station=stations), absent))
         positions = len(self.frame) + np.arange(len(new))
         if len(new):
             self.frame = pd.concat([self.frame, new], ignore_index=True)
@@ -143,6 +140,19 @@ class Sheet:
 
     def _sorted(self) -> pd.DataFrame:
         return self.frame.iloc[np.argsort(self.ranks, kind="stable")].reset_index(drop=True)
+
+
+def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, " absent"]:
+    """A table in the order of time stays so. In any other, a new row follows the one before it at its station."""
+    stations = rows["station"].loc[absent.index].to_numpy()
+    after = absent["position"].to_numpy()
+    if rows["time"].is_monotonic_increasing:
+        moments = np.unique(np.append(rows["time"], absent["time"]), return_inverse=True)[1]
+        keys = moments * len(rows) + np.append(rows["station"], stations)
+        # Stations that do not keep their order only make a new row stand elsewhere among those of its time.
+        after = rows["position"].to_numpy()[np.searchsorted(np.sort(keys[: len(rows)]), keys[len(rows) :]) - 1]
+    order = np.lexsort((stations, absent["time"])).argsort()
+    return after + (order + 1) / (len(order) + 1)
 
 
 def _written_like(cells: pd.Series, times: pd.Series, wanted: pd.Series, table: Table) -> np.ndarray | None:

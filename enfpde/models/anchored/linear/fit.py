@@ -24,8 +24,7 @@ from enfpde.models.anchored.record import Record
 
 def suits_linear_form(record: Record) -> bool:
     """It learns how one frame leads to the next, at points that stay."""
-    stay = 2 * record.revisited.sum() > len(record.revisited) and not record.data.dataset.layout.moving
-    return bool(record.follows.any() and stay)
+    return bool(record.follows.any() and record.has_fixed_points and not record.data.dataset.layout.moving)
 
 
 @dataclass
