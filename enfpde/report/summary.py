@@ -80,7 +80,7 @@ class Summary(NamedTuple):
 
 
 def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
-    for name, tally in account["fields"].items():
+    for name, tally in (account["fields"] | account.get("covariates", {})).items():
         if name.endswith(BEYOND_LIMIT):
             yield "limits", f"{tally['values']:,} values of {name.removesuffix(BEYOND_LIMIT)} lie beyond one"
             continue

@@ -94,7 +94,7 @@ def test_files_with_the_same_times_are_trajectories_or_other_fields(cli):
         ([weather()], ["--dims", "time,x"], "names 2 axes"),
         ([weather()], ["--geometry", "ball"], "has the axes lon, lat, r"),
         ([weather(lat=[0])], [], "only one lat"),
-        ([weather().isel(time=0, drop=True)], [], "no time axis"),
+        ([weather().isel(time=0, drop=True)], ["--cycle", 4], "it is a survey, for which --cycle has no meaning"),
     ],
 )
 def test_a_doubt_stops_the_import_and_names_its_cause(cli, datasets, flags, says):
@@ -123,7 +123,7 @@ def test_sparse_points_are_seeded_and_differ_between_windows(cli):
 def test_tables_whose_sites_differ_share_one_mesh(cli):
     rng, paths = np.random.default_rng(0), [cli.folder / "early.csv", cli.folder / "late.csv"]
     for path, hours in zip(paths, (np.repeat(range(6), 5), np.repeat(range(6, 12), 5)), strict=True):
-        lon, lat = rng.integers(0, 9, (2, 30))
+        lon, lat = 2 * rng.integers(0, 5, (2, 30))
         dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(hours, "h")
         table = {"Station": "a", "Date": dates, "Longitude": lon, "Latitude": lat, "heat (K)": formula(hours, lon, lat)}
         pd.DataFrame(table).to_csv(path, sep=";", decimal=",", index=False)

@@ -108,8 +108,10 @@ class Account:
             for reason, count in sorted(reasons.items())
             if count
         ]
-        found = {"variables": self.roles, "read": dict(self.read), "lost": lost}
-        return found | {"fields": self._fields, "notes": list(self.notes)}
+        found: Tree = {"variables": self.roles, "read": dict(self.read), "lost": lost}
+        covariates = {name: self._fields[name] for name in self.with_role("covariate") if name in self._fields}
+        found["fields"] = {name: tally for name, tally in self._fields.items() if name not in covariates}
+        return found | ({"covariates": covariates} if covariates else {}) | {"notes": list(self.notes)}
 
 
 def values_of(field: str) -> str:

@@ -47,6 +47,11 @@ def as_series(table: Table, options: ImportOptions, account: Account, may_move: 
     values, covariates = split_off_covariates(rows, values, not (table.clock or is_single), options, account)
     parameters = _parameters(rows, values.drop(columns=covariates), options, account)
     table = replace(table, rows=rows, values=values.drop(columns=list(parameters)))
+    if covariates:  # which alone make no reading
+        table = table.without(table.values.drop(columns=covariates).isna().all(axis=1).to_numpy(), "no value", account)
+        rows = table.rows
+        if rows.empty:
+            raise InputError(f"{table.label} has no usable rows: {account.losses_of('rows')}.")
     if is_single and table.clock is None:
         _require_a_survey(table)
     if may_move and is_single and parameters.empty and not options.withhold and are_moving(rows):
