@@ -1,17 +1,31 @@
 """Dense linear algebra that runs in SciPy on the host, and in JAX on the device or under a trace."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
+import scipy.linalg
 from jaxtyping import Float
+from threadpoolctl import ThreadpoolController
 
 Matrix = Float[Any, "rows columns"]
 Square = Float[Any, "rows rows"]
 
 USUAL_READINGS = 16  # the weight of the belief that the field varies as usual
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """On matrices of a few hundred rows, BLAS threads spend longer waiting for each other than they save."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def namespace(*arrays: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.scaling import Channels
-from enfpde.inference.algebra import cholesky, inverse_lower, leave_one_out, solve_lower
+from enfpde.inference.algebra import cholesky, inverse_lower, leave_one_out, one_blas_thread, solve_lower
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.neighbours import Neighbourhoods, Rows
 from enfpde.inference.posterior import Readings
@@ -87,6 +87,7 @@ class Checker:
         self.faults = np.zeros(len(readings.anomalies), np.int8)
         self.residuals = Residuals(*np.zeros((2, len(self.faults))))
 
+    @one_blas_thread()
     def check_all(
         self,
         values: Float[np.ndarray, "rows channels"],

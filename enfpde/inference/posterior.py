@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.console import progress_if_long
-from enfpde.inference.algebra import cholesky, solve_lower, surprise
+from enfpde.inference.algebra import cholesky, one_blas_thread, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features
 from enfpde.inference.gaussian_process import GaussianProcess, Queries, Sites
@@ -66,6 +66,7 @@ class Posterior:
         self.process, self.readings, self._doubts = process, readings, doubts
         self._factors: dict[int, Factor] = {}
 
+    @one_blas_thread()
     def predict(self, targets: Queries, with_variance: bool = True) -> Prediction:
         """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
         totals = np.zeros((len(Prediction._fields), len(targets.site)))

@@ -1,5 +1,8 @@
 """Choosing the form of the anchored model, and the transform of each field, by the back-test. The cheap go first."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +13,7 @@ from jaxtyping import Float, Int
 from enfpde.console import notice
 from enfpde.distribution import Transform
 from enfpde.errors import InputError, unknown
+from enfpde.inference.algebra import one_blas_thread
 from enfpde.inference.extended.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.models.anchored.backtest import BackTest, Outcome
@@ -75,27 +79,35 @@ class Contest:
     data: TrainingData
     trainer: Trainer
 
+    @one_blas_thread()
     def best_without_a_network(self, earlier: GaussianModel | None) -> list[GaussianModel]:
         """Return the better of the forms `kriging` and `linear`, without each fold and then from all."""
-        record = self._record
-        form = self.settings.form
         plain = self._best_transformed()
-        if form == "linear" and not suits_linear_form(record):
+        if self.settings.form == "linear" and not suits_linear_form(self._record):
             raise InputError(
                 "The linear form needs fixed points, and frames that follow each other. Leave out fit.anchored.form."
             )
-        candidates = []
-        if form != "linear":
-            censors = bool(np.any((record.values <= self.data.bounds[0]) | (record.values >= self.data.bounds[1])))
-            kriging = replace(plain, censors=True) if censors else plain
-            candidates.append(Candidate(*self._backtest.calibrate(kriging.models())))
-        if form != "kriging" and suits_linear_form(record):
-            candidates.append(Candidate(*self._backtest.calibrate(LinearFit(plain, earlier).models())))
+        # The back-test of one form runs in NumPy while JAX fits the next, which keeps a second core busy.
+        with ThreadPoolExecutor(1) as helper:
+            tested = [
+                helper.submit(copy_context().run, self._backtest.calibrate, models)
+                for models in self._forms(plain, earlier)
+            ]
+        candidates = [Candidate(*each.result()) for each in tested]
         best = _best(candidates, "In the back-test")
         self._record_outcome(best)
         *of_folds, model = best.models
         process = model.process._replace(noise_model=self._backtest.noise_model(of_folds))
         return [*of_folds, replace(model, process=process)]
+
+    def _forms(self, plain: KrigingFit, earlier: GaussianModel | None) -> Iterator[list[GaussianModel]]:
+        """Fit each form that is to be tried, and yield its models without each fold and then from all."""
+        record, (low, high) = self._record, self.data.bounds
+        if self.settings.form != "linear":
+            censors = np.any((record.values <= low) | (record.values >= high))
+            yield (replace(plain, censors=True) if censors else plain).models()
+        if self.settings.form != "kriging" and suits_linear_form(record):
+            yield LinearFit(plain, earlier).models()
 
     def may_try_a_network(self, best: GaussianModel) -> bool:
         """A network needs what the linear form does, and more of it. So it gets no trial where kriging is ahead.
