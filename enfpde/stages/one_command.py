@@ -42,7 +42,7 @@ class Job:
 
     @property
     def reading_options(self) -> ImportOptions:
-        """Those that a run takes for new files."""
+        """The options that a run takes for new files."""
         return ImportOptions(**{key: getattr(self.options, key) for key in RECALLED})
 
     def require_writable(self, suffixes: tuple[str, ...], more_inputs: Sequence[Input | None] = ()) -> None:

@@ -153,7 +153,8 @@ def _case(
     given = past[rows], sensors
     start = record.times[min(given[0][0], frame)]
     leads = record.times[future] - start
-    split, trajectory = data.dataset.splits[SPLITS[record.splits[frame]]], int(record.trajectories[frame])
+    split = data.dataset.splits[SPLITS[record.splits[frame]]]
+    trajectory = int(record.trajectories[frame])
     conditions = split.conditions(trajectory)._replace(
         forcing=split.schedule(trajectory, start, record.times[max(future[-1], past[-1])]),
         covariates=CovariateFrames(record.coordinates[points], leads, record.covariates[np.ix_(future, points)]),

@@ -194,7 +194,8 @@ def _frames_on_the_grid(data: TrainingData, splits: Indices, numbers: Indices) -
         own = np.flatnonzero(splits[kept] == index)
         split = data.dataset.splits[name]
         for rows, trajectory, wanted in data.chunks(name, numbers[kept][own]):
-            span, chosen = slice(wanted[0], wanted[-1] + 1), wanted - wanted[0]
+            span = slice(wanted[0], wanted[-1] + 1)
+            chosen = wanted - wanted[0]
             frames.values[own[rows]] = split.read(trajectory, span)[chosen]
             frames.covariates[own[rows]] = split.read_variables(trajectory, span, layout.covariates)[chosen]
             if layout.censored:

@@ -19,7 +19,7 @@ from enfpde.errors import InputError, listed
 from enfpde.forecaster import Frames
 from enfpde.inference.neighbours import split_into_clusters
 from enfpde.models.contents import Contents
-from enfpde.stages.fill.grid_files import GridWriter
+from enfpde.stages.fill.grid_writer import GridWriter
 from enfpde.stages.fill.tiles import Rows, Tile, TileStore
 from enfpde.stages.forecast.covariates import Covariates, maps_in
 from enfpde.stages.forecast.outputs import MARKED
@@ -31,7 +31,7 @@ TILE_POINTS, TILE_VALUES = 2**15, 2**19
 BLOCK_VALUES = 2**24  # of the whole frames that are in memory at once
 MARGIN_POINTS = 10  # spacings around a tile in which every reading counts. Farther out, ever fewer do.
 MARGIN_FRAMES, MARGIN_VALUES = 2, 2**13  # before and after a tile
-BY_CHANCE = 1e-3  # that a point is never read, below which it is taken to have no value at all, as land has none
+BEYOND_CHANCE = 10  # times as many points as gaps would leave unread
 
 Points = Int[np.ndarray, " points"]
 
@@ -79,7 +79,7 @@ class GridFill:
         block = self._blocks[-1]
         mean, std = self._answers(store, block)
         counts = np.isfinite(mean).sum(axis=(1, 2))
-        frame = np.argsort(counts)[len(counts) - (np.count_nonzero(counts) + 1) // 2 if counts.any() else 0]
+        frame = np.argmin(abs(counts - np.median(counts[counts >= min(counts.max(), 1)])))
         series = self._trajectories[block.trajectory]
         given = self._read(block.trajectory, block.frames[frame : frame + 1])[0]
         when = series.clock.span(series.times[[block.frames[frame]]]) if series.timed else ""
@@ -99,12 +99,12 @@ class GridFill:
         margin = max(MARGIN_FRAMES, MARGIN_VALUES // len(around))
         frames = range(max(block.frames.start - margin, 0), min(block.frames.stop + margin, len(series)))
         values = self._read(block.trajectory, frames)
-        covariates = Covariates(
-            self.contents, maps_in([series, *self.gathered.maps], series.clock, self.contents, self.account)
-        )
+        maps = maps_in([series, *self.gathered.maps], series.clock, self.contents, self.account)
+        covariates = Covariates(self.contents, maps)
 
         def rows(frame: np.ndarray, points: Points) -> Rows:
-            at, times = series.grid.coordinates[points], series.times[frames.start + frame]
+            at = series.grid.coordinates[points]
+            times = series.times[frames.start + frame]
             on_clock = self.contents.run.clock.converted(times, series.clock)
             return Rows(at, on_clock, values[frame, points], covariates.at(at, times))
 
@@ -126,9 +126,8 @@ class GridFill:
 
     @cached_property
     def _trajectories(self) -> list[Series]:
-        trajectories = (
-            trajectories_in(self.gathered._replace(maps=[]), self.options, self.account) if self.gathered.pieces else []
-        )
+        gathered = self.gathered._replace(maps=[])
+        trajectories = trajectories_in(gathered, self.options, self.account) if gathered.pieces else []
         for name in self.contents.run.dataset["fields"]:
             if not (trajectories and find(name, trajectories[0].fields)):
                 raise InputError(f"The input has no {name}. It has {listed(self.account.roles)}.")
@@ -156,28 +155,32 @@ class GridFill:
         """Each region's own points, and the points whose readings it is given."""
         grid = self._trajectories[0].grid
         places = self.contents.geometry.domain.places(grid.coordinates)
-        chance = np.random.default_rng(0).random(len(places))
+        # Each point counts up to a distance of its own, drawn so that a bounded number of far ones do.
+        reach = (1 - np.random.default_rng(0).random(len(places))) ** (-1 / (len(grid.axes) + 1))
         regions = []
         for own in split_into_clusters(places, TILE_POINTS):
-            low, high = places[own].min(axis=0), places[own].max(axis=0)
+            low = places[own].min(axis=0)
+            high = places[own].max(axis=0)
             margin = MARGIN_POINTS * np.max(high - low) / len(own) ** (1 / len(grid.axes))
             apart = np.linalg.norm(places - places.clip(low, high), axis=1)
-            regions.append(
-                (np.sort(own), np.flatnonzero(chance * apart ** (len(grid.axes) + 1) <= margin ** (len(grid.axes) + 1)))
-            )
+            around = np.flatnonzero(apart <= margin * reach)
+            regions.append((np.sort(own), around))
         return regions
 
     @cached_property
     def _voids(self) -> list[Bool[np.ndarray, "points fields"]]:
-        """For each trajectory, the points that stay empty, as they are too seldom read for chance."""
-        voids = []
-        for trajectory, series in enumerate(self._trajectories):
-            blocks = (block for block in self._blocks if block.trajectory == trajectory)
-            counts: Float[np.ndarray, "points fields"] = sum(
-                np.isfinite(self._read(trajectory, block.frames)).sum(axis=0) for block in blocks
-            )  # type: ignore[assignment]
-            missed = 1 - counts.sum(axis=0) / (len(series) * np.maximum(np.count_nonzero(counts, axis=0), 1))
-            # A point that has been read has one frame to its credit for certain, which says nothing of the chance.
-            missed = (missed * len(series) + 1e-9) / (len(series) - 1 + 1e-9)
-            voids.append((counts == 0) & (missed ** len(series) < BY_CHANCE))
-        return voids
+        """The points of each trajectory that stay empty."""
+        counts = [np.zeros(()) for _ in self._trajectories]
+        for block in self._blocks:
+            read = np.isfinite(self._read(block.trajectory, block.frames))
+            counts[block.trajectory] = counts[block.trajectory] + read.sum(axis=0)
+        return [_never_read(own, len(series)) for own, series in zip(counts, self._trajectories, strict=True)]
+
+
+def _never_read(counts: Float[np.ndarray, "points fields"], frames: int) -> Bool[np.ndarray, "points fields"]:
+    """Mark the points with no reading, if there are far too many for passing gaps to explain, as on land."""
+    never = counts == 0
+    # A point's first reading only makes it count here, so the chance of a gap follows from its other frames.
+    further = (counts.sum(axis=0) - np.sum(~never, axis=0)) / np.maximum((frames - 1) * np.sum(~never, axis=0), 1)
+    by_chance = (1 - further) ** frames
+    return never & (never.mean(axis=0) > BEYOND_CHANCE * by_chance)

@@ -1,6 +1,5 @@
 """A user's table as it was written, which takes filled values and further rows without any other cell changing."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +8,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from pandas.tseries.api import guess_datetime_format
 
+from enfpde.data.clock import Clock
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.names import STD, split_unit
-from enfpde.data.readers.tables.table import Table
 from enfpde.data.readers.tables.text import Cells, read_cells
 from enfpde.stages.fill.columns import FILLED
+from enfpde.stages.fill.time_cells import written_like
 
 DIGITS = 6  # of a filled value
 
@@ -31,6 +30,7 @@ class Sheet:
 
     def __post_init__(self) -> None:
         self.ranks = np.arange(len(self.frame), dtype=float)
+        self._flags: list[str] = []
 
     @classmethod
     def of(cls, source: Path | pd.DataFrame | None) -> Self:
@@ -59,55 +59,53 @@ class Sheet:
     ) -> None:
         """Put values into a column's gaps, and say so in two columns at the end."""
         name, unit = split_unit(title)
-        std_title = name + STD + f" ({unit})" * bool(unit)
+        std_title = f"{name}{STD} ({unit})" if unit else name + STD
         if name + FILLED not in self.frame:
             self.frame[std_title] = np.nan
             self.frame[name + FILLED] = False
-        column = self.frame[title]
-        self.frame[title] = (
-            column.astype(np.result_type(column.to_numpy().dtype, np.float32))
-            if pd.api.types.is_numeric_dtype(column)
-            else column.astype(object)
-        )
+            self._flags.append(name + FILLED)
+        if not pd.api.types.is_float_dtype(column := self.frame[title]):
+            self.frame[title] = column.astype(float if pd.api.types.is_numeric_dtype(column) else object)
         rows = positions[gaps]
         self.frame.loc[rows, title] = mean[gaps].astype(self.frame[title].dtype)
         self.frame.loc[rows, std_title] = std[gaps]
         self.frame.loc[rows, name + FILLED] = True
 
     def add_rows(
-        self,
-        rows: pd.DataFrame,
-        absent: pd.DataFrame,
-        table: Table,
-        timing: Sequence[str],
-        readings: Sequence[str],
-        account: Account,
+        self, rows: pd.DataFrame, absent: pd.DataFrame, clock: Clock, timing: Sequence[str], readings: Sequence[str]
     ) -> pd.DataFrame:
-        """Add the absent rows, with their time and all that is constant at their station, and return them."""
-        stations = rows.groupby(["trajectory", *table.axes], observed=True, sort=False).ngroup()
+        """Add absent rows, with their time and all that is constant at their station.
+
+        Args:
+            rows: Those of the table, each with its `position`, `station` and `time`.
+            absent: As `absent_rows` gives them.
+            clock: Of those times.
+            timing: The titles of the columns that give the time.
+            readings: The titles of the fields' columns.
+
+        Returns:
+            Those of the `absent` whose time could be written, each with its own `position`.
+        """
         own = self.frame.iloc[rows["position"]]
-        constant = (own.groupby(stations.to_numpy()).nunique(dropna=False).max() <= 1).to_numpy() & ~own.columns.isin(
-            readings
-        )
+        is_constant = own.groupby(rows["station"].to_numpy()).nunique(dropna=False).max() <= 1
+        copied = is_constant.to_numpy() & ~own.columns.isin(readings)
         new = self.frame.iloc[absent["position"]].reset_index(drop=True)
-        new = new.where(np.broadcast_to(constant, new.shape))
-        timing = [title for title in timing if title in self.frame]
+        new = new.where(np.broadcast_to(copied, new.shape))
+
         has_like = (absent["like"] >= 0).to_numpy()
         like = rows["position"].reindex(absent["like"]).fillna(0).astype(int)
         for title in timing:
             new[title] = self.frame[title].iloc[like].reset_index(drop=True)
-        written = (
-            None if len(timing) > 1 else _written_like(own[timing[0]], rows["time"], absent["time"][~has_like], table)
-        )
-        if written is None:
-            account.lose(
-                "rows", "absent at a time that no row has, and that cannot be written as theirs are", np.sum(~has_like)
-            )
-            new, absent = new[has_like], absent[has_like]
-        elif len(written):
-            new.loc[~has_like, timing[0]] = written
+        if not has_like.all():
+            written = written_like(own[timing], rows["time"], absent["time"][~has_like], clock)
+            if written is None:
+                new = new[has_like]
+                absent = absent[has_like]
+            else:
+                for title, cells in written.items():
+                    new.loc[~has_like, title] = cells.array
 
-        self.ranks = np.append(self.ranks, _ranks_among(rows.assign(station=stations), absent))
+        self.ranks = np.append(self.ranks, _ranks_among(rows, absent))
         positions = len(self.frame) + np.arange(len(new))
         if len(new):
             self.frame = pd.concat([self.frame, new], ignore_index=True)
@@ -124,16 +122,15 @@ class Sheet:
 
     def as_text(self) -> pd.DataFrame:
         """Return the table as it is to be written. A file's new numbers get its decimal mark, and flags are 0 or 1."""
-        frame = self._sorted()
-        frame = frame.astype(
-            dict.fromkeys([title for title in frame if title.endswith(FILLED)], "Int8"), errors="ignore"
-        )
+        frame = self._sorted().astype(dict.fromkeys(self._flags, "int8"))
         if self.index is not None:
             return frame
         mark = "," if self.cells.columns[0].marks == {","} else "."
-        frame = frame.map(
-            lambda cell: f"{cell:.{DIGITS}g}".replace(".", mark) if isinstance(cell, float) else cell, "ignore"
-        )
+
+        def written(cell: object) -> object:
+            return f"{cell:.{DIGITS}g}".replace(".", mark) if isinstance(cell, float) else cell
+
+        frame = frame.map(written, "ignore")
         # A row of units under the header is not written again, so the titles state them.
         units = {each.title: each.unit for each in self.cells.columns if each.unit and not split_unit(each.title)[1]}
         return frame.rename(columns={title: f"{title} ({unit})" for title, unit in units.items()})
@@ -144,7 +141,7 @@ class Sheet:
 
 def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, " absent"]:
     """A table in the order of time stays so. In any other, a new row follows the one before it at its station."""
-    stations = rows["station"].loc[absent.index].to_numpy()
+    stations = absent["station"].to_numpy()
     after = absent["position"].to_numpy()
     if rows["time"].is_monotonic_increasing:
         moments = np.unique(np.append(rows["time"], absent["time"]), return_inverse=True)[1]
@@ -153,32 +150,6 @@ def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, 
         after = rows["position"].to_numpy()[np.searchsorted(np.sort(keys[: len(rows)]), keys[len(rows) :]) - 1]
     order = np.lexsort((stations, absent["time"])).argsort()
     return after + (order + 1) / (len(order) + 1)
-
-
-def _written_like(cells: pd.Series, times: pd.Series, wanted: pd.Series, table: Table) -> np.ndarray | None:
-    """Return the `wanted` times as the `cells` write theirs, or None if no known way gives back those cells."""
-    examples = cells.iloc[:: len(cells) // 256 + 1].to_numpy()
-    known = times.iloc[:: len(cells) // 256 + 1].to_numpy()
-    if not (table.clock and table.clock.epoch):
-        return (
-            wanted.to_numpy().astype(examples.dtype)
-            if np.array_equal(pd.to_numeric(examples, "coerce"), known)
-            else None
-        )
-    stamps, new = (pd.to_datetime(each, unit="s", errors="coerce") for each in (known, wanted.to_numpy()))
-    if (
-        len(np.unique(np.diff(np.unique(known)) % np.diff(np.unique(times)).min(initial=np.inf))) > 1
-        and not np.isin(new.day, stamps.day).all()
-    ):
-        return None  # as with months, whose middle a date between two others does not find
-    if examples.dtype.kind == "M":
-        return new.to_numpy() if np.array_equal(examples, stamps) else None
-    for day_first in (False, True):
-        with warnings.catch_warnings(action="ignore"):
-            form = guess_datetime_format(str(examples[0]), day_first)
-        if form and np.array_equal(stamps.strftime(form := form.replace("%z", "Z")), examples):
-            return new.strftime(form).to_numpy()
-    return None
 
 
 def _as_numbers(column: pd.Series) -> pd.Series:

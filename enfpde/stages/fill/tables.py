@@ -28,6 +28,7 @@ from enfpde.stages.forecast.outputs import write_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+UNWRITTEN = "absent at a time that no row has, and that cannot be written as theirs are"
 TILE_ROWS, MARGIN_ROWS, MARGIN_FRAMES = 2**17, 2**13, 2.5  # a tile's readings reach beyond it by both margins
 
 
@@ -139,9 +140,13 @@ class TableFill:
         added = []
         for number, own in index.groupby("part"):
             part = table.parts[number]
-            absent = absent_rows(own, index, table.axes, step)
+            sheet = self._sheets[part.label]
+            rows = own.assign(station=own.groupby(["trajectory", *table.axes], observed=True, sort=False).ngroup())
+            absent = absent_rows(rows, index, table.axes, step)
             readings = [title for name, title in part.titles.items() if self._is_field(name)]
-            added.append(self._sheets[part.label].add_rows(own, absent, table, timing, readings, self.account))
+            titles = [title for title in timing if title in sheet.titles]
+            added.append(sheet.add_rows(rows, absent, table.clock, titles, readings))
+            self.account.lose("rows", UNWRITTEN, len(absent) - len(added[-1]))
         return pd.concat([index, *added], ignore_index=True)
 
     @cached_property
@@ -149,7 +154,8 @@ class TableFill:
         table, index, contents = self._table, self._index, self.contents
         fields = list(contents.run.dataset["fields"])
         given = table.values.reset_index(drop=True).reindex(range(len(index)))
-        at, times = index[list(table.axes)].to_numpy(), index["time"].to_numpy()
+        at = index[list(table.axes)].to_numpy()
+        times = index["time"].to_numpy()
         maps = maps_in(self.gathered.maps, table.clock, contents, self.account)
         covariates = Covariates(contents, [CovariateRows(at, given, times), *maps])
         on_clock = contents.run.clock.converted(times, table.clock) if table.clock else times

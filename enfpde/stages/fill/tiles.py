@@ -128,7 +128,8 @@ def fill_tile(contents: Contents, tile: Tile) -> Filling:
         sides=readings.sides,
     )
     require_familiar(observations, contents, account_for(contents), keep_all=False)
-    observations, leads = contents.lifted(observations), gaps.times - start
+    observations = contents.lifted(observations)
+    leads = gaps.times - start
     if isinstance(forecaster := contents.forecaster, GaussianFilter):
         # The last reading of a tile is not the last of the record, so there is no future for dynamics to run into.
         forecaster = replace(forecaster, dynamics=None)
