@@ -113,6 +113,7 @@ class GaussianFilter(AbstractFilter):
         sites = self.sites(at, _covariates(analysis.observations.conditions, at, np.full(len(at), distinct[0])))
         prediction = self._predictor(analysis).predict_frames(sites, times, with_variance)
         usual = self.process.usual(sites, analysis.start, times)
+        prediction = _with_doubt_of_covariates(prediction, *sites.covariates[1:])
         moments = _moments(prediction, usual, times[:, None, None] - analysis.posterior.latest, with_variance)
         return Moments(*(part[order] for part in moments))
 
@@ -173,6 +174,8 @@ class GaussianFilter(AbstractFilter):
 
     def _moments_of_rows(self, analysis: GaussianAnalysis, targets: Queries, with_variance: bool) -> Moments:
         prediction = self._predictor(analysis).predict(targets, with_variance)
+        own_field = np.arange(len(targets.fields)), targets.fields
+        prediction = _with_doubt_of_covariates(prediction, *(each[own_field] for each in targets.covariates[1:]))
         leads = targets.times - analysis.posterior.latest
         moments = _moments(prediction, self.process.usual_of(targets), leads, with_variance)
         return Moments(*(part.reshape(1, -1, len(self.process.spread)) for part in moments))
@@ -225,6 +228,19 @@ class GaussianFilter(AbstractFilter):
 
 def _covariates(conditions: Conditions, at: Coordinates, leads: Leads) -> Given | None:
     return None if conditions.covariates is None else conditions.covariates(at, leads)
+
+
+def _with_doubt_of_covariates(prediction: Prediction, lasting: np.ndarray, passing: np.ndarray) -> Prediction:
+    """Move the variance that comes of unknown covariates to the doubt. The back-test is no guide to it."""
+    if not (lasting.any() or passing.any()):
+        return prediction
+    lasting = np.minimum(lasting, prediction.variance)  # since readings at the same place may have explained it
+    return prediction._replace(
+        variance=prediction.variance - lasting,
+        prior_variance=prediction.prior_variance - lasting,
+        noise=np.maximum(prediction.noise - passing, 1e-12),
+        doubt=prediction.doubt + lasting + passing,
+    )
 
 
 def _moments(prediction: Prediction, usual: np.ndarray, since_reading: np.ndarray, with_variance: bool) -> Moments:

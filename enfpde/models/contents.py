@@ -158,10 +158,12 @@ class Contents:
         return self.regular_grid(MAP_POINTS[len(self.grid.axes)]) if self.run.dataset["moving"] else self.grid
 
     def regular_grid(self, points: int) -> Grid:
-        """Return a grid over the domain, which ends where a covariate's own grid does, if that leaves most of it."""
-        grid = self.grid.regular(points)
+        return self.within_covariates(self.grid.regular(points))
+
+    def within_covariates(self, grid: Grid) -> Grid:
+        """Return a regular grid cut to end where a covariate's own grid does, if that leaves most of it."""
         for each in (each.grid for each in self.covariate_maps if not each.grid.mesh):
-            if list(each.axes) == list(grid.axes) and (covered := each.contains(grid.coordinates)).mean() > 0.5:
+            if list(each.axes) == list(grid.axes) and 0.5 < (covered := each.contains(grid.coordinates)).mean() < 1:
                 kept = np.nonzero(covered.reshape(grid.shape))
                 grid = replace(
                     grid,

@@ -76,7 +76,7 @@ class Job:
         overwrite = self.overwrite and self.name is not None
         dataset = importing.import_data(self.inputs, name, self.options, self.workspace, overwrite)
         for line in surprises(dataset.account or {"lost": [], "notes": []}):
-            if not line.startswith("Split "):
+            if not line.startswith(("Split ", "Not kept: rows, no value")):
                 notice(line)
         plan = plan_fit(fit.recipe_of(dataset, self.workspace, None, SETTINGS), dataset.layout, dataset.symmetry)
         return fit.fit(plan, dataset, self.workspace, name, overwrite)

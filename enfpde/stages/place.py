@@ -15,6 +15,7 @@ from enfpde.data.readers.formats import Input
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates, Observations
 from enfpde.geometry.flat_map import filled
+from enfpde.geometry.grid import Grid
 from enfpde.geometry.places import find_places, place_numbers
 from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.placement import plan
@@ -106,7 +107,7 @@ def sensor_map(contents: Contents, new: Coordinates, existing: Coordinates) -> "
     from enfpde.report.figures import Layer, maps  # Matplotlib loads slowly
     from enfpde.report.views import Marks, View
 
-    sensors, grid, run = np.concatenate([existing, new]), filled(contents.map_grid), contents.run
+    sensors, grid, run = np.concatenate([existing, new]), _whole_map(contents), contents.run
     usual = contents.normaliser.world.interpolate(contents.grid.coordinates, contents.climate.mean, sensors)
     conditions, now = _conditions(contents, []), np.zeros(len(usual))
     covariates = None if conditions.covariates is None else conditions.covariates(sensors, now)
@@ -143,9 +144,14 @@ def _forecaster(contents: Contents) -> AbstractFilter:
     return contents.forecaster
 
 
+def _whole_map(contents: Contents) -> Grid:
+    grid = filled(contents.map_grid)
+    return grid if grid is contents.grid else contents.within_covariates(grid)
+
+
 def _everywhere(contents: Contents) -> tuple[Sites, Float[np.ndarray, " sites"]]:
     """The training points, or the map between stations, with the area that each stands for."""
-    grid = filled(contents.map_grid)
+    grid = _whole_map(contents)
     chosen = contents.normaliser.world.support if grid is contents.grid else slice(None)
     points = pd.DataFrame(grid.coordinates[chosen], columns=list(grid.axes))
     return Sites(mesh_of(contents, points), pd.DataFrame()), grid.weights[chosen]

@@ -118,6 +118,31 @@ def test_a_data_frame_keeps_its_index_and_is_not_changed(shared_cli, log):
 
 
 @pytest.mark.usefixtures("filled")
+def test_files_become_one_table_with_the_rows_between_them_and_masked_rows_filled(shared_cli, log, tmp_path):
+    log = log.sort_values(["time", "station"], ascending=[False, True], ignore_index=True)
+    table = log.assign(ok=log.index != 40, t=log.t.mask(log.index == 40, 0))
+    paths = tmp_path / "late.csv", tmp_path / "early.csv"
+    table[log.time > TIMES[12]].to_csv(paths[0], index=False)
+    table[log.time < TIMES[12]].to_csv(paths[1], index=False)
+    found = enfpde.fill(paths, tmp_path / "out.csv", run="images", mask="ok", workdir=shared_cli.folder)
+    assert found.t_filled.sum() == 10 and list(found.station) == list(log.station)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").t, log.t, atol=0.05)
+
+    table[log.time < TIMES[12]].to_csv(paths[1], index=False, sep=";", decimal=",")
+    with pytest.raises(enfpde.InputError, match="separator or decimal mark"):
+        enfpde.fill(paths, run="images", workdir=shared_cli.folder)
+
+
+@pytest.mark.usefixtures("filled")
+def test_a_filled_value_keeps_the_digits_that_its_error_bar_allows(shared_cli, log, tmp_path):
+    log.assign(t=log.t.mask(log.index == 30)).to_csv(tmp_path / "log.csv", index=False)
+    found = enfpde.fill(tmp_path / "log.csv", tmp_path / "out.csv", run="images", workdir=shared_cli.folder)
+    written = pd.read_csv(tmp_path / "out.csv", dtype=str).iloc[30]
+    assert float(written.t) == pytest.approx(found.t[30], abs=1e-9)
+    assert len(written.t.split(".")[1]) > -np.log10(float(written.t_std))
+
+
+@pytest.mark.usefixtures("filled")
 def test_no_input_and_no_column_is_written_over(shared_cli, log):
     log.assign(t_std=0.1).to_csv(shared_cli.folder / "noisy.csv", index=False)
     command = "fill", "{}/noisy.csv", "--run", "images", "--out"

@@ -110,6 +110,27 @@ def test_a_state_and_the_core_carry_covariates_as_a_forecast_does(model, log, ta
     np.testing.assert_allclose(core.decode(belief, core.sites(at))[0].ravel(), whole, atol=0.02)
 
 
+def test_a_missing_covariate_leaves_the_error_that_the_bars_say(model, log, targets):
+    found = model.forecast(log, at=targets.drop(columns=["t", "nwp"]))
+    assert 0.85 < np.mean(abs(found.t - targets.t) < 1.645 * found.t_std) < 0.95
+
+
+def test_a_target_takes_its_covariates_from_a_table_from_xarray_or_from_a_grid_among_the_readings(model, log, tmp_path):
+    def grid(nodes, nwp):
+        axes = xr.Dataset(coords={"time": TIMES[:3], "x": np.linspace(0, 1, nodes), "y": np.linspace(0, 1, nodes)})
+        return axes.assign(nwp=(("time", "x", "y"), np.full((3, nodes, nodes), nwp)))
+
+    at = sites(2, 3)
+    first = log[log.time == TIMES[0]]
+    own = model.forecast(first, leads=1, at=at.assign(nwp=2.0), save_state=tmp_path / "state.npz").t
+    gridded = at.assign(nwp=2.0).to_xarray().set_coords(["x", "y"])
+    np.testing.assert_allclose(model.forecast(first, leads=1, at=gridded).t, own, atol=1e-4)
+    xr.testing.assert_allclose(
+        model.forecast(grid(9, 2.0), leads=1, at=at, state=tmp_path / "state.npz").t, own, atol=1e-4
+    )
+    np.testing.assert_allclose(model.forecast([first, grid(3, -2.0)], leads=1, at=at).t, own - 0.8 * 4, atol=0.2)
+
+
 def test_a_sensor_is_placed_where_its_covariates_are_known(model):
     goal = sites(1, 2).assign(nwp=0.0)
     among = pd.concat([goal.assign(x=goal.x + 0.01, elevation=np.nan), goal.assign(x=goal.x + 0.02)])

@@ -146,8 +146,9 @@ class Record:
     def _require_enough(self) -> None:
         for field, count in zip(self.data.dataset.layout.fields, self.known.sum(axis=(0, 1)), strict=True):
             if count < FEWEST_VALUES:
+                where = "" if self.is_survey else " in train and val"
                 raise InputError(
-                    f"{field} has {count} values in train and val, which cannot show how it varies. "
+                    f"{field} has {count} values{where}, which cannot show how it varies. "
                     f"A fit needs {FEWEST_VALUES} at the very least. Import more, or other fields with --var."
                 )
         for name, values in zip(self.data.dataset.layout.covariates, self.covariates.T, strict=True):

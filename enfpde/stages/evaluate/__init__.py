@@ -48,10 +48,10 @@ def evaluate(
 def _backtest_of(run: Run, settings: EvaluateSettings) -> list[Row]:
     """Report on a run that has learned from all of its data, and so has no test split."""
     fact = f"{run.name} has learned from all of {run.dataset['name']}"
-    remedy = "Import more" if run.is_survey else "Score it on other data with --data, or fit without --all-data"
+    remedy = "" if run.is_survey else " Score it on other data with --data, or fit without --all-data."
     if not run.backtest or settings != EvaluateSettings():
         lacking = "Its back-test has no --sparse or --history" if run.backtest else "It has no back-test either"
-        raise InputError(f"{fact}, so no test split is left. {lacking}. {remedy}.")
+        raise InputError(f"{fact}, so no test split is left. {lacking}.{remedy}")
     notice(f"{fact}, so these are the scores of its back-test, on readings that the fit held out in turn.")
     about = {"run": run.name, "dataset": run.dataset["name"], "method": run.settings["model"], "split": backtest.SPLIT}
     rows = [about | row for row in run.backtest]

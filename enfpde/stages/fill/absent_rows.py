@@ -1,7 +1,5 @@
 """The times at which a station has no row, though it has rows before and after."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
@@ -11,15 +9,13 @@ MAX_ROWS = 2**24
 SAME_TIME = 0.2  # of a step, by which months differ from each other and clocks are off
 
 
-def absent_rows(rows: pd.DataFrame, all_rows: pd.DataFrame, axes: Sequence[str], step: float) -> pd.DataFrame:
+def absent_rows(rows: pd.DataFrame, step: float) -> pd.DataFrame:
     """Return a copy of the station's last row before each such time, with that `time`.
 
-    Its column `like` has the label in `rows` of a row with the same time, or −1 if there is none. A reading that
-    `all_rows` have, as in another file, is not absent.
+    Its column `like` has the label in `rows` of a row with the same time, or −1 if there is none.
     """
-    station = ["trajectory", *axes]
     rows = rows.sort_values("time", kind="stable")
-    spans = rows.groupby(station, observed=True)["time"].shift(-1) - rows["time"]
+    spans = rows.groupby("station")["time"].shift(-1) - rows["time"]
     steps = (spans / step).round().fillna(0).astype(int)
     if (count := (steps - 1).clip(lower=0)).sum() > MAX_ROWS:
         raise InputError(
@@ -31,10 +27,7 @@ def absent_rows(rows: pd.DataFrame, all_rows: pd.DataFrame, axes: Sequence[str],
     times = absent["time"].to_numpy() + nth * (spans / steps).loc[absent.index].to_numpy()
     known = rows.drop_duplicates("time")
     nearest = pd.Index(known["time"]).get_indexer(times, "nearest", tolerance=SAME_TIME * step)
-    absent = absent.assign(
+    return absent.assign(
         time=np.where(nearest >= 0, known["time"].to_numpy()[nearest], times.round(6)),
         like=np.where(nearest >= 0, known.index[nearest], -1),
     )
-    elsewhere = all_rows[all_rows["file"] != rows["file"].iloc[0]]
-    keys = [*station, "time"]
-    return absent[~pd.MultiIndex.from_frame(absent[keys]).isin(pd.MultiIndex.from_frame(elsewhere[keys]))]

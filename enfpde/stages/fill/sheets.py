@@ -1,9 +1,8 @@
 """A user's table as it was written, which takes filled values and further rows without any other cell changing."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,46 +12,48 @@ from enfpde.data.clock import Clock
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.names import STD, split_unit
 from enfpde.data.readers.tables.text import Cells, read_cells
+from enfpde.errors import InputError
 from enfpde.stages.fill.columns import FILLED
 from enfpde.stages.fill.time_cells import written_like
 
-DIGITS = 6  # of a filled value
+DIGITS = 3  # of a filled value's standard deviation, to whose last it is rounded
 
 Positions = Int[np.ndarray, " rows"]
 
 
-@dataclass(eq=False)
 class Sheet:
-    frame: pd.DataFrame  # a file's cells as text, or a data frame's own, with rows numbered from zero
-    cells: Cells
-    index: pd.Index | None  # of a data frame
-    ranks: Float[np.ndarray, " rows"] = field(init=False)  # in whose order the rows are written
+    """Several tables with the same columns become one."""
 
-    def __post_init__(self) -> None:
-        self.ranks = np.arange(len(self.frame), dtype=float)
+    def __init__(self, sources: Sequence[Path | pd.DataFrame]) -> None:
+        self._sources = sources
+        self._cells = [read_cells(source, Account()) for source in sources]
+        self._first = first = self._cells[0]
+        for source, cells in zip(sources, self._cells, strict=True):
+            if _dialect(cells) != _dialect(first) or type(source) is not type(sources[0]):
+                raise InputError(
+                    f"{first.label} and {cells.label} differ in their columns, units, separator or decimal mark, and "
+                    "`fill` writes one table. Save them alike, or join them."
+                )
+        # It has a file's cells as text, or a data frame's own.
+        self.frame = pd.concat(map(_as_written, sources, self._cells), ignore_index=True)
+        self._ranks = np.arange(len(self.frame), dtype=float)  # in whose order the rows are written
         self._flags: list[str] = []
-
-    @classmethod
-    def of(cls, source: Path | pd.DataFrame | None) -> Self:
-        assert source is not None
-        cells = read_cells(source, Account())
-        if isinstance(source, Path):
-            columns = [pd.Series(each.texts.to_numpy()[each.codes], name=each.title) for each in cells.columns]
-            return cls(pd.concat(columns, axis=1), cells, None)
-        named = [level for level in source.index.names if level is not None and level not in source.columns]
-        flat = (source.reset_index(named) if named else source).rename(columns=str).iloc[cells.lines]
-        return cls(flat.reset_index(drop=True), cells, source.index[cells.lines])
+        self._mark = "," if first.columns[0].marks == {","} else "."
 
     @property
     def separator(self) -> str:
-        return self.cells.separator
+        return self._first.separator
 
     @property
     def titles(self) -> list[str]:
         return list(self.frame)
 
-    def positions(self, lines: pd.Series) -> Positions:
-        return np.searchsorted(self.cells.lines, lines)
+    def positions(self, source: object, lines: pd.Series) -> Positions:
+        """Return the rows that some lines of one of the sources have become."""
+        number = [each is source for each in self._sources].index(True)
+        return sum(len(cells.lines) for cells in self._cells[:number]) + np.searchsorted(
+            self._cells[number].lines, lines
+        )
 
     def fill(
         self, title: str, positions: Positions, gaps: Bool[np.ndarray, " rows"], mean: np.ndarray, std: np.ndarray
@@ -67,8 +68,8 @@ class Sheet:
         if not pd.api.types.is_float_dtype(column := self.frame[title]):
             self.frame[title] = column.astype(float if pd.api.types.is_numeric_dtype(column) else object)
         rows = positions[gaps]
-        self.frame.loc[rows, title] = mean[gaps].astype(self.frame[title].dtype)
-        self.frame.loc[rows, std_title] = std[gaps]
+        self.frame.loc[rows, title] = _rounded(mean[gaps], std[gaps]).astype(self.frame[title].dtype)
+        self.frame.loc[rows, std_title] = _rounded(std[gaps], std[gaps])
         self.frame.loc[rows, name + FILLED] = True
 
     def add_rows(
@@ -105,7 +106,7 @@ class Sheet:
                 for title, cells in written.items():
                     new.loc[~has_like, title] = cells.array
 
-        self.ranks = np.append(self.ranks, _ranks_among(rows, absent))
+        self._ranks = np.append(self._ranks, _ranks_among(rows, absent))
         positions = len(self.frame) + np.arange(len(new))
         if len(new):
             self.frame = pd.concat([self.frame, new], ignore_index=True)
@@ -114,44 +115,71 @@ class Sheet:
     def in_order(self) -> pd.DataFrame:
         """Return the table as a data frame, with numbers for a file's columns of numbers."""
         frame = self._sorted()
-        if self.index is None:
-            return frame.apply(_as_numbers)
-        if named := [level for level in self.index.names if level is not None and level in frame]:
+        if isinstance(source := self._sources[0], Path):
+            return frame.apply(_as_numbers, mark=self._mark)
+        if named := _named_levels(source):
             return frame.set_index(named)
-        return frame.set_axis(self.index) if len(frame) == len(self.index) else frame
+        return frame.set_axis(source.index) if len(frame) == len(source) else frame
 
     def as_text(self) -> pd.DataFrame:
         """Return the table as it is to be written. A file's new numbers get its decimal mark, and flags are 0 or 1."""
         frame = self._sorted().astype(dict.fromkeys(self._flags, "int8"))
-        if self.index is not None:
+        if not isinstance(self._sources[0], Path):
             return frame
-        mark = "," if self.cells.columns[0].marks == {","} else "."
 
         def written(cell: object) -> object:
-            return f"{cell:.{DIGITS}g}".replace(".", mark) if isinstance(cell, float) else cell
+            return f"{cell:.15g}".replace(".", self._mark) if isinstance(cell, float) else cell
 
         frame = frame.map(written, "ignore")
         # A row of units under the header is not written again, so the titles state them.
-        units = {each.title: each.unit for each in self.cells.columns if each.unit and not split_unit(each.title)[1]}
+        units = {each.title: each.unit for each in self._first.columns if each.unit and not split_unit(each.title)[1]}
         return frame.rename(columns={title: f"{title} ({unit})" for title, unit in units.items()})
 
     def _sorted(self) -> pd.DataFrame:
-        return self.frame.iloc[np.argsort(self.ranks, kind="stable")].reset_index(drop=True)
+        return self.frame.iloc[np.argsort(self._ranks, kind="stable")].reset_index(drop=True)
 
 
 def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, " absent"]:
-    """A table in the order of time stays so. In any other, a new row follows the one before it at its station."""
+    """A table in the order of time stays so. In any other, a new row stands beside the one before it at its station."""
     stations = absent["station"].to_numpy()
     after = absent["position"].to_numpy()
-    if rows["time"].is_monotonic_increasing:
-        moments = np.unique(np.append(rows["time"], absent["time"]), return_inverse=True)[1]
+    direction = -1 if rows["time"].iloc[0] > rows["time"].iloc[-1] else 1
+    after = after - (direction < 0)
+    if (direction * rows["time"]).is_monotonic_increasing:
+        moments = np.unique(direction * np.append(rows["time"], absent["time"]), return_inverse=True)[1]
         keys = moments * len(rows) + np.append(rows["station"], stations)
         # Stations that do not keep their order only make a new row stand elsewhere among those of its time.
         after = rows["position"].to_numpy()[np.searchsorted(np.sort(keys[: len(rows)]), keys[len(rows) :]) - 1]
-    order = np.lexsort((stations, absent["time"])).argsort()
+    order = np.lexsort((stations, direction * absent["time"])).argsort()
     return after + (order + 1) / (len(order) + 1)
 
 
-def _as_numbers(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce")
+def _dialect(cells: Cells) -> tuple:
+    return [(each.title, each.unit) for each in cells.columns], cells.separator, cells.columns[0].marks == {","}
+
+
+def _as_written(source: Path | pd.DataFrame, cells: Cells) -> pd.DataFrame:
+    if isinstance(source, Path):
+        return pd.concat(
+            [pd.Series(each.texts.to_numpy()[each.codes], name=each.title) for each in cells.columns], axis=1
+        )
+    return source.reset_index(_named_levels(source)).rename(columns=str).iloc[cells.lines]
+
+
+def _named_levels(frame: pd.DataFrame) -> list:
+    """Return the levels of its index that are read as columns."""
+    return [level for level in frame.index.names if level is not None and level not in frame.columns]
+
+
+def _rounded(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+    """A model with no error bars keeps all of its digits."""
+    scales = 10.0 ** (DIGITS - 1 - np.floor(np.log10(np.where(std > 0, std, np.nan))))
+    return np.where(np.isnan(scales), values, np.round(values * scales) / scales)
+
+
+def _as_numbers(column: pd.Series, mark: str) -> pd.Series:
+    """A name such as 007 stays text."""
+    if column.astype(str).str.match(r"0\d").any():
+        return column
+    numbers = pd.to_numeric(column.replace(re.escape(mark), ".", regex=True), errors="coerce")
     return numbers if (numbers.notna() | column.isna() | (column == "")).all() else column

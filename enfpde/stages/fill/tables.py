@@ -59,19 +59,16 @@ class TableFill:
         count = 0
         for number, part in enumerate(self._table.parts):
             own = (self._index["part"] == number).to_numpy()
-            sheet = self._sheets[part.label]
+            positions = self._index["position"].to_numpy()[own]
             for name, column in columns_for(self.contents, part.units, list(part.titles), mean[own], std[own]).items():
                 gaps = np.isnan(self._rows.values[own][:, column.fields]).any(axis=1) & np.isfinite(column.mean)
-                sheet.fill(part.titles[name], self._index["position"].to_numpy()[own], gaps, column.mean, column.std)
+                self._sheet.fill(part.titles[name], positions, gaps, column.mean, column.std)
                 count += int(gaps.sum())
-        sheets = list(self._sheets.values())
-        self._filled = pd.concat([sheet.in_order() for sheet in sheets], ignore_index=len(sheets) > 1)
-        as_text = pd.concat([sheet.as_text() for sheet in sheets])
-        write_table(as_text, path, sheets[0].separator)
+        write_table(self._sheet.as_text(), path, self._sheet.separator)
         return count
 
     def opened(self, _: Path) -> pd.DataFrame:
-        return self._filled
+        return self._sheet.in_order()
 
     def picture(self, store: TileStore) -> "Figure":
         """Draw the stations with the most gaps, or all rows together where no place is read again and again."""
@@ -117,35 +114,31 @@ class TableFill:
         return table
 
     @cached_property
-    def _sheets(self) -> dict[str, Sheet]:
-        sheets = {part.label: Sheet.of(part.origin) for part in self._table.parts}
-        for part in self._table.parts:
-            require_free_names(
-                [title for name, title in part.titles.items() if self._is_field(name)], sheets[part.label].titles
-            )
-        return sheets
+    def _sheet(self) -> Sheet:
+        origins = {id(part.origin): part.origin for part in self._table.parts if part.origin is not None}
+        sheet = Sheet(list(origins.values()))
+        require_free_names(self._field_titles, sheet.titles)
+        return sheet
 
     @cached_property
     def _index(self) -> pd.DataFrame:
-        """The table's rows and then the absent ones, each with its part and its position in that part's sheet."""
-        table, run = self._table, self.contents.run
-        index = table.rows.assign(part=np.repeat(np.arange(len(table.parts)), [len(part.rows) for part in table.parts]))
-        index["position"] = np.concatenate(
-            [self._sheets[part.label].positions(part.rows["line"]) for part in table.parts]
+        """The table's rows and then the absent ones, each with its part and its position in the sheet."""
+        table, sheet, run = self._table, self._sheet, self.contents.run
+        index = table.rows.assign(
+            part=np.repeat(np.arange(len(table.parts)), [len(part.rows) for part in table.parts]),
+            position=np.concatenate([sheet.positions(part.origin, part.rows["line"]) for part in table.parts]),
         )
         if table.clock is None or run.dataset["moving"]:
             return index
         step = run.clock.duration_on(table.clock, run.dataset["frame_interval"])
-        timing = [title for title, role in self.account.roles.items() if role == "time"]
+        timing = [title for title in sheet.titles if self.account.roles.get(title) == "time"]
+        # In a table with a row for each variable, each has its own absent rows.
+        variables = np.array([repr(sorted(part.titles)) for part in table.parts])[index["part"]]
         added = []
-        for number, own in index.groupby("part"):
-            part = table.parts[number]
-            sheet = self._sheets[part.label]
+        for _, own in index.groupby(variables):
             rows = own.assign(station=own.groupby(["trajectory", *table.axes], observed=True, sort=False).ngroup())
-            absent = absent_rows(rows, index, table.axes, step)
-            readings = [title for name, title in part.titles.items() if self._is_field(name)]
-            titles = [title for title in timing if title in sheet.titles]
-            added.append(sheet.add_rows(rows, absent, table.clock, titles, readings))
+            absent = absent_rows(rows, step)
+            added.append(sheet.add_rows(rows, absent, table.clock, timing, self._field_titles))
             self.account.lose("rows", UNWRITTEN, len(absent) - len(added[-1]))
         return pd.concat([index, *added], ignore_index=True)
 
@@ -162,6 +155,9 @@ class TableFill:
         sides = given.reindex(columns=[name + BEYOND_LIMIT for name in fields]).fillna(0).to_numpy()
         return Rows(at, on_clock, given[fields].to_numpy(), covariates.at(at, times), sides)
 
-    def _is_field(self, name: str) -> bool:
+    @cached_property
+    def _field_titles(self) -> list[str]:
+        """The titles of the columns that hold the run's fields, or a direction that is made of two."""
         fields = self.contents.run.dataset["fields"]
-        return bool(find(name, fields) or find(f"{name}_sin", fields))
+        titles = {name: title for part in self._table.parts for name, title in part.titles.items()}
+        return [title for name, title in titles.items() if find(name, fields) or find(f"{name}_sin", fields)]

@@ -137,7 +137,7 @@ def fill_tile(contents: Contents, tile: Tile) -> Filling:
     else:
         found = forecast_rows(forecaster, observations, leads, gaps.coordinates)
     mean, std, _ = contents.projected(found, gaps.coordinates)
-    return Filling(positions, mean[0].astype(np.float32), (np.nan * mean if std is None else std)[0].astype(np.float32))
+    return Filling(positions, mean[0], (np.nan * mean if std is None else std)[0].astype(np.float32))
 
 
 def _portable(contents: Contents) -> bytes:

@@ -51,7 +51,8 @@ def _writers(column: pd.Series) -> Iterator[Writer]:
         yield lambda times: times if column.dt.tz is None else times.tz_localize("UTC").tz_convert(column.dt.tz)
         return
     yield from map(attrgetter, PARTS)
-    forms = ["%Y", "%m", "%d", "%H", "%M", "%H:%M", "%H:%M:%S"]
+    forms = ["%Y", "%m", "%d", "%H", "%M", "%H:%M", "%H:%M:%S", "%Y%m%d%H", "%Y%m%d%H%M"]
+    forms += [f"%m/%d/%Y %I:%M{seconds} %p" for seconds in ("", ":%S")]
     for day_first in (False, True):
         with warnings.catch_warnings(action="ignore"):
             form = guess_datetime_format(str(column.iloc[0]), day_first) or ""

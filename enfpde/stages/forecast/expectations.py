@@ -18,7 +18,7 @@ from enfpde.data.readers.intake.conventions import coordinates_in, unit_of
 from enfpde.data.readers.intake.gathering import gather
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.wanted import wanted_in
-from enfpde.data.readers.names import STD
+from enfpde.data.readers.names import STD, find
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.sites import read_sites
 from enfpde.errors import InputError, listed
@@ -102,7 +102,8 @@ def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> 
             pd.DataFrame({axis: each for axis, each in found.data.coords.items() if each.dims == ("point",)}),
         )
     if isinstance(found, Source):
-        found = _points_of(like := _places_in(found, contents))
+        like = _places_in(found, contents)
+        found = _points_of(like).assign(**_text_covariates(found.data, like, contents))
     if others:
         raise InputError(f"{source} holds several sets of points. Give one.")
     places, labels, covariates, clock = read_sites(found, expected_by(contents), account, timed)
@@ -133,6 +134,17 @@ def _places_in(source: Source, contents: Contents) -> xr.DataArray:
     order = [*(dim for each in data.data_vars.values() for dim in each.dims), *data.dims]
     sizes = {dim: data.sizes[dim] for dim in order if dim in coordinates.dims}
     return xr.DataArray(np.broadcast_to(0, list(sizes.values())), coordinates.coords, list(sizes), attrs=found)
+
+
+def _text_covariates(data: xr.Dataset, like: xr.DataArray, contents: Contents) -> dict[str, np.ndarray]:
+    """Return the categories that gridded data gives as text, with a value for each of its points."""
+    texts = {
+        str(name): each
+        for name, each in data.variables.items()
+        if each.dtype.kind in "OUST" and set(each.dims) <= set(like.dims)
+    }
+    names = {name: find(name, texts) for name in contents.run.dataset["covariates"]}
+    return {name: texts[own].set_dims(dict(like.sizes)).values.ravel() for name, own in names.items() if own}
 
 
 def _points_of(like: xr.DataArray) -> pd.DataFrame:

@@ -52,13 +52,24 @@ class Found(NamedTuple):
 
 
 def found_in(
-    sources: Sequence[formats.Input], contents: Contents, options: ImportOptions, account: Account
+    sources: Sequence[formats.Input],
+    contents: Contents,
+    options: ImportOptions,
+    account: Account,
+    nothing: Found | None,
 ) -> list[Found]:
-    """Return the readings of each trajectory. Gridded files that hold only covariates serve them all."""
+    """Return the readings of each trajectory. Gridded files that hold only covariates serve them all.
+
+    If there are no other files, they serve `nothing`, which a saved state has for its new readings.
+    """
     gathered = gather(sources, options := options_for(contents, options), expected_by(contents), account)
+    if nothing and gathered.maps and not (gathered.pieces or gathered.table or gathered.placeless):
+        found = [nothing]
+    else:
+        found = _trajectories(gathered._replace(maps=[]), sources[0], contents, options, account)
     return [
         each._replace(covariates=[*each.covariates, *maps_in(gathered.maps, each.clock, contents, account)])
-        for each in _trajectories(gathered._replace(maps=[]), sources[0], contents, options, account)
+        for each in found
     ]
 
 

@@ -62,7 +62,8 @@ class Readings(NamedTuple):
             assert saved is not None
             found = [_nothing_since(saved, contents)]
         else:
-            found = found_in(request.observations, contents, request.options, account)
+            nothing = saved and _nothing_since(saved, contents)
+            found = found_in(request.observations, contents, request.options, account, nothing)
         if len(found) > 1 and (request.state or request.save_state):
             raise InputError(f"A state is of one trajectory, and the readings hold {len(found)}. Give one at a time.")
         if len(found) > 1 and sites and sites.times is not None:
@@ -177,12 +178,14 @@ def _with_covariates(
 ) -> Start:
     """Return the start with the covariates of its readings, and with a way to find those of the targets."""
     found, timeline, observations = start.found, start.timeline, start.observations
-    given = Covariates(contents, [*found.covariates, *maps_in(forcings, found.clock, contents, account)])
+    given = [*found.covariates, *maps_in(forcings, found.clock, contents, account)]
     of_sites = known_at(sites, found.clock, contents, account)
-    at_readings = Covariates(contents, [*given.sources, *of_sites]).at(found.coordinates, found.times)[start.kept]
+    at_readings = Covariates(contents, found.covariates, [*given, *of_sites]).at(found.coordinates, found.times)[
+        start.kept
+    ]
     count_doubtful(at_readings, "readings", contents, account)
 
-    covariates = Covariates(contents, [*of_sites, *given.sources])
+    covariates = Covariates(contents, of_sites, given)
     conditions = observations.conditions._replace(
         covariates=lambda at, leads: covariates.at(at, timeline.on_clock(leads))
     )

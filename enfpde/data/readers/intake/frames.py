@@ -38,6 +38,7 @@ def as_series(table: Table, options: ImportOptions, account: Account, may_move: 
     if dated and (step := _reporting_step(rows["time"].to_numpy(), rows["site"].to_numpy())):
         rows["time"] = np.round(rows["time"] / step) * step
         account.note(f"The sites report at different moments, so times are rounded to {step / 60:g} minutes.")
+    is_empty = table.values.isna()  # before a later file's values have replaced any
     values, labelled = _with_values(table.values, options, account), bool(rows["run"].any())
     if apart := _files_are_runs(rows, values, dated):
         rows["run"] = rows.groupby(["file", "run"]).ngroup()
@@ -47,21 +48,20 @@ def as_series(table: Table, options: ImportOptions, account: Account, may_move: 
     values, covariates = split_off_covariates(rows, values, not (table.clock or is_single), options, account)
     parameters = _parameters(rows, values.drop(columns=covariates), options, account)
     table = replace(table, rows=rows, values=values.drop(columns=list(parameters)))
-    if covariates:  # which alone make no reading
-        table = table.without(table.values.drop(columns=covariates).isna().all(axis=1).to_numpy(), "no value", account)
+    fields = [name for name in table.values if name not in covariates and not name.endswith(BEYOND_LIMIT)]
+    if fields:  # a covariate alone makes no reading
+        table = table.without(is_empty[fields].all(axis=1).to_numpy(), "no value", account)
         rows = table.rows
-        if rows.empty:
-            raise InputError(f"{table.label} has no usable rows: {account.losses_of('rows')}.")
     if is_single and table.clock is None:
         _require_a_survey(table)
     if may_move and is_single and parameters.empty and not options.withhold and are_moving(rows):
+        table = _with_repeats_averaged(table, fields, account)
         return [_accounted(moving_series(table, covariates, options, account), account)]
     files = (
         [replace(table, rows=own, values=table.values.loc[own.index]) for _, own in rows.groupby("file")]
         if apart
         else [table]
     )
-    fields = [name for name in table.values if name not in covariates and not name.endswith(BEYOND_LIMIT)]
     sources = [source for each in files for source in _sources(each, parameters, fields, labelled, account)]
     return [_accounted(_interpreted(source, table, covariates, options), account) for source in sources]
 
@@ -155,12 +155,7 @@ def _sources(
     clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
     site = pd.factorize(table.rows["site"], sort=True)[0]
     places, shared = table.coordinates.groupby(site).first(), bool(clock and clock.epoch) or "lon" in table.axes
-    groups = values.groupby([table.rows["run"], table.rows["time"], site])
-    readings = groups.mean()
-    for name in (name for name in values if find(name, account.categories)):
-        readings[name] = groups[name].max()
-    for name, repeats in (values.count() - readings.count()).filter(fields).items():
-        account.lose(values_of(name), "averaged with another of the same place and time", repeats)
+    readings = _averaged(values, [table.rows["run"], table.rows["time"], site], fields, account)
 
     size = 0
     for run, rows in readings.groupby(level=0):
@@ -186,6 +181,23 @@ def _sources(
         data = data.assign_coords(time=("time", times.to_numpy(), _counted_on(clock))) if clock else data.isel(time=0)
         label = table.rows["label"].iloc[0]
         yield Source(label, data, separate=separate, screened=True)
+
+
+def _with_repeats_averaged(table: Table, fields: list[str], account: Account) -> Table:
+    reading = table.rows.groupby(["time", "site"], sort=False).ngroup()
+    rows = table.rows[~reading.duplicated()]
+    return replace(table, rows=rows, values=_averaged(table.values, [reading], fields, account).set_axis(rows.index))
+
+
+def _averaged(values: pd.DataFrame, keys: list, fields: list[str], account: Account) -> pd.DataFrame:
+    """Return one row for all that have the same `keys`. Of a category, it takes one label."""
+    groups = values.groupby(keys)
+    readings = groups.mean()
+    for name in (name for name in values if find(name, account.categories)):
+        readings[name] = groups[name].max()
+    for name, repeats in (values.count() - readings.count()).filter(fields).items():
+        account.lose(values_of(name), "averaged with another of the same place and time", repeats)
+    return readings
 
 
 def _counted_on(clock: Clock) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from enfpde.data.clock import Clock
-from enfpde.data.readers.account import Account
+from enfpde.data.readers.account import Account, values_of
 from enfpde.data.readers.codes import Codes
 from enfpde.data.readers.names import stored_name
 from enfpde.data.readers.options import Expected
@@ -60,6 +60,8 @@ def read_sites(source: Path | pd.DataFrame, expected: Expected, account: Account
 
 def _covariate(name: str, column: Column, expected: Expected, account: Account) -> np.ndarray:
     values = covariate_numbers(name, column, account)[column.codes].astype(float)
+    unreadable = np.isnan(values) & ~column.blank[column.codes]
+    account.lose(values_of(name), "no number", int(unreadable.sum()))
     if name in account.categories:
         return values
     sample = np.append(values, expected.usual_values(name, column.unit))

@@ -23,6 +23,7 @@ from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError, listed
 
 MAX_PARTS = 256
+TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 NO = ("0", "false", "no", "n", "f")  # in a column that --mask names
 
 
@@ -74,7 +75,7 @@ def read_table(
     if several and not len(cells.lines):
         account.lose("files", "no rows", 1, [Path(cells.label).name])
         return []
-    cells, spent = _chosen(require_rows(cells), options, expected, account)
+    cells, spent, masked = _chosen(require_rows(cells), options, expected, account)
     roles = roles_in(cells, spent, options, expected)
     axes, units = positions_in(roles.axes, expected, account)
     calendar = expected.calendar if expected else "standard"
@@ -96,7 +97,7 @@ def read_table(
         replace(
             whole,
             rows=rows[chosen],
-            values=_values(columns, chosen, cells, options, account),
+            values=_values(columns, chosen, masked, cells, options, account),
             titles={name: column.title for name, column in columns.items()},
             units=units | stated,
         )
@@ -112,8 +113,11 @@ def require_rows(cells: Cells) -> Cells:
 
 def _chosen(
     cells: Cells, options: ImportOptions, expected: Expected | None, account: Account
-) -> tuple[Cells, list[str]]:
-    """The rows that --select and --mask leave, and the titles of the columns that they name."""
+) -> tuple[Cells, list[str], Bool[np.ndarray, " rows"]]:
+    """Return the rows that --select and --mask leave, and the titles of the columns that they name.
+
+    Where empty rows are kept, so are masked ones, and the last result marks them.
+    """
     recalled = expected.recalled.select if expected else {}
     select = {name: value for name, value in recalled.items() if column_called(name, cells.columns)} | options.select
     spent = []
@@ -125,13 +129,17 @@ def _chosen(
         if role_of(column.title) != "time" and not find(column.name, (*options.variables, *options.parameters)):
             account.leave_out(column.title, f"{value} is selected")
             spent.append(column.title)
+    masked = np.zeros(len(cells.lines), bool)
     if options.mask:
         column = required_column(options.mask, cells.columns, "--mask")
         void = column.blank | (column.numbers == 0) | column.texts.str.casefold().isin(NO).to_numpy()
-        cells = cells.without(void[column.codes], f"masked by {column.name}", account)
+        masked = void[column.codes]
+        if not (expected and expected.keeps_empty_rows):
+            cells = cells.without(masked, f"masked by {column.name}", account)
+            masked = masked[~masked]
         account.assign(column.title, "mask")
         spent.append(column.title)
-    return cells, spent
+    return cells, spent, masked
 
 
 def positions_in(
@@ -217,7 +225,12 @@ def _parts(
 
 
 def _values(
-    columns: dict[str, Column], rows: Bool[np.ndarray, " rows"], cells: Cells, options: ImportOptions, account: Account
+    columns: dict[str, Column],
+    rows: Bool[np.ndarray, " rows"],
+    masked: Bool[np.ndarray, " rows"],
+    cells: Cells,
+    options: ImportOptions,
+    account: Account,
 ) -> pd.DataFrame:
     """A column with detection limits gets a second one, which says on which side of them its values lie."""
     values = {}
@@ -231,7 +244,8 @@ def _values(
         if (worded := rows & (np.isnan(numbers) & ~column.blank)[column.codes]).any():
             example = column.texts[column.codes[np.argmax(worded)]][:20]
             account.lose(values_of(name), f"no number, such as {example!r}", int(worded.sum()), cells.places(worded))
-        values[name] = numbers[column.codes[rows]]
+        is_void = masked[rows] & (not options.is_covariate(name))
+        values[name] = np.where(is_void, np.nan, numbers[column.codes[rows]])
         if np.isfinite(sides).any():
             values[name + BEYOND_LIMIT] = sides[column.codes[rows]]
             account.note(f"A value of {name} such as <1 or >1 counts as one somewhere beyond that limit.")
@@ -241,6 +255,10 @@ def _values(
 def covariate_numbers(name: str, column: Column, account: Account) -> Float[np.ndarray, " distinct"]:
     """Return a covariate's cells as numbers. Text is a category, unless a run knows the covariate as a number."""
     is_text = column.is_categorical or not column.is_numeric
+    if is_text and not column.is_categorical and not find(name, account.categories):
+        truths = column.texts.str.casefold().map(TRUTHS).to_numpy(float)
+        if np.all(np.isfinite(truths) | column.blank):  # which a data frame holds as numbers
+            return truths
     if not (find(name, account.categories) or (is_text and not account.is_for_a_run)):
         return column.numbers
     numbers = np.full(len(column.distinct), np.nan)
