@@ -1,7 +1,10 @@
 """Where solvers run, and tiles are filled. Workers only compute: the command that starts them does all the writing."""
 
+import ctypes
+import gc
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -49,6 +52,7 @@ class Workers(NamedTuple):
 
 @contextmanager
 def processes(count: int) -> Iterator[Workers]:
+    _give_back_freed_memory()
     # A command ends at once on a signal. Its semaphores are then the tracker's to remove, which would warn of that.
     with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
         resource_tracker.ensure_running()
@@ -95,6 +99,13 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
                 "The Dask cluster lost its scheduler, or several workers on one task. The finished "
                 "work is kept: check the cluster's logs and memory, and run the command again."
             ) from None
+
+
+def _give_back_freed_memory() -> None:
+    """After a fit, glibc keeps a gigabyte or more for this process, which the workers could not use."""
+    gc.collect()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _follow_parent(parent: int) -> None:

@@ -41,6 +41,13 @@ def test_what_is_constant_at_each_station_needs_no_flag(cli, log, flags, fields,
     assert (list(layout.fields), list(layout.covariates)) == (fields, covariates)
 
 
+def test_what_is_constant_in_each_run_is_a_parameter_though_the_runs_share_no_place(cli, log):
+    runs = [log[["time", "x", "y", "t"]].assign(run=run, x=log.x + run / 100, speed=run / 2) for run in range(3)]
+    pd.concat(runs).to_csv(cli.folder / "runs.csv", index=False)
+    layout = imported(cli, "{}/runs.csv").layout
+    assert (layout.parameters, layout.covariates) == (("speed",), ())
+
+
 def test_files_number_a_category_alike_whatever_their_order_and_letter_case(cli, log):
     log[log.land == "grass"].to_csv(cli.folder / "a.csv", index=False)
     log[log.land != "grass"].assign(land=["FOREST", "forest"] * 30).to_csv(cli.folder / "b.csv", index=False)
