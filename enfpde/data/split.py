@@ -37,7 +37,7 @@ class View(NamedTuple):
 
 
 class StoredRows(NamedTuple):
-    """The readings of sensors that move, in the order of time."""
+    """Readings with a row for each, in the order of time, as those of sensors that move are stored."""
 
     frames: Int[np.ndarray, " rows"]
     times: Float[np.ndarray, " rows"]
@@ -45,6 +45,10 @@ class StoredRows(NamedTuple):
     values: Float[np.ndarray, "rows channels"]
     covariates: Float[np.ndarray, "rows covariates"]
     sides: Float[np.ndarray, "rows channels"]  # of detection limits, as in `Observations`
+
+    @staticmethod
+    def joined(parts: Sequence["StoredRows"]) -> "StoredRows":
+        return StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def only(self, rows: np.ndarray | slice) -> "StoredRows":
         return StoredRows(*(part[rows] for part in self))

@@ -1,5 +1,6 @@
 """What became of every variable, row and value of an input."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -15,7 +16,7 @@ LEFT_OUT = "left out: "
 REPEATED = "a later frame has the same time"
 PLAIN_GAPS = ("empty", "missing in the file", "withheld")  # of which a user knows
 PLACES_NAMED = 8
-MAX_CATEGORIES = 256
+MAX_CATEGORIES = 64
 
 Gaps = Counter[str]  # how many of a field's values are gaps, by reason
 
@@ -59,8 +60,8 @@ class Account:
         return [name for name, sources in self._sources.items() if any(self.roles[each] == role for each in sources)]
 
     def category_numbers(self, name: str, labels: Iterable[str]) -> Float[np.ndarray, " labels"]:
-        """Return the number of each label, whatever its letter case, so that all files of an input number alike."""
-        labels = [label.casefold() for label in labels]
+        """Return the number of each label, however it is typed, so that all files of an input number alike."""
+        labels = [unicodedata.normalize("NFKC", label).casefold().rstrip(".\0") for label in labels]
         known = self.categories.setdefault(find(name, self.categories) or name, [])
         known += sorted(set(labels) - set(known))
         if len(known) > MAX_CATEGORIES and not self.is_for_a_run:

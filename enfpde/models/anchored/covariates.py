@@ -6,7 +6,9 @@ first give a covariance, under which the slopes follow from how neighbouring rea
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -45,9 +47,7 @@ class CovariateFit:
 
         known = np.union1d(record.support, np.random.default_rng(0).permutation(len(record.places))[:KNOWN_PLACES])
         usual, swing = self._usual_columns(known)
-        ends = np.nan_to_num(
-            [function(record.covariates, axis=(0, 1)) for function in (np.fmin.reduce, np.fmax.reduce)]
-        )
+        ends = np.array([np.nanmin(record.covariates, axis=(0, 1)), np.nanmax(record.covariates, axis=(0, 1))])
         return CovariateEffects(
             encoding=encoding,
             regressors=self._slope_regressors,
@@ -69,11 +69,12 @@ class CovariateFit:
         size = self._design.shape[-1] * channels
         gram = np.zeros((size, size))
         moments = np.zeros(size)
-        for block, (design, fields, valid) in enumerate(
-            zip(self._design, self.blocks.fields, self.blocks.valid, strict=True)
-        ):
+        for block, design in enumerate(self._design):
+            fields = self.blocks.fields[block]
             by_field = design[:, :, None] * (fields[:, None] == np.arange(channels))[:, None]
-            rows = valid[:, None] * np.column_stack([by_field.reshape(len(design), -1), self._readings[block]])
+            rows = self.blocks.valid[block, :, None] * np.column_stack(
+                [by_field.reshape(len(design), -1), self._readings[block]]
+            )
             whitened = rows if roots is None else solve_lower(roots[block], rows)
             gram += whitened[:, :-1].T @ whitened[:, :-1]
             moments += whitened[:, -1] @ whitened[:, :-1]
@@ -84,7 +85,8 @@ class CovariateFit:
 
     def _roots_of_the_covariance(self, coefficients: np.ndarray) -> Float[np.ndarray, "blocks readings readings"]:
         """Fit a covariance to what the coefficients leave, and return its Cholesky factor in each block."""
-        record, (frames, points, fields, valid) = self.record, self.blocks
+        record = self.record
+        frames, points, fields, valid = self.blocks
         residuals = self._readings - np.einsum("brd,brd->br", self._design, coefficients.T[fields])
         sizes = np.sqrt([np.mean(residuals[valid & (fields == field)] ** 2) for field in range(len(self._std))])
         sizes = np.maximum(sizes, 1e-3)
@@ -102,9 +104,8 @@ class CovariateFit:
         parameters = maximise(Parameters.initial(self.setting), self.setting, examples, self.steps)
         covariance = covariance_of(parameters, self.setting, np.zeros(0))
         roots = []
-        for block in (
-            Examples(*(part if part is None else part[index] for part in examples)) for index in range(len(valid))
-        ):
+        for index in range(len(valid)):
+            block = jax.tree.map(itemgetter(index), examples)
             own = block.points(np.exp(2 * parameters.log_offset), np.zeros((len(block.times), 0)))
             matrix = covariance.among(covariance.features(own)) * np.outer(block.valid, block.valid)
             roots.append(sizes[block.fields, None] * cholesky(matrix, covariance.noise_at(own)))

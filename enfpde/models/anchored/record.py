@@ -207,7 +207,7 @@ def _frames_on_the_grid(data: TrainingData, splits: Indices, numbers: Indices) -
 def _frames_of_rows(data: TrainingData, splits: Indices) -> tuple[Indices, _Frames]:
     """Do as `_frames_on_the_grid` for sensors that move, whose every reading adds a point to all frames."""
     parts = [data.dataset.splits[name].rows for name in SPLITS if data.count(name)]
-    rows = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+    rows = StoredRows.joined(parts)
     frame_of = rows.frames + np.sum(splits == 0) * (np.arange(len(rows.frames)) >= len(parts[0].frames))
     budget = VALUES / (data.sizes.channels + rows.covariates.shape[1])
     kept = _affordable_frames(len(splits), np.sqrt(budget * len(splits) / len(frame_of)))

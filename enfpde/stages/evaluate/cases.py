@@ -78,18 +78,21 @@ class Cases:
         if self.dataset.steady:
             conditions = split.conditions(window.trajectory)
             return Case(Observations.none(len(grid.axes), truth.shape[2], conditions), np.zeros(1), truth, grid)
-        for source, number in [*self._earlier_frames(split.name, window), (split, window.frames[0])]:
-            span = slice(number, number + 1)
-            frame = (
-                truth[0]
-                if source is split and number == window.frames[0]
-                else source.read_own(window.trajectory, span)[0]
-            )
+        earlier = self._earlier_frames(split.name, window)
+        frames = [
+            (source, number, source.read_own(window.trajectory, slice(number, number + 1))[0])
+            for source, number in earlier
+        ]
+        weights = []
+        for source, number, frame in [*frames, (split, window.frames[0], truth[0])]:
             points = sensors[np.isfinite(frame[sensors]).any(axis=1)]
-            covariates, sides = (each[0, points] for each in _covariates_and_sides(source, window.trajectory, span))
-            times = np.full(len(points), source.times(window.trajectory)[number])
-            parts.append(StoredRows(points, times, grid.coordinates[points], frame[points], covariates, sides))
-        readings = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+            covariates, sides = _covariates_and_sides(source, window.trajectory, slice(number, number + 1))
+            numbers = np.full(len(points), number)
+            times = source.times(window.trajectory)[numbers]
+            known = frame[points], covariates[0, points], sides[0, points]
+            parts.append(StoredRows(numbers, times, grid.coordinates[points], *known))
+            weights.append(grid.fitting_weights[points])
+        readings = StoredRows.joined(parts)
 
         stored = window.frames != MISSING
         span = slice(window.frames[0], window.frames.max() + 1)
@@ -98,7 +101,7 @@ class Cases:
             truth = truth.copy()
             truth[stored] = np.where(sides, np.nan, truth[stored])
         at_targets = CovariateFrames(grid.coordinates, window.times[stored], covariates)
-        return self._start(split, window, readings, grid.fitting_weights[readings.frames], at_targets, truth, grid)
+        return self._start(split, window, readings, np.concatenate(weights), at_targets, truth, grid)
 
     def _case_of_rows(self, split: Split, window: Window, fraction: float) -> Case:
         """Return a case of sensors that move. The truth lies on the places of a sample of the window's readings."""
@@ -107,7 +110,7 @@ class Cases:
         for source, number in [*self._earlier_frames(split.name, window), (split, window.frames[0])]:
             rows = np.flatnonzero(source.rows.frames == number)
             parts.append(source.rows.only(np.sort(rng.permutation(rows)[: int(np.ceil(fraction * len(rows)))])))
-        readings = StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+        readings = StoredRows.joined(parts)
         # Frames are scored as wholes, so a reading counts at the time of its frame.
         own = np.arange(len(readings.times)) >= len(readings.times) - len(parts[-1].times)
         readings.times[own] = window.times[0]
@@ -132,8 +135,9 @@ class Cases:
         truth: Frames,
         grid: Grid,
     ) -> Case:
-        first, own, layout = readings.times[0], self.run.clock, split.layout
-        start = own.converted(readings.times[:1], layout.clock)[0] if own.epoch else first
+        layout, clock = split.layout, self.run.clock
+        first = readings.times[0]
+        start = clock.converted(readings.times[:1], layout.clock)[0] if clock.epoch else first
         conditions = split.conditions(window.trajectory)._replace(forcing=self._schedule(split, window, first))
         observations = Observations(
             readings.coordinates, readings.values, weights, readings.times - first, float(start), conditions
@@ -207,8 +211,7 @@ def _covariates_and_sides(split: Split, trajectory: int, frames: slice) -> tuple
     """Return them at the trajectory's own points. Most datasets have neither, and then nothing is read."""
     layout = split.layout
     if layout.covariates or layout.censored:
-        return split.read_variables(trajectory, frames, layout.covariates, own=True), split.read_sides(
-            trajectory, frames, own=True
-        )
+        covariates = split.read_variables(trajectory, frames, layout.covariates, own=True)
+        return covariates, split.read_sides(trajectory, frames, own=True)
     shape = frames.stop - frames.start, len(split.mesh(trajectory).coordinates)
     return np.zeros((*shape, 0)), np.broadcast_to(0, (*shape, len(layout.fields)))

@@ -180,9 +180,8 @@ def _with_covariates(
     found, timeline, observations = start.found, start.timeline, start.observations
     given = [*found.covariates, *maps_in(forcings, found.clock, contents, account)]
     of_sites = known_at(sites, found.clock, contents, account)
-    at_readings = Covariates(contents, found.covariates, [*given, *of_sites]).at(found.coordinates, found.times)[
-        start.kept
-    ]
+    of_readings = Covariates(contents, found.covariates, [*given, *of_sites])
+    at_readings = of_readings.at(found.coordinates, found.times)[start.kept]
     count_doubtful(at_readings, "readings", contents, account)
 
     covariates = Covariates(contents, of_sites, given)

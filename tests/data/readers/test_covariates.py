@@ -48,9 +48,11 @@ def test_what_is_constant_in_each_run_is_a_parameter_though_the_runs_share_no_pl
     assert (layout.parameters, layout.covariates) == (("speed",), ())
 
 
-def test_files_number_a_category_alike_whatever_their_order_and_letter_case(cli, log):
+def test_files_number_a_category_alike_whatever_their_order_and_spelling(cli, log):
     log[log.land == "grass"].to_csv(cli.folder / "a.csv", index=False)
-    log[log.land != "grass"].assign(land=["FOREST", "forest"] * 30).to_csv(cli.folder / "b.csv", index=False)
+    log[log.land != "grass"].assign(land=["FOREST", "forest.", "\uff46orest"] * 20).to_csv(
+        cli.folder / "b.csv", index=False
+    )
     dataset = imported(cli, "{}/a.csv", "{}/b.csv", "--covariate", "land")
     labels = np.array(dataset.settings["categories"]["land"])
     stored = labels[dataset.splits["train"].read_variables(0, slice(0, 1), ["land"]).ravel().astype(int)]

@@ -98,6 +98,8 @@ def _require_a_survey(table: Table) -> None:
 def _with_values(values: pd.DataFrame, options: ImportOptions, account: Account) -> pd.DataFrame:
     empty = [name for name, column in values.items() if column.isna().all() and not find(name, options.variables)]
     for name in empty:
+        if options.is_covariate(name):
+            raise InputError(f"The covariate {name} has no values. Give some, or leave it out of --covariate.")
         account.revise(name, LEFT_OUT + "it has no values")
     return values.drop(columns=empty)
 
