@@ -20,8 +20,7 @@ from enfpde.stages.forecast.outputs import PICTURES, require_writable
 from enfpde.workspace.runs import RECALLED, Run
 from enfpde.workspace.shelves import Workspace
 
-# A network is chosen for how it forecasts, and these commands look between the readings.
-SETTINGS = {"fit": {"all_data": True, "anchored": {"network": False}}}
+LARGE_FRAME = 2**15  # points, from which learning dynamics would take most of the time and memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,10 @@ class Job:
         for line in surprises(dataset.account or {"lost": [], "notes": []}):
             if not line.startswith(("Split ", "Not kept: rows, no value")):
                 notice(line)
-        plan = plan_fit(fit.recipe_of(dataset, self.workspace, None, SETTINGS), dataset.layout, dataset.symmetry)
+        # These commands look between the readings, where dynamics have no say. Only the linear form's modes can help.
+        form = "kriging" if len(dataset.layout.grid.coordinates) > LARGE_FRAME else "auto"
+        settings = {"fit": {"all_data": True, "anchored": {"network": False, "form": form}}}
+        plan = plan_fit(fit.recipe_of(dataset, self.workspace, None, settings), dataset.layout, dataset.symmetry)
         return fit.fit(plan, dataset, self.workspace, name, overwrite)
 
     def _name_by_content(self) -> str:
