@@ -85,7 +85,7 @@ def fill(
         plot: A picture to draw. By default a `.png` beside `out`.
         run: One to use, in place of a new fit.
         name: Of the dataset and the run. By default it follows from the data.
-        workers: Processes that fill a tile each. By default one for each core, and at most four.
+        workers: Processes that fill a tile each. By default two, which take about a gigabyte each.
         scheduler: The address of a Dask cluster to fill the tiles on instead.
         overwrite: Whether to replace files that enfpde did not write, and a dataset and run of that `name`.
         workdir: The folder that holds `data` and `runs`.

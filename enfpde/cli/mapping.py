@@ -47,7 +47,7 @@ def fill(
     run: UsedRun = None,
     name: Name = None,
     workers: Annotated[
-        int | None, Option(min=1, max=4096, help="Tiles at work at once; up to four by default.")
+        int | None, Option(min=1, max=4096, help="Tiles at work at once; two by default.")
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fill the tiles on this Dask cluster.")] = None,
     options: Any = None,

@@ -26,7 +26,7 @@ from enfpde.training.checkpoints import load_leaves, save_leaves
 from enfpde.workspace import workers
 from enfpde.workspace.staging import read_json, remove, write_json
 
-MOST_WORKERS = 4  # unless more are asked for, since each takes about a gigabyte
+MOST_WORKERS = 2  # unless more are asked for, since each takes about a gigabyte
 
 
 class Rows(NamedTuple):
