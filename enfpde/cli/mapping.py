@@ -46,9 +46,7 @@ def fill(
     plot: Plot = None,
     run: UsedRun = None,
     name: Name = None,
-    workers: Annotated[
-        int | None, Option(min=1, max=4096, help="Tiles at work at once; two by default.")
-    ] = None,
+    workers: Annotated[int | None, Option(min=1, max=4096, help="Tiles at work at once; two by default.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fill the tiles on this Dask cluster.")] = None,
     options: Any = None,
     overwrite: Replace = False,

@@ -146,6 +146,22 @@ def test_a_run_of_all_data_is_scored_by_its_back_test(shared_cli, model):
     assert "no test split is left" in shared_cli("evaluate", "log", "--sparse", 0.5, expect=2).stderr
 
 
+def test_a_network_answers_rows_as_it_does_frames_and_over_a_record_of_any_length(tiny_run):
+    network = enfpde.load("tiny-anchored-translation-s0", workdir=tiny_run.folder)
+    frame = xr.open_zarr(tiny_run.folder / "data/tiny.zarr", group="test", chunks=None).isel(trajectory=0)
+    step = float(frame.time[1] - frame.time[0])
+    readings = frame.isel(time=0).to_dataframe().reset_index().assign(time=0.0)
+    at = pd.DataFrame({"time": [2 * step, 0, step], "x": readings.x[[5, 40, 90]], "y": readings.y[[5, 40, 90]]})
+    frames = network.forecast(readings, times=at.time, at=at, keep_all=True).vorticity
+    np.testing.assert_allclose(network.forecast(readings, at=at, keep_all=True).vorticity, np.diag(frames), atol=1e-4)
+
+    record = pd.concat([readings[::12].assign(time=number * step) for number in range(230)])
+    with pytest.raises(InputError, match="a table with a time in each row"):
+        network.forecast(record, times=0, at=at, keep_all=True)
+    found = network.forecast(record, at=at.assign(time=[0, 100 * step, 229 * step]), keep_all=True)
+    assert found.vorticity.notnull().all()
+
+
 def test_rows_that_cannot_be_answered_are_named(model, log, targets):
     with pytest.raises(InputError, match="no readable time in row 1"):
         model.forecast(log, at=targets[:3].assign(time=["2024-03-01", "never", "2024-03-02"]))

@@ -14,7 +14,7 @@ from enfpde.data.clock import Clock
 EXAMPLES = 256
 PARTS = ("year", "month", "day", "hour", "minute", "second", "day_of_year")
 
-Writer = Callable[[pd.DatetimeIndex], object]
+Writer = Callable[[pd.DatetimeIndex], pd.Index]
 
 
 def written_like(cells: pd.DataFrame, times: pd.Series, wanted: pd.Series, clock: Clock) -> pd.DataFrame | None:
