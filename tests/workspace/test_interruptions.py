@@ -114,7 +114,7 @@ class PROBLEM(NavierStokes):
 """
     )
     (cli.folder / "curse").touch()
-    assert "A solver process died" in cli("generate", "{}/frail.toml", "--workers", 1, expect=1).stderr
+    assert "A worker process died" in cli("generate", "{}/frail.toml", "--workers", 1, expect=1).stderr
     (cli.folder / "curse").unlink()
     assert "Solving 1 of 5" in cli("generate", "{}/frail.toml", "--workers", 1).stderr
 
