@@ -51,6 +51,16 @@ class Stencil(NamedTuple):
     near: Int[Any, "points neighbours"]
     weights: Float[Any, "points neighbours"]
 
+    @classmethod
+    def by_inverse_distance(cls, known: KDTree, at: Places, count: int) -> "Stencil":
+        """Return Shepard's positive weights of the nearest few, which fall to zero as one gives way to the next."""
+        count = min(count, known.n)
+        distances, near = known.query(at, range(1, count + 2))
+        closeness = 1 / (distances + SAME_POINT)
+        weights = closeness[:, :-1] - closeness[:, -1:] + 1e-6 * closeness[:, :1]
+        weights /= weights.sum(axis=1, keepdims=True)
+        return cls(near[:, :-1].astype(np.int32), weights.astype(np.float32))
+
     def __call__(self, maps: Float[Any, "known *rest"]) -> Float[Any, "points *rest"]:
         weights = self.weights.reshape(*self.near.shape, *(1,) * (maps.ndim - 1))
         return sum(weights[:, column] * maps[self.near[:, column]] for column in range(self.near.shape[1]))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
 from enfpde.settings import Settings
+from enfpde.training.soap import soap
 
 MAX_STEPS = 10**8
 MAX_BATCH_POINTS = 2**22
@@ -25,7 +26,7 @@ class PhaseSettings(Settings):
     learning_rate: float = Field(gt=0)
     passes: float | None = Field(None, gt=0)  # over the data, after which it stops short of `steps`
     share: float = Field(1.0, gt=0)  # of `fit.seconds`, against the other phases'
-    optimiser: Literal["adam", "muon"] = "adam"
+    optimiser: Literal["adam", "muon", "soap"] = "adam"
     momentum: float = Field(0.9, ge=0, lt=1)  # a long memory lets weak directions rise above the noise
     weight_decay: float = Field(0.0, ge=0)
 
@@ -93,6 +94,8 @@ class AbstractPhase(ABC, Generic[Model]):
         rate, momentum, decay = self.settings.learning_rate, self.settings.momentum, self.settings.weight_decay
         if self.settings.optimiser == "adam":
             return optax.adamw(rate, b1=momentum, b2=0.99, weight_decay=decay)
+        if self.settings.optimiser == "soap":
+            return optax.chain(soap(rate, momentum), optax.add_decayed_weights(-rate * decay))
         return optax.contrib.muon(rate, beta=momentum, weight_decay=decay, muon_weight_dimension_numbers=_matrices)
 
 

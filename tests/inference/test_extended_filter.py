@@ -10,10 +10,10 @@ from scipy.linalg import block_diag
 
 from enfpde.geometry.kriging import Matern, Stencil
 from enfpde.inference import stepping
-from enfpde.inference.extended import filter
-from enfpde.inference.extended.fine import Fine
-from enfpde.inference.extended.process import AbstractProcess, first_belief
-from enfpde.inference.extended.sites import Groups, Sites
+from enfpde.inference.ensemble import filter
+from enfpde.inference.ensemble.fine import Fine
+from enfpde.inference.ensemble.process import AbstractProcess, first_belief
+from enfpde.inference.ensemble.sites import Groups, Sites
 from enfpde.inference.model import Drivers, Scalars
 from enfpde.inference.skill import Skill
 

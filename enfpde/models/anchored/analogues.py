@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from enfpde.inference.extended.belief import Belief
+from enfpde.inference.ensemble.belief import Belief
 
 NEIGHBOURS = 1024
 LARGEST_SHARE = 1 / 8  # of all the states, beyond which neighbours are no longer local
-GLOBAL_SHARE = 0.2  # of the covariance, so that what no neighbour shows stays possible
-SHARP_GUESS = 0.25  # its variance, against the square radius of its neighbourhood
+VAGUE = 0.25  # the variance of a guess, against the square radius of its neighbourhood, from which that tells nothing
 
 
 class Analogues(NamedTuple):
@@ -32,21 +31,26 @@ class Analogues(NamedTuple):
     def neighbours(self) -> int:
         return min(NEIGHBOURS, int(LARGEST_SHARE * len(self.examples) * len(self.orders)))
 
-    def sharpened(self, prior: Belief, guess: Belief, level: Float[Array, ""]) -> Belief:
-        """`level` is the factor by which the beliefs' variances exceed those of the states."""
+    def sharpen(self, prior: Belief, guess: Belief) -> Belief:
+        """Return a blend of the prior and the Gaussian of the guess' neighbours.
+
+        The vaguer the guess, the more the prior counts, or the neighbours would claim more than the readings know.
+        """
         nearness, pairs = jax.lax.top_k(-self._square_distances(guess.state).ravel(), self.neighbours + 1)
-        radius, weights = -nearness[-1], nearness - nearness[-1]  # none at the rim, so the prior is continuous
+        square_radius = -nearness[-1]
+        weights = nearness[:-1] - nearness[-1] + 1e-20  # none at the rim, so that the result is continuous
+        weights = weights / weights.sum()
+        vagueness = jnp.sum(guess.root**2) / (VAGUE * square_radius + 1e-20)
 
-        def local() -> Belief:
+        def blend() -> Belief:
             examples, orders = jnp.divmod(pairs[:-1], len(self.orders))
-            states, shares = self.examples[examples[:, None], self.orders[orders]], weights[:-1] / weights.sum()
-            departures = jnp.sqrt((1 - GLOBAL_SHARE) * level * shares + 1e-12)[:, None] * (states - shares @ states)
-            root = jnp.linalg.qr(jnp.vstack([departures, GLOBAL_SHARE**0.5 * prior.root.T]), mode="r").T
-            return prior._replace(state=shares @ states, root=root)
+            states = self.examples[examples[:, None], self.orders[orders]]
+            mean = weights @ states
+            departures = jnp.sqrt((1 - vagueness) * weights + 1e-12)[:, None] * (states - mean)
+            root = jnp.linalg.qr(jnp.vstack([departures, jnp.sqrt(vagueness + 1e-12) * prior.root.T]), mode="r").T
+            return prior._replace(state=mean + vagueness * (prior.state - mean), root=root)
 
-        # The neighbours of a vague guess would claim more than the readings know.
-        sharp = (jnp.sum(guess.root**2) <= level * SHARP_GUESS * radius) & (weights[0] > 0)
-        return jax.lax.cond(sharp, local, lambda: prior)
+        return jax.lax.cond(vagueness < 1, blend, lambda: prior)
 
     def reordered(self, order: Int[np.ndarray, " size"]) -> "Analogues":
         return self._replace(orders=self.orders[:, order]) if self.orders.size else self

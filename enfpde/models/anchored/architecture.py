@@ -8,15 +8,17 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Pose
-from enfpde.inference.extended.atlas import Atlas
+from enfpde.inference.ensemble.constraints import Constraints
+from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.support import Support
 from enfpde.inference.model import Sizes
 from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.blocks import Blocks
 from enfpde.models.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.models.anchored.errors import Errors, Prior
 from enfpde.models.anchored.graph import Graph
 from enfpde.models.anchored.model import AnchoredModel
+from enfpde.models.anchored.prior import Prior
 from enfpde.models.anchored.space import StateSpace
 from enfpde.settings import Settings
 
@@ -72,4 +74,5 @@ class AnchoredArchitecture(Settings):
         basis, network = eqx.filter_eval_shape(untrained)
         space = StateSpace(basis.on(anchors), Blocks.empty() if local else nothing, 0.0, 0.0)
         prior, dynamics = Prior.of(np.zeros(1)), Dynamics(graph, network, self.ode.steps_per_frame)
-        return AnchoredModel(space, nothing, 0.0, nothing, Atlas.empty(), prior, Errors.none(1, 1), dynamics)
+        errors, constraints = Errors.none(1, 1), Constraints.none()
+        return AnchoredModel(space, nothing, 0.0, nothing, Support.empty(), prior, errors, constraints, dynamics)

@@ -14,14 +14,14 @@ from enfpde.console import notice
 from enfpde.distribution import Transform
 from enfpde.errors import InputError, unknown
 from enfpde.inference.algebra import one_blas_thread
-from enfpde.inference.extended.filtering import AbstractNetworkModel
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.models.anchored.backtest import BackTest, Outcome
 from enfpde.models.anchored.blocks_of_readings import Blocks
 from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.kriging import KrigingFit
 from enfpde.models.anchored.linear.fit import LinearFit, suits_linear_form
-from enfpde.models.anchored.networks import train_networks, train_on_trial
+from enfpde.models.anchored.networks import Networks
 from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import fit_steady
@@ -56,21 +56,25 @@ def train(
         raise InputError(f"fit.anchored.noise: {unknown('field', field, data.fields)}")
     if data.dataset.steady:
         return fit_steady(data)
-    contest = Contest(settings, data, trainer)
+    contest, networks = Contest(settings, data, trainer), Networks(settings, data, trainer)
+
+    def after_a_trial(models: list[AbstractNetworkModel]) -> AbstractModel:
+        return contest.best_forecaster([[each] for each in models], "After a trial")
+
     if settings.network is True and not data.count("val"):
         raise InputError(f"A network needs frames to be stopped by, and {data.dataset.name} has too few. Import more.")
     if settings.network is True or (settings.network and isinstance(earlier, AbstractNetworkModel)):
-        networks = train_networks(settings, data, trainer, earlier)
-        if len(networks) == 1 and not data.dataset.view.all_data:  # where `evaluate` can score it on test
-            return networks[0]
-        return contest.best_forecaster([[each] for each in networks])
+        trained = networks.train(earlier, after_a_trial)
+        if len(trained) == 1 and not data.dataset.view.all_data:  # where `evaluate` can score it on test
+            return trained[0]
+        return contest.best_forecaster([[each] for each in trained])
     models = contest.best_without_a_network(earlier if isinstance(earlier, GaussianModel) else None)
-    if not contest.may_try_a_network(models[-1]):
+    if not contest.may_try_a_network(models[-1], networks.may_use_lattice):
         return models[-1]
-    if contest.best_forecaster([models, [train_on_trial(settings, data, trainer)]], "After a trial") is models[-1]:
+    if contest.best_forecaster([models, [networks.trial]], "After a trial") is models[-1]:
         notice("To train a network in full anyway: --set fit.anchored.network=true.")
         return models[-1]
-    return contest.best_forecaster([models, *([each] for each in train_networks(settings, data, trainer, None))])
+    return contest.best_forecaster([models, *([each] for each in networks.train(None, after_a_trial))])
 
 
 @dataclass
@@ -109,16 +113,18 @@ class Contest:
         if self.settings.form != "kriging" and suits_linear_form(record):
             yield LinearFit(plain, earlier).models()
 
-    def may_try_a_network(self, best: GaussianModel) -> bool:
-        """A network needs what the linear form does, and more of it. So it gets no trial where kriging is ahead.
+    def may_try_a_network(self, best: GaussianModel, may_use_lattice: bool) -> bool:
+        """Tell whether a network gets a trial. It gets none with covariates or detection limits, which it cannot use.
 
-        Nor does it get one where there are covariates or detection limits, which it could not use.
+        The lattice gets one wherever the grid allows, since chaos defeats the linear form. Anchors need what the
+        linear form does, and more of it, so they get none where kriging is ahead.
         """
         pairs = len(self.data.windows("train", 2))
         layout = self.data.dataset.layout
         is_lost_on_networks = layout.censored or set(layout.covariates) - set(layout.forcing_fields)
         is_free = self.settings.network and self.settings.form == "auto" and not is_lost_on_networks
-        return bool(is_free and best.form == "linear" and pairs >= self.settings.linear_below and self._forecasts.cases)
+        has_a_chance = may_use_lattice or best.form == "linear"
+        return bool(is_free and has_a_chance and pairs >= self.settings.linear_below and self._forecasts.cases)
 
     def best_forecaster(self, entries: list[list], when: str = "In forecasts of val") -> AbstractModel:
         best = _best([Candidate(models, self._forecasts.score(models)) for models in entries], when)

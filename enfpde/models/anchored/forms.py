@@ -1,6 +1,7 @@
 """The anchored model as `fit` knows it, and how each of its forms is loaded. `run.json` names the form."""
 
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
@@ -9,7 +10,7 @@ from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.migration import from_version_2, is_version_2
-from enfpde.models.anchored.migration import from_version_1, is_version_1
+from enfpde.models.anchored.migration import from_version_1, is_version_1, lacks_constraints, network_from_version_2
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import SteadyModel
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
@@ -45,6 +46,8 @@ def _load(
             return from_version_1(stored, settings.empty(geometry, normaliser.sizes), normaliser)
         case _:
             like = settings.empty(geometry, normaliser.sizes)
+    if isinstance(like, AbstractNetworkModel) and lacks_constraints(stored):
+        return network_from_version_2(stored, like)
     return restored(stored, {"model": like})["model"]
 
 

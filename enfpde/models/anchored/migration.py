@@ -1,21 +1,30 @@
-"""The weights of a model of format version 1, as the present one would have stored them."""
+"""The weights of a network of format version 1 or 2, as the present one would have stored them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from enfpde.geometry.kriging import Kriging, Matern
-from enfpde.inference.extended.fine import LEAST_NOISE, Fine
+from enfpde.inference.ensemble.constraints import Constraints
+from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
+from enfpde.inference.ensemble.fine import LEAST_NOISE, Fine
+from enfpde.inference.ensemble.localisation import MEMBERS, Localisation
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.analogues import Analogues
 from enfpde.models.anchored.design import Design
-from enfpde.models.anchored.errors import Prior, error_pattern
+from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.model import AnchoredModel, blank_model
+from enfpde.models.anchored.prior import Calibration, Prior, error_pattern
 from enfpde.training.checkpoints import named_leaves, restored
 
+CORRELATED_POINTS = 4  # along each axis. These runs kept no frames that would tell, and too few is the safer error.
 MOST_FADING = 0.25  # past the leads of val a hedged forecast gave way to the climate about so fast, and no other did
+
+Model = TypeVar("Model", bound=AbstractNetworkModel)
 
 
 def is_version_1(stored: Mapping[str, np.ndarray]) -> bool:
@@ -37,22 +46,56 @@ def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normal
     model = (_large if model.large else _dense)(model, stored, normaliser)
     if hedged := "hedge.reach" in stored:
         model, factors = _hedged(model, stored, normaliser, leads)
-        errors = model.errors.grown(variances, model.large, factors)
+        errors = model.errors.with_growth(variances, model.large, factors)
     else:
         noise = (LEAST_NOISE + (not model.large) * variances[0]).astype(np.float32)
-        errors = model.errors._replace(noise=noise, persistence=0 * noise).grown(variances, model.large)
-    fading = np.minimum(errors.skill.fading, np.float32(hedged * MOST_FADING))
-    return replace(model, errors=errors._replace(skill=errors.skill._replace(fading=fading)))
+        errors = model.errors._replace(noise=noise, persistence=0 * noise).with_growth(variances, model.large)
+    fading = np.minimum(errors.last_lost, hedged * MOST_FADING).astype(np.float32)[None]
+    errors = errors._replace(skill=errors.skill._replace(fading=fading), last_lost=np.zeros((), np.float32))
+    return _localised(replace(model, errors=errors), model.large)
+
+
+def lacks_constraints(stored: Mapping[str, np.ndarray]) -> bool:
+    """Tell whether these are the weights of a network of version 2, whose forecasts kept to no constraints."""
+    return "model.constraints.extent" not in stored
+
+
+def network_from_version_2(stored: Mapping[str, np.ndarray], like: Model) -> Model:
+    """Return the same network, with no constraints, no error head, and on a lattice no reactions."""
+    neutral = Errors.none(1, 1)
+    added = {"errors": {name: getattr(neutral, name) for name in ("last_lost", "head", "localisation")}}
+    leaves = named_leaves({"model": added | {"constraints": Constraints.none()}})
+    leaves |= {name.replace("model.atlas.", "model.support."): leaf for name, leaf in stored.items()}
+    if isinstance(like, LatticeModel):
+        for depth in range(len(like.stepper.network.layers)):
+            layer = f"model.stepper.network.layers.{depth}"
+            units = len(stored[f"{layer}.outer"])
+            shapes = {"reaction.hidden": (0, 2 * units), "reaction.bias": (0,), "reaction.output": (units, 0)}
+            shapes["saturation"] = (units,)
+            leaves |= {f"{layer}.{name}": np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    else:
+        leaves |= named_leaves({"model.prior.calibration": Calibration.constant(float(stored["model.prior.level"]))})
+    model = restored(leaves, {"model": like})["model"]
+    return _localised(
+        model, model.large if isinstance(model, AnchoredModel) else model.errors.variability.size > MEMBERS
+    )
+
+
+def _localised(model: Model, is_needed: bool) -> Model:
+    if not is_needed:
+        return model
+    rank = model.geometry.domain.rank
+    localisation = Localisation.of(model.nodes, rank, len(model.support.places) / CORRELATED_POINTS**rank)
+    return replace(model, errors=model.errors._replace(localisation=localisation))
 
 
 def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
     mean, precision, misfit = (stored[f"model.prior.gaussian.{name}"] for name in ("mean", "precision", "noise"))
     values, vectors = np.linalg.eigh(precision)
-    root, level = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1])), stored["calibration.inflation"] ** 2
+    root = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
+    level = min(float(stored["calibration.inflation"] ** 2), 1 / np.mean(root**2) / len(root))
     analogues = Analogues(*(stored[f"model.prior.analogues.{name}"] for name in Analogues._fields))
-    prior = Prior.of(mean, root, float(misfit), min(float(level), 1 / np.mean(root**2) / len(root)))._replace(
-        analogues=analogues
-    )
+    prior = Prior.of(mean, root, float(misfit))._replace(calibration=Calibration.constant(level), analogues=analogues)
     return replace(model, prior=prior, errors=model.errors._replace(pattern=error_pattern(stored["model.prior.slip"])))
 
 
@@ -71,18 +114,18 @@ def _hedged(
     trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
     share = float(np.average(trust[1:].mean(axis=1), weights=1 / np.arange(1, len(trust))))
     persistence = np.clip(share * carry[1] + (1 - share) * damping[1], 0.01, 1).astype(np.float32)
-    errors, atlas = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.atlas
+    errors, support = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.support
     if not model.large:
         correlation, variability = (
             Matern.of(stored["hedge.reach"] / 2, 1.0, 0.01),
             normaliser.variability()[normaliser.world.support],
         )
         variance = model.prior.misfit * np.ones_like(variability)
-        errors = errors._replace(variability=variability, fine=Fine.of(atlas.places, variance, correlation))
-        atlas = atlas._replace(of_anomalies=Kriging(correlation, variance[0]))
+        errors = errors._replace(variability=variability, fine=Fine.of(support.places, variance, correlation))
+        support = support._replace(of_anomalies=Kriging(correlation, variance[0]))
     # Where the model had no say, the forecast faded as damped persistence does, which need not be at one rate.
     faded = np.interp(leads, np.arange(len(damping)), damping.mean(axis=1).clip(0.01, 1))
     say = np.interp(leads, np.arange(len(trust)), trust.mean(axis=1).clip(max=share))
     dynamics = model.dynamics.scaled(share)
     dynamics = replace(dynamics, decay=share * dynamics.decay)
-    return replace(model, errors=errors, atlas=atlas, dynamics=dynamics), faded ** (1 - say)
+    return replace(model, errors=errors, support=support, dynamics=dynamics), faded ** (1 - say)

@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry, Motion
-from enfpde.geometry.kriging import Kriging, Stencil
-from enfpde.inference.extended.atlas import Atlas, in_harmonics
-from enfpde.inference.extended.filtering import AbstractNetworkModel
-from enfpde.inference.extended.fine import Fine
-from enfpde.inference.extended.surveyor import Surveyor
+from enfpde.geometry.kriging import Kriging, Places, Stencil
+from enfpde.inference.ensemble.constraints import Constraints
+from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
+from enfpde.inference.ensemble.fine import Fine
+from enfpde.inference.ensemble.site_builder import SiteBuilder
+from enfpde.inference.ensemble.support import Support, in_harmonics
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.stepping import compiled
@@ -21,8 +23,8 @@ from enfpde.models.anchored.anchors import Points
 from enfpde.models.anchored.blocks import Blocks
 from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.dynamics import Dynamics
-from enfpde.models.anchored.errors import Errors, Prior
-from enfpde.models.anchored.process import LargeProcess, NetworkProcess, Rows
+from enfpde.models.anchored.prior import Prior
+from enfpde.models.anchored.process import BasisAtSites, DenseProcess, ManyAnchorsProcess
 from enfpde.models.anchored.space import StateSpace
 
 
@@ -31,9 +33,10 @@ class AnchoredModel(AbstractNetworkModel):
     mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
     shape_gain: float  # brings those of any static field to a size of about one
     points: Points  # of the support
-    atlas: Atlas
+    support: Support
     prior: Prior
     errors: Errors
+    constraints: Constraints
     dynamics: Dynamics | None
 
     @property
@@ -61,28 +64,36 @@ class AnchoredModel(AbstractNetworkModel):
         design = design or Design(self.space.basis.for_scalars(), np.asarray(static.points))
         return self.shape_gain * design.local_shapes(static)
 
-    def process(self) -> NetworkProcess:
-        space, errors = self.space, self.errors
-        mixing = space.mixing.product() if isinstance(space.mixing, Blocks) else space.mixing
-        fine = errors.fine if len(errors.fine.places) else None
-        ridge = np.float32(space.penalty), np.float32(space.full_weight)
-        velocity = self.dynamics and compiled(Dynamics.velocity)(self.dynamics)
-        parts: tuple[Any, ...] = (
-            *jax.device_put((fine, errors.noise, velocity, mixing, *ridge, self.prior, errors)),
-            jax.device_put(self.shape_gain * self.mean_shapes),
-            len(self.points),
-        )
-        if not self.large:
-            return NetworkProcess(*parts)
-        return LargeProcess(*parts, *jax.device_put((Design(space.basis, self.points).sparse(), self.atlas.weights)))
+    @property
+    def nodes(self) -> Places:
+        domain = self.geometry.domain
+        return domain.places(domain.coordinates(np.asarray(self.space.basis.anchors.constellation.poses.position)))
 
-    def surveyor(self, normaliser: Normaliser) -> Surveyor:
+    def process(self) -> DenseProcess | ManyAnchorsProcess:
+        space = self.space
+        common: dict[str, Any] = {
+            "errors": self.errors,
+            "constraints": self.constraints,
+            "climate": self.prior.mean,
+            "velocity": self.dynamics and compiled(Dynamics.velocity)(self.dynamics),
+            "mixing": space.mixing.product() if isinstance(space.mixing, Blocks) else space.mixing,
+            "penalty": np.float32(space.penalty),
+            "full_weight": np.float32(space.full_weight),
+            "mean_shapes": self.shape_gain * self.mean_shapes,
+            "anchors_of_support": self._nearest_anchors(self.points),
+        }
+        if not self.large:
+            return DenseProcess(**jax.device_put(common | {"start": self.prior}))
+        local = {"basis_on_support": Design(space.basis, self.points).sparse(), "weights": self.support.weights}
+        return ManyAnchorsProcess(**jax.device_put(common | local))
+
+    def site_builder(self, normaliser: Normaliser) -> SiteBuilder:
         basis, variability = self.space.basis, self.errors.variability
 
-        def basis_at(points: Points, stencil: Stencil | None) -> Rows:
+        def basis_at(points: Points, stencil: Stencil | None) -> BasisAtSites:
             design = Design(basis, points)
             local = np.ones((len(points), basis.channels)) if stencil is None else stencil.averaged(variability)
-            return Rows(design.sparse() if self.large else design.dense(), local)
+            return BasisAtSites(design.sparse() if self.large else design.dense(), local, self._nearest_anchors(points))
 
         @lru_cache(1)  # trajectories differ in their static fields, but seldom in where those are given
         def design_at(points: bytes) -> Design:
@@ -92,29 +103,31 @@ class AnchoredModel(AbstractNetworkModel):
             return self.summarise(static, design_at(np.asarray(static.points).tobytes()))
 
         width = basis.context * basis.anchors.most_in_reach if self.large else basis.size
-        return Surveyor(normaliser, self.atlas, basis_at, summarise, bool(variability.size), basis.channels * width)
+        return SiteBuilder(
+            normaliser, self.support, basis_at, summarise, bool(variability.size), basis.channels * width
+        )
 
     def with_climate(self, normaliser: Normaliser) -> Self:
         if not normaliser.scaling.anomalies:
             return self
-        world, (places, weights, _, _, kriging) = normaliser.world, self.atlas
+        world, (places, weights, _, _, kriging) = normaliser.world, self.support
         climate = in_harmonics(world.climate_at(world.grid.coordinates))[world.support]
-        return replace(self, atlas=Atlas.of(places, weights, climate, normaliser.scaling.spread, kriging))
+        return replace(self, support=Support.of(places, weights, climate, normaliser.scaling.spread, kriging))
 
     def with_local_errors(self, maps: Float[np.ndarray, "points maps channels"], normaliser: Normaliser) -> Self:
         """For a large model, with the correlation of these scaled fields."""
         kriging, variability = (
-            Kriging.fitted(self.atlas.places, maps),
+            Kriging.fitted(self.support.places, maps),
             normaliser.variability()[normaliser.world.support],
         )
-        fine = Fine.of(self.atlas.places, variability, kriging.correlation)
+        fine = Fine.of(self.support.places, variability, kriging.correlation)
         errors = self.errors._replace(fine=fine, variability=variability, persistence=np.ones_like(self.errors.noise))
-        return replace(self, errors=errors, atlas=self.atlas._replace(of_anomalies=kriging))
+        return replace(self, errors=errors, support=self.support._replace(of_anomalies=kriging))
 
     def carried_by(self, motion: Motion) -> Self:
         """Without the climate, and unless it is large without the fine part: no symmetry is claimed for those."""
         errors = self.errors if self.large else Errors.none(len(self.prior.mean), self.space.basis.channels)
-        plain = replace(self, atlas=self.atlas._replace(climate=np.zeros(0)), errors=errors)
+        plain = replace(self, support=self.support._replace(climate=np.zeros(0)), errors=errors)
         if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
             return plain
         targets = self.space.basis.anchors.permutation(motion)
@@ -122,11 +135,17 @@ class AnchoredModel(AbstractNetworkModel):
         space, prior = self.space.renumbered(targets), self.prior.reordered(self.space.basis.columns(sources))
         return replace(plain, mean_shapes=self.mean_shapes[sources], space=space, prior=prior)
 
+    def _nearest_anchors(self, points: Points) -> Stencil:
+        domain = self.geometry.domain
+        return Stencil.by_inverse_distance(self.space.basis.anchors.tree(), domain.charted(points), 2**domain.rank)
+
 
 def blank_model(space: StateSpace, mean_shapes: np.ndarray, shape_gain: float, normaliser: Normaliser) -> AnchoredModel:
     """It knows its basis and its support, and nothing else yet."""
     world, size, channels = normaliser.world, space.basis.size, space.basis.channels
     coordinates, weights = world.grid.coordinates[world.support], world.grid.fitting_weights[world.support]
-    atlas = Atlas.empty()._replace(places=world.domain.places(coordinates), weights=weights)
+    support = Support.empty()._replace(places=world.domain.places(coordinates), weights=weights)
     prior, errors = Prior.of(np.zeros(size)), Errors.none(size, channels)
-    return AnchoredModel(space, mean_shapes, shape_gain, normaliser.embed(coordinates), atlas, prior, errors, None)
+    return AnchoredModel(
+        space, mean_shapes, shape_gain, normaliser.embed(coordinates), support, prior, errors, Constraints.none(), None
+    )

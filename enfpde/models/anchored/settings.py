@@ -12,19 +12,35 @@ class RolloutSettings(PhaseSettings):
     frames: int = Field(1, ge=1, le=64)  # forecast from each start, as far as the horizon allows
     noise: float = Field(0.0, ge=0)  # added to the starts, so that stray directions learn to decay
     scarcity_noise: float = Field(0.0, ge=0)  # more of it, over the root of the number of examples: a ridge
-    optimiser: Literal["adam", "muon"] = "muon"
+    optimiser: Literal["adam", "muon", "soap"] = "muon"
     momentum: float = Field(0.95, ge=0, lt=1)
     weight_decay: float = Field(0.05, ge=0)
 
 
-class LatticeSettings(PhaseSettings):
-    use: bool | Literal["auto"] = "auto"  # where anchors cannot resolve the data
-    units: int = Field(6, ge=1, le=256)  # products in each layer
+class LatticePhaseSettings(PhaseSettings):
+    frames: int = Field(3, ge=1, le=64)  # forecast from each start, as far as the horizon allows
+    noise: float = Field(3.0, ge=0)  # on the starts, at most, in one-step errors of the network as the phase begins
+    steps: int = Field(1000, ge=0, le=MAX_STEPS)
+    batch: int = Field(8, ge=1, le=4096)
+    learning_rate: float = Field(2e-3, gt=0)
+    optimiser: Literal["adam", "muon", "soap"] = "soap"
+    momentum: float = Field(0.95, ge=0, lt=1)
+
+
+class LatticeSettings(LatticePhaseSettings):
+    """The network's size, and its first phase."""
+
+    use: bool | Literal["auto"] = "auto"
+    units: int = Field(6, ge=1, le=256)  # in each layer
+    hidden: int = Field(16, ge=0, le=1024)  # units of each layer's pointwise MLP
     layers: int = Field(3, ge=1, le=16)
+    frames: int = Field(1, ge=1, le=64)
+    noise: float = Field(0.05, ge=0)
     steps: int = Field(6000, ge=1, le=MAX_STEPS)
-    batch: int = Field(4, ge=1, le=4096)
-    learning_rate: float = Field(2e-2, gt=0)
-    passes: float | None = Field(20, gt=0)
+    learning_rate: float = Field(1e-2, gt=0)
+    passes: float | None = Field(40, gt=0)
+    share: float = Field(2.0, gt=0)
+    rollouts: LatticePhaseSettings = LatticePhaseSettings()
 
 
 class AnchoredSettings(AnchoredArchitecture):

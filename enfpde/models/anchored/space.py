@@ -58,8 +58,11 @@ class Encoder:
     def __call__(self, frames: Frames) -> States:
         """Gaps count as zero, the background."""
         weighted = self._weights * np.where(np.isnan(frames), 0, frames)
-        products = self.design.project(np.ascontiguousarray(np.moveaxis(weighted, 0, -1)))
-        return self._solve(self._mixing.T @ products).T.astype(np.float32)
+        return self._solve(self.on_states(np.ascontiguousarray(np.moveaxis(weighted, 0, -1)))).T.astype(np.float32)
+
+    def on_states(self, weights: Float[np.ndarray, "points channels sums"]) -> Columns:
+        """Return the weights on a state that give the same sums as these do on its field."""
+        return self._mixing.T @ self.design.project(weights)
 
     def decode(self, states: States) -> Frames:
         return np.moveaxis(self.design.decode(self._mixing @ states.T), -1, 0)

@@ -15,7 +15,7 @@ from enfpde.errors import InputError
 from enfpde.geometry.base import Pose
 from enfpde.geometry.vectors import Turning
 from enfpde.inference.core import AbstractNames
-from enfpde.inference.extended.atlas import in_harmonics
+from enfpde.inference.ensemble.support import in_harmonics
 from enfpde.inference.mean import harmonics
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from enfpde.data.clock import Clock
 from enfpde.errors import InputError
 from enfpde.forecaster import Coordinates, Frames, Observations
-from enfpde.inference.extended import filter
-from enfpde.inference.extended.core import prior_under
-from enfpde.inference.extended.filtering import ExtendedFilter
+from enfpde.inference.ensemble.core import prior_under
+from enfpde.inference.ensemble.decoding import decode
+from enfpde.inference.ensemble.filtering import EnsembleFilter
 from enfpde.inference.gaussian_filter import GaussianFilter
 from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.model import AnchoredModel
@@ -33,7 +33,7 @@ def readings_of_version_2(path: Path, about: Tree, arrays: Stored, contents: Con
         coordinates = world.domain.coordinates(np.asarray(forecaster.model.points, float))  # type: ignore[attr-defined]
         means, stds = _of_linear_form(about, arrays, forecaster, contents)
     else:
-        assert isinstance(forecaster, ExtendedFilter)
+        assert isinstance(forecaster, EnsembleFilter)
         coordinates = world.grid.coordinates[world.support]
         means, stds = _of_network(arrays, forecaster, coordinates, contents)
     if turning := contents.lift.at(coordinates):
@@ -77,15 +77,21 @@ def _of_linear_form(
 
 
 def _of_network(
-    arrays: Stored, forecaster: ExtendedFilter, coordinates: Coordinates, contents: Contents
+    arrays: Stored, forecaster: EnsembleFilter, coordinates: Coordinates, contents: Contents
 ) -> tuple[Frames, Frames]:
-    reader = forecaster.reader
-    like = prior_under(reader.process, reader.surveyor, contents.usual_conditions, 0.0)
-    belief = restored(arrays, {"state.belief": like})["state.belief"]
+    assimilator = forecaster.assimilator
+    process, units = assimilator.process, assimilator.units
+    belief = prior_under(process, assimilator.site_builder, contents.usual_conditions, 0.0).without_patterns()
+    # The fine scales of a lattice held its whole field, and only a dense model had a root that meant anything.
+    names = ["fine", "drivers"]
+    if isinstance(forecaster.model, AnchoredModel):
+        names += ["state"] if forecaster.model.large else ["state", "root"]
+    like = {name: getattr(belief, name) for name in names}
+    belief = belief._replace(**restored(arrays, {"state.belief": like})["state.belief"])
     parts = []
-    for sites, count in reader.sites(coordinates):
-        anomalies, variance = filter.decoded(reader.process, belief, sites)
-        found = reader.units.unscaled(belief, sites, anomalies), reader.units.spread * np.sqrt(variance)
+    for sites, count in assimilator.sites(coordinates):
+        anomalies, variance = decode(process, belief, sites)
+        found = units.unscaled(belief, sites, anomalies), units.spread * np.sqrt(variance)
         parts.append(np.array(found)[:, None, :count])
     means, stds = np.concatenate(parts, axis=2)
     return means, stds

@@ -13,7 +13,7 @@ from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, make_geometry
-from enfpde.inference.extended.process import first_belief
+from enfpde.inference.ensemble.process import first_belief
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
@@ -187,7 +187,7 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_fo
     expected = mean + gain @ (observations.values.ravel()[seen] - mean[seen])
     np.testing.assert_allclose(forecast.mean[0].ravel(), expected, atol=1e-3)
     std = np.sqrt(np.diag(covariance - gain @ covariance[seen]))
-    exact = forecaster.core(None).decode(forecaster.reader.first(observations), forecaster.reader.surveyor.sites(at))[1]
+    exact = forecaster.core(None).decode(forecaster.reader.first(observations), forecaster.reader.site_builder.sites(at))[1]
     np.testing.assert_allclose(exact.ravel(), std, atol=1e-3)
     assert 0 < np.mean(abs(forecast.std[0].ravel() / std - 1)) < 0.1  # from the few columns that follow the dynamics
     assert np.std(forecast.mean[-1] - forecast.mean[0]) > 0.1 * np.std(forecast.mean[0])

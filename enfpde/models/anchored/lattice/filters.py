@@ -42,6 +42,11 @@ class Filters(NamedTuple):
         weights = np.maximum(size, lowest) ** -len(shape)  # each octave alike
         return cls(*(_principal(np.array(each), weights, count) for each, count in ((even, EVEN), (odd, ODD))))
 
+    def identity(self) -> Float[np.ndarray, " functions"]:
+        """Return the weights of the filter that changes nothing."""
+        even = np.linalg.lstsq(self.even.T, np.ones(self.even.shape[1]), 1e-6)[0]
+        return np.pad(even, (0, ODD)).astype(np.float32)
+
     def __call__(self, weights: Float[Array, "fields functions"], spectra: Spectra) -> Spectra:
         factors = weights[:, :EVEN] @ self.even + 1j * (weights[:, EVEN:] @ self.odd)
         return factors.reshape(spectra.shape) * spectra

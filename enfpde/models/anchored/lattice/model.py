@@ -1,4 +1,4 @@
-"""What a run stores of it, and how the filter sees it: the whole field is the fine part, with no other state."""
+"""What a run of the form `lattice` stores, and how the filter sees it. The state is the field on the support."""
 
 from typing import Any, Self
 
@@ -9,66 +9,76 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from enfpde.geometry.base import AbstractGeometry
-from enfpde.geometry.kriging import Stencil
-from enfpde.inference.extended.atlas import Atlas
-from enfpde.inference.extended.belief import Belief, Map
-from enfpde.inference.extended.filtering import AbstractNetworkModel
-from enfpde.inference.extended.fine import Fine
-from enfpde.inference.extended.process import AbstractProcess, States, first_belief
-from enfpde.inference.extended.sites import Sites
-from enfpde.inference.extended.surveyor import Surveyor
+from enfpde.geometry.kriging import Places, Stencil
+from enfpde.inference.ensemble.belief import Belief, Map, State, States
+from enfpde.inference.ensemble.constraints import Constraints, Nodal
+from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
+from enfpde.inference.ensemble.process import AbstractLocalProcess, Fields
+from enfpde.inference.ensemble.site_builder import SiteBuilder
+from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.support import Support
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.skill import Skill
-from enfpde.models.anchored.errors import Errors
 from enfpde.models.anchored.lattice.filters import Filters
 from enfpde.models.anchored.lattice.network import Network, Stepper
 from enfpde.models.anchored.support import on_support
 
+POINTS_AT_ONCE = 2**14  # of all the members that take a step together, which then stay in the processor's cache
 
-class LatticeProcess(AbstractProcess):
-    fine: Fine
-    noise: Float[Array, " channels"]
+
+class LatticeProcess(AbstractLocalProcess):
     stepper: Stepper
-    skill: Skill
-
-    def prior(self, drivers: Drivers) -> Belief:
-        return first_belief(jnp.zeros(1), jnp.zeros((1, 1)), drivers, self.fine)
 
     def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
-        return jnp.zeros((*sites.variance.shape, states.shape[1]))
+        assert sites.stencil is not None
+        return sites.stencil(self.to_support(states))
 
-    def step(self, belief: Belief, frames: Array) -> Belief:
+    def propagate(self, states: States, drivers: Drivers, frames: Array) -> States:
+        driving = drivers.at(0.0)
+
+        def step(state: State) -> State:
+            return self.stepper(state.reshape(self.stepper.mean.shape), driving, frames).ravel()
+
+        # Batches of one size compile once. The last is filled up with copies.
+        members = states.shape[1]
+        batches = -(-members // max(POINTS_AT_ONCE // len(self.stepper.mean), 1))
+        rows = np.arange(batches * -(-members // batches)).reshape(batches, -1) % members
+        return jax.lax.map(jax.vmap(step), states.T[rows]).reshape(rows.size, -1)[:members].T
+
+    def by_node(self, state: State) -> Nodal:
+        return state.reshape(*self.stepper.mean.shape, 1)
+
+    def from_nodes(self, values: Map) -> Map:
+        return values
+
+    def to_support(self, states: States) -> Fields:
+        return states.reshape(*self.stepper.mean.shape, states.shape[1])
+
+    def from_support(self, fields: Fields) -> States:
+        return fields.reshape(len(self.climate), fields.shape[-1])
+
+    def absorb(self, belief: Belief) -> Belief:
         assert belief.fine is not None
-        lost, damping = self.skill.over(belief.age, frames, jnp.ones(1))
-        later = damping * self.stepper(belief.fine.mean, belief.drivers.at(0.0), frames)
-        return belief._replace(fine=self.fine.faded(belief.fine, later, jnp.split(lost, 2)[1]))
-
-    def error_root(self, belief: Belief) -> States:
-        return jnp.zeros((1, 1))
-
-    def error_variance(self, belief: Belief, sites: Sites) -> Map:
-        return jnp.broadcast_to(belief.extrapolation.variance(belief.age), sites.variance.shape)
-
-    def fine_lost(self, belief: Belief) -> Float[Array, " channels"]:
-        return jnp.split(self.skill.at(belief.age, jnp.ones(1))[0], 2)[1]
+        fine = belief.fine._replace(mean=jnp.zeros_like(belief.fine.mean))
+        return belief._replace(state=belief.state + belief.fine.mean.ravel(), fine=fine)
 
 
 class LatticeModel(AbstractNetworkModel):
     place: AbstractGeometry = eqx.field(static=True)
     stepper: Stepper
     errors: Errors
-    atlas: Atlas
+    constraints: Constraints
+    support: Support
     points: Float[np.ndarray, "points dim"]  # of the support
 
     @classmethod
     def empty(cls, geometry: AbstractGeometry, layers: int) -> Self:
-        """The structure that weights are loaded into."""
+        """Return the structure that weights are loaded into."""
         array: Any = np.zeros(0)
-        network = eqx.filter_eval_shape(Network, 1, 0, 1, layers, 0, key=jax.random.key(0))
-        return cls(
-            geometry, Stepper(network, Filters(array, array), *8 * [array]), Errors.none(1, 1), Atlas.empty(), array
-        )
+        network = eqx.filter_eval_shape(Network, 1, 0, 1, 1, layers, 0, np.zeros(1), key=jax.random.key(0))
+        stepper = Stepper(network, Filters(array, array), *8 * [array])
+        return cls(geometry, stepper, Errors.none(1, 1), Constraints.none(), Support.empty(), array)
 
     @property
     def form(self) -> str:
@@ -82,14 +92,22 @@ class LatticeModel(AbstractNetworkModel):
     def learned(self) -> PyTree:
         return self.stepper.network
 
+    @property
+    def nodes(self) -> Places:
+        return self.support.places
+
     def summarise(self, static: Sample) -> Float[np.ndarray, "points static"]:
         return on_support(static, self.geometry.domain, self.points)
 
     def process(self) -> LatticeProcess:
-        return jax.device_put(LatticeProcess(self.errors.fine, self.errors.noise, self.stepper, self.errors.skill))
+        climate: Any = np.zeros(self.stepper.mean.size, np.float32)
+        return jax.device_put(LatticeProcess(self.errors, self.constraints, climate, self.stepper))
 
-    def surveyor(self, normaliser: Normaliser) -> Surveyor:
+    def site_builder(self, normaliser: Normaliser) -> SiteBuilder:
         def no_basis(points: np.ndarray, stencil: Stencil | None) -> None:
             return None
 
-        return Surveyor(normaliser, self.atlas, no_basis, self.summarise, True, len(self.errors.noise))
+        def summarise(static: Sample) -> np.ndarray:  # a bound method would put the weights among the static parts
+            return self.summarise(static)
+
+        return SiteBuilder(normaliser, self.support, no_basis, summarise, True, len(self.errors.noise))

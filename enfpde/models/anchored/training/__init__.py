@@ -5,9 +5,11 @@ from dataclasses import replace
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from enfpde.console import notice
+from enfpde.inference.ensemble.localisation import Localisation
 from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.dynamics import Dynamics, Kernels, Network
@@ -16,9 +18,10 @@ from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.basis import BasisLearning
 from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, step_errors
-from enfpde.models.anchored.training.errors import with_errors, with_fine
+from enfpde.models.anchored.training.errors import with_error_pattern, with_fine
 from enfpde.models.anchored.training.latents import EncodedData
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, Sizing, smallest_adequate
+from enfpde.models.anchored.training.survey import Survey
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -26,8 +29,9 @@ GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spac
 
 
 def train_network(
-    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, start: AnchoredModel | Sizing
+    settings: AnchoredSettings, data: TrainingData, survey: Survey, trainer: Trainer, start: AnchoredModel | Sizing
 ) -> AnchoredModel:
+    """Return the trained model, whose errors at each lead are yet to be measured."""
     (basis_key, dynamics_key), earlier = _keys(trainer.seed), start if isinstance(start, AnchoredModel) else None
     if isinstance(start, Sizing):
         basis = _learn_basis(start.anchors, settings, data, trainer, basis_key)
@@ -55,11 +59,15 @@ def train_network(
         dynamics = trainer.train(LatentRollout("one_step", settings.one_step, encoded), dynamics)
         dynamics = trainer.train(LatentRollout("multi_step", settings.multi_step, encoded), dynamics)
 
-    notice("Measuring its errors on val.")
-    model = replace(encoded.blank, prior=encoded.priors.finished(), dynamics=dynamics)
+    model = replace(
+        encoded.blank, prior=encoded.priors.finished(), dynamics=dynamics, constraints=encoded.constraints(survey)
+    )
     if data.normaliser.scaling.anomalies:
         model = with_fine(model, encoded.residuals(), data).with_climate(data.normaliser)
-    return with_errors(model, step_errors(dynamics, encoded), data)
+    if not model.large:
+        return with_error_pattern(model, step_errors(dynamics, encoded))
+    localisation = Localisation.of(model.nodes, data.geometry.domain.rank, survey.degrees_of_freedom)
+    return replace(model, errors=model.errors._replace(localisation=localisation))
 
 
 def _keys(seed: int) -> PRNGKeyArray:
@@ -73,7 +81,7 @@ def sized(settings: AnchoredSettings, data: TrainingData) -> Sizing:
         return given
     gauge = _untrained(given.anchors, settings, data, _keys(0)[0])  # the same for every seed, or the size would be luck
     candidates = (gauge.on(_anchors(count, settings, data)) for count in COUNTS[data.geometry.domain.rank])
-    return smallest_adequate(candidates, data, settings.ridge) or given
+    return smallest_adequate(candidates, data, settings.ridge) or given._replace(error=np.inf)
 
 
 def _untrained(anchors: Anchors, settings: AnchoredSettings, data: TrainingData, key: PRNGKeyArray) -> Basis:

@@ -17,7 +17,8 @@ from jaxtyping import Float
 
 from enfpde.console import progress
 from enfpde.forecaster import Frames
-from enfpde.inference.extended.intake import Reader
+from enfpde.inference.ensemble.assimilation import Assimilator
+from enfpde.inference.ensemble.constraints import Constraints
 from enfpde.inference.model import Sample
 from enfpde.models.anchored.algebra import States
 from enfpde.models.anchored.basis import Basis
@@ -25,10 +26,12 @@ from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.model import AnchoredModel, blank_model
 from enfpde.models.anchored.space import Encoder
 from enfpde.models.anchored.training.priors import PriorFit
+from enfpde.models.anchored.training.survey import Survey
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.workspace.staging import staged
 
+STATES_AT_ONCE = 256
 EXAMPLES = 16  # windows, that show the correlation of a large model's errors
 
 
@@ -94,6 +97,19 @@ class EncodedData:
         shown = self.home.decode(self._at_home[numbers.ravel()]).reshape(frames.shape)
         return (frames - shown)[:, :, self.data.support]
 
+    def constraints(self, survey: Survey) -> Constraints:
+        """Return the conserved integrals and the training range, in terms of states. Bounds hold only once decoded."""
+        states, anchors = self._at_home, len(self.basis.anchors)
+        blocks = (states[first : first + STATES_AT_ONCE] for first in range(0, len(states), STATES_AT_ONCE))
+        norms = (np.linalg.norm(np.nan_to_num(block).reshape(len(block), anchors, -1), axis=-1) for block in blocks)
+        extent = survey.growth * max(1.0, *(each.max() for each in norms))
+        constraints = Constraints.none()._replace(extent=np.full(1, extent, np.float32))
+        if not survey.conserved.combinations.size:
+            return constraints
+        weights = np.zeros((*self.data.observed.shape, survey.conserved.combinations.shape[1]), np.float32)
+        weights[self.data.support] = survey.conserved.fields()
+        return constraints._replace(integrals=self.home.on_states(weights).astype(np.float32))
+
     def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
         columns = slice(None if self.with_mean else 0)
         points, values, weights = map(np.asarray, self.data.mean_map)
@@ -116,10 +132,10 @@ class EncodedData:
         return states
 
     @cached_property
-    def _rough(self) -> Reader:
+    def _rough(self) -> Assimilator:
         """To fill gaps with. Its prior comes from frames whose gaps hold the background."""
         prior = self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).plain()
-        return replace(self.blank, prior=prior).forecaster(self.data.normaliser.plain()).reader
+        return replace(self.blank, prior=prior).forecaster(self.data.normaliser.plain()).assimilator
 
     def _encode_elsewhere(self, index: int) -> Placed:
         anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)

@@ -10,11 +10,11 @@ from jaxtyping import Float, Int
 
 from enfpde.data.sparsity import SPARSE
 from enfpde.forecaster import HALF_WIDTH_90, Frames
-from enfpde.inference.extended.filter import decoded
+from enfpde.inference.ensemble.decoding import decode
 from enfpde.models.anchored.algebra import Square, States, averaged
 from enfpde.models.anchored.analogues import Analogues
-from enfpde.models.anchored.errors import Prior
 from enfpde.models.anchored.model import AnchoredModel
+from enfpde.models.anchored.prior import Calibration, Prior
 from enfpde.models.data import TrainingData
 
 TUNING_FRAMES = (2, 8)  # as many as hold `TUNING_VALUES`, within these
@@ -26,7 +26,9 @@ WORTH_KEEPING = 0.9  # the error with analogues, against that without. They make
 SHRINKAGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # added to the covariance, as shares of its mean variance
 MISFIT_FACTORS = (1, 8)  # the residual is not white, so it can act as more than its size
 LEAST_MISFIT = 1e-10
-LEVELS = (1 / 16, 64)
+FACTORS = (1 / 16, 64)  # on the variance, between which a calibration stays
+THINNINGS = (1, 4, 16)  # of the readings, at which it is calibrated
+LAYOUTS = 4  # of thinned readings in each frame
 
 Moments = tuple[Float[np.ndarray, " size"], Square]
 
@@ -46,24 +48,45 @@ class Recovery:
     """How well priors recover frames of val from a share of their points."""
 
     def __init__(self, model: AnchoredModel, data: TrainingData, fraction: float) -> None:
-        self._model, self._data, self._reader = model, data, model.forecaster(data.normaliser.plain()).reader
+        self._model, self._data, self._assimilator = model, data, model.forecaster(data.normaliser.plain()).assimilator
         frames = data.spread("val", int(np.clip(TUNING_VALUES // data.observed.size, *TUNING_FRAMES)))[:, 0]
         order, known = np.random.default_rng(0).permutation(len(data.points)), np.isfinite(frames).any(axis=2)
         sensors = (np.sort(order[own[order]][: int(np.ceil(fraction * own.sum()))]) for own in known)
         self._readings = [data.readings(frame, own) for frame, own in zip(frames, sensors, strict=True) if len(own)]
         self._scored = order[::-1][known.any(axis=0)[order[::-1]]][:SCORED_POINTS]
-        self.truth = frames[known.any(axis=1)][:, self._scored]
-
-    def recovered(self, prior: Prior) -> tuple[Frames, Frames]:
-        """Means and standard deviations."""
-        reader = self._reader.of(replace(self._model, prior=prior).process())
-        ((sites, count),) = reader.sites(self._data.grid.coordinates[self._scored])
-        results = [decoded(reader.process, reader.first(readings), sites) for readings in self._readings]
-        means, variances = np.reshape(results, (-1, 2, *sites.variance.shape)).swapaxes(0, 1)[:, :, :count]
-        return means, np.sqrt(variances)
+        self._truth = frames[known.any(axis=1)][:, self._scored]
 
     def error(self, prior: Prior) -> float:
-        return float(np.nansum((self.recovered(prior)[0] - self.truth) ** 2) / max(np.isfinite(self.truth).sum(), 1))
+        """Return the MSE of the recovered frames."""
+        errors = self._recover(prior, 1)[0]
+        return float(np.nansum(errors**2) / max(np.isfinite(errors).sum(), 1))
+
+    def calibration(self, prior: Prior, residual: float) -> Calibration:
+        """Return the calibration from these readings and from fewer. `residual` is the variance of the rest."""
+        knots = []
+        for thinning in THINNINGS:
+            errors, variances, left = self._recover(prior, thinning)
+            ratios = ((errors / HALF_WIDTH_90) ** 2 - residual) / (variances + 1e-30)
+            if np.isfinite(ratios).any():
+                knots.append([np.median(left) + 1e-30, np.clip(np.nanquantile(ratios, 0.9), *FACTORS)])
+        return Calibration(*np.array(sorted(knots), np.float32).T) if knots else Calibration.constant(1)
+
+    def _recover(self, prior: Prior, thinning: int) -> tuple[Frames, Frames, Float[np.ndarray, " frames"]]:
+        """Return the errors from one reading in so many, their variances, and the variance left in each state."""
+        assimilator = self._assimilator.with_process(replace(self._model, prior=prior).process())
+        ((sites, count),) = assimilator.sites(self._data.grid.coordinates[self._scored])
+        errors, variances, left = [], [], []
+        for (readings, truth), layout in product(
+            zip(self._readings, self._truth, strict=True), range(min(thinning, LAYOUTS))
+        ):
+            # Gaps in the place of the other readings keep the shapes, so that nothing is compiled again.
+            is_read = np.random.default_rng(0).permutation(len(readings.values)) % thinning == layout
+            belief = assimilator.first(readings._replace(values=np.where(is_read[:, None], readings.values, np.nan)))
+            mean, variance = np.asarray(decode(assimilator.process, belief, sites))[:, :count]
+            errors.append(mean - truth)
+            variances.append(variance)
+            left.append(np.sum(np.asarray(belief.root) ** 2) / len(belief.state))
+        return np.array(errors), np.array(variances), np.array(left)
 
 
 @dataclass
@@ -82,7 +105,7 @@ class PriorFit:
         )
 
     def finished(self) -> Prior:
-        """With analogues if they help, and at the level at which its 90% interval covers 90%."""
+        """Return the prior with analogues if they help, and calibrated."""
         prior = self.plain()
         if self.model.large:
             return prior
@@ -90,10 +113,7 @@ class PriorFit:
             analogues=Analogues(self._examples(STATE_VALUES / len(prior.mean)), np.array(self._orders))
         )
         prior = sharp if self._recovery.error(sharp) < WORTH_KEEPING * self._recovery.error(prior) else prior
-        means, stds = self._recovery.recovered(prior)
-        ratios = (((means - self._recovery.truth) / HALF_WIDTH_90) ** 2 - self.residual) / (stds**2 + 1e-30)
-        level = np.quantile(ratios[np.isfinite(ratios)], 0.9) if np.isfinite(ratios).any() else 1
-        return prior._replace(level=np.clip(level, *LEVELS).astype(np.float32))
+        return prior._replace(calibration=self._recovery.calibration(prior, self.residual))
 
     @cached_property
     def residual(self) -> float:

@@ -12,7 +12,7 @@ from enfpde.inference.mean import harmonics
 PHASES = 8  # of a cycle, at which the climate is compared between places
 
 
-class Atlas(NamedTuple):
+class Support(NamedTuple):
     places: Places  # of the support: the training points that had values
     weights: Float[np.ndarray, " points"]  # smaller where they crowd
     climate: Float[np.ndarray, "points harmonics channels"]  # in the dataset's units, beside the scaling's background

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,19 +15,24 @@ from jaxtyping import Float, PyTree
 from enfpde.distribution import Bounds, Distribution, finite_bounds
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates, Forecast, Leads, Observations
+from enfpde.geometry.kriging import Places
 from enfpde.inference import stepping
 from enfpde.inference.binning import PER_FRAME
 from enfpde.inference.core import AbstractNames
-from enfpde.inference.extended import filter
-from enfpde.inference.extended.belief import Belief
-from enfpde.inference.extended.core import ExtendedCore, prior_under
-from enfpde.inference.extended.errors import BeliefErrors
-from enfpde.inference.extended.intake import Reader
-from enfpde.inference.extended.members import members
-from enfpde.inference.extended.outlook import Start, outlooks
-from enfpde.inference.extended.process import AbstractProcess
-from enfpde.inference.extended.surveyor import Surveyor
-from enfpde.inference.extended.units import Units
+from enfpde.inference.ensemble.assimilation import Assimilator
+from enfpde.inference.ensemble.belief import Belief
+from enfpde.inference.ensemble.constraints import Constraints
+from enfpde.inference.ensemble.core import EnsembleCore, prior_under
+from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.forecasts import Start, outlooks
+from enfpde.inference.ensemble.members import members
+from enfpde.inference.ensemble.placement import BeliefErrors
+from enfpde.inference.ensemble.process import AbstractProcess
+from enfpde.inference.ensemble.site_builder import SiteBuilder
+from enfpde.inference.ensemble.smoother import smooth
+from enfpde.inference.ensemble.support import Support
+from enfpde.inference.ensemble.units import Units
+from enfpde.inference.ensemble.update import Link
 from enfpde.inference.filtering import AbstractFilter
 from enfpde.inference.forecaster import AbstractModel, cut_at
 from enfpde.inference.model import Forcing
@@ -36,20 +42,31 @@ from enfpde.inference.sensors import SensorHistory
 
 
 class AbstractNetworkModel(AbstractModel):
+    errors: eqx.AbstractVar[Errors]
+    constraints: eqx.AbstractVar[Constraints]
+    support: eqx.AbstractVar[Support]
+
+    @property
+    @abstractmethod
+    def nodes(self) -> Places:
+        """The places that the values of the state belong to."""
+
     @abstractmethod
     def process(self) -> AbstractProcess:
         """On the device."""
 
     @abstractmethod
-    def surveyor(self, normaliser: Normaliser) -> Surveyor: ...
+    def site_builder(self, normaliser: Normaliser) -> SiteBuilder: ...
 
-    def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "ExtendedFilter":
+    def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "EnsembleFilter":
         bounds = finite_bounds(bounds)
         units = Units(jax.device_put(normaliser.scaling.spread.astype(np.float32)), bounds)
-        return ExtendedFilter(self, normaliser, bounds, reader=Reader(self.process(), units, self.surveyor(normaliser)))
+        return EnsembleFilter(
+            self, normaliser, bounds, assimilator=Assimilator(self.process(), units, self.site_builder(normaliser))
+        )
 
 
-class ExtendedAnalysis(NamedTuple):
+class EnsembleAnalysis(NamedTuple):
     leads: list[float]
     beliefs: list[Belief]  # at those leads, given all the readings
     forcing: Forcing | None
@@ -57,55 +74,59 @@ class ExtendedAnalysis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ExtendedFilter(AbstractFilter):
-    reader: Reader
+class EnsembleFilter(AbstractFilter):
+    assimilator: Assimilator
 
-    def core(self, names: AbstractNames) -> ExtendedCore:
-        process, units, surveyor = self.reader.process, self.reader.units, self.reader.surveyor
-        return ExtendedCore(self.normaliser, surveyor.summarise, names, process, units, surveyor)
+    def core(self, names: AbstractNames) -> EnsembleCore:
+        process, units, site_builder = self.assimilator.process, self.assimilator.units, self.assimilator.site_builder
+        return EnsembleCore(self.normaliser, site_builder.summarise, names, process, units, site_builder)
 
     def prior_errors(self, conditions: Conditions, at: Coordinates) -> BeliefErrors:
-        process, surveyor = self.reader.process, self.reader.surveyor
-        prior = prior_under(process, surveyor, conditions, np.nan)
-        return BeliefErrors.of(process, self.reader.units, prior, surveyor.sites(at))
+        process, site_builder = self.assimilator.process, self.assimilator.site_builder
+        prior = prior_under(process, site_builder, conditions, np.nan)
+        return BeliefErrors.of(process, self.assimilator.units, prior, site_builder.sites(at))
 
     def state_of(self, observations: Observations) -> PyTree:
         return self.analyse(observations).beliefs[-1].state
 
-    def analyse(self, observations: Observations, since: float = np.inf) -> ExtendedAnalysis:
+    def analyse(self, observations: Observations, since: float = np.inf) -> EnsembleAnalysis:
         """It keeps the beliefs from the last readings before the lead `since` on."""
-        reader, world = self.reader, self.normaliser.world
+        assimilator, world = self.assimilator, self.normaliser.world
         table, bins, owners = self._bin(observations)
         interval = world.frame_interval
         flags = Flags.blank(table.values.shape)
         history = None
         if self.quality_control:
             history = SensorHistory(table.coordinates, world.domain.places(table.coordinates), table.values.shape[1])
-        forcing = self.normaliser.forcing_of(reader.surveyor.summarise, observations.conditions.forcing)
-        belief = reader.prior(table.only(bins[0]))
+        forcing = self.normaliser.forcing_of(assimilator.site_builder.summarise, observations.conditions.forcing)
+        belief = assimilator.prior(table.only(bins[0]))
         leads = [float(table.leads[bins[0]].mean())]
         beliefs = [belief]
-        links = list[filter.Link]()
+        links = list[Link]()
         for rows in bins:
             readings = table.only(rows)
             lead = float(readings.leads.mean())
             if (frames := (lead - leads[-1]) / interval) > 0:
                 later = forcing and forcing.later(leads[-1] / interval)
-                belief = stepping.advance(reader.process, belief, jnp.asarray(frames, np.float32), later, False)[0]
+                belief = stepping.advance(assimilator.process, belief, jnp.asarray(frames, np.float32), later, False)[0]
             suspicions = history.add(rows, readings.values) if history else None
-            belief, link, found = reader.taken(belief, readings, suspicions, self.vectors)
+            belief, link, found = assimilator.assimilate(belief, readings, suspicions, self.vectors)
             flags.faults[rows], flags.expected[rows], flags.sizes[rows] = found
             if history:
                 history.note_faults(rows, readings.values, found.faults != Fault.NONE)
-            if frames <= 0 or lead <= since + 1e-6 * interval:
+            if link is None or frames <= 0 or lead <= since + 1e-6 * interval:
                 leads, beliefs, links = [lead], [belief], []
             else:
                 leads, beliefs, links = [*leads, lead], [*beliefs, belief], [*links, link]
-        return ExtendedAnalysis(leads, filter.smooth(reader.process, beliefs, links), forcing, flags.only(owners))
+        return EnsembleAnalysis(leads, smooth(assimilator.process, beliefs, links), forcing, flags.only(owners))
 
-    def outlooks(self, analyses: Sequence[ExtendedAnalysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
+    def outlooks(self, analyses: Sequence[EnsembleAnalysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
         """Each lead is forecast from the last readings before it. Starts with the same leads to go, go together."""
-        process, units, interval = self.reader.process, self.reader.units, self.normaliser.world.frame_interval
+        process, units, interval = (
+            self.assimilator.process,
+            self.assimilator.units,
+            self.normaliser.world.frame_interval,
+        )
         with_errors = self.error_bars or self.bounds is not None  # then they bear on the mean
         alike = defaultdict[tuple[Any, ...], list[tuple[Start, int, np.ndarray]]](list)
         for index, (analysis, own) in enumerate(zip(analyses, leads, strict=True)):
@@ -121,7 +142,7 @@ class ExtendedFilter(AbstractFilter):
 
         found = [np.empty((1 + with_errors, len(own), len(at), len(units.spread)), np.float32) for own in leads]
         first = 0
-        for sites, count in self.reader.sites(at):
+        for sites, count in self.assimilator.sites(at):
             for (span, _), parts in alike.items():
                 for part, moments in outlooks(
                     process, units, [start for start, _, _ in parts], np.array(span), sites, with_errors
@@ -133,9 +154,9 @@ class ExtendedFilter(AbstractFilter):
         return [self._forecast_of(Distribution(own[0], own[-1], self.bounds)) for own in found]
 
     def members(
-        self, analysis: ExtendedAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
+        self, analysis: EnsembleAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
     ) -> Float[np.ndarray, "members leads points channels"]:
-        reader, interval, now = self.reader, self.normaliser.world.frame_interval, analysis.leads[-1]
+        assimilator, interval, now = self.assimilator, self.normaliser.world.frame_interval, analysis.leads[-1]
         if leads.min() < now - interval / PER_FRAME:
             raise InputError(
                 "With a network, members start at the latest reading. Ask for no earlier time, or leave out --members."
@@ -144,9 +165,9 @@ class ExtendedFilter(AbstractFilter):
         frames = jnp.asarray(cut_at([now], distinct, interval)[0])
         belief = analysis.beliefs[-1]
         forcing = analysis.forcing and analysis.forcing.later(now / interval)
-        keys = jax.random.split(jax.random.key(np.random.SeedSequence(seed).generate_state(1)[0]), count)
+        key = jax.random.key(np.random.SeedSequence(seed).generate_state(1)[0])
         parts = []
-        for part, (sites, size) in enumerate(reader.sites(at)):
-            drawn = members(reader.process, reader.units, belief, sites, keys, frames, forcing, part)
+        for part, (sites, size) in enumerate(assimilator.sites(at)):
+            drawn = members(assimilator.process, assimilator.units, belief, sites, key, count, frames, forcing, part)
             parts.append(np.stack(list(drawn), axis=1)[:, :, :size])
         return np.concatenate(parts, axis=2)[:, order]

@@ -11,13 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.inference import stepping
-from enfpde.inference.extended import filter
-from enfpde.inference.extended.belief import Belief
-from enfpde.inference.extended.process import AbstractProcess
-from enfpde.inference.extended.sites import Sites
-from enfpde.inference.extended.units import Units
+from enfpde.inference.ensemble.belief import Belief
+from enfpde.inference.ensemble.decoding import decode
+from enfpde.inference.ensemble.localisation import MEMBERS
+from enfpde.inference.ensemble.process import AbstractProcess
+from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
 
+FOLLOWED = 32  # columns of a full root, which error bars follow through the dynamics
 FEWEST_LEADS, FEW_VALUES = 32, 2**17  # up to which leads are padded, so that few programs are compiled
 STARTS_AT_ONCE = 256
 LEADS_AT_ONCE = 32  # of all starts together, which makes a pass over the basis worth its while
@@ -73,21 +75,21 @@ def outlooks(
 
     The leads ascend. Starts from the same sensors have the same errors, and go together.
     """
-    size = sum(map(np.size, jax.tree.leaves(starts[0]))) // 4 + 32 * sites.variance.size
-    most = min(2 ** max((VALUES_AT_ONCE // size).bit_length() - 1, 0), STARTS_AT_ONCE)
-    for (detail, _), rows in _alike(process, starts, error_bars).items():
+    for (detail, _), rows in _alike(starts, error_bars).items():
+        size = sum(map(np.size, jax.tree.leaves(detail.of(starts[rows[0]])))) + 32 * sites.variance.size
+        most = min(2 ** max((VALUES_AT_ONCE // size).bit_length() - 1, 0), STARTS_AT_ONCE)
         for own in np.split(rows, range(most, len(rows), most)):
             moments = _outlook(process, units, Batch.of([detail.of(starts[row]) for row in own]), frames, sites, detail)
             yield from zip(own, moments, strict=True)
 
 
-def _alike(process: AbstractProcess, starts: Sequence[Start], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
+def _alike(starts: Sequence[Start], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
     """The starts' numbers, by the detail that they need, and whether they have the patterns that most have."""
     marks = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
     common, groups = marks == np.sort(marks)[len(marks) // 2], defaultdict(list)
     common &= 2 * common.sum() > len(starts)
     for row, start in enumerate(starts):
-        if error_bars and process.has_patterns(start.belief):
+        if error_bars and start.belief.columns:
             groups[Detail.PATTERNS, bool(common[row])].append(row)
         else:
             groups[Detail.GROWTH if error_bars else Detail.NONE, False].append(row)
@@ -129,17 +131,17 @@ def _outlooks(
         later, settled = stepping.advance(process, start.belief, span, start.forcing, ~jnp.isnan(frames))
         return Start(later, start.forcing and start.forcing.later(span)), settled
 
-    def decode(belief: Belief) -> Array:
-        distribution = units.distribution(belief, sites, *filter.decoded(process, belief, sites))
+    def summarise(belief: Belief) -> Array:
+        distribution = units.distribution(belief, sites, *decode(process, belief, sites))
         return jnp.stack([distribution.centre, distribution.scale][: detail.moments])
 
     def block(start: Start, frames: Array) -> tuple[Start, Array]:
         start, beliefs = jax.lax.scan(reach, start, frames)
         skipped = jnp.zeros((len(frames), detail.moments, *sites.variance.shape))
-        return start, jax.lax.cond(jnp.isnan(frames[0]), lambda: skipped, lambda: jax.vmap(decode)(beliefs))
+        return start, jax.lax.cond(jnp.isnan(frames[0]), lambda: skipped, lambda: jax.vmap(summarise)(beliefs))
 
     def onward(start: Start) -> Array:
-        belief = process.lightened(start.belief) if detail is Detail.PATTERNS else start.belief
+        belief = start.belief.thinned(FOLLOWED) if start.belief.columns > MEMBERS else start.belief
         return jax.lax.collapse(jax.lax.scan(block, Start(belief, start.forcing), jnp.asarray(steps))[1], 0, 2)
 
     if 0 not in axes:

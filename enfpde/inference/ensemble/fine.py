@@ -1,4 +1,4 @@
-"""What the basis misses: a Matérn field on the support, which readings correct by kriging.
+"""The fine scales, which the state misses: a Matérn field on the support, which readings correct by kriging.
 
 Its error is a variance at each point times one fixed correlation, so its cost follows the number of points.
 """
@@ -12,15 +12,15 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.kriging import NUGGET_RANGE, Matern
-from enfpde.inference.extended.belief import FineBelief, Map
-from enfpde.inference.extended.sites import NOBODY, Sites
+from enfpde.inference.ensemble.belief import FineBelief, Map
+from enfpde.inference.ensemble.sites import NOBODY, Sites
 
 LEAST_VARIANCE = 1e-12
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
 ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
 NARROWEST = 0.1  # of the lengths
 GROUPS_AT_ONCE = 1024
-WAVES = 64  # in a sample
+WAVES = 512  # that draws share. Kriging takes out the long ones, so enough short ones must be left.
 
 
 class LocalMap(NamedTuple):
@@ -28,6 +28,10 @@ class LocalMap(NamedTuple):
 
     members: Int[Array, "groups members"]
     weights: Float[Array, "groups channels results members"]
+
+    @classmethod
+    def diagonal(cls, weights: Map) -> Self:
+        return cls(jnp.arange(len(weights))[:, None], weights[..., None, None])
 
     def __call__(self, values: Float[Array, "sites channels *columns"]) -> Float[Array, "results channels *columns"]:
         def group(own: tuple[Array, Array]) -> Array:
@@ -60,13 +64,9 @@ class Fine(NamedTuple):
     def prior(self) -> FineBelief:
         return FineBelief(jnp.zeros(self.variance.shape), jnp.asarray(self.variance))
 
-    def faded(self, belief: FineBelief, mean: Map, lost: Float[Array, " channels"]) -> FineBelief:
-        """After a time in which new detail has taken the place of 1 − exp(−lost) of the old."""
-        return FineBelief(mean, jnp.exp(-lost) * belief.variance - jnp.expm1(-lost) * self.variance)
-
     def narrowed(self, variance: Map) -> Self:
         """Forecasts lose the smallest scales first, so the less of the variance an error has, the shorter it is."""
-        share = jnp.clip(jnp.sum(variance) / jnp.sum(self.variance), NARROWEST**2, 1)
+        share = jnp.clip(jnp.sum(jax.lax.stop_gradient(variance)) / jnp.sum(self.variance), NARROWEST**2, 1)
         return self._replace(correlation=self.correlation._replace(lengths=share**0.5 * self.correlation.lengths))
 
     def whitening(self, variance: Map, sites: Sites, noise: Map, known: Bool[Array, "sites channels"]) -> LocalMap:
@@ -96,19 +96,24 @@ class Fine(NamedTuple):
 
         grouped = jax.tree.map(lambda part: part.reshape(len(nearest), -1, part.shape[-1]), support)
         weights, explained = _by_group(group, (nearest, grouped))
-        return LocalMap(nearest, weights), jnp.maximum(variance - explained.reshape(variance.shape), 0)
+        # The variance that only `ROUNDING` leaves at a reading is no doubt about the field.
+        left = (1 - 2 * ROUNDING) * variance - explained.reshape(variance.shape)
+        return LocalMap(nearest, weights), jnp.maximum(left, 0)
 
-    def draw(self, places: Float[ArrayLike, "sites chart"], key: PRNGKeyArray) -> Map:
-        """A field of variance one with this correlation, as a sum of waves drawn from its spectrum."""
-        (lengths, smoothness, nugget), channels = self.correlation, self.variance.shape[1]
-        keys, places = jax.random.split(key, 5), jnp.asarray(places) / lengths
+    def draw(
+        self, places: Float[ArrayLike, "sites chart"], key: PRNGKeyArray, count: int
+    ) -> Float[Array, "sites channels count"]:
+        """Return fields of variance one with this correlation, as sums of waves that are drawn from its spectrum."""
+        lengths, smoothness, nugget = self.correlation
+        places = jnp.asarray(places) / lengths
+        kind_key, scale_key, direction_key, amplitude_key = jax.random.split(key, 4)
         # The spectra of both orders, and near enough that of the nugget, are those of Student's t.
-        smooth, rough = jax.random.uniform(keys[0], (2, WAVES)) < jnp.array([smoothness, nugget])[:, None]
-        squares = jax.random.normal(keys[1], (3, WAVES)) ** 2
+        smooth, rough = jax.random.uniform(kind_key, (2, WAVES)) < jnp.array([smoothness, nugget])[:, None]
+        squares = jax.random.normal(scale_key, (3, WAVES)) ** 2
         scales = jax.lax.rsqrt(squares[0] + smooth * (squares[1] + squares[2])) * jnp.where(rough, 3 / NUGGET_RANGE, 1)
-        angles = places @ (scales * jax.random.normal(keys[2], (places.shape[1], WAVES)))
-        cosines, sines = (jax.random.normal(each, (WAVES, channels)) for each in keys[3:])
-        return (jnp.cos(angles) @ cosines + jnp.sin(angles) @ sines) / WAVES**0.5
+        angles = places @ (scales * jax.random.normal(direction_key, (places.shape[1], WAVES)))
+        cosines, sines = jax.random.normal(amplitude_key, (2, WAVES, self.variance.shape[1], count))
+        return (jnp.tensordot(jnp.cos(angles), cosines, 1) + jnp.tensordot(jnp.sin(angles), sines, 1)) / WAVES**0.5
 
     def _readings(self, variance: Map, sites: Sites, known: Array) -> Spots:
         assert sites.stencil is not None

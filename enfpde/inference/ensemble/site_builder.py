@@ -11,19 +11,19 @@ from scipy.spatial import KDTree
 
 from enfpde.forecaster import Coordinates
 from enfpde.geometry.kriging import Stencil
-from enfpde.inference.extended.atlas import Atlas
-from enfpde.inference.extended.sites import Groups, Sites
+from enfpde.inference.ensemble.sites import Groups, Sites
+from enfpde.inference.ensemble.support import Support
 from enfpde.inference.normaliser import Normaliser, Summarise
 
 AROUND = 9  # points, which surround any place between them
 
 
 @dataclass(frozen=True, eq=False)
-class Surveyor:
+class SiteBuilder:
     """The part of a filter that runs on the host, and that no compiled program depends on."""
 
     normaliser: Normaliser
-    atlas: Atlas
+    support: Support
     basis_at: Callable[[Float[np.ndarray, "points dim"], Stencil | None], PyTree]
     summarise: Summarise
     has_fine: bool
@@ -31,19 +31,19 @@ class Surveyor:
 
     def sites(self, coordinates: Coordinates, weights: np.ndarray | None = None, size: int | None = None) -> Sites:
         """To be read, they need `weights`, and may be padded to a `size`."""
-        atlas, normaliser = self.atlas, self.normaliser
+        support, normaliser = self.support, self.normaliser
         places = normaliser.world.domain.places(coordinates)
         stencil = None
         climate = normaliser.scaling.background(coordinates)[:, None]
         variance = np.zeros_like(climate[:, 0])
         if self.has_fine:
-            stencil, variance = atlas.of_anomalies.stencil(self._support, places)
+            stencil, variance = support.of_anomalies.stencil(self._support, places)
         else:  # the basis fades beyond the training points, and would claim to know a field of zero there
             beyond = np.maximum(self._support.query(places)[0] / self._widest_gap - 1, 0)
             variance = variance - np.expm1(-(beyond[:, None] ** 2))
-        if atlas.climate.size:
-            usual, of_climate = atlas.of_climate.stencil(self._support, places)
-            climate = usual(atlas.climate) + np.eye(atlas.climate.shape[1], 1) * climate
+        if support.climate.size:
+            usual, of_climate = support.of_climate.stencil(self._support, places)
+            climate = usual(support.climate) + np.eye(support.climate.shape[1], 1) * climate
             variance = variance + of_climate
         basis = self.basis_at(normaliser.embed(coordinates), stencil)
         sites = Sites(
@@ -51,17 +51,17 @@ class Surveyor:
         )
         sites = sites.padded(size or len(places))
         if weights is not None and self.has_fine:
-            sites = sites._replace(groups=Groups.of(places, atlas.places, len(sites.places)))
+            sites = sites._replace(groups=Groups.of(places, support.places, len(sites.places)))
         return jax.device_put(sites)
 
     def crowding(self, coordinates: Coordinates) -> Float[np.ndarray, " points"]:
         """The weights of the nearest training points."""
-        return self.atlas.weights[self._support.query(self.normaliser.world.domain.places(coordinates))[1]]
+        return self.support.weights[self._support.query(self.normaliser.world.domain.places(coordinates))[1]]
 
     @cached_property
     def _widest_gap(self) -> float:
-        return self._support.query(self.atlas.places, [min(AROUND, self._support.n)])[0].max() + 1e-30
+        return self._support.query(self.support.places, [min(AROUND, self._support.n)])[0].max() + 1e-30
 
     @cached_property
     def _support(self) -> KDTree:
-        return KDTree(self.atlas.places)
+        return KDTree(self.support.places)

@@ -7,11 +7,11 @@ from jaxtyping import Float
 
 from enfpde.distribution import Bounds, Distribution
 from enfpde.geometry.kriging import Matern, Places
-from enfpde.inference.extended import filter
-from enfpde.inference.extended.belief import Belief
-from enfpde.inference.extended.process import AbstractProcess
-from enfpde.inference.extended.sites import Sites
-from enfpde.inference.extended.units import Units
+from enfpde.inference.ensemble.belief import Belief
+from enfpde.inference.ensemble.decoding import local_variance, mean_at
+from enfpde.inference.ensemble.process import AbstractProcess
+from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.units import Units
 
 Map = Float[np.ndarray, "sites channels"]
 
@@ -30,11 +30,11 @@ class BeliefErrors(NamedTuple):
 
     @classmethod
     def of(cls, process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> Self:
-        local = np.maximum(filter.local_variance(belief, sites) - sites.variance, 0)
+        local = np.maximum(local_variance(process, belief, sites) - sites.variance, 0)
         misfit = process.misfit(sites)
-        own = np.maximum(process.noise + sites.variance, 0 if misfit is None else misfit - local)
+        own = np.maximum(process.errors.noise + sites.variance, 0 if misfit is None else misfit - local)
         shared = np.asarray(process.observe(sites, belief.root))
-        mean = np.asarray(units.unscaled(belief, sites, filter.decoded(process, belief, sites)[0]))
+        mean = np.asarray(units.unscaled(belief, sites, mean_at(process, belief, sites)))
         correlation = process.fine and Matern(*map(np.asarray, process.fine.correlation))
         places = np.asarray(sites.places)
         spread = np.asarray(units.spread)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from enfpde.distribution import Bounds, Distribution
-from enfpde.inference.extended.belief import Belief, Map
-from enfpde.inference.extended.sites import Sites
+from enfpde.inference.ensemble.belief import Belief, Map
+from enfpde.inference.ensemble.sites import Sites
 from enfpde.inference.mean import harmonics
 from enfpde.inference.stepping import compiled
 

@@ -1,1 +1,0 @@
-"""The extended Kalman filter of the forms that have a network."""

@@ -1,0 +1,136 @@
+"""Forecasts of a network from whole frames of train or val, from which its errors are measured."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.spatial import KDTree
+
+from enfpde.data.sparsity import observe
+from enfpde.forecaster import Observations
+from enfpde.geometry.kriging import Stencil
+from enfpde.geometry.regridding import SAME_POINT
+from enfpde.inference import stepping
+from enfpde.inference.ensemble.belief import Belief
+from enfpde.inference.ensemble.decoding import mean_at
+from enfpde.inference.ensemble.error_head import ErrorHead
+from enfpde.inference.ensemble.filtering import AbstractNetworkModel
+from enfpde.inference.ensemble.process import AbstractProcess
+from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.units import Units
+from enfpde.inference.model import Forcing
+from enfpde.models.anchored.training.survey import MAX_FRAMES, Survey
+from enfpde.models.data import TrainingData
+
+WINDOWS = (4, 48)  # as many as hold `OBSERVED_POINTS`, within these
+OBSERVED_POINTS = 2**22
+SCORED_VALUES = 2**18  # points at all leads of all windows, times the nodes around each
+
+
+class Hindcasts(NamedTuple):
+    """The errors of forecasts at some points, in scaled units, and what the error head would have known there."""
+
+    errors: Float[np.ndarray, "windows leads points channels"]  # NaN where there is no truth
+    variability: Float[np.ndarray, "windows 1 points channels"]
+    features: Float[np.ndarray, "windows leads points nodes features"]  # of the nearest nodes
+    weights: Float[np.ndarray, "windows 1 points nodes"]  # of those
+
+
+class Hindcaster:
+    """It runs the model's dynamics alone: with no members, and no blend with the climate."""
+
+    def __init__(self, model: AbstractNetworkModel, data: TrainingData, survey: Survey) -> None:
+        self.length = min(data.dataset.window, MAX_FRAMES)
+        self._data = data
+        self._probes = survey.probes
+        self._filter = model.forecaster(data.normaliser)
+        ((self._sites, _),) = self._filter.assimilator.sites(data.grid.coordinates[survey.probes])
+
+        nodes, rank = KDTree(model.nodes), data.geometry.domain.rank
+        places = data.geometry.domain.places(data.grid.coordinates)
+        variability = data.normaliser.variability()
+        self._variability = variability[survey.probes]
+        are_nodes = nodes.query(places[survey.probes])[0].max() <= SAME_POINT
+        self._nearest_nodes = Stencil.by_inverse_distance(nodes, places[survey.probes], 1 if are_nodes else 2**rank)
+        neighbours = nodes.query(model.nodes, range(1, min(2 * rank + 1, nodes.n) + 1))[1].astype(np.int32)
+        at_nodes = variability[data.support[KDTree(places[data.support]).query(model.nodes)[1]]]
+        self.untrained_head = ErrorHead.none()._replace(neighbours=neighbours, variability=at_nodes)
+
+        self._windows = int(np.clip(OBSERVED_POINTS // len(data.points), *WINDOWS))
+        values = self._windows * self.length * self._nearest_nodes.near.shape[1]
+        self._scored = int(np.clip(SCORED_VALUES // values, 1, len(survey.probes) // 2))
+
+    def hindcast(self, split_name: str) -> Hindcasts | None:
+        """Return forecasts from windows all over a split, or None if it has no frame to start from."""
+        dataset, rng = self._data.dataset, np.random.default_rng(0)
+        split, spread = dataset.splits[split_name], self._data.normaliser.scaling.spread
+        found = []
+        for window in dataset.windows(split_name, self.length).spread(self._windows):
+            truth = split.read_window(window)
+            if np.isfinite(truth[0]).any():
+                scored = rng.permutation(len(self._probes) // 2)[: self._scored]
+                steps = np.diff(window.times, prepend=window.times[0]) / self._data.normaliser.world.frame_interval
+                _, values, features = self._run(observe(split, window, truth[0], 1.0), steps, scored)
+                errors = (values - truth[:, self._probes])[:, scored] / spread
+                weights = self._nearest_nodes.weights[None, scored]
+                found.append((errors, self._variability[None, scored], features, weights))
+        return Hindcasts(*map(np.stack, zip(*found, strict=True))) if found else None
+
+    def run_freely(self, starts: int, frames_apart: int) -> Float[np.ndarray, "starts leads probes channels"]:
+        """Return scaled forecasts from frames of val, at `length` leads that are so many frames apart.
+
+        A forcing is not known so far ahead, and stays at its mean.
+        """
+        dataset = self._data.dataset
+        split, runs = dataset.splits["val"], []
+        steps = np.minimum(np.arange(self.length), 1) * frames_apart
+        for window in dataset.windows("val", self.length).spread(starts):
+            first = split.read_window(window)[0]
+            if np.isfinite(first).any():
+                readings = observe(split, window, first, 1.0)
+                unforced = readings._replace(conditions=readings.conditions._replace(forcing=None))
+                runs.append(self._run(unforced, steps, np.arange(self._scored))[0])
+        return np.reshape(runs, (-1, self.length, len(self._probes), self._data.sizes.channels))
+
+    def _run(
+        self, readings: Observations, steps: Float[np.ndarray, " leads"], scored: Int[np.ndarray, " scored"]
+    ) -> list[np.ndarray]:
+        analysis, assimilator = self._filter.analyse(readings), self._filter.assimilator
+        start = analysis.beliefs[-1].without_patterns()
+        anomalies, values, features = _trace(
+            assimilator.process,
+            assimilator.units,
+            self.untrained_head,
+            start,
+            analysis.forcing,
+            self._sites,
+            self._nearest_nodes.near[scored],
+            steps.astype(np.float32),
+        )
+        count = len(self._probes)
+        return [np.asarray(anomalies)[:, :count], np.asarray(values)[:, :count], np.asarray(features)]
+
+
+@stepping.compiled
+def _trace(
+    process: AbstractProcess,
+    units: Units,
+    head: ErrorHead,
+    start: Belief,
+    forcing: Forcing | None,
+    sites: Sites,
+    nodes: Int[Array, "points nodes"],
+    steps: Float[Array, " leads"],
+) -> tuple[Array, Array, Array]:
+    """Return a forecast at the sites, both scaled and in the dataset's units, and the features at some nodes."""
+
+    def step(last: tuple[Belief, Forcing | None], frames: Array) -> tuple[tuple, tuple]:
+        later, settled = stepping.advance(process, last[0], frames, last[1], True)
+        anomalies = mean_at(process, settled, sites)
+        features = head.features(process.by_node(settled.state), settled.activity, settled.age)[nodes]
+        found = anomalies, units.unscaled(settled, sites, anomalies), features
+        return (later, last[1] and last[1].later(frames)), found
+
+    return jax.lax.scan(step, (start, forcing), jnp.asarray(steps))[1]
