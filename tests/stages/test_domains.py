@@ -110,6 +110,19 @@ def test_a_table_of_designs_is_one_call(cli):
     assert "no time" in cli("forecast", "run", "--times", 1, "--out", "{}/out.nc", expect=2).stderr
 
 
+def test_a_steady_study_maps_an_input_field_to_its_solution(cli):
+    x = xr.DataArray(np.linspace(0, 1, 12), dims="x")
+    level, slope = (xr.DataArray(each, dims="design") for each in np.random.default_rng(0).uniform(1, 2, (2, 34)))
+    study = xr.Dataset({"a": level + slope * x, "u": 1 / (level + slope * x)}, {"x": x})
+    study.isel(design=slice(30)).to_netcdf(cli.folder / "darcy.nc")
+    new = study.isel(design=slice(30, None))
+    command = "import", "{}/darcy.nc", "--name", "darcy"
+    assert "input field with --covariate" in cli(*command, expect=2).stderr
+    cli(*command, "--covariate", "a")
+    forecast = enfpde.fit(workdir=cli.folder).forecast(new[["a"]])
+    assert np.mean((forecast.u.values - new.u.values) ** 2) < 1e-2 * new.u.var("design").mean()
+
+
 def test_a_new_design_is_told_by_its_mesh_and_its_hole_stays_blank(cli, undrawn):
     equation = {"resolution": 16, "first_frame": 0.5, "dt": 0.01}
     settings = {"generate": {"train": 36, "val": 4, "test": 2, "frames": 1, "equation": equation}}

@@ -125,7 +125,8 @@ def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
     if len(whole[: options.take]) < FEWEST_DESIGNS or not differ:
         raise InputError(
             f"{first.source.label} has no time axis. If an axis or a column is time, say so with --time or --dims. "
-            f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a --parameter or in their shape."
+            f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a number, in their shape or in an "
+            "input field. Name such a number with --parameter, and an input field with --covariate."
         )
     if options.skip or options.cycle or options.test_from:
         raise InputError("A steady study has no frames for --skip, --cycle or --test-from. Leave that out.")

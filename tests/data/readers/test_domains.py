@@ -117,6 +117,19 @@ def test_a_steady_study_needs_something_that_tells_its_designs_apart(read):
         read(study.u)
 
 
+def test_each_design_keeps_its_own_input_field_wherever_that_is_given(read):
+    a, u = (line("noise").isel(time=0, drop=True).rename(name) for name in "au")
+    study = xr.merge([a, u])
+    a_file_for_each = [field.isel(trajectory=design) for field in (u, a) for design in range(6)]
+    for given in (study, study.to_dataframe().reset_index(), [a, u], a_file_for_each):
+        with pytest.raises(enfpde.InputError, match="an input field with `covariates`"):
+            read(given)
+        dataset = read(given, covariates="a")
+        assert (list(dataset.layout.fields), dataset.layout.static) == (["u"], ("a",))
+        test = dataset.splits["test"]
+        assert_allclose([test.conditions(0).static.ravel(), test.read(0).ravel()], [a[5], u[5]], rtol=1e-6)
+
+
 @pytest.mark.parametrize("axes", ["x", "xyz"])
 def test_pdebench_in_one_dimension_and_in_three(read, tmp_path, axes):
     values = RNG.normal(size=(3, 4, *(5, 3, 2)[: len(axes)]))

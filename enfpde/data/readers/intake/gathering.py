@@ -1,6 +1,6 @@
 """All that a command's inputs hold."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -65,7 +65,7 @@ def gather(
             [each for each in tables if not each.axes and not each.clock],
         )
     )
-    maps = [each for each in pieces if holds_only_covariates(each) and not _is_forcing(each)]
+    maps = _shared_maps(pieces, placed)
     pieces = [each for each in pieces if each not in maps]
     gathered = Gathered(pieces, placed, list(filter(None, placeless)), _joined_by_name(maps, account))
     if not expected:
@@ -97,6 +97,22 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
             account.revise(name, LEFT_OUT + "it has no place, and --forcing does not name it")
     numbers = [each for table in found.placeless for each in numbers_in(table) if options.forces(*each.fields)]
     return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
+
+
+def _shared_maps(pieces: list[Series], table: Table | None) -> list[Series]:
+    """Return the pieces that hold only covariates and serve every trajectory.
+
+    In a steady study, a covariate that is given several times is an input field, of which each design has its own.
+    """
+    maps = [each for each in pieces if holds_only_covariates(each) and not _is_forcing(each)]
+    has_time = any(each.timed for each in pieces) or (table is not None and table.clock is not None)
+    trajectories = len(pieces) - len(maps)
+    if table is not None:
+        trajectories += table.rows["trajectory"].nunique()
+    if has_time or trajectories < 2:
+        return maps
+    times_given = Counter(frozenset(each.static) for each in maps)
+    return [each for each in maps if times_given[frozenset(each.static)] == 1]
 
 
 def _joined_by_name(maps: list[Series], account: Account) -> list[Series]:

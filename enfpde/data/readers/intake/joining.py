@@ -136,7 +136,7 @@ def _merged(parts: list[Series]) -> list[Series]:
     by_times: dict[bytes, list[Series]] = defaultdict(list)
     for part in parts:
         peers = by_times[part.times.tobytes()]
-        at = next((at for at, peer in enumerate(peers) if not peer.fields.keys() & part.fields.keys()), None)
+        at = next((at for at, peer in enumerate(peers) if _complements(part, peer)), None)
         if at is None:
             peers.append(part)
         else:
@@ -145,6 +145,13 @@ def _merged(parts: list[Series]) -> list[Series]:
             }
             peers[at] = replace(peers[at], **both)
     return [part for peers in by_times.values() for part in peers]
+
+
+def _complements(part: Series, peer: Series) -> bool:
+    """Return whether a part holds other variables than its peer, so that both may be of one trajectory."""
+    if not (part.timed or part.fields):  # the input fields of one design, in a file of their own
+        return not part.static.keys() <= peer.static.keys()
+    return not part.fields.keys() & peer.fields.keys()
 
 
 def _require_same_fields(parts: list[Series]) -> None:
