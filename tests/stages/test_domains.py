@@ -58,6 +58,38 @@ def test_a_forecast_follows_its_forcing_through_the_command_and_the_core(forced,
         core.advance(start, 1.0)
 
 
+def test_each_start_gets_the_forcing_of_its_own_trajectory(forced, tmp_path, capsys):
+    runs = heated_line(3).assign_coords(trajectory=[7, 8, 9])
+    starts, plans = runs.u.sel(trajectory=[8, 9], time=[0]), runs.q.sel(trajectory=[9, 7, 8])
+
+    def forecast(readings, forcing):
+        return forced.forecast(readings, [3], forcing=forcing, std=False).u.values.reshape(-1, 24)
+
+    apart = [forecast(starts.sel(trajectory=name), runs.q.sel(trajectory=name, drop=True))[0] for name in (8, 9)]
+    plans.to_netcdf(tmp_path / "plans.nc")
+    in_order = runs.q[1:].drop_vars("trajectory")
+    as_fields = plans.expand_dims(x=[0.0, 1.0])
+    tables = [each.to_dataframe().reset_index() for each in (plans, as_fields)]
+    for forcing in (tmp_path / "plans.nc", plans.T, plans.assign_coords(x=0.0), in_order, as_fields, *tables):
+        assert_allclose(forecast(starts, forcing), apart, atol=1e-4)
+    assert_allclose(forecast(starts, list(plans)), apart, atol=1e-4)
+    assert_allclose(forecast(starts, tables[1].assign(q=1.0)), forecast(starts, tables[0].assign(q=1.0)))
+    assert_allclose(forecast(starts.to_dataframe().reset_index(), plans), apart, atol=1e-4)
+    assert_allclose(forecast(starts.sel(trajectory=9), plans), apart[1:], atol=1e-4)
+
+    forecast(starts, plans.sel(trajectory=8))
+    assert "for trajectory 8 alone. It also drives 9." in capsys.readouterr().err
+    mismatches = {
+        "no q for trajectory 8. It has it for 9, 7": plans[:2],
+        "more than once for trajectory 9": plans[[0, 0, 2]],
+        "for 3 trajectories, but it is needed for 2": plans.drop_vars("trajectory"),
+        "values of q in one alone": plans.where(plans.trajectory == 8),
+    }
+    for cause, forcing in mismatches.items():
+        with pytest.raises(enfpde.InputError, match=cause):
+            forecast(starts, forcing)
+
+
 @pytest.mark.usefixtures("undrawn")
 def test_evaluate_gives_each_window_its_forcing(forced, shared_cli):
     rows = enfpde.evaluate(forced, history=2, workdir=shared_cli.folder).query("split == 'test'").set_index("method")

@@ -64,6 +64,13 @@ def stored_name(name: object) -> str:
     return f"{safe}_" if safe in RESERVED else safe
 
 
+def trajectory_name(label: object) -> str:
+    """Return a trajectory's label as text that is the same in every format, so that 8, 8.0 and "08" are one name."""
+    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+    whole_number = re.fullmatch(r"0*(\d+)(\.0*)?", text)
+    return whole_number[1] if whole_number else text
+
+
 def beside_axes(name: str, axes: Iterable[str]) -> str:
     """A stored name for a field, such as the geopotential z on levels, that an axis has taken."""
     return f"{name}_" if name in axes else name

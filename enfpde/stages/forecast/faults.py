@@ -123,7 +123,8 @@ def rejected(starts: Sequence[Start], all_flags: Sequence[Flags], contents: Cont
     )
     rows = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_index(kind="stable")
     if not table.cells:
-        return rows.drop(columns=["trajectory", "file", "place", "line", "field", "value"], errors="ignore")
+        internal = ["trajectory", "trajectory_name", "file", "place", "line", "field", "value"]
+        return rows.drop(columns=internal, errors="ignore")
     written = (_as_written(cells, rows[rows["file"] == cells.label]) for cells in table.cells)
     return pd.concat(written, ignore_index=True)
 

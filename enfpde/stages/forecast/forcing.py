@@ -8,7 +8,7 @@ from jaxtyping import Float
 from enfpde.data.clock import Clock, common_clock
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account, Gaps
-from enfpde.data.readers.intake.forcing import interpolated
+from enfpde.data.readers.intake.forcing import interpolated, pair_with_trajectories
 from enfpde.data.readers.intake.gathering import forcings_in, gather
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
@@ -24,9 +24,11 @@ MAX_FORCING_VALUES = 2**28
 
 
 class Forcings:
-    """For so many `starts`, the file has one trajectory that serves them all, or one for each."""
+    """The files' forcings for each start. `starts` has the names of their trajectories, with "" for none."""
 
-    def __init__(self, sources: Sequence[formats.Input], contents: Contents, starts: int, account: Account) -> None:
+    def __init__(
+        self, sources: Sequence[formats.Input], contents: Contents, starts: Sequence[str], account: Account
+    ) -> None:
         about, own = contents.run.dataset, Account()
         self._contents, self._account, self._names = contents, account, (*about["forcing"], *about["forcing_fields"])
         if len(sources) and not self._names:
@@ -40,11 +42,10 @@ class Forcings:
         options = ImportOptions(variables=self._names, forcing=self._names, geometry=about["geometry"], missing=missing)
         records = forcings_in(gather(sources, options, expected_by(contents), own), options, own)
         for name in self._names:
-            if len(having := [record for record in records if find(name, record.fields)]) not in (1, starts):
-                several = f"{len(having)} trajectories of it. Give one for all starts, or one for each"
-                found = several if having else f"only {listed(own.roles)}"
-                raise InputError(f"The forecast depends on {name}, and --forcing has {found}.")
-            self._records[name] = having * (starts // len(having))
+            having = [record for record in records if find(name, record.fields)]
+            if not having:
+                raise InputError(f"The forecast depends on {name}, and --forcing has only {listed(own.roles)}.")
+            self._records[name] = pair_with_trajectories(name, having, starts, account)
 
     def records(self, start: int) -> list[Series]:
         return [each[start] for each in self._records.values()]

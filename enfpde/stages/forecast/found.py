@@ -49,6 +49,7 @@ class Found(NamedTuple):
     table: Table | None = None  # with a row for each reading
     sides: Float[np.ndarray, "readings fields"] | None = None  # as in `Observations`
     covariates: Sequence[CovariateRows | CovariateMap] = ()  # as far as its files give them
+    name: str = ""  # of the trajectory, if its file gives one. Its forcing is found by it.
 
 
 def found_in(
@@ -125,7 +126,9 @@ def _from_table(label: str, table: Table, contents: Contents, account: Account) 
     for name in (covariates := table.values.filter(contents.run.dataset["covariates"])):
         account.revise(name, "covariate")
     at = table.coordinates.to_numpy()
-    return Found(label, at, *readings, *when, signed, givens, table, sides, [CovariateRows(at, covariates, when[0])])
+    covariate_rows = [CovariateRows(at, covariates, when[0])]
+    trajectory_name = table.rows["trajectory_name"].iloc[0]
+    return Found(label, at, *readings, *when, signed, givens, table, sides, covariate_rows, trajectory_name)
 
 
 def _from_grid(label: Any, series: Series, contents: Contents, account: Account) -> Found:
@@ -154,6 +157,7 @@ def _from_grid(label: Any, series: Series, contents: Contents, account: Account)
         series.signed_longitudes,
         givens,
         covariates=maps_in([series], None if timeless else series.clock, contents, account),
+        name=series.name,
     )
 
 

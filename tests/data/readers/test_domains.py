@@ -101,6 +101,14 @@ def test_a_forcing_is_the_same_beside_the_fields_in_a_column_or_in_a_file_of_its
         read([data.u, ends[:2]], forcing="q")
 
 
+def test_a_forcing_in_a_file_of_its_own_is_paired_with_the_trajectories_by_name(read):
+    u = line("noise")
+    forcings = xr.Dataset({"q": u.trajectory * u.time, "shared": 2 * u.time}).isel(trajectory=slice(None, None, -1))
+    for given in (forcings, forcings.to_dataframe().reset_index()):
+        dataset = read([u, given], forcing=["q", "shared"])
+        assert_allclose(dataset.splits["test"].forcing(0), np.outer(TIMES, [5, 2]))
+
+
 def test_a_forcing_field_is_brought_from_its_own_grid_and_never_withheld(read):
     wind = xr.Dataset(coords={"time": [0.0, 10], "x": np.linspace(0, 1, 5)})
     dataset = read([line("noise"), wind.assign(wind=wind.time * wind.x)], forcing="wind", withhold=0.3)

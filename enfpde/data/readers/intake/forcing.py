@@ -1,10 +1,12 @@
 """A forcing that comes in files of its own, at any times and places, brought to those at which it is needed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 from scipy.sparse import csr_array
@@ -15,7 +17,7 @@ from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.intake.series import Field, Indices, Series, Values
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.tables.table import Table
-from enfpde.errors import InputError
+from enfpde.errors import InputError, listed
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.regridding import regridding
 
@@ -24,30 +26,77 @@ MARGIN = 1e-3  # of a step, by which its times may fall short
 COVERED = 0.9  # the share of the points that its grid must reach
 
 
-def numbers_in(table: Table) -> list[Series]:
-    """One for each column of a table with no places. An empty cell is passed over."""
+def numbers_in(table: Table, name: str) -> list[Series]:
+    """Return a series for each trajectory in one column of a table with no places. An empty cell is passed over."""
     if table.clock is None:
         raise InputError(f"{table.label} has no time column. Add one, or name it with --time.")
-    if table.rows["trajectory"].nunique() > 1:
-        raise InputError(f"{table.label} has several trajectories. Put each one's forcing beside its fields.")
+    source = Source(table.label, xr.Dataset())
+    rows = table.rows.assign(value=table.values[name])
+    filled = rows.dropna(subset="value")
+    labels = set(rows["trajectory"]) - {""}
+    if len(labels) > 1 and filled["trajectory"].nunique() == 1 and filled["trajectory"].iloc[0] in labels:
+        # The only series would otherwise be taken to serve them all.
+        raise InputError(f"{table.label} has {len(labels)} trajectories, but values of {name} in one alone. Fill it.")
 
-    def series(name: str, clock: Clock) -> Series:
-        numbers = table.values[name].groupby(table.rows["time"]).mean().dropna()
+    def series(member: int, own: pd.DataFrame, clock: Clock) -> Series:
+        numbers = own.groupby("time")["value"].mean()
         field = Field(table.units.get(name, ""), lambda frames, _: numbers.to_numpy()[frames, None], is_forcing=True)
-        source, times = Source(table.label, xr.Dataset()), numbers.index.to_numpy()
-        return Series(source, 0, EVERYWHERE, False, clock, times, {name: field}, {}, {}, {})
+        unnamed = Series(source, member, EVERYWHERE, False, clock, numbers.index.to_numpy(), {name: field}, {}, {}, {})
+        return replace(unnamed, name=own["trajectory_name"].iloc[0])
 
-    return [series(name, table.clock) for name, column in table.values.items() if column.notna().any()]
+    trajectories = filled.groupby("trajectory", sort=False, observed=True)
+    return [series(member, own, table.clock) for member, (_, own) in enumerate(trajectories)]
+
+
+def pair_with_trajectories(
+    forcing: str, records: Sequence[Series], names: Sequence[str], account: Account
+) -> list[Series]:
+    """Return the record of a forcing that belongs to each trajectory. Their `names` are "" where they have none.
+
+    A single record serves all. Several are paired by name if both sides have names, and otherwise in their order.
+    """
+    label = records[0].source.label
+    record_names = [record.name for record in records]
+    both_are_named = all(names) and all(record_names)
+    if len(records) == 1:
+        if both_are_named and (others := [name for name in names if name != record_names[0]]):
+            account.note(
+                f"{label} has {forcing} for trajectory {record_names[0]} alone. It also drives {listed(others)}."
+            )
+        return [records[0]] * len(names)
+    if both_are_named and record_names != list(names):
+        return _pair_by_name(forcing, records, names)
+    if len(records) != len(names):
+        raise InputError(
+            f"{label} has {forcing} for {len(records)} trajectories, but it is needed for {len(names)}. "
+            "Give one for all or one for each, or name the trajectories in both files."
+        )
+    return list(records)
+
+
+def _pair_by_name(forcing: str, records: Sequence[Series], names: Sequence[str]) -> list[Series]:
+    label = records[0].source.label
+    times_given = Counter(record.name for record in records)
+    if missing := [name for name in names if name not in times_given]:
+        raise InputError(
+            f"{label} has no {forcing} for trajectory {listed(missing)}. It has it for {listed(times_given)}. "
+            "Trajectories are paired by name, so give them the same names in both files."
+        )
+    if repeated := [name for name in names if times_given[name] > 1]:
+        raise InputError(f"{label} has {forcing} more than once for trajectory {listed(repeated)}. Give it once.")
+    by_name = {record.name: record for record in records}
+    return [by_name[name] for name in names]
 
 
 def forced(trajectories: list[Series], records: Sequence[Series], account: Account) -> list[Series]:
-    """A forcing has one record for all trajectories, or one for each."""
+    """Return the trajectories with the forcings that came in files of their own."""
+    trajectory_names = [series.name for series in trajectories]
     for name in dict.fromkeys(name for record in records for name in record.fields):
+        if name in trajectories[0].fields:
+            raise InputError(f"{name} is given both beside the fields and in a file of its own. Give it once.")
         own = [record for record in records if name in record.fields]
-        if len(own) not in (1, len(trajectories)) or name in trajectories[0].fields:
-            raise InputError(f"{name} is given {len(own)} times apart, for {len(trajectories)} trajectories.")
-        for index, series in enumerate(trajectories):
-            record = own[index % len(own)]
+        for index, record in enumerate(pair_with_trajectories(name, own, trajectory_names, account)):
+            series = trajectories[index]
             common_clock({series.source.label: series.clock, record.source.label: record.clock})
             field = interpolated(record.on_clock(series.clock), name, series.times, series.grid)
             trajectories[index] = replace(series, fields=series.fields | {name: field})

@@ -139,6 +139,8 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
     """By trajectory: the columns that --parameter names, and those that differ only from one to the next."""
     runs = values.groupby(rows["run"])
     lowest, constant = runs.min(), (runs.max() == runs.min()).all()
+    if all(map(options.forces, values)):  # a table of forcings alone, which may well be held constant
+        return lowest[[]]
     names = [name for name in values if constant[name] and lowest[name].nunique() > 1 and not constant.all()]
     names += [name for name in values if constant[name] and options.forces(name) and name not in names]
     for name in (name for name in values if find(name, options.parameters) and name not in names):
@@ -158,6 +160,8 @@ def _sources(
     site = pd.factorize(table.rows["site"], sort=True)[0]
     places, shared = table.coordinates.groupby(site).first(), bool(clock and clock.epoch) or "lon" in table.axes
     readings = _averaged(values, [table.rows["run"], table.rows["time"], site], fields, account)
+
+    names = table.rows.groupby("run")["trajectory_name"].first()
 
     size = 0
     for run, rows in readings.groupby(level=0):
@@ -181,6 +185,8 @@ def _sources(
         }
         data = xr.Dataset(variables | numbers, space)
         data = data.assign_coords(time=("time", times.to_numpy(), _counted_on(clock))) if clock else data.isel(time=0)
+        if names[run]:
+            data = data.assign_coords(trajectory=names[run])
         label = table.rows["label"].iloc[0]
         yield Source(label, data, separate=separate, screened=True)
 

@@ -95,7 +95,8 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
     for table in found.placeless:
         for name in (name for name in table.values if not options.forces(name)):
             account.revise(name, LEFT_OUT + "it has no place, and --forcing does not name it")
-    numbers = [each for table in found.placeless for each in numbers_in(table) if options.forces(*each.fields)]
+    columns = [(table, name) for table in found.placeless for name in table.values if options.forces(name)]
+    numbers = [series for table, name in columns for series in numbers_in(table, name)]
     return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
 
 

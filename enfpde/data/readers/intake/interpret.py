@@ -19,7 +19,7 @@ from enfpde.data.readers.intake.series import Series, concatenated
 from enfpde.data.readers.intake.space import Space, default_nodes, space_of
 from enfpde.data.readers.intake.values import never_overlap
 from enfpde.data.readers.intake.wanted import recalled, wanted_in
-from enfpde.data.readers.names import IDENTIFIER, find, plain, stored_name
+from enfpde.data.readers.names import IDENTIFIER, find, plain, stored_name, trajectory_name
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import true_positions
 from enfpde.data.readers.times import Times, decode_times, exact_floats
@@ -81,6 +81,7 @@ class Interpretation:
             numbers = {name: float(exact_floats(each.values)) for name, each in parameters.items()}
             where_and_when = space.grid, space.signed_longitudes, clock, times
             series = Series(self.source, member, *where_and_when, fields, static, numbers, units, timed)[order]
+            series = replace(series, name=self.trajectory_names[member])
             if (leading := self.source.leading) is not None:
                 first = finder.field(axes.main, str(axes.main), leading[axes.main].variable.isel(trajectory=member), at)
                 series = concatenated([replace(series, times=np.zeros(1), fields={str(axes.main): first}), series])
@@ -98,6 +99,17 @@ class Interpretation:
             return np.zeros(1), Clock()
         variable = self.data[self.axes.time].variable
         return decode_times(variable.isel(at)) if self.axes.members in variable.dims and at else self._shared_times
+
+    @cached_property
+    def trajectory_names(self) -> list[str]:
+        """The name of each of the source's trajectories, or "" for each if the file has no coordinate for them."""
+        data, members = self.data, self.axes.members
+        # Where one trajectory was selected from several, its name is left as a scalar coordinate.
+        dims = (members,) if members else ()
+        for name, coordinate in data.coords.items():
+            if coordinate.dims == dims and role_in(data, name) == "trajectory":
+                return [trajectory_name(label) for label in np.ravel(coordinate.values)]
+        return [""] * data.sizes.get(members, 1)
 
     def _require_understood(self) -> None:
         axes, label = self.axes, self.source.label

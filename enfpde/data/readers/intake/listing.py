@@ -1,4 +1,4 @@
-"""A file that lists reports, or holds a single station, as a table."""
+"""A file that lists reports, or holds a single station or a forcing with no place, as a table."""
 
 from pathlib import Path
 
@@ -24,8 +24,11 @@ from enfpde.geometry.outlines import GEOMETRIES
 
 def as_table(found: Interpretation) -> Table:
     axes, data, account, label = found.axes, found.data, found.account, found.source.label
-    dims = list(dict.fromkeys([*axes.space, *(data[axes.time].dims if axes.time else ())]))
-    candidates = [name for name in found.names if set(data[name].dims) == set(dims)]
+    # A forcing may have a series for each trajectory, beside others that serve them all.
+    is_forcing = found.options.forces(axes.main)
+    members = [axes.members] if axes.members and is_forcing else []
+    dims = list(dict.fromkeys([*members, *axes.space, *(data[axes.time].dims if axes.time else ())]))
+    candidates = [name for name in found.names if {*data[name].dims, *members} == set(dims)]
     names = [name for name in candidates if found.options.variables or not why_no_reading(str(name))]
     if not (any(tuple(axes.positions) in each.axes for each in GEOMETRIES.values()) or found.options.forces(*names)):
         raise InputError(f"{label}: {finding.describe(data, axes.main)}, and nothing says where its values lie.")
@@ -48,7 +51,9 @@ def as_table(found: Interpretation) -> Table:
     )
     rows = pd.DataFrame(places | {"time": column(when)})
     faults = faults_of(rows)
-    rows = rows.assign(trajectory="", file=label, place=f"{Path(label).name} report", line=rows.index)
+    rows = rows.assign(file=label, place=f"{Path(label).name} report", line=rows.index)
+    for title, labels in _trajectory_columns(found.trajectory_names if is_forcing else [""]).items():
+        rows[title] = column(xr.Variable(members, labels)) if members else labels[0]
     kept = ~np.logical_or.reduce(list(faults.values()))
     account.read["rows"] += len(rows)
     for reason, faulty in faults.items():
@@ -76,3 +81,12 @@ def as_table(found: Interpretation) -> Table:
     return Table(
         label, tuple(places), rows[kept], pd.DataFrame(values, rows.index[kept]), units, clock if axes.time else None
     )
+
+
+def _trajectory_columns(names: list[str]) -> dict[str, np.ndarray]:
+    """Return each trajectory's label and name. The labels tell apart those with the same name, or with none."""
+    if len(names) == 1:
+        return {"trajectory": np.array(names), "trajectory_name": np.array(names)}
+    earlier_namesakes = pd.Series(names).groupby(np.array(names)).cumcount()
+    labels = [f"{name} {count}" for name, count in zip(names, earlier_namesakes, strict=True)]
+    return {"trajectory": np.array(labels), "trajectory_name": np.array(names)}

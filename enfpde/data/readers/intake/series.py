@@ -47,6 +47,7 @@ class Series:
     units: Mapping[str, str]  # of axes and parameters, and of directions that are split
     timed: bool = True  # or else a survey or a steady design, whose one frame stands at zero
     rows: Table | None = None  # the readings of sensors that move, of which the frames are only coarse means
+    name: str = ""  # of the trajectory, if its file gives one
 
     def __len__(self) -> int:
         return len(self.times)

@@ -52,7 +52,7 @@ class Stored:
         with reading(self.label), np.errstate(over="ignore"):
             values = variable.values.astype(np.float32)
         values = values.transpose(variable.get_axis_num([*[self.frames] * timed, *layers, *self.stagger.dims]))
-        return values.reshape(len(frames) if timed else 1, -1, *values.shape[-len(self.stagger.dims) :])
+        return values.reshape(len(frames) if timed else 1, -1, *values.shape[values.ndim - len(self.stagger.dims) :])
 
     def read(self, frames: Indices, screen: Callable[[np.ndarray, Gaps], None] | None = None) -> Values:
         """`screen` keeps stand-ins out of the values that are made of several."""

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from enfpde.data.clock import Clock
 from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
 from enfpde.data.readers.angles import with_stems
-from enfpde.data.readers.names import find, role_of, split_unit, stored_name
+from enfpde.data.readers.names import find, role_of, split_unit, stored_name, trajectory_name
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_positions
 from enfpde.data.readers.tables.column import Column, column_called
@@ -33,7 +33,9 @@ class Table:
 
     label: str
     axes: tuple[str, ...]
-    rows: pd.DataFrame  # the axes, "time", "trajectory", and where it stood: "file", "place" and "line"
+    rows: (
+        pd.DataFrame
+    )  # the axes, "time", "trajectory", "trajectory_name", and where it stood: "file", "place" and "line"
     values: pd.DataFrame
     units: dict[str, str]  # of the axes and the values, as far as they are stated
     clock: Clock | None  # None if it has no times, which are then all zero
@@ -87,6 +89,7 @@ def read_table(
     rows["trajectory"] = _trajectories(roles, options, len(rows))
     _require_no_further_axis(rows, kept, roles, cells.label, options, expected)
     _account_for(roles, account)
+    rows["trajectory_name"] = _trajectory_names(roles, len(rows))
     rows = rows.assign(file=cells.label, place=cells.place, line=cells.lines).astype(
         {"file": "category", "place": "category"}
     )
@@ -160,6 +163,14 @@ def _trajectories(roles: Roles, options: ImportOptions, rows: int) -> pd.Categor
     for column in [roles.trajectory] if roles.trajectory else parameters:
         labels = labels.astype(str) + " " + column.texts.to_numpy()[column.codes]
     return pd.Categorical(labels)
+
+
+def _trajectory_names(roles: Roles, rows: int) -> pd.Categorical:
+    """Return the name of each row's trajectory, which is "" if the table has no column of trajectories."""
+    if roles.trajectory is None:
+        return pd.Categorical.from_codes(np.zeros(rows, np.int8), [""])
+    names = pd.Categorical([trajectory_name(text) for text in roles.trajectory.texts])
+    return names[roles.trajectory.codes]
 
 
 def _require_no_further_axis(
