@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import enfpde
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import StoreWriter
 
@@ -83,3 +84,26 @@ def test_fno_starts_from_interpolated_points_and_from_zeros(gappy):
     gappy("forecast", "tiny-fno-none-s0", "--times", "0,0.25,1", *files)
     first, between, last = pd.read_csv(gappy.folder / "out.csv").vorticity.to_numpy().reshape(3, 2)
     np.testing.assert_allclose([first, between], [[1, -1], 0.75 * first + 0.25 * last], atol=1e-4)
+
+
+@pytest.mark.parametrize("frames_later", [0.5, 2])
+def test_later_readings_correct_a_stepped_frame_near_themselves(gappy, frames_later):
+    gappy("fit", "--model", "fno")
+    model, dataset = enfpde.load("tiny-fno-none-s0", workdir=gappy.folder), Dataset(gappy.folder / "data/tiny.zarr")
+    late = frames_later * dataset.layout.frame_interval
+    places = pd.DataFrame(dataset.layout.grid.coordinates, columns=["x", "y"])
+    first = places.assign(time=0.0, vorticity=dataset.splits["test"].read(0)[0].ravel())
+
+    def analysis(*readings):
+        return model.forecast(pd.concat(readings), [late], at=places, keep_all=True).vorticity.values.ravel()
+
+    background = analysis(first)
+    stepped, sensor = places.assign(time=late, vorticity=background), 6 * 12 + 6
+    np.testing.assert_allclose(analysis(first, stepped.loc[[sensor]]), background, atol=1e-4)
+
+    raised = stepped.assign(vorticity=background + 0.1)
+    increment = analysis(first, raised.loc[[sensor]]) - background
+    far_corner = 11 * 12 + 11
+    assert increment[sensor] == pytest.approx(0.1, abs=1e-4)
+    assert 0.1 > increment[sensor + 1] > 0.01 > abs(increment[far_corner])
+    np.testing.assert_allclose(analysis(first, raised), raised.vorticity, atol=1e-4)
