@@ -55,6 +55,12 @@ class Windows:
         """All of them, or so many at even distances."""
         return map(self.__getitem__, evenly(range(len(self)), limit or len(self)))
 
+    def spread_with_starts(self, limit: int) -> Iterator[Window]:
+        """Yield so many windows. Up to half of them begin a trajectory, and the others are drawn at random."""
+        starts = evenly(self._before[:-1].tolist(), limit // 2)
+        others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(self)), starts))
+        return map(self.__getitem__, sorted([*starts, *others[: limit - len(starts)].tolist()]))
+
     @cached_property
     def _timelines(self) -> list[tuple[Float[np.ndarray, " frames"], Int[np.ndarray, " frames"]]]:
         return [(times, slots(times, self.frame_interval)) for times in self.times]

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 HERE = Path(__file__).parent
 VERSIONS = range(1, max(store.FORMAT_VERSION, migrations.FORMAT_VERSION) + 1)
 UNCHANGED = [(version, name) for version in VERSIONS for name in ("paper", "dino", "fno")]
-SINCE_2 = ("anchored", "lattice", "local", "gfno", "cnode", "transolver")
-UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in SINCE_2]
-UNCHANGED += [(version, name) for version in VERSIONS[2:] for name in ("imported", "linear", "kriging")]
+UNCHANGED += [(version, name) for version in VERSIONS[1:] for name in ("gfno", "cnode", "transolver")]
+NETWORKS = ("anchored", "lattice", "local")
+UNCHANGED += [(version, name) for version in VERSIONS[2:] for name in (*NETWORKS, "imported", "linear", "kriging")]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,13 @@ def test_a_dataset_opens_whole(released, version, name):
 @pytest.mark.parametrize(("version", "name"), UNCHANGED)
 def test_a_run_gives_its_recorded_forecast(released, version, name):
     pd.testing.assert_frame_equal(*from_readings(released[version], name), check_dtype=False, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_of_version_2_gives_its_recorded_mean_with_error_bars_of_the_present_filter(released, name):
+    found, recorded = from_readings(released[2], name)
+    assert found.vorticity.values == pytest.approx(recorded.vorticity.values, abs=2e-3)
+    assert (found.vorticity_std / recorded.vorticity_std).between(0.5, 2).all()
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:])

@@ -18,6 +18,7 @@ from enfpde.geometry.kriging import Places, Stencil
 from enfpde.inference.ensemble.belief import States
 
 MEMBERS = 40  # the columns of an ensemble whose state is too large for a full root
+MEMBERS_PER_FREEDOM = 4  # of a region. A forecast's errors have smaller scales than the field, and so more freedoms.
 CENTRES_PER_RADIUS = 3  # so that the transform changes little from one to the next
 MOST_CENTRES = 1024
 SAMPLED_NODES = 2**14  # among which the centres are chosen
@@ -74,7 +75,7 @@ class Localisation(NamedTuple):
 
     @classmethod
     def of(cls, nodes: Places, rank: int, degrees_of_freedom: float) -> Self:
-        """Return the localisation whose regions each hold about as many of the field's freedoms as there are members.
+        """Return the localisation whose regions are small enough for the members to span their errors.
 
         Args:
             nodes: The places of the state's values, which come node after node.
@@ -82,7 +83,7 @@ class Localisation(NamedTuple):
             degrees_of_freedom: How many independent values a whole frame is worth.
         """
         sample = np.random.default_rng(0).permutation(nodes)[:SAMPLED_NODES]
-        share = MEMBERS / degrees_of_freedom
+        share = MEMBERS / MEMBERS_PER_FREEDOM / degrees_of_freedom
         distances = np.linalg.norm(sample[:64, None] - sample, axis=-1)
         radius = np.median(np.quantile(distances, min(share, 1), axis=1)) * max(share, 1) ** (1 / rank)
         centres, gap = _farthest_points(sample, radius / CENTRES_PER_RADIUS / 2)

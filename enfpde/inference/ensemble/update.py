@@ -26,7 +26,7 @@ from enfpde.inference.ensemble.sites import Sites
 from enfpde.inference.stepping import compiled, settle
 
 INFLATION_PRIOR = 20  # the degrees of freedom that speak for a sound ensemble, against those of each update
-LOCAL_SHARE = 0.1  # of a small ensemble's variance, which is taken to lie outside its span (Hamill and Snyder, 2000)
+LOCAL_SHARE = 0.02  # of a small ensemble's variance, which is taken to lie outside its span (Hamill and Snyder, 2000)
 
 Known = Bool[Array, "sites channels"]
 

@@ -32,9 +32,9 @@ class Analogues(NamedTuple):
         return min(NEIGHBOURS, int(LARGEST_SHARE * len(self.examples) * len(self.orders)))
 
     def sharpen(self, prior: Belief, guess: Belief) -> Belief:
-        """Return a blend of the prior and the Gaussian of the guess' neighbours.
+        """Return the Gaussian of the guess' neighbours, with a share of the prior's covariance.
 
-        The vaguer the guess, the more the prior counts, or the neighbours would claim more than the readings know.
+        The vaguer the guess, the larger that share, or the neighbours would claim more than the readings know.
         """
         nearness, pairs = jax.lax.top_k(-self._square_distances(guess.state).ravel(), self.neighbours + 1)
         square_radius = -nearness[-1]
@@ -48,7 +48,7 @@ class Analogues(NamedTuple):
             mean = weights @ states
             departures = jnp.sqrt((1 - vagueness) * weights + 1e-12)[:, None] * (states - mean)
             root = jnp.linalg.qr(jnp.vstack([departures, jnp.sqrt(vagueness + 1e-12) * prior.root.T]), mode="r").T
-            return prior._replace(state=mean + vagueness * (prior.state - mean), root=root)
+            return prior._replace(state=mean, root=root)
 
         return jax.lax.cond(vagueness < 1, blend, lambda: prior)
 

@@ -31,9 +31,9 @@ class LatticeSettings(LatticePhaseSettings):
     """The network's size, and its first phase."""
 
     use: bool | Literal["auto"] = "auto"
-    units: int = Field(6, ge=1, le=256)  # in each layer
+    units: int = Field(4, ge=1, le=256)  # in each layer
     hidden: int = Field(16, ge=0, le=1024)  # units of each layer's pointwise MLP
-    layers: int = Field(3, ge=1, le=16)
+    layers: int = Field(5, ge=1, le=16)
     frames: int = Field(1, ge=1, le=64)
     noise: float = Field(0.05, ge=0)
     steps: int = Field(6000, ge=1, le=MAX_STEPS)

@@ -13,7 +13,7 @@ from enfpde.data.scaling import Scaling, Standard
 from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, make_geometry
-from enfpde.inference.ensemble.process import first_belief
+from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.world import World
@@ -22,7 +22,7 @@ from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.models.anchored.errors import Prior
+from enfpde.models.anchored.prior import Prior
 from enfpde.models.anchored.graph import Graph
 from enfpde.models.anchored.model import AnchoredModel, blank_model
 from enfpde.models.anchored.space import Encoder
@@ -187,7 +187,9 @@ def test_the_posterior_is_gaussian_conditioning_and_skips_missing_values(make_fo
     expected = mean + gain @ (observations.values.ravel()[seen] - mean[seen])
     np.testing.assert_allclose(forecast.mean[0].ravel(), expected, atol=1e-3)
     std = np.sqrt(np.diag(covariance - gain @ covariance[seen]))
-    exact = forecaster.core(None).decode(forecaster.reader.first(observations), forecaster.reader.site_builder.sites(at))[1]
+    exact = forecaster.core(None).decode(
+        forecaster.assimilator.first(observations), forecaster.assimilator.site_builder.sites(at)
+    )[1]
     np.testing.assert_allclose(exact.ravel(), std, atol=1e-3)
     assert 0 < np.mean(abs(forecast.std[0].ravel() / std - 1)) < 0.1  # from the few columns that follow the dynamics
     assert np.std(forecast.mean[-1] - forecast.mean[0]) > 0.1 * np.std(forecast.mean[0])
@@ -203,13 +205,15 @@ def test_analogues_follow_a_curve_that_one_gaussian_cannot():
     along = np.random.default_rng(0).uniform(-1, 1, 4000)
     examples, orders = np.column_stack([along, 0.1 * along**2]), np.array([[0, 1]])
     (mean, covariance), analogues = moments([examples], orders), Analogues(*jax.device_put((examples, orders)))
-    prior = first_belief(jnp.asarray(mean), jnp.linalg.cholesky(covariance), None, None)
+    prior = Belief(*len(Belief._fields) * [None])._replace(
+        state=jnp.asarray(mean), root=jnp.linalg.cholesky(covariance)
+    )
     guess = prior._replace(state=jnp.array([0.9, mean[1]]), root=jnp.diag(jnp.array([1e-3, 0.03])))
-    state, root, *_ = analogues.sharpened(prior, guess, 1.0)
+    state, _, root, *_ = analogues.sharpen(prior, guess)
     assert mean[1] == pytest.approx(0.1 / 3, abs=0.005)
     assert float(state[1]) == pytest.approx(0.1 * float(state[0]) ** 2, abs=0.005)
     assert state[0] > 0.8 and np.sum(root**2) < 0.3 * np.trace(covariance)
-    np.testing.assert_array_equal(analogues.sharpened(prior, prior._replace(state=guess.state), 1.0).state, prior.state)
+    np.testing.assert_array_equal(analogues.sharpen(prior, prior._replace(state=guess.state)).state, prior.state)
 
 
 def test_static_fields_are_found_again_from_their_summary(make_basis, random_points):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from scipy.optimize import minimize_scalar
 
 from enfpde.console import notice
 from enfpde.forecaster import HALF_WIDTH_90
@@ -21,7 +22,9 @@ from enfpde.models.anchored.training.survey import Survey, sizes
 from enfpde.models.data import TrainingData
 
 COVERAGE = 0.9
-HEAD_WIDTH, HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 16, 600, 512, 2e-2
+HEAD_WIDTH, HEAD_BATCH, HEAD_RATE = 32, 512, 2e-2
+HEAD_PASSES, HEAD_STEPS = 4, (100, 1500)  # over the examples, within these numbers of steps
+HIGHEST_POWER = 1.5
 LONG_RUN, LONG_RUN_STARTS = 10, 2  # times the measured leads
 UNREALISTIC = 2  # times the largest square size of any training frame
 ALL_LOST = 3.0  # −log of a share of the variance that is as good as none
@@ -46,12 +49,12 @@ def calibrate(model: Model, data: TrainingData, survey: Survey, in_full: bool = 
     if not errors.variability.size:  # with no fine scales, all that the basis misses is noise
         errors = errors._replace(noise=(_variances(val, 0, 1)[0] + LEAST_NOISE).astype(np.float32))
 
-    head = _train_head(hindcaster.untrained_head, train, errors.noise)
-    factors = np.asarray(_factors(head, val.features, val.weights))
-    if _loss_on(val, errors.noise, factors) < _loss_on(val, errors.noise, 1):
-        errors = errors._replace(head=head).with_growth(_variances(val, errors.noise, factors), all_fine)
-    else:
-        errors = errors.with_growth(_variances(val, errors.noise, 1), all_fine)
+    head = _sharpen_on(val, _train_head(hindcaster.untrained_head, train, errors.noise), errors.noise)
+    variances, on_train = (_variances(each, errors.noise, _factors_of(head, each)) for each in (val, train))
+    # A short val can be easy by chance, but no model does better on new frames than on those that it learned.
+    shared = min(len(variances), len(on_train))
+    variances[1:shared] = np.maximum(variances[1:shared], on_train[1:shared])
+    errors = errors._replace(head=head).with_growth(variances, all_fine)
     if in_full:
         errors = _after_a_long_run(errors, hindcaster, survey)
     ahead = np.ma.masked_invalid(val.errors[:, 1 : max(data.horizon, 2)].astype(float))
@@ -77,6 +80,7 @@ def _usual_growth(hindcasts: Hindcasts, noise: np.ndarray, factors: np.ndarray |
     return (growth[:, None] * hindcasts.variability).astype(np.float32)
 
 
+@jax.jit
 def _quantile_loss(errors: Array, variances: Array) -> Float[Array, ""]:
     """Return the pinball loss of the log of the interval's half width, which is least if it covers 90% everywhere."""
     known = jnp.isfinite(errors + variances)
@@ -85,9 +89,29 @@ def _quantile_loss(errors: Array, variances: Array) -> Float[Array, ""]:
     return jnp.sum(known * (COVERAGE - (excess < 0)) * excess) / jnp.maximum(known.sum(), 1)
 
 
-def _loss_on(hindcasts: Hindcasts, noise: np.ndarray, factors: np.ndarray | float) -> float:
-    variances = noise + _usual_growth(hindcasts, noise, factors) * factors
-    return float(jax.jit(_quantile_loss)(hindcasts.errors, variances))
+def _sharpen_on(val: Hindcasts, head: ErrorHead, noise: np.ndarray) -> ErrorHead:
+    """Return the head with its factors raised to the power that suits val best, or no head if that is zero.
+
+    The dynamics have partly learned the hardest places of train by heart, so val often asks for a power above one.
+    """
+
+    def with_power(power: float) -> ErrorHead:
+        network = head.network
+        weight, bias = np.float32(power) * network.output_weight, np.float32(power) * network.output_bias
+        return head._replace(network=network._replace(output_weight=weight, output_bias=bias))
+
+    factors = _factors_of(head, val)
+
+    def loss(power: float) -> float:
+        raised = factors ** np.float32(power)
+        return float(_quantile_loss(val.errors, noise + _usual_growth(val, noise, raised) * raised))
+
+    best = minimize_scalar(loss, bounds=(0, HIGHEST_POWER), method="bounded", options={"xatol": 0.02})
+    return with_power(best.x) if best.fun < loss(0) else ErrorHead.none()
+
+
+def _factors_of(head: ErrorHead, hindcasts: Hindcasts) -> np.ndarray:
+    return np.asarray(_factors(head, hindcasts.features, hindcasts.weights)) if head.is_trained else np.ones(())
 
 
 @jax.jit
@@ -113,13 +137,14 @@ def _train_head(head: ErrorHead, hindcasts: Hindcasts, noise: np.ndarray) -> Err
     head = head._replace(
         feature_range=np.stack([features.min(axis=(0, 1)), features.max(axis=(0, 1))]), network=network
     )
-    batches = rng.integers(len(errors), size=(HEAD_STEPS, HEAD_BATCH), dtype=np.int32)
+    steps = np.clip(HEAD_PASSES * len(errors) // HEAD_BATCH, *HEAD_STEPS)
+    batches = rng.integers(len(errors), size=(steps, HEAD_BATCH), dtype=np.int32)
     return head._replace(network=jax.device_get(_descend(head, (errors, growth, features, weights), noise, batches)))
 
 
 @jax.jit
 def _descend(head: ErrorHead, examples: tuple[Array, ...], noise: Array, batches: Array) -> ErrorNetwork:
-    optimiser = optax.adamw(optax.cosine_decay_schedule(HEAD_RATE, HEAD_STEPS), weight_decay=1e-2)
+    optimiser = optax.adamw(optax.cosine_decay_schedule(HEAD_RATE, len(batches)), weight_decay=1e-2)
 
     def loss(network: ErrorNetwork, rows: Array) -> Array:
         errors, growth, features, weights = (part[rows] for part in examples)

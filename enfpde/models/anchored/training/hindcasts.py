@@ -24,8 +24,8 @@ from enfpde.inference.model import Forcing
 from enfpde.models.anchored.training.survey import MAX_FRAMES, Survey
 from enfpde.models.data import TrainingData
 
-WINDOWS = (4, 48)  # as many as hold `OBSERVED_POINTS`, within these
-OBSERVED_POINTS = 2**22
+WINDOWS = (4, 160)  # as many as hold `OBSERVED_POINTS`, within these
+OBSERVED_POINTS = 2**20
 SCORED_VALUES = 2**18  # points at all leads of all windows, times the nodes around each
 
 
@@ -67,7 +67,8 @@ class Hindcaster:
         dataset, rng = self._data.dataset, np.random.default_rng(0)
         split, spread = dataset.splits[split_name], self._data.normaliser.scaling.spread
         found = []
-        for window in dataset.windows(split_name, self.length).spread(self._windows):
+        # Most forecasts of a simulation begin at its initial state, which is often unlike any later frame.
+        for window in dataset.windows(split_name, self.length).spread_with_starts(self._windows):
             truth = split.read_window(window)
             if np.isfinite(truth[0]).any():
                 scored = rng.permutation(len(self._probes) // 2)[: self._scored]
