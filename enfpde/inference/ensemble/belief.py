@@ -67,7 +67,7 @@ class Belief(NamedTuple):
         """
         if not self.columns:
             return self.state[:, None]
-        coefficients = jnp.pad(self.root * _signs(self.columns), ((0, 0), (1, 0)))
+        coefficients = jnp.pad(self.root * self._signs(), ((0, 0), (1, 0)))
         departures = self.drift[:, None] + self.columns**0.5 * idct(coefficients, axis=1, norm="ortho")
         return self.state[:, None] + jnp.pad(departures, ((0, 0), (1, 0)))
 
@@ -78,7 +78,7 @@ class Belief(NamedTuple):
             return self._replace(state=control)
         departures = ensemble[:, 1:] - control[:, None]
         coefficients = dct(departures, axis=1, norm="ortho")
-        root = coefficients[:, 1:] * _signs(self.columns) / self.columns**0.5
+        root = coefficients[:, 1:] * self._signs() / self.columns**0.5
         return self._replace(state=control, drift=departures.mean(axis=1), root=root)
 
     def without_patterns(self) -> Self:
@@ -102,6 +102,7 @@ class Belief(NamedTuple):
         scales = np.where(np.arange(columns) < exact, 1, sampled_scale)
         return self._replace(root=self.root @ (directions * scales))
 
-
-def _signs(count: int) -> Float[np.ndarray, " count"]:
-    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), count)
+    def _signs(self) -> Float[Array, " columns"]:
+        """Return random signs. New ones after each update keep outliers from growing (Sakov and Oke, 2008)."""
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self.columns)
+        return jnp.roll(signs, self.updates)

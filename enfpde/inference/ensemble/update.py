@@ -25,7 +25,7 @@ from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProc
 from enfpde.inference.ensemble.sites import Sites
 from enfpde.inference.stepping import compiled, settle
 
-INFLATION_PRIOR = 20  # the degrees of freedom that speak for a sound ensemble, against those of each update
+INFLATION_PRIOR = 10  # the degrees of freedom that speak for a sound ensemble, against those of each update
 LOCAL_SHARE = 0.02  # of a small ensemble's variance, which is taken to lie outside its span (Hamill and Snyder, 2000)
 
 Known = Bool[Array, "sites channels"]
@@ -249,12 +249,12 @@ def _inflation(shift: Shift, shrink: Square) -> Float[Array, ""]:
     """Return the factor by which the innovations show the background's covariance to have been too small.
 
     Had it been right, the square of the shift would on average be the degrees of freedom for signal (Desroziers and
-    Ivanov, 2001). The least factor allows for the sampling error of the ensemble's mean (Bocquet, 2011).
+    Ivanov, 2001). A further factor allows for the sampling error of the ensemble's mean (Bocquet, 2011).
     """
     centres, columns = shift.shape
     signal = columns - jnp.sum(shrink**2) / centres
     estimate = (INFLATION_PRIOR + jnp.sum(shift**2) / centres) / (INFLATION_PRIOR + signal)
-    return jnp.maximum(estimate, 1 + 1 / max(columns, MEMBERS))
+    return jnp.maximum(estimate, 1) * (1 + 1 / max(columns, MEMBERS))
 
 
 def _innovations(process: AbstractProcess, background: Belief, sites: Sites, values: Map, gain: Gain) -> Map:

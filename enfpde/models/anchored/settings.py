@@ -35,7 +35,7 @@ class LatticeSettings(LatticePhaseSettings):
     hidden: int = Field(16, ge=0, le=1024)  # units of each layer's pointwise MLP
     layers: int = Field(5, ge=1, le=16)
     frames: int = Field(1, ge=1, le=64)
-    noise: float = Field(0.05, ge=0)
+    noise: float = Field(0.1, ge=0)
     steps: int = Field(6000, ge=1, le=MAX_STEPS)
     learning_rate: float = Field(1e-2, gt=0)
     passes: float | None = Field(40, gt=0)

@@ -22,9 +22,9 @@ from enfpde.models.anchored.anchors import Anchors
 from enfpde.models.anchored.basis import Basis
 from enfpde.models.anchored.design import Design
 from enfpde.models.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.models.anchored.prior import Prior
 from enfpde.models.anchored.graph import Graph
 from enfpde.models.anchored.model import AnchoredModel, blank_model
+from enfpde.models.anchored.prior import Prior
 from enfpde.models.anchored.space import Encoder
 from enfpde.models.anchored.training.priors import moments
 from enfpde.report.equivariance import equivariance_error

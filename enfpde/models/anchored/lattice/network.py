@@ -105,7 +105,7 @@ class Stepper(eqx.Module):
     def __call__(self, anomalies: Map, drivers: Float[Array, "points drivers"], frames: Float[Array, ""]) -> Map:
         """Return the anomalies so many frames later. A part of a frame takes that part of a whole frame's change."""
         network, shape, channels = self.network, self.nearest.shape, anomalies.shape[1]
-        inputs = transformed(jnp.hstack([anomalies + self.mean, drivers, self.void]).T[:, self.nearest])
+        inputs = self.spectra(jnp.hstack([anomalies + self.mean, drivers, self.void]))
         moved = self.filters(self.propagator + self.pace[:, None] * network.linear, inputs[:channels])
         features = jnp.concatenate([moved, inputs])
         for layer in network.layers:
@@ -114,6 +114,10 @@ class Stepper(eqx.Module):
         values = inverted(self.passband * later, shape).reshape(channels, -1)[:, self.own].T
         values = jnp.clip(values + SOURCE_PACE * self.pace * network.source, -self.limit, self.limit)
         return anomalies + frames * (values - self.mean - anomalies)
+
+    def spectra(self, fields: Float[Array, "points fields"]) -> Spectra:
+        """Return the spectra of fields on the support, laid out on the padded grid."""
+        return transformed(fields.T[:, self.nearest])
 
 
 def _mix(matrix: Float[Array, "outputs inputs"], spectra: Spectra) -> Spectra:

@@ -24,6 +24,7 @@ from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
 BATCH_POINTS = 4096  # beyond which a batch takes no further window
 CHECKED_VALUES = 2**20  # in the first frames of the windows that are checked
+SPURIOUS = 2  # times the true power of a wave. Less than that may be chance, and to damp it would add error.
 MOST_REPEATS = 16  # of one window among the examples
 
 
@@ -77,6 +78,23 @@ class Rollouts(AbstractPhase[Stepper]):
     def _square_errors_on(self, model: Stepper, val: Windows) -> Float[Array, "windows leads channels"]:
         return jax.lax.map(lambda window: self._square_errors(model, window, jnp.zeros(())), gathered(val))
 
+    def without_spurious_waves(self, stepper: Stepper) -> Stepper:
+        """Return the stepper with those waves damped that its forecasts have far more of than the truth has.
+
+        Such waves are too weak for training to notice, so nothing has kept them from growing from frame to frame.
+        """
+
+        def powers(window: Windows) -> Array:
+            now, later = jnp.nan_to_num(jnp.asarray(window.frames)[:, self.data.support])
+            forecast = stepper(now, window.drivers.at(0.0), jnp.asarray(window.times)[1])
+            return jnp.stack([abs(stepper.spectra(each + stepper.mean)) ** 2 for each in (later, forecast)])
+
+        table = self.data.table("train", 2, affordable_windows(CHECKED_VALUES, self.data))
+        true, forecast = jax.jit(lambda windows: jax.lax.map(powers, gathered(windows)).mean(axis=0))(
+            load(self._windows(table))
+        )
+        return replace(stepper, passband=stepper.passband * np.minimum(SPURIOUS * true / (forecast + 1e-30), 1))
+
     def _by_change(self, table: WindowTable) -> WindowTable:
         """Return the table with each window about as often as its frames change.
 
@@ -121,14 +139,15 @@ def train_lattice(
         notice("The earlier run has another grid or network, so its weights are of no use here.", "yellow")
 
     pairs = Rollouts("lattice", settings.lattice, data, model, survey)
-    own = settings.lattice.rollouts
-    # A brief first phase, as in a trial or on scarce data, is followed by a briefer second.
-    own = own.model_copy(update={"steps": min(own.steps, pairs.settings.steps // (2 * own.frames))})
-    phases = [pairs, Rollouts("lattice.rollouts", own, data, model, survey)]
+    second = settings.lattice.rollouts
     if trainer.budget:
-        shares = {phase.name: phase.settings.share for phase in phases if phase.settings.steps}
+        shares = {"lattice": settings.lattice.share, "lattice.rollouts": second.share * bool(second.steps)}
         trainer = replace(trainer, budget=Budget(trainer.budget.seconds, shares))
-    for phase in phases:
-        phase.model = model
-        model = replace(model, stepper=jax.device_get(trainer.train(phase, model.stepper)))
-    return model
+    model = replace(model, stepper=trainer.train(pairs, model.stepper))
+    if second.steps:
+        model = replace(model, stepper=pairs.without_spurious_waves(model.stepper))
+        # A first phase that was cut short, by its settings or by scarce data, is followed by a shorter second.
+        second = second.model_copy(update={"steps": min(second.steps, pairs.settings.steps // (2 * second.frames))})
+        rollouts = Rollouts("lattice.rollouts", second, data, model, survey)
+        model = replace(model, stepper=trainer.train(rollouts, model.stepper))
+    return replace(model, stepper=jax.device_get(model.stepper))
