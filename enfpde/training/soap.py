@@ -42,7 +42,7 @@ def soap(learning_rate: float, momentum: float) -> optax.GradientTransformation:
         moments = jax.lax.cond(is_due, lambda: jax.tree.map(_refresh, gradients, moments), lambda: moments)
         return updates, (count, moments)
 
-    return optax.GradientTransformation(start, update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(start, update)
 
 
 def _first_moments(weight: Array) -> Moments:

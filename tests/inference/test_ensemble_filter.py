@@ -219,7 +219,7 @@ def test_a_projection_restores_the_integrals_and_crosses_no_bound():
 @pytest.mark.parametrize(("growth", "start", "gives_way"), [(1.2, 1.0, True), (1.0, 1.0, False), (1.0, 5.0, False)])
 def test_a_forecast_that_leaves_the_training_range_gives_way_to_the_climate(growth, start, gives_way):
     """One that only starts beyond it does not."""
-    process, sites = system(5)
+    process = system(5)[0]
     process = Rotating(
         process.errors,
         Constraints.none()._replace(extent=np.full(1, 2.0)),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,9 +41,9 @@ from enfpde.inference.sensors import SensorHistory
 
 
 class AbstractNetworkModel(AbstractModel):
-    errors: eqx.AbstractVar[Errors]
-    constraints: eqx.AbstractVar[Constraints]
-    support: eqx.AbstractVar[Support]
+    errors: Errors
+    constraints: Constraints
+    support: Support
 
     @property
     @abstractmethod

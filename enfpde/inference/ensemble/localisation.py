@@ -131,7 +131,7 @@ def matrix_root(matrices: Square, sign: int) -> Square:
 
 
 def _square_distances(first: Float[Array, "rows chart"], second: Float[Array, "columns chart"]) -> Array:
-    return sum((first[:, None, axis] - second[None, :, axis]) ** 2 for axis in range(first.shape[1]))
+    return jnp.sum((first[:, None] - second[None]) ** 2, axis=-1)
 
 
 def _farthest_points(places: Places, gap: float) -> tuple[Places, float]:

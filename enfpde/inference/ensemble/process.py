@@ -7,6 +7,7 @@ Values are scaled, and time counts frames.
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -228,7 +229,7 @@ class AbstractLocalProcess(AbstractProcess):
         return np.split(parts, 2)[1]
 
 
-def extrapolate(process: AbstractProcess, belief: Belief, edge: Float[Array, " parameters"]) -> Belief:
+def extrapolate(process: AbstractProcess, belief: Belief, edge: Float[Any, " parameters"]) -> Belief:
     """Return a prior whose parameters lie beyond the training data's, of which `edge` is the nearest."""
     scalars = belief.drivers.scalars
     typical = belief.state + belief.root @ jax.random.normal(jax.random.key(0), (belief.columns,))

@@ -75,4 +75,4 @@ class AnchoredArchitecture(Settings):
         space = StateSpace(basis.on(anchors), Blocks.empty() if local else nothing, 0.0, 0.0)
         prior, dynamics = Prior.of(np.zeros(1)), Dynamics(graph, network, self.ode.steps_per_frame)
         errors, constraints = Errors.none(1, 1), Constraints.none()
-        return AnchoredModel(space, nothing, 0.0, nothing, Support.empty(), prior, errors, constraints, dynamics)
+        return AnchoredModel(errors, constraints, Support.empty(), space, nothing, 0.0, nothing, prior, dynamics)

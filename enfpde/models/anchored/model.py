@@ -33,10 +33,7 @@ class AnchoredModel(AbstractNetworkModel):
     mean_shapes: Float[np.ndarray, "anchors features"]  # of the training mean, if it is a static field
     shape_gain: float  # brings those of any static field to a size of about one
     points: Points  # of the support
-    support: Support
     prior: Prior
-    errors: Errors
-    constraints: Constraints
     dynamics: Dynamics | None
 
     @property
@@ -132,8 +129,15 @@ class AnchoredModel(AbstractNetworkModel):
             return plain
         targets = self.space.basis.anchors.permutation(motion)
         sources = np.argsort(targets)
-        space, prior = self.space.renumbered(targets), self.prior.reordered(self.space.basis.columns(sources))
-        return replace(plain, mean_shapes=self.mean_shapes[sources], space=space, prior=prior)
+        order = self.space.basis.columns(sources)
+        integrals = self.constraints.integrals
+        return replace(
+            plain,
+            mean_shapes=self.mean_shapes[sources],
+            space=self.space.renumbered(targets),
+            prior=self.prior.reordered(order),
+            constraints=self.constraints._replace(integrals=integrals[order] if integrals.size else integrals),
+        )
 
     def _nearest_anchors(self, points: Points) -> Stencil:
         domain = self.geometry.domain
@@ -146,6 +150,5 @@ def blank_model(space: StateSpace, mean_shapes: np.ndarray, shape_gain: float, n
     coordinates, weights = world.grid.coordinates[world.support], world.grid.fitting_weights[world.support]
     support = Support.empty()._replace(places=world.domain.places(coordinates), weights=weights)
     prior, errors = Prior.of(np.zeros(size)), Errors.none(size, channels)
-    return AnchoredModel(
-        space, mean_shapes, shape_gain, normaliser.embed(coordinates), support, prior, errors, Constraints.none(), None
-    )
+    points = normaliser.embed(coordinates)
+    return AnchoredModel(errors, Constraints.none(), support, space, mean_shapes, shape_gain, points, prior, None)

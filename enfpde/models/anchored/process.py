@@ -83,8 +83,9 @@ class DenseProcess(AbstractAnchorsProcess):
         """Return the ridge that the dynamics were trained with, for a whole frame. Few points are left to the prior."""
         if len(sites.places) < FEW * len(self.anchors_of_support.near):
             return None
+        assert not isinstance(self.mixing, BlockProduct)
         ridge = self.penalty * weight * jnp.minimum(weight / self.full_weight, 1)
-        return jnp.sqrt(ridge / self.start.misfit) * self.mixing  # type: ignore[operator]
+        return jnp.sqrt(ridge / self.start.misfit) * self.mixing
 
     def first_spread(self, root: States) -> Float[Array, ""]:
         return self.start.calibration.spread(jnp.sum(root**2) / len(root))

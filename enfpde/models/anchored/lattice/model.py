@@ -67,9 +67,6 @@ class LatticeProcess(AbstractLocalProcess):
 class LatticeModel(AbstractNetworkModel):
     place: AbstractGeometry = eqx.field(static=True)
     stepper: Stepper
-    errors: Errors
-    constraints: Constraints
-    support: Support
     points: Float[np.ndarray, "points dim"]  # of the support
 
     @classmethod
@@ -78,7 +75,7 @@ class LatticeModel(AbstractNetworkModel):
         array: Any = np.zeros(0)
         network = eqx.filter_eval_shape(Network, 1, 0, 1, 1, layers, 0, np.zeros(1), key=jax.random.key(0))
         stepper = Stepper(network, Filters(array, array), *8 * [array])
-        return cls(geometry, stepper, Errors.none(1, 1), Constraints.none(), Support.empty(), array)
+        return cls(Errors.none(1, 1), Constraints.none(), Support.empty(), geometry, stepper, array)
 
     @property
     def form(self) -> str:

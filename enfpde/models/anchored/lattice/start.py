@@ -77,7 +77,7 @@ def untrained_lattice(
     propagator, passband, pace = _best_filter(filters, fields[..., layout.nearest])
     limit = np.asarray(HEADROOM * (survey.extent.max() + abs(mean).max()), np.float32)
     stepper = Stepper(network, filters, *layout, mean, propagator, passband, pace, limit)
-    return LatticeModel(data.geometry, stepper, errors, _constraints(data, survey), support, data.points[data.support])
+    return LatticeModel(errors, _constraints(data, survey), support, data.geometry, stepper, data.points[data.support])
 
 
 def affordable_windows(values: int, data: TrainingData) -> int:

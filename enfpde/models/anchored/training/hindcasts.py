@@ -108,7 +108,7 @@ class Hindcaster:
             analysis.forcing,
             self._sites,
             self._nearest_nodes.near[scored],
-            steps.astype(np.float32),
+            jnp.asarray(steps, float),
         )
         count = len(self._probes)
         return [np.asarray(anomalies)[:, :count], np.asarray(values)[:, :count], np.asarray(features)]
@@ -134,4 +134,4 @@ def _trace(
         found = anomalies, units.unscaled(settled, sites, anomalies), features
         return (later, last[1] and last[1].later(frames)), found
 
-    return jax.lax.scan(step, (start, forcing), jnp.asarray(steps))[1]
+    return jax.lax.scan(step, (start, forcing), steps)[1]
