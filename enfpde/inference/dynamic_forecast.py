@@ -8,11 +8,11 @@ from operator import itemgetter
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from enfpde.inference import stepping
 from enfpde.inference.binning import PER_FRAME, rows_by_time
-from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, forecast_variance, order_of
+from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, shares_read
 from enfpde.inference.gaussian_process import Frames, Queries, SiteFinder, Sites
 from enfpde.inference.model import Forcing
 from enfpde.inference.posterior import Posterior, Prediction
@@ -59,10 +59,10 @@ class DynamicForecast:
         for index, rollout in enumerate(self._rollouts(times)):
             found.mean[index] = sites.stencil(np.asarray(rollout.frames)[0])
             if start is not None:
-                lost, extrapolated = jax.device_get(_errors(self.dynamics, rollout))
-                variance = forecast_variance(lost, start.prior_variance, start.variance, start.noise) + extrapolated
+                errors = jax.device_get(self.dynamics.errors(rollout))
+                variance = errors.variance(sites.stencil, start.prior_variance, start.variance, start.noise)
                 found.variance[index] = variance - start.noise
-                found.doubt[index] = (1 - lost) * start.doubt
+                found.doubt[index] = (1 - errors.lost) * start.doubt
         if sites.between.any():
             found.mean[:] += self._detail_between(sites, times)
         if start is None:
@@ -101,12 +101,17 @@ class DynamicForecast:
         ages = self._launch - readings.queries.times
         if np.any(ages < 0):
             posterior = Posterior(posterior.process, readings.only(ages >= 0))
-        order = order_of(ages[ages >= 0], posterior.process.log_spreads.size, self.dynamics.lags)
+        shares = shares_read(ages[ages >= 0], posterior.process.log_spreads.size, self.dynamics.lags)
+        needed = int(self.dynamics.frames_needed(shares))
         frames = np.zeros(self.at_rest.frames.shape, np.float32)
-        frames[: int(order)] = self._analysed_frames(posterior, self._launch - np.arange(order))
+        frames[:needed] = self._analysed_frames(posterior, self._launch - np.arange(needed))
+
+        # The dynamics run through those frames first, so that they know what drove the steps between them.
+        first = max(self._launch - (needed - 1), 0)
         drivers = self.at_rest.drivers
-        drivers = drivers._replace(scalars=drivers.scalars.later(np.float32(self._launch)))
-        return self.at_rest._replace(frames=jnp.asarray(frames), order=jnp.asarray(order), drivers=drivers)
+        drivers = drivers._replace(scalars=drivers.scalars.later(np.float32(first)))
+        rollout = self._advance(self.at_rest._replace(drivers=drivers), first, self._launch)[1]
+        return self.dynamics.launch(rollout, jnp.asarray(frames), jnp.asarray(shares))
 
     def _corrected(self, rollout: Rollout, time: float, late_bin: float) -> Rollout:
         """Take in the readings of one late bin. The earlier ones are no news, but they still screen those."""
@@ -135,8 +140,3 @@ class DynamicForecast:
         bins, counts = np.unique(self._bins, return_counts=True)
         last = bins[counts >= WELL_READ * counts.max(initial=0)].max(initial=0)
         return self.posterior.readings.queries.times[self._bins <= last].max(initial=0)
-
-
-@stepping.compiled
-def _errors(dynamics: AbstractDynamics, rollout: Rollout) -> tuple[Float[Array, " channels"], Float[Array, ""]]:
-    return dynamics.lost(rollout), rollout.extrapolation.variance(rollout.age)

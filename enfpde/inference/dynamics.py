@@ -4,13 +4,18 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.forecaster import Conditions
+from enfpde.geometry.kriging import Stencil
 from enfpde.inference.algebra import namespace
 from enfpde.inference.model import Drivers
 from enfpde.inference.normaliser import Normaliser, Summarise
-from enfpde.inference.stepping import Extrapolation
+from enfpde.inference.skill import Skill
+from enfpde.inference.stepping import Extrapolation, compiled
 
 WELL_READ = 0.5  # the share of a frame, or of the most readings at one time, from which the dynamics may start
 
@@ -22,24 +27,79 @@ class Rollout(NamedTuple):
     pending: Float[Array, ""]  # the part of a frame that has passed after those, which they have yet to run
     drivers: Drivers  # of the time at which `age` ends
     extrapolation: Extrapolation
+    carried: Any  # what else the dynamics carry from step to step, such as a velocity
+
+
+class Errors(NamedTuple):
+    """They are the errors that a rollout has made, had it started from whole frames."""
+
+    lost: Float[Any, " channels"]  # the share of the anomalies' variance that it misses
+    of_climate: Float[Any, " channels"]  # the share of each place's own variance that is counted as error
+    local: Float[Any, "points channels"] | None  # the further variance that follows the field, if any
+    extrapolated: Float[Any, ""]
+
+    def variance(self, stencil: Stencil, prior_variance: Any, analysis_variance: Any, noise: Any) -> Any:
+        """Return the variance of a reading: these errors, and the start's for the share that is not lost."""
+        blended = self.of_climate * (prior_variance + noise) + (1 - self.lost) * analysis_variance
+        if self.local is not None:
+            blended = blended + stencil.averaged(self.local)
+        return namespace(blended).maximum(blended, analysis_variance + noise) + self.extrapolated
 
 
 class AbstractDynamics(eqx.Module):
-    @property
-    @abstractmethod
-    def lags(self) -> int:
-        """The most frames that a step looks at."""
+    skill: eqx.AbstractVar[Skill]  # whose parts are the channels
+    form: eqx.AbstractClassVar[str]  # as `run.json` names a model with these dynamics
 
     @abstractmethod
-    def at_rest(self, drivers: Drivers, nearest_parameters: Float[Any, " parameters"]) -> Rollout:
-        """Return a rollout with no anomalies. The `nearest_parameters` are those within the training data's range."""
+    def blank(self) -> tuple[Float[Array, "lags points channels"], Any]:
+        """Return frames with no anomalies, and what else a rollout carries before any reading."""
+
+    @abstractmethod
+    def frames_needed(self, shares_read: Float[Any, " lags"]) -> Float[Any, ""]:
+        """Return how many of the latest frames a launch uses, from the share of each that was read."""
+
+    @abstractmethod
+    def launch(self, rollout: Rollout, frames: Float[Array, "lags points channels"], shares_read: Array) -> Rollout:
+        """Return the rollout started afresh from the analysed frames, the latest first."""
 
     @abstractmethod
     def stepped(self, rollout: Rollout, frames: Float[Array, ""]) -> Rollout: ...
 
     @abstractmethod
+    def errors(self, rollout: Rollout) -> Errors: ...
+
+    @property
+    def lags(self) -> int:
+        """The most frames that a step looks at."""
+        return np.size(self.skill.fading)
+
     def lost(self, rollout: Rollout) -> Float[Array, " channels"]:
         """Return the share of the anomalies' variance that a forecast of this age misses, from whole frames."""
+        return -jnp.expm1(-self.skill.at(rollout.age, self.one_hot(rollout.order))[0])
+
+    def one_hot(self, order: Float[Array, ""]) -> Float[Array, " lags"]:
+        return (jnp.arange(1, self.lags + 1) == jnp.minimum(order, self.lags)).astype(float)
+
+    @compiled
+    def at_rest(self, drivers: Drivers, nearest_parameters: Float[Any, " parameters"]) -> Rollout:
+        """Return a rollout with no anomalies. The `nearest_parameters` are those within the training data's range."""
+        drivers = jax.tree.map(lambda part: jnp.asarray(part, float), drivers)
+        zero = jnp.zeros(())
+        frames, carried = self.blank()
+        rollout = Rollout(frames, jnp.ones(()), zero, zero, drivers, Extrapolation(zero, zero), carried)
+        if not np.size(nearest_parameters):
+            return rollout
+
+        def step_with(parameters: Array) -> Rollout:
+            scalars = drivers.scalars._replace(parameters=parameters)
+            return self.stepped(rollout._replace(drivers=drivers._replace(scalars=scalars)), jnp.ones(()))
+
+        usual = step_with(0 * nearest_parameters)
+        nearest = step_with(nearest_parameters)
+        effect = jnp.mean((nearest.frames[0] - usual.frames[0]) ** 2) / jnp.maximum(jnp.sum(nearest_parameters**2), 1)
+        unseen = self.lost(usual).mean()  # an effect may hide under the error of one step
+        distance = jnp.linalg.norm(drivers.scalars.parameters - nearest_parameters)
+        return rollout._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + unseen)))
 
     def under(self, normaliser: Normaliser, summarise: Summarise, conditions: Conditions, time: float) -> Rollout:
         """Return a rollout with no anomalies, under these conditions and at a time on the dataset's clock."""
@@ -47,14 +107,14 @@ class AbstractDynamics(eqx.Module):
         return self.at_rest(drivers, normaliser.parameters(normaliser.within_range(conditions.parameters)))
 
 
-def order_of(ages: Float[Any, " readings"], frame_size: int, lags: int) -> Float[Any, ""]:
-    """Return how many frames in a row were well read, from readings so many frames before the start."""
+def shares_read(ages: Float[Any, " readings"], frame_size: int, lags: int) -> Float[Any, " lags"]:
+    """Return the share of each of the latest frames that was read, from readings so many frames before the start."""
     xp = namespace(ages)
     counts = xp.sum(xp.round(ages) == xp.arange(lags)[:, None], axis=1)
-    return xp.maximum(xp.sum(xp.cumprod(counts >= WELL_READ * frame_size)), 1).astype("float32")
+    return (counts / frame_size).astype("float32")
 
 
-def forecast_variance(lost: Any, prior_variance: Any, analysis_variance: Any, noise: Any) -> Any:
-    """Return the variance of a reading: the climate's for the share that is lost, and the start's for the rest."""
-    blended = lost * (prior_variance + noise) + (1 - lost) * analysis_variance
-    return namespace(blended).maximum(blended, analysis_variance + noise)
+def frames_in_a_row(shares: Float[Any, " lags"], least: Any) -> Float[Any, ""]:
+    """Return how many of the latest frames were read to at least this share, and at least one."""
+    xp = namespace(shares)
+    return xp.maximum(xp.sum(xp.cumprod(shares >= least)), 1).astype("float32")

@@ -1,6 +1,7 @@
 """`Model.core` for the forms `kriging` and `linear`. A belief is the newest readings themselves, and any rollout."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -18,7 +19,7 @@ from enfpde.inference.algebra import cholesky
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.core import AbstractCore, AbstractNames
 from enfpde.inference.covariates import Given
-from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, forecast_variance, order_of
+from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, shares_read
 from enfpde.inference.gaussian_process import Frames, GaussianProcess, Moments, Queries, SiteFinder, Sites
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
@@ -160,11 +161,9 @@ def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: 
     given = readings._replace(anomalies=jnp.where(afresh, readings.anomalies, news.anomalies))
     times = belief.time - jnp.arange(parts.dynamics.lags)
     analysed = _predict(parts, given, belief.start, parts.training_points, times).mean
-    rollout = rollout._replace(
-        frames=jnp.where(afresh, 0, rollout.frames) + analysed,
-        order=jnp.where(afresh, order_of(ages, process.log_spreads.size, len(times)), rollout.order),
-        age=jnp.where(afresh, 0, rollout.age),
-    )
+    launched = parts.dynamics.launch(rollout, analysed, shares_read(ages, process.log_spreads.size, len(times)))
+    corrected = rollout._replace(frames=rollout.frames + analysed)
+    rollout = jax.tree.map(partial(jnp.where, afresh), launched, corrected)
     launch = jnp.where(afresh, belief.time, belief.launch)
     most_read = jnp.where(afresh, count, most_read)
     return updated._replace(rollout=rollout, launch=launch, most_read=most_read), new
@@ -200,9 +199,8 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
         at_points = _predict(parts, in_turn, belief.start, parts.training_points, now).mean[0]
         ahead = belief.time > belief.launch + stepping.WHOLE
         mean += ahead * sites.stencil(rollout.frames[0] - at_points)
-        lost = parts.dynamics.lost(rollout)
-        of_dynamics = forecast_variance(lost, found.prior_variance[1], found.variance[1], found.noise[1])
-        of_dynamics += rollout.extrapolation.variance(rollout.age)
+        at_launch = found.prior_variance[1], found.variance[1], found.noise[1]
+        of_dynamics = parts.dynamics.errors(rollout).variance(sites.stencil, *at_launch)
         of_dynamics = jnp.where(belief.last_read > belief.launch, jnp.minimum(of_dynamics, variance), of_dynamics)
         variance = jnp.where(ahead, of_dynamics, variance)
         prior_variance = jnp.where(ahead, found.prior_variance[1], prior_variance)

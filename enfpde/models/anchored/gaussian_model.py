@@ -1,4 +1,4 @@
-"""What a run stores of the forms `kriging` and `linear`."""
+"""What a run stores of the forms `kriging`, `linear` and `motion`."""
 
 from typing import Any, Self
 
@@ -51,7 +51,7 @@ class GaussianModel(AbstractModel):
 
     @property
     def form(self) -> str:
-        return "kriging" if self.dynamics is None else "linear"
+        return "kriging" if self.dynamics is None else self.dynamics.form
 
     @property
     def geometry(self) -> AbstractGeometry:

@@ -1,12 +1,14 @@
 """Fitting the form `linear`: the propagator by regression on folds, and then the covariance with the modes in it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
+from enfpde.console import notice
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.covariance import Oscillations
 from enfpde.models.anchored.blocks_of_readings import LARGE, SMALL, Blocks
@@ -15,9 +17,11 @@ from enfpde.models.anchored.kriging import KrigingFit
 from enfpde.models.anchored.likelihood import Parameters, Setting, maximise
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.hindcasts import Hindcasts
+from enfpde.models.anchored.linear.motion.dynamics import Order
+from enfpde.models.anchored.linear.motion.fit import MotionFit, suits_motion
 from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
 from enfpde.models.anchored.linear.propagator import Propagator, Weights
-from enfpde.models.anchored.linear.regression import Regression, nearest_to, offsets_of
+from enfpde.models.anchored.linear.regression import Regression, clearly_smaller, nearest_to, offsets_of
 from enfpde.models.anchored.linear.series import Series
 from enfpde.models.anchored.record import Record
 
@@ -32,10 +36,22 @@ class LinearFit:
     kriging: KrigingFit  # whose mean it shares
     earlier: GaussianModel | None  # whose kernels are candidates
 
+    def candidates(self) -> Iterator[list[GaussianModel]]:
+        """Yield the models of the form `linear`, and then those of the form `motion` if it is worth a back-test."""
+        models = self.models()
+        yield models
+        grid = self.kriging.record.data.grid
+        if not suits_motion(grid, self._series):
+            return
+        motion = MotionFit(self._series, grid)
+        if any(self._is_behind(motion, order) for order in (Order.TENDENCY, Order.ONE_FRAME)):
+            notice("The field seems to move. Trying motion that is estimated from the readings of each forecast.")
+            yield [replace(model, dynamics=own) for model, own in zip(models, motion.dynamics(), strict=True)]
+
     def models(self) -> list[GaussianModel]:
         """Return the model without each fold, and then from all."""
         series, data, parameters = self._series, self.kriging.record.data, self._fit_covariance()
-        skill = Hindcasts(series, self._propagators, data.dataset.window).skill()
+        skill = self._hindcasts.skill()
         interpolation = Kriging.fitted(series.places, series.anomalies.swapaxes(0, 1))
         kept = np.sqrt(parameters.mode_shares(len(self._spreads(0))))
         models = []
@@ -48,6 +64,12 @@ class LinearFit:
             dynamics = LinearDynamics(propagator, skill)
             models.append(GaussianModel(data.geometry, process, dynamics, data.points[series.support]))
         return models
+
+    def _is_behind(self, motion: MotionFit, order: Order) -> bool:
+        """Return whether motion clearly forecasts the next frame better than the propagator, from the same frames."""
+        values = np.array([len(own) for own in motion.starts]) * self._series.anomalies[0].size
+        errors = self._hindcasts.first_errors(motion.starts, frames=order)
+        return clearly_smaller(motion.first_errors(order) / values, errors / values)
 
     def _fit_covariance(self) -> Parameters:
         kriging, blocks = self.kriging, self.kriging.blocks
@@ -101,6 +123,10 @@ class LinearFit:
                 Propagator(regression.near, series.areas, series.modes(fold), Weights(*weights), responses)
             )
         return propagators
+
+    @cached_property
+    def _hindcasts(self) -> Hindcasts:
+        return Hindcasts(self._series, self._propagators, self.kriging.record.data.dataset.window)
 
     @cached_property
     def _oscillations(self) -> list[Oscillations]:

@@ -14,6 +14,7 @@ from enfpde.data.windows import evenly
 from enfpde.inference.skill import Skill
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, as_lags
 from enfpde.models.anchored.linear.series import Series
+from enfpde.models.anchored.record import Indices
 
 LEADS = (12, 24)  # as many as a window has, within these
 START_VALUES, STARTS = 2**16, (4, 64)  # in each fold
@@ -35,6 +36,12 @@ class Hindcasts:
         shares, factors, whole = map(np.array, zip(*measured, strict=True))
         return Skill.of(shares, factors, whole, POWER)
 
+    def first_errors(self, starts: Sequence[Indices], frames: int) -> Float[np.ndarray, " folds"]:
+        """Return each fold's sum of square errors one frame after its `starts`, from so many frames."""
+        sums = [self._sums_from(fold, own, frames - 1)[0] for fold, own in enumerate(starts)]
+        squares, products, truth = np.sum(sums, axis=-1, dtype=float).T
+        return np.maximum(squares - 2 * products + truth, 0)
+
     @property
     def _lags(self) -> int:
         return len(self.propagators[0].weights.beyond)
@@ -42,25 +49,31 @@ class Hindcasts:
     @cached_property
     def _ahead(self) -> Int[np.ndarray, " frames"]:
         """The frames that follow each without a break, if enough precede it."""
-        depth = self.series.depth
-        ends, numbers = np.flatnonzero(np.append(depth[1:] == 0, True)), np.arange(len(depth))
-        return np.where(depth >= self._lags - 1, ends[np.searchsorted(ends, numbers)] - numbers, 0)
+        return np.where(self.series.depth >= self._lags - 1, self.series.ahead, 0)
+
+    @property
+    def _count(self) -> int:
+        """It is the number of starts in each fold."""
+        return int(np.clip(START_VALUES // self.series.anomalies[0].size, *STARTS))
 
     def _sums(self, order: int) -> Sums:
-        series, ahead, sums = self.series, self._ahead, []
-        leads = 1 + np.arange(min(np.clip(self.window, *LEADS), int(np.median(ahead[ahead > 0]))))[:, None]
-        count = int(np.clip(START_VALUES // series.anomalies[0].size, *STARTS))
-        for fold, own in enumerate(series.folds):
-            if len(distinct := np.array(evenly(own[ahead[own] > 0], count), int)):
-                starts = np.resize(distinct, count)  # of one size, which compiles once
-                valid = (leads <= ahead[starts]) & (np.arange(count) < len(distinct))
-                later = np.minimum(starts + leads, len(ahead) - 1)
-                truth = np.where(series.known[later] & valid[..., None, None], series.frames(fold, later), np.nan)
-                frames = series.frames(fold, starts - np.arange(self._lags)[:, None])
-                orders = np.minimum(order + leads[:, 0] - 1, self._lags - 1)
-                steps = truth, series.turns[later], orders, series.driving(later)
-                sums.append(np.asarray(_hindcast(self.propagators[fold], frames, steps)))
+        sums = []
+        for fold, own in enumerate(self.series.folds):
+            if len(starts := np.array(evenly(own[self._ahead[own] > 0], self._count), int)):
+                sums.append(self._sums_from(fold, starts, order))
         return np.nan_to_num(np.sum(sums, axis=0, dtype=float), nan=1e30, posinf=1e30)
+
+    def _sums_from(self, fold: int, distinct: Indices, order: int) -> Sums:
+        series, ahead = self.series, self._ahead
+        leads = 1 + np.arange(min(np.clip(self.window, *LEADS), int(np.median(ahead[ahead > 0]))))[:, None]
+        starts = np.resize(distinct, self._count)  # of one size, which compiles once
+        valid = (leads <= ahead[starts]) & (np.arange(self._count) < len(distinct))
+        later = np.minimum(starts + leads, len(ahead) - 1)
+        truth = np.where(series.known[later] & valid[..., None, None], series.frames(fold, later), np.nan)
+        frames = series.frames(fold, starts - np.arange(self._lags)[:, None])
+        orders = np.minimum(order + leads[:, 0] - 1, self._lags - 1)
+        steps = truth, series.turns[later], orders, series.driving(later)
+        return np.asarray(_hindcast(self.propagators[fold], frames, steps))
 
 
 def _errors(sums: Sums) -> tuple[Float[np.ndarray, "leads channels"], Float[np.ndarray, " leads"], float]:

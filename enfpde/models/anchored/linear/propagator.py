@@ -4,7 +4,7 @@ Static and forcing fields are further inputs of the kernel. Each parameter or fo
 own, and the rest acts on what those numbers leave unexplained, which by Frisch and Waugh (1933) is the joint fit.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from enfpde.inference.mean import harmonics
+from enfpde.inference.model import Drivers
 
 Lags = Float[Any, "points lags channels batch"]  # the latest frame, and then each change back in time
 Batch = Float[Array, "points channels batch"]
@@ -35,6 +36,13 @@ class Driving(NamedTuple):
 
     numbers: Float[Any, "*leads numbers batch"]  # one, the parameters, and the forcings with their changes
     maps: Float[Any, "*leads points maps batch"]  # the static fields, and the forcing fields with their changes
+
+    @classmethod
+    def of(cls, drivers: Drivers) -> Self:
+        """Return what is given of the step that starts now, as a batch of one."""
+        forcing = drivers.forcing.at(0.0)[:1] if drivers.forcing else ()
+        numbers = jnp.concatenate([jnp.ones(1), jnp.asarray(drivers.scalars.parameters), *forcing])
+        return cls(numbers[:, None], drivers.maps(0.0)[..., None])
 
 
 class Responses(NamedTuple):

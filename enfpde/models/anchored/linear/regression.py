@@ -46,12 +46,13 @@ class Learned(NamedTuple):
     weights: Weights  # each with a row for every fold, and one for all
     errors: Float[np.ndarray, " folds"]  # of one step, on each fold while it was not seen
 
-    def beats(self, other: "Learned") -> bool:
-        """By more than chance, and enough to matter."""
-        gains = np.log((other.errors + ROUNDING) / (self.errors + ROUNDING))
-        if (freedom := len(gains) - 1) < 1:
-            return False
-        return gains.mean() > max(WORTH_A_LAG, stdtrit(freedom, SURELY) * gains.std() / freedom**0.5)
+
+def clearly_smaller(errors: Float[np.ndarray, " folds"], others: Float[np.ndarray, " folds"]) -> bool:
+    """Return whether mean square errors are smaller than the others by more than chance, and enough to matter."""
+    gains = np.log((others + ROUNDING) / (errors + ROUNDING))
+    if (freedom := len(gains) - 1) < 1:
+        return False
+    return gains.mean() > max(WORTH_A_LAG, stdtrit(freedom, SURELY) * gains.std() / freedom**0.5)
 
 
 def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
@@ -84,7 +85,7 @@ class Regression:
         for order in range(1, self._lags + 1):
             known = () if earlier is None or len(earlier) < order else [earlier[order - 1, :, :order]]
             learned = self._learned(order, *known)
-            if orders and not learned.beats(orders[-1]):
+            if orders and not clearly_smaller(learned.errors, orders[-1].errors):
                 break
             orders.append(learned)
         return orders

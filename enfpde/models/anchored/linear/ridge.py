@@ -24,9 +24,15 @@ class Fit(NamedTuple):
         return float(self.changes.sum())
 
 
+def from_the_others(sums: Float[np.ndarray, "folds *rest"]) -> Float[np.ndarray, "folds+1 *rest"]:
+    """Return the total without each fold, and then that of all."""
+    total = sums.sum(axis=0)
+    return np.concatenate([total - sums, total[None]])
+
+
 def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[np.ndarray, " inputs"]]) -> Fit:
     """`grams` and `products` are each fold's XᵀX and XᵀY."""
-    seen_grams, seen_products = (np.concatenate([each.sum(0) - each, each.sum(0)[None]]) for each in (grams, products))
+    seen_grams, seen_products = from_the_others(grams), from_the_others(products)
 
     def fit(penalty: np.ndarray) -> Fit:
         return Fit.of(np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products), grams, products)

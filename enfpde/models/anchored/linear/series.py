@@ -71,6 +71,13 @@ class Series:
         return Driving(np.moveaxis(self.numbers[numbers], -2, -1), np.moveaxis(self.maps[numbers], -3, -1))
 
     @cached_property
+    def ahead(self) -> Int[np.ndarray, " frames"]:
+        """It counts the frames that follow each without a break."""
+        ends = np.flatnonzero(np.append(self.depth[1:] == 0, True))
+        numbers = np.arange(len(self.depth))
+        return ends[np.searchsorted(ends, numbers)] - numbers
+
+    @cached_property
     def span(self) -> Float[np.ndarray, "points channels directions"]:
         """Orthonormal over the areas."""
         from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
