@@ -111,7 +111,7 @@ class Contest:
             censors = np.any((record.values <= low) | (record.values >= high))
             yield (replace(plain, censors=True) if censors else plain).models()
         if self.settings.form != "kriging" and suits_linear_form(record):
-            yield LinearFit(plain, earlier).models()
+            yield from LinearFit(plain, earlier).candidates()
 
     def may_try_a_network(self, best: GaussianModel, may_use_lattice: bool) -> bool:
         """Tell whether a network gets a trial. It gets none with covariates or detection limits, which it cannot use.
@@ -123,7 +123,7 @@ class Contest:
         layout = self.data.dataset.layout
         is_lost_on_networks = layout.censored or set(layout.covariates) - set(layout.forcing_fields)
         is_free = self.settings.network and self.settings.form == "auto" and not is_lost_on_networks
-        has_a_chance = may_use_lattice or best.form == "linear"
+        has_a_chance = may_use_lattice or best.form != "kriging"
         return bool(is_free and has_a_chance and pairs >= self.settings.linear_below and self._forecasts.cases)
 
     def best_forecaster(self, entries: list[list], when: str = "In forecasts of val") -> AbstractModel:

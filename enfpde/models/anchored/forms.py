@@ -10,6 +10,7 @@ from enfpde.models.anchored.gaussian_model import GaussianModel
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.migration import from_version_2, is_version_2
+from enfpde.models.anchored.linear.motion.dynamics import MotionDynamics
 from enfpde.models.anchored.migration import from_version_1, is_version_1, lacks_constraints, network_from_version_2
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import SteadyModel
@@ -40,6 +41,8 @@ def _load(
             return from_version_2(stored, geometry, normaliser)
         case "kriging" | "linear":
             like = GaussianModel.empty(geometry, LinearDynamics.empty() if form == "linear" else None)
+        case "motion":
+            like = GaussianModel.empty(geometry, MotionDynamics.empty(normaliser.world.grid))
         case "lattice":
             like = LatticeModel.empty(geometry, layers=sum(name.endswith(".mixing") for name in stored))
         case _ if is_version_1(stored):
