@@ -45,12 +45,17 @@ class Case(NamedTuple):
         return np.where(self.sides * (median - self.truth) > 0, median, self.truth)
 
     def scores(self, distribution: Distribution) -> Iterator[tuple[tuple, np.ndarray]]:
-        """Yield the CRPS of the present and of the future, each as rows of channels under the name of its task."""
+        """Yield the CRPS of the present and of the future, each as rows of channels under the name of its task.
+
+        The next frame is a task of its own. In a mean over all leads, it would vanish beside the late ones' errors.
+        """
         crps = np.nan_to_num(distribution.crps(self.truth_for(distribution)), nan=np.inf)
         crps[np.isnan(self.truth)] = np.nan
         yield (*self.task, "now"), crps[0]
         if len(crps) > 1:
-            yield (*self.task, "ahead"), crps[1:].reshape(-1, crps.shape[-1])
+            yield (*self.task, "next"), crps[1]
+        if len(crps) > 2:
+            yield (*self.task, "later"), crps[2:].reshape(-1, crps.shape[-1])
 
 
 def tasks_for(record: Record) -> list[Task]:
