@@ -33,16 +33,15 @@ class Rollout(NamedTuple):
 class Errors(NamedTuple):
     """They are the errors that a rollout has made, had it started from whole frames."""
 
-    lost: Float[Any, " channels"]  # the share of the anomalies' variance that it misses
-    of_climate: Float[Any, " channels"]  # the share of each place's own variance that is counted as error
-    local: Float[Any, "points channels"] | None  # the further variance that follows the field, if any
+    lost: Float[Any, " channels"]  # the share of each place's own variance that it misses
+    local: Float[Any, "points channels"] | None  # a further variance that follows the field, if the dynamics know one
     extrapolated: Float[Any, ""]
 
     def variance(self, stencil: Stencil, prior_variance: Any, analysis_variance: Any, noise: Any) -> Any:
-        """Return the variance of a reading: these errors, and the start's for the share that is not lost."""
-        blended = self.of_climate * (prior_variance + noise) + (1 - self.lost) * analysis_variance
-        if self.local is not None:
-            blended = blended + stencil.averaged(self.local)
+        """Return the variance of a reading: the climate's for the share that is lost, and the start's for the rest."""
+        blended = self.lost * (prior_variance + noise) + (1 - self.lost) * analysis_variance
+        if self.local is not None:  # it belongs to the part of the field that the readings have shown
+            blended = blended + (1 - analysis_variance / prior_variance) * stencil.averaged(self.local)
         return namespace(blended).maximum(blended, analysis_variance + noise) + self.extrapolated
 
 

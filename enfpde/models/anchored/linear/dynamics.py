@@ -46,5 +46,4 @@ class LinearDynamics(AbstractDynamics):
 
     @compiled
     def errors(self, rollout: Rollout) -> Errors:
-        lost = self.lost(rollout)
-        return Errors(lost, lost, None, rollout.extrapolation.variance(rollout.age))
+        return Errors(self.lost(rollout), None, rollout.extrapolation.variance(rollout.age))

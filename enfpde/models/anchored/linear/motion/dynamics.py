@@ -112,7 +112,7 @@ class MotionDynamics(AbstractDynamics):
         lost_since, _ = self.skill.over(measured, rollout.age - measured, self.one_hot(rollout.order))
         kept = jnp.exp(-lost_since)
         extrapolated = rollout.extrapolation.variance(rollout.age)
-        return Errors(self.lost(rollout), 1 - kept, kept * rollout.carried.variance, extrapolated)
+        return Errors(1 - kept, kept * rollout.carried.variance, extrapolated)
 
     def _weights_at(self, rollout: Rollout) -> StepWeights:
         order = rollout.order.astype(int) - 1

@@ -19,6 +19,7 @@ from enfpde.models.anchored.linear.motion.raster import Fields, Map, Raster, Vec
 MOST_MODES = {1: 48, 2: 12, 3: 5}  # along each axis, by the number of axes, so that a solve has under 400 unknowns
 CELLS_PER_MODE = 4  # at least, since one cell shows only one component of its velocity
 NEARBY = 3  # the level of smoothing at which the local size of the residuals is judged
+INDEPENDENT_SHARE = 0.5  # of the residuals of sharp frames, since growth and decay span neighbouring cells
 LEAST_RESIDUAL = 1e-6  # a variance, in scaled units, which keeps the weights finite where frames match exactly
 
 Spectrum = Float[Any, "*modes"]  # the variance of each mode's amplitude, in (cells per frame)²
@@ -57,8 +58,8 @@ class OpticalFlow:
                 own_curvature, own_slope = self._linearise(later, earlier, velocity + correction, weight)
                 curvature, slope = curvature + own_curvature, slope + own_slope
 
-            # Smoothing leaves fewer independent values: about one in each cell of a grid that is so much coarser.
-            independent = 2.0 ** (-level * axes)
+            # Each level of smoothing halves the number of independent values along every axis.
+            independent = INDEPENDENT_SHARE / 2 ** (level * axes)
             hessian = independent * spreads[:, None] * self._between_modes(curvature) * spreads
             descent = independent * spreads * self._sum_over_cells(slope, self._bases).ravel() - whitened
             root = cholesky(hessian, xp.ones_like(spreads))
