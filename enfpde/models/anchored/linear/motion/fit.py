@@ -125,20 +125,24 @@ class MotionFit:
     @cached_property
     def _prior(self) -> Prior:
         """Estimate the velocity of single steps, regress it on the drivers, and estimate it again from that prior."""
-        transport, flow = self._transport, OpticalFlow(self._transport.raster)
-        velocities, spectrum = [self._still] * len(self._starts), self._broad_spectrum
+        flow = OpticalFlow(self._transport.raster)
+        prior = None
         for _ in range(WIND_ROUNDS):
-            examples = []
-            for start, expected in zip(self._starts, velocities, strict=True):
-                frames = self._frames(start)[:2]
-                correction = transport.correction(frames, np.ones(2, np.float32), [expected], spectrum)
-                numbers, maps = self._drivers(start.frame)
-                weight = self._visibility(frames[0])
-                examples.append(Example(start.fold, numbers, transport.on_grid(maps), expected + correction, weight))
-            winds = Wind.fit(examples, len(self.starts))
-            velocities = [winds[each.fold].velocity(each.numbers, each.maps) for each in examples]
-            spectrum = flow.spectrum_of([each.velocity - own for each, own in zip(examples, velocities, strict=True)])
-        return Prior(winds, spectrum)
+            pairs = [(self._example(start, 0, prior), self._example(start, 1, prior)) for start in self._starts]
+            winds = Wind.fit(pairs, len(self.starts))
+            prior = Prior(winds, flow.spectrum_of([latest.residual(winds[latest.fold]) for latest, _ in pairs]))
+        assert prior is not None
+        return prior
+
+    def _example(self, start: Start, age: int, prior: Prior | None) -> Example:
+        """Return the velocity of the step that ended so many frames before the start."""
+        frames = self._frames(start)[age : age + 2]
+        numbers, maps = self._drivers(start.frame - age)
+        maps = self._transport.on_grid(maps)
+        expected = self._still if prior is None else prior.winds[start.fold].velocity(numbers, maps)
+        spectrum = self._broad_spectrum if prior is None else prior.spectrum
+        correction = self._transport.correction(frames, np.ones(2, np.float32), [expected], spectrum)
+        return Example(start.fold, numbers, maps, expected + correction, self._visibility(frames[0]))
 
     def _visibility(self, frame: Frame) -> Float[np.ndarray, "*space 1"]:
         """Return how well each cell shows its motion, against the frame's typical cell."""

@@ -11,6 +11,8 @@ from enfpde.models.anchored.linear.motion.raster import Fields, Map, Vectors
 from enfpde.models.anchored.linear.ridge import cross_validated
 
 RIDGES = 10.0 ** np.arange(-4, 3)  # relative to each regressor's sum of squares
+REWEIGHTINGS = 2
+LEAST_VARIANCE = 1e-6  # in (cells per frame)², which keeps the weights finite where a flow is steady
 
 
 class Example(NamedTuple):
@@ -21,6 +23,9 @@ class Example(NamedTuple):
     maps: Fields
     velocity: Vectors
     weight: Map  # which is small where the field is too flat to show its motion
+
+    def residual(self, wind: "Wind") -> Vectors:
+        return self.velocity - wind.velocity(self.numbers, self.maps)
 
 
 class Wind(NamedTuple):
@@ -33,8 +38,25 @@ class Wind(NamedTuple):
         return _side_by_side(numbers, maps) @ self.everywhere + numbers @ self.patterns
 
     @classmethod
-    def fit(cls, examples: Sequence[Example], folds: int) -> list[Self]:
-        """Return the regression without each fold, and then from all."""
+    def fit(cls, pairs: Sequence[tuple[Example, Example]], folds: int) -> list[Self]:
+        """Return the regression without each fold and then from all, on pairs of steps that follow each other.
+
+        A current that no driver explains is much the same in both steps, so their difference may show the drivers'
+        effect far better than their mean does. Each counts by its residuals, as in generalised least squares.
+        """
+        groups = [[_combine(*pair, sign) for pair in pairs] for sign in (1, -1)]
+        winds: list[Self] = []
+        for _ in range(REWEIGHTINGS):
+            examples = []
+            for group in groups:
+                residuals = [each.residual(winds[each.fold]) if winds else each.velocity for each in group]
+                variance = np.mean([each.weight * own**2 for each, own in zip(group, residuals, strict=True)])
+                examples += [each._replace(weight=each.weight / (variance + LEAST_VARIANCE)) for each in group]
+            winds = cls._fit_weighted(examples, folds)
+        return winds
+
+    @classmethod
+    def _fit_weighted(cls, examples: Sequence[Example], folds: int) -> list[Self]:
         space = tuple(range(examples[0].velocity.ndim - 1))
         sums = [_products(_side_by_side(each.numbers, each.maps), each.velocity, each.weight) for each in examples]
         everywhere = _ridge_by_fold([[part.sum(space) for part in own] for own in sums], examples, folds)
@@ -45,6 +67,17 @@ class Wind(NamedTuple):
             sums.append(_products(numbers, residual, weight))
         patterns = _ridge_by_fold(sums, examples, folds)
         return list(map(cls, everywhere, patterns))
+
+
+def _combine(first: Example, second: Example, sign: int) -> Example:
+    """Return the sum of two examples, or with a negative sign their difference."""
+    return Example(
+        fold=first.fold,
+        numbers=first.numbers + sign * second.numbers,
+        maps=first.maps + sign * second.maps,
+        velocity=first.velocity + sign * second.velocity,
+        weight=np.minimum(first.weight, second.weight),
+    )
 
 
 def _side_by_side(numbers: Float[Any, " numbers"], maps: Fields) -> Fields:
