@@ -60,14 +60,14 @@ class DynamicForecast:
             found.mean[index] = sites.stencil(np.asarray(rollout.frames)[0])
             if start is not None:
                 errors = jax.device_get(self.dynamics.errors(rollout))
-                variance = errors.variance(sites.stencil, start.prior_variance, start.variance, start.noise)
+                variance, found.surprise[index] = errors.variance_and_surprise(sites.stencil, start)
                 found.variance[index] = variance - start.noise
                 found.doubt[index] = (1 - errors.lost) * start.doubt
         if sites.between.any():
             found.mean[:] += self._detail_between(sites, times)
         if start is None:
             return found
-        found.prior_variance[:], found.noise[:], found.surprise[:] = start.prior_variance, start.noise, start.surprise
+        found.prior_variance[:], found.noise[:] = start.prior_variance, start.noise
         if self.posterior.latest > self._launch:  # the later readings have told more than the launch knew
             np.minimum(found.variance, self.posterior.predict_frames(sites, times, True).variance, out=found.variance)
         return found

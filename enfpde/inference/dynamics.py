@@ -1,7 +1,7 @@
 """What the Gaussian process needs of dynamics that carry its analysed frames into the future."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
 import jax
@@ -30,6 +30,19 @@ class Rollout(NamedTuple):
     carried: Any  # what else the dynamics carry from step to step, such as a velocity
 
 
+class AtLaunch(Protocol):
+    """It is what the Gaussian process says of some sites at the time from which a rollout starts."""
+
+    @property
+    def variance(self) -> Any: ...
+    @property
+    def prior_variance(self) -> Any: ...
+    @property
+    def noise(self) -> Any: ...
+    @property
+    def surprise(self) -> Any: ...
+
+
 class Errors(NamedTuple):
     """They are the errors that a rollout has made, had it started from whole frames."""
 
@@ -37,12 +50,19 @@ class Errors(NamedTuple):
     local: Float[Any, "points channels"] | None  # a further variance that follows the field, if the dynamics know one
     extrapolated: Float[Any, ""]
 
-    def variance(self, stencil: Stencil, prior_variance: Any, analysis_variance: Any, noise: Any) -> Any:
-        """Return the variance of a reading: the climate's for the share that is lost, and the start's for the rest."""
-        blended = self.lost * (prior_variance + noise) + (1 - self.lost) * analysis_variance
+    def variance_and_surprise(self, stencil: Stencil, launch: AtLaunch) -> tuple[Any, Any]:
+        """Return the variance of a reading, and the surprise by which its error bar is still to be scaled.
+
+        The variance is the climate's for the share that is lost, and the launch's for the rest. A local variance
+        already follows how lively the field is, so the surprise applies only to the other part.
+        """
+        xp = namespace(launch.variance, self.lost)
+        blended = self.lost * (launch.prior_variance + launch.noise) + (1 - self.lost) * launch.variance
+        local = 0.0
         if self.local is not None:  # it belongs to the part of the field that the readings have shown
-            blended = blended + (1 - analysis_variance / prior_variance) * stencil.averaged(self.local)
-        return namespace(blended).maximum(blended, analysis_variance + noise) + self.extrapolated
+            local = (1 - launch.variance / launch.prior_variance) * stencil.averaged(self.local)
+        variance = xp.maximum(blended + local, launch.variance + launch.noise) + self.extrapolated
+        return variance, launch.surprise ** (1 - local / variance)
 
 
 class AbstractDynamics(eqx.Module):

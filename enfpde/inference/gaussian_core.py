@@ -192,6 +192,7 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
     times = now if belief.rollout is None else jnp.append(now, belief.launch)
     found = _predict(parts, belief.readings, belief.start, sites, times)
     mean, variance, prior_variance = found.mean[0], found.variance[0] + found.noise[0], found.prior_variance[0]
+    surprise = found.surprise[0]
     if parts.dynamics is not None and belief.rollout is not None:
         rollout = stepping.settle(parts.dynamics, belief.rollout)
         # The zero makes this wait its turn. Two batches of factorisations at once can deadlock JAX's CPU threads.
@@ -199,14 +200,15 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
         at_points = _predict(parts, in_turn, belief.start, parts.training_points, now).mean[0]
         ahead = belief.time > belief.launch + stepping.WHOLE
         mean += ahead * sites.stencil(rollout.frames[0] - at_points)
-        at_launch = found.prior_variance[1], found.variance[1], found.noise[1]
-        of_dynamics = parts.dynamics.errors(rollout).variance(sites.stencil, *at_launch)
+        at_launch = _Prediction(*(part[1] for part in found))._replace(surprise=surprise)
+        of_dynamics, surprise_ahead = parts.dynamics.errors(rollout).variance_and_surprise(sites.stencil, at_launch)
+        surprise = jnp.where(ahead, surprise_ahead, surprise)
         of_dynamics = jnp.where(belief.last_read > belief.launch, jnp.minimum(of_dynamics, variance), of_dynamics)
         variance = jnp.where(ahead, of_dynamics, variance)
         prior_variance = jnp.where(ahead, found.prior_variance[1], prior_variance)
     mean += process.usual(sites, belief.start, now)[0]
     leads = jnp.full(mean.shape, belief.time - belief.last_read)
-    moments = Moments(mean, variance, prior_variance + found.noise[0], leads, 0 * variance, found.surprise[0])
+    moments = Moments(mean, variance, prior_variance + found.noise[0], leads, 0 * variance, surprise)
     return process.distribution(moments, parts.bounds)
 
 
