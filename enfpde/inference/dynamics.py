@@ -31,7 +31,7 @@ class Rollout(NamedTuple):
 
 
 class AtLaunch(Protocol):
-    """It is what the Gaussian process says of some sites at the time from which a rollout starts."""
+    """The Gaussian process says this of some sites, at the time from which a rollout starts."""
 
     @property
     def variance(self) -> Any: ...
@@ -44,7 +44,7 @@ class AtLaunch(Protocol):
 
 
 class Errors(NamedTuple):
-    """They are the errors that a rollout has made, had it started from whole frames."""
+    """A rollout has made these errors, if it started from whole frames."""
 
     lost: Float[Any, " channels"]  # the share of each place's own variance that it misses
     local: Float[Any, "points channels"] | None  # a further variance that follows the field, if the dynamics know one

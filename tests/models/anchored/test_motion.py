@@ -38,7 +38,7 @@ ONE = UNSEEN.isel(trajectory=0)
 def model(shared_cli):
     tracers(40, seed=0).to_netcdf(shared_cli.folder / "ring.nc")
     shared_cli("import", "{}/ring.nc", "--name", "ring", "--periodic", "x", "--forcing", "wind")
-    briefly = "--set", "fit.anchored.network=false", "--set", "fit.anchored.covariance_steps=60"
+    briefly = "--set", "fit.anchored.form=linear", "--set", "fit.anchored.covariance_steps=60"
     said = " ".join(shared_cli("fit", "--name", "run", *briefly).stderr.split())
     assert "Going on with motion" in said
     return enfpde.load("run", workdir=shared_cli.folder)

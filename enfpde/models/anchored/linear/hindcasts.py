@@ -53,7 +53,7 @@ class Hindcasts:
 
     @property
     def _count(self) -> int:
-        """It is the number of starts in each fold."""
+        """Each fold has so many starts."""
         return int(np.clip(START_VALUES // self.series.anomalies[0].size, *STARTS))
 
     def _sums(self, order: int) -> Sums:

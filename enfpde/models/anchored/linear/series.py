@@ -72,7 +72,7 @@ class Series:
 
     @cached_property
     def ahead(self) -> Int[np.ndarray, " frames"]:
-        """It counts the frames that follow each without a break."""
+        """So many frames follow each one without a break."""
         ends = np.flatnonzero(np.append(self.depth[1:] == 0, True))
         numbers = np.arange(len(self.depth))
         return ends[np.searchsorted(ends, numbers)] - numbers

@@ -20,7 +20,7 @@ from enfpde.models.anchored.linear.propagator import Driving
 
 
 class Order(IntEnum):
-    """It says what a forecast starts from. Each order has its own weights and its own skill."""
+    """The order says what a forecast starts from. Each has its own weights and its own skill."""
 
     ONE_FRAME = 1  # which moves at the expected velocity
     VELOCITY = 2  # the earlier frames show the velocity, but are too few or too sparse to show growth and decay
@@ -28,7 +28,7 @@ class Order(IntEnum):
 
 
 class Motion(NamedTuple):
-    """It is what a rollout carries beside its frames."""
+    """A rollout carries these beside its frames."""
 
     earlier: Float[Any, "lags-1 *space axes"]  # the velocities that were expected of the last steps, latest first
     correction: Vectors  # what the frames of the launch added to those, and add to all later ones
@@ -36,7 +36,7 @@ class Motion(NamedTuple):
 
 
 class StepWeights(NamedTuple):
-    """They are the weights of `Transport`'s regressors, in each step. The last step's serve all later ones."""
+    """Each step has weights for the regressors of `Transport`. The last step's serve all later ones."""
 
     growth: Float[Any, "*orders_and_steps regressors channels"]
     variance: Float[Any, "*orders_and_steps channels regressors"]

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from jaxtyping import Float
 
 from enfpde.data.windows import evenly
@@ -19,14 +18,13 @@ from enfpde.models.anchored.linear.hindcasts import LEADS, POWER
 from enfpde.models.anchored.linear.motion.dynamics import MotionDynamics, Order, StepWeights
 from enfpde.models.anchored.linear.motion.optical_flow import NEARBY, OpticalFlow, Spectrum
 from enfpde.models.anchored.linear.motion.raster import Raster, Vectors
+from enfpde.models.anchored.linear.motion.regression import PooledRegression
 from enfpde.models.anchored.linear.motion.transport import LAGS, Carried, Frame, Frames, Transport
 from enfpde.models.anchored.linear.motion.wind import Example, Wind
-from enfpde.models.anchored.linear.ridge import cross_validated, from_the_others
 from enfpde.models.anchored.linear.series import Series
 from enfpde.models.anchored.record import Indices
 
 START_VALUES, STARTS = 2**16, (2, 12)  # in each fold
-RIDGES = 10.0 ** np.arange(-4, 2)  # relative to each regressor's sum of squares
 WIND_ROUNDS = 2  # the second undoes most of the first's pull towards zero
 
 
@@ -41,7 +39,7 @@ class Prior(NamedTuple):
 
 
 class Hindcast(NamedTuple):
-    """It is the forecast from one start, as far as it has come."""
+    """A hindcast is the forecast from one start, as far as it has come."""
 
     fold: int
     frame: int  # that it has reached
@@ -51,7 +49,7 @@ class Hindcast(NamedTuple):
 
 
 class Step(NamedTuple):
-    """It holds what one step has learned, and how well it did on the folds that it had not seen."""
+    """A fitted step has its weights, and its errors on the folds that it had not seen."""
 
     weights: StepWeights  # without each fold, and then from all
     errors: Float[np.ndarray, "folds channels"]  # sums of squares
@@ -70,7 +68,7 @@ class MotionFit:
 
     @cached_property
     def starts(self) -> list[Indices]:
-        """These are the frames of each fold that forecasts start from."""
+        """Forecasts start from these frames of each fold."""
         count = int(np.clip(START_VALUES // self.series.anomalies[0].size, *STARTS))
         return [np.array(evenly(own, count), int) for own in _possible_starts(self.series)]
 
@@ -179,7 +177,7 @@ class MotionFit:
         reached = [each.frame + 1 for each in hindcasts]
         truth = np.array([series.frames(fold, np.array(frame)) for fold, frame in zip(folds, reached, strict=True)])
         scored = series.known[reached] * series.areas[:, None]
-        regression = _Regression(folds, len(self.starts), scored)
+        regression = PooledRegression(folds, len(self.starts), scored)
 
         carried = [self._carry(each, order) for each in hindcasts]
         moved = np.array([transport.at_points(each.latest) for each in carried])
@@ -225,65 +223,6 @@ class MotionFit:
     @cached_property
     def _broad_spectrum(self) -> Spectrum:
         return OpticalFlow(Raster.of(self.grid)).broad_spectrum()
-
-
-@dataclass
-class _Regression:
-    """It fits each channel to the hindcasts' values at all points: without each fold, and then from all."""
-
-    folds: Sequence[int]  # of each hindcast
-    fold_count: int
-    scored: Float[np.ndarray, "hindcasts points channels"]  # the weight of each value, which is zero in a gap
-
-    def ridge(
-        self, regressors: Sequence[Float[np.ndarray, "points regressors"]], targets: np.ndarray, earlier: np.ndarray
-    ) -> Float[np.ndarray, "folds+1 regressors channels"]:
-        """The penalty draws the weights towards the `earlier` step's, since forecasts alone pin few of them down."""
-        shape = self.fold_count + 1, regressors[0].shape[1], targets.shape[2]
-        weights = np.broadcast_to(earlier, shape).astype(np.float32)
-        for channel in range(shape[2]):
-            residuals = targets[..., channel] - [each @ weights[-1, :, channel] for each in regressors]
-            grams, products = self._sums(regressors, residuals, self.scored[..., channel])
-            scale = np.diagonal(grams.sum(axis=0))
-            change = cross_validated(grams, products[..., None], (ridge * scale for ridge in RIDGES)).weights
-            weights[..., channel] = weights[-1, :, channel] + change[..., 0]
-        return weights
-
-    def non_negative(
-        self, regressors: Sequence[Float[np.ndarray, "points channels regressors"]], targets: np.ndarray
-    ) -> Float[np.ndarray, "folds+1 channels regressors"]:
-        weights = np.zeros((self.fold_count + 1, *regressors[0].shape[1:]), np.float32)
-        for channel in range(weights.shape[1]):
-            own = [each[:, channel] for each in regressors]
-            sums = self._sums(own, targets[..., channel], self.scored[..., channel])
-            weights[:, channel] = list(map(_non_negative_solution, *map(from_the_others, sums)))
-        return weights
-
-    def totals(self, values: Float[np.ndarray, "hindcasts points channels"]) -> Float[np.ndarray, "folds channels"]:
-        return self._by_fold(np.sum(self.scored * values, axis=1, dtype=float))
-
-    def _sums(
-        self, regressors: Sequence[np.ndarray], targets: np.ndarray, weights: np.ndarray
-    ) -> tuple[Float[np.ndarray, "folds regressors regressors"], Float[np.ndarray, "folds regressors"]]:
-        grams, products = [], []
-        for own, target, weight in zip(regressors, targets, weights, strict=True):
-            weighted = weight * own.T.astype(float)
-            grams.append(weighted @ own)
-            products.append(weighted @ target)
-        return self._by_fold(np.array(grams)), self._by_fold(np.array(products))
-
-    def _by_fold(self, values: Float[np.ndarray, "hindcasts *rest"]) -> Float[np.ndarray, "folds *rest"]:
-        totals = np.zeros((self.fold_count, *values.shape[1:]))
-        np.add.at(totals, self.folds, values)
-        return totals
-
-
-def _non_negative_solution(
-    gram: Float[np.ndarray, "regressors regressors"], product: Float[np.ndarray, " regressors"]
-) -> Float[np.ndarray, " regressors"]:
-    scale = np.sqrt(np.diagonal(gram)) + 1e-30
-    root = np.linalg.cholesky(gram / np.outer(scale, scale) + 1e-6 * np.eye(len(gram)))
-    return scipy.optimize.nnls(root.T, np.linalg.solve(root, product / scale))[0] / scale
 
 
 def _skill_of(steps: Sequence[Sequence[Step]]) -> Skill:

@@ -61,7 +61,7 @@ class OpticalFlow:
             # Each level of smoothing halves the number of independent values along every axis.
             independent = INDEPENDENT_SHARE / 2 ** (level * axes)
             hessian = independent * spreads[:, None] * self._between_modes(curvature) * spreads
-            descent = independent * spreads * self._sum_over_cells(slope, self._bases).ravel() - whitened
+            descent = independent * spreads * self._contract(slope, self._bases).ravel() - whitened
             root = cholesky(hessian, xp.ones_like(spreads))
             whitened = whitened + solve_lower(root, solve_lower(root, descent), transposed=True)
             correction = self._velocity((spreads * whitened).reshape(*spectrum.shape, axes))
@@ -75,7 +75,7 @@ class OpticalFlow:
     def spectrum_of(self, corrections: Sequence[Vectors]) -> Spectrum:
         """Return the mean square of the amplitudes in each octave of wave numbers."""
         cells = np.prod(self.raster.shape)
-        amplitudes = np.array([self._sum_over_cells(each, self._bases) / cells for each in corrections])
+        amplitudes = np.array([self._contract(each, self._bases) / cells for each in corrections])
         squares = np.mean(amplitudes**2, axis=(0, -1))
         octaves = np.ceil(np.log2(1 + self._wave_numbers)).astype(int)
         means = np.bincount(octaves.ravel(), squares.ravel()) / np.maximum(np.bincount(octaves.ravel()), 1)
@@ -107,15 +107,15 @@ class OpticalFlow:
         axes = len(self.raster.shape)
         pairs = [(basis[:, :, None] * basis[:, None]).reshape(len(basis), -1) for basis in self._bases]
         counts = [basis.shape[1] for basis in self._bases] + [axes]
-        sums = self._sum_over_cells(curvature, pairs).reshape(np.repeat(counts, 2).tolist())
+        sums = self._contract(curvature, pairs).reshape(np.repeat(counts, 2).tolist())
         rows_then_columns = [*range(0, sums.ndim, 2), *range(1, sums.ndim, 2)]
         return sums.transpose(rows_then_columns).reshape(np.prod(counts), -1)
 
     def _velocity(self, amplitudes: Amplitudes) -> Vectors:
-        return self._sum_over_cells(amplitudes, [basis.T for basis in self._bases])
+        return self._contract(amplitudes, [basis.T for basis in self._bases])
 
     @staticmethod
-    def _sum_over_cells(values: Any, matrices: Sequence[np.ndarray]) -> Any:
+    def _contract(values: Any, matrices: Sequence[np.ndarray]) -> Any:
         """Contract each leading axis of the values with the rows of its matrix."""
         xp = namespace(values)
         for axis, matrix in enumerate(matrices):
@@ -135,7 +135,7 @@ class OpticalFlow:
 
     @cached_property
     def _wave_numbers(self) -> Float[np.ndarray, "*modes"]:
-        """They count half waves across the grid."""
+        """A wave number counts the half waves across the grid."""
         return np.linalg.norm(np.indices([basis.shape[1] for basis in self._bases]), axis=0)
 
 

@@ -20,7 +20,7 @@ Map = Float[Any, "*space 1"]
 
 @dataclass(frozen=True)
 class Raster:
-    """The cells of a regular grid. Beyond an edge that is not periodic, a field keeps the value that it has there."""
+    """A raster is the cells of a regular grid. Beyond an edge that is not periodic, a field keeps its last value."""
 
     shape: tuple[int, ...]
     periodic: tuple[bool, ...]

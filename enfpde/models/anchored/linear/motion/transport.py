@@ -22,7 +22,7 @@ Frames = Float[Any, "lags points channels"]  # the latest first
 
 
 class Carried(NamedTuple):
-    """What arrives at each cell at the end of a step."""
+    """These fields arrive at each cell at the end of a step."""
 
     latest: Fields  # the anomalies of the latest frame
     changes: Float[Any, "*space lags-1*channels"]  # along each trajectory, in each of the steps before that frame
@@ -49,7 +49,7 @@ class Transport(eqx.Module):
 
     @property
     def is_masked(self) -> Map:
-        """It is one in the cells that have no training point, and zero in the others."""
+        """The map is one in the cells that have no training point, and zero in the others."""
         numbers = namespace(self.nearest).arange(self.nearest.size).reshape(self.nearest.shape)
         return (self.cells[self.nearest] != numbers)[..., None].astype(np.float32)
 

@@ -16,7 +16,7 @@ LEAST_VARIANCE = 1e-6  # in (cells per frame)², which keeps the weights finite 
 
 
 class Example(NamedTuple):
-    """It is the velocity that was estimated for one step of the training data, with the drivers of that step."""
+    """An example is the estimated velocity of one step of the training data, with that step's drivers."""
 
     fold: int
     numbers: Float[np.ndarray, " numbers"]
