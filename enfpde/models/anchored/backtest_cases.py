@@ -47,15 +47,17 @@ class Case(NamedTuple):
     def scores(self, distribution: Distribution) -> Iterator[tuple[tuple, np.ndarray]]:
         """Yield the CRPS of the present and of the future, each as rows of channels under the name of its task.
 
-        The next frame is a task of its own. In a mean over all leads, it would vanish beside the late ones' errors.
+        From whole frames, the next frame is a task of its own. Its errors would vanish beside those of the late leads.
         """
         crps = np.nan_to_num(distribution.crps(self.truth_for(distribution)), nan=np.inf)
         crps[np.isnan(self.truth)] = np.nan
         yield (*self.task, "now"), crps[0]
-        if len(crps) > 1:
-            yield (*self.task, "next"), crps[1]
-        if len(crps) > 2:
-            yield (*self.task, "later"), crps[2:].reshape(-1, crps.shape[-1])
+        future = crps[1:]
+        if len(future) and self.task[0] == "all":
+            yield (*self.task, "next"), future[0]
+            future = future[1:]
+        if len(future):
+            yield (*self.task, "ahead"), future.reshape(-1, crps.shape[-1])
 
 
 def tasks_for(record: Record) -> list[Task]:
