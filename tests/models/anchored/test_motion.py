@@ -112,6 +112,6 @@ def test_the_core_gives_what_forecast_does_and_can_be_differentiated_and_exporte
     np.testing.assert_allclose(std, found.dye_std[0], rtol=0.05)  # the core's rounding adds to so small a noise
 
     gradient = jax.jit(jax.grad(lambda frames: later(frames)[0, 10]))(frames)
-    direction = 0.01 * np.random.default_rng(0).normal(size=frames.shape).astype(np.float32)
+    direction = 0.002 * gradient / jnp.linalg.norm(gradient)  # well under the noise, at which the flow is nonlinear
     difference = (exported(frames + direction) - exported(frames - direction))[0, 10] / 2
     np.testing.assert_allclose(np.sum(gradient * direction), difference, rtol=0.05)
