@@ -13,8 +13,8 @@ from enfpde.models.anchored.linear.propagator import Driving, Propagator, Respon
 
 
 class LinearDynamics(AbstractDynamics):
-    propagator: Propagator  # with weights for each number of frames
     skill: Skill
+    propagator: Propagator  # with weights for each number of frames
 
     form = "linear"
 
@@ -22,7 +22,8 @@ class LinearDynamics(AbstractDynamics):
     def empty(cls) -> Self:
         """Return the structure that weights are loaded into."""
         array: Any = np.zeros(0)
-        return cls(Propagator(array, array, array, Weights(*4 * [array]), Responses(array, array)), Skill.perfect(0))
+        propagator = Propagator(array, array, array, Weights(*4 * [array]), Responses(array, array))
+        return cls(Skill.perfect(0), propagator)
 
     def blank(self) -> tuple[Float[Array, "lags points channels"], None]:
         return jnp.zeros((self.lags, *self.propagator.modes.shape[:2])), None

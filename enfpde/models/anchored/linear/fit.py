@@ -61,7 +61,7 @@ class LinearFit:
             process = process._replace(
                 patterns=propagator.modes @ mixing.astype(np.float32), interpolation=interpolation
             )
-            dynamics = LinearDynamics(propagator, skill)
+            dynamics = LinearDynamics(skill, propagator)
             models.append(GaussianModel(data.geometry, process, dynamics, data.points[series.support]))
         return models
 

@@ -66,7 +66,7 @@ def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Norma
     shares = (errors / (of_modes.sum(axis=1) + of_fine + covariance.noise)).clip(max=0.99)
     shares[:, 0] = 0
     skill = dynamics.skill._replace(lost=-np.log1p(-shares).astype(np.float32))
-    return GaussianModel(geometry, process, LinearDynamics(dynamics.propagator, skill), stored["model.points"])
+    return GaussianModel(geometry, process, LinearDynamics(skill, dynamics.propagator), stored["model.points"])
 
 
 def _terms(stored: Stored, variance: Float[np.ndarray, " channels"], memory: float) -> Terms:

@@ -43,11 +43,11 @@ class StepWeights(NamedTuple):
 
 
 class MotionDynamics(AbstractDynamics):
+    skill: Skill
     transport: Transport
     wind: Wind
     spectrum: Spectrum  # of the corrections to the wind
     weights: StepWeights
-    skill: Skill
 
     form = "motion"
 
@@ -56,7 +56,7 @@ class MotionDynamics(AbstractDynamics):
         """Return the structure that weights are loaded into."""
         array: Any = np.zeros(0)
         transport = Transport(Raster.of(grid).periodic, array, array, array)
-        return cls(transport, Wind(array, array), array, StepWeights(array, array), Skill.perfect(0))
+        return cls(Skill.perfect(0), transport, Wind(array, array), array, StepWeights(array, array))
 
     def blank(self) -> tuple[Float[Array, "lags points channels"], Motion]:
         shape = self.transport.raster.shape

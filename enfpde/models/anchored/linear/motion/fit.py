@@ -70,7 +70,7 @@ class MotionFit:
     def starts(self) -> list[Indices]:
         """Forecasts start from these frames of each fold."""
         count = int(np.clip(START_VALUES // self.series.anomalies[0].size, *STARTS))
-        return [np.array(evenly(own, count), int) for own in _possible_starts(self.series)]
+        return [np.array(evenly(own.tolist(), count), int) for own in _possible_starts(self.series)]
 
     def first_errors(self, order: Order) -> Float[np.ndarray, " folds"]:
         """Return each fold's sum of square errors, one frame after its `starts`. No later step is fitted for it."""
@@ -92,11 +92,10 @@ class MotionFit:
 
         winds, spectrum = self._prior
         skill = _skill_of(steps)
+        weights = (StepWeights(growth[:, :, fold], variance[:, :, fold]) for fold in range(len(winds)))
         return [
-            MotionDynamics(
-                self._transport, wind, spectrum, StepWeights(growth[:, :, fold], variance[:, :, fold]), skill
-            )
-            for fold, wind in enumerate(winds)
+            MotionDynamics(skill, self._transport, wind, spectrum, own)
+            for wind, own in zip(winds, weights, strict=True)
         ]
 
     @cached_property
