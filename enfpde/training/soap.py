@@ -3,6 +3,7 @@
 It suits small networks that must fit very closely, since their weights are strongly correlated.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -25,24 +26,38 @@ class Moments(NamedTuple):
 
 
 def soap(learning_rate: float, momentum: float) -> optax.GradientTransformation:
-    def start(weights: PyTree) -> tuple[Array, PyTree]:
-        return jnp.zeros((), int), jax.tree.map(_first_moments, weights)
+    """Return the optimiser. It stacks the weights of each shape, which makes it several times quicker to compile."""
 
-    def update(gradients: PyTree, state: tuple[Array, PyTree], weights: PyTree = None) -> tuple[PyTree, tuple]:
+    def start(weights: PyTree) -> tuple[Array, list[Moments]]:
+        return jnp.zeros((), int), [jax.vmap(_first_moments)(stack) for stack in _stack(weights)]
+
+    def update(gradients: PyTree, state: tuple[Array, list[Moments]], weights: PyTree = None) -> tuple[PyTree, tuple]:
         count = state[0] + 1
 
-        def direction(gradient: Array, own: Moments) -> Array:
-            mean = _rotate(own.mean, own.bases) / (1 - momentum**count)
-            step = mean / (jnp.sqrt(own.square / (1 - MEMORY**count)) + 1e-12)
-            return -learning_rate * _rotate(step, jax.tree.map(jnp.transpose, own.bases))
+        def step(gradient: Array, moments: Moments) -> tuple[Array, Moments]:
+            moments = _accumulate(gradient, moments, momentum)
+            mean = _rotate(moments.mean, moments.bases) / (1 - momentum**count)
+            direction = mean / (jnp.sqrt(moments.square / (1 - MEMORY**count)) + 1e-12)
+            return -learning_rate * _rotate(direction, jax.tree.map(jnp.transpose, moments.bases)), moments
 
-        moments = jax.tree.map(lambda gradient, own: _accumulate(gradient, own, momentum), gradients, state[1])
-        updates = jax.tree.map(direction, gradients, moments)
+        updates, moments = zip(*map(jax.vmap(step), _stack(gradients), state[1]), strict=True)
         is_due = count % REFRESH == 1
-        moments = jax.lax.cond(is_due, lambda: jax.tree.map(_refresh, gradients, moments), lambda: moments)
-        return updates, (count, moments)
+        refreshed = jax.lax.cond(is_due, lambda: list(map(jax.vmap(_refresh), moments)), lambda: list(moments))
+        return _unstack(updates, gradients), (count, refreshed)
 
     return optax.GradientTransformation(start, update)
+
+
+def _stack(tree: PyTree) -> list[Array]:
+    """Return the leaves in one stack for each shape."""
+    leaves = jax.tree.leaves(tree)
+    shapes = dict.fromkeys(leaf.shape for leaf in leaves)
+    return [jnp.stack([leaf for leaf in leaves if leaf.shape == shape]) for shape in shapes]
+
+
+def _unstack(stacks: Sequence[Array], like: PyTree) -> PyTree:
+    by_shape = {stack.shape[1:]: iter(stack) for stack in stacks}
+    return jax.tree.map(lambda leaf: next(by_shape[leaf.shape]), like)
 
 
 def _first_moments(weight: Array) -> Moments:
@@ -64,7 +79,7 @@ def _accumulate(gradient: Array, moments: Moments, momentum: float) -> Moments:
     )
 
 
-def _refresh(gradient: Array, moments: Moments) -> Moments:
+def _refresh(moments: Moments) -> Moments:
     """Return the moments in the present eigenbases. The squares move as the variances of independent entries would."""
     bases = jax.tree.map(lambda each: jnp.linalg.eigh(each / (jnp.trace(each) + 1e-30))[1], moments.covariances)
     overlaps = jax.tree.map(lambda old, new: (old.T @ new) ** 2, moments.bases, bases)

@@ -1,5 +1,6 @@
 """An anchor at each point, on data whose next frame is a known quadratic function of the last, down to the grid."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def test_a_derivative_and_a_solution_of_poissons_equation_are_among_the_filters(
 def test_the_default_fit_turns_to_it_where_anchors_cannot_resolve_the_data(cli):
     steepening(150, seed=0).to_netcdf(cli.folder / "runs.nc")
     cli("import", "{}/runs.nc", "--name", "own", "--periodic", "none")
-    said = cli("fit", "--name", "run", "--set", "fit.anchored.lattice.steps=2000").stderr
+    said = cli("fit", "--name", "run", "--set", "fit.anchored.lattice.steps=1500").stderr
     assert "an anchor at each of the 96 points" in said and "Keeping the linear" not in said
 
     truth = steepening(8, seed=1)
@@ -55,3 +56,43 @@ def test_the_default_fit_turns_to_it_where_anchors_cannot_resolve_the_data(cli):
     misses = abs(found.u - truth.u.sel(time=found.time).values)
     assert misses.sel(time=0).max() < 2e-3 and (misses**2).mean() < 2e-3 * truth.u.sel(time=6).var()
     assert 0.8 < (misses < HALF_WIDTH_90 * found.u_std).sel(time=[1, 6]).mean() < 0.99
+
+
+def test_forecasts_conserve_what_the_data_does_and_the_core_filters_noisy_readings(cli):
+    """The walls let nothing through, so the sum of u is constant."""
+    rng, x = np.random.default_rng(0), np.arange(48) / 48
+
+    def runs(count, frames):
+        states = [rng.uniform(0, 1, (count, len(x))) ** 2]
+        for _ in range(frames - 1):
+            flux = 0.2 * states[-1][:, :-1] * (1 - states[-1][:, 1:]) - 0.05 * np.diff(states[-1])
+            states.append(states[-1] - np.diff(np.pad(flux, ((0, 0), (1, 1)))))
+        return xr.Dataset({"u": (("time", "trajectory", "x"), states)}, {"time": np.arange(frames + 0.0), "x": x})
+
+    runs(40, 10).to_netcdf(cli.folder / "runs.nc")
+    cli("import", "{}/runs.nc", "--name", "own", "--periodic", "none")
+    settings = ["network=true", "lattice.use=true", "lattice.layers=1", "lattice.steps=600", "lattice.rollouts.steps=0"]
+    said = cli("fit", "--name", "run", *(f"--set=fit.anchored.{key}" for key in settings)).stderr
+    assert "conserves the integral of u," in said and "range" in said
+
+    model, truth = enfpde.load("run", workdir=cli.folder), runs(1, 10).isel(trajectory=0)
+    far = model.forecast(truth.isel(time=[0]), [3, 9, 3000])
+    assert far.u.mean("x")[:2].values == pytest.approx(float(truth.u[0].mean()), abs=1e-5)
+    assert far.u.min() >= 0 and far.u_std[-1].mean() > 0.1
+
+    core = model.core
+    sites = core.sites({"x": x})
+
+    def analyses(readings):
+        def cycle(belief, own):
+            belief = core.update(belief, sites, own[:, None], std=0.1)
+            return core.advance(belief, 1.0), core.decode(belief, sites)[0][:, 0]
+
+        means = jax.lax.scan(cycle, core.prior(0.0), readings)[1]
+        return means[-1, 20], means
+
+    readings = jnp.asarray(truth.u.values + rng.normal(0, 0.1, truth.u.shape))
+    weights, means = jax.jit(jax.grad(analyses, has_aux=True))(readings)
+    first, last = (np.sqrt(np.mean((means[time] - truth.u.values[time]) ** 2)) for time in (0, -1))
+    assert last < 0.6 * first
+    assert np.isfinite(weights).all() and weights[:-1].sum() > weights[-1].sum() > 0

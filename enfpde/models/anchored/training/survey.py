@@ -72,7 +72,7 @@ class Survey(NamedTuple):
         lengths = [len(times) for times in data.windows("train", 1).times]
         by_trajectory = np.split(np.concatenate(means), np.cumsum(lengths)[:-1])
         candidates = [
-            Integrals(weights, _constant_combinations([each[:, index] for each in by_trajectory]))
+            Integrals(weights, constant_combinations([each[:, index] for each in by_trajectory]))
             for index, weights in enumerate(quadratures)
         ]
         conserved = max(candidates, key=lambda integrals: integrals.combinations.shape[1])
@@ -132,7 +132,7 @@ def _quadratures(grid: Grid) -> Float[np.ndarray, "2 points"]:
     return np.stack([grid.weights, grid.weights * reduce(np.multiply.outer, along_axes).ravel()])
 
 
-def _constant_combinations(means: list[Float[np.ndarray, "frames channels"]]) -> Float[np.ndarray, "channels found"]:
+def constant_combinations(means: list[Float[np.ndarray, "frames channels"]]) -> Float[np.ndarray, "channels found"]:
     """Return the combinations of the fields' means that stay constant in every trajectory. Gaps leave a frame out."""
     channels = means[0].shape[1]
     whole = [each[np.isfinite(each).all(axis=1)] for each in means]
