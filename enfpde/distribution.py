@@ -57,8 +57,11 @@ class Transform(NamedTuple):
 
     def inverse(self, transformed: Values) -> Values:
         xp = transformed.__array_namespace__()
-        relative = xp.maximum(self.power * transformed / self.typical, OFFSET**self.power) ** (1 / self.power)
-        return xp.where(self.power < 1, self.typical * xp.maximum(relative - OFFSET, 0), transformed)
+        powered, at_zero = self.power * transformed / self.typical, OFFSET**self.power
+        relative = xp.maximum(powered, at_zero) ** (1 / self.power)
+        # The two powers need not undo each other exactly, and a dry value must be exactly zero.
+        values = self.typical * xp.where(powered > at_zero, xp.maximum(relative - OFFSET, 0), 0)
+        return xp.where(self.power < 1, values, transformed)
 
     def _relative(self, values: Values) -> Values:
         xp = values.__array_namespace__()

@@ -37,7 +37,9 @@ class Networks:
     @property
     def may_use_lattice(self) -> bool:
         is_regridded = self.data.dataset.layout.own_meshes  # so that nothing happens at the scale of the grid
-        return bool(self.settings.lattice.use and self._has_a_regular_grid and not is_regridded)
+        use = self.settings.lattice.use
+        is_wanted = self.settings.anchors is None if use == "auto" else use
+        return is_wanted and self._has_a_regular_grid and not is_regridded
 
     @cached_property
     def trial(self) -> AbstractNetworkModel:
@@ -77,7 +79,7 @@ class Networks:
             return [self._anchors(earlier)]
         if needs_lattice:
             return [self._lattice(earlier if isinstance(earlier, LatticeModel) else None)[0]]
-        if not self.may_use_lattice or self.settings.anchors is not None:
+        if not self.may_use_lattice:
             return [self._anchors(self._sizing)]
 
         if self._sizing.resolves:
