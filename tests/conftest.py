@@ -67,14 +67,16 @@ def optimising():
 
 
 @contextmanager
-def _optimising():
+def _optimising(wanted=True):
     import jax
 
-    jax.config.update("jax_disable_most_optimizations", False)
-    with patch.dict(os.environ, JAX_DISABLE_MOST_OPTIMIZATIONS="False"):
+    before = os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "True"
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+    with patch.dict(os.environ, JAX_DISABLE_MOST_OPTIMIZATIONS=str(not wanted)):
         yield
-    jax.config.update("jax_disable_most_optimizations", True)
-    jax.clear_caches()  # optimised programs round otherwise, and tests compare bytes with other processes'
+    jax.config.update("jax_disable_most_optimizations", before)
+    if wanted:
+        jax.clear_caches()  # optimised programs round otherwise, and tests compare bytes with other processes'
 
 
 @pytest.fixture
@@ -297,7 +299,11 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(lasting_cli, tiny):
     """A workspace with that recipe's dataset and default run. Tests change only their copies of it."""
-    lasting_cli("generate", tiny)
-    message = lasting_cli("fit", "--geometry", "torus").stderr
+    import jax
+
+    jax.clear_caches()  # an optimised module may be the first to ask, and other modules compare their bytes with these
+    with _optimising(wanted=False):
+        lasting_cli("generate", tiny)
+        message = lasting_cli("fit", "--geometry", "torus").stderr
     assert "finished last on the torus: tiny" in message and "Fitting tiny-anchored-translation-s0 on the " in message
     return lasting_cli

@@ -48,7 +48,9 @@ def test_a_derivative_and_a_solution_of_poissons_equation_are_among_the_filters(
 def test_the_default_fit_turns_to_it_where_anchors_cannot_resolve_the_data(cli):
     steepening(150, seed=0).to_netcdf(cli.folder / "runs.nc")
     cli("import", "{}/runs.nc", "--name", "own", "--periodic", "none")
-    said = cli("fit", "--name", "run", "--set=fit.anchored.lattice.steps=1500", "--set=fit.anchored.lattice.layers=2").stderr
+    said = cli(
+        "fit", "--name", "run", "--set=fit.anchored.lattice.steps=1500", "--set=fit.anchored.lattice.layers=2"
+    ).stderr
     assert "an anchor at each of the 96 points" in said and "Keeping the linear" not in said
 
     truth = steepening(8, seed=1)
