@@ -156,6 +156,7 @@ class _Update:
     variance: Array
     count: int
     _last_gain: dict[tuple[int, bytes], _CachedGain] = field(default_factory=dict)
+    _last_correction: dict[tuple[int, bytes], tuple[Belief, update.Increment]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, assimilator: Assimilator, background: Belief, readings: Observations) -> "_Update":
@@ -176,7 +177,8 @@ class _Update:
             analysis, link = update.assimilate(process, background, self.sites, values, self.variance)
             return analysis if process.needs_members(analysis) else analysis.without_patterns(), link.increment
         gain = self._gain(background, accepted).gain
-        analysis, increment = update.correct(process, background, self.sites, self.values, gain)
+        corrected = self._last_correction.get((id(background), accepted.tobytes()))
+        analysis, increment = corrected or update.correct(process, background, self.sites, self.values, gain)
         if not process.needs_members(analysis):
             return analysis.without_patterns(), increment
         if isinstance(process, AbstractLocalProcess):
@@ -211,11 +213,12 @@ class _Update:
         process = self.assimilator.process
         cached = self._gain(self._checked_against, accepted)
         arguments = process, self._checked_against, self.sites, self.values, cached.gain
-        residuals = update.leave_one_out_residuals(*arguments, cached.precisions)
+        corrected, residuals = update.correct_and_cross_check(*arguments, cached.precisions)
+        self._last_correction = {(id(self._checked_against), accepted.tobytes()): corrected}
         of_accepted = np.array([self._unpad(residuals), 1 / self._unpad(cached.precisions)])
         if np.array_equal(accepted, np.isfinite(self._unpad(self.values))):
             return of_accepted
-        mean, variance = map(self._unpad, decode(process, update.correct(*arguments)[0], self.sites))
+        mean, variance = map(self._unpad, decode(process, corrected[0], self.sites))
         of_others = np.array([self._unpad(self.values) - mean, variance + self._unpad(self.variance)])
         return np.where(accepted, of_accepted, of_others)
 

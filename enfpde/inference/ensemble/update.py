@@ -220,14 +220,17 @@ def leave_one_out_precisions(gain: Gain) -> Map:
 
 
 @compiled
-def leave_one_out_residuals(
+def correct_and_cross_check(
     process: AbstractProcess, background: Belief, sites: Sites, values: Map, gain: Gain, precisions: Map
-) -> Map:
-    """Return each reading minus its prediction from the background and all other readings."""
+) -> tuple[tuple[Belief, Increment], Map]:
+    """Return what `correct` does, and each reading minus its prediction from the background and all the others.
+
+    In one program the two share their passes over the basis.
+    """
     whitened = _whitened(background, _innovations(process, background, sites, values, gain), gain)
     left = _left_factor(gain)
     unexplained = (whitened - left @ (whitened @ left))[: values.size].reshape(values.shape)
-    return gain.whitening.transposed(unexplained) / precisions
+    return correct(process, background, sites, values, gain), gain.whitening.transposed(unexplained) / precisions
 
 
 def _with_model_error(root: Array, error_root: Array, has_aged: Array) -> tuple[Array, Array]:

@@ -90,7 +90,11 @@ class AnchoredModel(AbstractNetworkModel):
         def basis_at(points: Points, stencil: Stencil | None) -> BasisAtSites:
             design = Design(basis, points)
             local = np.ones((len(points), basis.channels)) if stencil is None else stencil.averaged(variability)
-            return BasisAtSites(design.sparse() if self.large else design.dense(), local, self._nearest_anchors(points))
+            if self.large:
+                return BasisAtSites(design.sparse(), local, None)
+            nearest, blend = self._nearest_anchors(points), np.zeros((len(points), len(basis.anchors)), np.float32)
+            np.put_along_axis(blend, nearest.near, nearest.weights, axis=1)
+            return BasisAtSites(design.dense(), local, blend)
 
         @lru_cache(1)  # trajectories differ in their static fields, but seldom in where those are given
         def design_at(points: bytes) -> Design:

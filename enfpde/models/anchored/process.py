@@ -28,7 +28,7 @@ TOLERANCE, MAX_ITERATIONS = 1e-4, 2000
 class BasisAtSites(NamedTuple):
     matrix: Float[Any, "sites channels size"] | SparseRows  # from contexts
     variability: Float[Any, "sites channels"]
-    anchors: Stencil  # the nearest few
+    blend: Float[Any, "sites anchors"] | None  # interpolates from the anchors. A product is quicker than a stencil.
 
 
 class AbstractAnchorsProcess(AbstractProcess):
@@ -74,7 +74,7 @@ class DenseProcess(AbstractAnchorsProcess):
         return jnp.sqrt(self._usual_error(belief).mean()) * self.errors.pattern
 
     def error_variance(self, belief: Belief, sites: Sites) -> Map:
-        return self._usual_error(belief) * sites.basis.variability * sites.basis.anchors(self.error_factor(belief))
+        return self._usual_error(belief) * sites.basis.variability * (sites.basis.blend @ self.error_factor(belief))
 
     def misfit(self, sites: Sites) -> Map | None:
         return self.start.misfit / sites.weights[:, None]

@@ -27,6 +27,7 @@ HEAD_PASSES, HEAD_STEPS = 4, (100, 1500)  # over the examples, within these numb
 HIGHEST_POWER = 1.5
 LONG_RUN, LONG_RUN_STARTS = 10, 2  # times the measured leads
 UNREALISTIC = 2  # times the largest square size of any training frame
+BALLISTIC = 2.0  # the power of the lead with which a steady bias makes a square error grow
 ALL_LOST = 3.0  # −log of a share of the variance that is as good as none
 STEEPEST = 16.0  # power of the lead, which single precision can still raise a lead to
 
@@ -55,6 +56,7 @@ def calibrate(model: Model, data: TrainingData, survey: Survey, in_full: bool = 
     shared = min(len(variances), len(on_train))
     variances[1:shared] = np.maximum(variances[1:shared], on_train[1:shared])
     errors = errors._replace(head=head).with_growth(variances, all_fine)
+    errors = _allow_for_chaos(errors, variances)
     if in_full:
         errors = _after_a_long_run(errors, hindcaster, survey)
     ahead = np.ma.masked_invalid(val.errors[:, 1 : max(data.horizon, 2)].astype(float))
@@ -176,5 +178,23 @@ def _after_a_long_run(errors: Errors, hindcaster: Hindcaster, survey: Survey) ->
     failure = LONG_RUN * int(is_realistic.argmin())
     notice(f"Forecasts leave the training data's range or spectrum within {failure} frames, and fade out before then.")
     needed = np.log(1 + ALL_LOST / errors.last_lost) / np.log(max(failure / errors.last_lead, 1.01))
-    power = np.clip(needed, errors.skill.power, STEEPEST).astype(np.float32)
-    return errors._replace(skill=errors.skill._replace(power=np.asarray(power)))
+    return _with_power_of_at_least(errors, needed)
+
+
+def _allow_for_chaos(errors: Errors, variances: Variances) -> Errors:
+    """Return errors that reach the climate's as soon as exponential growth would, if no bias explains their growth."""
+    last = errors.last_lead
+    earlier = (last + 1) // 2
+    if earlier == last:
+        return errors
+    growth = np.log(variances[last].mean() / variances[earlier].mean())
+    if growth <= BALLISTIC * np.log(last / earlier):
+        return errors
+    to_go = max(-np.log(errors.last_lost), 1e-3)
+    saturation = last + to_go * (last - earlier) / growth
+    return _with_power_of_at_least(errors, to_go / np.log(saturation / last))
+
+
+def _with_power_of_at_least(errors: Errors, needed: float) -> Errors:
+    power = np.asarray(np.clip(needed, errors.skill.power, STEEPEST), np.float32)
+    return errors._replace(skill=errors.skill._replace(power=power))
