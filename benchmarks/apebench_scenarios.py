@@ -8,16 +8,14 @@ Each fit has default settings, and learns from the 50 training trajectories, les
 test. Results go to benchmarks/results/apebench.json.
 """
 
-import json
 import time
-from argparse import ArgumentParser
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from recording import record_cases
 
 import enfpde
-from enfpde.cli.process import prepare_process
 
 RESULT = Path(__file__).resolve().parent / "results" / "apebench.json"
 STEPS = 100
@@ -67,14 +65,4 @@ def measure(name, workdir):
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    arguments = parser.parse_args()
-    prepare_process()
-    arguments.workdir.mkdir(parents=True, exist_ok=True)
-    for name in arguments.scenarios:
-        figures = {key: float(f"{value:.3g}") for key, value in measure(name, arguments.workdir).items()}
-        results = (json.loads(RESULT.read_bytes()) if RESULT.exists() else {}) | {name: figures}
-        RESULT.write_text(json.dumps(results, indent=1) + "\n")
-        print(name, figures)
+    record_cases(__doc__, SCENARIOS, measure, RESULT)

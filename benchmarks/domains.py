@@ -4,20 +4,18 @@ Drift and diffusion have exact solutions, and come in as a user's arrays would. 
 benchmarks/results/domains.json.
 """
 
-import json
 import resource
 import time
-from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from recording import record_cases
 from scipy.fft import idctn, ifftn
 
 import enfpde
-from enfpde.cli.process import prepare_process
 from enfpde.forecaster import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "domains.json"
@@ -178,13 +176,4 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    arguments = parser.parse_args()
-    prepare_process()
-    for case in arguments.cases:
-        figures = {key: float(f"{value:.3g}") for key, value in CASES[case](case, arguments.workdir).items()}
-        results = (json.loads(RESULT.read_bytes()) if RESULT.exists() else {}) | {case: figures}
-        RESULT.write_text(json.dumps(results, indent=1) + "\n")
-        print(case, figures)
+    record_cases(__doc__, CASES, lambda case, workdir: CASES[case](case, workdir), RESULT)

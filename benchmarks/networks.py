@@ -4,19 +4,17 @@ Each case solves its own equation, fits with default settings, and is scored on 
 go to benchmarks/results/networks.json.
 """
 
-import json
 import time
-from argparse import ArgumentParser
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from recording import record_cases
 from scipy.ndimage import maximum_filter1d
 
 import enfpde
-from enfpde.cli.process import prepare_process
 from enfpde.forecaster import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "networks.json"
@@ -179,20 +177,5 @@ def shock_tubes(workdir):
 CASES = {"lorenz-96": lorenz_96, "cahn-hilliard": cahn_hilliard, "shock-tubes": shock_tubes}
 
 
-def rounded(figures):
-    if isinstance(figures, dict):
-        return {key: rounded(value) for key, value in figures.items()}
-    return [rounded(each) for each in figures] if np.ndim(figures) else float(f"{float(figures):.3g}")
-
-
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    arguments = parser.parse_args()
-    prepare_process()
-    for case in arguments.cases:
-        found = rounded(CASES[case](arguments.workdir))
-        results = (json.loads(RESULT.read_bytes()) if RESULT.exists() else {}) | {case: found}
-        RESULT.write_text(json.dumps(results, indent=1) + "\n")
-        print(case, found)
+    record_cases(__doc__, CASES, lambda case, workdir: CASES[case](workdir), RESULT)
