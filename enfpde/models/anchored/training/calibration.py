@@ -43,7 +43,8 @@ def calibrate(model: Model, data: TrainingData, survey: Survey, in_full: bool = 
     """
     notice("Measuring its errors on val.")
     hindcaster = Hindcaster(model, data, survey)
-    errors, all_fine = model.errors, isinstance(model.process(), AbstractLocalProcess)
+    errors = model.errors
+    all_fine = isinstance(hindcaster.process, AbstractLocalProcess)
     train, val = hindcaster.hindcast("train"), hindcaster.hindcast("val")
     if train is None or val is None:  # where val tells nothing, neither does a forecast
         return replace(model, errors=errors.with_growth(np.ones((2, data.sizes.channels)), all_fine)), np.inf

@@ -46,6 +46,7 @@ class Hindcaster:
         self._data = data
         self._probes = survey.probes
         self._filter = model.forecaster(data.normaliser)
+        self.process = self._filter.assimilator.process
         ((self._sites, _),) = self._filter.assimilator.sites(data.grid.coordinates[survey.probes])
 
         nodes, rank = KDTree(model.nodes), data.geometry.domain.rank
@@ -101,7 +102,7 @@ class Hindcaster:
         analysis, assimilator = self._filter.analyse(readings), self._filter.assimilator
         start = analysis.beliefs[-1].without_patterns()
         anomalies, values, features = _trace(
-            assimilator.process,
+            self.process,
             assimilator.units,
             self.untrained_head,
             start,
