@@ -11,8 +11,8 @@ import xarray as xr
 import zarr
 from numcodecs.registry import codec_registry
 
+from enfpde.data.extras import import_from_extra
 from enfpde.data.readers.formats.source import Source, require_short_axes
-from enfpde.errors import InputError
 
 # Times are decoded later, by a rule that lets undecodable ones stand as plain numbers.
 OPTIONS: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False, "chunks": None}
@@ -37,10 +37,7 @@ def read_netcdf(path: Path, engine: str = "netcdf4") -> list[Source]:
 
 def read_grib(path: Path) -> list[Source]:
     """A source for each kind of level that the file has."""
-    try:
-        import cfgrib
-    except (ImportError, RuntimeError):  # the second where ecCodes is missing
-        raise InputError(f"{path} is GRIB, which needs the extra grib: see docs/install.md.") from None
+    cfgrib = import_from_extra("cfgrib", "grib", f"The GRIB file {path}")
     with warnings.catch_warnings(action="ignore"):
         try:
             parts = cfgrib.open_datasets(path, backend_kwargs={"indexpath": "", "errors": "raise"}, **OPTIONS)
