@@ -1,9 +1,11 @@
 """Each format, written with values that are a formula, so that a flipped or swapped axis shows."""
 
+import gzip
 import json
 import random
 import subprocess
 import sys
+import zipfile
 
 import h5py
 import numpy as np
@@ -220,3 +222,15 @@ def test_what_is_no_data_is_refused(cli, content, says):
         (cli.folder / "file.nc").write_bytes(content)
     assert says in cli("import", cli.folder / "file.nc", "--name", "own", expect=2).stderr
     assert not cli.contents("data")
+
+
+@pytest.mark.parametrize(("content", "says"), [(b"CDF\x01....", "compressed NetCDF"), (b"GRIB....", "compressed GRIB")])
+@pytest.mark.parametrize("packing", ["gz", "zip"])
+def test_only_tables_are_read_compressed(cli, packing, content, says):
+    path = cli.folder / f"file.{packing}"
+    if packing == "gz":
+        path.write_bytes(gzip.compress(content))
+    else:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("inner", content)
+    assert says in cli("import", path, "--dry-run", expect=2).stderr

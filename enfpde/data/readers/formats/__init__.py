@@ -1,12 +1,17 @@
 """A reader for each format. Files are told apart by what is in them, not by their names."""
 
+import bz2
+import gzip
+import lzma
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 from textwrap import shorten
-from typing import TypeAlias
+from typing import IO, TypeAlias
 from xml.etree.ElementTree import ParseError
 
 import h5py
@@ -22,7 +27,8 @@ from enfpde.errors import InputError
 Input: TypeAlias = Path | xr.Dataset | xr.DataArray | pd.DataFrame
 ZARR_MARKS = ("zarr.json", ".zgroup")
 DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".csv", ".tsv"}
-DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2"} | vtk.SUFFIXES
+DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2", ".parquet", ".pq", ".xlsx", ".xlsm", ".zip"} | vtk.SUFFIXES
+COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
 TEXT_SUFFIXES = {".txt", ".dat"}  # which count only in a folder that has nothing else
 SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
     b"CDF\x01": read_netcdf,
@@ -38,11 +44,20 @@ UNREAD = {
     rb"\s*<\?xml": ("XML", "Save its points and values as CSV or NetCDF"),
     rb"\s*(?i:<!doctype|<html)": ("a web page", "Download the data itself"),
     rb'\s*(\{|\[\s*\{)\s*"': ("JSON", "Save it as CSV"),
-    rb"\x1f\x8b|BZh\d|\xfd7zXZ": ("compressed", "Unpack it"),
-    rb"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save it as CSV"),
-    rb"PAR1": ("Parquet", "Save it as CSV, or pass it from Python as a data frame"),
+    rb"\xd0\xcf\x11\xe0": ("a spreadsheet in the old format of Excel", "Save it as .xlsx or CSV"),
     rb"II\*\x00|MM\x00\*|\x89PNG": ("a picture or a GeoTIFF", "Save it as NetCDF"),
     rb"version https://git-lfs": ("a pointer of Git LFS", "Fetch the data with git lfs pull"),
+}
+DECOMPRESSORS: dict[bytes, Callable[..., IO[bytes] | BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+ONLY_UNPACKED = {  # formats whose libraries need a file that they can seek in
+    rb"CDF[\x01\x02\x05]|\x89HDF": "NetCDF or HDF5",
+    rb"GRIB": "GRIB",
+    rb"\x93NUMPY|MATLAB \d": "array",
+    rb"(?s)# vtk|.*<(VTKFile|Xdmf)": "VTK or XDMF",
 }
 HDF5_LAYOUTS: dict[Callable[[h5py.File], bool], Callable[[h5py.File], list[Source]]] = {
     dedalus.is_dedalus: dedalus.read_dedalus,
@@ -85,7 +100,7 @@ def reading(what: object) -> Iterator[None]:
         raise InputError(f"There is no file {error.filename or what}.") from None
     except PermissionError:
         raise InputError(f"{what} may not be read. Change its permissions.") from None
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, ParseError) as error:
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ParseError) as error:
         raise InputError(f"{what} cannot be read ({shorten(str(error), 200)}). Is it damaged, or cut short?") from None
     except (ValueError, LookupError) as error:
         cause = shorten(f"{type(error).__name__}: {error}", 200)
@@ -98,9 +113,9 @@ def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.Data
     if cfdbench.find_cases(folder):
         return [*cfdbench.read_cfdbench(folder)]
     everything = in_natural_order([path for path in folder.rglob("[!.]*") if path.is_file()])
-    files = [path for path in everything if path.suffix.lower() in DATA_SUFFIXES]
+    files = [path for path in everything if _suffix(path) in DATA_SUFFIXES]
     files = files or [
-        path for path in everything if path.suffix.lower() in TEXT_SUFFIXES and "readme" not in path.name.lower()
+        path for path in everything if _suffix(path) in TEXT_SUFFIXES and "readme" not in path.name.lower()
     ]
     if not files:
         raise InputError(f"The folder {folder} has no data files ({', '.join(sorted(DATA_SUFFIXES | TEXT_SUFFIXES))}).")
@@ -109,6 +124,20 @@ def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.Data
     for reason, paths in (("no data, by its name", set(everything) - set(files)), ("read through its set", pieces)):
         account.lose("files", reason, len(paths), (path.name for path in sorted(paths)))
     return [source for path in files if path not in pieces for source in read(path, account)]
+
+
+def _suffix(path: Path) -> str:
+    """Return the suffix that says what a file holds, which is .csv for readings.csv.gz."""
+    if path.suffix.lower() in COMPRESSED_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix.lower()
+
+
+def _require_packed_table(path: Path, start: bytes) -> None:
+    """Refuse a compressed file or an archive whose content, which begins with `start`, is no table."""
+    for signature, kind in ONLY_UNPACKED.items():
+        if re.match(signature, start):
+            raise InputError(f"{path} holds a compressed {kind} file. Only tables are read compressed, so unpack it.")
 
 
 def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
@@ -125,7 +154,13 @@ def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
     if start.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
-                raise InputError(f"{path} is a spreadsheet or an archive. Save it as CSV, or unpack it.")
+                with archive.open(max(archive.infolist(), key=lambda member: member.file_size)) as largest:
+                    _require_packed_table(path, largest.read(1024))
+                return None
+    for signature, decompress in DECOMPRESSORS.items():
+        if start.startswith(signature):
+            with decompress(path) as unpacked:
+                _require_packed_table(path, unpacked.read(1024))
     return next((reader for signature, reader in SIGNATURES.items() if start.startswith(signature)), None)
 
 
