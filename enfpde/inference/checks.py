@@ -25,7 +25,7 @@ from enfpde.inference.quality_control import (
 from enfpde.inference.sensors import SensorHistory
 
 CHECKED_TOGETHER = 512  # readings, of one time and of the times before it
-CHECKED_NEARBY = 160  # in each neighbourhood, where one time has more
+CHECKED_NEARBY = 96  # in each neighbourhood, where one time has more
 EARLIER_TIMES = 8
 DEPARTURE = 2.5  # standard deviations from the forecast
 IGNORED = 1e6  # a noise so large that a reading has no say
@@ -124,11 +124,18 @@ class Checker:
             rows = np.concatenate([earlier, now[members]])
             values = GaussianValues.of(self._process, self._readings.only(rows))
             nearest = cache(partial(nearest_of_the_same_field, places[members], queries.fields[members]))
-            judge = partial(screen, self._process.noise_model, usable=usable[members], suspect=suspect[members])
-            accepted, residuals = judge(values.residuals_given, neighbourhoods=nearest)
+            judge = partial(
+                screen,
+                self._process.noise_model,
+                usable=usable[members],
+                suspect=suspect[members],
+                neighbourhoods=nearest,
+                elsewhere=len(now) - len(members),
+            )
+            accepted, residuals = judge(values.residuals_given)
             if np.any(usable[members] & ~accepted) and len(members) >= NEIGHBOURHOOD:
                 values = values.with_events(nearest())
-                accepted, residuals = judge(values.residuals_given, neighbourhoods=nearest)
+                accepted, residuals = judge(values.residuals_given)
             own = np.searchsorted(members, owned)
             self.faults[now[owned[usable[owned] & ~accepted[own]]]] = Fault.IMPLAUSIBLE
             self._note(now[owned], residuals.only(own))

@@ -122,6 +122,7 @@ def screen(
     usable: Mask,
     suspect: Mask,
     neighbourhoods: Callable[[], Int[np.ndarray, "readings neighbours"]],
+    elsewhere: int = 0,
 ) -> tuple[Mask, Residuals]:
     """Return which of some simultaneous readings are accepted, and the residuals of all given those.
 
@@ -131,6 +132,8 @@ def screen(
         usable: The readings that may be accepted at all.
         suspect: Those whose sensor's last reading was set aside.
         neighbourhoods: Gives each reading's row, and those of its nearest others of the same field.
+        elsewhere: How many more readings the network has at this time. The share of faults is the whole network's,
+            since suspects that crowd in one part of it are a sign of an event there, and not of more faults.
 
     A wild reading makes its neighbours look wrong too. So the worst are taken out first, each judged alone, until the
     rest agree. Then those that are out are heard again beside their neighbours, which restores an extreme that several
@@ -140,7 +143,8 @@ def screen(
     residuals = residuals_given(accepted)
 
     def priors() -> Rows:
-        share = (FAULT_SHARE * FAULT_SHARE_WEIGHT + np.sum(usable & ~accepted)) / (FAULT_SHARE_WEIGHT + usable.sum())
+        faults = FAULT_SHARE * FAULT_SHARE_WEIGHT + np.sum(usable & ~accepted)
+        share = faults / (FAULT_SHARE_WEIGHT + usable.sum() + elsewhere)
         return np.where(suspect, RELAPSE, min(share, 0.5))
 
     for _ in range(MOST_ROUNDS):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,16 @@ def test_a_residual_that_is_a_fault_where_the_field_is_calm_is_none_where_it_is_
     in_rain, wild_in_rain, in_the_dry = 2 + 20 * 4, 2 + 20 * 14, 15 + 20 * 10
     sizes[[in_rain, wild_in_rain, in_the_dry]] = 20, 150, 20
     assert set_aside(independent(sizes, 0.2)) == {wild_in_rain, in_the_dry}
+
+
+def test_suspects_that_crowd_in_one_part_of_a_large_network_do_not_make_each_other_likelier():
+    sizes = np.zeros(len(PLACES))
+    sizes[::10], sizes[215] = 100, 6.5
+    residuals, everyone = independent(sizes, 0.2), np.ones(len(PLACES), bool)
+    judge = partial(screen, NoiseModel.default(), lambda _: residuals, everyone, ~everyone, lambda: NEAREST)
+    assert not judge()[0][215]
+    accepted, _ = judge(elsewhere=10_000)
+    assert np.array_equal(accepted, sizes < 100)
 
 
 def test_a_sensor_that_was_at_fault_needs_less_against_it():
