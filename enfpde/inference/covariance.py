@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.algebra import Matrix, distances, namespace
 
+SAME_TIME = 1e-3  # frames
 CACHED_ENTRIES, FEWEST_ROWS = 2**15, 24  # of a matrix, that NumPy works on at once
 GROUP_ENDS = (0, 2, 6, 14, 30, 62, None)  # of the patterns that share one memory: few of the slowest, many of the rest
 
@@ -115,11 +116,12 @@ class Covariance(NamedTuple):
         return (features.loadings**2).sum(axis=(1, 2)) + (features.patterns**2).sum(axis=1) + of_mean
 
     def noise_at(self, points: Points) -> Float[Any, " rows"]:
-        xp = namespace(points.fields, self.noise)
-        return (
-            xp.asarray(self.noise)[points.fields] * xp.exp(2 * self.noise_power * points.log_spreads)
-            + points.added_noise
-        )
+        """Return the variance of a reading about the true value, unless more is stated for it."""
+        return self.sensor_noise(points.fields, points.log_spreads) + points.added_noise
+
+    def sensor_noise(self, fields: Int[Any, " rows"], log_spreads: Float[Any, " rows"]) -> Float[Any, " rows"]:
+        xp = namespace(fields, self.noise)
+        return xp.asarray(self.noise)[fields] * xp.exp(2 * self.noise_power * log_spreads)
 
     def pace(self) -> float:
         """Return the distance over which the Matérn terms lose as much correlation as they do in one frame."""
@@ -215,6 +217,11 @@ def term_correlations(
     return np.array(found)
 
 
+def identities(places: Matrix, times: Float[Any, " rows"], fields: Int[Any, " rows"]) -> Matrix:
+    """Return coordinates that lie within `SAME_POINT` of each other only at one place and time, and for one field."""
+    return namespace(places, times).column_stack([places, SAME_POINT / SAME_TIME * times, fields])
+
+
 def pattern_groups(patterns: int) -> list[slice]:
     """Return the columns of each group of patterns."""
     return [slice(*ends) for ends in pairwise(GROUP_ENDS) if (ends[0] or 0) < patterns]
@@ -246,6 +253,7 @@ def _weighted_products(first: Matrix, second: Matrix, weights: Float[Any, "#rows
 def _row_blocks(times: Float[np.ndarray, " rows"], columns: int) -> list[slice]:
     """Cut the rows into blocks that fit the cache, and where that leaves them large enough, into blocks of one time."""
     changes = np.flatnonzero(np.diff(times)) + 1
-    edges = [0, *(changes if FEWEST_ROWS * len(changes) < len(times) else ()), len(times)]
+    is_worth_cutting = FEWEST_ROWS * len(changes) < len(times) and len(times) * columns > CACHED_ENTRIES / 2
+    edges = [0, *(changes if is_worth_cutting else ()), len(times)]
     size = max(CACHED_ENTRIES // max(columns, 1), FEWEST_ROWS)
     return [slice(start, min(start + size, end)) for begin, end in pairwise(edges) for start in range(begin, end, size)]

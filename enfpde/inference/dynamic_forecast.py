@@ -54,7 +54,8 @@ class DynamicForecast:
         return (times > self._launch + stepping.WHOLE) & (times > self.posterior.latest - stepping.WHOLE)
 
     def _predict_future(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
-        start = self.posterior.predict_frames(sites, np.array([self._launch]), True) if with_variance else None
+        launch = np.array([self._launch])
+        start = self.posterior.predict_frames(sites, launch, True, as_read=True) if with_variance else None
         found = Prediction(*np.zeros((len(Prediction._fields), len(times), *sites.log_spreads.shape)))
         for index, rollout in enumerate(self._rollouts(times)):
             found.mean[index] = sites.stencil(np.asarray(rollout.frames)[0])
@@ -128,7 +129,7 @@ class DynamicForecast:
         return stepping.advance(self.dynamics, rollout, span, forcing, True)
 
     def _analysed_frames(self, posterior: Posterior, times: Times) -> Frames:
-        return posterior.predict_frames(self.finder.training_points, times, False).mean
+        return posterior.predict_frames(self.finder.training_points, times, False, as_read=True).mean
 
     @cached_property
     def _bins(self) -> Float[np.ndarray, " readings"]:

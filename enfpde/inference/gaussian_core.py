@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from enfpde.distribution import Bounds, Distribution
 from enfpde.errors import InputError
@@ -160,7 +160,7 @@ def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: 
     news = no_news.with_newest(new._replace(anomalies=innovations.ravel()))
     given = readings._replace(anomalies=jnp.where(afresh, readings.anomalies, news.anomalies))
     times = belief.time - jnp.arange(parts.dynamics.lags)
-    analysed = _predict(parts, given, belief.start, parts.training_points, times).mean
+    analysed = _predict(parts, given, belief.start, parts.training_points, times).as_read().mean
     launched = parts.dynamics.launch(rollout, analysed, shares_read(ages, process.log_spreads.size, len(times)))
     corrected = rollout._replace(frames=rollout.frames + analysed)
     rollout = jax.tree.map(partial(jnp.where, afresh), launched, corrected)
@@ -175,14 +175,21 @@ class _Prediction(NamedTuple):
     prior_variance: Frames
     noise: Frames
     surprise: Frames
+    is_read: Bool[Array, "times sites channels"]
+    reading: Frames
+
+    def as_read(self) -> Self:
+        """Let a sound sensor's reading stand as it is, as `Posterior.predict_as_read` does."""
+        mean = jnp.where(self.is_read, self.reading, self.mean)
+        return self._replace(mean=mean, variance=jnp.where(self.is_read, 0, self.variance))
 
 
 def _predict(parts: Parts, readings: Buffer, start: Scalar, sites: Sites, times: Array) -> _Prediction:
     covariance = parts.process.covariance
     targets = parts.process.points(Queries.every_field(sites, start, times))
-    mean, explained, surprise = readings.predict(covariance, parts.pace, targets)
+    mean, explained, *others = readings.predict(covariance, parts.pace, targets)
     prior_variance = covariance.variance(covariance.features(targets))
-    found = mean, jnp.maximum(prior_variance - explained, 0), prior_variance, covariance.noise_at(targets), surprise
+    found = mean, jnp.maximum(prior_variance - explained, 0), prior_variance, covariance.noise_at(targets), *others
     return _Prediction(*(part.reshape(len(times), *sites.log_spreads.shape) for part in found))
 
 
@@ -200,7 +207,7 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
         at_points = _predict(parts, in_turn, belief.start, parts.training_points, now).mean[0]
         ahead = belief.time > belief.launch + stepping.WHOLE
         mean += ahead * sites.stencil(rollout.frames[0] - at_points)
-        at_launch = _Prediction(*(part[1] for part in found))._replace(surprise=surprise)
+        at_launch = _Prediction(*(part[1] for part in found)).as_read()._replace(surprise=surprise)
         of_dynamics, surprise_ahead = parts.dynamics.errors(rollout).variance_and_surprise(sites.stencil, at_launch)
         surprise = jnp.where(ahead, surprise_ahead, surprise)
         of_dynamics = jnp.where(belief.last_read > belief.launch, jnp.minimum(of_dynamics, variance), of_dynamics)

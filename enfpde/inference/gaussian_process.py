@@ -129,6 +129,13 @@ class GaussianProcess(NamedTuple):
     def features(self, queries: Queries) -> Features:
         return self.covariance.features(self.points(queries))
 
+    def noise_of(self, queries: Queries) -> Float[np.ndarray, " rows"]:
+        """Return `covariance.noise_at` of the queries, without working out the rest of their `points`."""
+        log_spreads = queries.sites.log_spreads[queries.site, queries.fields]
+        _, _, passing_variance = queries.covariates
+        own_field = np.arange(len(queries.site)), queries.fields
+        return self.covariance.sensor_noise(queries.fields, log_spreads) + passing_variance[own_field]
+
     def usual(self, sites: Sites, start: Any, times: Float[Any, " times"]) -> Frames:
         """Return the mean, transformed and scaled, at all sites for each of the times."""
         regressors = self.mean.regressors(start + times)

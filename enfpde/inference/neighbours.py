@@ -26,8 +26,9 @@ class Neighbourhoods:
 
     def __init__(self, locations: Locations, fields: Int[np.ndarray, " points"], exact: int, near: int = NEAR) -> None:
         self._locations, self._fields, self._near = locations, fields, near
-        clusters = split_into_clusters(locations, OWN) if len(locations) > exact else []
-        self.centres = np.array([locations[rows].mean(axis=0) for rows in clusters] or [np.zeros(locations.shape[1])])
+        self.clusters = split_into_clusters(locations, OWN) if len(locations) > exact else []
+        centres = [locations[rows].mean(axis=0) for rows in self.clusters]
+        self.centres = np.array(centres or [np.zeros(locations.shape[1])])
 
     def __len__(self) -> int:
         return len(self.centres)

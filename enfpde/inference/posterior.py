@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.spatial import KDTree
 
 from enfpde.console import progress_if_long
+from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.algebra import cholesky, one_blas_thread, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
-from enfpde.inference.covariance import Features
+from enfpde.inference.covariance import Features, identities
 from enfpde.inference.gaussian_process import GaussianProcess, Queries, Sites
 from enfpde.inference.neighbours import Locations, Neighbourhoods
 
@@ -81,11 +83,34 @@ class Posterior:
                     update(int((done := done + weights[part].sum()) + 1e-6))
         return Prediction(*totals)
 
-    def predict_frames(self, sites: Sites, times: Float[np.ndarray, " times"], with_variance: bool) -> Prediction:
+    @one_blas_thread()
+    def predict_as_read(self, targets: Queries, with_variance: bool) -> Prediction:
+        """Do as `predict`, but let a sound sensor's reading stand as it is, with no variance, at its place and time.
+
+        Dynamics have learned from frames as they were read, noise and all, so this is what they must start from.
+        """
+        rows = self._rows_of_sound_readings(targets)
+        is_read = rows >= 0
+        found = Prediction(*np.zeros((len(Prediction._fields), len(rows))))
+        found.mean[is_read] = self.readings.anomalies[rows[is_read]]
+        if not is_read.all():
+            for part, kriged in zip(found, self.predict(targets.only(~is_read), with_variance), strict=True):
+                part[~is_read] = kriged
+        if with_variance and is_read.any():
+            read = targets.only(is_read)
+            found.prior_variance[is_read] = self._prior_variance(read)
+            found.noise[is_read] = self.process.noise_of(read)
+            found.surprise[is_read] = self._surprise_around(read)
+        return found
+
+    def predict_frames(
+        self, sites: Sites, times: Float[np.ndarray, " times"], with_variance: bool, as_read: bool = False
+    ) -> Prediction:
         """Predict every field at every site and time, in arrays of (times, sites, channels)."""
         targets = Queries.every_field(sites, self.readings.queries.start, times)
+        predict = self.predict_as_read if as_read else self.predict
         shape = len(times), *sites.log_spreads.shape
-        return Prediction(*(part.reshape(shape) for part in self.predict(targets, with_variance)))
+        return Prediction(*(part.reshape(shape) for part in predict(targets, with_variance)))
 
     @property
     def latest(self) -> float:
@@ -111,6 +136,37 @@ class Posterior:
             if len(self._factors) < KEPT_FACTORS:
                 self._factors[centre] = found
         return found
+
+    def _rows_of_sound_readings(self, targets: Queries) -> Int[np.ndarray, " rows"]:
+        """Return the row of the reading at each target's place, time and field, or −1 where there is none."""
+        rows, tree = self._sound_readings
+        wanted = identities(targets.sites.places[targets.site], targets.times, targets.fields)
+        nearest = tree.query(wanted, distance_upper_bound=SAME_POINT)[1]
+        return np.append(rows, -1)[nearest]
+
+    @cached_property
+    def _sound_readings(self) -> tuple[Int[np.ndarray, " sound"], KDTree]:
+        """These rows are neither censored nor said to be noisier than a sound sensor. The tree finds them."""
+        readings = self.readings
+        rows = np.flatnonzero((readings.sides == 0) & (readings.noise <= self.process.noise_of(readings.queries)))
+        queries = readings.queries.only(rows)
+        return rows, KDTree(identities(queries.sites.places[queries.site], queries.times, queries.fields))
+
+    def _prior_variance(self, targets: Queries) -> Rows:
+        parts = (slice(start, start + TARGETS_AT_ONCE) for start in range(0, len(targets.site), TARGETS_AT_ONCE))
+        features = (self.process.features(targets.only(part)) for part in parts)
+        return np.concatenate([self.process.covariance.variance(each) for each in features])
+
+    def _surprise_around(self, targets: Queries) -> Rows:
+        """Return the surprise of the readings near each target. A neighbourhood's own cluster is enough to show it."""
+        surprises = np.zeros(len(targets.site))
+        for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
+            if len(self.neighbourhoods) == 1:
+                factor = self.factor(centre)
+            else:
+                factor = factorise(self.process, self.readings.only(self.neighbourhoods.clusters[centre]))
+            surprises[rows] += weights * surprise(factor.whitened, len(factor.whitened))
+        return surprises
 
     def _predict_from(self, centre: int, targets: Features, with_variance: bool) -> list[Rows]:
         covariance = self.process.covariance

@@ -174,10 +174,31 @@ def test_a_buffer_on_the_device_gives_the_same_and_keeps_the_newest(geometry):
         process.points(readings.queries), filled * readings.anomalies, np.maximum(readings.noise, NOISE), filled
     )
     buffer = jax.device_put(rows.only(slice(20))).with_newest(rows.only(slice(20, None)))
-    mean, explained, _ = jax.jit(Buffer.predict)(buffer, process.covariance, jnp.ones(()), process.points(targets))
+    mean, explained, *_ = jax.jit(Buffer.predict)(buffer, process.covariance, jnp.ones(()), process.points(targets))
     expected, covariance = problem.conditioned(readings.only(np.flatnonzero(filled)[-20:]), targets)
     prior = np.diag(problem.covariance(targets, targets))
     np.testing.assert_allclose([mean, prior - explained], [expected, np.diag(covariance)], atol=2e-3)
+
+
+def test_a_frame_as_read_has_each_sound_reading_as_it_is_and_is_kriged_elsewhere():
+    problem = Problem(4)
+    process, readings = problem.process, problem.readings()
+    frame = problem.queries(process.places, [1])
+    mean, covariance = problem.conditioned(readings, frame)
+    variance, is_read = np.diag(covariance).copy(), np.zeros(len(mean), bool)
+    sound = readings.only((readings.queries.times == 1) & (readings.noise <= NOISE))
+    rows = FIELDS * sound.queries.site + sound.queries.fields
+    mean[rows], variance[rows], is_read[rows] = sound.anomalies, 0, True
+    assert 0 < len(rows) < np.sum(readings.queries.times == 1)
+
+    posterior = Posterior(process, readings)
+    found, kriged = posterior.predict_as_read(frame, with_variance=True), posterior.predict(frame)
+    np.testing.assert_allclose(found, kriged._replace(mean=mean, variance=variance), atol=1e-6)
+
+    noise = np.maximum(readings.noise, NOISE)
+    buffer = jax.device_put(Buffer(process.points(readings.queries), readings.anomalies, noise, noise > 0))
+    on_device = jax.jit(Buffer.predict)(buffer, process.covariance, jnp.ones(()), process.points(frame))
+    np.testing.assert_allclose([on_device.is_read, on_device.reading], [is_read, is_read * mean], atol=1e-6)
 
 
 @settings(max_examples=8)
