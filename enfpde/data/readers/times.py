@@ -14,6 +14,7 @@ from enfpde.data.readers.dates import COMPACT, to_seconds
 CALENDARS = {"365_days": "noleap", "365_day": "noleap", "360_days": "360_day", "gregorian": "standard"}
 SHORT_UNITS = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds", "sec": "seconds"}
 BARE_HOUR = r"(?<=\d)[ T]+(\d\d?)(\d\d)?(?=\s*(Z|UTC|GMT|[+-]\d[\d:]*)?$)"  # which cftime would pass over
+CALENDAR_UNIT = re.compile(r"(?P<unit>month|year)s?\s+since\s+(?P<epoch>.+)", re.IGNORECASE)  # whose lengths vary
 DAY_AS_DIGITS = "day as %Y%m%d.%f"  # CDO's absolute time
 
 Times = Float[np.ndarray, " frames"]
@@ -58,12 +59,34 @@ def time_unit(units: str) -> str:
 
 def _since(numbers: Times, units: str, clock: Clock) -> Times | None:
     units = re.sub(BARE_HOUR, lambda time: f" {time[1]}:{time[2] or '00'}", units.replace("SINCE", "since"))
+    if (calendar_unit := CALENDAR_UNIT.fullmatch(units)) is not None:
+        months_in_unit = 12 if calendar_unit["unit"].lower() == "year" else 1
+        return _months_since(numbers * months_in_unit, calendar_unit["epoch"], clock)
     stated = xr.Variable("time", numbers, {"units": units, "calendar": clock.calendar})
     try:
         with warnings.catch_warnings(action="ignore"):  # about dates that NumPy cannot hold
             return decode_times(xr.Variable("time", xr.coders.CFDatetimeCoder().decode(stated).values))[0]
     except (ValueError, OverflowError, TypeError):
         return None
+
+
+def _months_since(months: Times, epoch: str, clock: Clock) -> Times | None:
+    """Return the dates that lie so many months of the calendar after an epoch, or None if those are no dates.
+
+    A fraction counts within its own month, so that 1.5 months since New Year is the middle of February.
+    """
+    start = _since(np.zeros(1), f"days since {epoch}", clock)
+    if start is None:
+        return None
+    whole, fraction = np.divmod(months, 1)
+    distinct, order = np.unique(whole, return_inverse=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about years before the first
+            begins = np.array([clock.months_after(start[0], int(month)) for month in distinct])
+            ends = np.array([clock.months_after(start[0], int(month) + 1) for month in distinct])
+    except (ValueError, OverflowError):
+        return None
+    return begins[order] + fraction * (ends - begins)[order]
 
 
 def _as_digits(numbers: Times, units: str, clock: Clock) -> Times | None:

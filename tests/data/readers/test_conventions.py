@@ -216,3 +216,15 @@ def test_ragged_series_of_stations_are_read(cli, index):
     times = "obs", [0, 1, 2, 3, 0, 1, 3], {"units": "hours since 2020-01-01"}
     tree = imported(cli, xr.Dataset({"heat": ("obs", 280.0 + np.arange(7)), "rows": index}, places | {"time": times}))
     assert_array_equal(tree["train"].heat[0].T, [[280, 281, 282, 283], [284, 285, np.nan, 286]])
+
+
+@pytest.mark.parametrize(("unit", "steps"), [("months", np.arange(4.0)), ("years", np.arange(4.0) / 12)])
+def test_months_since_each_files_own_epoch_make_one_series(cli, unit, steps):
+    files = [
+        weather().assign_coords(time=("time", steps, {"units": f"{unit} since {epoch}"}))
+        for epoch in ("2000-01-01", "2000-05-01")
+    ]
+    tree = imported(cli, *files)
+    assert first_date(tree) == "2000-01-01 00:00:00"
+    assert_array_equal(tree["train"].time, [0, 31, 60, 91])
+    assert_array_equal(tree["test"].time, [182, 213])
