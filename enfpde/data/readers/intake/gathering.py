@@ -7,7 +7,7 @@ from typing import NamedTuple
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import LEFT_OUT, Account
 from enfpde.data.readers.formats.source import Source
-from enfpde.data.readers.formats.vtk import in_series
+from enfpde.data.readers.intake.assembly import assemble
 from enfpde.data.readers.intake.covariates import holds_only_covariates, with_maps_added, with_maps_sampled
 from enfpde.data.readers.intake.designs import described
 from enfpde.data.readers.intake.forcing import forced, numbers_in
@@ -44,7 +44,9 @@ def gather(
         for table in read_table(each, options, expected, account, several=len(found) > 1)
     ]
     pieces = list[Series]()
-    for source in sources if any(not (each.axes or each.clock) for each in tables) else in_series(sources, account):
+    has_design_table = any(not (each.axes or each.clock) for each in tables)
+    sources = assemble(sources, options, account, are_designs=has_design_table)
+    for source in sources:
         if wanted_in(source.data, options.variables, options.covariates):
             interpretation = Interpretation(source, options, expected, account)
             if interpretation.axes.is_list:
