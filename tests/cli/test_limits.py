@@ -38,7 +38,7 @@ REFUSALS = {
     "import long.h5 --dims time,x,y --name new": "An axis may have",
     "import long.nc --name new": "An axis may have",
     "import packed.npz --dims time,x,y --name new": "unpacks to more than",
-    "import long.csv --name new": "over 2 GB",
+    "import long.csv --name new": "over 4 GB",
     f"{FORECAST} --times 1e12": "frames ahead",
     f"{FORECAST} --at sites.csv --times {','.join(['1'] * 20_000)}": "A forecast may hold",
 }

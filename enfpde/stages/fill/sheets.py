@@ -11,7 +11,8 @@ from jaxtyping import Bool, Float, Int
 from enfpde.data.clock import Clock
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.names import STD, split_unit
-from enfpde.data.readers.tables.text import Cells, read_cells
+from enfpde.data.readers.tables.cells import Cells, named_levels
+from enfpde.data.readers.tables.files import read_one_table
 from enfpde.errors import InputError
 from enfpde.stages.fill.columns import FILLED
 from enfpde.stages.fill.time_cells import written_like
@@ -26,7 +27,7 @@ class Sheet:
 
     def __init__(self, sources: Sequence[Path | pd.DataFrame]) -> None:
         self._sources = sources
-        self._cells = [read_cells(source, Account()) for source in sources]
+        self._cells = [read_one_table(source, Account()) for source in sources]
         self._first = first = self._cells[0]
         for source, cells in zip(sources, self._cells, strict=True):
             if _dialect(cells) != _dialect(first) or type(source) is not type(sources[0]):
@@ -117,7 +118,7 @@ class Sheet:
         frame = self._sorted()
         if isinstance(source := self._sources[0], Path):
             return frame.apply(_as_numbers, mark=self._mark)
-        if named := _named_levels(source):
+        if named := named_levels(source):
             return frame.set_index(named)
         return frame.set_axis(source.index) if len(frame) == len(source) else frame
 
@@ -160,15 +161,8 @@ def _dialect(cells: Cells) -> tuple:
 
 def _as_written(source: Path | pd.DataFrame, cells: Cells) -> pd.DataFrame:
     if isinstance(source, Path):
-        return pd.concat(
-            [pd.Series(each.texts.to_numpy()[each.codes], name=each.title) for each in cells.columns], axis=1
-        )
-    return source.reset_index(_named_levels(source)).rename(columns=str).iloc[cells.lines]
-
-
-def _named_levels(frame: pd.DataFrame) -> list:
-    """Return the levels of its index that are read as columns."""
-    return [level for level in frame.index.names if level is not None and level not in frame.columns]
+        return pd.concat([pd.Series(each.cells, name=each.title) for each in cells.columns], axis=1)
+    return source.reset_index(named_levels(source)).rename(columns=str).iloc[cells.lines]
 
 
 def _rounded(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:

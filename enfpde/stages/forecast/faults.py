@@ -10,7 +10,7 @@ from enfpde.console import notice
 from enfpde.data.ranges import WILD_GAP
 from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
 from enfpde.data.readers.names import STD
-from enfpde.data.readers.tables.text import Cells
+from enfpde.data.readers.tables.cells import Cells
 from enfpde.data.units import UNSTATED, Conversion
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
@@ -158,9 +158,7 @@ def _set_aside(start: Start, flags: Flags, contents: Contents, labelled: bool) -
 
 def _as_written(cells: Cells, rows: pd.DataFrame) -> pd.DataFrame:
     at = np.searchsorted(cells.lines, rows["line"])
-    table = pd.concat(
-        [pd.Series(each.distinct[each.codes[at]].tolist(), name=each.title) for each in cells.columns], axis=1
-    )
+    table = pd.concat([pd.Series(each[at].cells, name=each.title) for each in cells.columns], axis=1)
     table = table.loc[:, ~table.columns.duplicated()]
     return table.assign(**{name: rows[name].to_numpy() for name in COLUMNS})
 

@@ -1,5 +1,5 @@
-"""Long-form tables of points, as people and spreadsheets save them.
+"""Tables of points, as people, loggers and spreadsheets save them.
 
-`text` makes columns of a file, `roles` says which is which, `table` makes readings of them, and `pooling` makes one
-table of several.
+`files` opens a file of any format as `Cells`, `stations` adds positions from a list, `roles` says which column is
+which, `table` makes readings of the rows, and `pooling` makes one table of several.
 """

@@ -25,7 +25,7 @@ def telling_apart(keys: pd.DataFrame, places: pd.DataFrame, roles: Roles, exempt
         codes = pd.Series(column.codes[repeated])
         if FLAG.fullmatch(column.plain) or np.mean(codes.groupby(groups).nunique() > 1) < MOSTLY:
             return False
-        few = len(column.distinct) <= sizes.max()
+        few = len(column.blank) <= sizes.max()
         if VERTICAL.fullmatch(column.plain):
             return few or sizes.mean() >= 3  # as in profiles, each with depths of its own
         # The name of a sensor belongs to one place, and the number of a row to one row.

@@ -22,8 +22,8 @@ from enfpde.data.readers.names import (
 )
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import is_an_axis
+from enfpde.data.readers.tables.cells import Cells
 from enfpde.data.readers.tables.column import Column, column_called
-from enfpde.data.readers.tables.text import Cells
 from enfpde.data.readers.tables.timing import Timing, find_timing, is_about_time
 from enfpde.data.units import conversion
 from enfpde.errors import InputError, listed, unknown
@@ -111,6 +111,10 @@ def roles_in(cells: Cells, spent: Sequence[str], options: ImportOptions, expecte
     return roles
 
 
+def has_time_or_place(columns: Sequence[Column]) -> bool:
+    return _has_places(columns) or any(map(is_about_time, columns))
+
+
 def why_no_reading(name: str) -> str:
     """As far as the name shows."""
     return next((reason for pattern, reason in NO_READING.items() if pattern.fullmatch(plain(name))), "")
@@ -171,7 +175,7 @@ def _belongs_to_the_place(column: Column, roles: Roles) -> bool:
         return bool(roles.axes)
     places = pd.DataFrame({axis: each.codes for axis, each in roles.axes.items()})
     count = len(places.drop_duplicates())
-    if not (roles.timing and 0 < 2 * count <= len(places) and len(column.distinct) <= count):
+    if not (roles.timing and 0 < 2 * count <= len(places) and len(column.blank) <= count):
         return False
     return len(places.assign(value=column.codes).drop_duplicates()) == count
 

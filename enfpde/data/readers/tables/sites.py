@@ -11,10 +11,11 @@ from enfpde.data.readers.account import Account, values_of
 from enfpde.data.readers.codes import Codes
 from enfpde.data.readers.names import stored_name
 from enfpde.data.readers.options import Expected
+from enfpde.data.readers.tables.cells import require_rows
 from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.tables.files import read_one_table
 from enfpde.data.readers.tables.roles import axes_of, names_a_site, recalled_timing
-from enfpde.data.readers.tables.table import covariate_numbers, faults_of, positions_in, require_rows
-from enfpde.data.readers.tables.text import read_cells
+from enfpde.data.readers.tables.table import covariate_numbers, faults_of, positions_in
 from enfpde.data.readers.tables.timing import find_timing
 from enfpde.errors import InputError
 
@@ -28,7 +29,7 @@ class SiteTable(NamedTuple):
 
 def read_sites(source: Path | pd.DataFrame, expected: Expected, account: Account, timed: bool = False) -> SiteTable:
     """Read the rows that have a place. If they may be `timed`, a time column is read too, and no row may be lost."""
-    cells = require_rows(read_cells(source, account))
+    cells = require_rows(read_one_table(source, account))
     others = list(cells.columns)
     places = pd.DataFrame(positions_in(axes_of(others, cells.label, expected), expected, account)[0])
     columns = {name: column for name in expected.covariates if (column := column_called(name, others))}

@@ -15,10 +15,11 @@ from enfpde.data.readers.angles import with_stems
 from enfpde.data.readers.names import find, role_of, split_unit, stored_name, trajectory_name
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_positions
+from enfpde.data.readers.tables.cells import Cells, require_rows
 from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.tables.files import read_cells
 from enfpde.data.readers.tables.repeats import telling_apart
 from enfpde.data.readers.tables.roles import VALUE, Roles, required_column, roles_in
-from enfpde.data.readers.tables.text import Cells, read_cells
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError, listed
 
@@ -73,7 +74,19 @@ def read_table(
     source: Path | pd.DataFrame, options: ImportOptions, expected: Expected | None, account: Account, several: bool
 ) -> list[Table]:
     """One for each variable of a long table and each unit that its rows state, and otherwise one in all."""
-    cells = read_cells(source, account, several)
+    found = read_cells(source, account, verbatim=expected is not None, among_others=several)
+    several = several or len(found) > 1
+    return [table for cells in found for table in _tables_of(cells, source, options, expected, account, several)]
+
+
+def _tables_of(
+    cells: Cells,
+    source: Path | pd.DataFrame,
+    options: ImportOptions,
+    expected: Expected | None,
+    account: Account,
+    several: bool,
+) -> list[Table]:
     if several and not len(cells.lines):
         account.lose("files", "no rows", 1, [Path(cells.label).name])
         return []
@@ -106,12 +119,6 @@ def read_table(
         )
         for chosen, columns, stated in _parts(roles, kept, options, cells, account)
     ]
-
-
-def require_rows(cells: Cells) -> Cells:
-    if not len(cells.lines):
-        raise InputError(f"{cells.label} is empty: it has no rows under its header.")
-    return cells
 
 
 def _chosen(
@@ -248,10 +255,11 @@ def _values(
     for name, column in columns.items():
         account.lose(values_of(name), "empty", int(np.sum(rows & column.blank[column.codes])))
         if options.is_covariate(name):
-            numbers, sides = covariate_numbers(name, column, account), np.nan * column.blank
+            numbers, sides = covariate_numbers(name, column, account), np.zeros(0)
         else:
             limits, sides = column.limits()
-            numbers = np.where(np.isnan(limits), column.numbers, limits)
+            numbers = np.append(np.where(np.isnan(limits), column.numbers[: len(limits)], limits), column.parsed)
+            sides = np.append(sides, np.nan * column.parsed)
         if (worded := rows & (np.isnan(numbers) & ~column.blank)[column.codes]).any():
             example = column.texts[column.codes[np.argmax(worded)]][:20]
             account.lose(values_of(name), f"no number, such as {example!r}", int(worded.sum()), cells.places(worded))
@@ -272,6 +280,6 @@ def covariate_numbers(name: str, column: Column, account: Account) -> Float[np.n
             return truths
     if not (find(name, account.categories) or (is_text and not account.is_for_a_run)):
         return column.numbers
-    numbers = np.full(len(column.distinct), np.nan)
+    numbers = np.full(len(column.blank), np.nan)
     numbers[~column.blank] = account.category_numbers(name, column.texts[~column.blank])
     return numbers

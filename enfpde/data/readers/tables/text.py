@@ -1,157 +1,168 @@
-"""From a text file or a data frame to columns: finding the header, and with it the separator."""
+"""From delimited text to columns, by the parser of pandas. Every line is counted, apart from what that returns."""
 
 import csv
+import io
 import re
-from _csv import Reader
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
-from typing import Self, TextIO
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import IO, Any
 
 import chardet
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
 
-from enfpde.data.readers.account import PLACES_NAMED, Account
-from enfpde.data.readers.names import role_of
-from enfpde.data.readers.tables.column import TEXT, Column
-from enfpde.data.readers.tables.numbers import decimal_marks, is_blank
+from enfpde.data.readers.names import split_unit
+from enfpde.data.readers.tables.cells import Cells, find_comments, require_few_cells, without_empty_rows
+from enfpde.data.readers.tables.column import Column, ColumnBuilder
+from enfpde.data.readers.tables.header import TITLE_LINES, Header, find_header
+from enfpde.data.readers.tables.numbers import MISSING_WORDS, decimal_marks
 from enfpde.errors import InputError
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # among more, a lone µ or ° is taken for Thai or Cyrillic
-NO_UNIT = re.compile(r"[NSEW]?[\s+\-−.]*(\d(?!$|/|e-)|[02-9]$)")  # a number, a date or an angle, but not 1 or 1/s
 SEPARATORS = ",;\t| "
-TITLE_LINES = 200
-LONGEST_LINE = 100_000
-MAX_BYTES = 2**31
-MAX_CELLS = 50_000_000
-CELLS_AT_ONCE = 400_000
+LONGEST_LINE = 1_000_000
+BYTES_AT_ONCE = 2**22
+CELLS_AT_ONCE = 2**21
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    label: str
-    columns: list[Column]
-    lines: Int[np.ndarray, " rows"]
-    place: str  # what a line's number follows in a message
-    separator: str = ","
+class _CountedText(io.TextIOWrapper):
+    """Text that counts the lines that a parser reads from it."""
 
-    def without(self, rows: Bool[np.ndarray, " rows"], reason: str, account: Account) -> Self:
-        account.lose("rows", reason, int(rows.sum()), self.places(rows))
-        return replace(self, columns=[column[~rows] for column in self.columns], lines=self.lines[~rows])
+    lines = 0
+    _is_line_open = False
 
-    def places(self, rows: Bool[np.ndarray, " rows"]) -> list[str]:
-        return [f"{self.place} {line}" for line in self.lines[rows][:PLACES_NAMED]]
-
-
-def read_cells(source: Path | pd.DataFrame, account: Account, among_others: bool = False) -> Cells:
-    """The rows under the header, but for empty ones, comments and a row of units."""
-    if isinstance(source, Path):
-        columns, lines, separator = _read_text(source)
-        cells = Cells(str(source), columns, lines, f"{source.name} line" if among_others else "line", separator)
-    else:
-        named = [level for level in source.index.names if level is not None and level not in source.columns]
-        flat = source.reset_index(named) if named else source
-        columns = [Column.of(str(title), each) for title, each in flat.items()]
-        cells = Cells("The table", columns, np.arange(len(source)), "row")
-    account.read["rows"] += len(cells.lines)
-    if not (len(cells.lines) and cells.columns):
-        return cells
-    cells = _with_marks(_with_units(cells, account))
-    first = cells.columns[0]
-    if isinstance(source, Path) and np.strings.startswith(first.distinct, "#").any():
-        marked = np.strings.startswith(first.distinct, "#") & ~is_blank(first.texts)
-        are_names = not np.strings.startswith(first.distinct, "# ").any() and marked.all()  # as are stations #1, #2
-        return cells if are_names else cells.without(marked[first.codes], "a comment", account)
-    return cells
+    def read(self, size: int | None = -1) -> str:
+        text = super().read(size)
+        if "\0" in text:  # at which the parser would cut a cell short
+            raise pd.errors.ParserError("it has NUL characters, as a file has that was damaged while it was written")
+        self.lines += text.count("\n") + (self._is_line_open and not text)
+        self._is_line_open = bool(text) and not text.endswith("\n")
+        return text
 
 
-def _read_text(path: Path) -> tuple[list[Column], Int[np.ndarray, " rows"], str]:
+def read_text(open_bytes: Opener, label: str, place: str, check_size: Callable[[int], None], verbatim: bool) -> Cells:
+    """Read the rows under the header. A long table's numbers are kept as text only if they are wanted `verbatim`."""
+    encoding, size = _scan(open_bytes, check_size)
+    if encoding is None:
+        raise InputError(f"{label} is no text, nor in a format that enfpde reads. Save it as CSV or NetCDF.")
     try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise InputError(f"{path} is no format that enfpde reads, or a table of over 2 GB. Save it as NetCDF.")
-        encoding = chardet.detect(path.read_bytes(), max_bytes=size + 1, include_encodings=ENCODINGS)["encoding"]
-        if encoding is None:
-            raise InputError(f"{path} is no text, nor in a format that enfpde reads. Save it as CSV or NetCDF.")
-        with path.open(encoding=encoding, newline="") as file:
-            separator, header, skipped = _find_header(path, file)
-            file.seek(0)
-            rows, blocks, lines = _rows(path, file, separator, len(header), skipped), [], list[int]()
-            while block := dict(islice(rows, CELLS_AT_ONCE // len(header) + 1)):
-                lines += block
-                if len(lines) * len(header) > MAX_CELLS:
-                    raise InputError(f"{path} has more than {MAX_CELLS:,} cells. Save it as NetCDF or Zarr.")
-                blocks.append(list(map(Column.of_text, header, np.array(list(block.values()), object).T)))
+        with open_bytes() as file, io.TextIOWrapper(file, encoding) as text:
+            first_lines = [re.sub(r"^[#%] +", "", text.readline(LONGEST_LINE)) for _ in range(TITLE_LINES)]
+        if not "".join(first_lines).strip(SEPARATORS + "\n"):
+            raise InputError(f"{label} is empty. It needs a header, and a row for each point.")
+        splits = {separator: [_split(line, separator) for line in first_lines] for separator in SEPARATORS}
+        header = find_header(splits)
+        first_rows = splits[header.separator][header.line :]
+        numeric = {} if verbatim or size <= BYTES_AT_ONCE else _numeric_columns(first_rows, len(header.titles))
+        # A further column shows any row that has more cells than the header.
+        width = max(map(len, [header.titles, *first_rows])) + 1
+        while True:
+            try:
+                with open_bytes() as file, _CountedText(file, encoding) as text:
+                    return _parse(text, header, width, numeric, label, place)
+            except pd.errors.ParserError as error:
+                if not (longer := re.search(r"Expected \d+ fields in line \d+, saw (\d+)", str(error))):
+                    raise
+                width = 2 * int(longer[1])  # as a comment may need, or a row that ends in separators
     except UnicodeError:
-        raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.") from None
-    except (OSError, csv.Error) as error:
-        raise InputError(f"Cannot read {path} as a table: {error}.") from None
-    return list(map(Column.joined, zip(*blocks, strict=True))), np.array(lines, int), separator
+        raise InputError(f"{label} is no text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.") from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"Cannot read {label} as a table: {str(error).strip()}.") from None
 
 
-def _find_header(path: Path, file: TextIO) -> tuple[str, list[str], int]:
-    """The line and separator that show the most columns we know. Spaces come last, as a title has them too."""
-    lines = [re.sub(r"^[#%] +", "", file.readline(LONGEST_LINE)) for _ in range(TITLE_LINES)]
-    if not "".join(lines).strip(SEPARATORS + "\r\n"):
-        raise InputError(f"{path} is empty. It needs a header, and a row for each point.")
-    candidates = [
-        (separator, [cell.strip() for cell in next(_reader([line], separator))], number)
-        for separator in SEPARATORS
-        for number, line in enumerate(lines, 1)
-        if re.search(r"[^\W\d]", line) or (number == 1 and line.strip())
-    ] or [(",", [""], 1)]
-
-    def merit(candidate: tuple[str, list[str], int]) -> tuple[bool, bool, int, bool]:
-        roles = set(map(role_of, filter(re.compile(r"[^\W\d]").search, candidate[1]))) - {None}
-        placed = {"lon", "lat"} <= roles or {"x", "y"} <= roles
-        return placed, bool(roles) and candidate[0] != " ", len(roles), len(candidate[1]) > 1
-
-    return max(candidates, key=merit)
+def _scan(open_bytes: Opener, check_size: Callable[[int], None]) -> tuple[str | None, int]:
+    """Return the encoding and the size of a text, with only a little of it in memory."""
+    size = 0
+    telling = b""  # its first block that is not ASCII, or else its very first
+    with open_bytes() as file:
+        while block := file.read(BYTES_AT_ONCE) + file.readline(LONGEST_LINE):
+            size += len(block)
+            check_size(size)
+            if not telling or (telling.isascii() and not block.isascii()):
+                telling = block
+    return chardet.detect(telling, max_bytes=len(telling) + 1, include_encodings=ENCODINGS)["encoding"], size
 
 
-def _rows(path: Path, file: TextIO, separator: str, width: int, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    reader, line = _reader(islice(file, skipped, None), separator), skipped + 1
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            if any(cells[width:]) and not cells[0].startswith("#"):
-                raise InputError(
-                    f"Line {line} of {path} has {len(cells)} cells under a header of {width}. "
-                    f"Put quotes around any cell that holds {separator!r}, such as a decimal comma."
-                )
-            yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
-        line = skipped + reader.line_num + 1
+def _split(line: str, separator: str) -> list[str]:
+    reader = csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
 
 
-def _reader(lines: Iterator[str] | list[str], separator: str) -> Reader:
-    spaced = (line.strip() for line in lines) if separator == " " else lines
-    return csv.reader(spaced, delimiter=separator, skipinitialspace=True, strict=not isinstance(lines, list))
+def _numeric_columns(rows: list[list[str]], width: int) -> dict[int, str]:
+    """Return the decimal mark of each column whose first cells are numbers that lose nothing by being parsed."""
+    mark, *other_marks = decimal_marks(cell for row in rows for cell in row) or {"."}
+    number = re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?([eE][+-]?\d+)?")
+    cells = pd.DataFrame([row for row in rows if any(row)], dtype=object).iloc[:, :width].fillna("")
+    stated = {index: [cell for cell in each if cell.casefold() not in MISSING_WORDS] for index, each in cells.items()}
+    plain = [index for index, each in stated.items() if each and all(map(number.fullmatch, each))]
+    return {} if other_marks else dict.fromkeys(plain, mark)
 
 
-def _with_units(cells: Cells, account: Account) -> Cells:
-    """ERDDAP, NDBC and data loggers put them into a row under the header, in which nothing is a number."""
-    if any(column.distinct.dtype != TEXT for column in cells.columns):
-        return cells
-    first = [str(column.distinct[column.codes[0]]) for column in cells.columns]
-    stated = [cell for cell in first if cell]
-    if (
-        sum(cell != "1" and not is_blank(pd.Series([cell]))[0] for cell in stated) < 2
-        or first[0].startswith("# ")
-        or any(map(NO_UNIT.match, stated))
-    ):
-        return cells
+def _parse(text: _CountedText, header: Header, width: int, numeric: dict[int, str], label: str, place: str) -> Cells:
+    for _ in range(header.line):
+        text.readline(LONGEST_LINE)
+    mark = next(iter(numeric.values()), ".")
+    layout: dict[str, Any] = {
+        "sep": r"\s+" if header.separator == " " else header.separator,
+        "header": None,
+        "names": range(width),
+        "index_col": False,
+        "skipinitialspace": True,
+        "skip_blank_lines": False,
+        "decimal": mark,
+        "dtype": {index: object for index in range(width) if index not in numeric},
+        "keep_default_na": False,
+        "na_values": {index: ["", "NA", "NaN", "nan"] for index in numeric},
+    }
+    builders = [ColumnBuilder() for _ in range(width)]
+    count = 0
+    with pd.read_csv(text, chunksize=CELLS_AT_ONCE // width + 1, low_memory=False, **layout) as blocks:
+        for block in blocks:
+            count += len(block)
+            require_few_cells(count * (width - 1), label)
+            for builder, (_, cells) in zip(builders, block.items(), strict=True):
+                builder.add(cells)
+
+    titles = header.titles + [""] * (width - len(header.titles))
     columns = [
-        replace(column, unit=column.unit or unit.strip("#[]()-"))
-        for column, unit in zip(cells.columns, first, strict=True)
+        Column(title, *builder.finish(), split_unit(title)[1], {mark} if index in numeric else set())
+        for index, (title, builder) in enumerate(zip(titles, builders, strict=True))
     ]
-    return replace(cells, columns=columns).without(np.arange(len(cells.lines)) == 0, "the units", account)
+    lines = header.line + _line_numbers(columns, header, text.lines, label)
+    cells = without_empty_rows(Cells(label, columns, lines, place, header.separator))
+    return _without_spare_columns(cells, header)
 
 
-def _with_marks(cells: Cells) -> Cells:
-    """An angle has no thousands, so any mark in one is the decimal mark."""
-    texts = [column for column in cells.columns if column.distinct.dtype == TEXT]
-    angles = "".join(cell for column in texts if role_of(column.title) in ("lon", "lat") for cell in column.sample)
-    marks = decimal_marks(cell for column in texts for cell in column.sample) | (set(angles) & set(".,"))
-    return replace(cells, columns=[replace(column, marks=marks) for column in cells.columns])
+def _line_numbers(columns: list[Column], header: Header, count: int, label: str) -> np.ndarray:
+    """Return the line on which each row begins, under the header. Together they must fill `count` lines."""
+    lengths = np.ones(len(columns[0].codes), np.int32)
+    for column in columns if len(lengths) != count else []:
+        breaks = np.strings.count(column.words, "\n")
+        # Between two stray quotes, the parser takes whole rows for the text of one cell.
+        has_rows = (breaks > 0) & (np.strings.count(column.words, header.separator) >= len(header.titles) - 1)
+        if has_rows.any() and header.separator != " ":
+            example = str(column.words[has_rows][0]).partition("\n")[0][:40]
+            raise InputError(f"{label} has a quote before {example!r} that its line does not close. Remove it.")
+        lengths += np.append(breaks, np.zeros(len(column.parsed), int))[column.codes]
+    if lengths.sum() != count:
+        raise InputError(
+            f"{label} has {count:,} lines under its header, but its rows account for {lengths.sum():,}. "
+            "Look for a stray quote, or a line break in a cell."
+        )
+    return np.cumsum(lengths, dtype=np.int32) - lengths + 1
+
+
+def _without_spare_columns(cells: Cells, header: Header) -> Cells:
+    """Return the columns that the header has. Beyond them only a comment may have cells."""
+    width = len(header.titles)
+    for column in cells.columns[width:]:
+        if (column.words != "").any():
+            too_long = (column.words != "")[column.codes] & ~find_comments(cells.columns[0])
+            for line in cells.lines[too_long][:1]:
+                raise InputError(
+                    f"Line {line} of {cells.label} has more cells than the {width} of its header. "
+                    f"Put quotes around any cell that holds {header.separator!r}, such as a decimal comma."
+                )
+    return Cells(cells.label, cells.columns[:width], cells.lines, cells.place, cells.separator)

@@ -199,7 +199,7 @@ def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column
     lead = next((column for column in others if LEAD.fullmatch(column.plain)), None)
     if lead is None or stated or REFERENCE_TIME.fullmatch(day.plain):
         return lead
-    follows = len(lead.distinct) == len(day.distinct) == len(set(zip(lead.codes, day.codes, strict=True))) > 1
+    follows = len(lead.blank) == len(day.blank) == len(set(zip(lead.codes, day.codes, strict=True))) > 1
     if not (VALID_TIME.fullmatch(day.plain) or follows or lead.plain == "lead" or set(lead.sample) <= {"0"}):
         raise InputError(
             f"{label} does not say whether {day.title} is when a forecast starts or when it holds. "
