@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from textwrap import shorten
@@ -19,26 +20,34 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, vtk, well
-from enfpde.data.readers.formats.netcdf import read_grib, read_netcdf
-from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, well
+from enfpde.data.readers.formats.grib import read_grib
+from enfpde.data.readers.formats.inventory import Inventory
+from enfpde.data.readers.formats.meshes import vtk, xdmf
+from enfpde.data.readers.formats.netcdf import read_netcdf
+from enfpde.data.readers.formats.source import Source, numeric_attributes
 from enfpde.errors import InputError
 
 Input: TypeAlias = Path | xr.Dataset | xr.DataArray | pd.DataFrame
+Reader: TypeAlias = Callable[[Path, Inventory], list[Source]]
+
+START_BYTES = 1024  # that show a file's format
+READ_THROUGH_SET = "read through the file that names it"
 ZARR_MARKS = ("zarr.json", ".zgroup")
-DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".csv", ".tsv"}
-DATA_SUFFIXES |= {".grib", ".grib2", ".grb", ".grb2", ".parquet", ".pq", ".xlsx", ".xlsm", ".zip"} | vtk.SUFFIXES
+TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".zip"}
+ARRAY_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".grib", ".grib2", ".grb", ".grb2"}
+DATA_SUFFIXES = TABLE_SUFFIXES | ARRAY_SUFFIXES | vtk.SERIAL_SUFFIXES | vtk.INDEX_SUFFIXES | xdmf.SUFFIXES
 COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
 TEXT_SUFFIXES = {".txt", ".dat"}  # which count only in a folder that has nothing else
-SIGNATURES: dict[bytes, Callable[[Path], list[Source]]] = {
-    b"CDF\x01": read_netcdf,
-    b"CDF\x02": read_netcdf,
-    b"CDF\x05": read_netcdf,
-    b"GRIB": read_grib,
-    b"\x93NUMPY": arrays.read_npy,
-    b"MATLAB 5": arrays.read_mat,
-    b"PK\x03\x04": arrays.read_npz,
-    b"# vtk": vtk.read_vtk,
+# A file that begins with one of these patterns is of the format that is named beside its reader.
+SIGNATURES: dict[bytes, tuple[str, Reader]] = {
+    rb"CDF[\x01\x02\x05]": ("NetCDF", read_netcdf),
+    rb"\x93NUMPY": ("NumPy", arrays.read_npy),
+    rb"MATLAB 5": ("MATLAB", arrays.read_mat),
+    rb"GRIB|(?s:[\x00-\x7f]*?GRIB...[\x01\x02])": ("GRIB", read_grib),  # which may follow a WMO heading
+    rb"(?s)(\xef\xbb\xbf)?\s*(<.*)?<VTKFile[^>]*type=.Collection": ("VTK", vtk.read_collection),
+    rb"(?s)# vtk|(\xef\xbb\xbf)?\s*(<.*)?<VTKFile": ("VTK", vtk.read_vtk),
+    rb"(?s)(\xef\xbb\xbf)?\s*(<.*)?<Xdmf": ("XDMF", xdmf.read_xdmf),
 }
 UNREAD = {
     rb"\s*<\?xml": ("XML", "Save its points and values as CSV or NetCDF"),
@@ -53,12 +62,6 @@ DECOMPRESSORS: dict[bytes, Callable[..., IO[bytes] | BufferedIOBase]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-ONLY_UNPACKED = {  # formats whose libraries need a file that they can seek in
-    rb"CDF[\x01\x02\x05]|\x89HDF": "NetCDF or HDF5",
-    rb"GRIB": "GRIB",
-    rb"\x93NUMPY|MATLAB \d": "array",
-    rb"(?s)# vtk|.*<(VTKFile|Xdmf)": "VTK or XDMF",
-}
 HDF5_LAYOUTS: dict[Callable[[h5py.File], bool], Callable[[h5py.File], list[Source]]] = {
     dedalus.is_dedalus: dedalus.read_dedalus,
     pypde.is_pypde: pypde.read_pypde,
@@ -70,8 +73,18 @@ HDF5_LAYOUTS: dict[Callable[[h5py.File], bool], Callable[[h5py.File], list[Sourc
 }
 
 
+def read_all(inputs: Sequence[Input], account: Account) -> list[Source | Path | pd.DataFrame]:
+    """Return what the inputs hold. A file that is a piece of another among them is read only through that one."""
+    files = [each for each in inputs if isinstance(each, Path) and each.is_file()]
+    members = {member.resolve() for path in files for member in members_of(path)}
+    pieces = {path for path in files if path.resolve() in members}
+    account.lose("files", READ_THROUGH_SET, len(pieces), (path.name for path in sorted(pieces)))
+    wholes = [each for each in inputs if not (isinstance(each, Path) and each in pieces)]
+    return [source for each in wholes for source in read(each, account)]
+
+
 def read(source: Input, account: Account) -> list[Source | Path | pd.DataFrame]:
-    """A table is handed on as it is."""
+    """Return what an input holds, if its account balances. A table is handed on as it is."""
     if isinstance(source, pd.DataFrame):
         return [source]
     if isinstance(source, xr.DataArray):
@@ -79,19 +92,30 @@ def read(source: Input, account: Account) -> list[Source | Path | pd.DataFrame]:
     if isinstance(source, xr.Dataset):
         return [Source("The dataset", source)]
     with reading(source):
-        if source.is_dir():
-            return _read_folder(source, account)
         reader = _reader_for(source)
-        return [*reader(source)] if reader else [source]
+        if reader is None:
+            return _read_folder(source, account) if source.is_dir() else [source]
+        inventory = Inventory(source)
+        sources = reader(source, inventory)
+        inventory.require_balance(sources)
+        inventory.report(account)
+        return [*sources]
+
+
+def members_of(path: Path) -> list[Path]:
+    """Return the files that a file takes its values from, as a .pvtu does from its pieces."""
+    with reading(path):
+        return [*vtk.members_of(path), *xdmf.members_of(path), *dedalus.members_of(path)]
 
 
 def in_natural_order(paths: Sequence[Path]) -> list[Path]:
-    """So that s2 comes before s10."""
+    """Return the paths sorted so that s2 comes before s10."""
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
 
 
 @contextmanager
 def reading(what: object) -> Iterator[None]:
+    """Turn the failures of a format's library into errors that name the file."""
     try:
         yield
     except InputError:
@@ -108,22 +132,15 @@ def reading(what: object) -> Iterator[None]:
 
 
 def _read_folder(folder: Path, account: Account) -> list[Source | Path | pd.DataFrame]:
-    if any((folder / mark).exists() for mark in ZARR_MARKS):
-        return [*read_netcdf(folder, "zarr")]
-    if cfdbench.find_cases(folder):
-        return [*cfdbench.read_cfdbench(folder)]
     everything = in_natural_order([path for path in folder.rglob("[!.]*") if path.is_file()])
-    files = [path for path in everything if _suffix(path) in DATA_SUFFIXES]
-    files = files or [
-        path for path in everything if _suffix(path) in TEXT_SUFFIXES and "readme" not in path.name.lower()
-    ]
+    files = [path for path in everything if _suffix(path) in DATA_SUFFIXES or _reader_by_signature(path)]
+    if not files:
+        files = [path for path in everything if _suffix(path) in TEXT_SUFFIXES and "readme" not in path.name.lower()]
     if not files:
         raise InputError(f"The folder {folder} has no data files ({', '.join(sorted(DATA_SUFFIXES | TEXT_SUFFIXES))}).")
-    members = {member.resolve() for path in files for member in vtk.members_of(path)}
-    pieces = {path for path in files if dedalus.is_piece(path) or path.resolve() in members}
-    for reason, paths in (("no data, by its name", set(everything) - set(files)), ("read through its set", pieces)):
-        account.lose("files", reason, len(paths), (path.name for path in sorted(paths)))
-    return [source for path in files if path not in pieces for source in read(path, account)]
+    others = sorted(set(everything) - set(files))
+    account.lose("files", "no data, by its name and its first bytes", len(others), (path.name for path in others))
+    return read_all(files, account)
 
 
 def _suffix(path: Path) -> str:
@@ -133,40 +150,61 @@ def _suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def _require_packed_table(path: Path, start: bytes) -> None:
-    """Refuse a compressed file or an archive whose content, which begins with `start`, is no table."""
-    for signature, kind in ONLY_UNPACKED.items():
-        if re.match(signature, start):
-            raise InputError(f"{path} holds a compressed {kind} file. Only tables are read compressed, so unpack it.")
-
-
-def _reader_for(path: Path) -> Callable[[Path], list[Source]] | None:
-    """None for a table."""
+def _start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(1024)
+        return file.read(START_BYTES)
+
+
+def _reader_by_signature(path: Path) -> Reader | None:
+    start = _start_of(path)
     if h5py.is_hdf5(path):
         return _read_hdf5
-    if start.lstrip().startswith(b"<") and re.search(rb"<(VTKFile|Xdmf)", start):
-        return vtk.read_vtk
+    return next((reader for signature, (_, reader) in SIGNATURES.items() if re.match(signature, start)), None)
+
+
+def _reader_for(path: Path) -> Reader | None:
+    """Return the reader of a file or a folder, or None for a table and for a folder of separate files."""
+    if path.is_dir():
+        if any((path / mark).exists() for mark in ZARR_MARKS):
+            return partial(read_netcdf, engine="zarr")
+        return cfdbench.read_cfdbench if cfdbench.find_cases(path) else None
+    if reader := _reader_by_signature(path):
+        return reader
+    start = _start_of(path)
     for signature, (kind, remedy) in UNREAD.items():
         if re.match(signature, start):
             raise InputError(f"{path} is {kind}, which enfpde does not read. {remedy}.")
     if start.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
-            if not all(name.endswith(".npy") for name in archive.namelist()):
-                with archive.open(max(archive.infolist(), key=lambda member: member.file_size)) as largest:
-                    _require_packed_table(path, largest.read(1024))
-                return None
+            if all(name.endswith(".npy") for name in archive.namelist()):
+                return arrays.read_npz
+            with archive.open(max(archive.infolist(), key=lambda member: member.file_size)) as largest:
+                _require_packed_table(path, largest.read(START_BYTES))
     for signature, decompress in DECOMPRESSORS.items():
         if start.startswith(signature):
             with decompress(path) as unpacked:
-                _require_packed_table(path, unpacked.read(1024))
-    return next((reader for signature, reader in SIGNATURES.items() if start.startswith(signature)), None)
+                _require_packed_table(path, unpacked.read(START_BYTES))
+    return None
 
 
-def _read_hdf5(path: Path) -> list[Source]:
+def _require_packed_table(path: Path, start: bytes) -> None:
+    """Refuse a compressed file whose content, which begins with `start`, needs a file that its library can seek in."""
+    kinds = {signature: kind for signature, (kind, _) in SIGNATURES.items()} | {rb"\x89HDF": "NetCDF or HDF5"}
+    for signature, kind in kinds.items():
+        if re.match(signature, start):
+            raise InputError(f"{path} holds a compressed {kind} file. Only tables are read compressed, so unpack it.")
+
+
+def _read_hdf5(path: Path, inventory: Inventory) -> list[Source]:
     with h5py.File(path) as file:
-        for recognises, reader in HDF5_LAYOUTS.items():
-            if recognises(file):
-                return reader(file)
-    return read_netcdf(path)
+        read_layout = next((reader for recognises, reader in HDF5_LAYOUTS.items() if recognises(file)), None)
+        if read_layout is not None:
+            inventory.list_arrays(arrays.hdf5_arrays(file))
+            sources = read_layout(file)
+            for source in sources:
+                source.data.attrs |= numeric_attributes(file)  # which --parameter may name
+            if read_layout is not arrays.read_hdf5:  # a known layout takes only what it knows
+                unknown = inventory.unaccounted_arrays(sources)
+                sources[0].left_out.update(dict.fromkeys(unknown, "it is no field or axis in the file's layout"))
+            return sources
+    return read_netcdf(path, inventory)

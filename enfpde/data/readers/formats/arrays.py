@@ -14,38 +14,48 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
-from enfpde.data.readers.formats.source import Key, Source, hdf5_variable, unnamed_axes, unread
-from enfpde.data.readers.names import role_of
+from enfpde.data.readers.formats.inventory import Inventory
+from enfpde.data.readers.formats.source import ORIGIN, Key, Source, hdf5_name, hdf5_variable, unnamed_axes, unread
 from enfpde.errors import InputError
 
 BLOCK_VALUES = 2**25
 MAX_WHOLE_BYTES = 2**34
 
 
-def read_npy(path: Path) -> list[Source]:
+def read_npy(path: Path, inventory: Inventory) -> list[Source]:
+    inventory.list_arrays(["u"])
     return [_bare(path, {"u": npy_variable(path)})]
 
 
-def read_npz(path: Path) -> list[Source]:
+def read_npz(path: Path, inventory: Inventory) -> list[Source]:
     with ZipFile(path) as archive:
         _require_room(path, sum(each.file_size for each in archive.infolist()))
     with np.load(path) as file:
+        inventory.list_arrays(file.files)
         return _read_named(path, dict(file))
 
 
-def read_mat(path: Path) -> list[Source]:
-    _require_room(path, sum(8 * prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
-    return _read_named(path, {name: array for name, array in scipy.io.loadmat(path).items() if name[:2] != "__"})
+def read_mat(path: Path, inventory: Inventory) -> list[Source]:
+    shapes = {name: shape for name, shape, _ in scipy.io.whosmat(path)}
+    inventory.list_arrays(shapes)
+    _require_room(path, sum(8 * prod(shape) for shape in shapes.values()))
+    return _read_named(path, {name: array for name, array in scipy.io.loadmat(path).items() if name in shapes})
 
 
 def is_bare(file: h5py.File) -> bool:
-    """NetCDF 4 is HDF5 whose arrays name their axes."""
+    """Return whether it is other HDF5 than NetCDF 4, whose arrays name their axes."""
     return not any("DIMENSION_LIST" in item.attrs for item in file.values())
 
 
-def read_hdf5(file: h5py.File) -> list[Source]:
+def hdf5_arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """Return every array of a file, in whichever group, by its path."""
     arrays: dict[str, h5py.Dataset] = {}
     file.visititems(lambda name, item: arrays.update({name: item}) if isinstance(item, h5py.Dataset) else None)
+    return arrays
+
+
+def read_hdf5(file: h5py.File) -> list[Source]:
+    arrays = hdf5_arrays(file)
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
     variables = {
         name.replace("/", "_"): _matlab_variable(array)
@@ -72,13 +82,15 @@ def _require_room(path: Path, size: int) -> None:
 
 
 def _read_named(path: Path, arrays: Mapping[str, Any]) -> list[Source]:
-    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+    numeric = {
+        name: array for name, array in arrays.items() if isinstance(array, np.ndarray) and array.dtype.kind in "fiub"
+    }
     source = _named(path, {name: xr.Variable(unnamed_axes(array.ndim), array) for name, array in numeric.items()})
     return [_leaving_out(source, arrays.keys() - numeric.keys())]
 
 
 def _leaving_out(source: Source, others: Iterable[str]) -> Source:
-    return replace(source, left_out=source.left_out | dict.fromkeys(sorted(others), "no numbers"))
+    return replace(source, left_out=source.left_out | dict.fromkeys(sorted(others), "no array of real numbers"))
 
 
 def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
@@ -88,23 +100,25 @@ def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
 
 
 def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
-    """The largest arrays name the axes. A smaller one shares them, if its shape fits in one way only."""
+    """Return arrays on the axes of the largest. A smaller one shares those, if its shape fits in one way only."""
     largest = max((variable.shape for variable in variables.values()), key=prod, default=())
     fitted, vectors, left_out = {}, {}, {}
     for name, variable in variables.items():
         if variable.shape != largest and variable.size == max(variable.shape, default=1):  # MATLAB's are matrices
             vectors[name] = variable.values.ravel()  # which --dims may name as coordinates
-            variable = xr.Variable(unnamed_axes(variable.size > 1), vectors[name].squeeze(), variable.attrs)
+            dims = unnamed_axes(variable.size > 1)
+            variable = xr.Variable(dims, vectors[name].squeeze(), variable.attrs, variable.encoding)
         fits = [
-            dims
-            for dims in combinations(range(len(largest)), variable.ndim)
-            if tuple(largest[dim] for dim in dims) == variable.shape
+            axes
+            for axes in combinations(range(len(largest)), variable.ndim)
+            if tuple(largest[axis] for axis in axes) == variable.shape
         ]
         if len(fits) == 1:
             variable.dims = tuple(unnamed_axes(len(largest))[dim] for dim in fits[0])
             fitted[name] = variable
-        elif not role_of(name):
-            left_out[name] = f"its shape, {variable.shape}, does not show which axes of {largest} it has"
+        else:
+            reason = f"its shape, {variable.shape}, does not show which axes of {largest} it has"
+            left_out[variable.encoding.get(ORIGIN, name)] = reason
     return Source(str(path), xr.Dataset(fitted, attrs={"vectors": vectors}), left_out=left_out)
 
 
@@ -114,11 +128,14 @@ def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
     later.dims, first.dims = ("trajectory", "x", "y", "time"), ("trajectory", "x", "y")
     space = {axis: np.arange(later.sizes[axis]) / later.sizes[axis] for axis in "xy"}
     times = variables["t"].values.ravel() if "t" in variables else 1.0 + np.arange(later.sizes["time"])
-    others = {name: "it is no part of the FNO's layout" for name in variables if name not in ("a", "u", "t")}
-    source = Source(
-        str(path), xr.Dataset({"u": later}, space | {"time": times}), ("x", "y"), separate=True, left_out=others
-    )
-    return replace(source, leading=xr.Dataset({"u": first}, space)) if times[0] > 0 else source
+    origins = [variable.encoding.get(ORIGIN, name) for name, variable in variables.items()]
+    left_out = {name: "it is no part of the FNO's layout" for name in origins if name not in ("a", "u", "t")}
+    data = xr.Dataset({"u": later}, space | {"time": xr.Variable("time", times, encoding={ORIGIN: "t"})})
+    source = Source(str(path), data, ("x", "y"), separate=True, left_out=left_out)
+    if times[0] <= 0:
+        return replace(source, left_out=left_out | {"a": "u has the state at time 0 too"})
+    first.encoding[ORIGIN] = "a"
+    return replace(source, leading=xr.Dataset({"u": first}, space))
 
 
 def _matlab_variable(array: h5py.Dataset) -> xr.Variable:
@@ -132,7 +149,9 @@ def _matlab_variable(array: h5py.Dataset) -> xr.Variable:
         first = key[0] // together * together
         return _block(path, path.stat().st_mtime_ns, name, first, together)[(key[0] - first, *key[1:])]
 
-    return unread(unnamed_axes(len(shape)), shape, read)
+    variable = unread(unnamed_axes(len(shape)), shape, read)
+    variable.encoding[ORIGIN] = hdf5_name(array)
+    return variable
 
 
 def _reversed(path: Path, name: str, key: Key) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float
 
+from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Source, unread
 from enfpde.errors import InputError
 
@@ -17,17 +18,18 @@ SUBSETS = ("prop", "bc", "geo")
 CYLINDER_STRIDE = 100
 STEADY = 1e-3  # the mean change of speed at which a case ends
 BARRIER_START = 0.5
+SAVED_FRAMES = "saved frames"
 SPACINGS = ("dx", "dy")
 
 
 def find_cases(folder: Path) -> list[Path]:
-    """In the order from which the benchmark draws its split."""
+    """Return the folders of the cases, in the order from which the benchmark draws its split."""
     places = [folder / subset for subset in SUBSETS] + [folder]
     cases = [sorted((file.parent for file in place.glob("case*/case.json")), key=_number) for place in places]
     return [folder] if (folder / "case.json").exists() else [case for each in cases for case in each]
 
 
-def read_cfdbench(folder: Path) -> list[Source]:
+def read_cfdbench(folder: Path, inventory: Inventory) -> list[Source]:
     cases = find_cases(folder)
     random.Random(0).shuffle(cases)
     # The benchmark rounds the cavity's counts to the nearest, and the other flows' down.
@@ -37,19 +39,25 @@ def read_cfdbench(folder: Path) -> list[Source]:
     return [
         source
         for case, split in zip(cases, splits, strict=True)
-        for source in _read_case(case, split if len(cases) > 1 else None)
+        for source in _read_case(case, split if len(cases) > 1 else None, inventory)
     ]
 
 
-def _read_case(case: Path, split: str | None) -> Iterator[Source]:
+def _read_case(case: Path, split: str | None, inventory: Inventory) -> Iterator[Source]:
     parameters = _parameters(case / "case.json")
-    frames, *shape = np.load(case / "u.npy", mmap_mode="r").shape
+    saved, *shape = np.load(case / "u.npy", mmap_mode="r").shape
     # The cases differ in size but share their arrays' shape, so they are all laid on the unit square.
     space = {axis: (np.arange(size) + 0.5) / size for axis, size in zip("yx", shape, strict=True)}
     obstacle = _obstacle(parameters, *np.meshgrid(space["x"], space["y"]))
     stride = CYLINDER_STRIDE if "radius" in parameters else 1
+    inventory.count(SAVED_FRAMES, saved)
+    inventory.list_arrays(arrays := sorted(path.stem for path in case.glob("*.npy")))
+    frames = saved
+    notes = []
     if "barrier_height" not in parameters:
         frames = _until_steady(case, stride)
+        notes.append(f"A case ends where its mean change of speed falls below {STEADY:g}.")
+    inventory.lose(SAVED_FRAMES, "the flow has become steady", saved - frames)
 
     def velocity(name: str) -> xr.Variable:
         def read(key: tuple) -> np.ndarray:
@@ -61,13 +69,15 @@ def _read_case(case: Path, split: str | None) -> Iterator[Source]:
     left_out = {name: "the spacing of the grid" for name in SPACINGS if name in parameters}
     physical = {name: value for name, value in parameters.items() if name not in left_out}
     data = xr.Dataset({"u": velocity("u"), "v": velocity("v"), **static, **physical}, space)
-    steady = [f"A case ends where its mean change of speed falls below {STEADY:g}."] * (
-        "barrier_height" not in parameters
-    )
+    left_out |= {name: "it is no part of CFDBench's layout" for name in arrays if name not in data}
     data = data.assign_coords(time=np.arange(frames) / stride)
-    for offset in range(min(stride, frames - stride)):
+    for offset in range(min(stride, frames)):
         strided = data.isel(time=slice(offset, None, stride))
-        yield Source(str(case), strided, (), split, separate=True, window=2, notes=steady, left_out=left_out)
+        if strided.sizes["time"] < 2:
+            inventory.lose(SAVED_FRAMES, "no other lies a step of the benchmark away", 1)
+            continue
+        inventory.keep(SAVED_FRAMES, strided.sizes["time"])
+        yield Source(str(case), strided, (), split, separate=True, window=2, notes=notes, left_out=left_out)
 
 
 def _parameters(path: Path) -> dict[str, float]:

@@ -1,22 +1,29 @@
 """The analysis files of Dedalus."""
 
-import re
+from glob import escape
 from pathlib import Path
 
 import h5py
 import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.formats.source import SPHERICAL, Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import (
+    SPHERICAL,
+    Source,
+    components,
+    hdf5_values,
+    hdf5_variable,
+    on_the_sphere,
+)
 
 
 def is_dedalus(file: h5py.File) -> bool:
     return "tasks" in file and "scales" in file
 
 
-def is_piece(path: Path) -> bool:
-    """Whether one process of a parallel run wrote it, and a set file beside its folder takes its values from it."""
-    return bool(re.fullmatch(rf"{re.escape(path.parent.name)}_p\d+", path.stem)) and Path(f"{path.parent}.h5").exists()
+def members_of(path: Path) -> list[Path]:
+    """Return the files that the processes of a parallel run wrote for a set file, in a folder of the set's name."""
+    return sorted(path.with_suffix("").glob(f"{escape(path.stem)}_p[0-9]*.h5")) if path.suffix == ".h5" else []
 
 
 def read_dedalus(file: h5py.File) -> list[Source]:
@@ -25,9 +32,7 @@ def read_dedalus(file: h5py.File) -> list[Source]:
     axes = {} if fullest is None else _axes(fullest)
     spherical = SPHERICAL.keys() <= axes.keys()
     roles = [SPHERICAL.get(axis, axis) if spherical else axis for axis in axes]
-    coordinates = dict(zip(roles, axes.values(), strict=True)) | {"time": file["scales/sim_time"][:]}
-    if spherical:
-        coordinates |= {"lon": np.degrees(axes["phi"]), "lat": 90 - np.degrees(axes["theta"])}
+    coordinates = (on_the_sphere(axes) if spherical else axes) | {"time": hdf5_values(file["scales/sim_time"], "time")}
 
     variables: dict[str, xr.Variable] = {}
     refused = {}
@@ -42,6 +47,7 @@ def read_dedalus(file: h5py.File) -> list[Source]:
     return [Source(file.filename, xr.Dataset(variables, coordinates), left_out=refused)]
 
 
-def _axes(task: h5py.Dataset) -> dict[str, np.ndarray]:
-    """Those of space. The axes of a vector's components have no label."""
-    return {dim.label: dim[0][:] for dim in list(task.dims)[1:] if dim.label and len(dim) and len(dim[0]) > 1}
+def _axes(task: h5py.Dataset) -> dict[str, xr.Variable]:
+    """Return a task's axes of space. Those of a vector's components have no label."""
+    labelled = [dim for dim in list(task.dims)[1:] if dim.label and len(dim)]
+    return {dim.label: hdf5_values(dim[0], dim.label) for dim in labelled if len(dim[0]) > 1}

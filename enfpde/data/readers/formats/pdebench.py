@@ -3,7 +3,7 @@
 import h5py
 import xarray as xr
 
-from enfpde.data.readers.formats.source import Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import Source, components, hdf5_values, hdf5_variable, numeric_attributes
 from enfpde.errors import InputError
 
 INCOMPRESSIBLE = {
@@ -27,23 +27,26 @@ def read_arrays(file: h5py.File) -> list[Source]:
     """The steady Darcy flow has a time axis of one frame in its solution, and none in the coefficient that is given."""
     axes, steady = [axis for axis in "xyz" if f"{axis}-coordinate" in file], "t-coordinate" not in file
     dims = ["trajectory", "time", *axes]
-    variables = {name: hdf5_variable(array, dims) for name, array in file.items() if array.ndim == len(dims)}
+    arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.dtype.kind in "fiub"}
+    variables = {name: hdf5_variable(array, dims) for name, array in arrays.items() if array.ndim == len(dims)}
     given = {
         name: hdf5_variable(array, ["trajectory", *axes])
-        for name, array in file.items()
+        for name, array in arrays.items()
         if array.ndim == len(dims) - 1 > 1
     }
     for axis in (axis for axis in axes if f"V{axis}" in variables):
         variables[f"V{axis}"].attrs["component"] = "V", axis
-    data = xr.Dataset(variables | given, {axis: file[f"{axis}-coordinate"][:] for axis in axes})
+    data = xr.Dataset(variables | given, {axis: hdf5_values(file[f"{axis}-coordinate"], axis) for axis in axes})
+    # The coefficients of the equation, such as the viscosity Nu, are attributes of the file.
+    data = data.assign({name: number for name, number in numeric_attributes(file).items() if name not in data})
     if not steady:  # there is one more time than there are frames
-        data = data.assign_coords(time=file["t-coordinate"][: data.sizes.get("time", 0)])
+        times = file["t-coordinate"]
+        data = data.assign_coords(time=hdf5_values(times, "time", times[: data.sizes.get("time", 0)]))
     elif data.sizes.get("time", 1) > 1:
         raise InputError(f"{file.filename} has several frames, but no time axis: it lacks t-coordinate. Add that.")
     else:
         data = data.isel(time=0, missing_dims="ignore")
-    others = {name: "it is no field" for name in file if name not in data and not name.endswith("-coordinate")}
-    return [Source(file.filename, data, separate=True, forcing=tuple(given), left_out=others)]
+    return [Source(file.filename, data, separate=True, forcing=tuple(given))]
 
 
 def is_incompressible(file: h5py.File) -> bool:
@@ -63,12 +66,11 @@ def read_incompressible(file: h5py.File) -> list[Source]:
             variable = variable.isel(component=0)
         variables |= components(name, variable, {"component": "xy"} if "component" in variable.dims else {})
     variables["t"] = xr.Variable(INCOMPRESSIBLE["t"], file["t"][:], {"standard_name": "time"})
-    others = {name: "it is no part of PDEBench's layout" for name in file if name not in INCOMPRESSIBLE}
-    return [Source(file.filename, xr.Dataset(variables), (), separate=True, left_out=others)]
+    return [Source(file.filename, xr.Dataset(variables), (), separate=True)]
 
 
 def read_groups(file: h5py.File) -> list[Source]:
-    return [_read_group(file[seed]) for seed in sorted(file) if "data" in file[seed]]
+    return [_read_group(file[seed]) for seed in sorted(file) if f"{seed}/data" in file]
 
 
 def _read_group(group: h5py.Group) -> Source:
@@ -78,6 +80,7 @@ def _read_group(group: h5py.Group) -> Source:
     names = ["u", "v"] if reaction else ["h"] if group["data"].shape[-1] == 1 else None
     variable = hdf5_variable(group["data"], ["time", *(axes[::-1] if reaction else axes), "channel"])
     fields = components("data", variable, {"channel": map(str, range(variable.sizes["channel"]))})
-    coordinates = {axis: group["grid"][axis][:] for axis in axes} | {"time": group["grid/t"][: variable.sizes["time"]]}
+    coordinates = {axis: hdf5_values(group["grid"][axis], axis) for axis in axes}
+    coordinates["time"] = hdf5_values(group["grid/t"], "time", group["grid/t"][: variable.sizes["time"]])
     data = xr.Dataset(dict(zip(names or fields, fields.values(), strict=True)), coordinates)
     return Source(f"{group.file.filename}:{group.name}", data, separate=True)

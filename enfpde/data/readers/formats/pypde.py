@@ -4,9 +4,10 @@ from contextlib import closing
 from itertools import compress, product
 
 import h5py
+import numpy as np
 import xarray as xr
 
-from enfpde.data.readers.formats.source import Source, components, hdf5_variable
+from enfpde.data.readers.formats.source import Source, components, hdf5_values, hdf5_variable
 from enfpde.errors import InputError
 
 
@@ -38,5 +39,7 @@ def read_pypde(file: h5py.File) -> list[Source]:
         own.attrs = {"family": name}
         variables |= components(name, own, labels)
 
-    coordinates = {"time": times} | dict(zip(axes, grid.axes_coords, strict=True))
+    coordinates = {"time": hdf5_values(file["times"], "time", np.array(times))} | dict(
+        zip(axes, grid.axes_coords, strict=True)
+    )
     return [Source(file.filename, xr.Dataset(variables, coordinates), tuple(compress(axes, grid.periodic)))]

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 
 from enfpde.data.readers.account import Account
+from enfpde.data.readers.formats.grib import GribSource, join_files
 from enfpde.data.readers.formats.source import Source
-from enfpde.data.readers.formats.vtk import in_series
+from enfpde.data.readers.intake.numbering import with_times_from_names
 from enfpde.data.readers.options import ImportOptions
 
 
 def assemble(sources: Sequence[Source], options: ImportOptions, account: Account, are_designs: bool) -> list[Source]:
     """Return the sources, each with what the others say of it. Numbered files that `are_designs` get no times."""
-    return list(sources) if are_designs else in_series(sources, account)
+    grib = [source for source in sources if isinstance(source, GribSource)]
+    assembled = [source for source in sources if source not in grib]
+    if grib:
+        position = sources.index(grib[0])
+        assembled[position:position] = join_files(grib, options.select, account)
+    return assembled if are_designs else with_times_from_names(assembled, account)

@@ -33,7 +33,7 @@ class Gathered(NamedTuple):
 def gather(
     inputs: Sequence[formats.Input], options: ImportOptions, expected: Expected | None, account: Account
 ) -> Gathered:
-    found = [each for given in inputs for each in formats.read(given, account)]
+    found = formats.read_all(inputs, account)
     if not found:
         raise InputError("The files hold no frames to learn from.")
     sources = [each for each in found if isinstance(each, Source)]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable
 import xarray as xr
 
 from enfpde.data.readers.account import Account
+from enfpde.data.readers.formats.source import ON_REQUEST
 from enfpde.data.readers.intake.axes import VALID, Axes
 from enfpde.data.readers.intake.conventions import helpers_in, role_in
 from enfpde.data.readers.names import IDENTIFIER, plain, role_of
@@ -46,7 +47,7 @@ def _why_left_out(name: Hashable, role: str | None, axes: Axes, wanted: Collecti
     if name in data.coords:
         return "a further coordinate"
     if name not in wanted and variable.ndim:
-        return "not asked for"
+        return variable.attrs.get(ON_REQUEST, "not asked for")
     if set(variable.dims) - {axes.members} == {axes.frames}:
         return IN_TIME_ALONE
     return f"its axes ({', '.join(map(str, variable.dims))}) are not the fields'"

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import xarray as xr
 
 from enfpde.data.readers import angles
+from enfpde.data.readers.formats.source import ON_REQUEST
 from enfpde.data.readers.intake.conventions import helpers_in
 from enfpde.data.readers.names import find, role_of
 from enfpde.data.readers.options import ImportOptions
@@ -15,8 +16,8 @@ def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[st
     numeric = {str(name): data.variables[name] for name in data.data_vars}
     numeric = {name: each for name, each in numeric.items() if each.dtype.kind in "fiub" and each.ndim}
     if not variables:
-        helpers = helpers_in(data)
-        return [name for name in numeric if name not in helpers or find(name, covariates)]
+        aside = {*helpers_in(data), *(name for name, each in numeric.items() if ON_REQUEST in each.attrs)}
+        return [name for name in numeric if name not in aside or find(name, covariates)]
     families = {name: each.attrs.get("family") for name, each in numeric.items()}
     found = (
         [
