@@ -20,6 +20,7 @@ HISTORIES, LONG_HISTORY = (1, 3), 12  # frames of readings. The long one is affo
 SHARES = {"all": 1.0, "gaps": 0.8, "new": 0.8, "some": 1 / 4, "few": 1 / 16}
 MOST_SENSORS = {"gaps": 192, "new": 192, "some": 96, "few": 8}
 READINGS, CASES = 12_000, (4, 30)  # in all the cases of a task, within these numbers of them
+KRIGED_VALUES = 2**18  # in all the cases of a task whose dynamics start from a few sensors, and so krige whole frames
 SCORED_POINTS, SCORED_CLUSTERS = 64, 8
 FILLING = "filling"  # the task that hides gaps like the data's own, and reads the frames on both sides
 FILLED_POINTS = 256  # that are scored in each of its cases
@@ -73,7 +74,10 @@ def draw_cases(record: Record, task: Task, frames: Indices, rng: np.random.Gener
     density, history = task
     per_frame = record.is_read.sum(axis=1).mean()
     sensors = min(SHARES.get(density, 1) * per_frame, MOST_SENSORS.get(density, np.inf))
-    count = int(np.clip(READINGS / (sensors * history * record.values.shape[2]), *CASES))
+    affordable = READINGS / (sensors * history * record.values.shape[2])
+    if density in ("some", "few") and not record.is_survey:
+        affordable = min(affordable, KRIGED_VALUES / (len(record.support) * record.values.shape[2]))
+    count = int(np.clip(affordable, *CASES))
     if record.is_survey:
         starts = [0] * count
     else:
