@@ -14,8 +14,8 @@ from enfpde.data.clock import Clock
 from enfpde.data.integrity import SEAL, description_digest
 from enfpde.data.joined_split import JoinedSplit
 from enfpde.data.split import REPAIRS, Split, View
-from enfpde.data.store import DRIVERS, FORMAT_VERSION, SPLITS, Layout, open_array, open_group
-from enfpde.data.units import UNSTATED, Conversion, required_conversion
+from enfpde.data.store import DRIVERS, FORMAT_VERSION, SPLITS, Layout, open_array, open_group, variable_folders
+from enfpde.data.units import DIMENSIONLESS, Conversion, required_conversion, with_kind_of_temperature
 from enfpde.data.windows import Windows
 from enfpde.errors import DamageError, InputError
 from enfpde.geometry.grid import Grid
@@ -38,6 +38,8 @@ class Dataset:
             self.settings: dict[str, Any] = attributes["settings"]
             self.solver: dict[str, str] = attributes["solver"]
             self._stored = _read_layout(path, attributes["geometry"])
+            if attributes["format_version"] < 3 and self.imported:
+                self._stored = replace(self._stored, fields=units_of_version_2(self._stored.fields))
             self.account: dict[str, Any] | None = attributes.get("account")
             self._show(View(self._stored))
         except (OSError, LookupError, TypeError, ValueError) as error:
@@ -58,7 +60,7 @@ class Dataset:
         """The same data, with its fields and drivers in these units, where both it and they state one."""
         own, layout = self.units, self.layout
         names = [name for kind in ("fields", *DRIVERS) for name in getattr(layout, kind) if name in units]
-        stated = {name: units[name] for name in names if UNSTATED not in (units[name], own.get(name, UNSTATED))}
+        stated = {name: units[name] for name in names if units[name] and own.get(name)}
         found = {name: required_conversion(name, own[name], unit) for name, unit in stated.items()}
         other = self._viewed(
             layout=replace(layout, fields={name: stated.get(name, unit) for name, unit in layout.fields.items()}),
@@ -173,6 +175,15 @@ class Dataset:
         return f"{done // self.window} of {size // self.window} trajectories"
 
 
+def units_of_version_2(fields: Mapping[str, str]) -> dict[str, str]:
+    """Return the units of imported fields as they are now kept. Up to that version, "1" stood for none."""
+    return {name: "" if unit == DIMENSIONLESS else unit for name, unit in fields.items()}
+
+
+def _unit_of(attributes: Mapping[str, Any]) -> str:
+    return with_kind_of_temperature(attributes.get("units", ""), attributes)
+
+
 def _renumber(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
     return numbers[np.nan_to_num(values, nan=-1).astype(int)]
 
@@ -180,7 +191,9 @@ def _renumber(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _read_layout(path: Path, geometry: str) -> Layout:
     about: Any = open_group(split := path / "train").attrs
     time: Any = open_array(split / "time").attrs
-    fields, own_meshes = {name: open_array(split / name) for name in about["fields"]}, about.get("own_meshes", False)
+    folders = variable_folders(split, about["fields"])
+    fields = {name: open_array(folder) for name, folder in zip(about["fields"], folders, strict=True)}
+    own_meshes = about.get("own_meshes", False)
     mesh = "coordinates" in next(iter(fields.values())).attrs and not own_meshes
     axes = {axis: np.asarray(open_array((path / "mesh" if own_meshes else split) / axis)[:]) for axis in about["axes"]}
     cells = np.asarray(open_array(path / "mesh/cells")[:]) if (path / "mesh/cells").exists() else None
@@ -189,7 +202,7 @@ def _read_layout(path: Path, geometry: str) -> Layout:
         grid=Grid(geometry, axes, mesh, tuple(about.get("periodic", ())), cells),
         clock=Clock(**time),
         frame_interval=about["frame_interval"],
-        fields={name: str(array.attrs["units"]) for name, array in fields.items()},
+        fields={name: _unit_of(array.attrs) for name, array in fields.items()},
         vectors=tuple(map(tuple, about.get("vectors", ()))),
         own_meshes=own_meshes,
         censored=tuple(about.get("censored", ())),

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from enfpde.data.integrity import NOT_DONE, frame_checksums, read_checksums
-from enfpde.data.store import BEYOND_LIMIT, Layout, open_array
+from enfpde.data.store import BEYOND_LIMIT, Layout, open_array, variable_folders
 from enfpde.data.windows import MISSING, Window, Windows
 from enfpde.errors import DamageError
 from enfpde.forecaster import Conditions, Frames, Schedule
@@ -59,7 +59,7 @@ class Split:
 
     def __init__(self, dataset: Path, name: str, stored: Layout, view: View) -> None:
         self.dataset, self.name, self.layout, self._stored, self._view = dataset, name, view.layout, stored, view
-        self._fields = [open_array(dataset / name / field) for field in stored.framed]
+        self._fields = [open_array(folder) for folder in variable_folders(dataset / name, stored.framed)]
         self._chunks: dict[tuple[int, int], Frames] = {}
         self._marks = open_array(dataset / "checksums" / name)
         self.mesh = lru_cache(1)(self._mesh)

@@ -20,7 +20,9 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from enfpde.data.clock import Clock
 from enfpde.data.covariate_maps import CovariateMap
+from enfpde.data.folders import renamed_folders
 from enfpde.data.integrity import NOT_DONE, description_digest, frame_checksums, read_checksums
+from enfpde.data.units import unit_attributes
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Lift, Vector
 
@@ -76,6 +78,12 @@ def open_group(path: Path, writable: bool = False) -> zarr.Group:
     return zarr.open_group(path, mode="r+" if writable else "r", zarr_format=3, use_consolidated=False)
 
 
+def variable_folders(split: Path, names: Sequence[str]) -> list[Path]:
+    """Return the folders of some variables of a split."""
+    renamed: Any = open_group(split).attrs.get("folders", {})
+    return [split / renamed.get(name, name) for name in names]
+
+
 def create_store(
     path: Path, layout: Layout, times: dict[str, Float[np.ndarray, " frames"]], attributes: dict[str, Any]
 ) -> None:
@@ -88,7 +96,8 @@ def create_store(
     about |= {"parameters": layout.parameters, "static": layout.static}
     keys = "forcing", "forcing_fields", "vectors", "own_meshes", "covariates", "censored", "moving"
     optional = {key: getattr(layout, key) for key in keys}
-    about |= {key: value for key, value in (optional | {"periodic": grid.own_periodic}).items() if value}
+    optional |= {"periodic": grid.own_periodic, "folders": renamed_folders(layout.framed, grid.axes)}
+    about |= {key: value for key, value in optional.items() if value}
     units = attributes["settings"].get("units", {}) | layout.fields
     clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
 
@@ -128,11 +137,11 @@ def _add_frames(
 ) -> None:
     _add_axes(group, grid := layout.grid, units)
     for name in layout.framed:
-        attributes = {"units": units.get(name, "1")} | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {})
+        attributes = unit_attributes(units.get(name, "")) | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {})
         sizes = {"shape": (0, frames, *grid.shape), "chunks": (*chunk, *grid.shape), **GAPS}
         if name not in (*layout.fields, *layout.forcing_fields):  # whose frames are often all alike
             sizes["compressors"] = ZstdCodec(), Crc32cCodec()
-        _add(group, name, ["trajectory", "time", *grid.dimensions], attributes=attributes, **sizes)
+        _add_variable(group, name, ["trajectory", "time", *grid.dimensions], attributes=attributes, **sizes)
 
 
 def _add_own_meshes(
@@ -144,9 +153,14 @@ def _add_own_meshes(
         sizes = {"shape": (0, 0), "chunks": (1, points), **GAPS, "dtype": "float64", **packed}
         _add(group, axis, ["trajectory", "point"], attributes=grid.attributes(axis, units), **sizes)
     for name in layout.framed:
-        attributes = {"units": units.get(name, "1"), "coordinates": " ".join(grid.axes)}
+        attributes = unit_attributes(units.get(name, "")) | {"coordinates": " ".join(grid.axes)}
         sizes = {"shape": (0, frames, 0), "chunks": (*chunk, points), **GAPS, **packed}
-        _add(group, name, ["trajectory", "time", "point"], attributes=attributes, **sizes)
+        _add_variable(group, name, ["trajectory", "time", "point"], attributes=attributes, **sizes)
+
+
+def _add_variable(split: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
+    renamed: Any = split.attrs.get("folders", {})
+    _add(split, renamed.get(name, name), dimensions, **options)
 
 
 def describe_trajectories(
@@ -216,7 +230,8 @@ class StoreWriter:
         self._names = list(dict.fromkeys([*self._names, *(name + BEYOND_LIMIT for name in about.get("censored", ()))]))
         self._static: list[str] = about["static"]
         self._own_axes: list[str] = about["axes"] if about.get("own_meshes") else []
-        self.fields = {split: [open_array(path / split / name, True) for name in self._names] for split in SPLITS}
+        self._folders = {split: variable_folders(path / split, self._names) for split in SPLITS}
+        self.fields = {split: [open_array(folder, True) for folder in self._folders[split]] for split in SPLITS}
         self.checksums = {split: open_array(path / "checksums" / split, True) for split in SPLITS}
 
     def begin(self, counts: dict[str, int], settings: dict[str, Any]) -> None:
@@ -251,8 +266,8 @@ class StoreWriter:
 
     def discard(self, split: str, index: int) -> None:
         self._seal({})
-        for name in (f"checksums/{split}", *(f"{split}/{field}" for field in self._names)):
-            shutil.rmtree(self.path / name / "c" / str(index), ignore_errors=True)
+        for folder in (self.path / "checksums" / split, *self._folders[split]):
+            shutil.rmtree(folder / "c" / str(index), ignore_errors=True)
 
     def write_parameters(self, split: str, values: Float[np.ndarray, "trajectories parameters"]) -> None:
         array = open_array(self.path / "parameters" / split, True)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.store import Layout
+from enfpde.data.units import labelled
 from enfpde.report.summary import duration
 from enfpde.report.table import ROUNDING, Row
 
@@ -74,7 +75,7 @@ def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
     leads, cells = leads if last else np.zeros(1, int), {}
     for field, unit in layout.fields.items():
         contest = Contest.of(field, model, baselines)
-        cells[field + f" ({unit})" * (unit != "1")] = [_cell(contest, lead) for lead in leads.tolist()]
+        cells[labelled(field, unit)] = [_cell(contest, lead) for lead in leads.tolist()]
     return Scorecard([_lead(lead, layout) if last else "new designs" for lead in leads.tolist()], cells)
 
 

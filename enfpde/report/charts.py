@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from enfpde.baselines import BASELINES
 from enfpde.data.store import Layout
+from enfpde.data.units import is_worth_showing
 from enfpde.geometry.spectrum import wave_number_label
 from enfpde.report.records import SPANS
 from enfpde.report.table import Row
@@ -156,8 +157,10 @@ def _label(panel: Any, title: str, across: str, up: str, decades: int = DECADES)
 
 
 def _squared(name: str, layout: Layout, field: str) -> str:
-    unit = layout.fields.get(field, "1")
-    return name if unit == "1" else f"{name} ({unit if unit.isalpha() else f'({unit})'}²)"
+    unit = layout.fields.get(field, "")
+    if not is_worth_showing(unit):
+        return name
+    return f"{name} ({unit}²)" if unit.isalpha() else f"{name} (({unit})²)"
 
 
 def _with_legend(figure: Figure) -> Figure:

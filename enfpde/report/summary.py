@@ -12,7 +12,7 @@ from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.account import LEFT_OUT, PLAIN_GAPS, describe_loss
 from enfpde.data.store import BEYOND_LIMIT, Layout
-from enfpde.data.units import UNSTATED
+from enfpde.data.units import is_worth_showing, labelled
 from enfpde.errors import listed
 from enfpde.settings import Tree
 
@@ -118,8 +118,8 @@ def span(times: Float[np.ndarray, " times"], clock: Clock) -> str:
 
 def duration(length: float, clock: Clock) -> str:
     unit = clock.time_unit.removesuffix("s") if length == 1 and len(clock.time_unit) > 2 else clock.time_unit
-    return f"{length:.6g}" + f" {unit}" * (unit != UNSTATED)
+    return f"{length:.6g} {unit}" if is_worth_showing(unit) else f"{length:.6g}"
 
 
 def _with_unit(name: str, units: Mapping[str, str]) -> str:
-    return name if units.get(name, UNSTATED) == UNSTATED else f"{name} ({units[name]})"
+    return labelled(name, units.get(name, ""))

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from enfpde.data.units import UNSTATED
+from enfpde.data.units import is_worth_showing, labelled
 from enfpde.forecaster import Coordinates
 from enfpde.geometry.flat_map import BLANK, FlatMap, flattened, is_geographic
 from enfpde.geometry.grid import UNITS, Grid
@@ -39,7 +39,9 @@ class Marks(NamedTuple):
 
 
 def with_unit(name: str, unit: str) -> str:
-    return name if unit in ("", UNSTATED) else f"{name} ({DEGREES.get(unit, unit)})" if name else unit
+    if not name and is_worth_showing(unit):
+        return unit
+    return labelled(name, DEGREES.get(unit, unit))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from enfpde.console import notice
 from enfpde.data.readers.formats import Input
+from enfpde.data.units import is_worth_showing
 from enfpde.errors import InputError
 from enfpde.forecaster import Conditions, Coordinates, Observations
 from enfpde.geometry.flat_map import filled
@@ -70,7 +71,8 @@ def place(contents: Contents, count: int, existing: Input | None, among: Input |
     if turning := contents.lift.at(goal[:1]):
         errors = turning.projected_std(errors)
     for (name, unit), before, after in zip(run.dataset["fields"].items(), errors[0], errors[-1], strict=True):
-        notice(f"The expected RMS error of {name} falls from {before:.3g} to {after:.3g}{f' {unit}' * (unit != '1')}.")
+        in_unit = f" {unit}" if is_worth_showing(unit) else ""
+        notice(f"The expected RMS error of {name} falls from {before:.3g} to {after:.3g}{in_unit}.")
     table = pd.concat([candidates.labels, pd.DataFrame(candidates.mesh.axes)], axis=1).iloc[free[chosen]]
     columns = {
         f"{name}_expected_rms": each

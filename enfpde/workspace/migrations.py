@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+from enfpde.data.dataset import units_of_version_2
 from enfpde.settings import Tree, merge
 
 FORMAT_VERSION = 3
@@ -22,6 +23,8 @@ def migrated(record: Tree, weights: Path) -> Tree:
 def _from_version_2(record: Tree, weights: Path) -> Tree:
     """That version did not record an anchored model's form, but each form had a weight that the others lacked."""
     record = merge(record, {"dataset": {"covariates": [], "categories": {}, "survey": False, "moving": False}})
+    if record["dataset"]["imported"]:
+        record = merge(record, {"dataset": {"fields": units_of_version_2(record["dataset"]["fields"])}})
     if record["fit"]["model"] != "anchored":
         return record | {"format_version": 3, "form": None}
     form = None

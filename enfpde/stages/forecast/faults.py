@@ -11,7 +11,7 @@ from enfpde.data.ranges import WILD_GAP
 from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
 from enfpde.data.readers.names import STD
 from enfpde.data.readers.tables.cells import Cells
-from enfpde.data.units import UNSTATED, Conversion
+from enfpde.data.units import Conversion, is_worth_showing
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
 from enfpde.inference.quality_control import Fault, Flags
@@ -70,9 +70,8 @@ def require_familiar(observations: Observations, contents: Contents, account: Ac
             if tried[likely] < NEAR
             else "They may be in another unit, of another level, or anomalies"
         )
-        raise InputError(
-            f"{fault} {cause}. Give them in {'the unit of the training data' if unit == UNSTATED else unit}. {KEEP}"
-        )
+        wanted = unit if is_worth_showing(unit) else "the unit of the training data"
+        raise InputError(f"{fault} {cause}. Give them in {wanted}. {KEEP}")
 
 
 def require_majority(observations: Observations, flags: Flags, contents: Contents) -> None:

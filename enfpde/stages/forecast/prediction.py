@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from enfpde.data.readers.account import Account
+from enfpde.data.units import unit_attributes
 from enfpde.errors import ComputationError
 from enfpde.forecaster import Coordinates, Forecast, Frames, Leads
 from enfpde.geometry.grid import Grid
@@ -93,7 +94,8 @@ class SteadyPrediction(AbstractPrediction):
     def outer(self) -> Outer:
         parameters, units = pd.DataFrame([each.parameters for each in self.designs.givens]), self.contents.run.units
         about = {
-            name: ("trajectory", each.to_numpy(), {"units": units.get(name, "1")}) for name, each in parameters.items()
+            name: ("trajectory", each.to_numpy(), unit_attributes(units.get(name, "")))
+            for name, each in parameters.items()
         }
         return Outer({"trajectory": len(self.meshes)}, {"trajectory": np.arange(len(self.meshes))} | about)
 

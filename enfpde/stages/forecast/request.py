@@ -10,6 +10,7 @@ import numpy as np
 from enfpde.data.readers.formats import Input
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
+from enfpde.data.units import labelled
 from enfpde.errors import InputError, unknown
 from enfpde.inference.filtering import AbstractFilter
 from enfpde.models.contents import Contents
@@ -62,7 +63,8 @@ class Request:
         for side, name, value in ((side, *pair) for side, pairs in self.chances.items() for pair in pairs):
             if (own := find(name, fields)) is None:
                 raise unknown(f"field for --{side}", name, fields)
-            found.append(Threshold(own, side, _number(value, f"--{side} takes a number for {own}, in {fields[own]}")))
+            wanted = f"--{side} takes a number for {labelled(own, fields[own])}"
+            found.append(Threshold(own, side, _number(value, wanted)))
         return found
 
     def levels(self) -> dict[str, float]:

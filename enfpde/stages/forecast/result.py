@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from enfpde.data.readers import angles
 from enfpde.data.readers.names import STD
-from enfpde.data.units import UNSTATED
+from enfpde.data.units import DIFFERENCE, DIMENSIONLESS, is_worth_showing, unit_attributes
 from enfpde.errors import InputError
 from enfpde.geometry import longitudes
 from enfpde.geometry.grid import Grid
@@ -53,7 +53,8 @@ class Result:
         variables: dict[str, Any] = {}
         for name, unit, _, _, values in self.layers(grid):
             own = {"member": len(values)} | sizes if values.ndim == 3 else sizes
-            variables[name] = list(own), values.reshape(*own.values()).astype(np.float32, copy=False), {"units": unit}
+            values = values.reshape(*own.values()).astype(np.float32, copy=False)
+            variables[name] = list(own), values, unit_attributes(unit)
         for name, unit in run.dataset["units"].items():
             for suffix in ("", "_members"):
                 if all(parts := [variables.get(name + part + suffix) for part in angles.COMPONENTS]):
@@ -121,27 +122,20 @@ class Result:
             for threshold in (each for each in thresholds if each.field == name):
                 assert distribution is not None
                 chance = distribution.chance_above if threshold.side == "above" else distribution.chance_below
-                yield Layer(
-                    threshold.name, "1", "chance", index, chance(np.full(len(fields), threshold.value))[..., index]
-                )
+                chances = chance(np.full(len(fields), threshold.value))[..., index]
+                yield Layer(threshold.name, DIMENSIONLESS, "chance", index, chances)
 
     def _slopes(self, at: np.ndarray, _: Chosen) -> Iterator[Layer]:
         prediction, contents = self.prediction, self.prediction.contents
         if not prediction.request.derivatives:
             return
         slopes = dict(gradient(lambda moved: prediction.forecast(moved, False).mean, at, contents.grid))
-        per = {axis: contents.grid.attributes(axis, contents.run.units).get("units", UNSTATED) for axis in slopes}
+        per = {axis: contents.grid.attributes(axis, contents.run.units).get("units", "") for axis in slopes}
         if isinstance(prediction, Prediction) and not contents.run.is_survey:
             slopes["time"], per["time"] = prediction.rates(at), contents.run.clock.time_unit
         for index, (name, unit) in enumerate(contents.run.dataset["fields"].items()):
             for along, values in slopes.items():
-                yield Layer(
-                    f"d{name}_d{along}",
-                    unit + f" / {per[along]}" * (per[along] != UNSTATED),
-                    "slope",
-                    index,
-                    values[..., index],
-                )
+                yield Layer(f"d{name}_d{along}", _ratio(unit, per[along]), "slope", index, values[..., index])
 
     def _members(self, at: np.ndarray, _: Chosen) -> Iterator[Layer]:
         if isinstance(self.prediction, Prediction) and self.prediction.request.members:
@@ -162,3 +156,9 @@ class Result:
         if mesh is not grid and (shape := Shape.of(mesh, trained)).is_evident:
             void = void | shape.is_void(grid.coordinates)[:, None]
         return void
+
+
+def _ratio(unit: str, per: str) -> str:
+    if not is_worth_showing(per):
+        return unit
+    return f"{unit.removesuffix(DIFFERENCE) or DIMENSIONLESS} / {per}"

@@ -101,7 +101,7 @@ def _what_it_holds(contents: Contents) -> Tree:
     """Return the names and units that give the state's numbers their meaning."""
     about, units = contents.run.dataset, contents.run.units
     kinds = ("axes", "fields", "parameters", "static", "forcing", "forcing_fields", "covariates")
-    named = {kind: [[name, units.get(name, "1")] for name in about[kind]] for kind in kinds}
+    named = {kind: [[name, units.get(name) or "1"] for name in about[kind]] for kind in kinds}
     return named | {"time_unit": contents.run.clock.time_unit, "categories": about["categories"]}
 
 

@@ -9,7 +9,6 @@ from enfpde.data.readers.intake.vectors import vectors_of
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.store import BEYOND_LIMIT, Layout
-from enfpde.data.units import UNSTATED
 from enfpde.data.windows import evenly
 from enfpde.errors import InputError, listed
 from enfpde.geometry.regridding import common_grid
@@ -27,7 +26,7 @@ def layout_of(trajectories: list[Series], training: list[Series], options: Impor
     static = [name for name in first.static if account.roles.get(name) != "mask" or differing([name], trajectories)]
     censored = tuple(name for name in first.fields if name + BEYOND_LIMIT in first.fields)
     fields = {
-        name: field.unit or UNSTATED
+        name: field.unit
         for name, field in first.fields.items()
         if not (field.is_forcing or field.is_covariate or name.removesuffix(BEYOND_LIMIT) in set(censored) - {name})
     }

@@ -179,7 +179,7 @@ def test_no_column_vanishes_for_its_spelling(cli):
         "identifier",
         "left out: text",
     ]
-    assert tree["train"].temp_min.units == "1"
+    assert tree["train"].temp_min.units == ""
 
 
 def test_a_long_table_is_pivoted_and_each_row_is_in_the_unit_that_it_states(cli):

@@ -9,6 +9,7 @@ from cf_xarray.criteria import coordinate_criteria
 
 from enfpde.data.readers.names import LEAD, REFERENCE_TIME, VALID_TIME, VERTICAL, plain, role_of
 from enfpde.data.readers.positions import hemisphere
+from enfpde.data.units import with_kind_of_temperature
 
 CF_COORDINATES = {"longitude": "lon", "latitude": "lat"}
 CF_AXES = {"T": "time", "X": "x", "Y": "y", "Z": "level", "vertical": "level"}
@@ -42,9 +43,10 @@ def coordinates_in(data: xr.Dataset) -> dict[str, Hashable]:
 
 
 def unit_of(attrs: Mapping[str, Any]) -> str:
-    """Or "" if none is stated."""
+    """Return a variable's unit, or "" if none is stated."""
     unit = next((attrs[key] for key in ("units", "unit", "Units", "UNITS") if key in attrs), "")
-    return (unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)).strip()
+    text = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+    return with_kind_of_temperature(text.strip(), attrs)
 
 
 def standard_name(attrs: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from enfpde.data.clock import common_clock
 from enfpde.data.readers.account import REPEATED, Account
 from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
 from enfpde.data.readers.intake.space import same_grid
+from enfpde.data.units import labelled
 from enfpde.errors import InputError, listed
 from enfpde.geometry.shapes import Shape
 
@@ -157,7 +158,7 @@ def _complements(part: Series, peer: Series) -> bool:
 def _require_same_fields(parts: list[Series]) -> None:
     def described(part: Series) -> list[str]:
         fields = part.fields | part.static
-        return sorted(name if field.unit in ("", "1") else f"{name} ({field.unit})" for name, field in fields.items())
+        return sorted(labelled(name, field.unit) for name, field in fields.items())
 
     for part in parts:
         if described(part) != described(parts[0]):
