@@ -36,7 +36,7 @@ def interpolate(
 
     Args:
         data: A survey, a record of stations or moving sensors, or gridded data, as for `import_data`.
-        out: A `.csv`, `.nc`, `.zarr` or `.vtu` file to write as well.
+        out: A `.csv`, `.parquet`, `.nc`, `.zarr`, `.tif` or `.vtu` file to write as well.
         at: Where the values are wanted, as for `Model.forecast`. By default a regular grid over the readings.
         grid: In place of `at`: how many points that grid has along its longer side.
         times: Those to map. By default the time of each row of `at`, or else every frame of the readings.

@@ -97,6 +97,7 @@ def import_data(
     periodic: str | Sequence[str] = (),
     covariates: Covariates = (),
     test_from: Any = None,
+    crs: str | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
     workdir: Place = ".",
@@ -124,6 +125,7 @@ def import_data(
         covariates: What is known wherever a value is wanted, such as an elevation or a land class: the names of
             variables, or gridded files or xarray objects. A column that is constant at each station needs no mention.
         test_from: The date or time at which test begins. By default it is the last fifth.
+        crs: The projection of x and y in files that state none, as in `"EPSG:28992"`.
         dry_run: Whether only to give the account, and write nothing.
         overwrite: Whether to replace a dataset of that name that was made otherwise.
         workdir: The folder that holds `data` and `runs`.
@@ -161,6 +163,7 @@ def import_data(
         periodic=periodic,
         covariates=covariates,
         test_from=test_from,
+        crs=crs,
     )
     if dry_run:
         tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))

@@ -54,6 +54,9 @@ def _import_options(
     test_from: Annotated[
         str | None, Option(metavar="TIME", help="Where test begins; the last fifth by default.")
     ] = None,
+    crs: Annotated[
+        str | None, Option(metavar="CODE", help="The projection of x and y where a file states none, as in EPSG:28992.")
+    ] = None,
 ) -> Any:
     from enfpde.data.readers.options import ImportOptions
 
@@ -70,6 +73,7 @@ def _import_options(
         "take": take,
         "withhold": withhold,
         "test_from": test_from,
+        "crs": crs,
     }
     return ImportOptions.parse(given | reading(dims, select, time, mask, missing), "import")
 

@@ -17,7 +17,7 @@ Replace = Annotated[bool, Option("--overwrite", help="Replace files that enfpde 
 @with_import_flags
 def interpolate(
     files: Files,
-    out: Annotated[Path, Option(help="A .csv, .nc, .zarr or .vtu to write.")],
+    out: Annotated[Path, Option(help="A .csv, .parquet, .nc, .zarr, .tif or .vtu to write.")],
     at: Annotated[Path | None, Option(help="A table of points, with any times, or a grid or mesh.")] = None,
     grid: Annotated[int | None, Option(metavar="N", help="A regular grid, N points along its longer side.")] = None,
     times: Annotated[str | None, Option(metavar="T1,T2,...", help="Dates to map; every frame by default.")] = None,

@@ -44,7 +44,7 @@ def import_data(
 
 def forecast(
     run: RunName,
-    out: Annotated[Path, Option(help="A .csv, .nc, .zarr or .vtu to write.")],
+    out: Annotated[Path, Option(help="A .csv, .parquet, .nc, .zarr, .tif or .vtu to write.")],
     observations: Annotated[
         list[Path] | None,
         Option(

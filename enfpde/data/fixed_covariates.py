@@ -27,7 +27,5 @@ def fixed_covariates(dataset: Dataset) -> list[CovariateMap]:
     conversions = dataset.view.conversions
     for each in read_maps(dataset.path):
         values = conversions[each.name](each.read(0)) if each.name in conversions else each.read(0)
-        maps.append(
-            CovariateMap.fixed(each.name, each.grid, values, is_category=each.is_category, is_dense=each.is_dense)
-        )
+        maps.append(each.with_values(values))
     return maps

@@ -162,8 +162,11 @@ class Contents:
 
     def within_covariates(self, grid: Grid) -> Grid:
         """Return a regular grid cut to end where a covariate's own grid does, if that leaves most of it."""
-        for each in (each.grid for each in self.covariate_maps if not each.grid.mesh):
-            if list(each.axes) == list(grid.axes) and 0.5 < (covered := each.contains(grid.coordinates)).mean() < 1:
+        for covariate in self.covariate_maps:
+            if covariate.grid.mesh or len(covariate.grid.axes) != len(grid.axes):
+                continue
+            covered = covariate.grid.contains(covariate.own_coordinates(list(grid.axes), grid.coordinates))
+            if 0.5 < covered.mean() < 1:
                 kept = np.nonzero(covered.reshape(grid.shape))
                 grid = replace(
                     grid,

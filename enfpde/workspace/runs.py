@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from enfpde import __version__
 from enfpde.console import notice
 from enfpde.data.clock import Clock
+from enfpde.data.crs import Crs, differ
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import DRIVERS
 from enfpde.data.units import Conversion, Level, conversion
@@ -116,6 +118,8 @@ class Run:
         for axis in about["units"].keys() & self.units.keys() & {*about["axes"]}:
             if conversion(own := about["units"][axis], self.units[axis]) != Conversion():
                 raise InputError(f"{self.name} has {axis} in {self.units[axis]}, but {dataset.name} in {own}. {remedy}")
+        if differ(self.crs, _crs_of(about)):
+            raise InputError(f"{self.name} and {dataset.name} have x and y in different projections. {remedy}")
         self.require_levels({name: Level(*level) for name, level in about["levels"].items()}, remedy)
         converted = dataset.in_units(self.units)
         for name in converted.view.conversions:
@@ -131,6 +135,11 @@ class Run:
     def units(self) -> dict[str, str]:
         """As `Dataset.units`."""
         return self.dataset["units"] | self.dataset["fields"]
+
+    @cached_property
+    def crs(self) -> Crs | None:
+        """The reference system of its axes, or None if it is not known where on Earth they lie."""
+        return _crs_of(self.dataset)
 
 
 def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
@@ -166,6 +175,7 @@ def describe_dataset(dataset: Dataset) -> Tree:
         "import": {key: said[key] for key in RECALLED if said.get(key)},
         "units": dataset.settings.get("units", {}),
         "levels": dataset.settings.get("levels", {}),
+        "grid_mapping": dataset.settings.get("grid_mapping", {}),
         "masks": [name for name, role in roles.items() if role == "mask"],
         "signed_longitudes": dataset.settings.get("signed_longitudes", False),
     }
@@ -176,6 +186,10 @@ def training_fingerprint(dataset: Dataset) -> dict[str, str]:
     return {
         split: value for split, value in (dataset.fingerprint or {}).items() if split != "test" or dataset.view.all_data
     }
+
+
+def _crs_of(about: Tree) -> Crs | None:
+    return Crs.of(about["axes"], about["units"], about.get("grid_mapping", {}))
 
 
 def _kind(about: Tree) -> str:

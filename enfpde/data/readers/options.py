@@ -1,12 +1,14 @@
 """What a user may say about data whose files do not say it, and what a run expects of the data that it is given."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field, field_validator
 
+from enfpde.data.crs import Crs, grid_mapping_named
 from enfpde.data.readers.angles import with_stems
 from enfpde.data.readers.codes import stated_code
 from enfpde.data.readers.names import find
@@ -35,6 +37,11 @@ class ImportOptions(Settings):
     periodic: tuple[str, ...] = ()
     covariates: tuple[str, ...] = ()
     test_from: str | None = None
+    crs: str | None = None  # of x and y, in files that state none
+
+    @cached_property
+    def grid_mapping(self) -> dict[str, Any]:
+        return grid_mapping_named(self.crs) if self.crs else {}
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -93,6 +100,7 @@ class Expected(NamedTuple):
     covariates: tuple[str, ...]
     masks: tuple[str, ...]
     recalled: ImportOptions  # what was said of the training files, which holds as far as it fits
+    crs: Crs | None = None
     keeps_empty_rows: bool = False
 
     def usual_values(self, name: str, unit: str) -> Float[np.ndarray, " values"]:

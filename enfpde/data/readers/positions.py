@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from enfpde.data.crs import Crs, differ, transform
 from enfpde.data.readers.angles import RADIANS
 from enfpde.data.readers.names import plain
+from enfpde.data.readers.options import Expected
 from enfpde.data.units import required_conversion
 from enfpde.errors import InputError
 
@@ -45,6 +47,16 @@ def true_positions(axes: Axes, units: Mapping[str, str], wanted: Mapping[str, st
         for axis, nodes in axes.items()
     }
     return true, {axis: unit for axis, unit in targets.items() if unit}
+
+
+def true_points(axes: Axes, units: Mapping[str, str], expected: Expected | None) -> tuple[Axes, dict[str, str]]:
+    """Return the `true_positions` of some points. For a run on a projection, those in degrees are projected."""
+    axes, lengths = true_positions(axes, units, expected.units if expected else {})
+    own = Crs.of(axes, lengths, {})
+    if not (own and expected and expected.crs and differ(own, expected.crs)):
+        return axes, lengths
+    projected = dict.fromkeys(expected.crs.axes, expected.crs.unit) if expected.crs.unit else {}
+    return transform(axes, own, expected.crs), lengths | projected
 
 
 def is_an_axis(

@@ -49,7 +49,7 @@ def forecast(
             if out:
                 require_names(out, [*dataset.coords, *dataset.data_vars])
                 draft = drafts.enter_context(forecast_file(out))
-                write_forecast(dataset, draft, out.suffix.lower(), result.grid, contents.lift.vectors)
+                write_forecast(dataset, draft, out.suffix.lower(), result.grid, result.crs, contents.lift.vectors)
             if plot:
                 from enfpde.stages.forecast.picture import save_picture  # Matplotlib loads slowly
 

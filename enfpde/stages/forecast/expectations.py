@@ -11,16 +11,19 @@ from jaxtyping import Float
 
 from enfpde.console import notice
 from enfpde.data.clock import Clock
+from enfpde.data.crs import Crs, differ, transform
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.source import Source
-from enfpde.data.readers.intake.conventions import coordinates_in, unit_of
+from enfpde.data.readers.intake.conventions import coordinates_in, grid_mapping_of, unit_of
 from enfpde.data.readers.intake.gathering import gather
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.intake.wanted import wanted_in
 from enfpde.data.readers.names import STD, find
 from enfpde.data.readers.options import Expected, ImportOptions
+from enfpde.data.readers.positions import true_positions
 from enfpde.data.readers.tables.sites import read_sites
+from enfpde.data.units import labelled
 from enfpde.errors import InputError, listed
 from enfpde.geometry.grid import Grid
 from enfpde.inference.gaussian_filter import GaussianFilter
@@ -38,6 +41,7 @@ class Sites(NamedTuple):
     records: Sequence[Series] = ()  # the covariates of gridded data
     times: Float[np.ndarray, " rows"] | None = None  # of each row, if the table says when it is wanted
     clock: Clock | None = None
+    crs: Crs | None = None  # of `like`
 
 
 def expected_by(contents: Contents) -> Expected:
@@ -58,6 +62,7 @@ def expected_by(contents: Contents) -> Expected:
         tuple(about["covariates"]),
         tuple(about["masks"]),
         ImportOptions.parse({key: said for key, said in about["import"].items() if said}, "import"),
+        run.crs,
     )
 
 
@@ -93,7 +98,8 @@ def mesh_of(contents: Contents, places: pd.DataFrame, cells: np.ndarray | None =
 
 def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> Sites:
     """Read a table, the nodes of a mesh, or the coordinates of gridded data. A table's rows may be `timed`."""
-    account, cells, like = account_for(contents), None, None
+    account = account_for(contents)
+    cells = like = crs = None
     found, *others = formats.read(source, account)
     records = _covariates_in(source, found, contents, account) if isinstance(found, Source) else []
     if isinstance(found, Source) and found.cells is not None:
@@ -102,8 +108,9 @@ def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> 
             pd.DataFrame({axis: each for axis, each in found.data.coords.items() if each.dims == ("point",)}),
         )
     if isinstance(found, Source):
-        like = _places_in(found, contents)
-        found = _points_of(like).assign(**_text_covariates(found.data, like, contents))
+        crs = _crs_of(found.data, contents)
+        like = _places_in(found, crs, contents)
+        found = _points_of(like, crs, contents).assign(**_text_covariates(found.data, like, contents))
     if others:
         raise InputError(f"{source} holds several sets of points. Give one.")
     places, labels, covariates, clock = read_sites(found, expected_by(contents), account, timed)
@@ -114,7 +121,7 @@ def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> 
     whole = not account.losses_of("rows")
     mesh = mesh_of(contents, places, cells if whole else None)
     times = None if clock is None else places["time"].to_numpy()
-    return Sites(mesh, labels, like if whole else None, covariates, records, times, clock)
+    return Sites(mesh, labels, like if whole else None, covariates, records, times, clock, crs)
 
 
 def _covariates_in(given: formats.Input, source: Source, contents: Contents, account: Account) -> list[Series]:
@@ -125,8 +132,22 @@ def _covariates_in(given: formats.Input, source: Source, contents: Contents, acc
     return gather([given], options, expected_by(contents), account).maps
 
 
-def _places_in(source: Source, contents: Contents) -> xr.DataArray:
-    data, axes = source.data, contents.grid.axes
+def _crs_of(data: xr.Dataset, contents: Contents) -> Crs | None:
+    """Return the reference system of gridded data. Where it states none, it is taken to be the run's."""
+    own = coordinates_in(data)
+    units = {axis: unit_of(data[name].attrs) for axis, name in own.items()}
+    stated = grid_mapping_of(data)
+    if (expected := contents.run.crs) is None:
+        return Crs.of(own.keys() & contents.grid.axes.keys(), units, stated)
+    if own.keys() >= set(expected.axes):
+        return Crs.of(expected.axes, units, stated or expected.grid_mapping)
+    return Crs.of(own, units, stated)
+
+
+def _places_in(source: Source, crs: Crs | None, contents: Contents) -> xr.DataArray:
+    data, axes = source.data, list(contents.grid.axes)
+    if crs:
+        axes[:2] = crs.axes
     found = {axis: name for axis, name in coordinates_in(data).items() if axis in axes}
     if lacking := [axis for axis in axes if axis not in found]:
         raise InputError(f"{source.label} has no coordinate {lacking[0]}. It has {listed(data.variables)}.")
@@ -147,12 +168,16 @@ def _text_covariates(data: xr.Dataset, like: xr.DataArray, contents: Contents) -
     return {name: texts[own].set_dims(dict(like.sizes)).values.ravel() for name, own in names.items() if own}
 
 
-def _points_of(like: xr.DataArray) -> pd.DataFrame:
-    columns = {}
-    for axis, name in like.attrs.items():
-        unit = unit_of(like[name].attrs)
-        columns[f"{axis} ({unit})" if unit else axis] = like[name].variable.set_dims(dict(like.sizes)).values.ravel()
-    return pd.DataFrame(columns)
+def _points_of(like: xr.DataArray, crs: Crs | None, contents: Contents) -> pd.DataFrame:
+    """Return the points of gridded data as a table, in the run's reference system."""
+    positions = {
+        axis: like[name].variable.set_dims(dict(like.sizes)).values.ravel() for axis, name in like.attrs.items()
+    }
+    units = {axis: unit_of(like[name].attrs) for axis, name in like.attrs.items()}
+    if crs and (expected := contents.run.crs) and differ(crs, expected):
+        positions = transform(true_positions(positions, units, {})[0], crs, expected)
+        units |= dict.fromkeys(expected.axes, expected.unit)
+    return pd.DataFrame({labelled(axis, units[axis]): nodes for axis, nodes in positions.items()})
 
 
 def domain_of(contents: Contents) -> str:

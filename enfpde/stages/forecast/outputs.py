@@ -14,14 +14,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from enfpde.data.crs import Crs
+from enfpde.data.extras import import_from_extra
 from enfpde.errors import InputError
 from enfpde.geometry.cells import cells_of
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Vector, components_of
+from enfpde.stages.forecast.gis import GRID_MAPPING, write_geoparquet, write_geotiff
 from enfpde.workspace.staging import read_json, staged, write_json
 
 MARK = "enfpde_run"  # the attribute that every forecast has
-FORMATS = (".csv", ".nc", ".zarr", ".vtu")
+FORMATS = (".csv", ".parquet", ".nc", ".zarr", ".tif", ".tiff", ".vtu")
+EXTRAS = {".parquet": ("pyarrow", "parquet"), ".tif": ("rasterio", "geo"), ".tiff": ("rasterio", "geo")}
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
 MARKED = (".nc", ".zarr")
 NETCDF_NAME = r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )"
@@ -30,6 +34,7 @@ FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.,]+([eE][+-]?\d+)?$)"  # what a spreadsh
 
 def as_table(forecast: xr.Dataset) -> pd.DataFrame:
     """A row for each member, time and point, in the order asked for."""
+    forecast = forecast.drop_vars(GRID_MAPPING, errors="ignore")
     numbered = forecast.reset_index(list(forecast.indexes)).reset_coords()
     table = numbered.to_dataframe(list(max(forecast.data_vars.values(), key=np.ndim).dims))
     return table.reset_index([dim for dim in table.index.names if dim not in table], drop=True)[
@@ -97,10 +102,16 @@ def write_gridded(data: xr.Dataset, path: Path) -> None:
     (_write_zarr if path.suffix.lower() == ".zarr" else _write_netcdf)(data, path)
 
 
-def write_forecast(forecast: xr.Dataset, path: Path, suffix: str, grid: Grid, vectors: Sequence[Vector]) -> None:
-    """In one of `FORMATS`. It lies on the `grid`."""
+def write_forecast(
+    forecast: xr.Dataset, path: Path, suffix: str, grid: Grid, crs: Crs | None, vectors: Sequence[Vector]
+) -> None:
+    """Write a forecast that lies on the `grid`, in one of `FORMATS`."""
     if suffix == ".vtu":
         _write_vtu(forecast, path, grid, vectors)
+    elif suffix == ".parquet":
+        write_geoparquet(as_table(forecast), forecast, path, crs)
+    elif suffix in (".tif", ".tiff"):
+        write_geotiff(forecast, path, crs)
     else:
         {".csv": _write_csv, ".nc": _write_netcdf, ".zarr": _write_zarr}[suffix](forecast, path)
 
@@ -109,6 +120,8 @@ def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], 
     """Only an earlier forecast is replaced unasked. An input never is, nor any other folder."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
+    if path.suffix.lower() in EXTRAS:
+        import_from_extra(*EXTRAS[path.suffix.lower()], path)
     if not path.exists():
         return
     if any(_contains(path, each) or _contains(each, path) for each in inputs if each.exists()):

@@ -11,6 +11,7 @@ import xarray as xr
 from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
+from enfpde.data.crs import Crs
 from enfpde.data.readers import angles
 from enfpde.data.readers.names import STD
 from enfpde.data.units import DIFFERENCE, DIMENSIONLESS, is_worth_showing, unit_attributes
@@ -20,6 +21,7 @@ from enfpde.geometry.grid import Grid
 from enfpde.geometry.shapes import Shape
 from enfpde.stages.forecast.derivatives import gradient
 from enfpde.stages.forecast.expectations import Sites
+from enfpde.stages.forecast.gis import with_grid_mapping
 from enfpde.stages.forecast.outputs import MARK
 from enfpde.stages.forecast.prediction import ALL, AbstractPrediction, Chosen, Prediction
 from enfpde.stages.forecast.rows import RowPrediction
@@ -45,6 +47,11 @@ class Result:
         """The sites, or else a regular grid, or else the new mesh, or else the training grid."""
         return self.sites.mesh if self.sites else self.whole
 
+    @property
+    def crs(self) -> Crs | None:
+        """The reference system of the output's coordinates. Gridded sites keep their own."""
+        return self.sites.crs if self.sites and self.sites.like is not None else self.prediction.contents.run.crs
+
     def dataset(self) -> xr.Dataset:
         contents, grid, sites, (sizes, frames) = self.prediction.contents, self.grid, self.sites, self.prediction.outer
         like, run = sites.like if sites else None, contents.run
@@ -63,7 +70,7 @@ class Result:
         if count := self.prediction.request.members:
             frames = {"member": np.arange(count)} | frames
         places = {name: place for name, place in self._places().items() if name not in (*variables, *frames)}
-        labelled = xr.Dataset(variables, frames | places, {MARK: run.name})
+        labelled = with_grid_mapping(xr.Dataset(variables, frames | places, {MARK: run.name}), self.crs)
         if self.sites or not isinstance(self.prediction, Prediction) or self.prediction.meshes[0]:
             return labelled
         found, trained_signed = self.prediction.readings.starts[0].found, run.dataset["signed_longitudes"]

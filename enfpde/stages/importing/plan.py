@@ -69,6 +69,8 @@ class ImportPlan(NamedTuple):
         }
         if is_survey:
             settings["survey"] = True
+        if first.crs and first.crs.grid_mapping:
+            settings["grid_mapping"] = first.crs.grid_mapping
         if categories := {name: account.categories[name] for name in layout.covariates if name in account.categories}:
             settings["categories"] = categories
         if options.cycle:
@@ -80,7 +82,7 @@ class ImportPlan(NamedTuple):
             settings |= {"cycle": longest, "shorter_cycles": shorter}
         account.note(f"Split {splits.method}.")
         maps = [
-            map_of(record, name, layout.clock, given, account).named(own)
+            map_of(record, name, layout.clock, first.crs, given, account).named(own)
             for record in gathered.maps
             for name in covariates_of(record)
             if (own := find(name, layout.covariates))

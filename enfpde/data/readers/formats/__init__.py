@@ -20,7 +20,7 @@ import pandas as pd
 import xarray as xr
 
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.formats import arrays, cfdbench, dedalus, pdebench, pypde, well
+from enfpde.data.readers.formats import arrays, cfdbench, dedalus, geotiff, pdebench, pypde, well
 from enfpde.data.readers.formats.grib import read_grib
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.meshes import vtk, xdmf
@@ -36,13 +36,16 @@ READ_THROUGH_SET = "read through the file that names it"
 ZARR_MARKS = ("zarr.json", ".zgroup")
 TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".zip"}
 ARRAY_SUFFIXES = {".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".mat", ".npy", ".npz", ".grib", ".grib2", ".grb", ".grb2"}
-DATA_SUFFIXES = TABLE_SUFFIXES | ARRAY_SUFFIXES | vtk.SERIAL_SUFFIXES | vtk.INDEX_SUFFIXES | xdmf.SUFFIXES
+DATA_SUFFIXES = (
+    TABLE_SUFFIXES | ARRAY_SUFFIXES | vtk.SERIAL_SUFFIXES | vtk.INDEX_SUFFIXES | xdmf.SUFFIXES | geotiff.SUFFIXES
+)
 COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
 TEXT_SUFFIXES = {".txt", ".dat"}  # which count only in a folder that has nothing else
 # A file that begins with one of these patterns is of the format that is named beside its reader.
 SIGNATURES: dict[bytes, tuple[str, Reader]] = {
     rb"CDF[\x01\x02\x05]": ("NetCDF", read_netcdf),
     rb"\x93NUMPY": ("NumPy", arrays.read_npy),
+    rb"II[*+]\x00|MM\x00[*+]": ("GeoTIFF", geotiff.read_geotiff),
     rb"MATLAB 5": ("MATLAB", arrays.read_mat),
     rb"GRIB|(?s:[\x00-\x7f]*?GRIB...[\x01\x02])": ("GRIB", read_grib),  # which may follow a WMO heading
     rb"(?s)(\xef\xbb\xbf)?\s*(<.*)?<VTKFile[^>]*type=.Collection": ("VTK", vtk.read_collection),
@@ -54,7 +57,7 @@ UNREAD = {
     rb"\s*(?i:<!doctype|<html)": ("a web page", "Download the data itself"),
     rb'\s*(\{|\[\s*\{)\s*"': ("JSON", "Save it as CSV"),
     rb"\xd0\xcf\x11\xe0": ("a spreadsheet in the old format of Excel", "Save it as .xlsx or CSV"),
-    rb"II\*\x00|MM\x00\*|\x89PNG": ("a picture or a GeoTIFF", "Save it as NetCDF"),
+    rb"\x89PNG": ("a picture", "Save its values as GeoTIFF or NetCDF"),
     rb"version https://git-lfs": ("a pointer of Git LFS", "Fetch the data with git lfs pull"),
 }
 DECOMPRESSORS: dict[bytes, Callable[..., IO[bytes] | BufferedIOBase]] = {
@@ -105,7 +108,7 @@ def read(source: Input, account: Account) -> list[Source | Path | pd.DataFrame]:
 def members_of(path: Path) -> list[Path]:
     """Return the files that a file takes its values from, as a .pvtu does from its pieces."""
     with reading(path):
-        return [*vtk.members_of(path), *xdmf.members_of(path), *dedalus.members_of(path)]
+        return [*vtk.members_of(path), *xdmf.members_of(path), *dedalus.members_of(path), *geotiff.members_of(path)]
 
 
 def in_natural_order(paths: Sequence[Path]) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 from cf_xarray.criteria import coordinate_criteria
 
+from enfpde.data.crs import DEFINING_ATTRIBUTES
 from enfpde.data.readers.names import LEAD, REFERENCE_TIME, VALID_TIME, VERTICAL, plain, role_of
 from enfpde.data.readers.positions import hemisphere
 from enfpde.data.units import with_kind_of_temperature
@@ -72,6 +73,18 @@ def validity(data: xr.Dataset, name: Hashable) -> int:
 def named_by(variable: xr.Variable, attribute: str) -> list[str]:
     """The variables that one of its attributes names. Opening a file moves some attributes to the encoding."""
     return str(variable.attrs.get(attribute) or variable.encoding.get(attribute) or "").split()
+
+
+def grid_mapping_of(data: xr.Dataset, name: Hashable | None = None) -> dict[Any, Any]:
+    """Return the attributes that define a variable's reference system, or none.
+
+    Arithmetic in xarray drops the attribute that names their variable, so one that nothing names counts too.
+    """
+    named = [each.rstrip(":") for each in named_by(data.variables[name], "grid_mapping")] if name else []
+    for candidate in (*named, *data.variables):
+        if candidate in data.variables and data.variables[candidate].attrs.keys() & DEFINING_ATTRIBUTES:
+            return data.variables[candidate].attrs
+    return {}
 
 
 def helpers_in(data: xr.Dataset) -> dict[Hashable, str]:

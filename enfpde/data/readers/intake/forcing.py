@@ -98,7 +98,7 @@ def forced(trajectories: list[Series], records: Sequence[Series], account: Accou
         for index, record in enumerate(pair_with_trajectories(name, own, trajectory_names, account)):
             series = trajectories[index]
             common_clock({series.source.label: series.clock, record.source.label: record.clock})
-            field = interpolated(record.on_clock(series.clock), name, series.times, series.grid)
+            field = interpolated(record.on_clock(series.clock).in_crs(series.crs), name, series.times, series.grid)
             trajectories[index] = replace(series, fields=series.fields | {name: field})
         account.revise(name, "forcing")
     return trajectories

@@ -2,13 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from enfpde.data.crs import Crs
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import LEFT_OUT, Account
 from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.intake.assembly import assemble
-from enfpde.data.readers.intake.covariates import holds_only_covariates, with_maps_added, with_maps_sampled
+from enfpde.data.readers.intake.covariates import (
+    grid_mapping_from_maps,
+    holds_only_covariates,
+    with_maps_added,
+    with_maps_sampled,
+)
 from enfpde.data.readers.intake.designs import described
 from enfpde.data.readers.intake.forcing import forced, numbers_in
 from enfpde.data.readers.intake.frames import as_series
@@ -68,7 +75,7 @@ def gather(
         )
     )
     maps = _shared_maps(pieces, placed)
-    pieces = [each for each in pieces if each not in maps]
+    pieces = [each.in_crs(expected and expected.crs) for each in pieces if each not in maps]
     gathered = Gathered(pieces, placed, list(filter(None, placeless)), _joined_by_name(maps, account))
     if not expected:
         _require_variables(sources, options, account, gathered)
@@ -133,10 +140,14 @@ def _is_forcing(series: Series) -> bool:
 def _pieces(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
     if found.table is None:
         return found.pieces
-    table = with_maps_sampled(found.table, found.maps, account)
-    return found.pieces + as_series(
-        table, options, account, may_move=not found.pieces or all(map(_is_forcing, found.pieces))
+    grid_mapping = options.grid_mapping or grid_mapping_from_maps(found.table.axes, found.maps, account)
+    table = with_maps_sampled(
+        found.table, found.maps, Crs.of(found.table.axes, found.table.units, grid_mapping), account
     )
+    may_move = all(map(_is_forcing, found.pieces))
+    return found.pieces + [
+        replace(each, grid_mapping=grid_mapping) for each in as_series(table, options, account, may_move)
+    ]
 
 
 def _require_variables(sources: list[Source], options: ImportOptions, account: Account, found: Gathered) -> None:

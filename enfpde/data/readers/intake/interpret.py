@@ -12,7 +12,7 @@ from enfpde.data.clock import Clock
 from enfpde.data.readers.account import REPEATED, Account
 from enfpde.data.readers.formats.source import Source, spread
 from enfpde.data.readers.intake import axes as finding
-from enfpde.data.readers.intake.conventions import helpers_in, named_by, role_in, unit_of
+from enfpde.data.readers.intake.conventions import grid_mapping_of, helpers_in, named_by, role_in, unit_of
 from enfpde.data.readers.intake.fields import FieldFinder
 from enfpde.data.readers.intake.leftovers import account_for_the_rest
 from enfpde.data.readers.intake.series import Series, concatenated
@@ -63,6 +63,7 @@ class Interpretation:
         space, count = self.space, self.data.sizes.get(axes.members, 1)
         finder = FieldFinder(self.source, axes, space, self.names, self._levels, self.options, self.expected, account)
         account.lose("trajectories", "beyond --take", max(count - (self.options.take or count), 0))
+        grid_mapping = grid_mapping_of(self.data, axes.main) or self.options.grid_mapping
         for member in range(count)[: self.options.take]:
             at = {axes.members: member} if axes.members else {}
             times, clock = self.times(at)
@@ -81,7 +82,7 @@ class Interpretation:
             numbers = {name: float(exact_floats(each.values)) for name, each in parameters.items()}
             where_and_when = space.grid, space.signed_longitudes, clock, times
             series = Series(self.source, member, *where_and_when, fields, static, numbers, units, timed)[order]
-            series = replace(series, name=self.trajectory_names[member])
+            series = replace(series, name=self.trajectory_names[member], grid_mapping=grid_mapping)
             if (leading := self.source.leading) is not None:
                 first = finder.field(axes.main, str(axes.main), leading[axes.main].variable.isel(trajectory=member), at)
                 series = concatenated([replace(series, times=np.zeros(1), fields={str(axes.main): first}), series])

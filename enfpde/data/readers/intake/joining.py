@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from enfpde.data.clock import common_clock
+from enfpde.data.crs import differ
 from enfpde.data.readers.account import REPEATED, Account
 from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
 from enfpde.data.readers.intake.space import same_grid
@@ -25,11 +26,22 @@ def joined(parts: list[Series], account: Account) -> list[Series]:
     """On one clock, with the same fields in the same units, and on one grid unless they have meshes of their own."""
     for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
         raise InputError(f"{part.source.label} has no time axis. If one is time, say so with --time or --dims.")
+    _require_one_projection(parts)
     parts = _on_one_clock(_in_one_unit(parts, account))
     if not (meshes := _own_meshes(parts)):
         return _joined(*_on_one_grid(parts), account)
     _require_same_fields([part for each in meshes for part in _merged(each)])
     return [series for each in meshes for series in _joined(*_on_one_grid(each), account)]
+
+
+def _require_one_projection(parts: list[Series]) -> None:
+    """The same x and y are other places in another projection, as they are in two zones of UTM."""
+    projected = [part for part in parts if part.grid_mapping and "x" in part.grid.axes]
+    for part in projected[1:]:
+        if differ(projected[0].crs, part.crs):
+            raise InputError(
+                f"{part.source.label} and {projected[0].source.label} are in different projections. Import them apart."
+            )
 
 
 def _joined(parts: list[Series], regions: list[int], account: Account) -> list[Series]:

@@ -14,7 +14,7 @@ from enfpde.data.readers.intake.conventions import named_by, unit_of
 from enfpde.data.readers.intake.interpret import Interpretation
 from enfpde.data.readers.intake.values import declared_gaps, flag_says_bad
 from enfpde.data.readers.names import beside_axes, stored_name
-from enfpde.data.readers.positions import true_positions
+from enfpde.data.readers.positions import true_points
 from enfpde.data.readers.tables.roles import why_no_reading
 from enfpde.data.readers.tables.table import Table, faults_of
 from enfpde.data.readers.times import exact_floats
@@ -40,10 +40,10 @@ def as_table(found: Interpretation) -> Table:
             return variable.set_dims({dim: data.sizes[dim] for dim in dims}).values.ravel()
 
     variables = {role: data.variables[name] for role, name in axes.positions.items()}
-    places, units = true_positions(
+    places, units = true_points(
         {role: exact_floats(column(each)) for role, each in variables.items()},
         {role: unit_of(each.attrs) for role, each in variables.items()},
-        found.expected.units if found.expected else {},
+        found.expected,
     )
     times, clock = found.times({})
     when = (

@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from enfpde.data.clock import Clock
+from enfpde.data.crs import Crs, differ, transform
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.codes import blank
 from enfpde.data.readers.formats.source import Source
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.units import Level
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.longitudes import are_signed
+from enfpde.geometry.outlines import geometry_with
 
 Indices = Int[np.ndarray, " frames"]
 Values = Float[np.ndarray, "frames *space"]
@@ -48,6 +51,11 @@ class Series:
     timed: bool = True  # or else a survey or a steady design, whose one frame stands at zero
     rows: Table | None = None  # the readings of sensors that move, of which the frames are only coarse means
     name: str = ""  # of the trajectory, if its file gives one
+    grid_mapping: Mapping[str, Any] | None = None  # the CF attributes of its reference system, if that is known
+
+    @property
+    def crs(self) -> Crs | None:
+        return Crs.of(self.grid.axes, self.units, self.grid_mapping or {})
 
     def __len__(self) -> int:
         return len(self.times)
@@ -67,6 +75,18 @@ class Series:
         return (
             self if clock == self.clock else replace(self, clock=clock, times=clock.converted(self.times, self.clock))
         )
+
+    def in_crs(self, crs: Crs | None) -> Self:
+        """Return the series in another reference system, where its points are a mesh. No value is interpolated."""
+        if not (self.crs and crs and differ(self.crs, crs)):
+            return self
+        positions = transform(dict(zip(self.grid.axes, self.grid.coordinates.T, strict=True)), self.crs, crs)
+        kept = np.isfinite(positions[crs.axes[0]])
+        axes = {axis: nodes[kept] for axis, nodes in positions.items()}
+        mesh = Grid(geometry_with(axes, ()), axes, mesh=True)
+        moved = self._moved(mesh, lambda own: own.reshape(len(own), -1)[:, kept])
+        units = {**self.units, **dict.fromkeys(crs.axes, crs.unit)}
+        return replace(moved, units=units, grid_mapping=crs.grid_mapping, signed_longitudes=are_signed(axes))
 
     def without(self, points: Bool[np.ndarray, " points"], reason: str) -> Self:
         """With gaps at those points, but for what is given."""

@@ -56,7 +56,10 @@ class Roles:
 def axes_of(columns: list[Column], label: str, expected: Expected | None) -> dict[str, Column]:
     """They are taken out of `columns`."""
     axes = {}
-    for axis in expected.axes if expected else _axes_among(columns):
+    wanted = expected.axes if expected else _axes_among(columns)
+    if expected and expected.crs and not _called(wanted[0], columns) and _called("lon", columns):
+        wanted = ("lon", "lat", *wanted[2:])  # which are then projected
+    for axis in wanted:
         column = _vertical(columns) if axis == "z" else _called(axis, columns)
         if column is None:
             raise InputError(

@@ -14,7 +14,7 @@ from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
 from enfpde.data.readers.angles import with_stems
 from enfpde.data.readers.names import find, role_of, split_unit, stored_name, trajectory_name
 from enfpde.data.readers.options import Expected, ImportOptions
-from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_positions
+from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_points
 from enfpde.data.readers.tables.cells import Cells, require_rows
 from enfpde.data.readers.tables.column import Column, column_called
 from enfpde.data.readers.tables.files import read_cells
@@ -93,6 +93,7 @@ def _tables_of(
     cells, spent, masked = _chosen(require_rows(cells), options, expected, account)
     roles = roles_in(cells, spent, options, expected)
     axes, units = positions_in(roles.axes, expected, account)
+    roles.axes = dict(zip(axes, roles.axes.values(), strict=True))  # since degrees may have been projected
     calendar = expected.calendar if expected else "standard"
     times, clock = roles.timing.times(calendar) if roles.timing else (np.zeros(len(cells.lines)), None)
     rows, kept = pd.DataFrame(axes | {"time": times}), np.ones(len(times), bool)
@@ -160,7 +161,7 @@ def positions_in(
         account.assign(column.title, "coordinate")
         axes[axis] = column.degrees(ANGLES[axis], hemisphere(column.unit)) if axis in ANGLES else column.values
     units = {axis: column.unit for axis, column in columns.items()}
-    return true_positions(axes, units, expected.units if expected else {})
+    return true_points(axes, units, expected)
 
 
 def _trajectories(roles: Roles, options: ImportOptions, rows: int) -> pd.Categorical:
