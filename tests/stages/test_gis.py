@@ -91,6 +91,13 @@ def test_netcdf_states_the_projection_and_keeps_it_when_imported(cli):
     assert pyproj.CRS.from_cf(again).to_epsg() == 32632
 
 
+def test_gdal_places_netcdf_as_it_does_geotiff(cli):
+    netcdf, geotiff = (forecast(cli, "degrees", name, "--grid", 20) for name in ("same.nc", "same.tif"))
+    with rasterio.open(f"netcdf:{netcdf}:heat") as one, rasterio.open(geotiff) as other:
+        assert one.transform.almost_equals(other.transform)
+        assert_array_equal(one.read(1), other.read(1))
+
+
 @pytest.mark.parametrize(("run", "axes", "scale"), [("degrees", ["lon", "lat"], 1), ("kilometres", ["x", "y"], 1000)])
 def test_parquet_has_the_table_with_a_point_for_each_row(cli, run, axes, scale):
     table = pd.read_csv(forecast(cli, run, "rows.csv", "--at", f"{{}}/{run}.csv"))

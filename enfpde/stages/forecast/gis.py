@@ -41,6 +41,14 @@ def with_grid_mapping(forecast: xr.Dataset, crs: Crs | None) -> xr.Dataset:
     return forecast
 
 
+def with_rows_first(forecast: xr.Dataset, crs: Crs | None) -> xr.Dataset:
+    """Return a map with its last axes in the order of CF, as (lat, lon). GDAL would place any other turned over."""
+    if crs is None:
+        return forecast
+    across, up = _horizontal(forecast, crs)
+    return forecast.transpose(..., up, across) if {across, up} <= set(forecast.dims) else forecast
+
+
 def write_geotiff(forecast: xr.Dataset, path: Path, crs: Crs | None) -> None:
     """Write a band for each variable and frame, with north at the top and NaN for no value."""
     rasterio = import_from_extra("rasterio", "geo", "A GeoTIFF")

@@ -20,7 +20,7 @@ from enfpde.errors import InputError
 from enfpde.geometry.cells import cells_of
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Vector, components_of
-from enfpde.stages.forecast.gis import GRID_MAPPING, write_geoparquet, write_geotiff
+from enfpde.stages.forecast.gis import GRID_MAPPING, with_rows_first, write_geoparquet, write_geotiff
 from enfpde.workspace.staging import read_json, staged, write_json
 
 MARK = "enfpde_run"  # the attribute that every forecast has
@@ -51,10 +51,6 @@ def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
         )
     guarded.columns = table.columns.str.replace(FORMULA, "'", regex=True)
     guarded.to_csv(path, sep=separator, index=False, date_format="%Y-%m-%d %H:%M:%S")
-
-
-def _write_csv(forecast: xr.Dataset, path: Path) -> None:
-    write_table(as_table(forecast), path)
 
 
 def _write_netcdf(forecast: xr.Dataset, path: Path) -> None:
@@ -112,8 +108,10 @@ def write_forecast(
         write_geoparquet(as_table(forecast), forecast, path, crs)
     elif suffix in (".tif", ".tiff"):
         write_geotiff(forecast, path, crs)
+    elif suffix == ".csv":
+        write_table(as_table(forecast), path)
     else:
-        {".csv": _write_csv, ".nc": _write_netcdf, ".zarr": _write_zarr}[suffix](forecast, path)
+        (_write_zarr if suffix == ".zarr" else _write_netcdf)(with_rows_first(forecast, crs), path)
 
 
 def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], overwrite: bool) -> None:
