@@ -119,7 +119,7 @@ def stamp(inputs: Sequence[formats.Input]) -> str:
             digest.update(pickle.dumps(each))
             continue
         with formats.reading(each):
-            for file in filter(Path.is_file, sorted(each.rglob("*"))) if each.is_dir() else [each]:
+            for file in filter(Path.is_file, sorted(each.rglob("*"))) if each.is_dir() else formats.with_members(each):
                 digest.update(repr((file.name, file.stat().st_size, file.stat().st_mtime_ns)).encode())
     return digest.hexdigest()[:16]
 

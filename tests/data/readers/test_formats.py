@@ -234,3 +234,34 @@ def test_only_tables_are_read_compressed(cli, packing, content, says):
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("inner", content)
     assert says in cli("import", path, "--dry-run", expect=2).stderr
+
+
+def test_pdebench_has_its_coefficients_as_attributes(cli):
+    for number, viscosity in enumerate((0.01, 0.1, 1.0)):
+        with h5py.File(cli.folder / f"burgers{number}.hdf5", "w") as file:
+            file.update({"tensor": FIELD[[number], ..., 0], "x-coordinate": X, "t-coordinate": T})
+            file.attrs["Nu"] = viscosity
+    tree = cli.imported(*sorted(cli.folder.iterdir()), "--parameter", "Nu")
+    assert_allclose([tree["parameters"][split].item() for split in ("train", "val", "test")], [0.01, 0.1, 1])
+
+
+def test_the_well_has_volumes_in_spherical_coordinates(cli):
+    axes = {"r": np.linspace(400, 900, 3), "theta": np.linspace(0.8, 2.3, 4), "phi": np.linspace(0, 3.1, 5)}
+    r, theta, phi = np.meshgrid(*axes.values(), indexing="ij")
+    with h5py.File(path := cli.folder / "envelope.hdf5", "w") as file:
+        file.create_group("dimensions").attrs["spatial_dims"] = list(axes)
+        file["dimensions"].update(axes | {"time": T})
+        density = file.create_dataset("t0_fields/density", data=np.add.outer(T, r * np.cos(theta) + phi))
+        density.attrs.update(sample_varying=False, time_varying=True)
+    train = cli.imported(path)["train"].to_dataset()
+    expected = train.time + train.r * np.sin(np.radians(train.lat)) + np.radians(train.lon)
+    assert abs(train.density - expected).max() < 1e-3
+
+
+def test_stations_may_be_labelled_by_their_names(cli):
+    places = {"time": T, "station": list("ABCDEF"), "lat": ("station", 50 + Y), "lon": ("station", Y**2)}
+    values = T[:, None] + 50 + Y
+    data = xr.Dataset({"temp": (("time", "station"), values), "dew": (("time", "station"), -values)}, places)
+    data.to_netcdf(cli.folder / "stations.nc")
+    train = cli.imported("{}/stations.nc")["train"].to_dataset()
+    assert abs(train.temp - train.time - train.lat).max() < 1e-4 and abs(train.dew + train.temp).max() == 0

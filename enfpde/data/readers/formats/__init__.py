@@ -111,6 +111,17 @@ def members_of(path: Path) -> list[Path]:
         return [*vtk.members_of(path), *xdmf.members_of(path), *dedalus.members_of(path), *geotiff.members_of(path)]
 
 
+def with_members(path: Path) -> list[Path]:
+    """Return a file and all those that it takes its values from, directly or through others."""
+    found = {path.resolve(): path}
+    unopened = [path]
+    while unopened:
+        members = {member.resolve(): member for member in members_of(unopened.pop())}
+        unopened += [member for resolved, member in members.items() if resolved not in found]
+        found |= members
+    return list(found.values())
+
+
 def in_natural_order(paths: Sequence[Path]) -> list[Path]:
     """Return the paths sorted so that s2 comes before s10."""
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
@@ -202,12 +213,21 @@ def _read_hdf5(path: Path, inventory: Inventory) -> list[Source]:
     with h5py.File(path) as file:
         read_layout = next((reader for recognises, reader in HDF5_LAYOUTS.items() if recognises(file)), None)
         if read_layout is not None:
-            inventory.list_arrays(arrays.hdf5_arrays(file))
             sources = read_layout(file)
             for source in sources:
                 source.data.attrs |= numeric_attributes(file)  # which --parameter may name
-            if read_layout is not arrays.read_hdf5:  # a known layout takes only what it knows
-                unknown = inventory.unaccounted_arrays(sources)
-                sources[0].left_out.update(dict.fromkeys(unknown, "it is no field or axis in the file's layout"))
+            names = list(arrays.hdf5_arrays(file))
+            if read_layout is not arrays.read_hdf5:
+                names = _leave_out_strays(names, sources)
+            inventory.list_arrays(names)
             return sources
     return read_netcdf(path, inventory)
+
+
+def _leave_out_strays(names: Sequence[str], sources: Sequence[Source]) -> list[str]:
+    """Name the arrays that a known layout has no place for as left out, and return the others."""
+    known = {name for source in sources for name in (*source.origins(), *source.left_out)}
+    for name in (name for name in names if name not in known):
+        path = f"/{name}" if name in sources[0].data.variables else name  # a field in a group may have its name
+        sources[0].left_out[path] = "it is no field or axis in the file's layout"
+    return [name for name in names if name in known]

@@ -87,12 +87,13 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
     fitting = [
         name for name, each in data.variables.items() if set(each.dims) <= set(dims) and each.dtype.kind in "fiu"
     ]
-    found: dict[str | None, Hashable] = {}
+    found: dict[str, Hashable] = {}
     for name in sorted(fitting, key=lambda name: (-data.variables[name].ndim, name not in listed, name not in dims)):
-        if name != field:
-            found.setdefault(role_in(data, name), name)
+        if name != field and (role := role_in(data, name)):
+            found.setdefault(role, name)
     for dim in dims:
-        role = role_in(data, dim)
+        if (role := role_in(data, dim)) is None:
+            continue
         if role not in found or not data[found[role]].ndim or role == "r" or _repeats(data, found[role], dim):
             found[role] = dim
     radial = "r" in found and "lon" in found and data[found["r"]].dims in ((found["r"],), data[found["lon"]].dims)
@@ -176,10 +177,11 @@ def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
 
 def unexplained(axes: Axes, label: str) -> InputError:
     dims = axes.unexplained
+    grid_file = "" if axes.positions else " If the positions are in a grid file, give that file too."
     return InputError(
         f"{label}: {describe(axes.data, axes.main)}, and nothing says what {' and '.join(map(str, dims))} "
         f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with --dims (from {', '.join(ALIASES)}, z), "
-        f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(axes.data, dims[0])})."
+        f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(axes.data, dims[0])}).{grid_file}"
     )
 
 
@@ -202,7 +204,8 @@ def _nodes(data: xr.Dataset, dim: Hashable) -> np.ndarray:
 def _repeats(data: xr.Dataset, name: Hashable, dim: Hashable) -> bool:
     """Whether a variable only spreads the values of an axis over the grid."""
     variable = data[name].variable
-    return variable.ndim == 1 or (dim in data.variables and bool((abs(variable - data[dim].variable) < 1e-4).all()))
+    has_numbers = dim in data.variables and data[dim].dtype.kind in "fiu"
+    return variable.ndim == 1 or (has_numbers and bool((abs(variable - data[dim].variable) < 1e-4).all()))
 
 
 def _variable_called(name: str, data: xr.Dataset) -> str:

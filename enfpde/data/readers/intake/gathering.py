@@ -52,7 +52,7 @@ def gather(
     ]
     pieces = list[Series]()
     has_design_table = any(not (each.axes or each.clock) for each in tables)
-    sources = assemble(sources, options, account, are_designs=has_design_table)
+    sources = assemble(sources, options, expected, account, are_designs=has_design_table)
     for source in sources:
         if wanted_in(source.data, options.variables, options.covariates):
             interpretation = Interpretation(source, options, expected, account)

@@ -28,7 +28,7 @@ def dataset_of(fields: Fields, grid: MessageGrid, inventory: Inventory) -> xr.Da
     if len(members := sorted({message.member for message in changing})) > 1:
         coordinates[MEMBER] = xr.Variable(MEMBER, members, {"standard_name": "realization"})
     layered = [name for name, own in messages.items() if len({message.level for message in own}) > 1]
-    for level_type in {messages[name][0].level_type for name in layered}:
+    for level_type in sorted({messages[name][0].level_type for name in layered}):
         levels = {each.level for name in layered for each in messages[name] if each.level_type == level_type}
         coordinates[level_type] = xr.Variable(
             level_type, sorted(levels), _level_attributes(level_type) or {"axis": "Z"}
@@ -46,11 +46,11 @@ def dataset_of(fields: Fields, grid: MessageGrid, inventory: Inventory) -> xr.Da
             places[first.level_type] = [each.level for each in own]
         numbers = np.full([coordinates[dim].size for dim in places], ABSENT)
         indices = [np.searchsorted(coordinates[dim].values, at) for dim, at in places.items()]
-        numbers.flat[np.ravel_multi_index(indices, numbers.shape) if places else 0] = np.arange(len(own))
+        numbers[tuple(indices)] = np.arange(len(own)) if places else 0
         inventory.keep(MESSAGES, int(np.count_nonzero(numbers != ABSENT)))
         shape = *numbers.shape, *grid.sizes.values()
         read = partial(_read, fields[name], numbers, grid)
-        variables[name] = unread([*places, *grid.sizes], shape, read, **_attributes(first))
+        variables[name] = unread([*places, *grid.sizes], shape, read, **_attributes(first, fields))
         level = [] if name in layered else _add_single_level(first, coordinates)
         variables[name].encoding["coordinates"] = " ".join([*level, TIME, "latitude", "longitude"])
     return xr.Dataset(variables, {**coordinates, **grid.coordinates.variables})
@@ -95,9 +95,11 @@ def _add_single_level(message: Message, coordinates: dict[str, xr.Variable]) -> 
     return [name]
 
 
-def _attributes(message: Message) -> dict[str, Any]:
+def _attributes(message: Message, fields: Fields) -> dict[str, Any]:
     attributes = message.parameter._asdict()
-    attributes["family"] = attributes.pop("name")
+    # With --var, a parameter's name stands for all its fields, unless one of them has just that name.
+    if (name := attributes.pop("name")) not in fields:
+        attributes["family"] = name
     return {key: value for key, value in attributes.items() if value}
 
 

@@ -39,7 +39,7 @@ class MessageGrid:
 
 
 def grid_of(header: Any) -> MessageGrid | None:
-    """Return a message's grid, or None if it states no places, as with spectral coefficients.
+    """Return a message's grid, or None if it holds spectral coefficients.
 
     All messages on one grid get the same object, so its coordinates are worked out and held only once.
     """
@@ -51,8 +51,10 @@ def grid_of(header: Any) -> MessageGrid | None:
 
 
 def _read_grid(header: Any) -> MessageGrid | None:
-    if header["gridType"] in ("sh", "unstructured_grid"):
+    if header["gridType"] == "sh":
         return None
+    if header["gridType"] == "unstructured_grid" or header.get("longitudes") is None:  # a grid file must give them
+        return MessageGrid(xr.Dataset(), {"values": header["numberOfDataPoints"]}, False, None)
     lon = np.atleast_1d(header["longitudes"])
     lat = np.atleast_1d(header["latitudes"])
     is_projected = header["gridType"] not in UNPROJECTED

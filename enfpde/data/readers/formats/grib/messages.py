@@ -5,8 +5,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,11 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.extras import import_from_extra
+from enfpde.data.readers.account import LEFT_OUT
 from enfpde.data.readers.formats.grib.grids import MessageGrid, grid_of
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.errors import InputError
 
 MESSAGES = "GRIB messages"
+SPECTRAL = "spectral coefficients. Interpolate them to a grid"
 INSTANT, SUM, MEAN = "instant", "accum", "avg"  # the kinds of step, as ecCodes calls them
 ALONG_THE_GRID = 0b1000  # the bit of resolutionAndComponentFlags
 # The keys that tell fields of one parameter apart, each with the form that it takes in a field's name.
@@ -62,6 +62,7 @@ class Message:
     step_type: str
     level_type: str
     level: float
+    bottom: float  # of a layer, whose top is the level
     member: int
     start: float  # of the forecast
     begin: float  # of the span that a sum or a mean is taken over
@@ -78,11 +79,11 @@ class Message:
     def identity(self) -> tuple:
         """All that the message says of itself. Two with the same identity claim to hold the same values."""
         field = self.parameter, self.traits, self.step_type, self.grid
-        return *field, self.level, self.member, self.start, self.begin, self.end
+        return *field, self.level, self.bottom, self.member, self.start, self.begin, self.end
 
-    @cached_property
-    def digest(self) -> bytes:
-        return sha256(self.values().tobytes()).digest()
+    def has_values_of(self, other: "Message") -> bool:
+        """Return whether both hold the same values, as far as their packing shows."""
+        return np.allclose(self.values(), other.values(), 0, (self.precision + other.precision) / 2, equal_nan=True)
 
     def values(self) -> Float[np.ndarray, "*space"]:
         with _opened(self.path) as stream:
@@ -101,8 +102,8 @@ def index_messages(path: Path, inventory: Inventory) -> list[Message]:
         for number, (offset, header) in enumerate(stream.items(), 1):
             inventory.count(MESSAGES, 1)
             if (grid := grid_of(header)) is None:
-                reason = f"their grid ({header['gridType']}) states no places. Interpolate them to one that does"
-                inventory.lose(MESSAGES, reason, 1, [f"{path.name} message {number}"])
+                inventory.lose(MESSAGES, SPECTRAL, 1, [f"{path.name} message {number}"])
+                inventory.use(_parameter(header).name, LEFT_OUT + SPECTRAL)
             else:
                 messages.append(_describe(path, offset, number, header, grid))
     inventory.keep(MESSAGES, len(messages))
@@ -134,9 +135,7 @@ def _describe(path: Path, offset: int | tuple[int, int], number: int, header: An
     start = _seconds(header["dataDate"], header["dataTime"])
     end = _seconds(header["validityDate"], header["validityTime"])
     step_type = header["stepType"]
-    # Both steps are in one unit, whichever that is.
-    first_step, last_step = header["startStep:int"], header["endStep:int"]
-    begin = end if first_step == last_step else round(start + (end - start) * first_step / (last_step or 1))
+    begin = _begin_of_span(header, start, end)
     # In its first edition of GRIB, ECMWF marks a sum from the start of a forecast as an instant.
     if step_type == INSTANT and header.get("stepTypeForConversion") == SUM:
         step_type, begin = SUM, start
@@ -149,7 +148,8 @@ def _describe(path: Path, offset: int | tuple[int, int], number: int, header: An
         traits=tuple(_trait(header, key) for key in TRAITS),
         step_type=step_type,
         level_type=header["typeOfLevel"],
-        level=header.get("level:float", 0.0),
+        level=round(header.get("level:float", 0.0), 9),
+        bottom=round(header.get("bottomLevel:float", 0.0), 9),
         member=header.get("number:int", 0),
         start=start,
         begin=begin,
@@ -158,6 +158,20 @@ def _describe(path: Path, offset: int | tuple[int, int], number: int, header: An
         is_along_grid=grid.is_projected and bool(header.get("resolutionAndComponentFlags", 0) & ALONG_THE_GRID),
         precision=2.0 ** header["binaryScaleFactor"] / 10.0 ** header["decimalScaleFactor"] if is_packed else 0.0,
     )
+
+
+def _begin_of_span(header: Any, start: float, end: float) -> float:
+    from cfgrib.cfmessage import GRIB_STEP_UNITS_TO_SECONDS
+
+    first_step = header["startStep:int"]
+    last_step = header["endStep:int"]
+    if first_step == last_step:
+        return end
+    if first_step == 0:
+        return start
+    # A month or a year has no fixed number of seconds.
+    unit = GRIB_STEP_UNITS_TO_SECONDS[header["stepUnits:int"]] or (end - start) / last_step
+    return end - round(unit * (last_step - first_step))
 
 
 def _parameter(header: Any) -> Parameter:

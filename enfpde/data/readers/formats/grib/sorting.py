@@ -12,27 +12,31 @@ from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.errors import InputError, listed
 
 HOUR = 3600
-ALIKE = "messages that say the same of themselves hold different values"
+UNSELECTED = "not selected"
+ALIKE = "the same field, level and time is given twice, with different values"
 
 
 def select_messages(messages: Sequence[Message], select: Mapping[str, str], inventory: Inventory) -> list[Message]:
-    """Return the messages with the `step`, in hours, and the start, called `time`, that --select asks for."""
+    """Return the messages that --select asks for by their `step` in hours, their start `time` or a kind of level."""
     kept = list(messages)
     for axis, value in select.items():
         if axis.lower() == "step":
-            groups = group_by(kept, lambda each: each.end - each.start)
-            wanted = pd.to_numeric(value, errors="coerce") * HOUR
-            labels = [f"{seconds / HOUR:g}" for seconds in sorted(groups)]
+            groups = group_by(kept, lambda each: (each.end - each.start) / HOUR)
+            wanted = pd.to_numeric(value, errors="coerce")
+            labels = [f"{hours:g}" for hours in sorted(groups)]
         elif axis.lower() == "time":
             groups = group_by(kept, lambda each: each.start)
             wanted = to_seconds([value], "proleptic_gregorian")[0]
             labels = [str(pd.Timestamp(seconds, unit="s")) for seconds in sorted(groups)]
         else:
+            kept = _on_kind_of_level(kept, axis, inventory)
+            continue
+        if len(groups) < 2:  # the one value becomes a coordinate, which is checked as in any other format
             continue
         if wanted not in groups:
             raise InputError(f"The axis {axis} has no {value}. It has {listed(labels)}.")
         kept = groups.pop(wanted)
-        lose(inventory, "not selected", [message for others in groups.values() for message in others])
+        lose(inventory, UNSELECTED, [message for others in groups.values() for message in others])
     return kept
 
 
@@ -61,15 +65,16 @@ def name_fields(messages: Sequence[Message]) -> dict[str, list[Message]]:
         differ = [len(set(column)) > 1 for column in zip(*kinds, strict=True)]
         for kind, own in kinds.items():
             marks = [trait for trait, differs in zip(kind, differ, strict=True) if differs and trait]
-            for span_marks, each in _by_span(own).items():
-                fields.setdefault("_".join([name, *marks, *span_marks]), []).extend(each)
+            for layer_marks, in_layer in _by_layer(own).items():
+                for span_marks, each in _by_span(in_layer).items():
+                    fields.setdefault("_".join([name, *marks, *layer_marks, *span_marks]), []).extend(each)
     return fields
 
 
 def without_repeats(messages: Sequence[Message], inventory: Inventory) -> list[Message]:
     """Return each of a field's messages once, or none of them if some are alike in all but their values."""
     copies = group_by(messages, lambda each: each.identity).values()
-    if any(other.digest != first.digest for first, *others in copies for other in others):
+    if not all(other.has_values_of(first) for first, *others in copies for other in others):
         lose(inventory, ALIKE, messages)
         return []
     lose(inventory, "the same as an earlier message", [other for _, *others in copies for other in others])
@@ -104,8 +109,24 @@ def split_forecasts(fields: Fields, inventory: Inventory) -> list[Fields]:
     return list(forecasts.values())
 
 
+def _on_kind_of_level(messages: Sequence[Message], kind: str, inventory: Inventory) -> list[Message]:
+    """Return the messages without those on other kinds of level, for each parameter that is given on this kind."""
+    on_kind = {each.parameter.name for each in messages if each.level_type.lower() == kind.lower()}
+    elsewhere = group_by(
+        messages, lambda each: each.parameter.name in on_kind and each.level_type.lower() != kind.lower()
+    )
+    lose(inventory, UNSELECTED, elsewhere.get(True, []))
+    return elsewhere.get(False, [])
+
+
 def _agree(messages: Sequence[Message], claimed: Mapping[tuple, Message]) -> bool:
-    return all(claimed[each.identity].digest == each.digest for each in messages if each.identity in claimed)
+    return all(claimed[each.identity].has_values_of(each) for each in messages if each.identity in claimed)
+
+
+def _by_layer(messages: Sequence[Message]) -> dict[tuple[str, ...], list[Message]]:
+    """Part the messages by their layers, if some of those share a top. Else the tops make an axis of levels."""
+    layers = group_by(messages, lambda each: (f"{each.level:g}to{each.bottom:g}",))
+    return {**layers} if len(layers) > len({each.level for each in messages}) else {(): list(messages)}
 
 
 def _by_span(messages: Sequence[Message]) -> dict[tuple[str, ...], list[Message]]:

@@ -16,6 +16,7 @@ from enfpde.data.readers.formats.inventory import Inventory
 
 POINTS, CELLS = "mesh points", "mesh cells"
 FLAT = 1e-9  # an axis along which a mesh extends less than this share of its size is none of its axes
+ROUNDING = 1e-14  # of a mesh's coordinates, which each process of a solver may work out for itself
 BROUGHT_TO_NODES = "Values on cells are brought to the nodes, as the mean of the cells around each."
 
 
@@ -130,7 +131,7 @@ def _join(pieces: Sequence[Piece]) -> _Joined:
     is_real_point = points_of(is_real_cell) | ~points_of(is_ghost_cell)
     real = np.flatnonzero(is_real_point)
     node_of_point = np.full(len(points), -1)
-    node_of_point[real] = pd.DataFrame(points[real]).groupby([0, 1, 2], sort=False, dropna=False).ngroup()
+    node_of_point[real] = _place_numbers(points[real])
     count = node_of_point.max() + 1
     nodes = np.zeros((count, 3), points.dtype)
     nodes[node_of_point[real]] = points[real]
@@ -156,6 +157,17 @@ def _join(pieces: Sequence[Piece]) -> _Joined:
         _incidence(solid_nodes, cell_of_corner[in_solid], (count, len(lengths))),
         losses,
     )
+
+
+def _place_numbers(points: Float[np.ndarray, "points 3"]) -> Int[np.ndarray, " points"]:
+    """Return the number of each point's place, in the order in which the places first appear."""
+    tolerance = ROUNDING * np.nanmax(abs(points), initial=0)
+    ranks = {}
+    for axis, along in enumerate(points.T):
+        distinct, inverse = np.unique(along, return_inverse=True)
+        is_same_as_last = np.diff(distinct, prepend=-np.inf) <= tolerance
+        ranks[axis] = np.cumsum(~is_same_as_last)[inverse]
+    return pd.DataFrame(ranks).groupby(list(ranks), sort=False).ngroup().to_numpy()
 
 
 def _extends(along: Float[np.ndarray, " nodes"], nodes: Float[np.ndarray, "nodes 3"]) -> bool:

@@ -81,7 +81,8 @@ def _load(paths: Sequence[Path], inventory: Inventory) -> Snapshot:
     """Return the snapshot that some files make together, and enter what they hold in the inventory."""
     with _errors_raised(paths[0]):
         stock = [_stock_of(file) for path in paths for file in _serial_files(path)]
-        outputs = [_open(path) for path in paths]
+        declared = [name for each in stock for name in each.arrays]
+        outputs = [_open(path, declared) for path in paths]
         datasets = [dataset for output in outputs for dataset in _datasets_in(output) if dataset.GetNumberOfPoints()]
         if not datasets:
             raise InputError(f"{paths[0]} holds no points.")
@@ -100,7 +101,6 @@ def _load(paths: Sequence[Path], inventory: Inventory) -> Snapshot:
         inventory.count(CELLS, sum(dataset.GetNumberOfCells() for dataset in datasets))
 
     read = [name for each in datasets for data in (each.GetPointData(), each.GetCellData()) for name in _names_in(data)]
-    declared = [name for each in stock for name in each.arrays]
     inventory.list_arrays([*read, *declared])
     for name in read:
         if name == GHOSTS:
@@ -172,11 +172,19 @@ def _nested(element: Any, *tags: str) -> list[Any]:
     return [child for child in children if not tags or child.GetName() in tags]
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, declared: Sequence[str]) -> Any:
+    """Return what VTK reads from a file. `declared` are the arrays that its pieces hold."""
     if _is_legacy(path):
         reader = _vtk("vtkIOLegacy").vtkGenericDataObjectReader()
         for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
             getattr(reader, f"ReadAll{kind}On")()  # or it would read only the first array of each kind
+    elif path.suffix.lower() == ".pvtu":
+        reader = _vtk("vtkIOXML").vtkXMLPUnstructuredGridReader()
+        reader.SetFileName(str(path))
+        reader.UpdateInformation()
+        # FEniCS lists the cells' connectivity among their data, where VTK would look for it in vain.
+        for name in {"connectivity", "offsets", "types"} - set(declared):
+            reader.SetCellArrayStatus(name, 0)
     else:
         reader = _vtk("vtkIOXML").vtkXMLGenericDataObjectReader()
     reader.SetFileName(str(path))
