@@ -18,6 +18,7 @@ Place = str | PathLike[str]
 Codes: TypeAlias = float | str | Sequence[float | str]
 Thresholds: TypeAlias = Mapping[str, float | Sequence[float]]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
+Stations: TypeAlias = Place | pd.DataFrame | Mapping[str, Any] | None
 Covariates: TypeAlias = Place | xr.Dataset | xr.DataArray | Sequence[Place | xr.Dataset | xr.DataArray]
 
 
@@ -72,9 +73,14 @@ def tell_surprises(account: dict[str, Any] | None) -> None:
 
 
 def import_options(
-    dims: Sequence[str] = (), select: Mapping[str, Any] | None = None, missing: Codes = (), **given: Any
+    dims: Sequence[str] = (),
+    select: Mapping[str, Any] | None = None,
+    missing: Codes = (),
+    stations: Stations = None,
+    **given: Any,
 ) -> ImportOptions:
     dims = [dim.strip() for dim in (dims.split(",") if isinstance(dims, str) else dims)]
     chosen = {axis: str(value) for axis, value in (select or {}).items()}
     codes = [str(code) for code in several(missing)]
-    return ImportOptions.parse({"dims": dims, "select": chosen, "missing": codes, **given}, "import")
+    given |= {"dims": dims, "select": chosen, "missing": codes, "stations": input_of(stations)}
+    return ImportOptions.parse(given, "import")

@@ -16,6 +16,7 @@ from enfpde.api.arguments import (
     Codes,
     Data,
     Place,
+    Stations,
     Thresholds,
     import_options,
     input_of,
@@ -82,6 +83,7 @@ class Model:
         time: str | None = None,
         mask: str | None = None,
         missing: Codes = (),
+        stations: Stations = None,
     ) -> xr.Dataset:
         """Forecast each field, with its standard deviation `NAME_std`, in the run's units.
 
@@ -109,6 +111,7 @@ class Model:
             keep_all: Whether to use every reading, however implausible.
             overwrite: Whether those two may replace files that enfpde did not write for them.
             dims: With `select`, `time`, `mask` and `missing`: how to read the observations, as for `import_data`.
+            stations: Their names and positions, if the observations or `at` only name them.
 
         Returns:
             Variables of shape (time, *space). Several starts add `trajectory` before those, and members `member`.
@@ -197,7 +200,9 @@ class Model:
             **{name: given[name] for name in ("grid", "members", "seed", "derivatives", "keep_all", "overwrite")},
             times=times_of(given["times"]),
             leads=times_of(given["leads"]),
-            options=import_options(**{name: given[name] for name in ("dims", "select", "missing", "time", "mask")}),
+            options=import_options(
+                **{name: given[name] for name in ("dims", "select", "missing", "time", "mask", "stations")}
+            ),
             error_bars=given["std"],
             quantiles=np.atleast_1d(given["quantiles"]).tolist(),
             chances={side: thresholds_of(given[side]) for side in ("above", "below")},

@@ -15,6 +15,7 @@ from enfpde.api.arguments import (
     Covariates,
     Data,
     Place,
+    Stations,
     read_as,
     several,
     tell_surprises,
@@ -98,6 +99,7 @@ def import_data(
     covariates: Covariates = (),
     test_from: Any = None,
     crs: str | None = None,
+    stations: Stations = None,
     dry_run: bool = False,
     overwrite: bool = False,
     workdir: Place = ".",
@@ -126,6 +128,8 @@ def import_data(
             variables, or gridded files or xarray objects. A column that is constant at each station needs no mention.
         test_from: The date or time at which test begins. By default it is the last fifth.
         crs: The projection of x and y in files that state none, as in `"EPSG:28992"`.
+        stations: A table with each station's name and position, for tables that have a column for each station, or
+            that name their stations without positions.
         dry_run: Whether only to give the account, and write nothing.
         overwrite: Whether to replace a dataset of that name that was made otherwise.
         workdir: The folder that holds `data` and `runs`.
@@ -164,6 +168,7 @@ def import_data(
         covariates=covariates,
         test_from=test_from,
         crs=crs,
+        stations=stations,
     )
     if dry_run:
         tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))

@@ -17,6 +17,7 @@ Select = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep one
 Time = Annotated[str | None, Option(metavar="NAME", help="The variable or columns that say when the values hold.")]
 Mask = Annotated[str | None, Option(metavar="V", help="A variable that is zero where there are no values.")]
 Missing = Annotated[list[str] | None, Option(metavar="[FIELD=]CODE", help="A number that stands for a gap, or none.")]
+Stations = Annotated[Path | None, Option(help="A table of positions, for tables that only name their stations.")]
 
 
 def _import_options(
@@ -57,6 +58,7 @@ def _import_options(
     crs: Annotated[
         str | None, Option(metavar="CODE", help="The projection of x and y where a file states none, as in EPSG:28992.")
     ] = None,
+    stations: Stations = None,
 ) -> Any:
     from enfpde.data.readers.options import ImportOptions
 
@@ -75,7 +77,7 @@ def _import_options(
         "test_from": test_from,
         "crs": crs,
     }
-    return ImportOptions.parse(given | reading(dims, select, time, mask, missing), "import")
+    return ImportOptions.parse(given | reading(dims, select, time, mask, missing, stations), "import")
 
 
 def with_import_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -97,10 +99,22 @@ def with_import_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def reading(
-    dims: str | None, select: list[str] | None, time: str | None, mask: str | None, missing: list[str] | None
+    dims: str | None,
+    select: list[str] | None,
+    time: str | None,
+    mask: str | None,
+    missing: list[str] | None,
+    stations: Path | None,
 ) -> dict[str, Any]:
     chosen = dict(pairs(select, "--select", "level=500"))
-    return {"dims": listed(dims), "select": chosen, "time": time, "mask": mask, "missing": missing or []}
+    return {
+        "dims": listed(dims),
+        "select": chosen,
+        "time": time,
+        "mask": mask,
+        "missing": missing or [],
+        "stations": stations,
+    }
 
 
 def listed(text: str | None) -> list[str]:

@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from enfpde.cli.import_flags import Dims, Files, Mask, Missing, Select, Time, listed, pairs, reading, with_import_flags
+from enfpde.cli.import_flags import (
+    Dims,
+    Files,
+    Mask,
+    Missing,
+    Select,
+    Stations,
+    Time,
+    listed,
+    pairs,
+    reading,
+    with_import_flags,
+)
 from enfpde.cli.options import Overwrite, Workdir
 from enfpde.cli.output import print_lines
 from enfpde.console import notice
@@ -77,6 +89,7 @@ def forecast(
     time: Time = None,
     mask: Mask = None,
     missing: Missing = None,
+    stations: Stations = None,
     overwrite: Replace = False,
     workdir: Workdir = Path(),
 ) -> None:
@@ -93,7 +106,7 @@ def forecast(
         at,
         grid,
         [forcing] if forcing else [],
-        ImportOptions.parse(reading(dims, select, time, mask, missing), "forecast"),
+        ImportOptions.parse(reading(dims, select, time, mask, missing, stations), "forecast"),
         error_bars=std,
         members=members,
         seed=seed,

@@ -26,7 +26,7 @@ class Ranges(NamedTuple):
 
     plausible: dict[str, Limits]  # values beyond them count as missing
     natural: dict[str, Limits]  # forecasts stay within them
-    seen: dict[str, Limits]  # of the values that are not wild, and of the parameters
+    seen: dict[str, Limits]  # of the values that are not wild, and of the parameters and forcings
 
 
 def survey(dataset: Dataset) -> Ranges:
@@ -44,6 +44,7 @@ def survey(dataset: Dataset) -> Ranges:
     for name, values in zip(dataset.layout.parameters, dataset.splits["train"].parameters.T, strict=True):
         if np.isfinite(values).any():
             ranges.seen[name] = {"min": float(np.nanmin(values)), "max": float(np.nanmax(values))}
+    ranges.seen.update(_forcing_ranges(dataset))
     for field, tally in zip(fields, tallies, strict=True):
         needed = ("train",) if dataset.view.all_data or dataset.is_survey else ("train", "val")
         for split in (split for split in needed if not tally.counts[split]):
@@ -60,6 +61,22 @@ def survey(dataset: Dataset) -> Ranges:
         elif field in dataset.layout.censored and low >= 0:  # what has a detection limit is an amount
             ranges.natural[field] = {"min": 0.0}
     return ranges
+
+
+def _forcing_ranges(dataset: Dataset) -> dict[str, Limits]:
+    layout, train = dataset.layout, dataset.splits["train"]
+    ends: dict[str, list[float]] = {name: [] for name in (*layout.forcing, *layout.forcing_fields)}
+    for index in range(len(train) if ends else 0):
+        blocks = train.variable_blocks(index, layout.forcing_fields, dataset.usable) if layout.forcing_fields else []
+        for names, parts in (
+            (layout.forcing, [train.forcing(index)[: dataset.usable]]),
+            (layout.forcing_fields, blocks),
+        ):
+            for part in parts:
+                for name, values in zip(names, np.moveaxis(part, -1, 0), strict=True):
+                    ends[name] += [np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)]
+    known = {name: each for name, each in ends.items() if np.isfinite(each).any()}
+    return {name: {"min": float(np.nanmin(each)), "max": float(np.nanmax(each))} for name, each in known.items()}
 
 
 class _Tally:

@@ -40,13 +40,19 @@ class Job:
         return importing.with_covariate_files(self.inputs, self.options)[0]
 
     @property
+    def stamp(self) -> str:
+        """A text that changes when any of the files does."""
+        return importing.stamp(self.options.with_stations(self.sources))
+
+    @property
     def reading_options(self) -> ImportOptions:
         """The options that a run takes for new files."""
-        return ImportOptions(**{key: getattr(self.options, key) for key in RECALLED})
+        return ImportOptions(**{key: getattr(self.options, key) for key in (*RECALLED, "stations")})
 
     def require_writable(self, suffixes: tuple[str, ...], more_inputs: Sequence[Input | None] = ()) -> None:
         """Refuse an output that could not be written, before the fit has taken its time."""
-        files = [each for each in (*self.sources, *more_inputs) if isinstance(each, Path)]
+        inputs = self.options.with_stations([*self.sources, *more_inputs])
+        files = [each for each in inputs if isinstance(each, Path)]
         for path, allowed in ((self.out, suffixes), (self.plot, PICTURES)):
             if path:
                 require_writable(path, allowed, files, self.overwrite)
@@ -86,7 +92,7 @@ class Job:
     def _name_by_content(self) -> str:
         """The same command finds its earlier work by this name, and other data or flags get another."""
         stem = self.inputs[0].resolve().stem if self.inputs and isinstance(self.inputs[0], Path) else "data"
-        digest = hashlib.sha256((importing.stamp(self.sources) + self.options.model_dump_json()).encode())
+        digest = hashlib.sha256((self.stamp + self.options.model_dump_json()).encode())
         return "-".join([*re.findall(r"\w+", stem[:80]), digest.hexdigest()[:8]])
 
 

@@ -3,6 +3,7 @@
 A code such as 99 or −999 is a gap where it stands apart from the other values, and a value where it lies among them.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -19,6 +20,9 @@ NINES = [whole + part for whole in (99, 999, 9999, 99_999) for part in (0, 0.9, 
 USUAL = np.array([*NINES, 8888, 7777, 32767, 1e20, 1e30], np.float32)
 CODES = np.unique(np.concatenate([USUAL, -USUAL, np.array([-32768, 65535, -888, -777], np.float32)]))
 NO_CODES = "none"
+PER_CENT = re.compile(r"%.*|per ?cent", re.IGNORECASE)
+HUMIDITY = re.compile(r"(.*_)?(rh\d*m?|rhum|relh|hurs|(rel(ative)?_?)?hum(idity)?)(_.*)?")  # in per cent, as a rule
+OFTEN_ZERO = 0.1  # the share of the values
 
 # How far a code is from the nearest value, in units of that value's size or distance from the median.
 APART, DOUBTFUL = 1, 0.3
@@ -26,6 +30,7 @@ APART_IF_REPEATED, REPEATED = 0.15, 5
 APART_OF_A_TAIL, LONG_TAIL = 3, 4  # as rain has. The second counts interquartile ranges.
 
 Values = Float[np.ndarray, "*shape"]
+Sample = Float[np.ndarray, " values"]
 
 
 def stated_code(text: str) -> tuple[str, float | None]:
@@ -46,14 +51,17 @@ def blank(values: Values, void: Bool[np.ndarray, "*shape"], reason: str, gaps: G
 
 
 class Codes:
-    """Those of one field. `sample` gives values of it, and is called only if a code turns up."""
+    """The codes of one field. `sample` gives values of it, and is called only if a code turns up."""
 
-    def __init__(self, name: str, missing: Sequence[str], sample: Callable[[], Float[np.ndarray, " values"]]) -> None:
+    def __init__(self, name: str, missing: Sequence[str], sample: Callable[[], Sample], unit: str = "") -> None:
         codes = [code for field, code in map(stated_code, missing) if not field or find(field, [name])]
-        self.name, self._sample = name, sample
+        self.name = name
+        self._sample = sample
+        self._is_per_cent = bool(PER_CENT.fullmatch(unit) or HUMIDITY.fullmatch(plain(name)))
         self._stated = np.array([code for code in codes if code is not None], np.float32)
+        self._seeks_codes = None not in codes
         usual = CODES[(CODES < 0) | (CODES > 360)] if DIRECTION.fullmatch(plain(name)) else CODES
-        self._candidates = self._stated if None in codes else np.union1d(usual, self._stated)
+        self._candidates = np.union1d(usual, self._stated) if self._seeks_codes else self._stated
 
     def screen(self, values: Values, gaps: Gaps) -> None:
         """Make gaps of them in place."""
@@ -65,6 +73,9 @@ class Codes:
         for code in self._candidates[(self._candidates >= low) & (self._candidates <= high)]:
             if (found := _single(values) == code).any() and (code in self._stated or self._stands_apart(code)):
                 blank(values, found, f"the code {code:.7g}", gaps)
+        if self._seeks_codes and low < 0 and not np.any(values[values < 0] % 1):
+            for code in self._codes_below_zero:
+                blank(values, values == code, f"the code {code:.7g}", gaps)
 
     @cached_property
     def _evidence(self) -> tuple[Float[np.ndarray, " codes"], Float[np.ndarray, " others"]]:
@@ -73,19 +84,37 @@ class Codes:
         coded = np.isin(sample, self._candidates)
         return sample[coded], np.sort(sample[~coded])
 
+    @cached_property
+    def _codes_below_zero(self) -> Float[np.ndarray, " codes"]:
+        """The one or two negative whole numbers of an amount such as rain, which is often zero and has fractions."""
+        others = self._evidence[1]
+        negative, amounts = np.split(others, [np.searchsorted(others, 0)])
+        codes = np.unique(negative)
+        if len(negative) < REPEATED or len(codes) > 2 or np.any(codes % 1):
+            return codes[:0]
+        is_amount = np.sum(amounts == 0) >= OFTEN_ZERO * len(amounts) and np.sum(np.unique(amounts) % 1 > 0) >= REPEATED
+        return codes if is_amount else codes[:0]
+
     def _stands_apart(self, code: np.float32) -> bool:
         codes, others = self._evidence
-        if not len(others) or code < 0 <= others[0]:
+        if not len(others) or code < 0 <= others[0] or (code < 0 and len(self._codes_below_zero)):
             return True
         at = int(np.searchsorted(others, code))
         nearest = min(others[max(at - 1, 0) : at + 1], key=lambda value: abs(value - code))
-        scale = max(abs(nearest - others[len(others) // 2]), min(abs(nearest), abs(code)))
-        distance, beyond = abs(code - nearest), at in (0, len(others))
-        repeated, tail = beyond and np.sum(codes == code) >= REPEATED, abs(nearest - others[len(others) // 2])
-        long_tailed = beyond and tail > LONG_TAIL * np.ptp(np.quantile(others, [0.25, 0.75]))
-        if distance > scale * (APART_IF_REPEATED if repeated else APART_OF_A_TAIL if long_tailed else APART):
+        tail = abs(nearest - others[len(others) // 2])
+        scale = max(tail, min(abs(nearest), abs(code)))
+        distance = abs(code - nearest)
+        # Readings pile up just under 100 per cent, as they do in fog, so there a repeated 99 proves nothing.
+        is_beyond = at in (0, len(others)) and not (self._is_per_cent and 0 < code < 100)
+        if is_beyond and np.sum(codes == code) >= REPEATED:
+            apart = APART_IF_REPEATED
+        elif is_beyond and tail > LONG_TAIL * np.ptp(np.quantile(others, [0.25, 0.75])):
+            apart = APART_OF_A_TAIL
+        else:
+            apart = APART
+        if distance > apart * scale:
             return True
-        if beyond and distance > DOUBTFUL * scale:
+        if is_beyond and distance > DOUBTFUL * scale:
             raise InputError(
                 f"{self.name} has {code:.7g} beside values from {others[0]:.6g} to {others[-1]:.6g}, which may be a "
                 f"reading or a code for a missing one. Say which, with --missing {self.name}={code:.7g} or "

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import cftime
 import numpy as np
+import pandas as pd
 from dateutil import parser
 from jaxtyping import Float
 
@@ -19,16 +20,24 @@ YEAR_FIRST = re.compile(
 )
 COMPACT = re.compile(r"(1[89]\d\d|2[01]\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?")
 YEAR_LAST = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d+)")
+TIME_OF_DAY = re.compile(r"(?<=\d)[T ](\d\d?:\d\d(?::[\d.]+)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?)$")  # after a date
 LONGEST = 64
 
 
 def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells"]:
-    """NaN for what is no date."""
-    cells = [re.sub(r"^b'(.*)'$", r"\1", cell[:LONGEST]).strip() for cell in cells]  # as pandas writes NetCDF text
-    cells = [re.sub(r"(?<=\d{4} )(\d\d?)\.(\d\d)$", r"\1:\2", cell) for cell in cells]  # as in Finland, 06.30
-    _require_evident_year(cells)
-    day_first = _day_comes_first(cells)
-    return np.array([_seconds(cell, Clock.of_dates(calendar), day_first) for cell in cells], float)
+    """Return the seconds of each cell, with NaN for what is no date."""
+    # A long record has few distinct days and few times of day, so each is parsed once.
+    parts = [TIME_OF_DAY.split(cell[:LONGEST]) for cell in cells]
+    day_codes, distinct_days = pd.factorize(np.array([each[0] for each in parts], object))
+    time_codes, times = pd.factorize(np.array([each[1] if len(each) > 1 else "00:00" for each in parts], object))
+    days = [re.sub(r"^b'(.*)'$", r"\1", day).strip() for day in distinct_days]  # as pandas writes NetCDF text
+    days = [re.sub(r"(?<=\d{4} )(\d\d?)\.(\d\d)$", r"\1:\2", day) for day in days]  # as in Finland, 06.30
+    _require_evident_year(days)
+    day_first = _day_comes_first(days)
+    clock = Clock.of_dates(calendar)
+    midnights = np.array([_seconds(day, clock, day_first) for day in days], float)
+    since_midnight = np.array([_seconds(f"1970-01-01 {time}", clock, False) for time in times], float)
+    return midnights[day_codes] + since_midnight[time_codes]
 
 
 def _require_evident_year(cells: Sequence[str]) -> None:

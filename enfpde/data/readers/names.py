@@ -1,6 +1,7 @@
 """What columns, axes and variables are usually called, and what they are called in a dataset."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from enfpde.errors import InputError
@@ -21,8 +22,9 @@ LONGEST = 120
 STD = "_std"  # after a field's name: the noise of a reading, or the error bar of a forecast
 
 # Each is matched against the whole of a plain name.
+UNTITLED = re.compile(r"|unnamed.*")
 IDENTIFIER = re.compile(
-    r"(.*_)?(id|name|code|no|nr|idx|index)|(station|site|sensor|stn|wmo|icao|label|location).*|seed|report|point"
+    r"(.*_)?(id|name|code|no|nr|idx|index)|(station|site|sensor|stn|wmo|icao|label|location).*|seed|report|point|poc"
 )
 FLAG = re.compile(r"(.*_)?(qc|qa|flags?|quality|status|attributes)|(qc|qa|flag|quality)_.*|.*_qc_.*")
 ELEVATION = re.compile(r"elev(ation)?|alt(itude)?")
@@ -69,6 +71,11 @@ def trajectory_name(label: object) -> str:
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
     whole_number = re.fullmatch(r"0*(\d+)(\.0*)?", text)
     return whole_number[1] if whole_number else text
+
+
+def station_key(name: str) -> str:
+    """Return what is the same in all spellings of a station's name, such as 007 and 7, or Den Haag and den_haag."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", trajectory_name(name))).casefold().rstrip(".")
 
 
 def beside_axes(name: str, axes: Iterable[str]) -> str:

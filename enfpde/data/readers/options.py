@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from pydantic import Field, field_validator
 
@@ -37,6 +39,7 @@ class ImportOptions(Settings):
     periodic: tuple[str, ...] = ()
     covariates: tuple[str, ...] = ()
     test_from: str | None = None
+    stations: Any = Field(None, exclude=True)  # a path or a data frame, which counts among the files
     crs: str | None = None  # of x and y, in files that state none
 
     @cached_property
@@ -48,6 +51,13 @@ class ImportOptions(Settings):
         """All the variables to read, or none if that means every one."""
         components = (name for vector in self.vectors for name in vector)
         return self.variables and (*self.variables, *self.forcing, *self.covariates, *components)
+
+    def lists_stations(self, path: Path) -> bool:
+        return isinstance(self.stations, Path) and self.stations.resolve() == path.resolve()
+
+    def with_stations(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return the inputs and any list of stations, which is all that a command reads."""
+        return [*inputs] if self.stations is None else [*inputs, self.stations]
 
     def is_covariate(self, name: object) -> bool:
         return bool(find(str(name), self.covariates))
@@ -73,6 +83,13 @@ class ImportOptions(Settings):
         for names in (names for names in split if len(set(names) - {""}) != len(names) or len(names) not in (2, 3)):
             raise ValueError(f"--vector takes two or three fields, as in u,v, not {','.join(names)}.")
         return split
+
+    @field_validator("stations")
+    @classmethod
+    def _is_a_table(cls, stations: Any) -> Any:
+        if not (stations is None or isinstance(stations, Path | pd.DataFrame)):
+            raise ValueError("--stations takes a table with the name and the position of each station.")
+        return stations
 
     @field_validator("geometry")
     @classmethod

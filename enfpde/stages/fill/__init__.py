@@ -19,7 +19,6 @@ from enfpde.stages.fill.tables import TableFill
 from enfpde.stages.fill.tiles import TileStore, Workforce
 from enfpde.stages.forecast.expectations import account_for, expected_by, options_for
 from enfpde.stages.forecast.outputs import MARKED, forecast_file
-from enfpde.stages.importing import stamp
 from enfpde.stages.one_command import Job, tell_held_out_error
 from enfpde.workspace.locks import locked
 from enfpde.workspace.staging import remove
@@ -43,7 +42,7 @@ def fill(job: Job, workforce: Workforce) -> pd.DataFrame | xr.Dataset:
         if out.suffix.lower() not in work.suffixes:
             raise InputError(f"This input is written again as {' or '.join(work.suffixes)}, and {out} is neither.")
         stack.enter_context(locked(out))
-        store = TileStore.beside(out, contents, stamp(job.sources) + options.model_dump_json())
+        store = TileStore.beside(out, contents, job.stamp + options.model_dump_json())
         store.complete(work.tiles(), contents, workforce)
         with forecast_file(out) as draft:
             count = work.write(store, draft)

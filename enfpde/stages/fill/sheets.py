@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from enfpde.data.clock import Clock
-from enfpde.data.readers.account import Account
 from enfpde.data.readers.names import STD, split_unit
-from enfpde.data.readers.tables.cells import Cells, named_levels
-from enfpde.data.readers.tables.files import read_one_table
+from enfpde.data.readers.tables.cells import Cells, flatten, index_levels
 from enfpde.errors import InputError
 from enfpde.stages.fill.columns import FILLED
 from enfpde.stages.fill.time_cells import written_like
@@ -25,18 +22,17 @@ Positions = Int[np.ndarray, " rows"]
 class Sheet:
     """Several tables with the same columns become one."""
 
-    def __init__(self, sources: Sequence[Path | pd.DataFrame]) -> None:
-        self._sources = sources
-        self._cells = [read_one_table(source, Account()) for source in sources]
-        self._first = first = self._cells[0]
-        for source, cells in zip(sources, self._cells, strict=True):
-            if _dialect(cells) != _dialect(first) or type(source) is not type(sources[0]):
+    def __init__(self, tables: Sequence[Cells]) -> None:
+        self._tables = list(tables)
+        self._first = first = tables[0]
+        for cells in tables:
+            if _dialect(cells) != _dialect(first):
                 raise InputError(
                     f"{first.label} and {cells.label} differ in their columns, units, separator or decimal mark, and "
                     "`fill` writes one table. Save them alike, or join them."
                 )
         # It has a file's cells as text, or a data frame's own.
-        self.frame = pd.concat(map(_as_written, sources, self._cells), ignore_index=True)
+        self.frame = pd.concat(map(_as_written, tables), ignore_index=True)
         self._ranks = np.arange(len(self.frame), dtype=float)  # in whose order the rows are written
         self._flags: list[str] = []
         self._mark = "," if first.columns[0].marks == {","} else "."
@@ -49,12 +45,10 @@ class Sheet:
     def titles(self) -> list[str]:
         return list(self.frame)
 
-    def positions(self, source: object, lines: pd.Series) -> Positions:
-        """Return the rows that some lines of one of the sources have become."""
-        number = [each is source for each in self._sources].index(True)
-        return sum(len(cells.lines) for cells in self._cells[:number]) + np.searchsorted(
-            self._cells[number].lines, lines
-        )
+    def positions(self, cells: Cells, lines: pd.Series) -> Positions:
+        """Return the rows that some lines of one of the tables have become."""
+        earlier = self._tables[: self._tables.index(cells)]
+        return sum(map(len, earlier)) + np.searchsorted(cells.lines, lines)
 
     def fill(
         self, title: str, positions: Positions, gaps: Bool[np.ndarray, " rows"], mean: np.ndarray, std: np.ndarray
@@ -63,8 +57,8 @@ class Sheet:
         name, unit = split_unit(title)
         std_title = f"{name}{STD} ({unit})" if unit else name + STD
         if name + FILLED not in self.frame:
-            self.frame[std_title] = np.nan
-            self.frame[name + FILLED] = False
+            added = pd.DataFrame({std_title: np.nan, name + FILLED: False}, self.frame.index)
+            self.frame = pd.concat([self.frame, added], axis=1)
             self._flags.append(name + FILLED)
         if not pd.api.types.is_float_dtype(column := self.frame[title]):
             self.frame[title] = column.astype(float if pd.api.types.is_numeric_dtype(column) else object)
@@ -116,16 +110,17 @@ class Sheet:
     def in_order(self) -> pd.DataFrame:
         """Return the table as a data frame, with numbers for a file's columns of numbers."""
         frame = self._sorted()
-        if isinstance(source := self._sources[0], Path):
+        if (source := self._first.frame) is None:
             return frame.apply(_as_numbers, mark=self._mark)
-        if named := named_levels(source):
-            return frame.set_index(named)
+        if levels := index_levels(source):
+            frame = frame.set_index(list(map(str, levels)))
+            return frame.rename_axis(None) if source.index.names == [None] else frame
         return frame.set_axis(source.index) if len(frame) == len(source) else frame
 
     def as_text(self) -> pd.DataFrame:
         """Return the table as it is to be written. A file's new numbers get its decimal mark, and flags are 0 or 1."""
         frame = self._sorted().astype(dict.fromkeys(self._flags, "int8"))
-        if not isinstance(self._sources[0], Path):
+        if self._first.frame is not None:
             return frame
 
         def written(cell: object) -> object:
@@ -156,13 +151,14 @@ def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, 
 
 
 def _dialect(cells: Cells) -> tuple:
-    return [(each.title, each.unit) for each in cells.columns], cells.separator, cells.columns[0].marks == {","}
+    titles = [(each.title, each.unit) for each in cells.columns]
+    return titles, cells.separator, cells.columns[0].marks == {","}, cells.frame is None
 
 
-def _as_written(source: Path | pd.DataFrame, cells: Cells) -> pd.DataFrame:
-    if isinstance(source, Path):
+def _as_written(cells: Cells) -> pd.DataFrame:
+    if cells.frame is None:
         return pd.concat([pd.Series(each.cells, name=each.title) for each in cells.columns], axis=1)
-    return source.reset_index(named_levels(source)).rename(columns=str).iloc[cells.lines]
+    return flatten(cells.frame).iloc[cells.lines]
 
 
 def _rounded(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:

@@ -1,6 +1,6 @@
 """Filling a table: its empty cells, and the rows that a station lacks between its first and its last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.gathering import Gathered
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
+from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError
@@ -60,10 +61,12 @@ class TableFill:
         for number, part in enumerate(self._table.parts):
             own = (self._index["part"] == number).to_numpy()
             positions = self._index["position"].to_numpy()[own]
-            for name, column in columns_for(self.contents, part.units, list(part.titles), mean[own], std[own]).items():
-                gaps = np.isnan(self._rows.values[own][:, column.fields]).any(axis=1) & np.isfinite(column.mean)
-                self._sheet.fill(part.titles[name], positions, gaps, column.mean, column.std)
-                count += int(gaps.sum())
+            cell_rows = self._index["row"].to_numpy()[own]
+            for name, filled in columns_for(self.contents, part.units, list(part.columns), mean[own], std[own]).items():
+                gaps = np.isnan(self._rows.values[own][:, filled.fields]).any(axis=1) & np.isfinite(filled.mean)
+                for title, rows in _rows_by_title(part.columns[name], cell_rows):
+                    self._sheet.fill(title, positions[rows], gaps[rows], filled.mean[rows], filled.std[rows])
+                    count += int(gaps[rows].sum())
         write_table(self._sheet.as_text(), path, self._sheet.separator)
         return count
 
@@ -115,8 +118,14 @@ class TableFill:
 
     @cached_property
     def _sheet(self) -> Sheet:
-        origins = {id(part.origin): part.origin for part in self._table.parts if part.origin is not None}
-        sheet = Sheet(list(origins.values()))
+        parts = self._table.parts
+        stacked = {frozenset(name for name, each in part.columns.items() if each.origins) for part in parts}
+        if len(stacked) > 1:
+            raise InputError(
+                "`fill` writes one table, and these have columns for the stations, but of different fields. "
+                "Join them under titles such as temp_S1 and rh_S1, or fill each by itself."
+            )
+        sheet = Sheet(list(dict.fromkeys(part.origin for part in parts if part.origin is not None)))
         require_free_names(self._field_titles, sheet.titles)
         return sheet
 
@@ -124,22 +133,28 @@ class TableFill:
     def _index(self) -> pd.DataFrame:
         """The table's rows and then the absent ones, each with its part and its position in the sheet."""
         table, sheet, run = self._table, self._sheet, self.contents.run
+        positions = [sheet.positions(part.origin, part.rows["line"]) for part in table.parts if part.origin]
         index = table.rows.assign(
             part=np.repeat(np.arange(len(table.parts)), [len(part.rows) for part in table.parts]),
-            position=np.concatenate([sheet.positions(part.origin, part.rows["line"]) for part in table.parts]),
+            position=np.concatenate(positions),
         )
         if table.clock is None or run.dataset["moving"]:
             return index
         step = run.clock.duration_on(table.clock, run.dataset["frame_interval"])
         timing = [title for title in sheet.titles if self.account.roles.get(title) == "time"]
         # In a table with a row for each variable, each has its own absent rows.
-        variables = np.array([repr(sorted(part.titles)) for part in table.parts])[index["part"]]
+        variables = np.array([repr(sorted(part.columns)) for part in table.parts])[index["part"]]
         added = []
         for _, own in index.groupby(variables):
-            rows = own.assign(station=own.groupby(["trajectory", *table.axes], observed=True, sort=False).ngroup())
-            absent = absent_rows(rows, step)
-            added.append(sheet.add_rows(rows, absent, table.clock, timing, self._field_titles))
-            self.account.lose("rows", UNWRITTEN, len(absent) - len(added[-1]))
+            # A line of a wide table holds all the stations, so it is absent for all or for none.
+            lines = own.drop_duplicates("position")
+            record = ["trajectory", *table.axes] if len(lines) == len(own) else ["trajectory"]
+            lines = lines.assign(station=lines.groupby(record, observed=True, sort=False).ngroup())
+            absent = absent_rows(lines, step)
+            new = sheet.add_rows(lines, absent, table.clock, timing, self._field_titles)
+            self.account.lose("rows", UNWRITTEN, len(absent) - len(new))
+            copies = new[["time", "position"]].assign(copy_of=lines["position"][new.index].to_numpy())
+            added.append(copies.merge(own.drop(columns="time").rename(columns={"position": "copy_of"})))
         return pd.concat([index, *added], ignore_index=True)
 
     @cached_property
@@ -159,5 +174,15 @@ class TableFill:
     def _field_titles(self) -> list[str]:
         """The titles of the columns that hold the run's fields, or a direction that is made of two."""
         fields = self.contents.run.dataset["fields"]
-        titles = {name: title for part in self._table.parts for name, title in part.titles.items()}
-        return [title for name, title in titles.items() if find(name, fields) or find(f"{name}_sin", fields)]
+        columns = [pair for part in self._table.parts for pair in part.columns.items()]
+        filled = [column for name, column in columns if find(name, fields) or find(f"{name}_sin", fields)]
+        return list(dict.fromkeys(title for column in filled for title in column.titles))
+
+
+def _rows_by_title(column: Column, rows: Int[np.ndarray, " rows"]) -> Iterator[tuple[str, Int[np.ndarray, " own"]]]:
+    """Yield each of the file's columns that a variable stands in, and which of these rows of it are there."""
+    if column.origins is None:
+        yield column.title, np.arange(len(rows))
+        return
+    titles = pd.Series(column.origins.cells[rows])
+    yield from ((title, own) for title, own in titles.groupby(titles, sort=False).indices.items() if title)

@@ -80,7 +80,7 @@ def _outputs(contents: Contents, request: Request, out: Path | None, plot: Path 
 
 def _result(contents: Contents, request: Request) -> Result:
     is_untimed = not (len(request.times) or len(request.leads) or contents.run.steady or contents.run.is_survey)
-    sites = None if request.at is None else sites_in(request.at, contents, timed=is_untimed)
+    sites = None if request.at is None else sites_in(request.at, contents, is_untimed, request.options.stations)
     asked = sites.mesh if sites else None
     if asked and (outside := np.sum(~contents.grid.contains(asked.coordinates))):
         notice(f"{outside} points lie outside the run's domain, {domain_of(contents)}.", style="yellow")

@@ -57,13 +57,25 @@ def expected_by(contents: Contents) -> Expected:
         tuple(about["axes"]),
         run.clock.calendar or "standard",
         run.units,
-        ranges | _ranges_of_covariates(contents),
+        ranges | forcing_ranges(contents) | _ranges_of_covariates(contents),
         (*about["parameters"], *about["static"], *about["covariates"]),
         tuple(about["covariates"]),
         tuple(about["masks"]),
         ImportOptions.parse({key: said for key, said in about["import"].items() if said}, "import"),
         run.crs,
     )
+
+
+def forcing_ranges(contents: Contents) -> dict[str, tuple[float, float]]:
+    """Return the range of each forcing that varied in training. For a run that has none stored, it is the usual one."""
+    about, statistics = contents.run.dataset, contents.statistics
+    ranges = {}
+    for kind, standard in (("forcing", statistics.forcing), ("forcing_fields", statistics.forcing_fields)):
+        for name, mean, spread in zip(about[kind], *standard, strict=True):
+            seen = contents.run.ranges["seen"].get(name, {"min": mean - USUAL * spread, "max": mean + USUAL * spread})
+            if np.isfinite(spread) and seen["max"] > seen["min"]:
+                ranges[name] = seen["min"], seen["max"]
+    return ranges
 
 
 def _ranges_of_covariates(contents: Contents) -> dict[str, tuple[float, float]]:
@@ -96,8 +108,13 @@ def mesh_of(contents: Contents, places: pd.DataFrame, cells: np.ndarray | None =
     return Grid(contents.grid.geometry, axes, True, contents.grid.periodic, cells)
 
 
-def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> Sites:
-    """Read a table, the nodes of a mesh, or the coordinates of gridded data. A table's rows may be `timed`."""
+def sites_in(
+    source: formats.Input, contents: Contents, timed: bool = False, stations: formats.Input | None = None
+) -> Sites:
+    """Read a table, the nodes of a mesh, or the coordinates of gridded data.
+
+    A table's rows may be `timed`, and may name some of the `stations` in place of positions.
+    """
     account = account_for(contents)
     cells = like = crs = None
     found, *others = formats.read(source, account)
@@ -113,10 +130,12 @@ def sites_in(source: formats.Input, contents: Contents, timed: bool = False) -> 
         found = _points_of(like, crs, contents).assign(**_text_covariates(found.data, like, contents))
     if others:
         raise InputError(f"{source} holds several sets of points. Give one.")
-    places, labels, covariates, clock = read_sites(found, expected_by(contents), account, timed)
+    places, labels, covariates, clock = read_sites(
+        found, ImportOptions(stations=stations), expected_by(contents), account, timed
+    )
     for line in surprises(account.record()):
         notice(f"In the table of points: {line}", style="yellow")
-    if unused := [name for name in account.left_out() if isinstance(found, Path)]:
+    if isinstance(found, Path) and (unused := account.left_out()):
         notice(f"In the table of points, these columns name no site and are left out: {listed(unused)}.")
     whole = not account.losses_of("rows")
     mesh = mesh_of(contents, places, cells if whole else None)

@@ -11,11 +11,12 @@ from enfpde.data.ranges import WILD_GAP
 from enfpde.data.readers.account import PLACES_NAMED, Account, values_of
 from enfpde.data.readers.names import STD
 from enfpde.data.readers.tables.cells import Cells
-from enfpde.data.units import Conversion, is_worth_showing
+from enfpde.data.units import is_worth_showing
 from enfpde.errors import InputError
 from enfpde.forecaster import Observations
 from enfpde.inference.quality_control import Fault, Flags
 from enfpde.models.contents import Contents
+from enfpde.stages.forecast.mistakes import MISTAKES
 from enfpde.stages.forecast.readings import Start
 
 FAR, NEAR = 8, 3  # a typical reading's distance from the training data, in its standard deviations
@@ -24,15 +25,6 @@ REASONS = {
     Fault.IMPLAUSIBLE: "implausible beside the forecast and its neighbours",
     Fault.STUCK: "stuck at one value",
     Fault.DRIFTING: "drifting away from its neighbours",
-}
-MISTAKES = {  # each with what would undo it
-    "in degrees Celsius, not kelvins": Conversion(1, 273.15),
-    "in kelvins, not degrees Celsius": Conversion(1, -273.15),
-    "in degrees Fahrenheit, not Celsius": Conversion(5 / 9, -160 / 9),
-    "in degrees Fahrenheit, not kelvins": Conversion(5 / 9, 273.15 - 160 / 9),
-    "in degrees Celsius, not Fahrenheit": Conversion(9 / 5, 32),
-    **{f"{10**power:,} times too large, as in a smaller unit": Conversion(10.0**-power) for power in (1, 2, 3, 6)},
-    **{f"{10**power:,} times too small, as in a larger unit": Conversion(10.0**power) for power in (1, 2, 3, 6)},
 }
 KEEP = "If the readings are right, pass --keep-all."
 COLUMNS = ("rejected_field", "rejected_because", "expected_value")
@@ -122,7 +114,7 @@ def rejected(starts: Sequence[Start], all_flags: Sequence[Flags], contents: Cont
     )
     rows = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_index(kind="stable")
     if not table.cells:
-        internal = ["trajectory", "trajectory_name", "file", "place", "line", "field", "value"]
+        internal = ["trajectory", "trajectory_name", "file", "place", "line", "row", "field", "value"]
         return rows.drop(columns=internal, errors="ignore")
     written = (_as_written(cells, rows[rows["file"] == cells.label]) for cells in table.cells)
     return pd.concat(written, ignore_index=True)
@@ -156,7 +148,7 @@ def _set_aside(start: Start, flags: Flags, contents: Contents, labelled: bool) -
 
 
 def _as_written(cells: Cells, rows: pd.DataFrame) -> pd.DataFrame:
-    at = np.searchsorted(cells.lines, rows["line"])
+    at = rows["row"].to_numpy(int)
     table = pd.concat([pd.Series(each[at].cells, name=each.title) for each in cells.columns], axis=1)
     table = table.loc[:, ~table.columns.duplicated()]
     return table.assign(**{name: rows[name].to_numpy() for name in COLUMNS})

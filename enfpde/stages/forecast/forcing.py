@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.clock import Clock, common_clock
-from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.intake.forcing import interpolated, pair_with_trajectories
 from enfpde.data.readers.intake.gathering import forcings_in, gather
@@ -17,19 +16,24 @@ from enfpde.errors import InputError, listed
 from enfpde.forecaster import Observations, Schedule
 from enfpde.geometry.grid import Grid
 from enfpde.models.contents import Contents
-from enfpde.stages.forecast.expectations import expected_by
+from enfpde.report.summary import surprises
+from enfpde.stages.forecast.expectations import expected_by, forcing_ranges
+from enfpde.stages.forecast.mistakes import MISTAKES
+from enfpde.stages.forecast.request import Request
 from enfpde.stages.forecast.timeline import Timeline
 
 MAX_FORCING_VALUES = 2**28
+NOTABLE, FAR = 0.25, 3  # times the range of the training data, beyond either of its ends
 
 
 class Forcings:
     """The files' forcings for each start. `starts` has the names of their trajectories, with "" for none."""
 
-    def __init__(
-        self, sources: Sequence[formats.Input], contents: Contents, starts: Sequence[str], account: Account
-    ) -> None:
-        about, own = contents.run.dataset, Account()
+    def __init__(self, request: Request, contents: Contents, starts: Sequence[str], account: Account) -> None:
+        sources = request.forcing
+        about = contents.run.dataset
+        own = Account({})
+        self._keeps_all = request.keep_all
         self._contents, self._account, self._names = contents, account, (*about["forcing"], *about["forcing_fields"])
         if len(sources) and not self._names:
             raise InputError(
@@ -38,9 +42,16 @@ class Forcings:
         self._records = {}
         if not len(sources):
             return
-        missing = about["import"].get("missing", ())
-        options = ImportOptions(variables=self._names, forcing=self._names, geometry=about["geometry"], missing=missing)
+        options = ImportOptions(
+            variables=self._names,
+            forcing=self._names,
+            geometry=about["geometry"],
+            missing=(*about["import"].get("missing", ()), *request.options.missing),
+            stations=request.options.stations,
+        )
         records = forcings_in(gather(sources, options, expected_by(contents), own), options, own)
+        for line in surprises(own.record()):
+            account.note(f"In the forcing: {line}")
         for name in self._names:
             having = [record for record in records if find(name, record.fields)]
             if not having:
@@ -79,7 +90,9 @@ class Forcings:
             values = field.read(np.arange(len(leads)), Gaps()).reshape(len(leads), -1)
             if np.isnan(values).all(axis=1).any():
                 raise InputError(f"{record.source.label} has a time with no value of {name}. Fill it, or leave it out.")
-            return self._account.conversion(name, field.unit, run.units.get(name, ""))(values)
+            values = self._account.conversion(name, field.unit, run.units.get(name, ""))(values)
+            self._require_familiar(name, values)
+            return values
 
         numbers = [read(name, None) for name in about["forcing"]]
         for name, values in zip(about["forcing"], numbers, strict=True):
@@ -94,3 +107,20 @@ class Forcings:
             past = known.at(leads[leads < since])
             schedule.numbers[: len(past.leads)], schedule.fields[: len(past.leads)] = past.numbers, past.fields
         return schedule
+
+    def _require_familiar(self, name: str, values: Float[np.ndarray, "times points"]) -> None:
+        """Refuse a forcing far beyond the training data's, since the error bars do not allow for that."""
+        if (seen := forcing_ranges(self._contents).get(name)) is None:
+            return
+        low, high = seen
+        ends = np.array([np.nanmin(values), np.nanmax(values)])
+        distance = max(low - ends[0], ends[1] - high) / (high - low)
+        fault = (
+            f"The forcing {name} is {ends[0]:.4g} to {ends[1]:.4g}, and the run was fitted on {low:.4g} to {high:.4g}."
+        )
+        if distance > FAR and not self._keeps_all:
+            fitting = [each for each, undo in MISTAKES.items() if low <= undo(ends).min() <= undo(ends).max() <= high]
+            cause = f"It seems to be {fitting[0]}." if len(fitting) == 1 else "It may be in another unit."
+            raise InputError(f"{fault} {cause} State its unit, or correct it. If it is right, pass --keep-all.")
+        if distance > NOTABLE:
+            self._account.note(f"{fault} So the forecast extrapolates, and its error bars do not allow for that.")

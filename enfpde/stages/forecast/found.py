@@ -1,7 +1,6 @@
 """The readings in a user's table or gridded file, in the run's units. What they say of themselves must suit the run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,10 +84,8 @@ def _trajectories(
         if name + STD in account.with_role("field") and name + STD not in about["fields"]:
             account.revise(name + STD, "noise")
     if table is not None and not pieces:
-        groups = table.rows.groupby("trajectory", sort=False, observed=True)
-        _require_few(groups.ngroups, len(table.rows))
-        parts = ((label, replace(table, rows=rows, values=table.values.loc[rows.index])) for label, rows in groups)
-        return [_from_table(label.strip(), part, contents, account) for label, part in parts]
+        _require_few(table.rows["trajectory"].nunique(), len(table.rows))
+        return [_from_table(part, contents, account) for part in table.split_by("trajectory")]
     trajectories = trajectories_in(gathered, options, account) if pieces else []
     label = str(source) if isinstance(source, Path) else "The table" if table else "The dataset"
     for name in about["fields"]:
@@ -111,7 +108,7 @@ def _labels(trajectories: list[Series]) -> np.ndarray:
     return own.values if own is not None and own.shape == (len(trajectories),) else np.arange(len(trajectories))
 
 
-def _from_table(label: str, table: Table, contents: Contents, account: Account) -> Found:
+def _from_table(table: Table, contents: Contents, account: Account) -> Found:
     fields = list(contents.run.dataset["fields"])
     for name in (name for name in fields if name not in table.values):
         remedy = " A field that was not observed needs an empty column." * (len(fields) > 1)
@@ -127,7 +124,7 @@ def _from_table(label: str, table: Table, contents: Contents, account: Account) 
         account.revise(name, "covariate")
     at = table.coordinates.to_numpy()
     covariate_rows = [CovariateRows(at, covariates, when[0])]
-    trajectory_name = table.rows["trajectory_name"].iloc[0]
+    label, trajectory_name = table.rows.iloc[0][["trajectory", "trajectory_name"]]
     return Found(label, at, *readings, *when, signed, givens, table, sides, covariate_rows, trajectory_name)
 
 

@@ -72,7 +72,7 @@ class Readings(NamedTuple):
             )
         if contents.run.is_survey:
             found = list(map(_without_time, found))
-        forcings = Forcings(request.forcing, contents, [each.name for each in found], account)
+        forcings = Forcings(request, contents, [each.name for each in found], account)
         starts = [_start(each, saved, contents, request, sites, account) for each in found]
         for index, start in enumerate(starts):
             schedule = forcings.schedule(index, start.timeline, start.earlier)

@@ -56,7 +56,8 @@ class Request:
     @property
     def files(self) -> list[Path]:
         """That it reads, and must not replace."""
-        return [each for each in (*self.observations, self.at, *self.forcing) if isinstance(each, Path)]
+        inputs = self.options.with_stations([*self.observations, self.at, *self.forcing])
+        return [each for each in inputs if isinstance(each, Path)]
 
     def thresholds(self, contents: Contents) -> list[Threshold]:
         fields, found = contents.run.dataset["fields"], []

@@ -49,7 +49,7 @@ def import_data(
     inputs, options = with_covariate_files(inputs, options)
     if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
         raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
-    request = options.model_dump(mode="json") | {"files": stamp(inputs)}
+    request = options.model_dump(mode="json") | {"files": stamp(options.with_stations(inputs))}
     workspace.datasets.require_replaceable(path)
     if not overwrite and _is_done(path, request, inputs, options):
         notice(f"The dataset {path} is done already.")

@@ -150,7 +150,7 @@ class FieldFinder:
 
         levels = [self.data.variables[each] for each in self.levels[name] if not self.data.variables[each].ndim]
         level = Level(float(exact_floats(levels[0].values)), unit_of(levels[0].attrs)) if levels else None
-        unmasked = Screened(stored, Codes(part, self.options.missing, sample), {})
+        unmasked = Screened(stored, Codes(part, self.options.missing, sample, unit), {})
         centred = [other for other, stagger in self._staggers.items() if not any(stagger.shifts)]
         flags = [flag for flag in named_by(variable, "ancillary_variables") if flag in centred]
         voids: dict[str, Void] = {f"flagged by {flag}": partial(flagged, beside(flag)) for flag in flags}

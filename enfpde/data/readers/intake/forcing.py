@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from enfpde.data.clock import Clock, common_clock
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.formats.source import Source
+from enfpde.data.readers.intake.merging import average_repeats, number_sites_and_runs, reconcile_files
 from enfpde.data.readers.intake.series import Field, Indices, Series, Values
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.tables.table import Table
@@ -24,28 +25,46 @@ from enfpde.geometry.regridding import regridding
 EVERYWHERE = Grid("box", {"x": np.zeros(1)}, mesh=True)
 MARGIN = 1e-3  # of a step, by which its times may fall short
 COVERED = 0.9  # the share of the points that its grid must reach
+GAP = 1.5  # usual steps
+
+Times = Float[np.ndarray, " times"]
 
 
-def numbers_in(table: Table, name: str) -> list[Series]:
+def numbers_in(table: Table, name: str, account: Account) -> list[Series]:
     """Return a series for each trajectory in one column of a table with no places. An empty cell is passed over."""
-    if table.clock is None:
+    clock = table.clock
+    if clock is None:
         raise InputError(f"{table.label} has no time column. Add one, or name it with --time.")
-    source = Source(table.label, xr.Dataset())
-    rows = table.rows.assign(value=table.values[name])
-    filled = rows.dropna(subset="value")
-    labels = set(rows["trajectory"]) - {""}
-    if len(labels) > 1 and filled["trajectory"].nunique() == 1 and filled["trajectory"].iloc[0] in labels:
+    table = number_sites_and_runs(replace(table, values=table.values[[name]]))
+    filled = table.only(~table.lacks([name]))
+    labels = set(table.rows["trajectory"].unique()) - {""}
+    if len(labels) > 1 and filled.rows["trajectory"].nunique() == 1 and filled.rows["trajectory"].iloc[0] in labels:
         # The only series would otherwise be taken to serve them all.
         raise InputError(f"{table.label} has {len(labels)} trajectories, but values of {name} in one alone. Fill it.")
+    filled = average_repeats(reconcile_files(filled, account)[0], [name], account)
+    source = Source(table.label, xr.Dataset())
 
-    def series(member: int, own: pd.DataFrame, clock: Clock) -> Series:
-        numbers = own.groupby("time")["value"].mean()
+    def series(member: int, own: Table) -> Series:
+        numbers = pd.Series(own.values[name].to_numpy(), own.rows["time"]).sort_index()
+        times = numbers.index.to_numpy()
+        is_own = table.rows["file"].isin(own.rows["file"]) & table.rows["trajectory"].isin(own.rows["trajectory"])
+        _note_gaps(name, times, np.unique(table.rows["time"][is_own]), clock, account)
         field = Field(table.units.get(name, ""), lambda frames, _: numbers.to_numpy()[frames, None], is_forcing=True)
-        unnamed = Series(source, member, EVERYWHERE, False, clock, numbers.index.to_numpy(), {name: field}, {}, {}, {})
-        return replace(unnamed, name=own["trajectory_name"].iloc[0])
+        unnamed = Series(source, member, EVERYWHERE, False, clock, times, {name: field}, {}, {}, {})
+        return replace(unnamed, name=own.rows["trajectory_name"].iloc[0])
 
-    trajectories = filled.groupby("trajectory", sort=False, observed=True)
-    return [series(member, own, table.clock) for member, (_, own) in enumerate(trajectories)]
+    return [series(member, own) for member, own in enumerate(filled.split_by("run"))]
+
+
+def _note_gaps(name: str, known: Times, stated: Times, clock: Clock, account: Account) -> None:
+    """Say where the times at which a forcing is `known` lie further apart than those that its table has `stated`."""
+    if len(known) < 2:
+        return
+    steps = np.diff(known)
+    if count := int(np.sum(steps > GAP * np.median(np.diff(stated)))):
+        longest = clock.span(known[np.argmax(steps) :][:2])
+        gaps = f"{count:,} gaps, of which the longest is" if count > 1 else "a gap"
+        account.note(f"The forcing {name} is interpolated across {gaps} from {longest}.")
 
 
 def pair_with_trajectories(

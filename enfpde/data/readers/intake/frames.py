@@ -3,23 +3,25 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Float
 
 from enfpde.data.clock import Clock
-from enfpde.data.readers.account import LEFT_OUT, Account, values_of
+from enfpde.data.readers.account import LEFT_OUT, Account
 from enfpde.data.readers.formats.source import Key, Source, unread
 from enfpde.data.readers.intake.covariates import split_off_covariates
 from enfpde.data.readers.intake.interpret import Interpretation
-from enfpde.data.readers.intake.joining import SMALLEST_MESH
+from enfpde.data.readers.intake.merging import average_repeats, number_sites_and_runs, reconcile_files
 from enfpde.data.readers.intake.moving import are_moving, moving_series
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
+from enfpde.data.readers.positions import ANGLES
+from enfpde.data.readers.tables.grouping import Groups, first_rows, group_numbers
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.errors import InputError
@@ -27,43 +29,48 @@ from enfpde.errors import InputError
 MAX_VALUES = 2**28
 ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
 MOST_REPLICATES = 5
-READING = ["run", "time", "site"]
+SAMPLED_ROWS = 2**20  # that show how often a typical site reports
 
 
 def as_series(table: Table, options: ImportOptions, account: Account, may_move: bool) -> list[Series]:
     """Return a series for each trajectory. Only a table that is the whole input `may_move`, and so stay rows."""
-    dated = bool(table.clock and table.clock.epoch)
-    rows = table.rows.assign(site=table.rows.groupby(list(table.axes)).ngroup(), label=table.rows["file"])
-    rows["run"], rows["file"] = (pd.factorize(rows[key])[0] for key in ("trajectory", "label"))
-    if dated and (step := _reporting_step(rows["time"].to_numpy(), rows["site"].to_numpy())):
-        rows["time"] = np.round(rows["time"] / step) * step
-        account.note(f"The sites report at different moments, so times are rounded to {step / 60:g} minutes.")
-    is_empty = table.values.isna()  # before a later file's values have replaced any
-    values, labelled = _with_values(table.values, options, account), bool(rows["run"].any())
-    if apart := _files_are_runs(rows, values, dated):
-        rows["run"] = rows.groupby(["file", "run"]).ngroup()
-    else:
-        values = _without_replaced(rows, values, account)
-    is_single = not rows["run"].any()
-    values, covariates = split_off_covariates(rows, values, not (table.clock or is_single), options, account)
-    parameters = _parameters(rows, values.drop(columns=covariates), options, account)
-    table = replace(table, rows=rows, values=values.drop(columns=list(parameters)))
+    table = _on_shared_times(number_sites_and_runs(table), account)
+    table = given = replace(table, values=_with_values(table.values, options, account))
+    is_labelled = bool(table.rows["run"].any())
+    table, are_files_runs = reconcile_files(table, account)
+    is_single = not table.rows["run"].any()
+    is_steady = not (table.clock or is_single)
+    values, covariates = split_off_covariates(table.rows, table.values, is_steady, options, account)
+    parameters = _parameters(table.rows, values.drop(columns=covariates), options, account)
+    table = replace(table, values=values.drop(columns=list(parameters)))
     fields = [name for name in table.values if name not in covariates and not name.endswith(BEYOND_LIMIT)]
     if fields:  # a covariate alone makes no reading
-        table = table.without(is_empty[fields].all(axis=1).to_numpy(), "no value", account)
-        rows = table.rows
+        table = table.without(given.lacks(fields), "no value", account)
     if is_single and table.clock is None:
         _require_a_survey(table)
-    if may_move and is_single and parameters.empty and not options.withhold and are_moving(rows):
-        table = _with_repeats_averaged(table, fields, account)
+    table = average_repeats(table, fields, account)
+    if may_move and is_single and parameters.empty and not options.withhold and are_moving(table.rows):
         return [_accounted(moving_series(table, covariates, options, account), account)]
-    files = (
-        [replace(table, rows=own, values=table.values.loc[own.index]) for _, own in rows.groupby("file")]
-        if apart
-        else [table]
-    )
-    sources = [source for each in files for source in _sources(each, parameters, fields, labelled, account)]
+    files = table.split_by("file") if are_files_runs else [table]
+    sources = [source for each in files for source in _sources(each, parameters, is_labelled)]
     return [_accounted(_interpreted(source, table, covariates, options), account) for source in sources]
+
+
+def _on_shared_times(table: Table, account: Account) -> Table:
+    """Round the dates to the interval at which a typical site reports, if the sites' clocks disagree."""
+    if not (table.clock and table.clock.epoch):
+        return table
+    rows = table.rows
+    some = rows.loc[rows["site"].to_numpy() % (len(rows) // SAMPLED_ROWS + 1) == 0, ["time", "site"]]
+    steps = some["time"].sort_values().groupby(some["site"]).diff()
+    if not (steps > 0).any():
+        return table
+    typical = steps[steps > 0].median()
+    step = float(ROUND_STEPS[np.argmin(abs(np.log(ROUND_STEPS / typical)))])
+    if np.median(np.diff(np.sort(pd.unique(rows["time"].to_numpy())))) >= min(step, typical) / 3:
+        return table
+    account.note(f"The sites report at different moments, so times are rounded to {step / 60:g} minutes.")
+    return replace(table, rows=rows.assign(time=np.round(rows["time"] / step) * step))
 
 
 def _interpreted(source: Source, table: Table, covariates: list[str], options: ImportOptions) -> Series:
@@ -104,43 +111,17 @@ def _with_values(values: pd.DataFrame, options: ImportOptions, account: Account)
     return values.drop(columns=empty)
 
 
-def _files_are_runs(rows: pd.DataFrame, values: pd.DataFrame, dated: bool) -> bool:
-    """Whether some file tells another story of the same times than the others do, as a simulation's runs do."""
-    files = rows.groupby("file")
-    if files.ngroups == 1:
-        return False
-    sites, everywhere = files["site"].nunique(), rows["site"].nunique()
-    if not dated and sites.min() >= SMALLEST_MESH and 2 * sites.max() <= 1.1 * everywhere:  # a mesh for each
-        return bool(files["time"].min().duplicated().any())
-    shared = rows.duplicated(READING, keep=False)
-    groups = values[shared].groupby([rows[key][shared] for key in READING])
-    elsewhere = rows[shared].groupby(READING)["file"].transform("nunique") > 1
-    contested = ((groups.transform("max") > groups.transform("min")).any(axis=1) & elsewhere).reindex(
-        rows.index, fill_value=False
-    )
-    return bool(((contested.groupby(rows["file"]).mean() > 0.5) & (2 * sites > everywhere)).any())
-
-
-def _without_replaced(rows: pd.DataFrame, values: pd.DataFrame, account: Account) -> pd.DataFrame:
-    """Where files repeat a reading, the one that starts last counts."""
-    rank = rows["file"].map(rows.groupby("file")["time"].min().rank(method="first"))
-    if rank.max() == 1 or not (shared := rows.duplicated(READING, keep=False)).any():
-        return values
-    values, keys = values.copy(), [rows[key][shared] for key in READING]
-    for name in values:
-        own = rank[shared].where(values[name][shared].notna())
-        replaced = own.index[own < own.groupby(keys).transform("max")]
-        values.loc[replaced, name] = np.nan
-        account.lose(values_of(name), "repeated in a later file", len(replaced))
-    return values
-
-
 def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions, account: Account) -> pd.DataFrame:
-    """By trajectory: the columns that --parameter names, and those that differ only from one to the next."""
-    runs = values.groupby(rows["run"])
-    lowest, constant = runs.min(), (runs.max() == runs.min()).all()
+    """Return by trajectory the columns that --parameter names, and those that differ only from one to the next."""
     if all(map(options.forces, values)):  # a table of forcings alone, which may well be held constant
-        return lowest[[]]
+        values = values[[]]
+    elif not rows["run"].any():
+        values = values[[name for name in values if options.forces(name) or find(name, options.parameters)]]
+    if values.columns.empty:
+        return pd.DataFrame(index=pd.unique(rows["run"]))
+    runs = values.groupby(rows["run"])
+    lowest = runs.min()
+    constant = (runs.max() == lowest).all()
     names = [name for name in values if constant[name] and lowest[name].nunique() > 1 and not constant.all()]
     names += [name for name in values if constant[name] and options.forces(name) and name not in names]
     for name in (name for name in values if find(name, options.parameters) and name not in names):
@@ -152,60 +133,45 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
     return lowest[names]
 
 
-def _sources(
-    table: Table, parameters: pd.DataFrame, fields: list[str], separate: bool, account: Account
-) -> Iterator[Source]:
-    """A simulation's runs each have their own sites, and a network's have those of all."""
-    clock, units, values = table.clock, table.units, table.values.dropna(axis=1, how="all")
-    site = pd.factorize(table.rows["site"], sort=True)[0]
-    places, shared = table.coordinates.groupby(site).first(), bool(clock and clock.epoch) or "lon" in table.axes
-    readings = _averaged(values, [table.rows["run"], table.rows["time"], site], fields, account)
-
-    names = table.rows.groupby("run")["trajectory_name"].first()
-
+def _sources(table: Table, parameters: pd.DataFrame, separate: bool) -> Iterator[Source]:
+    """Yield each run. A simulation's runs each have their own sites, and a network's have those of all."""
+    clock, units = table.clock, table.units
+    table = replace(table, values=table.values.dropna(axis=1, how="all"))
+    are_sites_shared = bool(clock and clock.epoch) or "lon" in table.axes
+    all_sites, all_places = _places_of(table)
+    table = replace(table, rows=table.rows.assign(site=all_sites))
     size = 0
-    for run, rows in readings.groupby(level=0):
-        (frame, times), sites = pd.factorize(rows.index.get_level_values(1)), rows.index.get_level_values(2).to_numpy()
-        own, sites = (np.arange(len(places)), sites) if shared else np.unique(sites, return_inverse=True)
-        if (size := size + len(times) * len(own) * values.shape[1]) > MAX_VALUES:
+    for run in table.split_by("run"):
+        rows = run.rows
+        sites, places = (rows["site"].to_numpy(), all_places) if are_sites_shared else _places_of(run)
+        frames = group_numbers([rows["time"]], len(rows))
+        times = rows["time"].to_numpy()[first_rows(frames)]
+        size += len(times) * len(places) * run.values.shape[1]
+        if size > MAX_VALUES:
             raise InputError(
-                f"{table.label} has {len(own):,} places, which with all its times make more than {MAX_VALUES:,} "
+                f"{table.label} has {len(places):,} places, which with all its times make more than {MAX_VALUES:,} "
                 "values. Round the coordinates or the times, so that readings share them."
             )
-        shape = len(times), len(own)
-        variables = {
-            name: _scattered(rows[name].to_numpy(), frame, sites, shape, units.get(name, "")) for name in values
-        }
-        numbers = {
-            name: xr.Variable((), each, {"units": units.get(name, "")}) for name, each in parameters.loc[run].items()
-        }
+        order = slice(None) if rows["time"].is_monotonic_increasing else np.argsort(frames, kind="stable")
+        scatter = partial(_scattered, frames[order], sites[order], (len(times), len(places)))
+        variables = {name: scatter(each.to_numpy()[order], units.get(name, "")) for name, each in run.values.items()}
+        for name, number in parameters.loc[rows["run"].iloc[0]].items():
+            variables[name] = xr.Variable((), number, {"units": units.get(name, "")})
         space = {
-            axis: ("point", nodes.to_numpy()[own], {"units": units.get(axis, "degrees" * (axis in ("lon", "lat")))})
+            axis: ("point", nodes.to_numpy(), {"units": units.get(axis, "degrees" if axis in ANGLES else "")})
             for axis, nodes in places.items()
         }
-        data = xr.Dataset(variables | numbers, space)
-        data = data.assign_coords(time=("time", times.to_numpy(), _counted_on(clock))) if clock else data.isel(time=0)
-        if names[run]:
-            data = data.assign_coords(trajectory=names[run])
-        label = table.rows["label"].iloc[0]
-        yield Source(label, data, separate=separate, screened=True)
+        data = xr.Dataset(variables, space)
+        data = data.assign_coords(time=("time", times, _counted_on(clock))) if clock else data.isel(time=0)
+        if name := rows["trajectory_name"].iloc[0]:
+            data = data.assign_coords(trajectory=name)
+        yield Source(table.rows["file"].iloc[0], data, separate=separate, screened=True)
 
 
-def _with_repeats_averaged(table: Table, fields: list[str], account: Account) -> Table:
-    reading = table.rows.groupby(["time", "site"], sort=False).ngroup()
-    rows = table.rows[~reading.duplicated()]
-    return replace(table, rows=rows, values=_averaged(table.values, [reading], fields, account).set_axis(rows.index))
-
-
-def _averaged(values: pd.DataFrame, keys: list, fields: list[str], account: Account) -> pd.DataFrame:
-    """Return one row for all that have the same `keys`. Of a category, it takes one label."""
-    groups = values.groupby(keys)
-    readings = groups.mean()
-    for name in (name for name in values if find(name, account.categories)):
-        readings[name] = groups[name].max()
-    for name, repeats in (values.count() - readings.count()).filter(fields).items():
-        account.lose(values_of(name), "averaged with another of the same place and time", repeats)
-    return readings
+def _places_of(table: Table) -> tuple[Groups, pd.DataFrame]:
+    """Return each row's number among the sites that this table has, and their coordinates."""
+    sites = group_numbers([table.rows["site"]], len(table.rows))
+    return sites, table.rows.iloc[first_rows(sites)][list(table.axes)]
 
 
 def _counted_on(clock: Clock) -> dict[str, Any]:
@@ -213,25 +179,13 @@ def _counted_on(clock: Clock) -> dict[str, Any]:
     return {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
 
 
-def _reporting_step(seconds: Float[np.ndarray, " rows"], site: np.ndarray) -> float | None:
-    """The round interval at which a typical site reports, if their clocks disagree."""
-    steps = pd.Series(seconds).sort_values().groupby(pd.Series(site)).diff()
-    if not (steps > 0).any():
-        return None
-    typical = steps[steps > 0].median()
-    step = float(ROUND_STEPS[np.argmin(abs(np.log(ROUND_STEPS / typical)))])
-    return step if np.median(np.diff(np.unique(seconds))) < min(step, typical) / 3 else None
-
-
-def _scattered(
-    values: np.ndarray, frame: np.ndarray, site: np.ndarray, shape: tuple[int, int], unit: str
-) -> xr.Variable:
-    """`frame` ascends."""
+def _scattered(frame: Groups, site: Groups, shape: tuple[int, int], values: np.ndarray, unit: str) -> xr.Variable:
+    """Return rows as frames that are filled when they are read. The rows' `frame` ascends."""
 
     def read(key: Key) -> np.ndarray:
         wanted = np.arange(shape[0])[key[0]]
         first, last = (int(wanted.min()), int(wanted.max())) if wanted.size else (0, 0)
-        rows = slice(*np.searchsorted(frame, [first, last + 1]))
+        rows = slice(*np.searchsorted(frame, np.array([first, last + 1], frame.dtype)))
         block = np.full((last + 1 - first, shape[1]), np.nan, np.float32)
         block[frame[rows] - first, site[rows]] = values[rows]
         return block[wanted - first][..., key[1]]

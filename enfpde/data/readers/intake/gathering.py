@@ -26,7 +26,8 @@ from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.pooling import pooled
-from enfpde.data.readers.tables.table import Table, read_table
+from enfpde.data.readers.tables.reading import read_tables
+from enfpde.data.readers.tables.table import Table
 from enfpde.errors import InputError, listed, unknown
 
 
@@ -44,12 +45,8 @@ def gather(
     if not found:
         raise InputError("The files hold no frames to learn from.")
     sources = [each for each in found if isinstance(each, Source)]
-    tables = [
-        table
-        for each in found
-        if not isinstance(each, Source)
-        for table in read_table(each, options, expected, account, several=len(found) > 1)
-    ]
+    files = [each for each in found if not isinstance(each, Source)]
+    tables = read_tables(files, options, expected, account, is_beside_grids=bool(sources)) if files else []
     pieces = list[Series]()
     has_design_table = any(not (each.axes or each.clock) for each in tables)
     sources = assemble(sources, options, expected, account, are_designs=has_design_table)
@@ -105,7 +102,7 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
         for name in (name for name in table.values if not options.forces(name)):
             account.revise(name, LEFT_OUT + "it has no place, and --forcing does not name it")
     columns = [(table, name) for table in found.placeless for name in table.values if options.forces(name)]
-    numbers = [series for table, name in columns for series in numbers_in(table, name)]
+    numbers = [series for table, name in columns for series in numbers_in(table, name, account)]
     return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
 
 

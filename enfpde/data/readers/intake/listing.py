@@ -15,8 +15,9 @@ from enfpde.data.readers.intake.interpret import Interpretation
 from enfpde.data.readers.intake.values import declared_gaps, flag_says_bad
 from enfpde.data.readers.names import beside_axes, stored_name
 from enfpde.data.readers.positions import true_points
-from enfpde.data.readers.tables.roles import why_no_reading
-from enfpde.data.readers.tables.table import Table, faults_of
+from enfpde.data.readers.tables.column import Column
+from enfpde.data.readers.tables.evidence import RowGroups, why_no_reading
+from enfpde.data.readers.tables.table import LABELS, Table, faults_of
 from enfpde.data.readers.times import exact_floats
 from enfpde.errors import InputError
 from enfpde.geometry.outlines import GEOMETRIES
@@ -29,10 +30,11 @@ def as_table(found: Interpretation) -> Table:
     members = [axes.members] if axes.members and is_forcing else []
     dims = list(dict.fromkeys([*members, *axes.space, *(data[axes.time].dims if axes.time else ())]))
     candidates = [name for name in found.names if {*data[name].dims, *members} == set(dims)]
-    names = [name for name in candidates if found.options.variables or not why_no_reading(str(name))]
-    if not (any(tuple(axes.positions) in each.axes for each in GEOMETRIES.values()) or found.options.forces(*names)):
+    if not (
+        any(tuple(axes.positions) in each.axes for each in GEOMETRIES.values()) or found.options.forces(*candidates)
+    ):
         raise InputError(f"{label}: {finding.describe(data, axes.main)}, and nothing says where its values lie.")
-    if not names or (found.options.variables and axes.unexplained):
+    if not candidates or (found.options.variables and axes.unexplained):
         raise finding.unexplained(axes, label) if axes.unexplained else InputError(f"{label} has no readings.")
 
     def column(variable: xr.Variable) -> np.ndarray:
@@ -50,19 +52,25 @@ def as_table(found: Interpretation) -> Table:
         xr.Variable(data[axes.time].dims, times.reshape(data[axes.time].shape)) if axes.time else xr.Variable((), 0.0)
     )
     rows = pd.DataFrame(places | {"time": column(when)})
-    faults = faults_of(rows)
+    faults = dict(faults_of(rows))
     rows = rows.assign(file=label, place=f"{Path(label).name} report", line=rows.index)
     for title, labels in _trajectory_columns(found.trajectory_names if is_forcing else [""]).items():
         rows[title] = column(xr.Variable(members, labels)) if members else labels[0]
+    rows = rows.astype(dict.fromkeys(LABELS, "category"))
     kept = ~np.logical_or.reduce(list(faults.values()))
     account.read["rows"] += len(rows)
     for reason, faulty in faults.items():
         account.lose("rows", reason, faulty.sum(), map("report {}".format, rows.index[faulty][:PLACES_NAMED]))
 
+    columns = {name: Column.of(str(name), pd.Series(column(data.variables[name]))) for name in candidates}
+    groups = RowGroups(len(rows), [rows[axis] for axis in places], [rows["time"]] if axes.time else [])
     values = {}
-    for name in names:
+    for name, cells in columns.items():
+        if not found.options.variables and (reason := why_no_reading(cells, groups, list(columns.values()))):
+            account.leave_out(name, reason)
+            continue
         variable, stored = data.variables[name], beside_axes(stored_name(name), places)
-        values[stored] = numbers = column(variable).astype(float)[kept]
+        values[stored] = numbers = cells.values[kept]
         units[stored], gaps = unit_of(variable.attrs), account.gaps(stored)
         gaps["missing in the file"] += int(np.isnan(numbers).sum())
         declared_gaps(variable, numbers, gaps)
@@ -75,8 +83,8 @@ def as_table(found: Interpretation) -> Table:
                     gaps,
                 )
         account.assign(name, "field", stored)
-    for name in set(candidates) - set(names):
-        account.leave_out(name, why_no_reading(str(name)))
+    if not values:
+        raise InputError(f"{label} has no readings.")
     found.account_for_the_rest()
     return Table(
         label, tuple(places), rows[kept], pd.DataFrame(values, rows.index[kept]), units, clock if axes.time else None

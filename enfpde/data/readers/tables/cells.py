@@ -1,8 +1,7 @@
 """A table as columns of cells, whatever its file was, before any column has a role."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.numbers import decimal_marks, is_blank
 from enfpde.errors import InputError
 
+IN_MEMORY = "The table"  # the label of one that has no file
 MAX_CELLS = 400_000_000
 NO_UNIT = re.compile(r"[NSEW]?[\s+\-−.]*(\d(?!$|/|e-)|[02-9]$)")  # a number, a date or an angle, but not 1 or 1/s
 
@@ -23,50 +23,53 @@ Rows = Bool[np.ndarray, " rows"]
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A table with a column for each station is stacked, so that each of its lines has a row for each station."""
-
     label: str
     columns: list[Column]
     lines: Int[np.ndarray, " rows"]  # where each row stands in its file
     place: str  # what a line's number follows in a message
     separator: str = ","
-    typed: pd.DataFrame | None = None  # the cells with their own types, by line, unless the file is text
-    stacked: Mapping[str, Column] = field(default_factory=dict)  # by title: the file's column that each row is from
+    frame: pd.DataFrame | None = None  # the cells with their own types, if they came as a data frame or as Parquet
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, label: str, place: str = "row") -> Self:
-        """Take a data frame's columns, and the levels of its index that have names."""
-        flat = frame.reset_index(named_levels(frame))
-        columns = [Column.of(str(title), cells) for title, cells in flat.items()]
-        return cls(label, columns, np.arange(len(frame), dtype=np.int32), place, typed=frame)
+    def of_frame(cls, frame: pd.DataFrame, label: str) -> Self:
+        """Take a data frame's columns, and the levels of its index that are read as columns."""
+        columns = [Column.of(title, cells) for title, cells in flatten(frame).items()]
+        return cls(label, columns, np.arange(len(frame), dtype=np.int32), "row", frame=frame)
+
+    def __len__(self) -> int:
+        return len(self.lines)
 
     def __getitem__(self, rows: Rows | Int[np.ndarray, " chosen"]) -> Self:
-        columns = [column[rows] for column in self.columns]
-        stacked = {title: origins[rows] for title, origins in self.stacked.items()}
-        return replace(self, columns=columns, lines=self.lines[rows], stacked=stacked)
+        return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])
 
     def without(self, rows: Rows, reason: str, account: Account) -> Self:
         self.lose(rows, reason, account)
         return self[~rows] if rows.any() else self
 
     def lose(self, rows: Rows, reason: str, account: Account) -> None:
-        """Count rows as dropped. Of a stacked table, those from a line that keeps others count as readings."""
-        if not rows.any():
-            return
-        whole = rows & ~np.isin(self.lines, self.lines[~rows]) if self.stacked else rows
-        account.lose("rows", reason, self.count_lines(whole), self.places(whole))
-        account.lose("readings", reason, int(np.sum(rows & ~whole)))
-
-    def count_lines(self, rows: Rows) -> int:
-        return len(pd.unique(self.lines[rows])) if self.stacked else int(rows.sum())
+        account.lose("rows", reason, int(rows.sum()), self.places(rows))
 
     def places(self, rows: Rows) -> list[str]:
         return [f"{self.place} {line}" for line in pd.unique(self.lines[rows])[:PLACES_NAMED]]
 
 
-def named_levels(frame: pd.DataFrame) -> list:
-    """Return the levels of a data frame's index that are read as columns."""
+def index_levels(frame: pd.DataFrame) -> list:
+    """Return the titles of the index's levels that are read as columns.
+
+    They are those with names, or the dates of a frame with a column for each station.
+    """
+    is_wide = isinstance(frame.index, pd.DatetimeIndex) and not any(map(role_of, frame.columns))
+    if is_wide and frame.index.name is None:
+        return ["time"]
     return [level for level in frame.index.names if level is not None and level not in frame.columns]
+
+
+def flatten(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a data frame with those levels among its columns, and with text for titles."""
+    levels = index_levels(frame)
+    if levels and frame.index.names == [None]:
+        frame = frame.rename_axis(levels)
+    return frame.reset_index(levels).rename(columns=str)
 
 
 def require_few_cells(count: int, label: str) -> None:
@@ -75,14 +78,14 @@ def require_few_cells(count: int, label: str) -> None:
 
 
 def require_rows(cells: Cells) -> Cells:
-    if not len(cells.lines):
+    if not len(cells):
         raise InputError(f"{cells.label} is empty: it has no rows under its header.")
     return cells
 
 
 def without_empty_rows(cells: Cells) -> Cells:
     """Drop the lines that have nothing in them, which are no rows."""
-    is_empty = np.ones(len(cells.lines), bool)
+    is_empty = np.ones(len(cells), bool)
     for column in cells.columns:
         if is_empty.any():
             is_empty &= np.append(column.words == "", np.isnan(column.parsed))[column.codes]
@@ -108,7 +111,7 @@ def with_units(cells: Cells, account: Account) -> Cells:
         return cells
     units = [cell.strip("#[]()-") for cell in first]
     columns = [replace(column, unit=column.unit or unit) for column, unit in zip(cells.columns, units, strict=True)]
-    return replace(cells, columns=columns).without(np.arange(len(cells.lines)) == 0, "the units", account)
+    return replace(cells, columns=columns).without(np.arange(len(cells)) == 0, "the units", account)
 
 
 def with_marks(cells: Cells) -> Cells:

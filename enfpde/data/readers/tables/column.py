@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from enfpde.data.readers.names import find, plain, split_unit
 from enfpde.data.readers.tables import numbers
+from enfpde.errors import unknown
 
 TEXT = np.dtypes.StringDType()
 SAMPLED_NUMBERS = 2**17  # that show whether a column's numbers recur
@@ -27,6 +28,8 @@ class Column:
     unit: str = ""
     marks: set[str] = field(default_factory=set)  # the decimal marks that its table uses
     is_categorical: bool = False  # as a data frame states, even of numbers
+    names_stations: bool = False  # as a list of stations has shown
+    origins: "Column | None" = None  # if several columns of the file were stacked: the title of each row's
 
     @classmethod
     def of(cls, title: str, cells: pd.Series) -> Self:
@@ -51,7 +54,13 @@ class Column:
         is_used[codes] = True
         renumbered = (np.cumsum(is_used, dtype=np.int32) - 1).astype(_code_type(len(is_used)))
         used_words, used_numbers = np.split(is_used, [len(self.words)])
-        return replace(self, codes=renumbered[codes], words=self.words[used_words], parsed=self.parsed[used_numbers])
+        distinct = {"words": self.words[used_words], "parsed": self.parsed[used_numbers]}
+        return replace(self, codes=renumbered[codes], origins=self.origins and self.origins[rows], **distinct)
+
+    @property
+    def titles(self) -> list[str]:
+        """The titles of the file's columns that it is made of."""
+        return [title for title in self.origins.words.tolist() if title] if self.origins else [self.title]
 
     @property
     def name(self) -> str:
@@ -97,24 +106,31 @@ class Column:
         cells = pd.Series(self.sample, dtype=object).replace(numbers.LIMIT, r"\1", regex=True)
         return any(2 * np.isfinite(numbers.to_numbers(cells, mark)).sum() >= len(cells) for mark in ",.")
 
-    def limits(self) -> tuple[Float[np.ndarray, " words"], Float[np.ndarray, " words"]]:
-        """Return the number in each word such as <1 or >50, and −1 or 1 for its side. Both are NaN for other words."""
-        limits, sides = np.full((2, len(self.words)), np.nan)
-        odd = np.isnan(self.numbers[: len(self.words)])
+    def with_limits(self) -> tuple[Float[np.ndarray, " distinct"], Float[np.ndarray, " distinct"] | None]:
+        """Return the distinct cells as numbers, with 1 for <1, and on which side of its number each lies.
+
+        A side is −1 for <1, 1 for >50, and otherwise NaN. If no cell is such a limit, there are no sides.
+        """
+        odd = np.flatnonzero(np.isnan(self.numbers[: len(self.words)]))
         texts = self._words[odd]
         stated = texts.str.extract(numbers.LIMIT, expand=False).fillna("").rename(self.title)
-        limits[odd] = numbers.to_numbers(stated, numbers.thousands_mark(stated, self.marks))
-        sides[odd] = np.where(texts.str.match("[>≥]"), 1, -1)
-        return limits, np.where(np.isnan(limits), np.nan, sides)
+        limits = numbers.to_numbers(stated, numbers.thousands_mark(stated, self.marks))
+        if np.isnan(limits).all():
+            return self.numbers, None
+        values = self.numbers.copy()
+        values[odd] = limits
+        sides = np.full(len(values), np.nan)
+        sides[odd] = np.where(np.isnan(limits), np.nan, np.where(texts.str.match("[>≥]"), 1, -1))
+        return values, sides
 
     @property
     def values(self) -> Float[np.ndarray, " rows"]:
         return self.numbers[self.codes]
 
     @property
-    def keys(self) -> np.ndarray:
-        """A key for each row, which is the same where the cells are."""
-        return self.codes if len(self.words) else self.values
+    def is_whole(self) -> bool:
+        """Whether none of its numbers has a fraction."""
+        return not np.any(self.numbers % 1 > 0)
 
     def degrees(self, hemispheres: str, stated: str) -> Float[np.ndarray, " rows"]:
         return self._with_parsed(numbers.to_degrees(self._words, hemispheres, stated))[self.codes]
@@ -183,6 +199,12 @@ def column_called(name: str, columns: Sequence[Column]) -> Column | None:
     whole = [column for column in columns if column.unit and find(name, [f"{column.name}_{column.unit}"])]
     title = whole[0].title if len(whole) == 1 else find(name, [column.title for column in columns])
     return next((column for column in columns if column.title == title), None)
+
+
+def required_column(name: str, columns: Sequence[Column], flag: str) -> Column:
+    if (column := column_called(name, columns)) is None:
+        raise unknown(f"column for {flag}", name, [each.title for each in columns])
+    return column
 
 
 def as_text(cell: object) -> str:

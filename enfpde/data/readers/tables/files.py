@@ -16,6 +16,7 @@ from enfpde.data.extras import import_from_extra
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats import DECOMPRESSORS, reading
 from enfpde.data.readers.tables.cells import (
+    IN_MEMORY,
     Cells,
     find_comments,
     require_few_cells,
@@ -25,8 +26,9 @@ from enfpde.data.readers.tables.cells import (
 )
 from enfpde.data.readers.tables.column import Column, as_text
 from enfpde.data.readers.tables.header import TITLE_LINES, find_header
-from enfpde.data.readers.tables.roles import has_time_or_place
+from enfpde.data.readers.tables.places import has_places
 from enfpde.data.readers.tables.text import read_text
+from enfpde.data.readers.tables.timing import is_about_time
 from enfpde.errors import InputError, listed
 
 MAX_BYTES = 4 * 10**9
@@ -50,13 +52,13 @@ def read_cells(
         among_others: Whether a message must name the file beside a line's number.
     """
     if isinstance(source, pd.DataFrame):
-        return [_tidy(Cells.of_frame(source, "The table"), account, has_comments=False)]
+        return [_tidy(Cells.of_frame(source, IN_MEMORY), account, has_comments=False)]
     with reading(source):
         tables = list(_tables_in(source, verbatim, account))
     if not tables:
         raise InputError(f"{source} holds no table. An archive's tables end in {', '.join(TEXT_SUFFIXES)}.")
     if len(tables) > 1:
-        wanted = [cells for cells in tables if has_time_or_place(cells.columns)] or tables[:1]
+        wanted = [cells for cells in tables if _may_hold_readings(cells)] or tables[:1]
         others = [PurePath(cells.label).name for cells in tables if cells not in wanted]
         account.lose("tables", "no column of times or places", len(others), others)
         tables = wanted
@@ -74,9 +76,13 @@ def read_one_table(source: Path | pd.DataFrame, account: Account) -> Cells:
     return first
 
 
+def _may_hold_readings(cells: Cells) -> bool:
+    return has_places(cells.columns) or any(map(is_about_time, cells.columns))
+
+
 def _tidy(cells: Cells, account: Account, has_comments: bool) -> Cells:
-    account.read["rows"] += len(cells.lines)
-    if not (len(cells.lines) and cells.columns):
+    account.read["rows"] += len(cells)
+    if not (len(cells) and cells.columns):
         return cells
     cells = with_marks(with_units(cells, account))
     return cells.without(find_comments(cells.columns[0]), "a comment", account) if has_comments else cells
@@ -93,7 +99,7 @@ def _tables_in(path: Path, verbatim: bool, account: Account) -> Iterator[Cells]:
     if not start.startswith(b"PK\x03\x04"):
         decompressors = [each for signature, each in DECOMPRESSORS.items() if start.startswith(signature)]
         open_file: Callable[..., Any] = decompressors[0] if decompressors else open
-        yield read_text(partial(open_file, path, "rb"), str(path), "line", check_size, verbatim)
+        yield read_text(partial(open_file, path, "rb"), str(path), check_size, verbatim)
         return
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())  # beyond which `zipfile` unpacks nothing
@@ -107,7 +113,7 @@ def _tables_in(path: Path, verbatim: bool, account: Account) -> Iterator[Cells]:
         account.lose("files", "no table, by its name", len(names) - len(texts), sorted(set(names) - set(texts)))
         for name in texts:
             label = str(path / name if len(texts) > 1 else path)
-            yield read_text(partial(archive.open, name), label, "line", check_size, verbatim)
+            yield read_text(partial(archive.open, name), label, check_size, verbatim)
 
 
 def _require_within_limit(path: Path, unpacked: int, most: int = MAX_BYTES) -> None:
@@ -171,4 +177,4 @@ def _sheet_as_cells(rows: pd.DataFrame, label: str) -> Cells:
     titles = first_rows[header.line - 1]
     typed = rows[header.line :].set_axis(titles, axis=1)
     columns = [Column.of(title, cells) for title, cells in typed.items()]
-    return without_empty_rows(Cells(label, columns, np.asarray(typed.index, np.int32), "row", typed=typed))
+    return without_empty_rows(Cells(label, columns, np.asarray(typed.index, np.int32), "row"))

@@ -2,67 +2,86 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from enfpde.data.clock import Clock, common_clock
 from enfpde.data.readers import angles
 from enfpde.data.readers.account import Account
-from enfpde.data.readers.codes import CODES, Codes
-from enfpde.data.readers.names import STD, find
+from enfpde.data.readers.names import find
 from enfpde.data.readers.options import Expected, ImportOptions
-from enfpde.data.readers.tables.table import Table
+from enfpde.data.readers.tables.table import LABELS, Table
+from enfpde.data.readers.tables.values import without_codes
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.data.units import required_conversion
 from enfpde.errors import InputError
 
 
 def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected | None, account: Account) -> Table:
-    """Rows with no value are dropped. The variables are called as the run calls them, or as the first table does."""
-    first, clock = tables[0], _clock(tables)
+    """Return one table without the rows that have no value. Variables are called as the run or the first table does."""
+    first = tables[0]
+    clock = _clock(tables)
     units = {name: unit for name, unit in expected.units.items() if unit} if expected else {}
     names = dict.fromkeys([*options.variables, *options.parameters] if expected else [])
     columns: defaultdict[tuple[str, str], list[pd.Series]] = defaultdict(list)  # by name and stated unit
-    rows, files, start = [], {table.label for table in tables}, 0
+    all_rows = []
+    count = 0
     for table in tables:
         if table.axes != first.axes:
             raise InputError(f"{first.label} and {table.label} have different coordinates. Import them apart.")
-        index = pd.RangeIndex(start, start := start + len(table.rows))
-        own = table.rows.set_axis(index)
-        for axis in set(table.axes) & table.units.keys():
-            unit = units.setdefault(axis, table.units[axis])
-            own[axis] = required_conversion(axis, table.units[axis], unit)(own[axis].to_numpy())
-        if clock and table.clock and table.clock != clock:
-            own["time"] = clock.converted(own["time"].to_numpy(), table.clock)
-        rows.append(own)
+        index = pd.RangeIndex(count, count + len(table.rows))
+        count += len(index)
+        all_rows.append(_in_common_units(table, units, clock).set_axis(index))
         for title, values in table.values.items():
             name = title if title in names else _known(title, names, table)
             names[name] = None
             columns[name, table.units.get(title, "")].append(values.set_axis(index))
+    rows = _concatenated(all_rows)
 
-    parts, whole, coded = defaultdict(list), pd.concat(rows), [rows[0][:0].assign(field="", value=0.0)]
+    parts = defaultdict(list)
+    coded = [rows[:0].assign(field="", value=0.0)]
     for (name, unit), pieces in columns.items():
-        values = _screened(name, unit, given := pd.concat(pieces), options, expected, account)
+        given = pd.concat(pieces)
+        screened = without_codes(name, unit, given.to_numpy(float), options.missing, expected, account)
+        values = pd.Series(screened, given.index, copy=False)
         if expected and len(codes := given[given.notna() & values.isna()]):
-            coded.append(whole.loc[codes.index].assign(field=name, value=codes))
+            coded.append(rows.loc[codes.index].assign(field=name, value=codes))
         for part, converted in _converted(name, unit, values, units, options, expected, account).items():
             parts[part].append(converted)
-    values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, pd.RangeIndex(start))
+    values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, rows.index, copy=False)
+    files = {table.label for table in tables}
     label = first.label if len(files) == 1 else f"The table of {first.label} and {len(files) - 1} more"
-    cells = tuple(dict.fromkeys(each for table in tables for each in table.cells))
-    table = Table(label, first.axes, whole, values, units, clock, cells, pd.concat(coded[1:] or coded), tuple(tables))
-    if expected and expected.keeps_empty_rows:
+    table = Table(label, first.axes, rows, values, units, clock)
+    if expected:
+        cells = tuple(dict.fromkeys(each for part in tables for each in part.cells))
+        table = replace(table, cells=cells, coded=pd.concat(coded[1:] or coded), parts=tuple(tables))
+    drivers = {*expected.drivers} - {*expected.covariates} if expected else set()
+    readings = [name for name in values if name not in drivers]
+    if not (readings and table.axes) or (expected and expected.keeps_empty_rows):
         return table
-    readings = (
-        values[[]]
-        if not table.axes
-        else values.drop(
-            columns=list({*expected.drivers} - {*expected.covariates}) if expected else [], errors="ignore"
-        )
-    )
-    return table.without(readings.isna().all(axis=1).to_numpy(), "no value", account) if readings.size else table
+    return table.without(table.lacks(readings), "no value", account)
+
+
+def _in_common_units(table: Table, units: dict[str, str], clock: Clock | None) -> pd.DataFrame:
+    """Return a table's rows on the `clock`, with each axis in the unit that `units` has or gets for it."""
+    changed = {}
+    for axis in set(table.axes) & table.units.keys():
+        unit = units.setdefault(axis, table.units[axis])
+        if unit != table.units[axis]:
+            changed[axis] = required_conversion(axis, table.units[axis], unit)(table.rows[axis].to_numpy())
+    if clock and table.clock and table.clock != clock:
+        changed["time"] = clock.converted(table.rows["time"].to_numpy(), table.clock)
+    return table.rows.assign(**changed)
+
+
+def _concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Join rows so that their labels stay categories, of which pandas would make a text for each row."""
+    if len(frames) == 1:
+        return frames[0]
+    rows = pd.concat([frame.drop(columns=LABELS) for frame in frames])
+    return rows.assign(**{name: union_categoricals([frame[name] for frame in frames]) for name in LABELS})
 
 
 def _known(title: str, names: dict[str, None], table: Table) -> str:
@@ -77,19 +96,6 @@ def _clock(tables: Sequence[Table]) -> Clock | None:
     if timeless and len(timeless) < len(tables):
         raise InputError(f"{timeless[0].label} has no time column. Add one, or name it with --time.")
     return None if timeless else common_clock({table.label: table.clock for table in tables if table.clock})
-
-
-def _screened(
-    name: str, unit: str, values: pd.Series, options: ImportOptions, expected: Expected | None, account: Account
-) -> pd.Series:
-    if find(name, account.categories):
-        return values
-    if expected and name.removesuffix(STD) in expected.ranges.keys() - {name}:  # of which 999 says "do not trust it"
-        return values.mask(values.isin(CODES[CODES < 0]))
-    numbers = values.to_numpy(float, copy=True)
-    sample = partial(np.append, numbers, expected.usual_values(name, unit) if expected else [])
-    Codes(name, options.missing, sample).screen(numbers, account.gaps(name))
-    return pd.Series(numbers, values.index)
 
 
 def _converted(

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import IO, Any
 
 import chardet
@@ -42,7 +43,7 @@ class _CountedText(io.TextIOWrapper):
         return text
 
 
-def read_text(open_bytes: Opener, label: str, place: str, check_size: Callable[[int], None], verbatim: bool) -> Cells:
+def read_text(open_bytes: Opener, label: str, check_size: Callable[[int], None], verbatim: bool) -> Cells:
     """Read the rows under the header. A long table's numbers are kept as text only if they are wanted `verbatim`."""
     encoding, size = _scan(open_bytes, check_size)
     if encoding is None:
@@ -61,7 +62,7 @@ def read_text(open_bytes: Opener, label: str, place: str, check_size: Callable[[
         while True:
             try:
                 with open_bytes() as file, _CountedText(file, encoding) as text:
-                    return _parse(text, header, width, numeric, label, place)
+                    return _parse(text, header, width, numeric, label)
             except pd.errors.ParserError as error:
                 if not (longer := re.search(r"Expected \d+ fields in line \d+, saw (\d+)", str(error))):
                     raise
@@ -100,7 +101,7 @@ def _numeric_columns(rows: list[list[str]], width: int) -> dict[int, str]:
     return {} if other_marks else dict.fromkeys(plain, mark)
 
 
-def _parse(text: _CountedText, header: Header, width: int, numeric: dict[int, str], label: str, place: str) -> Cells:
+def _parse(text: _CountedText, header: Header, width: int, numeric: dict[int, str], label: str) -> Cells:
     for _ in range(header.line):
         text.readline(LONGEST_LINE)
     mark = next(iter(numeric.values()), ".")
@@ -131,7 +132,7 @@ def _parse(text: _CountedText, header: Header, width: int, numeric: dict[int, st
         for index, (title, builder) in enumerate(zip(titles, builders, strict=True))
     ]
     lines = header.line + _line_numbers(columns, header, text.lines, label)
-    cells = without_empty_rows(Cells(label, columns, lines, place, header.separator))
+    cells = without_empty_rows(Cells(label, columns, lines, "line", header.separator))
     return _without_spare_columns(cells, header)
 
 
@@ -165,4 +166,4 @@ def _without_spare_columns(cells: Cells, header: Header) -> Cells:
                     f"Line {line} of {cells.label} has more cells than the {width} of its header. "
                     f"Put quotes around any cell that holds {header.separator!r}, such as a decimal comma."
                 )
-    return Cells(cells.label, cells.columns[:width], cells.lines, cells.place, cells.separator)
+    return replace(cells, columns=cells.columns[:width])

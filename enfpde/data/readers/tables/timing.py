@@ -11,11 +11,13 @@ from jaxtyping import Float
 
 from enfpde.data.clock import SECONDS, Clock
 from enfpde.data.readers import dates
-from enfpde.data.readers.names import ALIASES, LEAD, REFERENCE_TIME, VALID_TIME
-from enfpde.data.readers.tables.column import Column, column_called
+from enfpde.data.readers.names import ALIASES, LEAD, REFERENCE_TIME, UNTITLED, VALID_TIME
+from enfpde.data.readers.options import Expected
+from enfpde.data.readers.tables.column import Column, column_called, required_column
+from enfpde.data.readers.tables.grouping import Key, count_groups, first_rows, group_numbers
 from enfpde.data.readers.tables.zones import ZONE_COLUMN, in_utc, zone_in_title
 from enfpde.data.readers.times import decode_times, time_unit
-from enfpde.errors import InputError, unknown
+from enfpde.errors import InputError
 
 PARTS = {  # in this order, since MM is a month before the day and a minute after the hour
     "year": r"year|yyyy|yy|yr",
@@ -50,8 +52,8 @@ class Timing(NamedTuple):
     def columns(self) -> list[Column]:
         return [*self.day, *self.time_of_day, *filter(None, [self.lead, self.zone])]
 
-    def times(self, calendar: str) -> tuple[Seconds, Clock]:
-        """NaN where a row has none."""
+    def times(self, calendar: str, records: Sequence[Key] = ()) -> tuple[Seconds, Clock]:
+        """Return each row's time, or NaN. The rows with the same keys in `records` are those of one sensor."""
         first = self.day[0]
         if len(self.day) == 1 and first.is_numeric and not _has_dates(first):
             times, clock = _from_numbers(first, calendar)
@@ -66,15 +68,15 @@ class Timing(NamedTuple):
         if np.isnan(times).all() and first.sample:
             example = " ".join(column.sample[0] for column in (*self.day, *self.time_of_day) if column.sample)
             raise InputError(f"Times such as {example!r} in {first.title} cannot be read. Write 2019-04-01 06:00.")
-        times = in_utc(times, [*self.day, *self.time_of_day], self.zone)
-        return times + (_lead_seconds(self.lead) if self.lead else 0), Clock.of_dates(calendar)
+        times = in_utc(times, [*self.day, *self.time_of_day], self.zone, records)
+        return times + _lead_seconds(self.lead) if self.lead else times, Clock.of_dates(calendar)
 
 
 def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Timing | None:
     """`stated` names the columns, with commas between them."""
     zone = next((column for column in columns if ZONE_COLUMN.fullmatch(column.plain)), None)
     if stated:
-        columns = [_named(name.strip(), columns) for name in stated.split(",")]
+        columns = [required_column(name.strip(), columns, "--time") for name in stated.split(",")]
     parts, dated = _parts(columns), list(filter(_has_dates, columns))
     in_parts = [column for part, column in parts.items() if part in ("year", "month", "day", "day of the year")]
     counted = columns[:1] if stated else _counters(columns)
@@ -93,16 +95,17 @@ def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Ti
     )
 
 
+def recalled_timing(columns: Sequence[Column], label: str, expected: Expected | None) -> Timing | None:
+    """Find the columns that --time named when the run's data was imported, if the table has them."""
+    stated = expected and expected.recalled.time
+    present = stated and all(column_called(name, columns) for name in stated.split(","))
+    return find_timing(columns, stated, label) if present else None
+
+
 def is_about_time(column: Column) -> bool:
     """Whether it is no reading, though the time is taken from other columns."""
     named = LEAD.fullmatch(column.plain) or ZONE_COLUMN.fullmatch(column.plain)
     return column.plain in (*PARTS, "doy", "time", "timestamp") or bool(named) or _has_dates(column)
-
-
-def _named(name: str, columns: Sequence[Column]) -> Column:
-    if (column := column_called(name, columns)) is None:
-        raise unknown("column for --time", name, [column.title for column in columns])
-    return column
 
 
 def _stem(column: Column) -> str:
@@ -166,7 +169,7 @@ def _best_date(dated: list[Column], label: str, stated: bool) -> Column:
 
     best, *rivals = (column for column in dated if merit(column) == max(map(merit, dated)))
     differ = [each for each in rivals if not np.array_equal(_parsed(each, "standard"), _parsed(best, "standard"), True)]
-    if differ or not (stated or _is_usual(best) or TIMELY.fullmatch(best.plain)):
+    if differ or not (stated or _is_usual(best) or TIMELY.fullmatch(best.plain) or UNTITLED.fullmatch(best.plain)):
         titles = " and ".join(column.title for column in [best, *differ])
         raise InputError(f"{label} has dates in {titles}. Name the one at which the values hold, with --time.")
     return best
@@ -199,7 +202,8 @@ def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column
     lead = next((column for column in others if LEAD.fullmatch(column.plain)), None)
     if lead is None or stated or REFERENCE_TIME.fullmatch(day.plain):
         return lead
-    follows = len(lead.blank) == len(day.blank) == len(set(zip(lead.codes, day.codes, strict=True))) > 1
+    pairs = count_groups(group_numbers([lead.codes, day.codes], len(day.codes)))
+    follows = len(lead.blank) == len(day.blank) == pairs > 1
     if not (VALID_TIME.fullmatch(day.plain) or follows or lead.plain == "lead" or set(lead.sample) <= {"0"}):
         raise InputError(
             f"{label} does not say whether {day.title} is when a forecast starts or when it holds. "
@@ -221,8 +225,9 @@ def _from_numbers(column: Column, calendar: str) -> tuple[Seconds, Clock]:
 
 
 def _from_parts(parts: list[Column], calendar: str) -> Seconds:
-    rows, distinct = pd.MultiIndex.from_arrays([np.nan_to_num(each.values, nan=-1) for each in parts]).factorize()
-    year, month, *day = np.array(distinct.tolist()).T
+    rows = group_numbers([each.codes for each in parts], len(parts[0].codes))
+    firsts = first_rows(rows)
+    year, month, *day = (np.nan_to_num(each.numbers[each.codes[firsts]], nan=-1) for each in parts)
     if 0 <= np.median(year) < 100:
         raise InputError(f"The years in {parts[0].title} have two digits. Write them with four.")
     numbered = re.fullmatch(PARTS["day of the year"], parts[1].plain)

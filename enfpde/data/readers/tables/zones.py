@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from enfpde.data.clock import SECONDS
 from enfpde.data.readers import dates
 from enfpde.data.readers.tables.column import Column
+from enfpde.data.readers.tables.grouping import Key, group_numbers
 from enfpde.errors import InputError
 
 IN_CELL = re.compile(r"(:\d\d|\d\d)\s*(Z|UTC|GMT)|:\d\d(\.\d+)?\s*[+-]\d")
@@ -28,19 +30,20 @@ def zone_in_title(column: Column) -> str:
     return match[1] if match else ""
 
 
-def in_utc(local: Seconds, columns: Sequence[Column], zones: Column | None) -> Seconds:
-    """`local` are the times that `columns` give. NaN where a change of clocks makes one mean two moments, or none."""
+def in_utc(local: Seconds, columns: Sequence[Column], zones: Column | None, records: Sequence[Key]) -> Seconds:
+    """Convert the `local` times that `columns` give. The rows with the same keys in `records` are of one sensor."""
     if any(IN_CELL.search(cell) for column in columns for cell in column.sample[:1]):
         return local
     if zone := next(filter(None, map(zone_in_title, columns)), None):
-        return _from_zone(local, zone)
+        return _from_zone(local, zone, records)
     if zones is None:
         return local
     if zones.is_numeric and (stated := ZONE_COLUMN.fullmatch(zones.plain)):
         return local - zones.values * pd.Timedelta(1, stated["unit"] or _unit_of_offsets(zones)).total_seconds()
     utc = np.full_like(local, np.nan)
     for code in np.flatnonzero(~zones.blank):
-        utc[zones.codes == code] = _from_zone(local[zones.codes == code], zones.texts[code])
+        rows = zones.codes == code
+        utc[rows] = _from_zone(local[rows], zones.texts[code], [key[rows] for key in records])
     return utc
 
 
@@ -50,12 +53,43 @@ def _unit_of_offsets(offsets: Column) -> str:
     return "hours"
 
 
-def _from_zone(local: Seconds, zone: str) -> Seconds:
+def _from_zone(local: Seconds, zone: str, records: Sequence[Key]) -> Seconds:
     with suppress(ZoneInfoNotFoundError, ValueError):
         if "/" in zone:
-            moments = pd.to_datetime(local, unit="s").tz_localize(ZoneInfo(zone), "NaT", "NaT").tz_convert(None)
-            return ((moments - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy()
+            return _from_named_zone(local, ZoneInfo(zone), records)
     with suppress(InputError):
         if np.isfinite(shift := dates.to_seconds([f"1970-01-01 00:00 {zone.upper()}"], "standard")[0]):
             return local + shift
     raise InputError(f"The time zone {zone} is not known. Give UTC, an offset such as +01:00, or as in Europe/Berlin.")
+
+
+def _from_named_zone(local: Seconds, zone: ZoneInfo, records: Sequence[Key]) -> Seconds:
+    """Convert local times. The hour that comes twice in autumn is told apart by the order of each sensor's rows.
+
+    A time is NaN if the clocks skipped it, or if that order does not show which of the two it is.
+    """
+    codes, distinct = pd.factorize(local, use_na_sentinel=False)
+    moments = pd.to_datetime(distinct, unit="s")
+
+    def in_seconds(is_summer: bool) -> Seconds:
+        utc = moments.tz_localize(zone, np.full(len(moments), is_summer), "NaT").tz_convert(None)
+        return ((utc - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy()
+
+    earlier, later = np.sort([in_seconds(True), in_seconds(False)], axis=0)
+    utc = earlier[codes]
+    comes_twice = (earlier < later)[codes]
+    if not comes_twice.any():
+        return utc
+    table = pd.DataFrame({"time": local, "record": group_numbers(records, len(local))})
+    steps = table[~comes_twice].groupby("record")["time"].diff().groupby(table["record"])
+    # The direction is 1 where a sensor's rows run forward in time, −1 where they run back, and 0 in any other order.
+    directions = 1.0 * ~(steps.min() < 0) - 1.0 * ((steps.min() < 0) & (steps.max() <= 0))
+    twice = table[comes_twice]
+    direction = twice["record"].map(directions).fillna(1)
+    nights = [twice["record"], twice["time"] // SECONDS["days"]]
+    onward = direction * twice["time"]
+    is_second_pass = onward <= onward.groupby(nights).cummax().groupby(nights).shift()
+    is_evident = is_second_pass.groupby(nights).transform("any") & (direction != 0)
+    chosen = np.where(is_second_pass == (direction > 0), later[codes[comes_twice]], utc[comes_twice])
+    utc[comes_twice] = np.where(is_evident, chosen, np.nan)
+    return utc
