@@ -58,6 +58,21 @@ def test_a_forecast_follows_its_forcing_through_the_command_and_the_core(forced,
         core.advance(start, 1.0)
 
 
+def test_a_forcing_gets_the_checks_that_readings_get(forced, capsys):
+    run = heated_line(1).isel(trajectory=0, drop=True)
+    plan = run.q.to_dataframe().reset_index()
+
+    def forecast(forcing):
+        return forced.forecast(run.u[:1], [3], forcing=forcing, std=False)
+
+    with pytest.raises(enfpde.InputError, match=r"The forcing q is .* and the run was fitted on"):
+        forecast(plan.assign(q=1000 * plan.q))
+    with pytest.raises(enfpde.InputError, match="scenario"):
+        forecast(pd.concat([plan.assign(scenario="low"), plan.assign(scenario="high", q=plan.q / 2)]))
+    forecast(plan.assign(q=plan.q.where(plan.time.isin([0, 9]))))
+    assert "In the forcing" in capsys.readouterr().err
+
+
 def test_each_start_gets_the_forcing_of_its_own_trajectory(forced, tmp_path, capsys):
     runs = heated_line(3).assign_coords(trajectory=[7, 8, 9])
     starts, plans = runs.u.sel(trajectory=[8, 9], time=[0]), runs.q.sel(trajectory=[9, 7, 8])

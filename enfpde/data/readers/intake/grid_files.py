@@ -55,8 +55,8 @@ def with_positions_from_grid_files(sources: Sequence[Source], options: ImportOpt
             _require_no_axis_of_points(source, unplaced[source], offered[0], options)
         placed.append(source)
     for source in grid_files:
-        for name in (*source.data.variables, *source.left_out):
-            account.leave_out(name, "it is in the grid file. To keep it, name it with --covariate or --mask")
+        for unused in (*source.data.variables, *source.left_out):
+            account.leave_out(unused, "it is in the grid file. To keep it, name it with --covariate or --mask")
     return placed
 
 

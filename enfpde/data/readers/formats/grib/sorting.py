@@ -125,8 +125,10 @@ def _agree(messages: Sequence[Message], claimed: Mapping[tuple, Message]) -> boo
 
 def _by_layer(messages: Sequence[Message]) -> dict[tuple[str, ...], list[Message]]:
     """Part the messages by their layers, if some of those share a top. Else the tops make an axis of levels."""
-    layers = group_by(messages, lambda each: (f"{each.level:g}to{each.bottom:g}",))
-    return {**layers} if len(layers) > len({each.level for each in messages}) else {(): list(messages)}
+    layers = group_by(messages, lambda each: f"{each.level:g}to{each.bottom:g}")
+    if len(layers) > len({each.level for each in messages}):
+        return {(name,): own for name, own in layers.items()}
+    return {(): list(messages)}
 
 
 def _by_span(messages: Sequence[Message]) -> dict[tuple[str, ...], list[Message]]:
