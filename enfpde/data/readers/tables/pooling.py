@@ -43,14 +43,14 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
     parts = defaultdict(list)
     coded = [rows[:0].assign(field="", value=0.0)]
     for (name, unit), pieces in columns.items():
-        given = pd.concat(pieces)
+        given = _end_to_end(pieces)
         screened = without_codes(name, unit, given.to_numpy(float), options.missing, expected, account)
         values = pd.Series(screened, given.index, copy=False)
         if expected and len(codes := given[given.notna() & values.isna()]):
             coded.append(rows.loc[codes.index].assign(field=name, value=codes))
         for part, converted in _converted(name, unit, values, units, options, expected, account).items():
             parts[part].append(converted)
-    values = pd.DataFrame({name: pd.concat(pieces) for name, pieces in parts.items()}, rows.index, copy=False)
+    values = pd.DataFrame({name: _end_to_end(pieces) for name, pieces in parts.items()}, rows.index, copy=False)
     files = {table.label for table in tables}
     label = first.label if len(files) == 1 else f"The table of {first.label} and {len(files) - 1} more"
     table = Table(label, first.axes, rows, values, units, clock)
@@ -62,6 +62,11 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
     if not (readings and table.axes) or (expected and expected.keeps_empty_rows):
         return table
     return table.without(table.lacks(readings), "no value", account)
+
+
+def _end_to_end(pieces: list[pd.Series]) -> pd.Series:
+    """Join the pieces of a column. A single one may have millions of rows, and is not copied."""
+    return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
 
 
 def _in_common_units(table: Table, units: dict[str, str], clock: Clock | None) -> pd.DataFrame:
