@@ -42,7 +42,8 @@ def solved(name, split, workdir):
 
 
 def labelled(values):
-    nodes, dims = np.arange(values.shape[-1]) / values.shape[-1], ("trajectory", "time", "x", "y")
+    nodes = np.arange(values.shape[-1]) / values.shape[-1]
+    dims = ("trajectory", "time", "x", "y")
     fields = {f"u{channel}": (dims, values[:, :, channel]) for channel in range(values.shape[2])}
     return xr.Dataset(fields, {"time": np.arange(values.shape[1], dtype=float), "x": nodes, "y": nodes})
 

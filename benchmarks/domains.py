@@ -16,7 +16,7 @@ from recording import record_cases
 from scipy.fft import idctn, ifftn
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "domains.json"
 RUNS, FRAMES, SCORED = 60, 20, 8
@@ -30,8 +30,10 @@ def drifting(sizes, periodic, rng, runs=RUNS, forced=False):
         2 * np.pi * np.fft.fftfreq(size, 1 / size) if round_ else np.pi * np.arange(size)
         for size, round_ in zip(sizes.values(), joined, strict=True)
     ]
-    k, times = np.array(np.meshgrid(*along, indexing="ij")), np.arange(FRAMES, dtype=float)
-    squares, t = np.sum(k**2, axis=0), times.reshape(-1, *[1] * len(sizes))
+    k = np.array(np.meshgrid(*along, indexing="ij"))
+    times = np.arange(FRAMES, dtype=float)
+    squares = np.sum(k**2, axis=0)
+    t = times.reshape(-1, *[1] * len(sizes))
     rates, rounds, walls = (
         -DIFFUSION * squares - 1j * DRIFT * k[joined].sum(axis=0),
         *([1 + at for at, each in enumerate(joined) if each == kind] for kind in (True, False)),
@@ -44,9 +46,12 @@ def drifting(sizes, periodic, rng, runs=RUNS, forced=False):
         modes = ifftn(modes, axes=rounds, norm="ortho") if rounds else modes
         return (idctn(modes.real, axes=walls, norm="ortho") if walls else modes.real).astype(np.float32)
 
-    pattern, fields, forcings = random_modes(), [], []
+    pattern = random_modes()
+    fields = []
+    forcings = []
     for _ in range(runs):
-        modes, waves = random_modes() * np.exp(rates * t), 1j * rng.uniform(0.1, 0.7, 3)
+        modes = random_modes() * np.exp(rates * t)
+        waves = 1j * rng.uniform(0.1, 0.7, 3)
         sizes_of_waves = 0.2 * forced * rng.normal(size=(3, 2)) @ [1, 1j]
         for wave, size in [*zip(waves, sizes_of_waves, strict=True), *zip(-waves, sizes_of_waves.conj(), strict=True)]:
             modes = (
@@ -64,7 +69,8 @@ def drifting(sizes, periodic, rng, runs=RUNS, forced=False):
 def relative_error(data, name, workdir, forcing=()):
     """Of the test trajectories at the scored frame."""
     tests = enfpde.import_data(data, name, forcing=forcing, workdir=workdir)["test"].sizes["trajectory"]
-    model, misses = enfpde.fit(name, name=name, workdir=workdir), []
+    model = enfpde.fit(name, name=name, workdir=workdir)
+    misses = []
     for index in range(-tests, 0):
         run = data.isel(trajectory=index)
         given = {"forcing": run[list(forcing)]} if forcing else {}
@@ -100,7 +106,8 @@ def source_field(name, workdir):
 
 def steady(name, workdir):
     """A plume whose reach and direction are the parameters."""
-    rng, nodes = np.random.default_rng(0), (np.arange(48) + 0.5) / 48
+    rng = np.random.default_rng(0)
+    nodes = (np.arange(48) + 0.5) / 48
 
     def study(count):
         data = xr.Dataset(
@@ -127,12 +134,16 @@ def obstacle(name, workdir, steady):
     settings = {"generate.train": 48, "generate.val": 6, "generate.test": 40}
     settings |= {"generate.frames": 1, "generate.equation.first_frame": 0.5} if steady else {}
     tree = enfpde.generate("obstacle", name=name, settings=settings, workdir=workdir)
-    model, test, peaks, covered = enfpde.fit(name, name=name, workdir=workdir), tree["test"].to_dataset(), [], []
+    model = enfpde.fit(name, name=name, workdir=workdir)
+    test = tree["test"].to_dataset()
+    peaks = []
+    covered = []
     for index, (power,) in enumerate(tree["parameters"]["test"].values):
         run = test.isel(trajectory=index).dropna("point").load()
         table = pd.DataFrame({"x": run.x, "y": run.y, "power": power, "T": run["T"][0]})
         forecast = model.forecast(table, () if steady else run.time.values[-1:])
-        (told, std), truth = (forecast[each].values[0] for each in ("T", "T_std")), run["T"].values[-1]
+        told, std = (forecast[each].values[0] for each in ("T", "T_std"))
+        truth = run["T"].values[-1]
         ambient = truth.min()
         peaks.append(abs((told.max() - ambient) / (truth.max() - ambient) - 1))
         covered.append(np.mean((abs(told - truth) <= HALF_WIDTH_90 * std)[truth > ambient]))
@@ -145,7 +156,8 @@ def obstacle(name, workdir, steady):
 
 def large(name, workdir):
     """64³ points and three fields. The files are written a trajectory at a time."""
-    rng, folder = np.random.default_rng(0), workdir / "large"
+    rng = np.random.default_rng(0)
+    folder = workdir / "large"
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(32):
         fields = drifting(dict.fromkeys("xyz", 64), "x", rng, runs=3).u
@@ -153,7 +165,8 @@ def large(name, workdir):
     start = time.perf_counter()
     enfpde.import_data(folder, name, workdir=workdir)
     model = enfpde.fit(name, name=name, workdir=workdir)
-    minutes, run = (time.perf_counter() - start) / 60, xr.load_dataset(folder / "run31.nc")
+    minutes = (time.perf_counter() - start) / 60
+    run = xr.load_dataset(folder / "run31.nc")
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     miss = (model.forecast(run.isel(time=[0]), [SCORED], std=False).u[0] - run.u[SCORED].values) ** 2
     return {

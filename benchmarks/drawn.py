@@ -28,17 +28,21 @@ class Problem:
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
         self.on_sphere, self.skewed, self.uneven = (bool(seed >> bit & 1) for bit in range(3))
-        self.stations, self.noise = int(rng.choice([20, 45])), float(rng.choice([0.1, 0.3]))
-        self.gaps, self.cycles = float(rng.choice([0, 0.25])), [[], [12], [6, 42]][rng.integers(3)]
+        self.stations = int(rng.choice([20, 45]))
+        self.noise = float(rng.choice([0.1, 0.3]))
+        self.gaps = float(rng.choice([0, 0.25]))
+        self.cycles = [[], [12], [6, 42]][rng.integers(3)]
 
         unit = rng.random((self.stations + NEW_PLACES, 2))
         unit[self.stations :] = 0.15 + 0.7 * unit[self.stations :]
         if self.on_sphere:
-            lon, lat = 2 * np.pi * unit[:, 0], np.arcsin(2 * unit[:, 1] - 1)
+            lon = 2 * np.pi * unit[:, 0]
+            lat = np.arcsin(2 * unit[:, 1] - 1)
             self.places = pd.DataFrame({"lon": np.degrees(lon), "lat": np.degrees(lat)})
             points = 0.4 * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
         else:
-            self.places, points = pd.DataFrame(50 * unit, columns=["x", "y"]), unit
+            self.places = pd.DataFrame(50 * unit, columns=["x", "y"])
+            points = unit
         self.spread = np.exp(self.uneven * 0.5 * np.sin(4 * points[:, 0]))
         warped = points + self.uneven * 0.3 * points**2
 
@@ -70,8 +74,10 @@ class Problem:
 
     def oracle(self, first, end, frame, places):
         frames, read = np.nonzero(self.read[first:end])
-        frames, rows = np.append(first + frames, np.full(len(places), frame)), np.append(read, places)
-        lags, count = abs(frames[:, None] - frames), len(read)
+        frames = np.append(first + frames, np.full(len(places), frame))
+        rows = np.append(read, places)
+        lags = abs(frames[:, None] - frames)
+        count = len(read)
         by_lag = np.array([(self.waves * self.steps**lag @ self.waves.conj().T).real for lag in range(lags.max() + 1)])
         covariance = by_lag[lags, rows[:, None], rows] + self.noise**2 * np.eye(len(rows))
         gain = np.linalg.solve(covariance[:count, :count], covariance[:count, count:]).T
@@ -83,7 +89,9 @@ def scores(problem, workdir, starts=30):
     """Return for each task the MSE over the oracle's, and the share of the truth between the 5% and 95% quantiles."""
     geometry = "sphere" if problem.on_sphere else None
     enfpde.import_data(problem.table(0, LEARNED), "drawn", cycle=problem.cycles, geometry=geometry, workdir=workdir)
-    model, stations, rows = enfpde.fit("drawn", workdir=workdir), np.arange(problem.stations), []
+    model = enfpde.fit("drawn", workdir=workdir)
+    stations = np.arange(problem.stations)
+    rows = []
     tasks = {"new places": (0, problem.stations + np.arange(NEW_PLACES)), "ahead": (LEAD, stations)}
     for end in np.linspace(LEARNED + HISTORY, FRAMES - LEAD, starts).astype(int):
         readings = problem.table(end - HISTORY, end)
@@ -111,7 +119,8 @@ def passes(found):
 if __name__ == "__main__":
     results = []
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        problem, began = Problem(seed), time.process_time()
+        problem = Problem(seed)
+        began = time.process_time()
         with tempfile.TemporaryDirectory() as workdir:
             found = scores(problem, workdir)
         figures = {"passes": passes(found), "cpu_seconds": round(time.process_time() - began)}

@@ -16,7 +16,9 @@ ENFPDE = (sys.executable, "-m", "enfpde")
 
 def write(path: Path) -> None:
     """Waves that go round the globe, in noise."""
-    rng, lat, lon = np.random.default_rng(0), np.linspace(90, -90, 721), np.arange(1440) / 4
+    rng = np.random.default_rng(0)
+    lat = np.linspace(90, -90, 721)
+    lon = np.arange(1440) / 4
     with netCDF4.Dataset(path, "w") as file:
         for axis, nodes in {"time": np.arange(FRAMES), "lat": lat, "lon": lon}.items():
             file.createDimension(axis, len(nodes))

@@ -30,9 +30,11 @@ if __name__ == "__main__":
     for frames in (200, 2000):
         with TemporaryDirectory() as folder:
             write(path := Path(folder) / "u.nc", frames)
-            started, command = time.monotonic(), [sys.executable, "-m", "enfpde", "import", path, "--name", "u"]
+            started = time.monotonic()
+            command = [sys.executable, "-m", "enfpde", "import", path, "--name", "u"]
             _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
             if status:
                 sys.exit("The import failed.")
-            seconds, size = time.monotonic() - started, path.stat().st_size
+            seconds = time.monotonic() - started
+            size = path.stat().st_size
             print(f"{size / 1e6:.0f} MB: {seconds:.0f} s, {usage.ru_maxrss / 1e3:.0f} MB of memory")

@@ -16,7 +16,7 @@ from mapping_tasks import TASKS
 from scipy.spatial.distance import cdist
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "mapping.json"
 LARGEST_FRAME = 2000  # that regression kriging solves, which it does exactly

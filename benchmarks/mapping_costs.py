@@ -18,7 +18,7 @@ import psutil
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "mapping_costs.json"
 WAVES, NOISE, SENSORS = 24, 0.1, 1000

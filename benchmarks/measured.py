@@ -18,7 +18,8 @@ from scipy.spatial import KDTree
 
 import enfpde
 from enfpde.cli.process import prepare_process, split_cores
-from enfpde.forecaster import HALF_WIDTH_90, Observations
+from enfpde.data.observations import Observations
+from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.report.sheets import NOTHING, Sheet
 from enfpde.workspace.shelves import Workspace
 
@@ -46,7 +47,8 @@ def every_fifth_station(path):
 
 def noisy_stations(path):
     """120 at random places, with 0.2 K of noise and 8% of the readings lost. A quarter are down for a while."""
-    field, rng = xr.load_dataset(path).t2m.rename(latitude="lat", longitude="lon"), np.random.default_rng(0)
+    field = xr.load_dataset(path).t2m.rename(latitude="lat", longitude="lon")
+    rng = np.random.default_rng(0)
     places = {axis: ("station", rng.uniform(*np.sort(field[axis][[0, -1]]), 120).round(3)) for axis in ("lon", "lat")}
     read = field.interp(places)
     read = (read + 0.2 * rng.normal(size=read.shape)).where(rng.random(read.shape) >= 0.08)
@@ -77,12 +79,17 @@ class Case(NamedTuple):
 
 class Tasks:
     def __init__(self, source, dataset, hidden):
-        self.source, self.hidden, self.test, self.grid = source, hidden, dataset.splits["test"], dataset.layout.grid
-        self.values, self.times = self.test.read(0), self.test.times(0)
+        self.source = source
+        self.hidden = hidden
+        self.test = dataset.splits["test"]
+        self.grid = dataset.layout.grid
+        self.values = self.test.read(0)
+        self.times = self.test.times(0)
         self.points = np.flatnonzero(np.isfinite(self.values).any(axis=(0, 2)))
 
     def __iter__(self):
-        source, count = self.source, len(self.times)
+        source = self.source
+        count = len(self.times)
         starts = np.arange(source.frames - 1, count - max(source.leads, default=0))
         starts = starts[:: max(len(starts) // STARTS, 1)]
         for lead in source.leads:
@@ -91,9 +98,10 @@ class Tasks:
         layouts = [np.random.default_rng(seed).permutation(self.points) for seed in range(LAYOUTS)]
         for sensors, frames in product(source.sensors, (1, HISTORY)):
             cases = [self._case(t, frames, layouts[turn % LAYOUTS][:sensors], 0) for turn, t in enumerate(targets)]
-            yield f"{sensors} sensors" + f", {frames} frames" * (frames > 1), cases
+            yield f"{sensors} sensors" + (f", {frames} frames" if frames > 1 else ""), cases
         if self.hidden is not None:
-            at, truth = self.hidden.columns.to_frame().to_numpy(float), self.hidden.to_numpy()[-count:, :, None]
+            at = self.hidden.columns.to_frame().to_numpy(float)
+            truth = self.hidden.to_numpy()[-count:, :, None]
             yield "new places", [Case(np.array([t]), self.points, t, at, truth[t]) for t in starts]
 
     def _case(self, start, frames, sensors, lead):
@@ -103,12 +111,15 @@ class Tasks:
         return Case(start - np.arange(frames), sensors, start + lead, self.grid.coordinates, truth)
 
     def score(self, method, cases):
-        misses, stds, distances = [], [], []
+        misses = []
+        stds = []
+        distances = []
         for frames, sensors, target, at, truth in cases:
             frames, points = np.meshgrid(np.sort(frames), np.sort(sensors), indexing="ij")
             frames, points = (each[np.isfinite(self.values[frames, points]).any(axis=-1)] for each in (frames, points))
             if len(frames):
-                start, places = self.times[frames[0]], self.grid.coordinates[points]
+                start = self.times[frames[0]]
+                places = self.grid.coordinates[points]
                 readings = places, self.values[frames, points], np.ones(len(points)), self.times[frames] - start
                 observations = Observations(*readings, start, self.test.conditions(0))
                 (mean,), std, _ = method.forecast(observations, self.times[[target]] - start, at)
@@ -117,7 +128,8 @@ class Tasks:
                 stds.append((np.nan * mean if std is None else std[0])[known])
                 distances.append(KDTree(places).query(at)[0][np.nonzero(known)[0]])
         misses, stds, distances = map(np.concatenate, (misses, stds, distances))
-        figures, covered = {"mse": float(f"{np.mean(misses**2):.4g}")}, misses <= HALF_WIDTH_90 * stds
+        figures = {"mse": float(f"{np.mean(misses**2):.4g}")}
+        covered = misses <= HALF_WIDTH_90 * stds
         if np.isfinite(stds).any():
             figures["coverage_90"] = round(float(covered.mean()), 3)
             if np.median(distances) > 0:
@@ -127,16 +139,17 @@ class Tasks:
 
 
 def measure(name, folder, workdir, methods):
-    from enfpde.models.contents import Contents
+    from enfpde.models.fitted_run import FittedRun
 
-    source, workspace = SETS[name], Workspace(workdir)
+    source = SETS[name]
+    workspace = Workspace(workdir)
     data, hidden = source.split(folder / source.file) if source.split else (folder / source.file, None)
     enfpde.import_data(data, name, cycle=source.cycle, workdir=workdir)
-    contents = Contents(workspace.runs.finished(str(enfpde.fit(name, name=name, workdir=workdir).path)))
+    fitted = FittedRun(workspace.runs.finished(str(enfpde.fit(name, name=name, workdir=workdir).path)))
     tasks = Tasks(source, workspace.datasets.finished(name), hidden)
     for task, cases in tasks:
         for method in methods:
-            forecaster = contents.forecaster if method == "anchored" else contents.baselines[method]
+            forecaster = fitted.forecaster if method == "anchored" else fitted.baselines[method]
             if method != "kriging" or not task.startswith("lead"):
                 yield {"set": name, "task": task, "method": method} | tasks.score(forecaster, cases)
 

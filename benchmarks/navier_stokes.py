@@ -16,7 +16,8 @@ TIMES, SHARE = 5, 0.01
 
 def assimilation(model: enfpde.Model, trajectory: xr.Dataset, seed: int) -> tuple[float, float]:
     """The MSE at the last time, from all readings and from that time's alone."""
-    rng, frames = np.random.default_rng(seed), trajectory.isel(time=slice(TIMES))
+    rng = np.random.default_rng(seed)
+    frames = trajectory.isel(time=slice(TIMES))
     readings = frames.to_dataframe().reset_index().groupby("time").sample(frac=SHARE, random_state=rng)
     together = model.forecast(readings, np.ptp(frames.time.values))
     alone = model.forecast(readings[readings.time == readings.time.max()], 0)

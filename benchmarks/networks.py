@@ -15,7 +15,7 @@ from recording import record_cases
 from scipy.ndimage import maximum_filter1d
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "networks.json"
 
@@ -44,7 +44,8 @@ def integrate(advance, state, frames):
 
 def lorenz_96(workdir):
     """Sakov and Oke's (2008) test: 40 variables, read with noise of deviation 1 after each step of 0.05."""
-    burn_in, x = 400, np.arange(40.0)
+    burn_in = 400
+    x = np.arange(40.0)
 
     def advance(states):
         return runge_kutta(lambda v: np.roll(v, 1, -1) * (np.roll(v, -1, -1) - np.roll(v, 2, -1)) + 8 - v, states, 0.05)
@@ -58,19 +59,23 @@ def lorenz_96(workdir):
     def with_the_equation(readings, inflation):
         """Run the deterministic EnKF with 40 members, which start near the truth."""
         read = np.isfinite(readings[0])
-        members, means = truth[0] + np.random.default_rng(3).normal(size=(40, 40)), []
+        members = truth[0] + np.random.default_rng(3).normal(size=(40, 40))
+        means = []
         for reading in readings:
-            mean, covariance = members.mean(axis=0), np.cov(members.T)
+            mean = members.mean(axis=0)
+            covariance = np.cov(members.T)
             gain = np.linalg.solve(covariance[read][:, read] + np.eye(read.sum()), covariance[read])
             means.append(mean + (reading - mean)[read] @ gain)
             departures = members - mean
             members = advance(means[-1] + inflation * (departures - departures[:, read] @ gain / 2))
         return score(np.array(means))
 
-    training, truth = run(5000, 0), run(1400, 1)
+    training = run(5000, 0)
+    truth = run(1400, 1)
     data = xr.Dataset({"u": (("time", "x"), training)}, {"time": np.arange(5000.0), "x": x})
     model, seconds = fit(data, "lorenz-96", workdir, periodic="x")
-    core, found = model.core, {"fit_seconds": seconds}
+    core = model.core
+    found = {"fit_seconds": seconds}
     sites = core.sites(pd.DataFrame({"x": x}))
 
     def cycle(belief, reading):
@@ -105,7 +110,8 @@ def cahn_hilliard(workdir):
         axes = {"time": 2.0 * np.arange(frames), "x": np.arange(32.0), "y": np.arange(32.0)}
         return xr.Dataset({"c": (("time", "trajectory", "x", "y"), integrate(advance, start, frames))}, axes)
 
-    training, truth = runs(60, 25, 0), runs(8, 251, 1)
+    training = runs(60, 25, 0)
+    truth = runs(8, 251, 1)
     model, seconds = fit(training, "cahn-hilliard", workdir)
     forecast = model.forecast(truth.isel(time=[0]), truth.time.values).isel(time=slice(1, None)).astype(float)
     errors = forecast.c - truth.c
@@ -122,8 +128,12 @@ def cahn_hilliard(workdir):
 
 def shock_tubes(workdir):
     """Euler's equations from random Riemann problems, by MUSCL and Rusanov's flux, with open ends."""
-    gamma, cells, count, step = 1.4, 128, 200, 1e-3
-    rng, x = np.random.default_rng(0), (np.arange(cells) + 0.5) / cells
+    gamma = 1.4
+    cells = 128
+    count = 200
+    step = 1e-3
+    rng = np.random.default_rng(0)
+    x = (np.arange(cells) + 0.5) / cells
 
     def conserved(density, velocity, pressure):
         return np.stack([density, density * velocity, pressure / (gamma - 1) + density * velocity**2 / 2])
@@ -137,9 +147,11 @@ def shock_tubes(workdir):
 
     def slope(state):
         padded = np.pad(primitive(*state), ((0, 0), (0, 0), (2, 2)), "edge")
-        behind, ahead = np.diff(padded)[..., :-1], np.diff(padded)[..., 1:]
+        behind = np.diff(padded)[..., :-1]
+        ahead = np.diff(padded)[..., 1:]
         limited = (behind * ahead > 0) * np.sign(ahead) * np.minimum(abs(behind), abs(ahead))
-        left, right = (padded[..., 1:-1] + limited / 2)[..., :-1], (padded[..., 1:-1] - limited / 2)[..., 1:]
+        left = (padded[..., 1:-1] + limited / 2)[..., :-1]
+        right = (padded[..., 1:-1] - limited / 2)[..., 1:]
         speed = np.maximum(*(abs(side[1]) + np.sqrt(gamma * side[2] / side[0]) for side in (left, right)))
         return -cells * np.diff(flux(left) + flux(right) - speed * (conserved(*right) - conserved(*left))) / 2
 
@@ -156,11 +168,14 @@ def shock_tubes(workdir):
     data = xr.Dataset(variables, {"time": 0.01 * np.arange(21), "x": x})
     model, seconds = fit(data.isel(trajectory=slice(180)), "shock-tubes", workdir)
 
-    truth, found = data.isel(trajectory=slice(180, None)), {"fit_seconds": seconds}
+    truth = data.isel(trajectory=slice(180, None))
+    found = {"fit_seconds": seconds}
     forecast = model.forecast(truth.isel(time=[0]), truth.time.values).transpose("time", "trajectory", "x")
     for name in variables:
-        values, std = truth[name].values[1:], forecast[f"{name}_std"].values[1:]
-        errors, steepness = forecast[name].values[1:] - values, abs(np.gradient(values, axis=-1))
+        values = truth[name].values[1:]
+        std = forecast[f"{name}_std"].values[1:]
+        errors = forecast[name].values[1:] - values
+        steepness = abs(np.gradient(values, axis=-1))
         is_steep = steepness > np.maximum(0.3 * steepness.max(axis=-1, keepdims=True), 0.005)
         near_a_front = maximum_filter1d(is_steep & (steepness == maximum_filter1d(steepness, 7)), 7)
         covered = abs(errors) < HALF_WIDTH_90 * std

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 import enfpde
 from enfpde.cli.process import prepare_process
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 RESULT = Path(__file__).resolve().parent / "results" / "operations.json"
 PLACE = ["lon", "lat"]
@@ -32,7 +32,8 @@ FAULTS = {
 @cache
 def fitted(name):
     """The model, what it was fitted on, and any hidden truth."""
-    source, workdir = SETS[name], arguments.workdir
+    source = SETS[name]
+    workdir = arguments.workdir
     data, hidden = (
         source.split(arguments.folder / source.file) if source.split else (arguments.folder / source.file, None)
     )
@@ -49,10 +50,14 @@ def stations():
 
 def faults():
     """The MSE of the field now, against that without the faulty sensors, from one hour and from twelve."""
-    (model, log, hidden, hours, at), figures, rejected = stations(), {}, arguments.workdir / "rejected.csv"
+    model, log, hidden, hours, at = stations()
+    figures = {}
+    rejected = arguments.workdir / "rejected.csv"
     places = log[PLACE].drop_duplicates()
     for length in (1, 12):
-        rng, errors, wrongly = np.random.default_rng(0), [], []
+        rng = np.random.default_rng(0)
+        errors = []
+        wrongly = []
         for now in hours[np.linspace(11, len(hours) - 1, TRIALS).astype(int)]:
             own = log[log.time.between(now - pd.Timedelta(hours=11), now)]
             bad = pd.MultiIndex.from_frame(own[PLACE]).isin(places.sample(FAULTY, random_state=rng).to_numpy().tolist())
@@ -74,9 +79,12 @@ def faults():
 
 def extremes():
     """A station and its nearest six all read 8 K more in the last hour. The share of those readings that is kept."""
-    (model, log, _, hours, at), figures, rejected = stations(), {}, arguments.workdir / "rejected.csv"
+    model, log, _, hours, at = stations()
+    figures = {}
+    rejected = arguments.workdir / "rejected.csv"
     for length in (1, 12):
-        rng, kept = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        kept = []
         for now in hours[np.linspace(11, len(hours) - 1, TRIALS).astype(int)]:
             own = log[log.time.between(now - pd.Timedelta(hours=length - 1), now)].assign(hot=False)
             last = own[own.time == now]
@@ -90,15 +98,18 @@ def extremes():
 
 def hourly():
     """All 744 hours, one at a time. The first four fifths are those that the model learned from."""
-    (model, log, hidden, hours, at), state = stations(), arguments.workdir / "state.npz"
-    covered, seconds = {}, []
+    model, log, hidden, hours, at = stations()
+    state = arguments.workdir / "state.npz"
+    covered = {}
+    seconds = []
     for now, own in log.groupby("time"):
         start = time.perf_counter()
         forecast = model.forecast(own, leads=[0, 6], at=at, state=state if seconds else None, save_state=state)
         seconds.append(time.perf_counter() - start)
         misses = abs(forecast.t2m - hidden.reindex(forecast.time.values).values)
         covered[now] = (misses <= HALF_WIDTH_90 * forecast.t2m_std).where(misses.notnull()).mean("point").values
-    whole, covered = model.forecast(log, leads=[0, 6], at=at), pd.DataFrame(covered).T
+    whole = model.forecast(log, leads=[0, 6], at=at)
+    covered = pd.DataFrame(covered).T
     return {
         "difference in stds": float((abs(whole.t2m - forecast.t2m) / whole.t2m_std).max()),
         **{f"coverage at {lead} h": covered[index].mean() for index, lead in enumerate((0, 6))},
@@ -110,7 +121,8 @@ def hourly():
 
 def members():
     """The coverage of their 90% interval, for the mean over the area and for the highest value of the next day."""
-    (model, log, hidden, hours, at), inside = stations(), []
+    model, log, hidden, hours, at = stations()
+    inside = []
     for now in hours[:-24:3]:
         own = log[log.time.between(now - pd.Timedelta(hours=5), now)]
         drawn = model.forecast(own, leads=range(1, 25), at=at, members=200).t2m_members
@@ -124,13 +136,15 @@ def members():
 
 def placement():
     """The test MSE of a whole field from the chosen sensors. Of the jet it takes u alone, as the peers do."""
-    figures, workdir = {}, arguments.workdir
+    figures = {}
+    workdir = arguments.workdir
     for name, field in (("sst", "ssta"), ("jet", "u")):
         tree = enfpde.import_data(
             arguments.folder / SETS[name].file, f"{name}-{field}", variables=field, workdir=workdir
         )
         model = enfpde.fit(tree, name=f"{name}-{field}", workdir=workdir)
-        frames, sites = tree["test"][field].isel(trajectory=0, drop=True).load(), model.place(30)
+        frames = tree["test"][field].isel(trajectory=0, drop=True).load()
+        sites = model.place(30)
         axes = frames.dims[1:]
         for count in (3, 10, 30):
             chosen = frames.sel({axis: sites[axis][:count].to_xarray() for axis in axes}, method="nearest")
@@ -142,14 +156,16 @@ def placement():
             figures[f"{name}, {count}: expected over measured RMS"] = (
                 sites[f"{field}_expected_rms"][count - 1] / mse**0.5
             )
-    rng, start = np.random.default_rng(0), time.perf_counter()
+    rng = np.random.default_rng(0)
+    start = time.perf_counter()
     model.place(30, among={axis: rng.uniform(*frames[axis].values[[0, -1]], 100_000) for axis in axes})
     return figures | {"seconds for 100,000 candidates": time.perf_counter() - start}
 
 
 def sound():
     """The share of the readings that is set aside in twelve frames of other measured data, at up to 200 points."""
-    figures, rejected = {}, arguments.workdir / "rejected.csv"
+    figures = {}
+    rejected = arguments.workdir / "rejected.csv"
     for name in ("sst", "jet", "pm10", "radar"):
         model, data, _ = fitted(name)
         if isinstance(data, pd.DataFrame):

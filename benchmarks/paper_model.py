@@ -46,7 +46,8 @@ def scores(model, datasets, workdir):
     from enfpde.workspace.runs import Run
     from enfpde.workspace.shelves import Workspace
 
-    run, workspace = Run(model.path), Workspace(Path(workdir))
+    run = Run(model.path)
+    workspace = Workspace(Path(workdir))
     result = {key: run.cost[key] for key in ("seconds", "cores")}
     for name in datasets:
         evaluation = Evaluation.of(run, workspace.datasets.finished(name), workspace)
@@ -61,14 +62,19 @@ def scores(model, datasets, workdir):
 def split_error(evaluation):
     from enfpde.data.sparsity import observe
 
-    dataset, forecaster, errors = evaluation.dataset, evaluation.contents.forecaster, []
-    val, points = dataset.splits["val"], dataset.layout.grid.coordinates
+    dataset = evaluation.dataset
+    forecaster = evaluation.fitted.forecaster
+    errors = []
+    val = dataset.splits["val"]
+    points = dataset.layout.grid.coordinates
     chosen = np.random.default_rng(0).permutation(len(points))[:SPLIT_POINTS]
     for window in dataset.windows("val", dataset.horizon).spread(SPLIT_WINDOWS):
-        frames, leads = val.read_window(window), window.times - window.times[0]
+        frames = val.read_window(window)
+        leads = window.times - window.times[0]
         starts = [observe(val, window, frame, 1.0) for frame in frames]
         short_ones = np.stack([forecaster.forecast(start, leads[:2], points[chosen]).mean for start in starts])
-        whole, truth = forecaster.forecast(starts[0], leads, points[chosen]).mean, frames[:, chosen]
+        whole = forecaster.forecast(starts[0], leads, points[chosen]).mean
+        truth = frames[:, chosen]
         misses = short_ones[:, 0] - truth, short_ones[:-1, 1] - truth[1:], whole - truth
         errors.append([np.mean((miss / forecaster.normaliser.scaling.spread) ** 2) for miss in misses])
     return dict(zip(("reconstruction", "one step", "forecast"), map(short, np.mean(errors, axis=0)), strict=True))

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import enfpde
+from enfpde.configuration.settings import flatten, merge
 from enfpde.experiments.recipe import load_experiment, shipped_experiments
-from enfpde.settings import flatten, merge
 
 RESULT = Path(__file__).resolve().parent / "results" / "paper_steps.json"
 PHASES = {
@@ -27,7 +27,8 @@ PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=Tr
 
 
 def stand_in(workdir):
-    folder, rng = workdir / "stand-in", np.random.default_rng(0)
+    folder = workdir / "stand-in"
+    rng = np.random.default_rng(0)
     for index in range(0 if folder.exists() else 10):
         (case := folder / f"case{index:04}").mkdir(parents=True)
         (case / "case.json").write_text(json.dumps({"vel_top": index}))
@@ -37,7 +38,8 @@ def stand_in(workdir):
 
 
 def megabytes(experiment, method, workdir):
-    recipe, model = experiment.cases[0].data.recipe, method.fit["model"]
+    recipe = experiment.cases[0].data.recipe
+    model = method.fit["model"]
     few = {"train": 4, "val": 2, "test": 0, "solver": "reference" if recipe == "convection" else "jax"}
     if recipe:
         dataset = enfpde.generate(recipe, name=f"{recipe}-few", settings={"generate": few}, workdir=workdir)

@@ -27,7 +27,8 @@ def score(path: Path) -> None:
     report = enfpde.evaluate(model, sparse=SPARSE).query("split == 'test'").set_index(["method", "observed"])
     errors = report.mse_by_lead_weighted.map(np.array)
     for method in ("anchored", "dmd", "persistence", "climatology", "damped-persistence"):
-        own, damped = errors[method, 1.0][1:], errors["damped-persistence", 1.0][1:]
+        own = errors[method, 1.0][1:]
+        damped = errors["damped-persistence", 1.0][1:]
         print(
             f"  {method}: MSE {own.mean():.4g} over leads 1-{len(own)}; {own.mean() / damped.mean():.3f} of damped "
             f"persistence, {own[:4].mean() / damped[:4].mean():.3f} over the first 4; "

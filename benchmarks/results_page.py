@@ -18,7 +18,8 @@ KEPT, PAGE = HERE / "results" / "experiments", HERE.parent / "docs" / "results.m
 
 
 def section(name):
-    experiment, path = load_experiment(name), KEPT / f"{name}.json"
+    experiment = load_experiment(name)
+    path = KEPT / f"{name}.json"
     records = json.loads(path.read_bytes())["records"] if path.exists() else []
     return {
         "name": name,

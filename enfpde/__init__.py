@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from enfpde.errors import ComputationError, InputError
+from enfpde.messages.errors import ComputationError, InputError
 
 if TYPE_CHECKING:
     from enfpde.api import Model, evaluate, fill, fit, generate, import_data, interpolate, load
+    from enfpde.data.problem import AbstractProblem as Problem
     from enfpde.geometry.grid import Grid
-    from enfpde.problem import AbstractProblem as Problem
 
 __version__ = version("enfpde")
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     "interpolate",
     "load",
 ]
-_HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.problem:AbstractProblem"}
+_HOMES = {"Grid": "enfpde.geometry.grid:Grid", "Problem": "enfpde.data.problem:AbstractProblem"}
 
 # Where Dedalus is installed, xarray loads it to open any file. It then warns of threads, though it solves nothing in
 # this process, and prints every library's log. A level on "jax" itself would also set that of its compiler.

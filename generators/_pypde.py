@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.problem import AbstractProblem
+from enfpde.data.problem import AbstractProblem
 
 
 class AbstractPyPdeProblem(AbstractProblem):
@@ -17,7 +17,8 @@ class AbstractPyPdeProblem(AbstractProblem):
         self, stepper: Callable[[Any, float, float], float], state: Any, frames: int
     ) -> Float[np.ndarray, "1 frames x y"]:
         """Advance `state` in place with a py-pde stepper, and keep a copy of it at each frame."""
-        time, recorded = 0.0, []
+        time = 0.0
+        recorded = []
         for steps in self.steps_before_each(frames):
             if steps:  # py-pde takes a step even when asked for none
                 time = stepper(state, time, time + steps * self.dt)

@@ -22,10 +22,12 @@ def exponential_steps(
     z = np.where(rates * dt == 0, 1e-300, rates * dt)
     first = np.expm1(z) / z
     second = np.where(abs(z) < 1e-5, 0.5 + z / 6, (first - 1) / z)
-    time, decay = 0.0, np.exp(z)
+    time = 0.0
+    decay = np.exp(z)
     for count in steps:
         for _ in range(count):
-            before, time = rest(modes, time), time + dt
+            before = rest(modes, time)
+            time = time + dt
             guess = decay * modes + dt * first * before
             modes = guess + dt * second * (rest(guess, time) - before)
         yield modes

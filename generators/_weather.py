@@ -13,10 +13,13 @@ TOWNS = pd.DataFrame({"name": ["Leeds", "Cork", "Perth"], "lon": [-1.55, -8.47, 
 
 def station_log() -> pd.DataFrame:
     """Air masses drift from the west, over a daily cycle. In the last hour, one station reads nonsense."""
-    rng, hours = np.random.default_rng(0), np.arange(HOURS)
+    rng = np.random.default_rng(0)
+    hours = np.arange(HOURS)
     places = rng.uniform([-10, 50], [2, 58], (STATIONS, 2)).round(2)
-    numbers, amplitudes = rng.normal(0, [0.25, 0.35], (WAVES, 2)), rng.normal(size=(HOURS, WAVES, 2)) @ [1, 1j]
-    turn, kept = np.exp(-1j * numbers @ WIND), np.exp(-1 / LIFETIME)
+    numbers = rng.normal(0, [0.25, 0.35], (WAVES, 2))
+    amplitudes = rng.normal(size=(HOURS, WAVES, 2)) @ [1, 1j]
+    turn = np.exp(-1j * numbers @ WIND)
+    kept = np.exp(-1 / LIFETIME)
     for hour in hours[1:]:
         amplitudes[hour] = kept * turn * amplitudes[hour - 1] + np.sqrt(1 - kept**2) * amplitudes[hour]
     air = 2.5 * np.real(amplitudes @ np.exp(1j * numbers @ places.T)) / WAVES**0.5

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field
 
+from enfpde.data.problem import AbstractProblem
 from enfpde.geometry.grid import Grid
-from enfpde.problem import AbstractProblem
 
 from ._spectral import Modes, exponential_steps
 
@@ -39,14 +39,17 @@ class Burgers(AbstractProblem):
         return self.speed * velocity / velocity.std()
 
     def solve(self, start: Float[np.ndarray, "2 x y"], frames: int) -> Float[np.ndarray, "2 frames x y"]:
-        k, shape = self._wave_numbers(), start.shape[1:]
+        k = self._wave_numbers()
+        shape = start.shape[1:]
         kept = np.all(abs(k) < 2 / 3 * abs(k).max(), axis=0)
 
         def advection(modes: Modes, _: float) -> Modes:
-            velocity, gradient = np.fft.irfft2(modes, shape), np.fft.irfft2(1j * k[:, None] * modes, shape)
+            velocity = np.fft.irfft2(modes, shape)
+            gradient = np.fft.irfft2(1j * k[:, None] * modes, shape)
             return kept * np.fft.rfft2(-np.sum(velocity[:, None] * gradient, axis=0))
 
-        rates, steps = -self.viscosity * np.sum(k**2, axis=0), self.steps_before_each(frames)
+        rates = -self.viscosity * np.sum(k**2, axis=0)
+        steps = self.steps_before_each(frames)
         path = exponential_steps(np.fft.rfft2(start), rates, advection, self.dt, steps)
         return np.fft.irfft2(list(path), shape).swapaxes(0, 1)
 

@@ -48,7 +48,8 @@ class Convection(AbstractDedalusProblem):
         solver, u, temperature = _build_solver(self)
         # A used solver remembers its last steps in all of these places, and would be silently wrong.
         solver.timestepper = import_dedalus().SBDF2(solver)
-        solver.sim_time, solver.iteration = 0.0, 0
+        solver.sim_time = 0.0
+        solver.iteration = 0
         for handler in solver.evaluator.handlers:
             handler.last_iter_div = -1
         for field in solver.state:
@@ -72,7 +73,8 @@ def _build_solver(problem: Convection) -> tuple[Any, Any, Any]:
     pressure, temperature = (distributor.Field(name=name, bases=ball) for name in ("p", "T"))
     # The tau method: an unknown on the surface for each boundary condition, and one for the pressure's mean.
     tau_u = distributor.VectorField(coordinates, bases=ball.surface)
-    tau_temperature, gauge = distributor.Field(bases=ball.surface), distributor.Field()
+    tau_temperature = distributor.Field(bases=ball.surface)
+    gauge = distributor.Field()
     position = distributor.VectorField(coordinates, bases=ball.radial_basis)
     position["g"][2] = grid.axes["r"]
 

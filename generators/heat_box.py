@@ -13,8 +13,8 @@ from jaxtyping import Float
 from pydantic import Field
 from scipy.fft import dctn, idctn
 
+from enfpde.data.problem import AbstractProblem
 from enfpde.geometry.grid import Grid
-from enfpde.problem import AbstractProblem
 
 from ._spectral import Modes, exponential_steps
 
@@ -57,7 +57,8 @@ class HeatBox(AbstractProblem):
         def heating(_: Modes, time: float) -> Modes:
             return dctn(self.source(start, time))
 
-        rates, steps = -self.diffusivity * self._squared_wave_numbers(), self.steps_before_each(frames)
+        rates = -self.diffusivity * self._squared_wave_numbers()
+        steps = self.steps_before_each(frames)
         path = exponential_steps(dctn(start.temperature), rates, heating, self.dt, steps)
         return np.array([idctn(list(path), axes=SPACE), [self.source(start, time) for time in self.times(frames)]])
 

@@ -55,7 +55,8 @@ class HeatPlane(AbstractPyPdeProblem):
     def solve_batch(self, starts: Sequence[Source], frames: int) -> Float[np.ndarray, "batch 1 frames x y"]:
         from ._jax.heat_plane import solve
 
-        nodes, steps = self.grid().axes["x"], self.steps_before_each(frames)
+        nodes = self.grid().axes["x"]
+        steps = self.steps_before_each(frames)
         return np.asarray(solve(np.array(starts), nodes, self.diffusivity * self.dt, steps))
 
 

@@ -29,7 +29,8 @@ class HeatSphere(AbstractDedalusProblem):
     frame_interval: float = Field(5.0, gt=0)
 
     def sample(self, rng: np.random.Generator, split: str) -> Float[np.ndarray, "lon lat"]:
-        spot_lon, spot_lat = rng.uniform(0, 2 * np.pi), np.arcsin(rng.uniform(-1, 1))
+        spot_lon = rng.uniform(0, 2 * np.pi)
+        spot_lat = np.arcsin(rng.uniform(-1, 1))
         lon, lat = self.angles()
         cosine = np.sin(lat) * np.sin(spot_lat) + np.cos(lat) * np.cos(spot_lat) * np.cos(lon - spot_lon)
         return np.exp(-(np.arccos(cosine.clip(-1, 1)) ** 2) / (2 * SPOT_WIDTH**2))

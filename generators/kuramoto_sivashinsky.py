@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field
 
+from enfpde.data.problem import AbstractProblem
 from enfpde.geometry.grid import Grid
-from enfpde.problem import AbstractProblem
 
 from ._spectral import Modes, exponential_steps
 

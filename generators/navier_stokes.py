@@ -48,7 +48,8 @@ class NavierStokes(AbstractPyPdeProblem):
     def solve(self, start: Vorticity, frames: int) -> Float[np.ndarray, "1 frames x y"]:
         import pde
 
-        n, tendency = self.resolution, self._make_tendency()
+        n = self.resolution
+        tendency = self._make_tendency()
 
         class VorticityEquation(pde.PDEBase):
             def evolution_rate(self, state: Any, t: float = 0) -> Any:
@@ -64,7 +65,8 @@ class NavierStokes(AbstractPyPdeProblem):
     def solve_batch(self, starts: Sequence[Vorticity], frames: int) -> Float[np.ndarray, "batch 1 frames x y"]:
         from ._jax.navier_stokes import Flow, solve
 
-        flow, spans = Flow(self.resolution, self.viscosity, self.forcing), (self.first_frame, self.frame_interval)
+        flow = Flow(self.resolution, self.viscosity, self.forcing)
+        spans = (self.first_frame, self.frame_interval)
         return np.asarray(solve(flow, starts, spans, tuple(self.steps_before_each(2)), frames))
 
     def _modes(self) -> tuple[Float[np.ndarray, "x k"], Float[np.ndarray, "x k"], Bool[np.ndarray, "x k"]]:
@@ -80,7 +82,8 @@ class NavierStokes(AbstractPyPdeProblem):
         to_stream = np.divide(1, k_squared, out=np.zeros_like(k_squared), where=k_squared > 0)
         to_velocity_and_gradient = 1j * np.stack([ky * to_stream, -kx * to_stream, kx, ky])
         wave = self.forcing * np.cos(4 * np.pi * self.grid().axes["x"])
-        forcing, damping = np.add.outer(wave, wave), self.viscosity * k_squared
+        forcing = np.add.outer(wave, wave)
+        damping = self.viscosity * k_squared
 
         def tendency(vorticity: Vorticity) -> Vorticity:
             spectrum = fft.rfft2(vorticity)

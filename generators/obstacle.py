@@ -14,8 +14,8 @@ from pydantic import Field
 from scipy.sparse.linalg import splu
 from scipy.spatial import Delaunay
 
+from enfpde.data.problem import AbstractProblem
 from enfpde.geometry.grid import Grid
-from enfpde.problem import AbstractProblem
 
 AMBIENT = 293.15
 
@@ -48,7 +48,9 @@ class Obstacle(AbstractProblem):
 
     def mesh_for(self, start: Pin) -> Grid:
         """Rings round the pin, as far as they fit, and the grid's nodes beyond them."""
-        cell, centre, nodes = 1 / self.resolution, np.array(start[:2]), self.grid().coordinates
+        cell = 1 / self.resolution
+        centre = np.array(start[:2])
+        nodes = self.grid().coordinates
         radii = start.radius + cell * np.array([0, 0.7, 1.5])
         count = round(2 * np.pi * start.radius / (0.7 * cell))
         angles = 2 * np.pi * (np.arange(count) + np.arange(len(radii))[:, None] / 2) / count
@@ -70,9 +72,11 @@ class Obstacle(AbstractProblem):
         load = unit_load.assemble(basis.boundary(rim))
         free = np.flatnonzero(abs(own.coordinates - 0.5).max(axis=1) < 0.499)
         capacity, conduction = (form.assemble(basis)[free][:, free] for form in (mass, laplace))
-        system, heating = splu((capacity + self.dt * conduction).tocsc()), self.power * load[free] / load.sum()
+        system = splu((capacity + self.dt * conduction).tocsc())
+        heating = self.power * load[free] / load.sum()
 
-        rise, recorded = np.zeros(len(free)), np.full((1, frames, basis.N), AMBIENT)
+        rise = np.zeros(len(free))
+        recorded = np.full((1, frames, basis.N), AMBIENT)
         for frame, steps in enumerate(self.steps_before_each(frames)):
             for _ in range(steps):
                 rise = system.solve(capacity @ rise + self.dt * heating)

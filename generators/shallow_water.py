@@ -61,7 +61,8 @@ class ShallowWater(AbstractDedalusProblem):
         )
 
     def solve(self, start: Bump, frames: int) -> Float[np.ndarray, "2 frames lon lat"]:
-        d3, (solver, u, h) = import_dedalus(), self.start_solver(start)
+        d3 = import_dedalus()
+        solver, u, h = self.start_solver(start)
         outputs = [-d3.div(d3.skew(u)) * SECOND, h / METRE]
         return self.record(lambda: solver.step(self.dt * SECOND), outputs, frames)
 
@@ -71,7 +72,8 @@ class ShallowWater(AbstractDedalusProblem):
         distributor, sphere = self.make_sphere(dealias=3 / 2)
         u = distributor.VectorField(sphere.coordsys, name="u", bases=sphere)
         h = distributor.Field(name="h", bases=sphere)
-        advection, coriolis = u @ d3.grad(u), 2 * ROTATION * d3.MulCosine(d3.skew(u))
+        advection = u @ d3.grad(u)
+        coriolis = 2 * ROTATION * d3.MulCosine(d3.skew(u))
 
         u["g"][0] = self.jet()
         _balance(h, advection + coriolis)
@@ -87,7 +89,8 @@ class ShallowWater(AbstractDedalusProblem):
     def solve_batch(self, starts: Sequence[Bump], frames: int) -> Float[np.ndarray, "batch 2 frames lon lat"]:
         from ._jax.shallow_water import Layer, solve
 
-        bumps, steps = np.stack([self.bump(start) for start in starts]), tuple(self.steps_before_each(2))
+        bumps = np.stack([self.bump(start) for start in starts])
+        steps = tuple(self.steps_before_each(2))
         fields = solve(Layer(*self.constants), steps, frames, self.jet(), bumps)
         return np.asarray(fields) * np.array([SECOND, 1 / METRE], np.float32)[:, None, None, None]
 

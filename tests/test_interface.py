@@ -10,10 +10,10 @@ from typer.main import get_command
 import enfpde
 from enfpde import nn
 from enfpde.cli import app
+from enfpde.configuration.recipes import shipped_problems
+from enfpde.data.problem import load_problem
 from enfpde.experiments.recipe import Experiment
 from enfpde.models.registry import MODELS, kind_of
-from enfpde.problem import load_problem
-from enfpde.recipes import shipped_problems
 from enfpde.stages.evaluate import EvaluateSettings
 from enfpde.stages.fit.plan import FitSettings
 from enfpde.stages.generate.plan import GenerateSettings

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enfpde.errors import InputError
-from enfpde.recipes import load_recipe, nest, parse_assignments
-from enfpde.settings import flatten
+from enfpde.configuration.recipes import load_recipe, nest, parse_assignments
+from enfpde.configuration.settings import flatten
+from enfpde.messages.errors import InputError
 from enfpde.stages.generate.plan import plan_generate
 
 RECIPE = '# Mine\n[generate]\nproblem = "heat-plane"\ntrain = 3\n\n[presets.smoke.generate]\nval = 1\n'

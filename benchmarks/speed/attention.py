@@ -8,7 +8,7 @@ from timing import WORKSPACE, generated, race, rounded
 
 import enfpde
 from enfpde.inference.model import Sample
-from enfpde.models.contents import Contents
+from enfpde.models.fitted_run import FittedRun
 
 NEAREST = 4
 SETTINGS = {"latents": 64, "observed_points": 512, "reconstruction": {"steps": 200, "batch": 1}}
@@ -25,10 +25,11 @@ def _fitted(dataset, nearest):
     """Its error, and encoding and decoding a whole frame with it."""
     settings = {"fit.paper": SETTINGS | {"decoder.nearest": nearest}}
     path = enfpde.fit(dataset, model="paper", name=f"nearest-{nearest or 'all'}", settings=settings).path
-    contents = Contents(WORKSPACE.runs.finished(str(path)))
-    points, frame = contents.normaliser.embed(contents.grid.coordinates), dataset["val"].vorticity[0, 0].values
-    error = min(entry["val_mse"] for entry in contents.run.log)
-    return rounded(error), partial(_reconstruct, contents.forecaster.model, Sample.of(points, frame.reshape(-1, 1)))
+    fitted = FittedRun(WORKSPACE.runs.finished(str(path)))
+    points = fitted.normaliser.embed(fitted.grid.coordinates)
+    frame = dataset["val"].vorticity[0, 0].values
+    error = min(entry["val_mse"] for entry in fitted.run.log)
+    return rounded(error), partial(_reconstruct, fitted.forecaster.model, Sample.of(points, frame.reshape(-1, 1)))
 
 
 def _reconstruct(model, observed):

@@ -13,18 +13,19 @@ STARTS, REPEATS = 256, 3
 def measure():
     from timing import command, rounded
 
-    here, on_a_core = _timed(), json.loads(command(program=[sys.executable, __file__], JAX_PLATFORMS="cpu"))
+    here = _timed()
+    on_a_core = json.loads(command(program=[sys.executable, __file__], JAX_PLATFORMS="cpu"))
     ratio = on_a_core["seconds"]["median"] / here["seconds"]["median"]
     return {"default device": here, "one core": on_a_core, "times faster": rounded(ratio)}
 
 
 def _timed():
     import xarray as xr
-    from timing import fitted, rounded, seconds, spread
+    from timing import evaluation_of, rounded, seconds, spread
 
     import enfpde
 
-    evaluation = fitted("navier-stokes")
+    evaluation = evaluation_of("navier-stokes")
     model = enfpde.load(evaluation.run.path)
     train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
     starts = train.isel(trajectory=slice(STARTS), time=[0]).load()

@@ -36,10 +36,12 @@ def _fit(cores):
     split_cores()  # as the command does, before JAX is loaded
     from enfpde.training import loop
 
-    awaited, spans = loop._awaited, []
+    awaited = loop._awaited
+    spans = []
 
     def timed(result):
-        start, result = time.perf_counter(), awaited(result)
+        start = time.perf_counter()
+        result = awaited(result)
         spans.append(time.perf_counter() - start)
         return result
 

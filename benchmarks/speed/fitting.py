@@ -4,7 +4,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 import fno
-from timing import command, fitted, generated, rounded, seconds, spread, t_in
+from timing import command, evaluation_of, generated, rounded, seconds, spread, t_in
 
 FNO_SECONDS, REPEATS = 900, 3
 STEPS = (2000, 2500, 3000, 4000, 6000, 9000)
@@ -39,4 +39,4 @@ def _settings(steps):
 
 
 def _t_in(steps, split):
-    return rounded(t_in(fitted("navier-stokes", _settings(steps), name=f"steps-{steps}"), split))
+    return rounded(t_in(evaluation_of("navier-stokes", _settings(steps), name=f"steps-{steps}"), split))

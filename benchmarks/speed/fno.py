@@ -42,12 +42,15 @@ def error_after(amount, unit, dataset):
 
 
 def _train(model, frames, amount, unit):
-    optimiser, rng = torch.optim.AdamW(model.parameters(), RATE), np.random.default_rng(0)
-    start, steps = time.perf_counter(), 0
+    optimiser = torch.optim.AdamW(model.parameters(), RATE)
+    rng = np.random.default_rng(0)
+    start = time.perf_counter()
+    steps = 0
     while (share := {"seconds": time.perf_counter() - start, "steps": steps}[unit] / amount) < 1:
         steps += 1
         optimiser.param_groups[0]["lr"] = RATE * min(steps / 100, 1) * (1 + np.cos(np.pi * share)) / 2
-        trajectories, times = rng.integers(len(frames), size=BATCH), rng.integers(HORIZON - 1, size=BATCH)
+        trajectories = rng.integers(len(frames), size=BATCH)
+        times = rng.integers(HORIZON - 1, size=BATCH)
         before, after = (frames[trajectories, times + lead, None] for lead in (0, 1))
         optimiser.zero_grad()
         # The same loss as ours: the root of each example's MSE.

@@ -10,18 +10,19 @@ import numpy as np
 from enfpde.generators._jax.navier_stokes import Flow, stepper
 from enfpde.generators._jax.stepping import trajectory
 from enfpde.generators.shallow_water import SECOND
-from timing import fitted, race, rounded, seconds, t_in
+from timing import evaluation_of, race, rounded, seconds, t_in
 
-from enfpde.problem import load_problem
+from enfpde.data.problem import load_problem
 
 REPEATS = 20
 GRIDS, STEPS = range(22, 33), (2, 3, 4, 5)
 
 
 def measure():
-    evaluation = fitted("navier-stokes")
+    evaluation = evaluation_of("navier-stokes")
     ours, with_error_bars, truth = _ours(evaluation)
-    start, frames = truth[:1, 0].reshape(1, 64, 64), truth.shape[1]
+    start = truth[:1, 0].reshape(1, 64, 64)
+    frames = truth.shape[1]
     learned = partial(fno.forecast, fno.build(), start, frames)
     return {
         "fno": race(ours, learned, REPEATS),
@@ -33,8 +34,9 @@ def measure():
 
 
 def _ours(evaluation):
-    cases, at = list(evaluation.cases.of("val", 1.0)), evaluation.dataset.layout.grid.coordinates
-    forecaster = evaluation.contents.forecaster
+    cases = list(evaluation.cases.of("val", 1.0))
+    at = evaluation.dataset.layout.grid.coordinates
+    forecaster = evaluation.fitted.forecaster
     kinds = forecaster.means_only(), forecaster
     return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case.truth for case in cases])
 
@@ -47,7 +49,8 @@ def _beside_exponax(evaluation, ours, start):
 def _matching_exponax(evaluation):
     """The quickest grid and step whose t_in on val is at most ours."""
     truth = np.stack([case.truth.reshape(-1, 64, 64) for case in evaluation.cases.of("val", 1.0)])
-    bar, passing = t_in(evaluation, "val"), []
+    bar = t_in(evaluation, "val")
+    passing = []
     for grid, steps in product(GRIDS, STEPS):
         if not any(grid >= other["grid"] and steps >= other["steps"] for _, other in passing):
             solver = jax.jit(partial(_exponax_forecast, grid, steps, truth.shape[1]))
@@ -65,7 +68,8 @@ def _exponax_forecast(grid, steps, frames, start):
 
 
 def _beside_dedalus(name, time_unit):
-    problem, (ours, _, truth) = load_problem(name, {}), _ours(fitted(name))
+    problem = load_problem(name, {})
+    ours, _, truth = _ours(evaluation_of(name))
     solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
     steps = sum(problem.steps_before_each(truth.shape[1])[1:])
     return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=3)

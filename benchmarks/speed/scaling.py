@@ -42,10 +42,12 @@ def _case(settings, workdir):
     data = enfpde.generate(Path(__file__).with_name("waves.toml"), settings=generating, workdir=workdir)
     start = time.perf_counter()
     model = enfpde.fit(data, settings=fitting, workdir=workdir)
-    whole, compiled = time.perf_counter() - start, sum(compiling)
+    whole = time.perf_counter() - start
+    compiled = sum(compiling)
 
     truth = data["test"].u[0].load()
-    first, leads = truth.isel(time=0, drop=True), truth.time.values
+    first = truth.isel(time=0, drop=True)
+    leads = truth.time.values
     error = np.mean((model.forecast(first, leads).u.values - truth.values) ** 2)
     return {
         "fit seconds": rounded(whole - compiled),

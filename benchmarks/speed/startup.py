@@ -4,11 +4,11 @@ import sys
 from tempfile import TemporaryDirectory
 
 import xarray as xr
-from timing import command, fitted, race
+from timing import command, evaluation_of, race
 
 
 def measure():
-    evaluation = fitted("navier-stokes")
+    evaluation = evaluation_of("navier-stokes")
     frame = xr.open_zarr(evaluation.dataset.path, group="val", chunks=None).isel(trajectory=0, time=0, drop=True)
     frame.to_dataframe().to_csv("start.csv")
     forecast = "forecast", evaluation.run.name, "--from", "start.csv", "--times", "1,5,10", "--out", "forecast.csv"

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
-from timing import fitted, race, rounded
+from timing import evaluation_of, race, rounded
 
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.dynamics import LatentRollout
-from enfpde.models.anchored.training.latents import EncodedData
+from enfpde.models.anchored.training.latents import EncodedFrames
 from enfpde.models.data import TrainingData
 from enfpde.training.devices import Replicas
 from enfpde.training.feed import load
@@ -27,26 +27,31 @@ REPEATS, STEPS = 20, 25
 
 
 def measure():
-    evaluation = fitted("navier-stokes")
-    contents, settings = evaluation.contents, AnchoredSettings(**evaluation.run.settings["anchored"])
-    model = contents.forecaster.model
-    data = TrainingData(evaluation.dataset, contents.geometry, contents.normaliser, 0.0, contents.bounds[0] == 0)
+    evaluation = evaluation_of("navier-stokes")
+    fitted = evaluation.fitted
+    settings = AnchoredSettings(**evaluation.run.settings["anchored"])
+    model = fitted.forecaster.model
+    data = TrainingData(evaluation.dataset, fitted.geometry, fitted.normaliser, 0.0, fitted.bounds[0] == 0)
     with TemporaryDirectory() as folder:
         trainer = Trainer(Path(folder), 0, "fit.anchored")
-        encoded = EncodedData(model.space.basis, data, trainer, settings.ridge, 1, True, False)
+        encoded = EncodedFrames(model.space.basis, data, trainer, settings.ridge, 1, True, False)
         phases = (LatentRollout(name, getattr(settings, name), encoded) for name in ("one_step", "multi_step"))
         return {phase.name: _rate(phase, model.dynamics) for phase in phases}
 
 
 def _rate(phase, dynamics):
-    (arrays, skeleton), replicas, data = eqx.partition(dynamics, eqx.is_array), Replicas(1), phase.prepare()
-    program, data = Program(phase, skeleton, replicas), replicas.copied(data._replace(examples=load(data.examples)))
+    arrays, skeleton = eqx.partition(dynamics, eqx.is_array)
+    replicas = Replicas(1)
+    data = phase.prepare()
+    program = Program(phase, skeleton, replicas)
+    data = replicas.copied(data._replace(examples=load(data.examples)))
     state = program.start(phase.trainable(dynamics), jnp.int32(phase.settings.steps))
     state = state._replace(best_val=jnp.ones(()))  # so that no check is due
     arguments = replicas.copied((arrays, data, np.uint32(0), state, np.int32(STEPS)))
     start = time.perf_counter()
     compiled = replicas.compiled(program.advance, arguments)
-    compiling, square = time.perf_counter() - start, jnp.ones((SIDE, SIDE))
+    compiling = time.perf_counter() - start
+    square = jnp.ones((SIDE, SIDE))
     operations = _operations(jax.make_jaxpr(partial(program.step, dynamics))(data, jax.random.key(0), state).jaxpr)
     times = race(lambda: compiled(*arguments), lambda: jnp.matmul(square, square, precision="highest"), REPEATS)
     products = STEPS * operations / 2 / SIDE**3

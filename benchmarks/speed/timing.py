@@ -54,13 +54,14 @@ def generated(problem):
     return enfpde.generate(problem, solver="reference" if problem == "convection" else "jax")
 
 
-def fitted(problem, settings=None, name=None):
+def evaluation_of(problem, settings=None, name=None):
     """The run, ready to score."""
     model = enfpde.fit(generated(problem), name=name, settings=settings)
     return Evaluation.of(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem), WORKSPACE)
 
 
 def t_in(evaluation, split):
-    forecaster, cases = evaluation.contents.forecaster.means_only(), evaluation.cases.of(split, 1.0)
+    forecaster = evaluation.fitted.forecaster.means_only()
+    cases = evaluation.cases.of(split, 1.0)
     errors = [forecaster.forecast(*case[:2], case.grid.coordinates).mean - case.truth for case in cases]
     return float(np.mean(np.square(errors, dtype=float)[:, : evaluation.dataset.horizon]))

@@ -25,9 +25,11 @@ class Waves(enfpde.Problem):
 
     def solve(self, start, frames):
         count = self.resolution
-        kx, ky = fft.fftfreq(count, 1 / count)[:, None], fft.rfftfreq(count, 1 / count)
+        kx = fft.fftfreq(count, 1 / count)[:, None]
+        ky = fft.rfftfreq(count, 1 / count)
         squares = (kx**2 + ky**2) / WAVENUMBER**2
-        spectrum, step = fft.rfft2(start) * np.exp(-squares), np.exp(-0.02 * squares - 0.04j * (kx + ky / 2))
+        spectrum = fft.rfft2(start) * np.exp(-squares)
+        step = np.exp(-0.02 * squares - 0.04j * (kx + ky / 2))
         return np.stack([fft.irfft2(spectrum * step**frame, start.shape) for frame in range(frames)])[None]
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from enfpde.console import notice
 from enfpde.data.readers.options import ImportOptions
+from enfpde.messages.console import notice
 
 LISTS = ("variables", "parameters", "forcing", "vectors", "periodic")  # of which one item may stand alone
 

@@ -10,7 +10,7 @@ import xarray as xr
 from enfpde.api.arguments import Data, Place, input_of, read_as, tell_surprises, times_of
 from enfpde.api.model import Model
 from enfpde.api.pipeline import name_of
-from enfpde.wording import in_python
+from enfpde.messages.options import in_python
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def fill(
     from enfpde.stages import fill as stage
 
     job = _job(data, reading, out, plot, run, name, overwrite, workdir)
-    return stage.fill(job, stage.Workforce(workers, scheduler))
+    return stage.fill(job, stage.WorkerPlan(workers, scheduler))
 
 
 def _job(

@@ -25,16 +25,16 @@ from enfpde.api.arguments import (
     thresholds_of,
     times_of,
 )
-from enfpde.wording import in_python
+from enfpde.messages.options import Option, in_python
 from enfpde.workspace.runs import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from enfpde.inference.core import AbstractCore
-    from enfpde.models.contents import Contents
+    from enfpde.models.fitted_run import FittedRun
     from enfpde.models.paper.core import PaperCore
-    from enfpde.stages.forecast.result import Result
+    from enfpde.stages.forecast.output.result import Result
 
 
 class Model:
@@ -54,7 +54,7 @@ class Model:
         """An Equinox module for `jit`, `vmap` and `grad`: the anchored model's filter, or the paper model's latents."""
         from enfpde.stages.forecast.core import core_of
 
-        return core_of(self._contents)
+        return core_of(self._fitted)
 
     @in_python()
     def forecast(
@@ -136,13 +136,13 @@ class Model:
             >>> figure = model.plot(readings, leads=[0, 1, 2], at={"x": [0.3], "y": [0.5]})
             >>> figure.savefig("forecast.png")
         """
-        from enfpde.stages.forecast.picture import picture
+        from enfpde.stages.forecast.output.picture import picture
 
         given = signature(self.forecast).bind(*arguments, **keywords)
         given.apply_defaults()
         return picture(self._forecast(given.arguments)[1])
 
-    @in_python(**{"from": "existing"})
+    @in_python({Option.FROM: "existing"})
     def place(
         self,
         count: int,
@@ -169,9 +169,9 @@ class Model:
         """
         from enfpde.stages.place import place
 
-        return place(self._contents, count, input_of(existing), input_of(among), input_of(at)).table
+        return place(self._fitted, count, input_of(existing), input_of(among), input_of(at)).table
 
-    @in_python(**{"from": "existing"})
+    @in_python({Option.FROM: "existing"})
     def plot_sensors(self, sites: Data | Mapping[str, Any], existing: Data | Mapping[str, Any] | None = None) -> Figure:
         """Draw the error that some sensors would leave, as `enfpde place --plot` does.
 
@@ -184,7 +184,7 @@ class Model:
         """
         from enfpde.stages.place import sensor_map, standing_in
 
-        return sensor_map(self._contents, *(standing_in(input_of(each), self._contents) for each in (sites, existing)))
+        return sensor_map(self._fitted, *(standing_in(input_of(each), self._fitted) for each in (sites, existing)))
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -207,11 +207,11 @@ class Model:
             quantiles=np.atleast_1d(given["quantiles"]).tolist(),
             chances={side: thresholds_of(given[side]) for side in ("above", "below")},
         )
-        return forecast(self._contents, request, lambda prediction: tell_surprises(prediction.account.record()))
+        return forecast(self._fitted, request, lambda prediction: tell_surprises(prediction.account.record()))
 
     @cached_property
     @in_python()
-    def _contents(self) -> Contents:
-        from enfpde.models.contents import Contents
+    def _fitted(self) -> FittedRun:
+        from enfpde.models.fitted_run import FittedRun
 
-        return Contents(self._run)
+        return FittedRun(self._run)

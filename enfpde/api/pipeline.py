@@ -21,12 +21,12 @@ from enfpde.api.arguments import (
     tell_surprises,
 )
 from enfpde.api.model import Model
-from enfpde.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
-from enfpde.wording import in_python
+from enfpde.configuration.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
+from enfpde.messages.options import in_python
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
-    from enfpde.problem import AbstractProblem
+    from enfpde.data.problem import AbstractProblem
 
 
 @in_python()

@@ -4,7 +4,7 @@ from enfpde.baselines.base import AbstractBaseline
 from enfpde.baselines.climatology import Climatology
 from enfpde.baselines.damped_persistence import DampedPersistence
 from enfpde.baselines.dmd import Dmd
-from enfpde.baselines.kriging import Kriging
+from enfpde.baselines.kriging import DampedKriging
 from enfpde.baselines.lim import LinearInverseModel
 from enfpde.baselines.persistence import Persistence
 from enfpde.baselines.regression import LinearRegression
@@ -15,6 +15,6 @@ BASELINES: dict[str, type[AbstractBaseline]] = {
     "damped-persistence": DampedPersistence,
     "dmd": Dmd,
     "lim": LinearInverseModel,
-    "kriging": Kriging,
+    "kriging": DampedKriging,
     "linear-regression": LinearRegression,
 }

@@ -11,48 +11,50 @@ import numpy as np
 
 from enfpde.data.damping import Damping
 from enfpde.data.dataset import Dataset
-from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
-from enfpde.inference.world import World
+from enfpde.data.observations import Frames, Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
+from enfpde.inference.study_area import StudyArea
 
 DAMPING_WINDOWS = 1024
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """What a baseline learns from."""
 
-    world: World
+    study_area: StudyArea
     dataset: Dataset
 
     def anomalies(self, split: str, length: int, limit: int) -> Iterator[Frames]:
         """Of so many windows."""
         for window in self.dataset.windows(split, length).spread(limit):
             frames = self.dataset.splits[split].read_window(window)
-            yield np.subtract(frames, self.world.climate.frames(window.times), out=frames, casting="same_kind")
+            yield np.subtract(frames, self.study_area.climate.frames(window.times), out=frames, casting="same_kind")
 
     @cached_property
     def damping(self) -> Damping:
         """Of an anomaly, at each lead."""
         windows = self.anomalies("train", self.dataset.usable or self.dataset.window, DAMPING_WINDOWS)
-        return Damping.fitted(((frames[:1], frames) for frames in windows), self.world.grid.weights)
+        return Damping.fitted(((frames[:1], frames) for frames in windows), self.study_area.grid.weights)
 
 
 class AbstractBaseline(eqx.Module):
     """Its other fields are what it learns. They are stored with a run, and have defaults to be loaded into."""
 
-    world: World = eqx.field(static=True)
+    study_area: StudyArea = eqx.field(static=True)
 
     forecasts: ClassVar[bool] = True  # if not, it only fills in space, and a report with all points seen leaves it out
     needs_val: ClassVar[bool] = False  # to choose its rank
     steady: ClassVar[tuple[bool, ...]] = (False,)  # whether the data that it applies to is a steady study
 
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:
+    def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self | None:
         """`thinned` has few enough points for long windows to fit in memory. For most data it is `whole`.
 
         None means that the baseline does not apply to such data.
         """
-        return cls(whole.world)
+        return cls(whole.study_area)
 
     @abstractmethod
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast: ...

@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 from enfpde.baselines.base import AbstractBaseline
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
 
 
 class Climatology(AbstractBaseline):
     steady: ClassVar = (False, True)
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        return Forecast(self.world.climate_at(at).frames(observations.start + leads))
+        return Forecast(self.study_area.climate_at(at).frames(observations.start + leads))

@@ -5,20 +5,22 @@ from typing import Self
 import equinox as eqx
 import numpy as np
 
-from enfpde.baselines.base import AbstractMemoryless, Lesson
+from enfpde.baselines.base import AbstractMemoryless, TrainingSet
 from enfpde.data.damping import Damping
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
 
 
 class DampedPersistence(AbstractMemoryless):
     damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
 
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
-        return cls(whole.world, thinned.damping)
+    def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self:
+        return cls(whole.study_area, thinned.damping)
 
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        world = self.world
-        start = world.interpolate(observations.coordinates, world.anomalies(observations), at)
-        usual = world.climate_at(at).frames(observations.start + leads)
-        return Forecast(usual + self.damping.at(leads / world.frame_interval) * start)
+        study_area = self.study_area
+        start = study_area.interpolate(observations.coordinates, study_area.anomalies(observations), at)
+        usual = study_area.climate_at(at).frames(observations.start + leads)
+        return Forecast(usual + self.damping.at(leads / study_area.frame_interval) * start)

@@ -14,10 +14,12 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from enfpde.baselines.base import AbstractMemoryless, Lesson
+from enfpde.baselines.base import AbstractMemoryless, TrainingSet
 from enfpde.data.damping import Damping
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Leads, Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.regridding import SAME_POINT
+from enfpde.inference.forecast import Forecast
 
 FITTED_POINTS, FITTED_FRAMES = 150, 512
 ALL_AT_ONCE = 400  # readings. From more, each point takes its nearest few.
@@ -35,7 +37,8 @@ class Variogram(NamedTuple):
 
     @classmethod
     def fitted(cls, places: Places, frames: Float[np.ndarray, "frames points"], level: float) -> Self:
-        distances, sample = cdist(places, places), frames.T @ frames / len(frames) + 1e-30 * np.eye(len(places))
+        distances = cdist(places, places)
+        sample = frames.T @ frames / len(frames) + 1e-30 * np.eye(len(places))
         typical = max(np.median(distances), SAME_POINT)
 
         def candidate(logs: np.ndarray) -> tuple[float, Self]:
@@ -64,7 +67,8 @@ class Variogram(NamedTuple):
             return np.concatenate([self.between(cdist(part, known)) @ weights for part in _parts(at)])
         tree = KDTree(known)
         distances, nearest = tree.query(at)
-        result, new = values[nearest], np.flatnonzero(distances > 0)
+        result = values[nearest]
+        new = np.flatnonzero(distances > 0)
         for part in _parts(new):
             distances, near = tree.query(at[part], NEIGHBOURS)
             among = self.among(np.linalg.norm(known[near][:, None] - known[near][:, :, None], axis=-1))
@@ -72,47 +76,54 @@ class Variogram(NamedTuple):
         return result
 
 
-class Kriging(AbstractMemoryless):
+class DampedKriging(AbstractMemoryless):
     forecasts: ClassVar = False
 
     variograms: Float[np.ndarray, "channels 2 4"] = eqx.field(default_factory=lambda: np.zeros(0))  # simple, ordinary
     damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
 
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self:
-        world, rng, variograms = thinned.world, np.random.default_rng(0), []
-        chosen = [rng.permutation(np.flatnonzero(known))[:FITTED_POINTS] for known in np.isfinite(world.climate.mean).T]
+    def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self:
+        study_area = thinned.study_area
+        rng = np.random.default_rng(0)
+        variograms = []
+        chosen = [
+            rng.permutation(np.flatnonzero(known))[:FITTED_POINTS] for known in np.isfinite(study_area.climate.mean).T
+        ]
         frames = [
             [frame[0, points, channel] for channel, points in enumerate(chosen)]
             for frame in thinned.anomalies("train", 1, FITTED_FRAMES)
         ]
         for channel, (points, samples) in enumerate(zip(chosen, zip(*frames, strict=True), strict=True)):
-            places, anomalies = (
-                world.charted(world.grid.coordinates[points]),
-                np.array(samples) / world.climate.spread[channel],
-            )
-            readings = anomalies + world.climate.mean[points, channel] / world.climate.spread[channel]
+            places = study_area.charted(study_area.grid.coordinates[points])
+            anomalies = np.array(samples) / study_area.climate.spread[channel]
+            readings = anomalies + study_area.climate.mean[points, channel] / study_area.climate.spread[channel]
             level = np.nansum(readings, axis=1) / np.maximum(np.isfinite(readings).sum(axis=1), 1)
             simple = Variogram.fitted(places, np.nan_to_num(anomalies), 0.0)
             variograms.append(
                 [simple, Variogram.fitted(places, np.nan_to_num(readings - level[:, None]), UNKNOWN_MEAN)]
             )
-        return cls(whole.world, np.array(variograms), thinned.damping)
+        return cls(whole.study_area, np.array(variograms), thinned.damping)
 
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        world, climate = self.world, self.world.climate_at(at)
-        sites, places, trained = world.charted(observations.coordinates), world.charted(at), world.trained_at(at)
-        anomalies, (usual,) = world.anomalies(observations), climate.frames(np.array([observations.start]))
+        study_area = self.study_area
+        climate = self.study_area.climate_at(at)
+        sites = study_area.charted(observations.coordinates)
+        places = study_area.charted(at)
+        trained = study_area.trained_at(at)
+        anomalies = study_area.anomalies(observations)
+        (usual,) = climate.frames(np.array([observations.start]))
         start = np.zeros(usual.shape)
         for channel, pair in enumerate(self.variograms):
             simple, ordinary = (Variogram(*each) for each in pair)
             if (seen := np.isfinite(values := observations.values[:, channel].astype(float))).any():
-                old, mean = trained[:, channel], values[seen].mean()
+                old = trained[:, channel]
+                mean = values[seen].mean()
                 start[old, channel] = simple.krige(sites[seen], anomalies[seen, channel], places[old])
                 start[~old, channel] = mean + ordinary.krige(sites[seen], values[seen] - mean, places[~old])
                 start[~old, channel] -= usual[~old, channel]
         return Forecast(
-            climate.frames(observations.start + leads) + self.damping.at(leads / world.frame_interval) * start
+            climate.frames(observations.start + leads) + self.damping.at(leads / study_area.frame_interval) * start
         )
 
 

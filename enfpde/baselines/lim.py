@@ -17,9 +17,11 @@ from jaxtyping import Float, Int
 from scipy.linalg import solve
 from scipy.spatial import KDTree
 
-from enfpde.baselines.base import AbstractBaseline, Lesson
-from enfpde.forecaster import Coordinates, Forecast, Frames, Leads, Observations
-from enfpde.inference.world import World
+from enfpde.baselines.base import AbstractBaseline, TrainingSet
+from enfpde.data.observations import Frames, Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
+from enfpde.inference.study_area import StudyArea
 
 RANKS = (5, 10, 20, 40, 80, 160, 320)
 RIDGES = (0.0, 0.03)  # as shares of the mean variance of an EOF
@@ -50,11 +52,15 @@ class Truncation(NamedTuple):
 
     def filtered(self, readings: Iterable[Reading], inflation: float) -> Float[np.ndarray, " rank"]:
         """The state at the last reading."""
-        state, covariance, now = np.zeros(len(self.eofs)), self.prior, None
+        state = np.zeros(len(self.eofs))
+        covariance = self.prior
+        now = None
         for frame, columns, values in readings:
             for _ in range(0 if now is None else frame - now):
-                state, covariance = state @ self.step, self.step.T @ covariance @ self.step + self.process_noise
-            operator, now = self.eofs[:, columns].astype(float), frame
+                state = state @ self.step
+                covariance = self.step.T @ covariance @ self.step + self.process_noise
+            operator = self.eofs[:, columns].astype(float)
+            now = frame
             weighted = operator / (inflation * self.rest_variance[columns])
             covariance = np.linalg.solve(np.eye(len(state)) + covariance @ weighted @ operator.T, covariance)
             state = state + covariance @ (weighted @ (values - state @ operator))
@@ -86,16 +92,17 @@ class LinearInverseModel(AbstractBaseline):
     needs_val: ClassVar = True
 
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:
+    def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self | None:
         from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
 
-        world, size = whole.world, whole.world.climate.mean.size
+        study_area = whole.study_area
+        size = whole.study_area.climate.mean.size
         pairs = (
             each
             for each in whole.anomalies("train", 2, min(TRAINING_VALUES // size, PAIRS))
             if np.isfinite(each[1]).any()
         )
-        if thinned is not whole or not (frames := [_flat(world, pair) for pair in pairs]):
+        if thinned is not whole or not (frames := [_flat(study_area, pair) for pair in pairs]):
             return None
         before, after = np.nan_to_num(np.array(frames), copy=False).swapaxes(0, 1)
         most = min(RANKS[-1], EOF_VALUES // size, *before.shape)
@@ -104,39 +111,45 @@ class LinearInverseModel(AbstractBaseline):
         first, second = ((each @ eofs.T).astype(float) for each in (before, after))
         covariances = np.stack([first.T @ first, first.T @ second, second.T @ second]) / len(first)
         lagged = float(np.einsum("nv,nv->", before, after, dtype=float)) / len(first)
-        model = cls(world, eofs, covariances, np.mean(before**2, axis=0, dtype=float), lagged)
+        model = cls(study_area, eofs, covariances, np.mean(before**2, axis=0, dtype=float), lagged)
 
-        length, ranks = whole.dataset.horizon, sorted({min(rank, len(eofs)) for rank in RANKS})
+        length = whole.dataset.horizon
+        ranks = sorted({min(rank, len(eofs)) for rank in RANKS})
         windows = whole.anomalies("val", length, max(VAL_VALUES // (length * size), 2))
-        val = np.stack([_flat(world, each) for each in windows], axis=1)
+        val = np.stack([_flat(study_area, each) for each in windows], axis=1)
         return replace(
             model, for_frames=model._tuned_on_frames(ranks, val), for_sensors=model._tuned_on_sensors(ranks, val[0])
         )
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        world, readings = self.world, self._readings(observations)
-        (_, columns, values), anomaly = readings[-1], np.zeros(len(self.variance), np.float32)
+        study_area = self.study_area
+        readings = self._readings(observations)
+        _, columns, values = readings[-1]
+        anomaly = np.zeros(len(self.variance), np.float32)
         anomaly[columns] = values
-        if len(columns) > WHOLE * np.isfinite(world.climate.mean).sum():
+        if len(columns) > WHOLE * np.isfinite(study_area.climate.mean).sum():
             model = self._truncated(int(self.for_frames[0]), self.for_frames[1])
             state = model.eofs @ anomaly
             rest = anomaly - state @ model.eofs
         else:
-            sensors = len(columns) / world.climate.mean.shape[1]
+            sensors = len(columns) / study_area.climate.mean.shape[1]
             _, rank, inflation = min(self.for_sensors, key=lambda row: abs(np.log(row[0] / max(sensors, 1))))
-            model, rest = self._truncated(int(rank)), np.zeros_like(anomaly)
+            model = self._truncated(int(rank))
+            rest = np.zeros_like(anomaly)
             state = model.filtered(readings, inflation)
             rest[columns] = values - state @ model.eofs[:, columns]
 
-        before, share = np.divmod((leads - observations.leads.max()) / world.frame_interval, 1)
-        frames, before = model.evolved(state, rest, int(before.max()) + 2), before.astype(int)
+        before, share = np.divmod((leads - observations.leads.max()) / study_area.frame_interval, 1)
+        frames = model.evolved(state, rest, int(before.max()) + 2)
+        before = before.astype(int)
         anomalies = frames[before] + share[:, None] * (frames[before + 1] - frames[before])
-        anomalies = anomalies.reshape(len(leads), *world.climate.mean.shape) * world.climate.spread
-        usual = world.climate_at(at).frames(observations.start + leads)
-        return Forecast(usual + world.frames_at(anomalies + 0 * world.climate.mean, at))
+        anomalies = anomalies.reshape(len(leads), *study_area.climate.mean.shape) * study_area.climate.spread
+        usual = study_area.climate_at(at).frames(observations.start + leads)
+        return Forecast(usual + study_area.frames_at(anomalies + 0 * study_area.climate.mean, at))
 
     def _truncated(self, rank: int, ridge: float = 0.0) -> Truncation:
-        eofs, (prior, lagged, later) = self.eofs[:rank], self.covariances[:, :rank, :rank]
+        eofs = self.eofs[:rank]
+        prior, lagged, later = self.covariances[:, :rank, :rank]
         floor = (ridge + 1e-9) * np.trace(prior) / rank + 1e-30
         step = solve(prior + floor * np.eye(rank), lagged, assume_a="pos")
         process_noise = later - step.T @ lagged - lagged.T @ step + step.T @ prior @ step
@@ -146,16 +159,18 @@ class LinearInverseModel(AbstractBaseline):
 
     def _readings(self, observations: Observations) -> list[Reading]:
         """Each counts at the nearest training point and frame."""
-        world, anomalies = self.world, self.world.anomalies(observations) / self.world.climate.spread
-        nodes, sites = map(world.charted, (world.grid.coordinates, observations.coordinates))
+        study_area = self.study_area
+        anomalies = self.study_area.anomalies(observations) / self.study_area.climate.spread
+        nodes, sites = map(study_area.charted, (study_area.grid.coordinates, observations.coordinates))
         columns = KDTree(nodes).query(sites)[1][:, None] * anomalies.shape[1] + np.arange(anomalies.shape[1])
-        frames = np.round(observations.leads / world.frame_interval).astype(int)
+        frames = np.round(observations.leads / study_area.frame_interval).astype(int)
         chosen = {frame: (frames == frame)[:, None] & np.isfinite(anomalies) for frame in np.unique(frames).tolist()}
         return [Reading(frame, columns[known], anomalies[known]) for frame, known in chosen.items()]
 
     def _tuned_on_frames(self, ranks: list[int], val: Float[np.ndarray, "frames windows values"]) -> np.ndarray:
         def error(choice: tuple[int, float]) -> float:
-            model, starts = self._truncated(*choice), np.nan_to_num(val[0])
+            model = self._truncated(*choice)
+            starts = np.nan_to_num(val[0])
             states = starts @ model.eofs.T
             misses = model.evolved(states, starts - states @ model.eofs, len(val)) - val
             # Windows overlap, so val says the less of a lead the longer it is.
@@ -164,11 +179,14 @@ class LinearInverseModel(AbstractBaseline):
         return np.array(min(product(ranks, RIDGES), key=error))
 
     def _tuned_on_sensors(self, ranks: list[int], val: Float[np.ndarray, "frames values"]) -> np.ndarray:
-        rng, known = np.random.default_rng(0), np.isfinite(self.world.climate.mean)
-        models, table = {rank: self._truncated(rank) for rank in ranks}, []
+        rng = np.random.default_rng(0)
+        known = np.isfinite(self.study_area.climate.mean)
+        models = {rank: self._truncated(rank) for rank in ranks}
+        table = []
 
         def error(choice: tuple[int, float], columns: Int[np.ndarray, " readings"]) -> float:
-            model, operator = models[choice[0]], models[choice[0]].eofs[:, columns].astype(float)
+            model = models[choice[0]]
+            operator = models[choice[0]].eofs[:, columns].astype(float)
             weighted = operator / (choice[1] * model.rest_variance[columns])
             gain = np.linalg.solve(np.eye(len(operator)) + model.prior @ weighted @ operator.T, model.prior @ weighted)
             misses = (np.nan_to_num(val[:, columns]) @ gain.T).astype(np.float32) @ model.eofs - val
@@ -184,5 +202,5 @@ class LinearInverseModel(AbstractBaseline):
         return np.array(table, float)
 
 
-def _flat(world: World, anomalies: Frames) -> Float[np.ndarray, "frames values"]:
-    return (anomalies / world.climate.spread).astype(np.float32).reshape(len(anomalies), -1)
+def _flat(study_area: StudyArea, anomalies: Frames) -> Float[np.ndarray, "frames values"]:
+    return (anomalies / study_area.climate.spread).astype(np.float32).reshape(len(anomalies), -1)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from enfpde.baselines.base import AbstractMemoryless
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
 
 
 class Persistence(AbstractMemoryless):
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        frame = self.world.interpolate(observations.coordinates, observations.values, at)
+        frame = self.study_area.interpolate(observations.coordinates, observations.values, at)
         return Forecast(np.broadcast_to(frame, (len(leads), *frame.shape)))

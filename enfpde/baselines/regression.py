@@ -6,8 +6,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.baselines.base import AbstractBaseline, Lesson
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.baselines.base import AbstractBaseline, TrainingSet
+from enfpde.data.observations import Leads, Observations
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
 
 
 class LinearRegression(AbstractBaseline):
@@ -17,7 +19,7 @@ class LinearRegression(AbstractBaseline):
     slopes: Float[np.ndarray, "parameters points channels"] = eqx.field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def learn(cls, whole: Lesson, thinned: Lesson) -> Self | None:
+    def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self | None:
         train = whole.dataset.splits["train"]
         if not train.parameters.size:
             return None
@@ -26,9 +28,9 @@ class LinearRegression(AbstractBaseline):
         shares = np.linalg.pinv(departures / scales, 1e-6).T / scales
         anomalies = (np.nan_to_num(frames[0]) for frames in whole.anomalies("train", 1, len(train)))
         slopes = sum((np.multiply.outer(*each) for each in zip(shares, anomalies, strict=True)), np.zeros(1))
-        return cls(whole.world, usual, slopes.astype(np.float32))
+        return cls(whole.study_area, usual, slopes.astype(np.float32))
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         departures = np.nan_to_num(observations.conditions.parameters - self.usual)
-        field = self.world.climate.mean + np.tensordot(departures, self.slopes, 1)
-        return Forecast(np.repeat(self.world.frames_at(field[None], at), len(leads), axis=0))
+        field = self.study_area.climate.mean + np.tensordot(departures, self.slopes, 1)
+        return Forecast(np.repeat(self.study_area.frames_at(field[None], at), len(leads), axis=0))

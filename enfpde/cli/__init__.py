@@ -10,11 +10,11 @@ import typer
 from enfpde import __version__
 from enfpde.cli import demo, experiments, inspection, mapping, own_data, pipeline
 from enfpde.cli.process import prepare_process
-from enfpde.console import notice
-from enfpde.errors import EnfpdeError
 from enfpde.geometry.outlines import CHOICES
-from enfpde.stopping import ending_at_once
-from enfpde.wording import in_command
+from enfpde.messages.console import notice
+from enfpde.messages.errors import EnfpdeError
+from enfpde.messages.options import in_command
+from enfpde.workspace.stopping import ending_at_once
 
 app = typer.Typer(
     help=f"Forecast physical fields at any point and time, on a {CHOICES}.",

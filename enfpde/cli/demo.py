@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from enfpde.console import notice
+from enfpde.messages.console import notice
 
 COMMANDS = (
     "import {}/stations.csv --name weather --cycle 24",
@@ -22,9 +22,10 @@ def demo(
     context: Context, workdir: Annotated[Path, Option(help="It works in the folder demo there.")] = Path()
 ) -> None:
     """Fit made-up weather stations, map the chance of frost, and write a report."""
-    from enfpde.stages.forecast.outputs import forecast_file, require_writable, write_table
+    from enfpde.stages.forecast.output.files import forecast_file, require_writable, write_table
 
-    weather, folder = resolve_name("enfpde.generators._weather"), workdir / "demo"
+    weather = resolve_name("enfpde.generators._weather")
+    folder = workdir / "demo"
     log = weather.station_log()
     tables = {"stations": log, "latest": log[log.time >= log.time.unique()[-3]], "towns": weather.TOWNS}
     for name, table in tables.items():

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from enfpde.cli.options import Preset, Workdir
 from enfpde.cli.output import print_sheet
-from enfpde.recipes import DEFAULT_PRESET
+from enfpde.configuration.recipes import DEFAULT_PRESET
 
 
 def reproduce(
@@ -25,9 +25,9 @@ def reproduce(
     """Run the paper's experiments, into reports/PRESET/index.html."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # each fit shares a GPU with this process
     from enfpde.experiments import reproduce as stage
-    from enfpde.experiments.work import Workshop
+    from enfpde.experiments.work import ExperimentRunner
 
-    for title, sheets in stage.reproduce(experiments or [], seed or [], Workshop(workdir, preset, cfdbench)):
+    for title, sheets in stage.reproduce(experiments or [], seed or [], ExperimentRunner(workdir, preset, cfdbench)):
         print(title if sheets else f"{title}: not run")
         for sheet in sheets:
             print_sheet(*sheet)

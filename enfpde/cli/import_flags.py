@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from enfpde.errors import InputError
 from enfpde.geometry.outlines import CHOICES
+from enfpde.messages.errors import InputError
 
 Files = Annotated[list[Path], Argument(help="Files or folders: gridded data, or tables of readings.")]
 Dims = Annotated[str | None, Option(metavar="A,B,C", help="What each axis is, in the file's order, as in time,y,x.")]

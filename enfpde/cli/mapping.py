@@ -58,5 +58,5 @@ def fill(
     from enfpde.workspace.shelves import Workspace
 
     job = Job(files, options, Workspace(workdir), out, plot, run, name, overwrite)
-    stage.fill(job, stage.Workforce(workers, scheduler))
+    stage.fill(job, stage.WorkerPlan(workers, scheduler))
     print(*filter(None, [out, job.picture]), sep="\n")

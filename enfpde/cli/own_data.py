@@ -20,8 +20,8 @@ from enfpde.cli.import_flags import (
 )
 from enfpde.cli.options import Overwrite, Workdir
 from enfpde.cli.output import print_lines
-from enfpde.console import notice
-from enfpde.errors import InputError
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
 
 if TYPE_CHECKING:
     from enfpde.stages.forecast import AbstractPrediction
@@ -95,7 +95,7 @@ def forecast(
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
     from enfpde.data.readers.options import ImportOptions
-    from enfpde.models.contents import Contents
+    from enfpde.models.fitted_run import FittedRun
     from enfpde.stages import forecast as stage
     from enfpde.workspace.shelves import Workspace
 
@@ -118,7 +118,7 @@ def forecast(
         rejected=rejected,
         overwrite=overwrite,
     )
-    stage.forecast(Contents(Workspace(workdir).runs.finished(run)), request, tell, out, plot)
+    stage.forecast(FittedRun(Workspace(workdir).runs.finished(run)), request, tell, out, plot)
     print(*filter(None, [out, plot, rejected, save_state]), sep="\n")
 
 
@@ -134,11 +134,11 @@ def place(
     workdir: Workdir = Path(),
 ) -> None:
     """Choose where the next sensors should stand."""
-    from enfpde.models.contents import Contents
+    from enfpde.models.fitted_run import FittedRun
     from enfpde.stages.place import place_to_files
     from enfpde.workspace.shelves import Workspace
 
-    place_to_files(Contents(Workspace(workdir).runs.finished(run)), count, [existing, among, at], out, plot, overwrite)
+    place_to_files(FittedRun(Workspace(workdir).runs.finished(run)), count, [existing, among, at], out, plot, overwrite)
     print(*filter(None, [out, plot]), sep="\n")
 
 

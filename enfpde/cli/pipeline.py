@@ -9,8 +9,8 @@ from typer import Argument, Option
 from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
 from enfpde.cli.process import split_cores
+from enfpde.configuration.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
 from enfpde.geometry.outlines import CHOICES
-from enfpde.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
 
 
 def generate(

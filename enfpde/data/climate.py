@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
 
 Map = Float[np.ndarray, "points channels"]
@@ -87,7 +87,8 @@ def measure_climate(
 
 def _totals(blocks: Iterable[tuple[Times, Frames]], cycle: Cycle) -> Float[np.ndarray, "3 phases points channels"]:
     """The count, sum and sum of squares of the values."""
-    bins, totals = max(cycle.phases, 1), np.zeros(0)
+    bins = max(cycle.phases, 1)
+    totals = np.zeros(0)
     for times, frames in blocks:
         totals = totals if totals.size else np.zeros((3, bins, *frames.shape[1:]))
         phases = np.round(cycle.turns(times) * bins).astype(int) % bins

@@ -7,7 +7,7 @@ import cftime
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 

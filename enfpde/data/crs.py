@@ -14,10 +14,10 @@ from jaxtyping import Float
 
 from enfpde.data.extras import import_from_extra
 from enfpde.data.units import Conversion, required_conversion
-from enfpde.errors import InputError
+from enfpde.geometry.outlines import GEOGRAPHIC, PROJECTED
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
-GEOGRAPHIC = ("lon", "lat")
-PROJECTED = ("x", "y")
 WGS84 = "EPSG:4326"
 METRES_IN_A_DEGREE = 111_195
 DEFINING_ATTRIBUTES = {"grid_mapping_name", "crs_wkt", "spatial_ref"}  # of which a grid mapping has one or more
@@ -54,7 +54,7 @@ class Crs:
             return cls(GEOGRAPHIC, mapping if is_geographic else {})
         is_defined = bool(mapping.keys() & DEFINING_ATTRIBUTES)
         if set(PROJECTED) <= set(axes) and is_defined and not is_geographic:
-            return cls(PROJECTED, mapping, units.get("x", ""))
+            return cls(PROJECTED, mapping, units.get(PROJECTED[0], ""))
         return None
 
     @classmethod
@@ -80,7 +80,7 @@ class Crs:
         """The conversion of positions to the unit in which the projection is defined."""
         if self.definition.is_geographic:  # as a rotated pole is too, whose x and y are degrees
             return Conversion()
-        return required_conversion("x", self.unit, unit_of_projection(self.definition))
+        return required_conversion(self.axes[0], self.unit, unit_of_projection(self.definition))
 
     @property
     def metres_in_a_unit(self) -> float:
@@ -101,9 +101,11 @@ def grid_mapping_named(name: str) -> dict[str, Any]:
     try:
         definition = pyproj.CRS.from_user_input(name)
     except pyproj.exceptions.CRSError:
-        raise InputError(f"--crs takes a code such as EPSG:28992, and {name!r} is none that PROJ knows.") from None
+        raise InputError(
+            f"{Option.CRS} takes a code such as EPSG:28992, and {name!r} is none that PROJ knows."
+        ) from None
     if not definition.is_projected:
-        raise InputError(f"{name} is in degrees, so it needs no --crs. Call the coordinates lon and lat.")
+        raise InputError(f"{name} is in degrees, so it needs no {Option.CRS}. Call the coordinates lon and lat.")
     return definition.to_cf()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 
 
 class Damping(NamedTuple):
@@ -15,9 +15,11 @@ class Damping(NamedTuple):
     @classmethod
     def fitted(cls, cases: Iterable[tuple[Frames, Frames]], weights: Float[np.ndarray, " points"]) -> "Damping":
         """Each case is a pattern, as one frame, and what it should have become."""
-        products, squares = np.zeros(1), np.zeros(1)
+        products = np.zeros(1)
+        squares = np.zeros(1)
         for pattern, outcome in cases:
-            pattern, known = np.nan_to_num(pattern[0].astype(float)), np.isfinite(outcome)
+            pattern = np.nan_to_num(pattern[0].astype(float))
+            known = np.isfinite(outcome)
             weighted = weights[:, None] * pattern
             products = products + np.einsum("pc,tpc->tc", weighted, np.where(known, outcome, 0))
             squares = squares + np.einsum("pc,tpc->tc", weighted * pattern, known)

@@ -13,17 +13,18 @@ from jaxtyping import Bool
 from enfpde.data.clock import Clock
 from enfpde.data.integrity import SEAL, description_digest
 from enfpde.data.joined_split import JoinedSplit
-from enfpde.data.split import REPAIRS, Split, View
+from enfpde.data.split import REPAIRS, Presentation, Split
 from enfpde.data.store import DRIVERS, FORMAT_VERSION, SPLITS, Layout, open_array, open_group, variable_folders
 from enfpde.data.units import DIMENSIONLESS, Conversion, required_conversion, with_kind_of_temperature
 from enfpde.data.windows import Windows
-from enfpde.errors import DamageError, InputError
 from enfpde.geometry.grid import Grid
+from enfpde.messages.errors import DamageError, InputError
 
 
 class Dataset:
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.name.removesuffix(".zarr")
+        self.path = path
+        self.name = path.name.removesuffix(".zarr")
         try:
             attributes: Any = open_group(path).attrs
             if attributes["format_version"] > FORMAT_VERSION:
@@ -41,7 +42,7 @@ class Dataset:
             if attributes["format_version"] < 3 and self.imported:
                 self._stored = replace(self._stored, fields=units_of_version_2(self._stored.fields))
             self.account: dict[str, Any] | None = attributes.get("account")
-            self._show(View(self._stored))
+            self._show(Presentation(self._stored))
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise DamageError(f"{path} is not an enfpde dataset, or is damaged ({error}). {REPAIRS}") from None
 
@@ -58,7 +59,8 @@ class Dataset:
 
     def in_units(self, units: Mapping[str, str]) -> Self:
         """The same data, with its fields and drivers in these units, where both it and they state one."""
-        own, layout = self.units, self.layout
+        own = self.units
+        layout = self.layout
         names = [name for kind in ("fields", *DRIVERS) for name in getattr(layout, kind) if name in units]
         stated = {name: units[name] for name in names if units[name] and own.get(name)}
         found = {name: required_conversion(name, own[name], unit) for name, unit in stated.items()}
@@ -72,7 +74,8 @@ class Dataset:
 
     def for_training(self, limits: Mapping[str, Mapping[str, float]]) -> Self:
         """With a model's channels for fields, and gaps where a field is beyond its "min" or "max"."""
-        other, lift = self._viewed(limits=limits, lifted=True), self.layout.lift
+        other = self._viewed(limits=limits, lifted=True)
+        lift = self.layout.lift
         fields = {channel: self.layout.fields[field] for channel, field in lift.channels.items()}
         other.layout = replace(self.layout, fields=fields, vectors=())
         return other
@@ -97,8 +100,9 @@ class Dataset:
         (other := copy(self))._show(self.view._replace(**changes))
         return other
 
-    def _show(self, view: View) -> None:
-        self.view, self.layout = view, view.layout
+    def _show(self, view: Presentation) -> None:
+        self.view = view
+        self.layout = view.layout
         self.splits = {name: Split(self.path, name, self._stored, view) for name in SPLITS}
         train, val, test = self.splits.values()
         if view.all_data and len(test):

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 def import_from_extra(module: str, extra: str, needed_by: object) -> Any:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.console import notice, progress
 from enfpde.data.dataset import Dataset
-from enfpde.errors import InputError
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
+from enfpde.messages.console import notice, progress
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 EXTREMES = 64  # that are kept at each end
 WILD_SHARE = 1e-3  # of the values. More that stand apart are a regime, and no fault.
@@ -31,7 +32,8 @@ class Ranges(NamedTuple):
 
 def survey(dataset: Dataset) -> Ranges:
     """Of train and val. It names the wild values, and refuses a field that either split lacks."""
-    fields, rng = list(dataset.layout.fields), np.random.default_rng(0)
+    fields = list(dataset.layout.fields)
+    rng = np.random.default_rng(0)
     frames = sum(len(times) for split in ("train", "val") for times in dataset.windows(split, 1).times)
     share = SAMPLE / (frames * len(dataset.layout.grid.coordinates))
     tallies = [_Tally() for _ in fields]
@@ -49,7 +51,7 @@ def survey(dataset: Dataset) -> Ranges:
         needed = ("train",) if dataset.view.all_data or dataset.is_survey else ("train", "val")
         for split in (split for split in needed if not tally.counts[split]):
             raise InputError(
-                f"{field} has no values in the frames of {split}. Import more frames, or others with --var."
+                f"{field} has no values in the frames of {split}. Import more frames, or others with {Option.VAR}."
             )
         low, high = tally.tame()
         ranges.seen[field] = {"min": low, "max": high}
@@ -64,7 +66,8 @@ def survey(dataset: Dataset) -> Ranges:
 
 
 def _forcing_ranges(dataset: Dataset) -> dict[str, Limits]:
-    layout, train = dataset.layout, dataset.splits["train"]
+    layout = dataset.layout
+    train = dataset.splits["train"]
     ends: dict[str, list[float]] = {name: [] for name in (*layout.forcing, *layout.forcing_fields)}
     for index in range(len(train) if ends else 0):
         blocks = train.variable_blocks(index, layout.forcing_fields, dataset.usable) if layout.forcing_fields else []
@@ -81,25 +84,31 @@ def _forcing_ranges(dataset: Dataset) -> dict[str, Limits]:
 
 class _Tally:
     def __init__(self) -> None:
-        self.counts, self.sample = {"train": 0, "val": 0}, list[np.ndarray]()
+        self.counts = {"train": 0, "val": 0}
+        self.sample = list[np.ndarray]()
         self.values, self.times = np.zeros((2, 0))  # of the extremes at both ends, ascending
 
     def add(self, split: str, times: np.ndarray, values: Float[np.ndarray, "frames points"], sampled: Any) -> None:
-        known, flat = np.isfinite(values), values.ravel()
+        known = np.isfinite(values)
+        flat = values.ravel()
         self.counts[split] += int(known.sum())
         self.sample.append(flat[sampled].copy())
         if len(self.values) == 2 * EXTREMES:
             known &= (values < self.values[EXTREMES - 1]) | (values > self.values[EXTREMES])
-        candidates, when = np.append(self.values, values[known]), np.append(self.times, times[np.nonzero(known)[0]])
+        candidates = np.append(self.values, values[known])
+        when = np.append(self.times, times[np.nonzero(known)[0]])
         order = np.argsort(candidates)
         order = np.delete(order, slice(EXTREMES, -EXTREMES))
-        self.values, self.times = candidates[order], when[order]
+        self.values = candidates[order]
+        self.times = when[order]
 
     def tame(self) -> tuple[float, float]:
         """The least and the greatest value that does not stand far apart from the others."""
-        values, count = self.values, sum(self.counts.values())
+        values = self.values
+        count = sum(self.counts.values())
         most = min(max(int(WILD_SHARE * count), 1), EXTREMES - 1) * (count >= FEWEST_VALUES)
-        low, high = most, len(values) - 1 - most
+        low = most
+        high = len(values) - 1 - most
         while (reach := WILD_GAP * (values[high] - values[low])) > 0:
             if low > 0 and values[low] - values[low - 1] <= reach:
                 low -= 1

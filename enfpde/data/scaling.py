@@ -30,12 +30,15 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, climate: Climate, grid: Grid, invariant_axis: str | None) -> "Scaling":
-        axis, nodes, profile = 0, np.zeros(1), np.nanmean(climate.mean, axis=0, keepdims=True)
+        axis = 0
+        nodes = np.zeros(1)
+        profile = np.nanmean(climate.mean, axis=0, keepdims=True)
         if invariant_axis and not grid.mesh:
             along = grid.profile(climate.mean, invariant_axis)
             if (known := np.isfinite(along).all(axis=1)).any():
                 axis = list(grid.axes).index(invariant_axis)
-                nodes, profile = grid.axes[invariant_axis][known], along[known]
+                nodes = grid.axes[invariant_axis][known]
+                profile = along[known]
         unscaled = cls(axis, nodes, profile, np.ones(profile.shape[1]))
         spread = np.sqrt(np.nanmean(unscaled.mean_square(climate, grid), axis=0))
         return cls(axis, nodes, profile, np.where(spread > 0, spread, 1))
@@ -46,10 +49,12 @@ class Scaling(NamedTuple):
 
     def isotropic(self, vectors: Channels, climate: Climate) -> "Scaling":
         """The components of a vector get one spread and no background, so that it stays one when it is scaled."""
-        profile, spread = self.profile.copy(), self.spread.copy()
+        profile = self.profile.copy()
+        spread = self.spread.copy()
         squares = np.nanmean(climate.variance + (not self.anomalies) * climate.mean**2, axis=0)
         for vector in map(list, vectors):
-            profile[:, vector], spread[vector] = 0, np.sqrt(squares[vector].mean()) or 1
+            profile[:, vector] = 0
+            spread[vector] = np.sqrt(squares[vector].mean()) or 1
         return self._replace(profile=profile, spread=spread)
 
     def background(self, coordinates: Float[np.ndarray, "points axes"]) -> Map:

@@ -66,6 +66,8 @@ class SeenFrames(NamedTuple):
 
 def _identities(split: Split, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each frame's checksum, the same joined with that of its time, and the time as text."""
-    clock, times, checksums = split.layout.clock, split.times(index), split.checksums(index)
+    clock = split.layout.clock
+    times = split.times(index)
+    checksums = split.checksums(index)
     texts = [date.isoformat() for date in clock.dates(times)] if clock.epoch else [f"{time:.9g}" for time in times]
     return checksums, checksums | np.array([zlib.crc32(text.encode()) >> 1 for text in texts]) << 32, np.array(texts)

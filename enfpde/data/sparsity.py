@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from enfpde.data.observations import Observations
 from enfpde.data.split import Split
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import Window
-from enfpde.forecaster import Observations
 
 SPARSE = 0.05  # the share of points on which to tune for sparse observations
 
@@ -21,7 +21,8 @@ def sensors_of(split: Split, window: Window, frame: Frame, fraction: float) -> I
 
 
 def observe(split: Split, window: Window, frame: Frame, fraction: float) -> Observations:
-    chosen, grid = sensors_of(split, window, frame, fraction), split.layout.grid
+    chosen = sensors_of(split, window, frame, fraction)
+    grid = split.layout.grid
     return Observations(
         grid.coordinates[chosen],
         frame[chosen],

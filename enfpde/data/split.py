@@ -13,20 +13,20 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from enfpde.data.integrity import NOT_DONE, frame_checksums, read_checksums
+from enfpde.data.observations import Conditions, Frames, Schedule
 from enfpde.data.store import BEYOND_LIMIT, Layout, open_array, variable_folders
 from enfpde.data.windows import MISSING, Window, Windows
-from enfpde.errors import DamageError
-from enfpde.forecaster import Conditions, Frames, Schedule
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.regridding import regridding
-from enfpde.geometry.vectors import Turning
+from enfpde.geometry.vectors import VectorBasis
+from enfpde.messages.errors import DamageError
 
 VALUES_AT_ONCE = 2**22
 KEPT_POINTS = 2**21  # of the common grid, over all the meshes whose weights are kept
 REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."
 
 
-class View(NamedTuple):
+class Presentation(NamedTuple):
     """How stored values are handed on."""
 
     layout: Layout  # with the stored one's names, in the order and the units that are wanted
@@ -57,8 +57,12 @@ class StoredRows(NamedTuple):
 class Split:
     """Its frames are on the layout's grid. Where trajectories have meshes of their own, they are brought there."""
 
-    def __init__(self, dataset: Path, name: str, stored: Layout, view: View) -> None:
-        self.dataset, self.name, self.layout, self._stored, self._view = dataset, name, view.layout, stored, view
+    def __init__(self, dataset: Path, name: str, stored: Layout, view: Presentation) -> None:
+        self.dataset = dataset
+        self.name = name
+        self.layout = view.layout
+        self._stored = stored
+        self._view = view
         self._fields = [open_array(folder) for folder in variable_folders(dataset / name, stored.framed)]
         self._chunks: dict[tuple[int, int], Frames] = {}
         self._marks = open_array(dataset / "checksums" / name)
@@ -116,7 +120,8 @@ class Split:
         """The readings of a dataset whose sensors move. It has one trajectory."""
         axes = len(self.layout.grid.axes)
         columns = np.asarray(open_array(self.dataset / "rows" / self.name)[:]).T
-        coordinates, variables = columns[2 : 2 + axes].T, columns[2 + axes :]
+        coordinates = columns[2 : 2 + axes].T
+        variables = columns[2 + axes :]
         values = self._fields_among(variables.copy())
         if self._view.lifted and (turning := self.layout.lift.at(coordinates)):
             values = turning.lifted(values)
@@ -186,7 +191,8 @@ class Split:
         return chain.from_iterable(self._blocks(index, usable) for index in range(len(self)))
 
     def conditions(self, index: int) -> Conditions:
-        points, count = self.layout.grid.coordinates, len(self.layout.static)
+        points = self.layout.grid.coordinates
+        count = len(self.layout.static)
         static = self._static(index) if count else np.zeros(0)
         return Conditions(self.parameters[index], points, static.reshape(count, len(points)).T)
 
@@ -252,7 +258,8 @@ class Split:
         size = self.layout.chunk_frames
         if size * len(self.layout.grid.coordinates) * len(self._fields) > VALUES_AT_ONCE:
             return self.read(index, slice(start, stop))
-        firsts, kept = range(start // size * size, stop, size), self._chunks
+        firsts = range(start // size * size, stop, size)
+        kept = self._chunks
         self._chunks = kept = {
             (index, at): kept[index, at] if (index, at) in kept else self.read(index, slice(at, at + size))
             for at in firsts
@@ -260,7 +267,8 @@ class Split:
         return np.concatenate([kept[index, at][max(start - at, 0) : stop - at] for at in firsts])
 
     def _blocks(self, index: int, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
-        times, done = self.times(index)[:usable], 0
+        times = self.times(index)[:usable]
+        done = 0
         for block in self.blocks(index, slice(0, len(times))):
             yield times[done : done + len(block)], block
             done += len(block)
@@ -274,7 +282,8 @@ class Split:
 
     def _arranged(self, values: np.ndarray, stored: Iterable[str], wanted: Iterable[str]) -> np.ndarray:
         """From a row for each stored name to one for each wanted name, in its wanted unit."""
-        stored, wanted = list(stored), list(wanted)
+        stored = list(stored)
+        wanted = list(wanted)
         values = values if stored == wanted else values[list(map(stored.index, wanted))]
         for name in self._view.conversions.keys() & wanted:
             values[wanted.index(name)] = self._view.conversions[name](values[wanted.index(name)])
@@ -287,7 +296,7 @@ class Split:
         )
 
     @cached_property
-    def _turning(self) -> Turning | None:
+    def _turning(self) -> VectorBasis | None:
         return self.layout.lift.at(self.layout.grid.coordinates) if self._view.lifted else None
 
     @cached_property

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from enfpde.console import progress
 from enfpde.data.climate import Climate, Cycle, Times, measure_climate
 from enfpde.data.dataset import Dataset
+from enfpde.data.observations import Frames
 from enfpde.data.scaling import Channels, Scaling, Standard
-from enfpde.forecaster import Frames
+from enfpde.messages.console import progress
 
 
 class Statistics(NamedTuple):
@@ -28,7 +28,8 @@ class Statistics(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool, vectors: Channels = ()) -> "Statistics":
         """`vectors` are the channels that turn with a symmetry."""
-        grid, train = dataset.layout.grid, dataset.splits["train"]
+        grid = dataset.layout.grid
+        train = dataset.splits["train"]
         cycle = Cycle(**dataset.settings.get("cycle", {}))
         climate = measure_climate(_training_frames(dataset), grid, cycle, dataset.is_survey)
         scaling = Scaling.of_anomalies(climate) if anomalies else Scaling.of(climate, grid, invariant_axis)
@@ -54,7 +55,8 @@ class Statistics(NamedTuple):
     def empty(cls, axes: int) -> "Statistics":
         """The structure that a stored one is loaded into."""
         array = np.zeros(0)
-        climate, standard = Climate(array, array, array, Cycle()), Standard(array, array)
+        climate = Climate(array, array, array, Cycle())
+        standard = Standard(array, array)
         return cls(
             [array] * axes,
             climate,
@@ -69,7 +71,8 @@ class Statistics(NamedTuple):
 
 
 def _forcings(dataset: Dataset) -> tuple[Standard, Standard]:
-    train, layout = dataset.splits["train"], dataset.layout
+    train = dataset.splits["train"]
+    layout = dataset.layout
     numbers = (train.forcing(index)[: dataset.usable] for index in range(len(train) if layout.forcing else 1))
     forced = range(len(train) if layout.forcing_fields else 0)
     blocks = (

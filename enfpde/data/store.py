@@ -102,7 +102,8 @@ def create_store(
     clock = {key: value for key, value in layout.clock._asdict().items() if value is not None}
 
     for split in SPLITS:
-        group, frames = root.create_group(split, attributes=about), len(times[split])
+        group = root.create_group(split, attributes=about)
+        frames = len(times[split])
         chunk = (1, max(min(layout.chunk_frames, frames), 1))
         _add(group, "time", ["time"], data=times[split], attributes=clock)
         if layout.own_meshes:
@@ -148,7 +149,9 @@ def _add_own_meshes(
     group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
 ) -> None:
     """The axis of points grows to the largest mesh. Past a mesh's end, a chunk is compressed away or never written."""
-    grid, points, packed = layout.grid, len(layout.grid.coordinates), {"compressors": (ZstdCodec(), Crc32cCodec())}
+    grid = layout.grid
+    points = len(layout.grid.coordinates)
+    packed = {"compressors": (ZstdCodec(), Crc32cCodec())}
     for axis in grid.axes:
         sizes = {"shape": (0, 0), "chunks": (1, points), **GAPS, "dtype": "float64", **packed}
         _add(group, axis, ["trajectory", "point"], attributes=grid.attributes(axis, units), **sizes)
@@ -178,7 +181,8 @@ def describe_trajectories(
 
 def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " points"]) -> None:
     """The points that train and val have no values at."""
-    group, grid = open_group(path, True).require_group("withheld"), layout.grid
+    group = open_group(path, True).require_group("withheld")
+    grid = layout.grid
     _add(group, "points", list(grid.dimensions), data=withheld.reshape(grid.shape))
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from enfpde.console import progress
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import SPLITS, StoreWriter, create_store, describe_trajectories
+from enfpde.messages.console import progress
 
 
 def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
     """Of train and val, at the points of `Grid.thinned`."""
     grid, kept = dataset.layout.grid.thinned(points)
-    layout, counts = replace(dataset.layout, grid=grid, own_meshes=False, moving=False), dataset.counts | {"test": 0}
+    layout = replace(dataset.layout, grid=grid, own_meshes=False, moving=False)
+    counts = dataset.counts | {"test": 0}
     times = {name: dataset.splits[name].padded_times[: counts[name]] for name in SPLITS}
     attributes = {"symmetry": dataset.symmetry, "settings": dataset.settings, "solver": dataset.solver}
     create_store(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 DIMENSIONLESS = "1"
 DIFFERENCE = " difference"
@@ -86,7 +86,8 @@ def conversion(source: str, target: str) -> Conversion | None:
     try:
         first, second = (_parse(unit.removesuffix(DIFFERENCE)) for unit in (source, target))
         zero, one = (_registry().Quantity(value * first.magnitude, first.units).m_as(second.units) for value in (0, 1))
-        scale, offset = (one - zero) / second.magnitude, zero / second.magnitude
+        scale = (one - zero) / second.magnitude
+        offset = zero / second.magnitude
     except (ArithmeticError, AttributeError, TypeError, ValueError):  # Pint's own errors derive from the last three
         return Conversion() if source.casefold() == target.casefold() else None
     if source.endswith(DIFFERENCE) or target.endswith(DIFFERENCE):
@@ -143,7 +144,8 @@ def _parse(unit: str) -> Any:
 
 def _factors(text: str) -> tuple[float, list[tuple[str, int]]]:
     """Return the number in a product, and each name with its exponent."""
-    magnitude, names = 1.0, []
+    magnitude = 1.0
+    names = []
     position = 0
     while position < len(text):
         factor = FACTOR.match(text, position)
@@ -154,7 +156,8 @@ def _factors(text: str) -> tuple[float, list[tuple[str, int]]]:
         if factor["group"]:
             number, inner = _factors(factor["group"].strip())
         else:
-            number, inner = float(factor["number"] or 1), [(factor["name"], 1)] if factor["name"] else []
+            number = float(factor["number"] or 1)
+            inner = [(factor["name"], 1)] if factor["name"] else []
         magnitude *= number**exponent
         names += [(_in_usual_case(name), power * exponent) for name, power in inner]
     return magnitude, names

@@ -44,7 +44,8 @@ class Windows:
 
     def __getitem__(self, index: int) -> Window:
         trajectory = int(np.searchsorted(self._before, index, side="right")) - 1
-        first, (times, numbers) = index - self._before[trajectory], self._timelines[trajectory]
+        first = index - self._before[trajectory]
+        times, numbers = self._timelines[trajectory]
         wanted = numbers[first] + np.arange(self.length)
         found = np.minimum(np.searchsorted(numbers, wanted), len(numbers) - 1)
         nominal = times[found] + (wanted - numbers[found]) * self.frame_interval

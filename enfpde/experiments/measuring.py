@@ -24,7 +24,8 @@ class Measurements:
     _baselines: dict[str, list[list[Row]]] = field(default_factory=dict)
 
     def add(self, entry: Entry) -> None:
-        evaluation, fractions = entry.evaluation, self.experiment.fractions
+        evaluation = entry.evaluation
+        fractions = self.experiment.fractions
         conditions = list(product(self.experiment.splits, fractions))
         with locked(evaluation.run.path):
             own = [evaluation.rows(*condition, "model") for condition in conditions]
@@ -44,7 +45,8 @@ class Measurements:
         self.records += [more | record for rows in groups for row in rows for record in records_of(row, by_field)]
 
     def _probed(self, entry: Entry) -> Row:
-        evaluation, wanted = entry.evaluation, self.experiment.figures
+        evaluation = entry.evaluation
+        wanted = self.experiment.figures
         figures = {f"training_{name}": evaluation.run.cost.get(name) for name in ("seconds", "megabytes", "cores")}
         figures["parameters"] = probes.parameters(evaluation)
         if any(figure.endswith("milliseconds") for figure in wanted):

@@ -12,7 +12,7 @@ from enfpde.experiments.probes import Contexts
 from enfpde.experiments.recipe import Experiment
 from enfpde.experiments.work import Entry
 from enfpde.report import charts
-from enfpde.report.figures import Example, filmstrip
+from enfpde.report.figures import ExampleForecast, filmstrip
 from enfpde.report.pages import Picture
 from enfpde.report.run_page import error_pictures
 from enfpde.report.views import View
@@ -33,10 +33,13 @@ def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.Da
         cases = dict([cases.popitem()])
     for case, own in cases.items():
         firsts = [entry for entry in own if entry.seed == own[0].seed]
-        evaluation, logs = own[0].evaluation, {entry.method: entry.evaluation.run.log for entry in firsts}
+        evaluation = own[0].evaluation
+        logs = {entry.method: entry.evaluation.run.log for entry in firsts}
         errors = error_pictures(records[records.case == case], evaluation.dataset.layout, evaluation.horizon, logs)
         for picture in [*errors, *_filmstrips(experiment, firsts)]:
-            yield picture._replace(caption=f"{experiment.varies.capitalize()}: {case}. " * bool(case) + picture.caption)
+            yield picture._replace(
+                caption=(f"{experiment.varies.capitalize()}: {case}. " if case else "") + picture.caption
+            )
 
 
 def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Picture]:
@@ -53,7 +56,7 @@ def _filmstrips(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[Pi
                     caption,
                     filmstrip(
                         View(entry.evaluation.run, grid),
-                        Example(leads, truth, forecasts, grid),
+                        ExampleForecast(leads, truth, forecasts, grid),
                         channel,
                         bool(errors),
                         title,
@@ -66,7 +69,8 @@ def latent_spaces(contexts: Mapping[str, Contexts]) -> Picture:
     for panel, (method, means) in zip(
         figure.subplots(1, len(contexts), squeeze=False)[0], contexts.items(), strict=True
     ):
-        flat, frames = means.reshape(-1, means.shape[-1]), np.indices(means.shape[:2])[1]
+        flat = means.reshape(-1, means.shape[-1])
+        frames = np.indices(means.shape[:2])[1]
         places = TSNE(perplexity=min(PERPLEXITY, len(flat) / 4), random_state=0).fit_transform(flat)
         panel.plot(*places.reshape(*frames.shape, 2).T, color="0.8", linewidth=0.6, zorder=0)
         dots = panel.scatter(*places.T, s=14, c=frames.ravel())

@@ -22,16 +22,14 @@ Contexts = Float[np.ndarray, "trajectories frames context"]
 
 
 def parameters(evaluation: Evaluation) -> int:
-    return sum(map(np.size, jax.tree.leaves(evaluation.contents.forecaster.model.learned)))
+    return sum(map(np.size, jax.tree.leaves(evaluation.fitted.forecaster.model.learned)))
 
 
 def timings(evaluation: Evaluation) -> dict[str, float]:
     """Medians, once compiled, from a whole first frame. A forecast encodes, and gives all frames with no error bars."""
-    forecaster = evaluation.contents.forecaster.means_only()
-    cases, at = (
-        list(islice(evaluation.cases.of("test", 1.0), TIMED_WINDOWS)),
-        evaluation.dataset.layout.grid.coordinates,
-    )
+    forecaster = evaluation.fitted.forecaster.means_only()
+    cases = list(islice(evaluation.cases.of("test", 1.0), TIMED_WINDOWS))
+    at = evaluation.dataset.layout.grid.coordinates
 
     def milliseconds(work: Callable[..., Any]) -> float:
         spans = []
@@ -49,7 +47,9 @@ def timings(evaluation: Evaluation) -> dict[str, float]:
 
 def mean_contexts(evaluation: Evaluation) -> Contexts | None:
     """Of val's frames within the horizon, each encoded alone. Only the paper's model has such contexts."""
-    dataset, forecaster, means = evaluation.dataset, evaluation.contents.forecaster, []
+    dataset = evaluation.dataset
+    forecaster = evaluation.fitted.forecaster
+    means = []
     for window in dataset.windows("val", dataset.horizon).spread(TRAJECTORIES):
         split = dataset.splits["val"]
         states = [forecaster.state_of(observe(split, window, frame, 1.0)) for frame in split.read_window(window)]

@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from enfpde.errors import InputError, unknown
-from enfpde.recipes import DEFAULT_PRESET, read_toml, shipped_names
-from enfpde.settings import Seed, Settings, Tree, merge
+from enfpde.configuration.recipes import DEFAULT_PRESET, read_toml, shipped_names
+from enfpde.configuration.settings import Seed, Settings, Tree, merge
+from enfpde.messages.errors import InputError, unknown
 from enfpde.stages.evaluate import EvaluateSettings
 
 PRESETS = ("smoke", DEFAULT_PRESET, "paper")
@@ -43,7 +43,7 @@ class Data(Settings):
         return self
 
 
-class Case(Settings):
+class ExperimentCase(Settings):
     label: str = ""
     data: Data
     scored_on: Data | None = None
@@ -55,7 +55,7 @@ class Method(Settings):
     cases: tuple[str, ...] | None = None  # all by default
 
 
-class Selection(Settings):
+class TableRows(Settings):
     """Rows of an experiment's table."""
 
     method: str
@@ -64,7 +64,7 @@ class Selection(Settings):
     observed: float = 1.0
 
 
-class Published(Selection):
+class Published(TableRows):
     t_in: float | None = None
     t_out: float | None = None
 
@@ -74,8 +74,8 @@ class Claim(Settings):
 
     text: str
     figure: Figure = "t_in"
-    of: Selection
-    below: Selection | float
+    of: TableRows
+    below: TableRows | float
     times: float = Field(1.0, gt=0)
     published: str = ""
     cause: str = ""  # shown if it does not hold: whether our budget or the claim is the likelier one, and why
@@ -91,7 +91,7 @@ class Experiment(EvaluateSettings):
     varies: str = "case"  # the heading over the cases' labels
     filmstrip: int = Field(5, ge=0, le=16)  # frames; with none, there are no pictures of errors either
     fit: Tree = Field(default_factory=dict)  # for all methods
-    cases: tuple[Case, ...] = Field(min_length=1)
+    cases: tuple[ExperimentCase, ...] = Field(min_length=1)
     methods: dict[str, Method] = Field(min_length=1)
     compared: tuple[str, ...] | None = None  # all methods by default
     published: tuple[Published, ...] = ()
@@ -107,7 +107,7 @@ class Experiment(EvaluateSettings):
             raise ValueError("Each case needs a label of its own.")
         return self
 
-    def methods_on(self, case: Case) -> dict[str, Method]:
+    def methods_on(self, case: ExperimentCase) -> dict[str, Method]:
         chosen = {label: self.methods[label] for label in self.compared or self.methods}
         return {label: method for label, method in chosen.items() if case.label in (method.cases or [case.label])}
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from enfpde.console import notice
-from enfpde.errors import EnfpdeError, InputError
 from enfpde.experiments.measuring import Measurements
 from enfpde.experiments.pictures import comparisons, latent_spaces
 from enfpde.experiments.recipe import Experiment, load_experiment, shipped_experiments
 from enfpde.experiments.tables import claims_sheet, full_table, results_sheet
-from enfpde.experiments.work import Workshop
+from enfpde.experiments.work import ExperimentRunner
+from enfpde.messages.console import notice
+from enfpde.messages.errors import EnfpdeError, InputError
 from enfpde.report.pages import Picture, page, versions
 from enfpde.report.sheets import Sheet, as_csv
 from enfpde.report.table import Row
@@ -27,12 +27,12 @@ NO_CFDBENCH = (
 )
 
 
-class Outcome(NamedTuple):
+class ExperimentResult(NamedTuple):
     title: str
     sheets: list[Sheet]  # none if it was not run
 
 
-def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Workshop) -> Iterator[Outcome]:
+def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: ExperimentRunner) -> Iterator[ExperimentResult]:
     """All shipped experiments by default. One that fails once they have started does not stop the others."""
     experiments = {
         Path(source).stem: load_experiment(source, workshop.preset) for source in sources or shipped_experiments()
@@ -44,7 +44,8 @@ def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Workshop) 
             workshop.require_solvers(experiment)
         except InputError as error:
             raise InputError(f"{name} cannot run, so nothing was started. {error}") from None
-    reports, failures = workshop.root / "reports" / workshop.preset, {}
+    reports = workshop.root / "reports" / workshop.preset
+    failures = {}
     for name, experiment in experiments.items():
         notice(f"Experiment {name}", style="bold")
         try:
@@ -67,7 +68,7 @@ def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Workshop) 
         raise kind("\n".join(f"{name}: {failure}" for name, failure in failures.items()))
 
 
-def _conducted(experiment: Experiment, seeds: list[int], workshop: Workshop, folder: Path) -> Outcome:
+def _conducted(experiment: Experiment, seeds: list[int], workshop: ExperimentRunner, folder: Path) -> ExperimentResult:
     measured = Measurements(experiment, folder)
     for entry in workshop.entries(experiment, seeds):
         measured.add(entry)
@@ -76,11 +77,12 @@ def _conducted(experiment: Experiment, seeds: list[int], workshop: Workshop, fol
         notice(f"Not run. {NO_CFDBENCH}", style="yellow")
         if not (folder / "result.json").exists():
             _write_section(folder, experiment, claims_sheet(experiment, []), not_run=NO_CFDBENCH)
-        return Outcome(experiment.title, [])
+        return ExperimentResult(experiment.title, [])
 
     machine = {"device": describe_device()} | versions()
     write_file(folder / "result.json", _result(workshop.preset, machine, records))
-    sheet, claims = results_sheet(experiment, records), claims_sheet(experiment, records)
+    sheet = results_sheet(experiment, records)
+    claims = claims_sheet(experiment, records)
     write_file(folder / "table.csv", as_csv(full_table(experiment, records)))
     write_file(folder / "table.md", sheet.markdown())
     pictures: list[Picture] = [latent_spaces(measured.contexts)] if measured.contexts else []
@@ -89,11 +91,11 @@ def _conducted(experiment: Experiment, seeds: list[int], workshop: Workshop, fol
     for index, picture in enumerate(pictures, 1):
         write_file(folder / f"figure-{index}.png", picture.png)
     _write_section(folder, experiment, claims, sheet=sheet, pictures=pictures, pages=measured.pages, machine=machine)
-    return Outcome(experiment.title, [sheet, claims])
+    return ExperimentResult(experiment.title, [sheet, claims])
 
 
-def _write_section(folder: Path, experiment: Experiment, claims: Sheet, not_run: str = "", **contents: Any) -> None:
-    html = page("section", name=folder.name, experiment=experiment, claims=claims, not_run=not_run, **contents)
+def _write_section(folder: Path, experiment: Experiment, claims: Sheet, not_run: str = "", **fitted: Any) -> None:
+    html = page("section", name=folder.name, experiment=experiment, claims=claims, not_run=not_run, **fitted)
     heading = {"name": folder.name, "title": experiment.title, "rank": experiment.rank, "run": not not_run}
     write_json(folder / "section.json", heading | {"html": html})
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from enfpde.baselines import BASELINES
-from enfpde.experiments.recipe import Claim, Experiment, Selection
+from enfpde.experiments.recipe import Claim, Experiment, TableRows
 from enfpde.report.records import SPANS
 from enfpde.report.sheets import NOTHING, Sheet, number, sheet_of, summarised
 from enfpde.report.table import Row
@@ -25,7 +25,8 @@ def full_table(experiment: Experiment, records: Sequence[Row]) -> pd.DataFrame:
 
 def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
     """Of the simple baselines only the best is shown. Published methods that were not run get rows too."""
-    table, first = full_table(experiment, records), experiment.figures[0]
+    table = full_table(experiment, records)
+    first = experiment.figures[0]
     simple = table[table.method.isin(BASELINES)]
     best = simple.dropna(subset=first).sort_values(first, kind="stable").drop_duplicates(GROUPS)
     table = table.drop(simple.index.difference(best.index))
@@ -50,7 +51,8 @@ def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
 
 def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
     table = full_table(experiment, records) if records else pd.DataFrame(columns=NAMES)
-    headings, rows = ["claim", "verdict", "measured", "published", "likelier cause"], []
+    headings = ["claim", "verdict", "measured", "published", "likelier cause"]
+    rows = []
     for claim in experiment.claims:
         verdict, measured = _judged(claim, table)
         cause = claim.cause if verdict == NOT_REPRODUCED else ""
@@ -61,19 +63,19 @@ def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
 
 def _judged(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:
     """A forecast that blew up has no figure, and loses to any that has."""
-    sides = [table[_matches(table, side)] for side in (claim.of, claim.below) if isinstance(side, Selection)]
+    sides = [table[_matches(table, side)] for side in (claim.of, claim.below) if isinstance(side, TableRows)]
     if any(side.empty for side in sides):
         return NOT_TESTED, NOTHING
     ours, *others = (side.set_index("field")[claim.figure] for side in sides)
     limit = claim.below if isinstance(claim.below, float) else others[0].fillna(float("inf"))
     measured = [
-        f"{field}: " * (len(ours) > 1)
+        (f"{field}: " if len(ours) > 1 else "")
         + " against ".join(number(side[field], figure=claim.figure) for side in [ours, *others])
         for field in ours.index
     ]
     return REPRODUCED if (ours < claim.times * limit).all() else NOT_REPRODUCED, "; ".join(measured)
 
 
-def _matches(table: pd.DataFrame, selection: Selection) -> pd.Series:
-    wanted = {name: getattr(selection, name) for name in Selection.model_fields}
+def _matches(table: pd.DataFrame, selection: TableRows) -> pd.Series:
+    wanted = {name: getattr(selection, name) for name in TableRows.model_fields}
     return (table[list(wanted)] == pd.Series(wanted)).all(axis=1)

@@ -10,22 +10,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from enfpde.console import notice
+from enfpde.configuration.recipes import DEFAULT_PRESET, load_recipe
+from enfpde.configuration.settings import Tree, flatten, merge
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import ComputationError, InputError
-from enfpde.experiments.recipe import Case, Data, Experiment, Method
-from enfpde.recipes import DEFAULT_PRESET, load_recipe
-from enfpde.settings import Tree, flatten, merge
+from enfpde.experiments.recipe import Data, Experiment, ExperimentCase, Method
+from enfpde.messages.console import notice
+from enfpde.messages.errors import ComputationError, InputError
 from enfpde.stages.evaluate import Evaluation
 from enfpde.stages.fit import fit, recipe_of
 from enfpde.stages.fit.plan import plan_fit
 from enfpde.stages.generate import generate, require_solver
 from enfpde.stages.generate.plan import GeneratePlan, plan_generate
 from enfpde.stages.importing import import_data
-from enfpde.stopping import postponed
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
+from enfpde.workspace.stopping import postponed
 
 TIMED = "timed"  # the fit preset that stands for quick: every model trains for as many seconds
 
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workshop:
+class ExperimentRunner:
     root: Path
     preset: str
     cfdbench: Path | None = None
@@ -59,7 +59,7 @@ class Workshop:
     def workspace(self) -> Workspace:
         return Workspace(self.root)
 
-    def has_data(self, case: Case) -> bool:
+    def has_data(self, case: ExperimentCase) -> bool:
         return all(data is None or data.recipe or self._folder(data) for data in (case.data, case.scored_on))
 
     def entries(self, experiment: Experiment, seeds: Sequence[int]) -> Iterator[Entry]:
@@ -90,7 +90,7 @@ class Workshop:
         return plan_generate(load_recipe(data.recipe, self.preset, {"generate": data.generate}))
 
     def _name(self, data: Data) -> str | None:
-        return data.name and data.name + f"-{self.preset}" * (self.preset != DEFAULT_PRESET)
+        return data.name and data.name + (f"-{self.preset}" if self.preset != DEFAULT_PRESET else "")
 
     def _folder(self, data: Data) -> Path | None:
         places = [] if self.cfdbench is None else [self.cfdbench.resolve(), *self.cfdbench.resolve().iterdir()]

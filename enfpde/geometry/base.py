@@ -121,7 +121,8 @@ class AbstractDomain(eqx.Module):
         chart = self.places(np.mean(self.bounds, axis=1)[None]).shape[1]
         generators = np.zeros((len(self.circles), chart, chart))
         for generator, (first, second) in zip(generators, self.circles, strict=True):
-            generator[first, second], generator[second, first] = -1, 1
+            generator[first, second] = -1
+            generator[second, first] = 1
         return generators
 
     def displacement(self, start: Point, end: Point) -> Point:

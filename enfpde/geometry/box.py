@@ -120,9 +120,12 @@ class Region(Box):
     def places(self, coordinates: Points) -> Float[np.ndarray, "points chart"]:
         """On the globe: to the east, to the north and up, as seen from the middle of the map. Then any third axis."""
         middle = np.mean(self.bounds, axis=1)
-        (lon, lat), tilt = np.radians(coordinates[:, :2] - [middle[0], 0]).T, np.radians(middle[1])
-        outward, axial = np.cos(lat) * np.cos(lon), np.sin(lat)
-        north, up = np.cos(tilt) * axial - np.sin(tilt) * outward, np.sin(tilt) * axial + np.cos(tilt) * outward - 1
+        lon, lat = np.radians(coordinates[:, :2] - [middle[0], 0]).T
+        tilt = np.radians(middle[1])
+        outward = np.cos(lat) * np.cos(lon)
+        axial = np.sin(lat)
+        north = np.cos(tilt) * axial - np.sin(tilt) * outward
+        up = np.sin(tilt) * axial + np.cos(tilt) * outward - 1
         surface = np.column_stack([np.cos(lat) * np.sin(lon), north, up]) / np.radians(self._unit[1])
         return np.hstack([surface, self.embed(coordinates)[:, 2:]])
 
@@ -144,7 +147,8 @@ class BoxTranslation(AbstractGeometry):
 
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
         """A lattice, which shifts along the periodic axes permute."""
-        (positions, spacing), dim = self.domain.lattice(count), self.domain.dim
+        positions, spacing = self.domain.lattice(count)
+        dim = self.domain.dim
         shifts = np.asarray(positions - positions[0])
         shifts = shifts[np.all((shifts == 0) | self.domain.periodic, axis=1)]
         poses = Pose(positions, identity_frames(len(positions), dim))
@@ -169,7 +173,8 @@ class PlaneSE2(AbstractGeometry):
         return jnp.concatenate([self.offset(pose, other.position), relative_rotation(pose, other)])
 
     def exp(self, pose: Pose, tangent: Tangent) -> Pose:
-        velocity, angle = tangent[:2], tangent[2]
+        velocity = tangent[:2]
+        angle = tangent[2]
         chord = sinc_of_root(angle**2 / 4) * apply(plane_rotation(angle / 2), velocity)
         return Pose(pose.position + apply(pose.frame, chord), apply(pose.frame, plane_rotation(angle)))
 

@@ -16,7 +16,8 @@ CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0
 
 def cells_of(grid: Grid) -> list[tuple[str, Int[np.ndarray, "_cells _nodes"]]]:
     """Those of each kind, by their nodes. Points that are no solver's mesh stay points."""
-    dim, numbers = len(grid.axes), np.arange(len(grid.coordinates)).reshape(grid.shape)
+    dim = len(grid.axes)
+    numbers = np.arange(len(grid.coordinates)).reshape(grid.shape)
     kinds = KINDS[dim]
     if not grid.mesh:
         blocks = (tuple(slice(1, None) if far else slice(-1) for far in corner[:dim]) for corner in CORNERS[: 2**dim])

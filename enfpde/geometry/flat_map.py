@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates
-from enfpde.geometry.grid import Grid
+from enfpde.geometry.grid import Coordinates, Grid
 from enfpde.geometry.shapes import Shape
 
 BLANK = -1
@@ -66,18 +65,19 @@ def flattened(grid: Grid, signed_longitudes: bool = False) -> FlatMap:
 
 
 def _map(grid: Grid, points: Int[np.ndarray, "x y"]) -> FlatMap:
-    (across, up, *_), aspect = grid.axes, np.cos(np.radians(np.mean(grid.bounds[1]))) ** -grid.regional
-    x, y = grid.edges(across), grid.edges(up)
+    across, up, *_ = grid.axes
+    aspect = np.cos(np.radians(np.mean(grid.bounds[1]))) ** -grid.regional
+    x = grid.edges(across)
+    y = grid.edges(up)
     return FlatMap(x, y, points.T, lambda at: tuple(grid.wrapped(at).T[:2]), (across, up), aspect=aspect, level=points)
 
 
 def _globe(grid: Grid, points: Int[np.ndarray, "lon lat"], signed: bool) -> FlatMap:
-    lon, lat = grid.edges("lon"), np.radians(grid.edges("lat"))
+    lon = grid.edges("lon")
+    lat = np.radians(grid.edges("lat"))
     turn = int(np.searchsorted(grid.axes["lon"], 180)) % len(points) * signed
-    lon, points = (
-        np.append(lon[turn:-1] - 360 * bool(turn), lon[: turn + 1] if turn else lon[-1]),
-        np.roll(points, -turn, 0),
-    )
+    lon = np.append(lon[turn:-1] - 360 * bool(turn), lon[: turn + 1] if turn else lon[-1])
+    points = np.roll(points, -turn, 0)
 
     def position(at: Coordinates) -> Pair:
         return np.radians((at[:, 0] - lon[0]) % 360 - 180), np.radians(at[:, 1])
@@ -91,13 +91,16 @@ def _globe(grid: Grid, points: Int[np.ndarray, "lon lat"], signed: bool) -> Flat
 
 def _of_mesh(grid: Grid, signed: bool) -> FlatMap:
     """Stations are dots. The nodes of a solver each colour what is nearest to them."""
-    raster, shape = grid.regular(PIXELS[len(grid.axes)]), Shape.of(grid, grid)
-    flat, points = flattened(raster, signed), np.arange(len(grid.coordinates))
+    raster = grid.regular(PIXELS[len(grid.axes)])
+    shape = Shape.of(grid, grid)
+    flat = flattened(raster, signed)
+    points = np.arange(len(grid.coordinates))
     if len(grid.axes) == 2 and len(points) <= MOST_DOTS and not shape.is_evident:
         x, y = flat.position(grid.coordinates)
         return flat._replace(x=x, y=y, points=points, level=points)
     shown = raster.coordinates[pixels := np.unique(flat.points[flat.points != BLANK])]
-    scales, nearest = np.ptp(grid.bounds, axis=1), np.full(len(raster.coordinates) + 1, BLANK)
+    scales = np.ptp(grid.bounds, axis=1)
+    nearest = np.full(len(raster.coordinates) + 1, BLANK)
     nearest[pixels] = KDTree(grid.coordinates / scales).query(shown / scales)[1]
     if shape.is_evident:
         nearest[pixels[shape.is_void(shown)]] = BLANK
@@ -106,9 +109,12 @@ def _of_mesh(grid: Grid, signed: bool) -> FlatMap:
 
 def _slices_of_box(grid: Grid, points: Int[np.ndarray, "x y z"]) -> FlatMap:
     """One across the last axis, and above it one along that axis. Both go through the middle."""
-    (_, deep, up), (row, level) = grid.axes, (size // 2 for size in grid.shape[1:])
-    below, heights = _map(grid, points[:, :, level]), grid.edges(up)
-    width, height = np.ptp(below.x) / below.aspect, np.ptp(heights)
+    _, deep, up = grid.axes
+    row, level = (size // 2 for size in grid.shape[1:])
+    below = _map(grid, points[:, :, level])
+    heights = grid.edges(up)
+    width = np.ptp(below.x) / below.aspect
+    height = np.ptp(heights)
     stretch = np.clip(height, width / 4, width / 2 if grid.regional else width) / height
     above = below.y[-1] + GAP * width + stretch * (heights - heights[0])
     ticks = {
@@ -129,7 +135,9 @@ def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "lon lat r"]) -> FlatMap:
     def position(at: Coordinates) -> Pair:
         return at[:, 2] * np.cos(np.radians(at[:, 0])), at[:, 2] * np.sin(np.radians(at[:, 0]))
 
-    ring, lon, r = np.argmin(abs(grid.axes["lat"])), np.radians(grid.edges("lon"))[:, None], grid.edges("r")
+    ring = np.argmin(abs(grid.axes["lat"]))
+    lon = np.radians(grid.edges("lon"))[:, None]
+    r = grid.edges("r")
     caption = f"The slice at latitude {grid.axes['lat'][ring]:.0f}°, with longitude 0° to the right"
     return FlatMap(r * np.cos(lon), r * np.sin(lon), points[:, ring], position, ("r", ""), caption)
 

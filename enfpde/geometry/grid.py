@@ -8,11 +8,13 @@ from math import prod
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from enfpde.errors import InputError
 from enfpde.geometry.outlines import GEOMETRIES, require_geometry
+from enfpde.messages.errors import InputError
 
 UNITS = {"lon": "degrees_east", "lat": "degrees_north"}
 NATURAL_ENDS = {"lat": (-90.0, 90.0), "r": (0.0, 1.0)}
+
+Coordinates = Float[np.ndarray, "points axes"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,8 @@ class Grid:
 
     def thinned(self, points: int) -> tuple["Grid", Int[np.ndarray, " kept"]]:
         """About so many of its points, evenly spread, and their numbers."""
-        share, numbers = min(points / len(self.coordinates), 1), np.arange(len(self.coordinates))
+        share = min(points / len(self.coordinates), 1)
+        numbers = np.arange(len(self.coordinates))
         if self.mesh:
             kept = np.sort(np.random.default_rng(0).permutation(numbers)[:points])
             return replace(self, axes={axis: nodes[kept] for axis, nodes in self.axes.items()}, cells=None), kept
@@ -170,15 +173,11 @@ class Grid:
     def distances(self, first: Float[np.ndarray, "points axes"], second: np.ndarray) -> Float[np.ndarray, " points"]:
         """Straight ones. With longitudes they are in radii, and any depth is left out."""
         if "lon" not in self.axes:
-            apart, periods = (
-                abs(first - second),
-                np.where(np.isin(list(self.axes), self.periodic), np.ptp(self.bounds, 1), np.inf),
-            )
+            apart = abs(first - second)
+            periods = np.where(np.isin(list(self.axes), self.periodic), np.ptp(self.bounds, 1), np.inf)
             return np.linalg.norm(np.minimum(apart % periods, periods - apart % periods), axis=1)
-        (lon, lat), radii = (
-            np.radians([first[:, :2].T, second[:, :2].T]).swapaxes(0, 1),
-            np.array([first, second])[..., 2:],
-        )
+        lon, lat = np.radians([first[:, :2].T, second[:, :2].T]).swapaxes(0, 1)
+        radii = np.array([first, second])[..., 2:]
         points = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
         return np.linalg.norm(np.subtract(*points * (radii if "r" in self.axes else 1)), axis=1)
 

@@ -20,7 +20,8 @@ class Interpolator:
     """Local radial basis functions. It keeps the weights of its last few sets of points, which cost the most."""
 
     def __init__(self, domain: AbstractDomain) -> None:
-        self.domain, self._weights = domain, lru_cache(KEPT_WEIGHTS)(_weights)
+        self.domain = domain
+        self._weights = lru_cache(KEPT_WEIGHTS)(_weights)
 
     def __call__(
         self, known: Known, values: Float[np.ndarray, "known columns"], at: Points, fade: float = np.inf
@@ -30,7 +31,8 @@ class Interpolator:
         Farther than about `fade` from any value, the result falls to zero.
         """
         sources, targets = (np.asarray(self.domain.charted(each), float) for each in (known, at))
-        result, alike = np.zeros((len(at), values.shape[1])), defaultdict(list)
+        result = np.zeros((len(at), values.shape[1]))
+        alike = defaultdict(list)
         for column, seen in enumerate(np.isfinite(values).T):
             alike[seen.tobytes()].append(column)
         for columns in alike.values():

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.spatial import KDTree
+from scipy.special import ndtri
 
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.regridding import SAME_POINT
 
 NEIGHBOURS = 16
@@ -38,7 +38,8 @@ class Matern(NamedTuple):
     def between(self, first: Float[Any, "*batch rows chart"], second: Float[Any, "*batch columns chart"]) -> Any:
         """It stays where the places are, host or device."""
         xp: Any = jnp if isinstance(first, Array) else np
-        first, second = first / self.lengths, second / self.lengths
+        first = first / self.lengths
+        second = second / self.lengths
         squares = ((first[..., :, None, axis] - second[..., None, :, axis]) ** 2 for axis in range(first.shape[-1]))
         distance = xp.sqrt(sum(squares))
         smooth = (1 + self.smoothness * distance) * xp.exp(-distance)
@@ -83,20 +84,26 @@ class Kriging(NamedTuple):
 
         A `usual` correlation stays unless the points speak clearly against it.
         """
-        rng, maps = np.random.default_rng(0), maps[:, :: -(-maps.shape[1] // MAPS)]
+        rng = np.random.default_rng(0)
+        maps = maps[:, :: -(-maps.shape[1] // MAPS)]
         if len(places) < 3:
             return cls(Matern.of(1.0), maps.var(axis=0).mean(axis=0))
-        chosen, count = rng.permutation(len(places))[:LEFT_OUT], min(NEIGHBOURS, len(places) - 1)
+        chosen = rng.permutation(len(places))[:LEFT_OUT]
+        count = min(NEIGHBOURS, len(places) - 1)
         distances, near = KDTree(places).query(places[chosen], range(2, count + 3))
-        spacing, near = max(np.median(distances[:, count // 4]), SAME_POINT), near[:, :count]
-        around, scale, noise = maps[near], maps.std(axis=(0, 1)) + 1e-30, _fading(distances)
+        spacing = max(np.median(distances[:, count // 4]), SAME_POINT)
+        near = near[:, :count]
+        around = maps[near]
+        scale = maps.std(axis=(0, 1)) + 1e-30
+        noise = _fading(distances)
 
         def tried(correlation: Matern, favour: float = 0.0) -> tuple[float, "Kriging"]:
             weights, shares = _ordinary(correlation, places[near], places[chosen], noise)
             misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
             ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
             score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean() - favour
-            return score, cls(correlation, (np.quantile(ratios, 0.9, axis=(0, 1)) / HALF_WIDTH_90) ** 2)
+            sill = (np.quantile(ratios, 0.9, axis=(0, 1)) / ndtri(0.95)) ** 2  # with which the 90% interval covers
+            return score, cls(correlation, sill)
 
         candidates = (Matern.of(spacing * length, *rest) for length, *rest in product(LENGTHS, (0, 1), NUGGETS))
         trials = [*map(tried, candidates), *(tried(each, CLEARLY / len(chosen)) for each in usual)]
@@ -112,11 +119,14 @@ class Kriging(NamedTuple):
         distances, nearest = known.query(at)
         between = np.flatnonzero(distances > SAME_POINT)
         count = min(NEIGHBOURS, known.n) if len(between) else 1
-        near, weights, shares = np.repeat(nearest[:, None], count, 1), np.zeros((len(at), count)), np.zeros(len(at))
+        near = np.repeat(nearest[:, None], count, 1)
+        weights = np.zeros((len(at), count))
+        shares = np.zeros(len(at))
         weights[:, 0] = 1
         for part in np.split(between, range(PLACES_AT_ONCE, len(between), PLACES_AT_ONCE)) if len(between) else ():
             distances, found = known.query(at[part], count + 1)
-            near[part], noise = found[:, :count], _fading(distances)
+            near[part] = found[:, :count]
+            noise = _fading(distances)
             weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part], noise)
         return Stencil(near.astype(np.int32), weights), shares[:, None] * self.sill
 
@@ -138,7 +148,8 @@ def _ordinary(
     noise: Float[np.ndarray, "points neighbours"],
 ) -> tuple[Float[np.ndarray, "points neighbours"], Float[np.ndarray, " points"]]:
     """The weights, and the share of the sill that is left. The `noise` bears on the weights alone."""
-    among, across = correlation.between(around, around), correlation.between(around, at[:, None])
+    among = correlation.between(around, around)
+    across = correlation.between(around, at[:, None])
     noisy = among + (noise[..., None] + 1e-8) * np.eye(around.shape[1])  # two places may be one, as at a pole
     simple, level = np.moveaxis(np.linalg.solve(noisy, np.concatenate([across, np.ones_like(across)], axis=-1)), -1, 0)
     weights = simple + ((1 - simple.sum(axis=1)) / level.sum(axis=1))[:, None] * level

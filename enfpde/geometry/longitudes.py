@@ -20,7 +20,8 @@ def as_given(
     if "lon" not in grid.axes:
         return data
     if signed or trained_signed:
-        lon, west = data.lon.values, -180 if signed or readings[:, 0].max(initial=0) <= 180 else 0
+        lon = data.lon.values
+        west = -180 if signed or readings[:, 0].max(initial=0) <= 180 else 0
         shifted = np.where((lon < west) | (lon >= west + 360), (lon - west) % 360 + west, lon)
         data = data.assign_coords(lon=(data.lon.dims, shifted, data.lon.attrs))
     return data if grid.mesh or grid.regional else data.sortby("lon")

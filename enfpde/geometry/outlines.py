@@ -4,10 +4,13 @@ from collections.abc import Collection
 from itertools import combinations
 from typing import NamedTuple
 
-from enfpde.errors import unknown
+from enfpde.messages.errors import unknown
 
 CARTESIAN, GEOGRAPHIC = ("x", "y"), ("lon", "lat")
 BOX_AXES = [*(axes for count in (3, 2, 1) for axes in combinations("xyz", count)), (*GEOGRAPHIC, "z")]
+
+GEOGRAPHIC = ("lon", "lat")  # the horizontal axes of a map in degrees
+PROJECTED = ("x", "y")
 
 
 class Outline(NamedTuple):

@@ -50,7 +50,8 @@ def weights_between(
     """Farther than about `fade` from any source, they fall to zero."""
     tree = KDTree(sources)
     distances, nearest = tree.query(targets)
-    between, fading = (distances > SAME_POINT) & (distances < 4 * fade), np.exp(-((distances / fade) ** 2))
+    between = (distances > SAME_POINT) & (distances < 4 * fade)
+    fading = np.exp(-((distances / fade) ** 2))
     parts = [(fading[~between], np.flatnonzero(~between), nearest[~between])]
     for rows in np.array_split(np.flatnonzero(between), between.sum() // POINTS_AT_ONCE + 1):
         distances, near = tree.query(targets[rows], range(1, min(NEIGHBOURS, len(sources)) + 1))
@@ -66,5 +67,6 @@ def _linear_kernel_weights(
     """That kernel needs no polynomial part beyond a constant, which neighbours on one ring would make singular."""
     system = np.ones((len(around), around.shape[1] + 1, around.shape[1] + 1))
     among = np.sqrt(sum((axis[:, :, None] - axis[:, None]) ** 2 for axis in np.moveaxis(around, -1, 0)))
-    system[:, :-1, :-1], system[:, -1, -1] = among - SMOOTHING * np.eye(around.shape[1]), 0
+    system[:, :-1, :-1] = among - SMOOTHING * np.eye(around.shape[1])
+    system[:, -1, -1] = 0
     return np.linalg.solve(system, np.pad(distances, ((0, 0), (0, 1)), constant_values=1)[..., None])[:, :-1, 0]

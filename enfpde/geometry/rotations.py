@@ -17,7 +17,8 @@ def sinc_of_root(squared: Scalar) -> Scalar:
 
 
 def plane_rotation(angle: Float[Array, "*angles"]) -> Float[Array, "*angles 2 2"]:
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    cos = jnp.cos(angle)
+    sin = jnp.sin(angle)
     return jnp.stack([jnp.stack([cos, -sin], -1), jnp.stack([sin, cos], -1)], -2)
 
 
@@ -31,7 +32,8 @@ def space_rotation(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
 def turn_between(start: Point, end: Point) -> Float[Array, "3"]:
     """The rotation vector of the shortest turn between unit vectors. Opposite ones give zero."""
     axis = jnp.cross(start, end)
-    sine_squared, cosine = jnp.sum(axis**2), jnp.sum(start * end)
+    sine_squared = jnp.sum(axis**2)
+    cosine = jnp.sum(start * end)
     small = jnp.where(cosine > 0, sine_squared < SERIES_BELOW / 4, sine_squared < 1e-8)
     sine = jnp.sqrt(jnp.where(small, 1, sine_squared))
     series = 1 + sine_squared * (1 / 6 + sine_squared * (3 / 40 + sine_squared * 15 / 336))

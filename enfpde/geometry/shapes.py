@@ -67,7 +67,8 @@ class Shape:
         """To the nearest rim, and negative in a hole. With no rim, it is the diagonal of the box."""
         if len(self.mesh.axes) == 1 or not (~self._rim[1]).any():
             return np.full(len(at), np.linalg.norm(np.ptp(self.bounds, axis=1)))
-        (samples, on_wall), simplices = self._rim, self._tiling.find_simplex(at)
+        samples, on_wall = self._rim
+        simplices = self._tiling.find_simplex(at)
         beyond_wall = on_wall[KDTree(samples).query(at)[1]]
         in_hole = ((simplices < 0) | self._void[simplices]) & ~beyond_wall
         return np.where(in_hole, -1, 1) * KDTree(samples[~on_wall]).query(at)[0]
@@ -93,7 +94,8 @@ class Shape:
     @cached_property
     def _tiling(self) -> Delaunay:
         """Of the nodes, and then of corners so far off that they leave the nodes' hull as it is."""
-        middle, extent = np.mean(self.bounds, axis=1), np.ptp(self.bounds, axis=1).max()
+        middle = np.mean(self.bounds, axis=1)
+        extent = np.ptp(self.bounds, axis=1).max()
         corners = middle + 50 * extent * np.array(list(product((-1, 1), repeat=len(middle))))
         return Delaunay(np.vstack([self._nodes, corners]))
 
@@ -110,7 +112,8 @@ class Shape:
     def _balls(self) -> Float[np.ndarray, " inner"]:
         """The radius of each simplex's empty ball, in spacings. A sliver's lies outside the box, and counts as none."""
         corners = self._nodes[simplices := self._tiling.simplices[self._inner]]
-        edges, (low, high) = corners[:, 1:] - corners[:, :1], np.transpose(self.bounds)
+        edges = corners[:, 1:] - corners[:, :1]
+        low, high = np.transpose(self.bounds)
         offsets = (np.linalg.pinv(edges, 1e-9) @ np.sum(edges**2, axis=2, keepdims=True) / 2)[..., 0]
         inside = np.all((low <= corners[:, 0] + offsets) & (corners[:, 0] + offsets <= high), axis=1)
         return inside * np.linalg.norm(offsets, axis=1) / self._spacing[simplices].mean(axis=1)
@@ -121,7 +124,8 @@ class Shape:
 
     @cached_property
     def _void(self) -> Bool[np.ndarray, " simplices"]:
-        void, cells = ~self._inner, self._cells
+        void = ~self._inner
+        cells = self._cells
         if cells is None:
             void[self._inner] = self._balls > WIDE * self._usual_ball
             return void
@@ -136,7 +140,8 @@ class Shape:
     @cached_property
     def _rim(self) -> tuple[Points, Bool[np.ndarray, " points"]]:
         """Points on the facets between mesh and void, and which of them only follow a wall."""
-        tiling, dim = self._tiling, len(self.bounds)
+        tiling = self._tiling
+        dim = len(self.bounds)
         solid, opposite = np.nonzero(~self._void[:, None] & self._void[tiling.neighbors])
         facets = tiling.simplices[solid[:, None], (opposite[:, None] + 1 + np.arange(dim)) % (dim + 1)]
         steps = np.array(

@@ -26,7 +26,8 @@ def spectrum(grid: Grid, frame: Frame) -> Float[np.ndarray, "wave_numbers channe
         for index, (axis, size) in enumerate(zip(grid.axes, grid.shape, strict=True)):
             field = (fft.fft if axis in grid.periodic else fft.dct)(field, axis=index, norm="ortho")
             along.append(_waves(size) if axis in grid.periodic else np.arange(size) / (2 if grid.periodic else 1))
-        power, numbers = abs(field) ** 2, np.linalg.norm(np.meshgrid(*along, indexing="ij"), axis=0)
+        power = abs(field) ** 2
+        numbers = np.linalg.norm(np.meshgrid(*along, indexing="ij"), axis=0)
     shells = numbers.round().astype(int).ravel()
     return np.stack([np.bincount(shells, channel) for channel in power.reshape(frame.shape).T], axis=1) / len(frame)
 

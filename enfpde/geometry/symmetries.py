@@ -5,7 +5,6 @@ from math import inf
 
 import numpy as np
 
-from enfpde.errors import InputError
 from enfpde.geometry.ball import Ball, BallAxial, BallSO3
 from enfpde.geometry.base import AbstractGeometry, Bounds
 from enfpde.geometry.box import Box, Region, symmetries_of
@@ -13,6 +12,7 @@ from enfpde.geometry.grid import Grid
 from enfpde.geometry.outlines import GEOMETRIES, require_geometry
 from enfpde.geometry.sphere import Sphere, SphereAxial, SphereSO3
 from enfpde.geometry.unsymmetric import Unsymmetric
+from enfpde.messages.errors import InputError
 
 ANGLES = {"lon": (0, 360), "lat": (-90, 90)}
 # The ratio of a cell's sides, from which an axis has a scale of its own. A mesh's cells are only estimated.
@@ -70,7 +70,8 @@ def geometry_named(
 
 def _box_of(grid: Grid) -> Box:
     """An axis whose cells are far longer or shorter than the first's, as depth's are, is scaled to make them alike."""
-    stretch, levels = np.ones(len(grid.axes)), tuple[float, ...]()
+    stretch = np.ones(len(grid.axes))
+    levels = tuple[float, ...]()
     if grid.regional:
         stretch[0] = np.cos(np.radians(np.mean(grid.bounds[1])))
     if grid.geometry == "box":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from enfpde.forecaster import Coordinates
+from enfpde.geometry.grid import Coordinates
 
 Vector = tuple[str, ...]  # the fields along each axis, or east, north and up. A leading − turns one round.
 Values = Float[Any, "*frames points channels"]
@@ -18,7 +18,7 @@ def components_of(vector: Vector) -> list[str]:
     return [name.removeprefix("-") for name in vector]
 
 
-class Turning(NamedTuple):
+class VectorBasis(NamedTuple):
     """Between the fields at some points and the channels that a model sees there. It works on host or device."""
 
     matrices: Float[Any, "points channels fields"]
@@ -72,16 +72,18 @@ class Lift:
         starts = range(len(self.channels) - 3 * len(self.vectors), len(self.channels), 3)
         return tuple((start, start + 1, start + 2) for start in starts)
 
-    def at(self, coordinates: Coordinates) -> Turning | None:
+    def at(self, coordinates: Coordinates) -> VectorBasis | None:
         """None where the channels are the fields."""
         if self.is_identity:
             return None
         ties = np.equal.outer(list(self.channels), self.fields)
-        matrices, axes = np.tile(ties.astype(np.float32), (len(coordinates), 1, 1)), _east_north_up(coordinates)
+        matrices = np.tile(ties.astype(np.float32), (len(coordinates), 1, 1))
+        axes = _east_north_up(coordinates)
         for vector, channels in zip(self.vectors, map(list, self.vector_channels), strict=True):
             for name, field, axis in zip(vector, map(self.fields.index, components_of(vector)), axes, strict=False):
-                matrices[:, channels, field], ties[channels, field] = -axis if name.startswith("-") else axis, True
-        return Turning(matrices, ties)
+                matrices[:, channels, field] = -axis if name.startswith("-") else axis
+                ties[channels, field] = True
+        return VectorBasis(matrices, ties)
 
 
 def _east_north_up(coordinates: Coordinates) -> Float[np.ndarray, "3 points 3"]:

@@ -8,9 +8,10 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.data.observations import Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.places import place_numbers
-from enfpde.inference.world import World
+from enfpde.inference.study_area import StudyArea
 
 PER_FRAME = 4
 TIMES_AT_ONCE = 32
@@ -25,7 +26,7 @@ class Binned(NamedTuple):
 
 
 def bin_readings(
-    observations: Observations, frame_interval: float, most: float = np.inf, cells: World | None = None
+    observations: Observations, frame_interval: float, most: float = np.inf, cells: StudyArea | None = None
 ) -> Binned:
     """Group the readings into bins of a quarter of a frame, or wider ones if there would be more than `most`.
 
@@ -53,13 +54,13 @@ def rows_by_time(places: Int[np.ndarray, " rows"], times: np.ndarray) -> list[In
     return np.split(order, np.searchsorted(time[order], range(TIMES_AT_ONCE, len(distinct), TIMES_AT_ONCE)))
 
 
-def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, world: World) -> Coordinates:
+def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, study_area: StudyArea) -> Coordinates:
     """Move simultaneous readings that share a cell of the training grid to its point, where they are averaged.
 
     To a model that has learned cell means, the sharper values at points would look like another flow.
     """
-    nodes = world.grid.coordinates
-    cells = KDTree(world.charted(nodes)).query(world.charted(coordinates))[1]
+    nodes = study_area.grid.coordinates
+    cells = KDTree(study_area.charted(nodes)).query(study_area.charted(coordinates))[1]
     groups = place_numbers(np.column_stack([bins, cells]))
     return np.where(np.bincount(groups)[groups, None] > 1, nodes[cells], coordinates)
 

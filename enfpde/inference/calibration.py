@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.inference.algebra import namespace
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 COVERAGE = 0.9
 NODES = 3  # of the lead, and of the share

@@ -83,7 +83,8 @@ class Checker:
     """It goes through a table of readings in the order of time, and keeps the fault and the residual of each."""
 
     def __init__(self, process: GaussianProcess, readings: Readings) -> None:
-        self._process, self._readings = process, readings
+        self._process = process
+        self._readings = readings
         self.faults = np.zeros(len(readings.anomalies), np.int8)
         self.residuals = Residuals(*np.zeros((2, len(self.faults))))
 
@@ -117,7 +118,8 @@ class Checker:
     def _check(self, earlier: Rows, now: Rows, suspect: Mask) -> None:
         """Many readings are checked one neighbourhood at a time, and each decides on those around its centre."""
         queries = self._readings.queries.only(now)
-        places, usable = queries.sites.places[queries.site], self.faults[now] == Fault.NONE
+        places = queries.sites.places[queries.site]
+        usable = self.faults[now] == Fault.NONE
         neighbourhoods = Neighbourhoods(places, queries.fields, CHECKED_TOGETHER, CHECKED_NEARBY)
         for centre, owned in neighbourhoods.owned():
             members = neighbourhoods.members(centre)
@@ -152,7 +154,9 @@ class Checker:
         sensors = (queries.site[rows, None] == queries.site[now]) & (queries.fields[rows, None] == queries.fields[now])
         sensors[-len(accepted) :] &= accepted[:, None]
         counted = sensors.any(axis=0)
-        sensors, now, suspect = sensors[:, counted], now[counted], ~accepted[counted]
+        sensors = sensors[:, counted]
+        now = now[counted]
+        suspect = ~accepted[counted]
 
         offsets = values.offsets(accepted, sensors.astype(float))
         places = queries.sites.places[queries.site[now]]

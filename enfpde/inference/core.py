@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from enfpde.distribution import Distribution
-from enfpde.errors import InputError
-from enfpde.forecaster import Conditions, Coordinates
-from enfpde.geometry.vectors import Turning
+from enfpde.data.observations import Conditions
+from enfpde.geometry.grid import Coordinates
+from enfpde.geometry.vectors import VectorBasis
 from enfpde.inference.covariates import Given
+from enfpde.inference.distribution import Distribution
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
+from enfpde.messages.errors import InputError
 
 Map = Float[Array, "points fields"]
 Belief = Any  # each kind of filter has its own beliefs, sites and links
@@ -36,7 +37,7 @@ class AbstractNames(ABC):
     def conditions(self, given: Mapping[str, Any]) -> Conditions: ...
 
     @abstractmethod
-    def turning(self, coordinates: Coordinates) -> Turning | None: ...
+    def turning(self, coordinates: Coordinates) -> VectorBasis | None: ...
 
     @abstractmethod
     def forcing(self, given: Mapping[str, ArrayLike], frames: float, summarise: Summarise) -> Forcing | None:
@@ -141,7 +142,7 @@ class AbstractCore(eqx.Module):
 
     @property
     def frame_interval(self) -> float:
-        return self.normaliser.world.frame_interval
+        return self.normaliser.study_area.frame_interval
 
     @abstractmethod
     def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites: ...

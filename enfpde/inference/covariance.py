@@ -166,7 +166,8 @@ class Covariance(NamedTuple):
         angles = times[:, None] * self.pattern_frequency
         cosine = xp.cos(angles)[rows]
         sine = xp.sin(angles)[rows]
-        first, second = points.patterns[:, 0::2], points.patterns[:, 1::2]
+        first = points.patterns[:, 0::2]
+        second = points.patterns[:, 1::2]
         turned = xp.stack([cosine * first + sine * second, cosine * second - sine * first], axis=-1)
         return turned.reshape(points.patterns.shape)
 

@@ -13,9 +13,9 @@ from jaxtyping import Float
 from enfpde.inference import stepping
 from enfpde.inference.binning import PER_FRAME, rows_by_time
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, shares_read
-from enfpde.inference.gaussian_process import Frames, Queries, SiteFinder, Sites
+from enfpde.inference.gaussian_process import Frames, GaussianSites, Queries, SiteFinder
 from enfpde.inference.model import Forcing
-from enfpde.inference.posterior import Posterior, Prediction
+from enfpde.inference.posterior import Conditional, Posterior
 
 Times = Float[np.ndarray, " times"]  # in frames since the earliest observation, ascending
 
@@ -28,10 +28,10 @@ class DynamicForecast:
     at_rest: Rollout  # at time zero, from which the forcing's times count too
     forcing: Forcing | None
 
-    def predict(self, targets: Queries, with_variance: bool) -> Prediction:
+    def predict(self, targets: Queries, with_variance: bool) -> Conditional:
         """Do as `Posterior.predict`. The future is worked out in frames, for a few of its times at once."""
         ahead = self._is_ahead(targets.times)
-        found = np.zeros((len(Prediction._fields), len(ahead)))
+        found = np.zeros((len(Conditional._fields), len(ahead)))
         found[:, ~ahead] = self.posterior.predict(targets.only(~ahead), with_variance)
         for rows in rows_by_time(targets.site[ahead], targets.times[ahead]):
             future = targets.only(rows := np.flatnonzero(ahead)[rows])
@@ -39,24 +39,24 @@ class DynamicForecast:
             needed, firsts, site = np.unique(future.site, return_index=True, return_inverse=True)
             sites = jax.tree.map(itemgetter(needed), future.sites)._replace(covariates=future.covariates.only(firsts))
             found[:, rows] = np.array(self._predict_future(sites, times, with_variance))[:, time, site, future.fields]
-        return Prediction(*found)
+        return Conditional(*found)
 
-    def predict_frames(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
+    def predict_frames(self, sites: GaussianSites, times: Times, with_variance: bool) -> Conditional:
         """Do as `Posterior.predict_frames`, which also answers for the times among the readings."""
         ahead = self._is_ahead(times)
         past = self.posterior.predict_frames(sites, times[~ahead], with_variance)
         if not ahead.any():
             return past
         future = self._predict_future(sites, times[ahead], with_variance)
-        return Prediction(*map(np.concatenate, zip(past, future, strict=True)))
+        return Conditional(*map(np.concatenate, zip(past, future, strict=True)))
 
     def _is_ahead(self, times: Times) -> np.ndarray:
         return (times > self._launch + stepping.WHOLE) & (times > self.posterior.latest - stepping.WHOLE)
 
-    def _predict_future(self, sites: Sites, times: Times, with_variance: bool) -> Prediction:
+    def _predict_future(self, sites: GaussianSites, times: Times, with_variance: bool) -> Conditional:
         launch = np.array([self._launch])
         start = self.posterior.predict_frames(sites, launch, True, as_read=True) if with_variance else None
-        found = Prediction(*np.zeros((len(Prediction._fields), len(times), *sites.log_spreads.shape)))
+        found = Conditional(*np.zeros((len(Conditional._fields), len(times), *sites.log_spreads.shape)))
         for index, rollout in enumerate(self._rollouts(times)):
             found.mean[index] = sites.stencil(np.asarray(rollout.frames)[0])
             if start is not None:
@@ -68,12 +68,13 @@ class DynamicForecast:
             found.mean[:] += self._detail_between(sites, times)
         if start is None:
             return found
-        found.prior_variance[:], found.noise[:] = start.prior_variance, start.noise
+        found.prior_variance[:] = start.prior_variance
+        found.noise[:] = start.noise
         if self.posterior.latest > self._launch:  # the later readings have told more than the launch knew
             np.minimum(found.variance, self.posterior.predict_frames(sites, times, True).variance, out=found.variance)
         return found
 
-    def _detail_between(self, sites: Sites, times: Times) -> Frames:
+    def _detail_between(self, sites: GaussianSites, times: Times) -> Frames:
         """Return what the process knows of the sites that interpolation from the training points does not."""
         detail = np.zeros((len(times), *sites.log_spreads.shape))
         between = sites.between
@@ -98,7 +99,8 @@ class DynamicForecast:
             yield settled
 
     def _launched(self) -> Rollout:
-        posterior, readings = self.posterior, self.posterior.readings
+        posterior = self.posterior
+        readings = self.posterior.readings
         ages = self._launch - readings.queries.times
         if np.any(ages < 0):
             posterior = Posterior(posterior.process, readings.only(ages >= 0))
@@ -116,7 +118,8 @@ class DynamicForecast:
 
     def _corrected(self, rollout: Rollout, time: float, late_bin: float) -> Rollout:
         """Take in the readings of one late bin. The earlier ones are no news, but they still screen those."""
-        readings, queries = self.posterior.readings, self.posterior.readings.queries
+        readings = self.posterior.readings
+        queries = self.posterior.readings.queries
         first_guess = queries.sites.stencil(np.asarray(rollout.frames)[0])[queries.site, queries.fields]
         innovations = readings._replace(anomalies=np.where(self._bins == late_bin, readings.anomalies - first_guess, 0))
         news = Posterior(self.posterior.process, innovations.only(self._bins <= late_bin))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from enfpde.forecaster import Conditions
+from enfpde.data.observations import Conditions
 from enfpde.geometry.kriging import Stencil
 from enfpde.inference.algebra import namespace
 from enfpde.inference.model import Drivers
@@ -43,7 +43,7 @@ class AtLaunch(Protocol):
     def surprise(self) -> Any: ...
 
 
-class Errors(NamedTuple):
+class RolloutErrors(NamedTuple):
     """A rollout has made these errors, if it started from whole frames."""
 
     lost: Float[Any, " channels"]  # the share of each place's own variance that it misses
@@ -85,7 +85,7 @@ class AbstractDynamics(eqx.Module):
     def stepped(self, rollout: Rollout, frames: Float[Array, ""]) -> Rollout: ...
 
     @abstractmethod
-    def errors(self, rollout: Rollout) -> Errors: ...
+    def errors(self, rollout: Rollout) -> RolloutErrors: ...
 
     @property
     def lags(self) -> int:

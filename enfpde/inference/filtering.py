@@ -8,11 +8,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.data.observations import Conditions, Leads, Observations
 from enfpde.data.scaling import Channels
-from enfpde.distribution import Bounds, Distribution
-from enfpde.forecaster import Conditions, Coordinates, Forecast, Leads, Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.binning import Binned, bin_readings
 from enfpde.inference.core import AbstractCore, AbstractNames
+from enfpde.inference.distribution import Bounds, Distribution
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.inference.placement import PriorErrors
 from enfpde.inference.quality_control import Flags
@@ -60,8 +62,10 @@ class AbstractFilter(AbstractForecaster):
         return replace(self, error_bars=False)
 
     def _bin(self, observations: Observations) -> Binned:
-        world = self.normaliser.world
-        return bin_readings(observations, world.frame_interval, cells=world if world.cell_means else None)
+        study_area = self.normaliser.study_area
+        return bin_readings(
+            observations, study_area.frame_interval, cells=study_area if study_area.cell_means else None
+        )
 
     def _forecast_of(self, distribution: Distribution) -> Forecast:
         with np.errstate(all="ignore"):  # a forecast that has blown up is the caller's to name

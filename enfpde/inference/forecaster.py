@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PyTree
 
-from enfpde.distribution import Bounds
-from enfpde.forecaster import Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Leads, Observations
 from enfpde.geometry.base import AbstractGeometry, Motion
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.binning import bin_readings
-from enfpde.inference.model import Drivers, Sample, Snapshot
+from enfpde.inference.distribution import Bounds
+from enfpde.inference.forecast import Forecast
+from enfpde.inference.model import Drivers, Sample, TimedSample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.world import World
+from enfpde.inference.study_area import StudyArea
 
 MOST_SNAPSHOTS = 200  # that one trajectory is fitted to
 
@@ -80,7 +82,7 @@ class AbstractPointModel(AbstractModel):
     """It forecasts one value, with no error bars."""
 
     @abstractmethod
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[PyTree]:
+    def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[PyTree]:
         """The state at each moment, given all of them. Their times ascend from zero."""
 
     @abstractmethod
@@ -93,7 +95,7 @@ class AbstractPointModel(AbstractModel):
     ) -> Forecast:
         """`times` ascend from zero or later."""
 
-    def weighted(self, observed: Sample, coordinates: Coordinates, world: World) -> Sample:
+    def weighted(self, observed: Sample, coordinates: Coordinates, study_area: StudyArea) -> Sample:
         """With the weights that the model wants on readings at those coordinates."""
         return observed
 
@@ -108,9 +110,11 @@ class PointForecaster(AbstractForecaster):
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         """Each lead is forecast from the last readings before it."""
-        normaliser, (distinct, order) = self.normaliser, np.unique(leads, return_inverse=True)
+        normaliser = self.normaliser
+        distinct, order = np.unique(leads, return_inverse=True)
         times, states, drivers = self._analysed(observations)
-        spans, points = cut_at(times, distinct, normaliser.world.frame_interval), normaliser.embed(at)
+        spans = cut_at(times, distinct, normaliser.study_area.frame_interval)
+        points = normaliser.embed(at)
         parts = [
             self.model.predict(state, own, span.round(6), points).mean
             for state, own, span in zip(states, drivers, spans, strict=True)
@@ -124,15 +128,18 @@ class PointForecaster(AbstractForecaster):
 
     def _analysed(self, observations: Observations) -> tuple[list[float], list[PyTree], list[Drivers]]:
         normaliser = self.normaliser
-        interval = normaliser.world.frame_interval
+        interval = normaliser.study_area.frame_interval
         binned = bin_readings(observations, interval, most=MOST_SNAPSHOTS)
         groups = [binned.readings.only(rows) for rows in binned.bins]
         leads = [float(group.leads.mean()) for group in groups]
         times = [(lead - leads[0]) / interval for lead in leads]
-        conditions, start = observations.conditions.later(leads[0]), observations.start + leads[0]
+        conditions = observations.conditions.later(leads[0])
+        start = observations.start + leads[0]
         drivers = normaliser.drivers(self.model.summarise, conditions, start)
-        samples = (self.model.weighted(normaliser.sample(each), each.coordinates, normaliser.world) for each in groups)
-        states = self.model.assimilate(list(map(Snapshot, times, samples)), drivers)
+        samples = (
+            self.model.weighted(normaliser.sample(each), each.coordinates, normaliser.study_area) for each in groups
+        )
+        states = self.model.assimilate(list(map(TimedSample, times, samples)), drivers)
         return leads, states, list(map(drivers.later, times))
 
 

@@ -11,20 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from enfpde.distribution import Bounds, Distribution
-from enfpde.errors import InputError
-from enfpde.forecaster import Conditions, Coordinates
+from enfpde.data.observations import Conditions
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference import stepping
 from enfpde.inference.algebra import cholesky
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.core import AbstractCore, AbstractNames
 from enfpde.inference.covariates import Given
+from enfpde.inference.distribution import Bounds, Distribution
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, shares_read
-from enfpde.inference.gaussian_process import Frames, GaussianProcess, Moments, Queries, SiteFinder, Sites
+from enfpde.inference.gaussian_process import Frames, GaussianProcess, GaussianSites, Moments, Queries, SiteFinder
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.posterior import EXACT
 from enfpde.inference.stepping import compiled
+from enfpde.messages.errors import InputError
 
 FRAMES_KEPT, LEAST_CAPACITY = 4, 256  # a belief's default capacity, in whole frames and at least in values
 MAX_SAMPLED = 2**14  # values of one member, whose covariance is factorised whole
@@ -32,7 +33,7 @@ MAX_SAMPLED = 2**14  # values of one member, whose covariance is factorised whol
 Scalar = Float[Array, ""]
 
 
-class Belief(NamedTuple):
+class GaussianBelief(NamedTuple):
     """A belief is a buffer of readings, whose times count frames since the prior."""
 
     readings: Buffer
@@ -48,18 +49,18 @@ class Belief(NamedTuple):
         return self
 
 
-class Parts(NamedTuple):
+class CoreArrays(NamedTuple):
     """The arrays of a core, which its compiled functions take."""
 
     process: GaussianProcess
     dynamics: AbstractDynamics | None
     bounds: Bounds | None
-    training_points: Sites
+    training_points: GaussianSites
     pace: Scalar
 
 
 class GaussianCore(AbstractCore):
-    parts: Parts
+    parts: CoreArrays
     finder: SiteFinder = eqx.field(static=True)
 
     @classmethod
@@ -73,10 +74,10 @@ class GaussianCore(AbstractCore):
         names: AbstractNames,
     ) -> Self:
         finder = SiteFinder(process)
-        parts = Parts(process, dynamics, bounds, finder.training_points, process.covariance.pace())  # type: ignore[arg-type]
+        parts = CoreArrays(process, dynamics, bounds, finder.training_points, process.covariance.pace())  # type: ignore[arg-type]
         return cls(normaliser, summarise, names, jax.tree.map(jnp.asarray, parts), finder)
 
-    def smooth(self, beliefs: Sequence[Belief], links: Sequence[Buffer]) -> list[Belief]:
+    def smooth(self, beliefs: Sequence[GaussianBelief], links: Sequence[Buffer]) -> list[GaussianBelief]:
         """Each belief gets the readings that follow it, up to as many again as it holds."""
         smoothed = []
         for index, belief in enumerate(beliefs):
@@ -88,10 +89,10 @@ class GaussianCore(AbstractCore):
             smoothed.append(belief._replace(readings=readings))
         return smoothed
 
-    def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites:
-        return jax.tree.map(jnp.asarray, self.finder(self.normaliser.world.domain.places(coordinates), covariates))
+    def _sites(self, coordinates: Coordinates, covariates: Given) -> GaussianSites:
+        return jax.tree.map(jnp.asarray, self.finder(self.normaliser.study_area.domain.places(coordinates), covariates))
 
-    def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief:
+    def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> GaussianBelief:
         process, dynamics, _, training_points, _ = self.parts
         if capacity is None:
             capacity = max(FRAMES_KEPT * process.log_spreads.size, LEAST_CAPACITY)
@@ -102,26 +103,35 @@ class GaussianCore(AbstractCore):
         rollout = None if dynamics is None else dynamics.under(self.normaliser, self.summarise, conditions, time)
         zero = jnp.zeros(())
         empty = Buffer(points, zeros, zeros, zeros > 0)
-        return Belief(empty, start.astype(zero.dtype), zero, zero, rollout, zero, zero)
+        return GaussianBelief(empty, start.astype(zero.dtype), zero, zero, rollout, zero, zero)
 
-    def _assimilate(self, belief: Belief, sites: Sites, values: Array, std: Array) -> tuple[Belief, Buffer]:
+    def _assimilate(
+        self, belief: GaussianBelief, sites: GaussianSites, values: Array, std: Array
+    ) -> tuple[GaussianBelief, Buffer]:
         if values.size > (capacity := len(belief.readings.filled)):
             raise InputError(
                 f"This belief holds {capacity:,} values, not {values.size:,}. Give `prior` more `capacity`."
             )
         return _assimilate(self.parts, belief, sites, values, std)
 
-    def _advance(self, belief: Belief, frames: float, forcing: Forcing | None) -> Belief:
-        rollout, dynamics = belief.rollout, self.parts.dynamics
+    def _advance(self, belief: GaussianBelief, frames: float, forcing: Forcing | None) -> GaussianBelief:
+        rollout = belief.rollout
+        dynamics = self.parts.dynamics
         if rollout is not None and dynamics is not None:
             rollout = stepping.advance(dynamics, rollout, frames, forcing, False)[0]
         return belief._replace(time=belief.time + frames, rollout=rollout)
 
-    def _distribution(self, belief: Belief, sites: Sites) -> Distribution:
+    def _distribution(self, belief: GaussianBelief, sites: GaussianSites) -> Distribution:
         return _distribution(self.parts, belief, sites)
 
     def _members(
-        self, belief: Belief, sites: Sites, key: PRNGKeyArray, count: int, leads: list[float], forcing: Forcing | None
+        self,
+        belief: GaussianBelief,
+        sites: GaussianSites,
+        key: PRNGKeyArray,
+        count: int,
+        leads: list[float],
+        forcing: Forcing | None,
     ) -> Float[Array, "members leads points channels"]:
         if len(leads) * sites.log_spreads.size > MAX_SAMPLED:
             raise InputError(f"`sample` draws up to {MAX_SAMPLED:,} values a member. For more, call `forecast`.")
@@ -134,7 +144,9 @@ class GaussianCore(AbstractCore):
 
 
 @compiled
-def _assimilate(parts: Parts, belief: Belief, sites: Sites, values: Array, std: Array) -> tuple[Belief, Buffer]:
+def _assimilate(
+    parts: CoreArrays, belief: GaussianBelief, sites: GaussianSites, values: Array, std: Array
+) -> tuple[GaussianBelief, Buffer]:
     process = parts.process
     known = jnp.isfinite(values)
     now = belief.time[None]
@@ -184,7 +196,7 @@ class _Prediction(NamedTuple):
         return self._replace(mean=mean, variance=jnp.where(self.is_read, 0, self.variance))
 
 
-def _predict(parts: Parts, readings: Buffer, start: Scalar, sites: Sites, times: Array) -> _Prediction:
+def _predict(parts: CoreArrays, readings: Buffer, start: Scalar, sites: GaussianSites, times: Array) -> _Prediction:
     covariance = parts.process.covariance
     targets = parts.process.points(Queries.every_field(sites, start, times))
     mean, explained, *others = readings.predict(covariance, parts.pace, targets)
@@ -194,11 +206,14 @@ def _predict(parts: Parts, readings: Buffer, start: Scalar, sites: Sites, times:
 
 
 @compiled
-def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
-    process, now = parts.process, belief.time[None]
+def _distribution(parts: CoreArrays, belief: GaussianBelief, sites: GaussianSites) -> Distribution:
+    process = parts.process
+    now = belief.time[None]
     times = now if belief.rollout is None else jnp.append(now, belief.launch)
     found = _predict(parts, belief.readings, belief.start, sites, times)
-    mean, variance, prior_variance = found.mean[0], found.variance[0] + found.noise[0], found.prior_variance[0]
+    mean = found.mean[0]
+    variance = found.variance[0] + found.noise[0]
+    prior_variance = found.prior_variance[0]
     surprise = found.surprise[0]
     if parts.dynamics is not None and belief.rollout is not None:
         rollout = stepping.settle(parts.dynamics, belief.rollout)
@@ -221,7 +236,7 @@ def _distribution(parts: Parts, belief: Belief, sites: Sites) -> Distribution:
 
 @compiled
 def _standard_errors(
-    parts: Parts, belief: Belief, sites: Sites, leads: Array, key: PRNGKeyArray, count: int
+    parts: CoreArrays, belief: GaussianBelief, sites: GaussianSites, leads: Array, key: PRNGKeyArray, count: int
 ) -> Float[Array, "members leads points channels"]:
     """Draw errors of variance one, with the correlation that the newest readings leave."""
     covariance = parts.process.covariance

@@ -11,21 +11,23 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.distribution import UNBOUNDED
-from enfpde.forecaster import Conditions, Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Conditions, Leads, Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.places import place_numbers
 from enfpde.inference.checks import Checker
 from enfpde.inference.core import AbstractNames
 from enfpde.inference.covariates import Given
+from enfpde.inference.distribution import UNBOUNDED
 from enfpde.inference.dynamic_forecast import DynamicForecast
 from enfpde.inference.dynamics import AbstractDynamics, Rollout
 from enfpde.inference.filtering import AbstractFilter
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.gaussian_core import GaussianCore
-from enfpde.inference.gaussian_process import GaussianProcess, Moments, Queries, SiteFinder, Sites
+from enfpde.inference.gaussian_process import GaussianProcess, GaussianSites, Moments, Queries, SiteFinder
 from enfpde.inference.members import draw_standard_errors
 from enfpde.inference.model import Forcing
 from enfpde.inference.placement import GaussianErrors
-from enfpde.inference.posterior import Doubts, Posterior, Prediction, Readings
+from enfpde.inference.posterior import Conditional, Posterior, Readings, SuspectReadings
 from enfpde.inference.quality_control import Fault, Flags, chance_of_being_true
 from enfpde.inference.sensors import SensorHistory
 from enfpde.inference.window import still_relevant
@@ -62,12 +64,13 @@ class GaussianFilter(AbstractFilter):
             history = SensorHistory(table.coordinates, self._places(table.coordinates), table.values.shape[1])
             checker.check_all(measured.values, binned.bins, history, self.vectors)
 
-        queries, faults = readings.queries, np.zeros(len(checked), np.int8)
+        queries = readings.queries
+        faults = np.zeros(len(checked), np.int8)
         faults[checked] = checker.faults
         relevant = still_relevant(queries.times, queries.fields, since / self._interval)
         chances = chance_of_being_true(readings.anomalies)
         doubted = relevant & np.isin(faults, [Fault.IMPLAUSIBLE, Fault.DRIFTING]) & (chances > LEAST_DOUBT)
-        doubts = Doubts(readings.only(doubted), chances[doubted])
+        doubts = SuspectReadings(readings.only(doubted), chances[doubted])
         posterior = Posterior(self.process, readings.only(relevant & (faults == Fault.NONE)), doubts)
         return GaussianAnalysis(self._flags(measured, checker).only(binned.owners), posterior, observations)
 
@@ -152,7 +155,7 @@ class GaussianFilter(AbstractFilter):
         now = np.array([analysis.posterior.latest])
         return analysis.posterior.predict_frames(self.finder.training_points, now, False).mean.ravel()
 
-    def sites(self, at: Coordinates, covariates: Given | None) -> Sites:
+    def sites(self, at: Coordinates, covariates: Given | None) -> GaussianSites:
         given = np.full((len(at), self.process.effects.size), np.nan) if covariates is None else covariates
         return self._kept_sites(np.column_stack([at, given]).astype(float).tobytes())
 
@@ -193,14 +196,17 @@ class GaussianFilter(AbstractFilter):
     def _at_rest(self, observations: Observations) -> tuple[Rollout, Forcing | None]:
         """Return a rollout with no anomalies and the forcing, both at the time of the earliest observation."""
         assert self.dynamics is not None
-        normaliser, conditions, summarise = self.normaliser, observations.conditions, self.model.summarise
+        normaliser = self.normaliser
+        conditions = observations.conditions
+        summarise = self.model.summarise
         rollout = self.dynamics.under(normaliser, summarise, conditions, observations.start)
         return rollout, normaliser.forcing_of(summarise, conditions.forcing)
 
     def _flags(self, readings: Observations, checker: Checker) -> Flags:
         flags = Flags.blank(readings.values.shape)
         known = np.isfinite(readings.values)
-        flags.faults[known], flags.sizes[known] = checker.faults, checker.residuals.sizes
+        flags.faults[known] = checker.faults
+        flags.sizes[known] = checker.residuals.sizes
         if checker.faults.any():
             scaled = self.process.scale(readings.values.astype(float), np.zeros(1))[0]
             scaled[known] -= checker.residuals.values
@@ -208,18 +214,18 @@ class GaussianFilter(AbstractFilter):
         return flags
 
     def _places(self, at: Coordinates) -> Float[np.ndarray, "points chart"]:
-        return self.normaliser.world.domain.places(at)
+        return self.normaliser.study_area.domain.places(at)
 
     @property
     def _interval(self) -> float:
-        return self.normaliser.world.frame_interval
+        return self.normaliser.study_area.frame_interval
 
     @cached_property
-    def _kept_sites(self) -> Callable[[bytes], Sites]:
-        axes = len(self.normaliser.world.grid.axes)
+    def _kept_sites(self) -> Callable[[bytes], GaussianSites]:
+        axes = len(self.normaliser.study_area.grid.axes)
 
         @lru_cache(KEPT_SITES)
-        def sites(packed: bytes) -> Sites:
+        def sites(packed: bytes) -> GaussianSites:
             table = np.frombuffer(packed).reshape(-1, axes + self.process.effects.size)
             return self.finder(self._places(table[:, :axes]), table[:, axes:])
 
@@ -230,7 +236,7 @@ def _covariates(conditions: Conditions, at: Coordinates, leads: Leads) -> Given 
     return None if conditions.covariates is None else conditions.covariates(at, leads)
 
 
-def _with_doubt_of_covariates(prediction: Prediction, lasting: np.ndarray, passing: np.ndarray) -> Prediction:
+def _with_doubt_of_covariates(prediction: Conditional, lasting: np.ndarray, passing: np.ndarray) -> Conditional:
     """Move the variance that comes of unknown covariates to the doubt. The back-test is no guide to it."""
     if not (lasting.any() or passing.any()):
         return prediction
@@ -243,7 +249,7 @@ def _with_doubt_of_covariates(prediction: Prediction, lasting: np.ndarray, passi
     )
 
 
-def _moments(prediction: Prediction, usual: np.ndarray, since_reading: np.ndarray, with_variance: bool) -> Moments:
+def _moments(prediction: Conditional, usual: np.ndarray, since_reading: np.ndarray, with_variance: bool) -> Moments:
     mean = prediction.mean + usual
     noise = prediction.noise if with_variance else 1
     leads = np.broadcast_to(np.maximum(since_reading, 0), mean.shape)

@@ -1,6 +1,6 @@
 """The fitted Gaussian process of the forms `kriging` and `linear`: reading = mean + residual + noise.
 
-`GaussianProcess` is what a run stores. `Sites` holds what it says of some places, which the host works out once.
+`GaussianProcess` is what a run stores. `GaussianSites` holds what it says of some places.
 """
 
 from functools import cached_property
@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.distribution import Bounds, Distribution, Transform
 from enfpde.geometry.kriging import Kriging, Places, Stencil
 from enfpde.geometry.regridding import SAME_POINT
-from enfpde.geometry.vectors import Turning
+from enfpde.geometry.vectors import VectorBasis
 from enfpde.inference.algebra import namespace
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Features, Points
 from enfpde.inference.covariates import CovariateEffects, CovariateValues, Given
+from enfpde.inference.distribution import Bounds, Distribution, Transform
 from enfpde.inference.mean import Mean
 from enfpde.inference.quality_control import NoiseModel
 
@@ -27,7 +27,7 @@ Map = Float[Any, "sites channels"]
 Frames = Float[Any, "times sites channels"]
 
 
-class Sites(NamedTuple):
+class GaussianSites(NamedTuple):
     """Places, with what the process says of each. Most of the parts are as in `Points`."""
 
     places: Float[Any, "sites chart"]
@@ -39,13 +39,13 @@ class Sites(NamedTuple):
     stencil: Stencil  # from the training points
     between: Any  # whether each lies between the training points, and on none
     covariates: CovariateValues
-    turning: Turning | None = None  # from a user's fields to the channels, where those differ
+    turning: VectorBasis | None = None  # from a user's fields to the channels, where those differ
 
 
 class Queries(NamedTuple):
     """Values at some of the `sites`, each of one field at one time."""
 
-    sites: Sites
+    sites: GaussianSites
     start: Any  # the time from which the others count, in the mean's frames. It is NaN if unknown.
     site: Int[Any, " rows"]
     times: Float[Any, " rows"]
@@ -57,7 +57,7 @@ class Queries(NamedTuple):
         return self.sites.covariates.only(self.site) if self.own_covariates is None else self.own_covariates
 
     @classmethod
-    def every_field(cls, sites: Sites, start: Any, times: Float[Any, " times"]) -> Self:
+    def every_field(cls, sites: GaussianSites, start: Any, times: Float[Any, " times"]) -> Self:
         """Ask for all fields at all sites and times, in the order of an array of (times, sites, fields)."""
         time, site, field = np.indices((len(times), *sites.log_spreads.shape)).reshape(3, -1)
         return cls(sites, start, site, times[time], field)
@@ -103,9 +103,12 @@ class GaussianProcess(NamedTuple):
         return self._replace(mean=mean, **maps)
 
     def points(self, queries: Queries) -> Points:
-        sites, site, fields = queries.sites, queries.site, queries.fields
+        sites = queries.sites
+        site = queries.site
+        fields = queries.fields
         xp = namespace(sites.places, queries.times, queries.start)
-        near, weights = sites.stencil.near[site], sites.stencil.weights[site]
+        near = sites.stencil.near[site]
+        weights = sites.stencil.weights[site]
         patterns = xp.einsum("rn,rnp->rp", weights, xp.asarray(self.patterns)[near, fields[:, None]])
         # With no date, the cycle is one more thing that is unknown of the mean.
         cycle_variance = xp.isnan(queries.start) * xp.sum(sites.coefficients[site, 1:-1, fields] ** 2, axis=1) / 2
@@ -136,7 +139,7 @@ class GaussianProcess(NamedTuple):
         own_field = np.arange(len(queries.site)), queries.fields
         return self.covariance.sensor_noise(queries.fields, log_spreads) + passing_variance[own_field]
 
-    def usual(self, sites: Sites, start: Any, times: Float[Any, " times"]) -> Frames:
+    def usual(self, sites: GaussianSites, start: Any, times: Float[Any, " times"]) -> Frames:
         """Return the mean, transformed and scaled, at all sites for each of the times."""
         regressors = self.mean.regressors(start + times)
         mean = namespace(regressors, sites.coefficients).einsum("tr,src->tsc", regressors, sites.coefficients)
@@ -178,8 +181,9 @@ class SiteFinder:
     def __init__(self, process: GaussianProcess) -> None:
         self.process = process
 
-    def __call__(self, places: Places, covariates: Given | None = None) -> Sites:
-        process, mean = self.process, self.process.mean
+    def __call__(self, places: Places, covariates: Given | None = None) -> GaussianSites:
+        process = self.process
+        mean = self.process.mean
         apart, nearest = self._tree.query(places)
         between = apart > SAME_POINT
         stencil, mean_variance = mean.kriging.stencil(self._tree, places)
@@ -190,10 +194,10 @@ class SiteFinder:
             stencil, unresolved = process.interpolation.stencil(self._tree, places)
         log_spreads = stencil.averaged(process.log_spreads)
         maps = coefficients, log_spreads, unresolved, mean_variance, offset_variance
-        return Sites(places, *maps, stencil, between, process.effects.values_at(places, covariates))
+        return GaussianSites(places, *maps, stencil, between, process.effects.values_at(places, covariates))
 
     @cached_property
-    def training_points(self) -> Sites:
+    def training_points(self) -> GaussianSites:
         return self(self.process.places)
 
     @cached_property

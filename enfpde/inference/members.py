@@ -35,7 +35,8 @@ def draw_standard_errors(posterior: Posterior, targets: Queries, count: int, rng
 
     done = len(first)
     while done < len(order):
-        earlier, round_ = order[:done], order[done : 2 * done]
+        earlier = order[:done]
+        round_ = order[done : 2 * done]
         target_tree = KDTree(locations[earlier])
         for cluster in split_into_clusters(locations[round_], CLUSTER):
             rows = round_[cluster]
@@ -72,7 +73,8 @@ def _draw(
     Returns:
         The draws, and the variance that the readings alone leave at those targets.
     """
-    process, covariance = posterior.process, posterior.process.covariance
+    process = posterior.process
+    covariance = posterior.process.covariance
     factor = factorise(process, posterior.readings.only(readings))
     features = process.features(targets.only(np.concatenate([drawn, wanted])))
     whitened = solve_lower(factor.root, covariance.between(factor.features, features))

@@ -97,7 +97,8 @@ class Forcing(NamedTuple):
         return before + elapsed * rate, rate
 
     def _combined(self, weights: Float[Array, "*batch knots"]) -> tuple[Array, Array]:
-        numbers, fields = weights[..., None] * self.numbers, weights[..., None, None] * self.fields
+        numbers = weights[..., None] * self.numbers
+        fields = weights[..., None, None] * self.fields
         return numbers.sum(axis=-2), fields.sum(axis=-3)
 
 
@@ -124,7 +125,7 @@ class Drivers(NamedTuple):
         return jnp.concatenate([self.maps(time), numbers], axis=-1)
 
 
-class Snapshot(NamedTuple):
+class TimedSample(NamedTuple):
     """The observations of one time."""
 
     time: float

@@ -25,7 +25,9 @@ class Neighbourhoods:
     """Up to `exact` readings form a single neighbourhood."""
 
     def __init__(self, locations: Locations, fields: Int[np.ndarray, " points"], exact: int, near: int = NEAR) -> None:
-        self._locations, self._fields, self._near = locations, fields, near
+        self._locations = locations
+        self._fields = fields
+        self._near = near
         self.clusters = split_into_clusters(locations, OWN) if len(locations) > exact else []
         centres = [locations[rows].mean(axis=0) for rows in self.clusters]
         self.centres = np.array(centres or [np.zeros(locations.shape[1])])

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from enfpde.data.observations import Conditions, Frames, Observations, Schedule
 from enfpde.data.scaling import Channels, Scaling, Standard
-from enfpde.forecaster import Conditions, Coordinates, Frames, Observations, Schedule
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.model import Drivers, Forcing, Sample, Scalars, Sizes
-from enfpde.inference.world import World
+from enfpde.inference.study_area import StudyArea
 
 LEAST_VARIABILITY = 1e-2
 
@@ -18,7 +19,7 @@ Summarise = Callable[[Sample], Float[ArrayLike, "latents features"]]  # with the
 
 @dataclass(frozen=True, eq=False)
 class Normaliser:
-    world: World
+    study_area: StudyArea
     scaling: Scaling
     parameters: Standard
     static: Standard
@@ -29,7 +30,9 @@ class Normaliser:
 
     @property
     def sizes(self) -> Sizes:
-        scalars = len(self.parameters.mean) + 2 * bool(self.world.climate.cycle.phases) + 2 * len(self.forcing.mean)
+        scalars = (
+            len(self.parameters.mean) + 2 * bool(self.study_area.climate.cycle.phases) + 2 * len(self.forcing.mean)
+        )
         maps = len(self.static.mean) + 2 * len(self.forcing_fields.mean)
         return Sizes(len(self.scaling.spread), scalars, maps, self.vectors)
 
@@ -38,26 +41,27 @@ class Normaliser:
         return bool(len(self.forcing.mean) or len(self.forcing_fields.mean))
 
     def embed(self, coordinates: Coordinates) -> Float[np.ndarray, "points dim"]:
-        return self.world.domain.embed(coordinates).astype(np.float32)
+        return self.study_area.domain.embed(coordinates).astype(np.float32)
 
     def frames(self, values: Frames, times: Float[np.ndarray, " frames"]) -> Frames:
         """Of the training grid."""
-        grid, climate = self.world.grid, self.world.climate
+        grid = self.study_area.grid
+        climate = self.study_area.climate
         background = climate.frames(times) if self.scaling.anomalies else self.scaling.background(grid.coordinates)
         return ((values - background) / self.scaling.spread).astype(np.float32)
 
     def sample(self, readings: Observations) -> Sample:
-        values = self.world.anomalies(readings) if self.scaling.anomalies else readings.values
+        values = self.study_area.anomalies(readings) if self.scaling.anomalies else readings.values
         scaled = (values - self.scaling.background(readings.coordinates)) / self.scaling.spread
         return Sample.of(self.embed(readings.coordinates), scaled, readings.weights)
 
     def unscaled(self, scaled: Frames, times: Float[np.ndarray, " frames"], at: Coordinates) -> Frames:
         values = scaled * self.scaling.spread + self.scaling.background(at)
-        return values + self.world.climate_at(at).frames(times) if self.scaling.anomalies else values
+        return values + self.study_area.climate_at(at).frames(times) if self.scaling.anomalies else values
 
     def variability(self) -> Float[np.ndarray, "points channels"]:
         """The variance at each training point, against the typical one. A model that keeps a symmetry may not know."""
-        variance = np.nan_to_num(self.world.climate.variance / self.scaling.spread**2, nan=1)
+        variance = np.nan_to_num(self.study_area.climate.variance / self.scaling.spread**2, nan=1)
         return (np.maximum(variance, LEAST_VARIABILITY) if self.scaling.anomalies else np.ones_like(variance)).astype(
             np.float32
         )
@@ -72,7 +76,9 @@ class Normaliser:
         return Sample.of(self.embed(conditions.coordinates[rows]), self.static(conditions.static[rows]))
 
     def scalars(self, parameters: Float[np.ndarray, "*batch parameters"], start: np.ndarray | float) -> Scalars:
-        return Scalars.of(self.parameters(parameters), start, self.world.climate.cycle, self.world.frame_interval)
+        return Scalars.of(
+            self.parameters(parameters), start, self.study_area.climate.cycle, self.study_area.frame_interval
+        )
 
     def within_range(self, parameters: Float[np.ndarray, " parameters"]) -> Float[np.ndarray, " parameters"]:
         """The nearest to them that the training data spans."""
@@ -80,7 +86,8 @@ class Normaliser:
 
     def drivers(self, summarise: Summarise, conditions: Conditions, start: float) -> Drivers:
         """With no schedule among the conditions, each forcing has its mean."""
-        static, scalars = summarise(self.static_fields(conditions)), self.scalars(conditions.parameters, start)
+        static = summarise(self.static_fields(conditions))
+        scalars = self.scalars(conditions.parameters, start)
         return Drivers(static, scalars, self.forcing_of(summarise, conditions.forcing))
 
     def forcing_of(self, summarise: Summarise, schedule: Schedule | None) -> Forcing | None:
@@ -88,10 +95,11 @@ class Normaliser:
         if not self.forced:
             return None
         if schedule is None:
-            points, usual = self.world.grid.coordinates, self.forcing_fields.mean
+            points = self.study_area.grid.coordinates
+            usual = self.forcing_fields.mean
             schedule = Schedule(np.zeros(1), self.forcing.mean[None], points, np.tile(usual, (1, len(points), 1)))
-        frames = np.arange(max(np.ceil(schedule.leads[-1] / self.world.frame_interval - 1e-6), 1) + 1)
-        _, numbers, coordinates, fields = schedule.at(frames * self.world.frame_interval)
+        frames = np.arange(max(np.ceil(schedule.leads[-1] / self.study_area.frame_interval - 1e-6), 1) + 1)
+        _, numbers, coordinates, fields = schedule.at(frames * self.study_area.frame_interval)
         return Forcing(frames.astype(np.float32), self.forcing(numbers), self.summaries(summarise, coordinates, fields))
 
     def summaries(

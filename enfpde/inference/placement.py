@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 from scipy.linalg import solve_triangular
 from scipy.spatial import KDTree
 
-from enfpde.distribution import Bounds
-from enfpde.forecaster import Coordinates
 from enfpde.geometry.base import AbstractDomain
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.covariance import Features
-from enfpde.inference.gaussian_process import GaussianProcess, Moments, Queries, Sites
+from enfpde.inference.distribution import Bounds
+from enfpde.inference.gaussian_process import GaussianProcess, GaussianSites, Moments, Queries
 
 VALUES = 4096  # at the candidates that are compared at once, and at the targets
 FEWEST = 256  # of either
@@ -52,7 +52,7 @@ class GaussianErrors(NamedTuple):
     bounds: Bounds | None
 
     @classmethod
-    def at(cls, process: GaussianProcess, sites: Sites, bounds: Bounds | None) -> Self:
+    def at(cls, process: GaussianProcess, sites: GaussianSites, bounds: Bounds | None) -> Self:
         now = np.zeros(1)
         usual = process.usual(sites, np.nan, now)[0]
         return cls(process, process.features(Queries.every_field(sites, 0.0, now)), usual, bounds)

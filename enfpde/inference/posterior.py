@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.console import progress_if_long
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.algebra import cholesky, one_blas_thread, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features, identities
-from enfpde.inference.gaussian_process import GaussianProcess, Queries, Sites
+from enfpde.inference.gaussian_process import GaussianProcess, GaussianSites, Queries
 from enfpde.inference.neighbours import Locations, Neighbourhoods
+from enfpde.messages.console import progress_if_long
 
 EXACT = 2048
 TARGETS_AT_ONCE = 2048
@@ -38,14 +38,14 @@ class Readings(NamedTuple):
         return type(self)(self.queries.only(rows), self.anomalies[rows], self.noise[rows], self.sides[rows])
 
 
-class Doubts(NamedTuple):
+class SuspectReadings(NamedTuple):
     """Readings that were set aside, though they may have been true."""
 
     readings: Readings
     chances: Rows
 
 
-class Prediction(NamedTuple):
+class Conditional(NamedTuple):
     mean: Rows
     variance: Rows  # of the true value, without a sensor's noise
     prior_variance: Rows
@@ -64,14 +64,16 @@ class Factor(NamedTuple):
 
 
 class Posterior:
-    def __init__(self, process: GaussianProcess, readings: Readings, doubts: Doubts | None = None) -> None:
-        self.process, self.readings, self._doubts = process, readings, doubts
+    def __init__(self, process: GaussianProcess, readings: Readings, doubts: SuspectReadings | None = None) -> None:
+        self.process = process
+        self.readings = readings
+        self._doubts = doubts
         self._factors: dict[int, Factor] = {}
 
     @one_blas_thread()
-    def predict(self, targets: Queries, with_variance: bool = True) -> Prediction:
+    def predict(self, targets: Queries, with_variance: bool = True) -> Conditional:
         """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
-        totals = np.zeros((len(Prediction._fields), len(targets.site)))
+        totals = np.zeros((len(Conditional._fields), len(targets.site)))
         done = 0.0
         with progress_if_long("kriging", len(targets.site)) as update:
             for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
@@ -81,17 +83,17 @@ class Posterior:
                     found = self._predict_from(centre, features, with_variance)
                     totals[: len(found), rows[part]] += weights[part] * np.array(found)
                     update(int((done := done + weights[part].sum()) + 1e-6))
-        return Prediction(*totals)
+        return Conditional(*totals)
 
     @one_blas_thread()
-    def predict_as_read(self, targets: Queries, with_variance: bool) -> Prediction:
+    def predict_as_read(self, targets: Queries, with_variance: bool) -> Conditional:
         """Do as `predict`, but let a sound sensor's reading stand as it is, with no variance, at its place and time.
 
         Dynamics have learned from frames as they were read, noise and all, so this is what they must start from.
         """
         rows = self._rows_of_sound_readings(targets)
         is_read = rows >= 0
-        found = Prediction(*np.zeros((len(Prediction._fields), len(rows))))
+        found = Conditional(*np.zeros((len(Conditional._fields), len(rows))))
         found.mean[is_read] = self.readings.anomalies[rows[is_read]]
         if not is_read.all():
             for part, kriged in zip(found, self.predict(targets.only(~is_read), with_variance), strict=True):
@@ -104,13 +106,13 @@ class Posterior:
         return found
 
     def predict_frames(
-        self, sites: Sites, times: Float[np.ndarray, " times"], with_variance: bool, as_read: bool = False
-    ) -> Prediction:
+        self, sites: GaussianSites, times: Float[np.ndarray, " times"], with_variance: bool, as_read: bool = False
+    ) -> Conditional:
         """Predict every field at every site and time, in arrays of (times, sites, channels)."""
         targets = Queries.every_field(sites, self.readings.queries.start, times)
         predict = self.predict_as_read if as_read else self.predict
         shape = len(times), *sites.log_spreads.shape
-        return Prediction(*(part.reshape(shape) for part in predict(targets, with_variance)))
+        return Conditional(*(part.reshape(shape) for part in predict(targets, with_variance)))
 
     @property
     def latest(self) -> float:

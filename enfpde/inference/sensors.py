@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.places import place_numbers
 from enfpde.inference.quality_control import NEIGHBOURHOOD
 
@@ -61,7 +61,8 @@ class SensorHistory:
         self._set_aside[sensors] = np.where(np.isnan(values), self._set_aside[sensors], set_aside)
 
     def _chance_of_a_repeat(self, sensors: np.ndarray, repeated: Mask, changed: Mask) -> Values:
-        repeats, changes = self._repeats[sensors], self._changes[sensors]
+        repeats = self._repeats[sensors]
+        changes = self._changes[sensors]
         of_network = (repeats.sum(axis=0) + 1) / (np.sum(repeats + changes, axis=0) + 2)
         of_sensor = (repeats + NEIGHBOURHOOD * of_network) / (repeats + changes + NEIGHBOURHOOD)
         # When most of a network repeats at once, the field is at rest.

@@ -44,5 +44,6 @@ class Skill(NamedTuple):
 
     def over(self, lead: Array, frames: Array, orders: Array) -> tuple[Float[Array, " parts"], Float[Array, ""]]:
         """What so many further frames add to `lost`, and the factor by which they damp the forecast."""
-        (lost, damping), (later_lost, later_damping) = self.at(lead, orders), self.at(lead + frames, orders)
+        lost, damping = self.at(lead, orders)
+        later_lost, later_damping = self.at(lead + frames, orders)
         return later_lost - lost, jnp.exp(damping - later_damping)

@@ -60,7 +60,8 @@ def advance(
         The state to go on from, in which a part of a frame may be pending. If it `settles`, also the state with that
         part run. One loop takes both kinds of step, so that the dynamics compile once.
     """
-    pending, held = state.pending, state.drivers.forcing
+    pending = state.pending
+    held = state.drivers.forcing
     total = pending + frames
     whole = jnp.floor(total + WHOLE)
     partly = settles & (total - whole > WHOLE)

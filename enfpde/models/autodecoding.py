@@ -7,7 +7,7 @@ import optax
 from jaxtyping import Array, Float, Int, PyTree
 from pydantic import Field
 
-from enfpde.settings import Settings
+from enfpde.configuration.settings import Settings
 
 
 class AutodecodingSettings(Settings):

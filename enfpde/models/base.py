@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from enfpde.configuration.settings import Settings
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.data import TrainingData
-from enfpde.settings import Settings
 from enfpde.training.loop import Trainer
 
 FRAME_VALUES = 2**17  # far more than a default model has unknowns

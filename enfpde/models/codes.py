@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from enfpde.inference.model import Sample
-from enfpde.models.data import Points, TrainingData, draw_points
+from enfpde.models.data import TrainingData, TrainingPoints, draw_points
 from enfpde.training.feed import Indexed
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, SampledPhaseSettings
 
@@ -65,11 +65,14 @@ class Autodecoding(AbstractPhase[Coded]):
         return optax.partition(parts, ("decoder", "codes"))
 
     def prepare(self) -> PhaseData:
-        points, frames = self.data.weighted_points, jnp.asarray(self.data.spread("val", self.val_frames, 1)[:, 0])
+        points = self.data.weighted_points
+        frames = jnp.asarray(self.data.spread("val", self.val_frames, 1)[:, 0])
         val = [points.samples(frames, VAL_POINTS, key) for key in jax.random.split(jax.random.key(0))]
         return PhaseData((np.arange(len(self.windows.frames)), self.data.frames(self.windows)), points, val)
 
-    def batch(self, examples: tuple[Int[Array, " batch"], Indexed], points: Points, key: PRNGKeyArray) -> PyTree:
+    def batch(
+        self, examples: tuple[Int[Array, " batch"], Indexed], points: TrainingPoints, key: PRNGKeyArray
+    ) -> PyTree:
         chosen = draw_points(jnp.asarray(points.weights), self.settings.points, key)
         positions, values, weights = Sample.of(jnp.asarray(points.positions)[chosen], examples[1].at(chosen))
         return examples[0], positions, values, weights / jnp.maximum(jnp.mean(weights), 1e-12)

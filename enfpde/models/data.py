@@ -13,15 +13,15 @@ from scipy.spatial import KDTree
 
 from enfpde.data.climate import cycles_in
 from enfpde.data.dataset import Dataset
+from enfpde.data.observations import Conditions, Frames, Observations
 from enfpde.data.scaling import Standard
 from enfpde.data.windows import MISSING, Windows
-from enfpde.forecaster import Conditions, Frames, Observations
 from enfpde.geometry.base import AbstractGeometry, Profile
 from enfpde.geometry.flat_map import EARTH_RADIUS, is_geographic
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Drivers, Forcing, Sample, Scalars
 from enfpde.inference.normaliser import Normaliser, Summarise
-from enfpde.training.feed import Rows, load
+from enfpde.training.feed import SharedRows, load
 
 KEPT_VALUES = 2**25
 VALUES_AT_ONCE = 2**22
@@ -39,7 +39,7 @@ class WindowTable(NamedTuple):
     forcing: Forcing | None  # with no fields yet
 
 
-class Points(NamedTuple):
+class TrainingPoints(NamedTuple):
     """The training points, from which the device draws."""
 
     positions: Float[ArrayLike, "points dim"]
@@ -49,7 +49,8 @@ class Points(NamedTuple):
     @eqx.filter_jit
     def sample(self, frame: Float[Array, "points channels"], count: int, key: PRNGKeyArray) -> Sample:
         """Points with values, drawn by their weights and evenly spread. They then count alike."""
-        order, weights = jnp.asarray(self.order), jnp.isfinite(frame).any(axis=1) * self.weights
+        order = jnp.asarray(self.order)
+        weights = jnp.isfinite(frame).any(axis=1) * self.weights
         chosen = order[_at_shares(weights[order], (jnp.arange(count) + jax.random.uniform(key)) / count)]
         return Sample.of(jnp.asarray(self.positions)[chosen], frame[chosen])
 
@@ -71,14 +72,21 @@ class TrainingData:
         bounds: Float[np.ndarray, "2 channels"],
     ) -> None:
         """`decay` is the rate per frame at which untrained dynamics forget."""
-        self.bounds, self.fields = bounds, list(dataset.layout.fields)
-        self.geometry, self.normaliser, self.decay, self.sizes = geometry, normaliser, decay, normaliser.sizes
-        self.grid, self.points = normaliser.world.grid, normaliser.embed(normaliser.world.grid.coordinates)
-        self.horizon, self.span = dataset.horizon, dataset.usable or dataset.window  # the longest that training sees
-        self.observed = np.isfinite(normaliser.world.climate.mean)  # ever
-        self.support = normaliser.world.support
+        self.bounds = bounds
+        self.fields = list(dataset.layout.fields)
+        self.geometry = geometry
+        self.normaliser = normaliser
+        self.decay = decay
+        self.sizes = normaliser.sizes
+        self.grid = normaliser.study_area.grid
+        self.points = normaliser.embed(normaliser.study_area.grid.coordinates)
+        self.horizon = dataset.horizon
+        self.span = dataset.usable or dataset.window  # the longest that training sees
+        self.observed = np.isfinite(normaliser.study_area.climate.mean)  # ever
+        self.support = normaliser.study_area.support
         self.weights = self.grid.fitting_weights * self.observed.any(axis=1)
-        self.dataset, self._splits = dataset, {name: dataset.splits[name] for name in ("train", "val")}
+        self.dataset = dataset
+        self._splits = {name: dataset.splits[name] for name in ("train", "val")}
         self._windows: dict[tuple[str, int], Windows] = {}
         self._kept: dict[str, Frames] = {}
 
@@ -88,7 +96,9 @@ class TrainingData:
     @property
     def cycles(self) -> list[float]:
         """The period of each cycle, in frames."""
-        return [cycle["period"] / self.normaliser.world.frame_interval for cycle in cycles_in(self.dataset.settings)]
+        return [
+            cycle["period"] / self.normaliser.study_area.frame_interval for cycle in cycles_in(self.dataset.settings)
+        ]
 
     @property
     def chart_units_per_length(self) -> float:
@@ -104,15 +114,15 @@ class TrainingData:
         return self._windows.setdefault(key, self.dataset.windows(*key))
 
     @cached_property
-    def weighted_points(self) -> Points:
+    def weighted_points(self) -> TrainingPoints:
         order = KDTree(self.geometry.domain.charted(self.points), leafsize=1).indices
-        return Points(self.points, self.weights.astype(np.float32), order.astype(np.int32))
+        return TrainingPoints(self.points, self.weights.astype(np.float32), order.astype(np.int32))
 
     def table(self, split: str, length: int | None = None, limit: int | None = None) -> WindowTable:
         """All windows, or so many at even distances."""
         trajectories, frames, times = map(np.array, zip(*self.windows(split, length).spread(limit), strict=True))
         numbers = np.where(frames == MISSING, MISSING, self._firsts[split][trajectories, None] + frames)
-        since = ((times - times[:, :1]) / self.normaliser.world.frame_interval).astype(np.float32)
+        since = ((times - times[:, :1]) / self.normaliser.study_area.frame_interval).astype(np.float32)
         scalars = self.normaliser.scalars(self._splits[split].parameters[trajectories], times[:, 0])
         forcing = None
         if self.normaliser.forced:
@@ -120,9 +130,9 @@ class TrainingData:
             forcing = Forcing(since, self.forcing(split)[held(numbers)], no_fields)
         return WindowTable(split, trajectories, numbers, since, scalars, forcing)
 
-    def frames(self, table: WindowTable) -> Rows:
+    def frames(self, table: WindowTable) -> SharedRows:
         """NaN where they are missing."""
-        return Rows(partial(self.read, table.split), table.frames)
+        return SharedRows(partial(self.read, table.split), table.frames)
 
     def spread(self, split: str, limit: int, length: int | None = None) -> Float[np.ndarray, "windows length _ _"]:
         """The frames of so many windows."""
@@ -130,20 +140,21 @@ class TrainingData:
         return rows[index]
 
     def drivers(self, model: AbstractModel, table: WindowTable) -> Drivers:
-        """With `Rows` for the static fields."""
+        """With `SharedRows` for the static fields."""
 
         def summarise(trajectories: Int[np.ndarray, " rows"]) -> np.ndarray:
             return np.stack([model.summarise(self.static(table.split, each)) for each in trajectories.tolist()])
 
-        static: Any = Rows(summarise, table.trajectories * bool(self.dataset.layout.static))
-        fields: Any = Rows(partial(self.summaries, model.summarise, table.split), held(table.frames))
+        static: Any = SharedRows(summarise, table.trajectories * bool(self.dataset.layout.static))
+        fields: Any = SharedRows(partial(self.summaries, model.summarise, table.split), held(table.frames))
         if table.forcing and self.dataset.layout.forcing_fields:
             return Drivers(static, table.scalars, table.forcing._replace(fields=fields))
         return Drivers(static, table.scalars, table.forcing)
 
     def forcing(self, split: str) -> Float[np.ndarray, "frames numbers"]:
         """Scaled, for each frame of the split."""
-        source, lengths = self._splits[split], np.diff(self._firsts[split])
+        source = self._splits[split]
+        lengths = np.diff(self._firsts[split])
         return self.normaliser.forcing(np.vstack([source.forcing(at)[:length] for at, length in enumerate(lengths)]))
 
     def forcing_fields(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[Frames]:
@@ -159,7 +170,8 @@ class TrainingData:
 
     def stream(self, split: str) -> Iterator[Frames]:
         """Every frame once, trajectory after trajectory, in blocks. A small split is read only the first time."""
-        count, size = self.frame_count(split), max(VALUES_AT_ONCE // self.observed.size, FEWEST_AT_ONCE)
+        count = self.frame_count(split)
+        size = max(VALUES_AT_ONCE // self.observed.size, FEWEST_AT_ONCE)
         return (self.read(split, np.arange(start, min(start + size, count))) for start in range(0, count, size))
 
     def frame_count(self, split: str) -> int:
@@ -181,7 +193,7 @@ class TrainingData:
 
     @cached_property
     def mean_map(self) -> Sample:
-        mean = self.normaliser.world.climate.mean
+        mean = self.normaliser.study_area.climate.mean
         return Sample.of(self.points, Standard.of([mean])(mean), self.weights)
 
     @property
@@ -190,8 +202,9 @@ class TrainingData:
         axis = self.geometry.invariant_axis
         if axis is None or self.grid.mesh:
             return None
-        mean_square = self.normaliser.scaling.mean_square(self.normaliser.world.climate, self.grid)
-        profile, (low, high) = np.nan_to_num(self.grid.profile(mean_square, axis)), self.grid.edges(axis)[[0, -1]]
+        mean_square = self.normaliser.scaling.mean_square(self.normaliser.study_area.climate, self.grid)
+        profile = np.nan_to_num(self.grid.profile(mean_square, axis))
+        low, high = self.grid.edges(axis)[[0, -1]]
         return lambda at: np.interp(at, self.grid.axes[axis], profile.mean(axis=1)) * ((low <= at) & (at <= high))
 
     @cached_property
@@ -209,7 +222,8 @@ class TrainingData:
         return self._kept[split][numbers - MISSING]
 
     def _from_store(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
-        source, frames = self._splits[split], np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
+        source = self._splits[split]
+        frames = np.full((len(numbers), *self.observed.shape), np.nan, np.float32)
         for rows, trajectory, wanted in self.chunks(split, numbers):
             values = source.read(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
             frames[rows] = self.normaliser.frames(values, source.times(trajectory)[wanted])
@@ -217,7 +231,8 @@ class TrainingData:
 
     def chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
         """Those of the ascending `numbers` that are stored together: their rows, trajectory and frames in it."""
-        firsts, rows = self._firsts[split], np.flatnonzero(numbers != MISSING)
+        firsts = self._firsts[split]
+        rows = np.flatnonzero(numbers != MISSING)
         trajectories = np.searchsorted(firsts, numbers, side="right") - 1
         own = numbers - firsts[trajectories]
         chunks = np.column_stack([trajectories, own // self.dataset.layout.chunk_frames])[rows]

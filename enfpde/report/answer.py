@@ -17,7 +17,7 @@ LEADS = 8  # on a scorecard
 SHADES = (LEVEL, 0.1, 0.3)  # gains and losses, each of which deepens a cell's colour
 
 
-class Contest(NamedTuple):
+class Comparison(NamedTuple):
     """Of one field on the test split: the model's RMSE by lead, and that of the best simple method at each."""
 
     field: str
@@ -58,9 +58,9 @@ def on_test(rows: Sequence[Row], withheld: bool = False) -> list[Row]:
 def answer(rows: Sequence[Row], layout: Layout) -> Iterator[str]:
     model, *baselines = on_test(rows)
     for field in layout.fields:
-        yield _verdict(Contest.of(field, model, baselines), layout)
+        yield _verdict(Comparison.of(field, model, baselines), layout)
     for withheld, *others in filter(None, [on_test(rows, withheld=True)]):
-        for contest in (Contest.of(field, withheld, others) for field in layout.fields):
+        for contest in (Comparison.of(field, withheld, others) for field in layout.fields):
             if np.isfinite(ratio := contest.ratios[0]) and contest.rivals[0]:
                 rival = f"{_against(ratio)} that of {contest.rivals[0]}"
                 yield f"At the withheld points, its error in {contest.field} is {rival}."
@@ -72,9 +72,10 @@ def scorecard(rows: Sequence[Row], layout: Layout) -> Scorecard:
     model, *baselines = on_test(rows)
     last = len(model["mse_by_lead"]) - 1
     leads = np.arange(1, last + 1) if last <= LEADS else np.unique(np.geomspace(1, last, LEADS + 1).round().astype(int))
-    leads, cells = leads if last else np.zeros(1, int), {}
+    leads = leads if last else np.zeros(1, int)
+    cells = {}
     for field, unit in layout.fields.items():
-        contest = Contest.of(field, model, baselines)
+        contest = Comparison.of(field, model, baselines)
         cells[labelled(field, unit)] = [_cell(contest, lead) for lead in leads.tolist()]
     return Scorecard([_lead(lead, layout) if last else "new designs" for lead in leads.tolist()], cells)
 
@@ -101,23 +102,27 @@ def _coverage_apart(rows: Sequence[Row]) -> float | None:
     return model.get("coverage_90_left_out") or (by_distance and float(np.mean(by_distance["coverage_90"])))
 
 
-def _verdict(contest: Contest, layout: Layout) -> str:
-    field, ratios, last = contest.field, contest.ratios, len(contest.ours) - 1
+def _verdict(contest: Comparison, layout: Layout) -> str:
+    field = contest.field
+    ratios = contest.ratios
+    last = len(contest.ours) - 1
     if np.isnan(ratios[first := min(last, 1)]) or not contest.rivals[first]:
         return f"For {field}, the model cannot be compared with a simple method."
 
     def at(lead: int) -> str:
-        return f"{_against(ratios[lead])} that of {contest.rivals[lead]}" + f" at {_lead(lead, layout)}" * bool(last)
+        return f"{_against(ratios[lead])} that of {contest.rivals[lead]}" + (
+            f" at {_lead(lead, layout)}" if last else ""
+        )
 
     wins = ratios[first:] < 1 - LEVEL
     if not (reach := int(np.argmin(np.append(wins, False)))):
-        later = f" It does at {wins.sum()} of the {last} leads." * bool(wins.any())
-        when = " at first" * bool(later)
+        later = f" It does at {wins.sum()} of the {last} leads." if wins.any() else ""
+        when = " at first" if later else ""
         return f"For {field}, the model does not beat the best simple method{when}: its error is {at(first)}.{later}"
     if not last:
         return f"For {field}, the model beats the best simple method: its error is {at(0)}."
-    ahead = f"up to {_lead(reach, layout)} ahead" + ", which is as far as was tested" * (reach == last)
-    later = f" It wins again at {wins[reach:].sum()} of the {last - reach} later leads." * bool(wins[reach:].any())
+    ahead = f"up to {_lead(reach, layout)} ahead" + (", which is as far as was tested" if reach == last else "")
+    later = f" It wins again at {wins[reach:].sum()} of the {last - reach} later leads." if wins[reach:].any() else ""
     errors = ", and ".join(map(at, sorted({1, reach})))
     return f"For {field}, the model beats the best simple method {ahead}. Its error is {errors}.{later}"
 
@@ -130,7 +135,7 @@ def _against(ratio: float) -> str:
     return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
 
 
-def _cell(contest: Contest, lead: int) -> Cell:
+def _cell(contest: Comparison, lead: int) -> Cell:
     if np.isnan(error := contest.ours[lead]):
         return Cell("–", "", 0)
     if not contest.rivals[lead]:

@@ -37,14 +37,15 @@ def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, ro
         if horizon:
             panel.axvspan(0, (horizon - 1) * layout.frame_interval, color="0.93", zorder=0, label="training horizon")
         up = with_unit("RMSE", layout.fields[field]) if root else _squared("MSE", layout, field)
-        title = field + f", from {100 * observed:g}% of the points" * (observed < 1)
+        title = field + (f", from {100 * observed:g}% of the points" if observed < 1 else "")
         _label(panel, title, with_unit("lead", layout.clock.time_unit), up, DECADES // (1 + root))
     return _with_legend(figure)
 
 
 def calibration(model: Row, layout: Layout) -> Figure:
     """How often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
-    by_distance, leads = model.get("coverage_by_distance"), layout.frame_interval * np.arange(len(model["mse_by_lead"]))
+    by_distance = model.get("coverage_by_distance")
+    leads = layout.frame_interval * np.arange(len(model["mse_by_lead"]))
     figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
     *covering, ranks = panels
     for field, channel in model["channels"].items() if len(leads) > 1 else ():
@@ -83,7 +84,8 @@ def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, labe
 
 
 def spectra(records: pd.DataFrame, layout: Layout) -> Figure:
-    groups, styles = records.dropna(subset="spectra").groupby("field", sort=False), _styles(records)
+    groups = records.dropna(subset="spectra").groupby("field", sort=False)
+    styles = _styles(records)
     figure, panels = _panels(2 * len(groups), columns=2)
     for (field, group), pair in zip(groups, panels.reshape(-1, 2), strict=True):
         for panel, kind in zip(pair, ("forecast", "error"), strict=True):

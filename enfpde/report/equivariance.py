@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from enfpde.forecaster import Coordinates, Leads, Observations
+from enfpde.data.observations import Leads, Observations
 from enfpde.geometry.base import Motion
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.forecaster import AbstractForecaster
 from enfpde.report.metrics import finite_or_none
 
@@ -15,14 +16,20 @@ def equivariance_error(
 
     The motion is one that permutes the model's initial poses. If only the identity does, there is no figure.
     """
-    normaliser, model, motions = forecaster.normaliser, forecaster.model, forecaster.model.motions
+    normaliser = forecaster.normaliser
+    model = forecaster.model
+    motions = forecaster.model.motions
     if len(motions.shift) == 1:
         return None
-    scaled, plain = normaliser.sample(observations), normaliser.plain()
-    values, conditions = np.where(scaled.weights, scaled.values, np.nan), observations.conditions
+    scaled = normaliser.sample(observations)
+    plain = normaliser.plain()
+    values = np.where(scaled.weights, scaled.values, np.nan)
+    conditions = observations.conditions
 
     def forecast(motion: Motion) -> np.ndarray:
-        (rotation, shift), domain, schedule = map(np.asarray, motion), normaliser.world.domain, conditions.forcing
+        rotation, shift = map(np.asarray, motion)
+        domain = normaliser.study_area.domain
+        schedule = conditions.forcing
         turn = np.eye(values.shape[1])
         for vector in normaliser.vectors:
             turn[np.ix_(vector, vector)] = rotation
@@ -39,5 +46,6 @@ def equivariance_error(
         return model.carried_by(motion).forecaster(plain).means_only().forecast(readings, leads, moved(at)).mean @ turn
 
     identity, motion = (Motion(motions.rotation[index], motions.shift[index]) for index in (0, -1))
-    here, there = forecast(identity), forecast(motion)
+    here = forecast(identity)
+    there = forecast(motion)
     return finite_or_none(np.sqrt(np.mean((there - here) ** 2) / (np.mean(here**2) + 1e-30)))

@@ -12,7 +12,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from PIL import Image
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
 from enfpde.report.views import Marks, View, with_unit
 
@@ -25,7 +25,7 @@ ABOUT_ZERO = 0.3  # the ratio of a field's extremes of either sign, from which z
 COLOURS = {"mean": "viridis", "std": "magma", "chance": "PuBu", "error": "RdBu_r"}
 
 
-class Layer(NamedTuple):
+class MapLayer(NamedTuple):
     name: str
     unit: str
     kind: str  # one of `COLOURS`
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
     scale: Float[np.ndarray, "_"] | None = None  # values that set its colours, if not its own
 
 
-class Series(NamedTuple):
+class SiteSeries(NamedTuple):
     """Of one field at one site."""
 
     site: str
@@ -45,7 +45,7 @@ class Series(NamedTuple):
     band: Float[np.ndarray, "2 times"] | None
 
 
-class Example(NamedTuple):
+class ExampleForecast(NamedTuple):
     leads: Float[np.ndarray, " frames"]
     truth: Frames
     forecasts: dict[str, Frames]  # by method
@@ -57,23 +57,26 @@ def frames_to_show(count: int, most: int = COLUMNS) -> Int[np.ndarray, " shown"]
 
 
 def lead_label(lead: float, unit: str) -> str:
-    return f"lead {lead:.6g}" + f" {unit.removesuffix('s') if lead == 1 and len(unit) > 2 else unit}" * (unit != "1")
+    return f"lead {lead:.6g}" + (
+        f" {unit.removesuffix('s') if lead == 1 and len(unit) > 2 else unit}" if unit != "1" else ""
+    )
 
 
 def maps(
     view: View,
-    layers: Sequence[Layer],
+    layers: Sequence[MapLayer],
     labels: Sequence[str],
     title: str,
     marks: Sequence[Marks] = (),
-    series: Sequence[Series] = (),
+    series: Sequence[SiteSeries] = (),
     abreast: int = ABREAST,
 ) -> Figure:
     """A row for each layer and a column for each of the `labels`, or for one frame the layers side by side.
 
     The layers may have more frames, which count towards the scales. Any `series` stand below.
     """
-    single, (width, height) = len(labels) == 1 or view.is_line, view.size
+    single = len(labels) == 1 or view.is_line
+    width, height = view.size
     columns = (2 if len(layers) == 4 else min(len(layers), abreast)) if single else len(labels)
     rows = -(-len(layers) // columns) if single else len(layers)
     heights = [rows * (height + 0.45 * single) + 1.5 * TITLE, 2.2 * -(-len(series) // ABREAST)]
@@ -107,7 +110,7 @@ def maps(
 
 def film(
     view: View,
-    layers: Sequence[Layer],
+    layers: Sequence[MapLayer],
     labels: Sequence[str],
     title: str,
     marks: Sequence[Marks],
@@ -145,16 +148,19 @@ def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frame
     first.save(path, "GIF", save_all=True, append_images=later, duration=1000 // FRAMES_PER_SECOND, loop=0)
 
 
-def filmstrip(view: View, example: Example, channel: int, errors: bool, title: str) -> Figure:
+def filmstrip(view: View, example: ExampleForecast, channel: int, errors: bool, title: str) -> Figure:
     """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
-    truth, field = example.truth[..., channel], list(view.run.dataset["fields"].items())[channel]
-    known, colours = np.isfinite(truth).any(axis=0), _colours("mean", view.shown(truth))
+    truth = example.truth[..., channel]
+    field = list(view.run.dataset["fields"].items())[channel]
+    known = np.isfinite(truth).any(axis=0)
+    colours = _colours("mean", view.shown(truth))
     rows = {name: np.where(known, frames[..., channel], np.nan) for name, frames in example.forecasts.items()}
     if errors:
         colours = _colours("error", np.array([colours["vmax"] - colours["vmin"]]) / 4)
     rows = {name: frames - truth for name, frames in rows.items()} if errors else {"truth": truth} | rows
     labels = [lead_label(lead, view.run.clock.time_unit) for lead in example.leads]
-    (width, height), columns = np.multiply(view.size, 0.48), 1 if view.is_line else len(labels)
+    width, height = np.multiply(view.size, 0.48)
+    columns = 1 if view.is_line else len(labels)
     figure = Figure((max(width * columns + 2.6, 6), height * len(rows) + 2 * TITLE), layout="constrained")
     figure.suptitle(_heading(title, "", view), parse_math=False, fontsize="medium")
     panels = view.panels(figure, len(rows), columns)
@@ -173,7 +179,7 @@ def _heading(title: str, label: str, view: View) -> str:
     return "\n".join(filter(None, [", ".join(filter(None, [title, *label.splitlines()])), view.flat.caption]))
 
 
-def _row(panels: Any, view: View, layer: Layer, labels: Sequence[str], marks: Sequence[Marks]) -> None:
+def _row(panels: Any, view: View, layer: MapLayer, labels: Sequence[str], marks: Sequence[Marks]) -> None:
     colours = _colours(layer.kind, view.shown(layer.frames) if layer.scale is None else layer.scale)
     for index, panel in enumerate(panels):
         drawn = view.draw(panel, layer.frames[index:], labels, **colours)
@@ -197,7 +203,7 @@ def _colours(kind: str, values: np.ndarray) -> dict[str, Any]:
     return {"cmap": COLOURS[kind], "vmin": low, "vmax": high}
 
 
-def _time_series(figure: Any, series: Sequence[Series]) -> None:
+def _time_series(figure: Any, series: Sequence[SiteSeries]) -> None:
     columns = min(len(series), ABREAST)
     for index, (site, label, times, mean, band) in enumerate(series):
         panel = figure.add_subplot(-(-len(series) // columns), columns, index + 1)
@@ -210,7 +216,9 @@ def _time_series(figure: Any, series: Sequence[Series]) -> None:
         else:
             panel.set_xlabel("lead", fontsize="small")
         panel.set_title(
-            site + ", with its 90% interval" * (band is not None and not index), parse_math=False, fontsize="small"
+            site + (", with its 90% interval" if band is not None and not index else ""),
+            parse_math=False,
+            fontsize="small",
         )
         panel.set_ylabel(label, parse_math=False, fontsize="small")
         panel.tick_params(labelsize="x-small")

@@ -6,9 +6,9 @@ from jaxtyping import Float
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.grid import Grid
-from enfpde.report.figures import DPI, Layer, maps
+from enfpde.inference.distribution import HALF_WIDTH_90
+from enfpde.report.figures import DPI, MapLayer, maps
 from enfpde.report.views import View, with_unit
 from enfpde.workspace.runs import Run
 
@@ -25,8 +25,11 @@ def frame_picture(run: Run, grid: Grid, when: str, given: Values, mean: Values, 
     for index, (name, unit) in enumerate(run.dataset["fields"].items()):
         # The second frame is not drawn, and gives both maps one scale.
         before, after = (np.array([each[:, index], filled[:, index]]) for each in (given, filled))
-        layers += [Layer(f"{name}, as given", unit, "mean", before), Layer(f"{name}, filled", unit, "mean", after)]
-        layers.append(Layer(f"{name}_std", unit, "std", std[None, :, index]))
+        layers += [
+            MapLayer(f"{name}, as given", unit, "mean", before),
+            MapLayer(f"{name}, filled", unit, "mean", after),
+        ]
+        layers.append(MapLayer(f"{name}_std", unit, "std", std[None, :, index]))
     return maps(View(run, grid), layers, [when], run.name, abreast=3)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.distribution import Distribution
-from enfpde.forecaster import HALF_WIDTH_90, Forecast
+from enfpde.inference.distribution import HALF_WIDTH_90, Distribution
+from enfpde.inference.forecast import Forecast
 
 RANKS = 10
 
@@ -16,7 +16,8 @@ class Score:
     """Points where the truth is missing do not count. A forecast that is missing anywhere else spoils the figure."""
 
     def __init__(self, fields: Sequence[str], horizon: int) -> None:
-        self.fields, self.horizon = fields, horizon
+        self.fields = fields
+        self.horizon = horizon
         self.sums: dict[str, Any] = {}  # by lead, and most of them by channel
         self._rng = np.random.default_rng(0)
 
@@ -89,7 +90,8 @@ class Score:
         self, distribution: Distribution, truth: Float[np.ndarray, "leads points channels"]
     ) -> Int[np.ndarray, " ranks"]:
         """Count the truths in each tenth of the distribution. One at a bound, as no rain is, ties with many."""
-        below, above = distribution.chance_below(truth), distribution.chance_above(truth)
+        below = distribution.chance_below(truth)
+        above = distribution.chance_above(truth)
         levels = below + self._rng.random(truth.shape) * (1 - above - below)
         return np.bincount((RANKS * levels[np.isfinite(levels)]).astype(int).clip(0, RANKS - 1), minlength=RANKS)
 

@@ -31,7 +31,7 @@ class Picture(NamedTuple):
         return "data:image/png;base64," + b64encode(self.png).decode()
 
 
-class Reel(NamedTuple):
+class Slideshow(NamedTuple):
     """Pictures that a slider goes through. They are many, so they are compressed."""
 
     title: str
@@ -39,7 +39,7 @@ class Reel(NamedTuple):
     addresses: list[str]
 
     @classmethod
-    def of(cls, title: str, labels: Sequence[str], figure: Figure, show: Callable[[int], None]) -> "Reel":
+    def of(cls, title: str, labels: Sequence[str], figure: Figure, show: Callable[[int], None]) -> "Slideshow":
         addresses = []
         for index in range(len(labels)):
             show(index)
@@ -48,8 +48,8 @@ class Reel(NamedTuple):
         return cls(title, labels, addresses)
 
 
-def page(template: str, **contents: Any) -> str:
-    return _templates.get_template(f"{template}.html").render(contents)
+def page(template: str, **fitted: Any) -> str:
+    return _templates.get_template(f"{template}.html").render(fitted)
 
 
 def versions() -> dict[str, str]:

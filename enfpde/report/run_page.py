@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from enfpde.configuration.settings import Tree, flatten
 from enfpde.data.store import Layout
-from enfpde.errors import listed
+from enfpde.messages.errors import listed
 from enfpde.report import charts
 from enfpde.report.answer import answer, on_test, scorecard
-from enfpde.report.pages import Picture, Reel, page, versions
+from enfpde.report.pages import Picture, Slideshow, page, versions
 from enfpde.report.records import SPANS, records_of
 from enfpde.report.sheets import Sheet, sheet_of
 from enfpde.report.table import Row
-from enfpde.settings import Tree, flatten
 
 FIGURES = ("t0", *SPANS)
 
@@ -35,7 +35,7 @@ def run_sheet(rows: Sequence[Row]) -> Sheet:
 class Exhibits(NamedTuple):
     """The pictures that take forecasts of their own."""
 
-    reels: Sequence[Reel]
+    reels: Sequence[Slideshow]
     error_map: Picture | None
 
 
@@ -43,8 +43,10 @@ def run_page(
     rows: list[Row], layout: Layout, imported: bool, exhibits: Exhibits, log: Sequence[Row], about: Tree
 ) -> str:
     """`about` holds the settings, and whatever else the page should list."""
-    model, records = on_test(rows)[0], run_table(rows)
-    charted, timed = records[(records.split == "test") & (records.points != "withheld")], len(model["mse_by_lead"]) > 1
+    model = on_test(rows)[0]
+    records = run_table(rows)
+    charted = records[(records.split == "test") & (records.points != "withheld")]
+    timed = len(model["mse_by_lead"]) > 1
     errors = [charts.error_by_lead(charted, layout, None if imported else model["horizon"], root=True)] if timed else []
     bars = [] if model["coverage_90"] is None else [charts.calibration(model, layout)]
     return page(
@@ -69,7 +71,8 @@ def run_page(
 
 def _rmse_sheet(rows: Sequence[Row]) -> Sheet:
     """Over all leads after the first, if there are any."""
-    table, names = [], names_in(rows)
+    table = []
+    names = names_in(rows)
     for row in rows:
         for field, channel in row["channels"].items():
             mse, crps = (pd.Series(channel[f"{kind}_by_lead"], dtype=float) for kind in ("mse", "crps"))

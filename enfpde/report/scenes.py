@@ -5,16 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.forecaster import Forecast, Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.vectors import components_of
-from enfpde.report.figures import Layer
+from enfpde.inference.forecast import Forecast
+from enfpde.report.figures import MapLayer
 from enfpde.report.views import View
 from enfpde.workspace.runs import Run
 
 
 def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames points"]]:
     """The first two components of each vector, under the names of both."""
-    fields, found = list(run.dataset["fields"]), dict[str, np.ndarray]()
+    fields = list(run.dataset["fields"])
+    found = dict[str, np.ndarray]()
     for vector in run.dataset["vectors"]:
         names = components_of(vector)[:2]
         signed = [frames[..., fields.index(name)] * (1 if name in vector else -1) for name in names]
@@ -22,9 +24,10 @@ def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames
     return found
 
 
-def comparison(truth: Frames, at_truth: Frames, own: View, forecast: Forecast, view: View) -> Iterator[list[Layer]]:
+def comparison(truth: Frames, at_truth: Frames, own: View, forecast: Forecast, view: View) -> Iterator[list[MapLayer]]:
     """For each field: truth, forecast, error and spread. The `forecast` lies on `view`, and the rest on `own`."""
-    true_arrows, arrows = arrows_of(view.run, truth), arrows_of(view.run, forecast.mean)
+    true_arrows = arrows_of(view.run, truth)
+    arrows = arrows_of(view.run, forecast.mean)
     void = (
         np.isnan(truth).all(axis=0) & (view.grid is own.grid)
         if truth.shape == forecast.mean.shape
@@ -32,16 +35,17 @@ def comparison(truth: Frames, at_truth: Frames, own: View, forecast: Forecast, v
     )
     means = np.where(void, np.nan, forecast.mean)
     for index, (name, unit) in enumerate(view.run.dataset["fields"].items()):
-        true, mean = truth[..., index], means[..., index]
+        true = truth[..., index]
+        mean = means[..., index]
         shared = np.append(own.shown(true), view.shown(mean))
         layers = [
-            Layer(f"{name}, truth", unit, "mean", true, true_arrows.get(name), own, shared),
-            Layer(f"{name}, forecast", unit, "mean", mean, arrows.get(name), None, shared),
-            Layer("error", unit, "error", at_truth[..., index] - true, None, own),
+            MapLayer(f"{name}, truth", unit, "mean", true, true_arrows.get(name), own, shared),
+            MapLayer(f"{name}, forecast", unit, "mean", mean, arrows.get(name), None, shared),
+            MapLayer("error", unit, "error", at_truth[..., index] - true, None, own),
         ]
         spread = (
             []
             if forecast.std is None
-            else [Layer("standard deviation", unit, "std", forecast.std[..., index] + 0 * mean)]
+            else [MapLayer("standard deviation", unit, "std", forecast.std[..., index] + 0 * mean)]
         )
         yield layers + spread

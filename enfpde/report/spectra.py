@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.data.store import Layout
-from enfpde.forecaster import Forecast
 from enfpde.geometry.spectrum import spectrum
+from enfpde.inference.forecast import Forecast
 from enfpde.report.metrics import finite_or_none
 
 KINDS = ("truth", "forecast", "error")
@@ -17,7 +17,9 @@ class Spectra:
     """Of truth, forecast and error at one frame, averaged over windows. Gaps in the truth are filled with its mean."""
 
     def __init__(self, layout: Layout, frame: int) -> None:
-        self.layout, self.frame, self.windows = layout, frame, 0
+        self.layout = layout
+        self.frame = frame
+        self.windows = 0
         self.total: Any = 0
 
     def add(self, forecast: Forecast, truth: Float[np.ndarray, "leads points channels"]) -> None:

@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.configuration.settings import Tree
 from enfpde.data.climate import cycles_in
 from enfpde.data.clock import Clock
 from enfpde.data.dataset import Dataset
 from enfpde.data.readers.account import LEFT_OUT, PLAIN_GAPS, describe_loss
 from enfpde.data.store import BEYOND_LIMIT, Layout
 from enfpde.data.units import is_worth_showing, labelled
-from enfpde.errors import listed
-from enfpde.settings import Tree
+from enfpde.messages.errors import listed
 
 Line = tuple[str, str]
 
@@ -35,7 +35,8 @@ class Summary(NamedTuple):
         return cls(dataset.layout, dataset.symmetry, dataset.settings, times, dataset.withheld.sum(), dataset.account)
 
     def lines(self) -> Iterator[Line]:
-        layout, grid = self.layout, self.layout.grid
+        layout = self.layout
+        grid = self.layout.grid
         units = self.settings.get("units", {}) | layout.fields
         yield "geometry", f"{grid.title}, with symmetry {self.symmetry}"
         points = f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"
@@ -65,7 +66,8 @@ class Summary(NamedTuple):
         yield from account_lines(self.account, units) if self.account else ()
 
     def _time_lines(self) -> Iterator[Line]:
-        clock, times = self.layout.clock, np.concatenate([each for split in self.times.values() for each in split])
+        clock = self.layout.clock
+        times = np.concatenate([each for split in self.times.values() for each in split])
         yield "time", f"{span(times, clock)}, a frame every {duration(self.layout.frame_interval, clock)}"
         if clock.epoch:
             yield "clock", f"{clock.cf_units}, in the {clock.calendar} calendar"
@@ -113,7 +115,7 @@ def extent(axes: Mapping[str, Float[np.ndarray, "_"]], units: Mapping[str, str])
 
 
 def span(times: Float[np.ndarray, " times"], clock: Clock) -> str:
-    return clock.span(times) + ", with no dates" * (not clock.epoch)
+    return clock.span(times) + (", with no dates" if not clock.epoch else "")
 
 
 def duration(length: float, clock: Clock) -> str:

@@ -15,12 +15,13 @@ Row = dict[str, Any]
 
 
 def start_of(row: Row) -> str:
-    return "frame 0" + f" and the {row['history'] - 1} before it" * (row["history"] > 1)
+    return "frame 0" + (f" and the {row['history'] - 1} before it" if row["history"] > 1 else "")
 
 
 def results_table(rows: list[Row], fields: list[str]) -> Table:
     """The model's row leads each group of methods."""
-    first, spans = rows[0], _spans(rows)
+    first = rows[0]
+    spans = _spans(rows)
     table = Table(
         title=Text(" on ".join(dict.fromkeys([first["run"], first["dataset"]]))),
         caption=_caption(first, spans),
@@ -54,7 +55,7 @@ def remarks(rows: list[Row]) -> Iterator[str]:
         for baseline in baselines:
             for field, channel in baseline["channels"].items():
                 if won := [spans[span] for span in spans if _beats(channel, model["channels"][field], span)]:
-                    where = f" ({', '.join(won)})" * (len(spans) > 1)
+                    where = f" ({', '.join(won)})" if len(spans) > 1 else ""
                     facts.append(f"{baseline['method']} beats the model on {field}{where}")
         if model.get("coverage_90_left_out") is not None:
             facts.append(
@@ -86,7 +87,8 @@ def _caption(row: Row, spans: dict[str, str]) -> str:
 
 
 def _beats(channel: Row, other: Row, span: str) -> bool:
-    ours, theirs = channel[f"mse_{span}"], other[f"mse_{span}"]
+    ours = channel[f"mse_{span}"]
+    theirs = other[f"mse_{span}"]
     share = other[f"relative_{span}"]  # which a field of zeros has none of
     return ours is not None and (theirs is None or (ours < theirs and (theirs if share is None else share) > ROUNDING))
 

@@ -11,9 +11,8 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from enfpde.data.units import is_worth_showing, labelled
-from enfpde.forecaster import Coordinates
 from enfpde.geometry.flat_map import BLANK, FlatMap, flattened, is_geographic
-from enfpde.geometry.grid import UNITS, Grid
+from enfpde.geometry.grid import UNITS, Coordinates, Grid
 from enfpde.report.coastlines import coastlines
 from enfpde.workspace.runs import Run
 
@@ -112,7 +111,8 @@ class View:
                 panel.annotate(name, place, (4, 3), textcoords="offset points", **text).set_in_layout(False)
 
     def _frame(self, panel: Any) -> None:
-        flat, units = self.flat, self.run.units | UNITS
+        flat = self.flat
+        units = self.run.units | UNITS
         panel.tick_params(labelsize="x-small", length=2, pad=2)
         for axis, name, ticks in zip((panel.xaxis, panel.yaxis), flat.axes, flat.ticks, strict=True):
             axis.set_label_text(with_unit(name, units.get(name, "")), fontsize="small", parse_math=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from enfpde.errors import EnfpdeError
+from enfpde.messages.errors import EnfpdeError
 from enfpde.stages.generate.solvers import solver_version
 from enfpde.training.devices import describe_device
 from enfpde.workspace.workers import processes

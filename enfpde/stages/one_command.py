@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from enfpde.console import notice
 from enfpde.data.readers.formats import Input
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError
-from enfpde.models.contents import Contents
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
 from enfpde.report.backtest import held_out_errors
 from enfpde.report.summary import surprises
 from enfpde.stages import fit, importing
 from enfpde.stages.fit.plan import plan_fit
-from enfpde.stages.forecast.outputs import PICTURES, require_writable
+from enfpde.stages.forecast.output.files import PICTURES, require_writable
 from enfpde.workspace.runs import RECALLED, Run
 from enfpde.workspace.shelves import Workspace
 
@@ -65,16 +66,16 @@ class Job:
         try:
             require_writable(path := self.out.with_suffix(".png"), PICTURES, [], False)
         except InputError:
-            notice(f"{path} is another file, so no picture is drawn. Name one with --plot.", "yellow")
+            notice(f"{path} is another file, so no picture is drawn. Name one with {Option.PLOT}.", "yellow")
             return None
         return path
 
-    def contents(self) -> Contents:
+    def fitted(self) -> FittedRun:
         """Return the run, after any import and fit that are still to do."""
         run = self._fitted() if self.run is None else self.workspace.runs.finished(self.run)
         if run.steady:
             raise InputError(f"{run.name} is of a steady study, whose designs are given to `enfpde forecast`.")
-        return Contents(run)
+        return FittedRun(run)
 
     def _fitted(self) -> Run:
         name = self.name or self._name_by_content()

@@ -1,7 +1,8 @@
 """All three stages of a recipe, checked together before the first one starts."""
 
-from enfpde.errors import InputError
-from enfpde.recipes import Recipe
+from enfpde.configuration.recipes import Recipe
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 from enfpde.report.table import Row
 from enfpde.stages.evaluate import EvaluateSettings, evaluate
 from enfpde.stages.fit import fit
@@ -17,6 +18,8 @@ def run_recipe(recipe: Recipe, workspace: Workspace) -> list[Row]:
     evaluation = EvaluateSettings.parse(recipe.evaluate, "evaluate")
     for split, count in generation.counts.items():
         if count == 0:
-            raise InputError(f"A run needs {split} trajectories. Ask for some with --set generate.{split}=N.")
+            raise InputError(
+                f"A run needs {split} trajectories. Ask for some with {Option.SET.pair(f'generate.{split}', 'N')}."
+            )
     run = fit(fitting, generate(generation, workspace), workspace)
     return evaluate([run], evaluation, workspace)

@@ -7,18 +7,20 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from enfpde.console import notice
-from enfpde.settings import Settings
+from enfpde.configuration.settings import Settings
+from enfpde.messages.console import notice
 from enfpde.training.cost import Meter
 from enfpde.training.devices import agreed
 from enfpde.training.phase import MAX_STEPS, PhaseSettings
-from enfpde.training.program import CHECKS, Log, State
+from enfpde.training.program import CHECKS, Log, TrainingState
 
 MEASURED_SHARE = 0.03  # of a phase's time
 FEWEST_STEPS = 100
 STANDSTILL = 200  # setbacks, which leave a learning rate of zero
 
-Dispatch = Callable[[State, int], tuple[State, Log, float]]  # takes up to so many steps, and tells their seconds
+Dispatch = Callable[
+    [TrainingState, int], tuple[TrainingState, Log, float]
+]  # takes up to so many steps, and tells their seconds
 
 
 class Budget(NamedTuple):
@@ -31,7 +33,7 @@ class Budget(NamedTuple):
         phases = {name: phase for name, phase in settings if isinstance(phase, PhaseSettings)}
         return cls(seconds, {name: phase.share for name, phase in phases.items() if phase.steps})
 
-    def with_steps(self, phase: str, state: State, dispatch: Dispatch, meter: Meter) -> State:
+    def with_steps(self, phase: str, state: TrainingState, dispatch: Dispatch, meter: Meter) -> TrainingState:
         """A phase gets its share of the time that is left, so each makes up for the errors of those before it."""
         remaining = list(self.shares.values())[list(self.shares).index(phase) :]
 
@@ -45,7 +47,7 @@ class Budget(NamedTuple):
         return state._replace(steps=jnp.int32(np.clip(steps, FEWEST_STEPS, MAX_STEPS)))
 
 
-def _measured(state: State, dispatch: Dispatch, seconds: float) -> tuple[float, float]:
+def _measured(state: TrainingState, dispatch: Dispatch, seconds: float) -> tuple[float, float]:
     """The seconds of a step and of a check on val, from a trial that is so long that only its start has a check."""
     trial, _, with_check = dispatch(state._replace(steps=jnp.int32(MAX_STEPS), setbacks=jnp.int32(STANDSTILL)), 1)
     count = 2

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from enfpde.console import notice
-from enfpde.errors import DamageError
+from enfpde.messages.console import notice
+from enfpde.messages.errors import DamageError
+from enfpde.messages.options import Option
 from enfpde.workspace.staging import staged
 
 Tree = TypeVar("Tree")
@@ -79,7 +80,7 @@ def opened(path: Path) -> Iterator[NpzFile]:
         with np.load(path, allow_pickle=False) as stored:
             yield stored
     except Exception as error:  # a flipped bit can raise nearly anything
-        raise DamageError(f"{path} is damaged ({error}). Restore it, or fit again with --overwrite.") from None
+        raise DamageError(f"{path} is damaged ({error}). Restore it, or fit again with {Option.OVERWRITE}.") from None
 
 
 def _name(keys: jax.tree_util.KeyPath) -> str:

@@ -16,7 +16,8 @@ class Meter:
 
     def __init__(self, path: Path) -> None:
         earlier = read_checked(path, Cost, {})
-        self._path, self._megabytes = path, earlier.get("megabytes", 0)
+        self._path = path
+        self._megabytes = earlier.get("megabytes", 0)
         self._started = time.monotonic() - earlier.get("seconds", 0)
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from enfpde.training.program import Log, State
+from enfpde.training.program import Log, TrainingState
 from enfpde.workspace.records import Check, read_checked
 from enfpde.workspace.staging import write_json
 
@@ -18,12 +18,12 @@ CURVES = ("train_mse", "val_mse")
 
 
 @contextmanager
-def curves(folder: Path, phase: str) -> Iterator[Callable[[State, Log], None]]:
+def curves(folder: Path, phase: str) -> Iterator[Callable[[TrainingState, Log], None]]:
     """Yields a function that adds the checks of one dispatch."""
     stack = ExitStack()
     events = cache(lambda: stack.enter_context(closing(_event_file(folder / "tensorboard"))))
 
-    def record(state: State, log: Log) -> None:
+    def record(state: TrainingState, log: Log) -> None:
         checks = [
             {"phase": phase, "step": step, "steps": int(state.steps)} | dict(zip(CURVES, errors, strict=True))
             for step, errors in zip(state.checks.tolist(), log.tolist(), strict=True)

@@ -15,7 +15,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import ArrayLike, PyTree
 
-from enfpde.errors import ComputationError, InputError
+from enfpde.messages.errors import ComputationError, InputError
+from enfpde.messages.options import Option
 
 CPU_ROOM = 2**30
 
@@ -24,20 +25,20 @@ def join_hosts(coordinator: str | None, process: str | None) -> None:
     """It must come before any computation."""
     if coordinator is None:
         if process is not None:
-            raise InputError("--process needs --coordinator HOST:PORT, the address of process 0.")
+            raise InputError(f"{Option.PROCESS} needs {Option.COORDINATOR} HOST:PORT, the address of process 0.")
         return
     if not re.fullmatch(r".+:\d+", coordinator):
-        raise InputError(f"--coordinator takes HOST:PORT, as in node1:9876, not {coordinator!r}.")
+        raise InputError(f"{Option.COORDINATOR} takes HOST:PORT, as in node1:9876, not {coordinator!r}.")
     index = count = None
     if process is not None:
         numbers = re.fullmatch(r"(\d+)/(\d+)", process)
         if numbers is None or (index := int(numbers[1])) >= (count := int(numbers[2])):
-            raise InputError(f"--process takes I/N with I from 0 to N − 1, as in 0/2, not {process!r}.")
+            raise InputError(f"{Option.PROCESS} takes I/N with I from 0 to N − 1, as in 0/2, not {process!r}.")
     jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
     try:
         jax.distributed.initialize(coordinator, count, index, coordinator_bind_address=coordinator)
     except ValueError as error:
-        raise InputError(f"No scheduler says which process this is ({error}). Add --process I/N.") from None
+        raise InputError(f"No scheduler says which process this is ({error}). Add {Option.PROCESS} I/N.") from None
 
 
 def leads() -> bool:
@@ -55,7 +56,8 @@ def wait_for_all() -> None:
 
 
 def describe_device() -> str:
-    device, count = jax.devices()[0], jax.device_count()
+    device = jax.devices()[0]
+    count = jax.device_count()
     name = "the CPU" if device.platform == "cpu" else f"the {device.platform.upper()} {device.device_kind}"
     hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return name if count == 1 else f"{name}, as {count} devices{hosts}"
@@ -81,7 +83,7 @@ def within_memory(work: str, setting: str) -> Iterator[None]:
         if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
             raise
         raise ComputationError(
-            f"{work} ran out of memory on {describe_device()}. Fit again with --overwrite and a lower {setting}."
+            f"{work} ran out of memory on {describe_device()}. Fit again with {Option.OVERWRITE} and a lower {setting}."
         ) from None
 
 

@@ -18,7 +18,7 @@ POOLS = 4  # that must fit in the room: one in use, one being read, and their co
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class SharedRows:
     """A column of examples that share rows, as overlapping windows share frames. Rows are read once, when needed."""
 
     read: Callable[[Int[np.ndarray, " rows"]], Shaped[np.ndarray, "rows ..."]]  # by their numbers, which ascend
@@ -26,7 +26,7 @@ class Rows:
 
 
 class Indexed(NamedTuple):
-    """`Rows` that have been read."""
+    """`SharedRows` that have been read."""
 
     rows: Shaped[Array, "rows ..."]
     numbers: Int[Array, "examples ..."]
@@ -40,13 +40,14 @@ class Indexed(NamedTuple):
 
 
 def load(examples: PyTree, chosen: Any = slice(None), padded: bool = False) -> PyTree:
-    """With `Indexed` for each `Rows`. Pools that are `padded` have one shape, whatever rows their examples share."""
+    """Read the chosen examples. Pools that are `padded` have one shape, whatever rows their examples share."""
 
-    def column(part: Rows | np.ndarray) -> Any:
-        if not isinstance(part, Rows):
+    def column(part: SharedRows | np.ndarray) -> Any:
+        if not isinstance(part, SharedRows):
             return part[chosen]
         wanted, places = np.unique(part.numbers[chosen], return_inverse=True)
-        rows, spare = part.read(wanted), padded * (min(places.size, np.ptp(part.numbers) + 1) - len(wanted))
+        rows = part.read(wanted)
+        spare = padded * (min(places.size, np.ptp(part.numbers) + 1) - len(wanted))
         parts: Any = np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1)) if spare else rows, places
         return Indexed(*parts)
 
@@ -77,16 +78,20 @@ class Feed:
     """The pool that a step draws from follows from its number, so that a resumed phase sees the same."""
 
     def __init__(self, examples: PyTree, batch: int, steps: int, seed: list[int], place: Callable) -> None:
-        """`examples` is a tree of arrays and `Rows`, an example in each row. `place` puts a pool on the devices.
+        """`examples` is a tree of arrays and `SharedRows`, an example in each row. `place` puts a pool on the devices.
 
         No pool is larger than so many `steps` can use.
         """
-        self._examples, self._seed, self._place = examples, seed, place
+        self._examples = examples
+        self._seed = seed
+        self._place = place
         counts, each, whole = np.transpose(list(map(_measure, jax.tree.leaves(examples))))
-        self._count, self.streams = int(counts[0]), whole.sum() > (room := room_for_data())
+        self._count = int(counts[0])
+        self.streams = whole.sum() > (room := room_for_data())
         self._size = max(min(room // POOLS // int(each.sum()), ceil(steps * batch / USES)), batch)
         self._span = USES * self._size // batch if self.streams else MAX_STEPS  # of a pool, in steps
-        self._reader, self._pools = ThreadPoolExecutor(1), dict[int, Future]()
+        self._reader = ThreadPoolExecutor(1)
+        self._pools = dict[int, Future]()
 
     def pool(self, step: int, steps: int) -> tuple[PyTree, int]:
         """For one of so many steps, with the first that it no longer serves."""
@@ -105,9 +110,9 @@ class Feed:
         return self._place(load(self._examples, chosen, padded=True))
 
 
-def _measure(part: Rows | np.ndarray) -> tuple[int, int, int]:
+def _measure(part: SharedRows | np.ndarray) -> tuple[int, int, int]:
     """Its number of examples, the bytes of one, and those of all."""
-    if not isinstance(part, Rows):
+    if not isinstance(part, SharedRows):
         return len(part), part[:1].nbytes, part.nbytes
     numbers = np.unique(part.numbers)
     row = part.read(numbers[-1:]).nbytes

@@ -1,4 +1,4 @@
-"""The training loop. All that it remembers is one `State`, and each batch follows from the step's number, so a
+"""The training loop. All that it remembers is one `TrainingState`, and each batch follows from the step's number, so a
 run that is resumed repeats the one that was killed exactly.
 """
 
@@ -15,8 +15,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from enfpde.console import notice, progress
-from enfpde.errors import ComputationError, InputError
+from enfpde.messages.console import notice, progress
+from enfpde.messages.errors import ComputationError, InputError
+from enfpde.messages.options import Option
 from enfpde.training.budget import Budget, Dispatch
 from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
@@ -24,7 +25,7 @@ from enfpde.training.curves import curves
 from enfpde.training.devices import Replicas, agreed, leads, local, memory_size, within_memory
 from enfpde.training.feed import Feed
 from enfpde.training.phase import AbstractPhase, Model
-from enfpde.training.program import Log, Program, State
+from enfpde.training.program import Log, Program, TrainingState
 
 # A dispatch ends with a checkpoint. It takes so many steps, unless that would be quicker or slower than these.
 DISPATCH_STEPS, DISPATCH_SECONDS = 200, (5, 20)
@@ -56,7 +57,8 @@ class Trainer:
         if phase.settings.steps == 0:
             return model
         arrays, skeleton = eqx.partition(model, eqx.is_array)
-        replicas, timed = Replicas(1 if phase.batch_axes is None else phase.examples_per_step), self.budget is not None
+        replicas = Replicas(1 if phase.batch_axes is None else phase.examples_per_step)
+        timed = self.budget is not None
         program = Program(phase, skeleton, replicas, timed)
         state = jax.jit(program.start)(phase.trainable(model), np.int32(0 if timed else phase.settings.steps))
         if saved := Checkpoint(self.checkpoints, phase.name).load(state):
@@ -74,14 +76,15 @@ class Trainer:
             notice(f"{phase.name}: stopped at step {step} of {state.steps}, since val had stopped improving.")
         return phase.with_weights(jax.device_put(state.best_weights), model)
 
-    def _run(self, phase: AbstractPhase, dispatch: Dispatch, state: State) -> State:
+    def _run(self, phase: AbstractPhase, dispatch: Dispatch, state: TrainingState) -> TrainingState:
         count = 1
         with (
             curves(self.folder, phase.name) as record,
             progress(phase.name, int(state.steps), int(state.now.step)) as show,
         ):
             while (step := int(state.now.step)) < state.steps and state.improving:
-                setbacks, (state, log, seconds) = state.setbacks, dispatch(state, count)
+                setbacks = state.setbacks
+                state, log, seconds = dispatch(state, count)
                 if state.setbacks > setbacks:
                     self._report_setback(phase, state)
                 else:
@@ -95,15 +98,18 @@ class Trainer:
 
     @contextmanager
     def _dispatcher(self, program: Program, arrays: PyTree) -> Iterator[Dispatch]:
-        phase, place = program.phase, program.replicas.copied
-        seed, data = [self.seed, zlib.crc32(phase.name.encode())], phase.prepare()
+        phase = program.phase
+        place = program.replicas.copied
+        seed = [self.seed, zlib.crc32(phase.name.encode())]
+        data = phase.prepare()
         if phase.batch_axes is not None and (unused := program.replicas.unused):
             notice(f"{phase.name}: {unused}")
-        feed, advance = Feed(data.examples, phase.examples_per_step, phase.settings.steps, seed, place), None
+        feed = Feed(data.examples, phase.examples_per_step, phase.settings.steps, seed, place)
+        advance = None
         key = np.random.SeedSequence(seed).generate_state(1)[0]
         arrays, data, key = place((arrays, data._replace(examples=None), key))
 
-        def dispatch(state: State, count: int) -> tuple[State, Log, float]:
+        def dispatch(state: TrainingState, count: int) -> tuple[TrainingState, Log, float]:
             nonlocal advance
             pool, end = feed.pool(step := int(state.now.step), int(state.steps))
             arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
@@ -114,26 +120,27 @@ class Trainer:
         with closing(feed):
             yield dispatch
 
-    def _compiled(self, program: Program, arguments: tuple) -> Callable[..., tuple[State, Log]]:
+    def _compiled(self, program: Program, arguments: tuple) -> Callable[..., tuple[TrainingState, Log]]:
         compiled = program.replicas.compiled(program.advance, arguments)
         if (needed := getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)) > memory_size():
             name = program.phase.name
             raise InputError(
                 f"A step of the {name} phase needs {needed / 1e9:.0f} GB, and there are {memory_size() / 1e9:.0f}. "
-                f"Fit again with --overwrite, and a lower {self.section}.{name}.batch or a smaller model."
+                f"Fit again with {Option.OVERWRITE}, and a lower {self.section}.{name}.batch or a smaller model."
             )
         return compiled
 
-    def _report_setback(self, phase: AbstractPhase, state: State) -> None:
+    def _report_setback(self, phase: AbstractPhase, state: TrainingState) -> None:
         if state.setbacks > MAX_SETBACKS:
             raise ComputationError(
-                f"The {phase.name} phase diverged {MAX_SETBACKS + 1} times, at ever lower rates. Fit again with "
-                f"--overwrite and a much lower learning rate: --set {self.section}.{phase.name}.learning_rate=RATE."
+                f"The {phase.name} phase diverged {MAX_SETBACKS + 1} times, at ever lower rates. "
+                f"Fit again with {Option.OVERWRITE} and a much lower learning rate: "
+                f"{Option.SET.pair(f'{self.section}.{phase.name}.learning_rate', 'RATE')}."
             )
         notice(f"{phase.name}: diverged. Going back to step {state.now.step} with half the learning rate.", "yellow")
 
 
-def _awaited(result: PyTree) -> tuple[State, Log]:
+def _awaited(result: PyTree) -> tuple[TrainingState, Log]:
     """On the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
     while not result[1].is_ready():
         time.sleep(0.01)

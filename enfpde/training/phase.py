@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
-from enfpde.settings import Settings
+from enfpde.configuration.settings import Settings
 from enfpde.training.soap import soap
 
 MAX_STEPS = 10**8
@@ -91,7 +91,9 @@ class AbstractPhase(ABC, Generic[Model]):
 
     def optimiser(self) -> optax.GradientTransformation:
         """At the peak learning rate, which the loop scales by its schedule."""
-        rate, momentum, decay = self.settings.learning_rate, self.settings.momentum, self.settings.weight_decay
+        rate = self.settings.learning_rate
+        momentum = self.settings.momentum
+        decay = self.settings.weight_decay
         if self.settings.optimiser == "adam":
             return optax.adamw(rate, b1=momentum, b2=0.99, weight_decay=decay)
         if self.settings.optimiser == "soap":

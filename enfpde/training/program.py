@@ -31,7 +31,7 @@ class Iterate(NamedTuple):
     optimiser: optax.OptState
 
 
-class State(NamedTuple):
+class TrainingState(NamedTuple):
     """All that a phase remembers."""
 
     steps: Int[Array, ""]  # that it is to take; zero until a budget of time has been turned into them
@@ -58,7 +58,8 @@ class State(NamedTuple):
     @property
     def rate(self) -> Float[Array, ""]:
         """As a share of the peak: it rises in a line, and falls to zero along a cosine."""
-        step, warm_up = self.now.step, jnp.minimum(self.steps // 10, WARM_UP)
+        step = self.now.step
+        warm_up = jnp.minimum(self.steps // 10, WARM_UP)
         rising = 0.01 + 0.99 * step / jnp.maximum(warm_up, 1)
         falling = jnp.cos(np.pi / 2 * (step - warm_up) / (self.steps - warm_up)) ** 2
         return 0.5**self.setbacks * jnp.where(step < warm_up, rising, falling)
@@ -75,18 +76,21 @@ class Program(Generic[Model]):
     def optimiser(self) -> optax.GradientTransformation:
         return optax.chain(optax.clip_by_global_norm(1.0), self.phase.optimiser())
 
-    def start(self, weights: PyTree, steps: Int[Array, ""]) -> State:
+    def start(self, weights: PyTree, steps: Int[Array, ""]) -> TrainingState:
         first = Iterate(jnp.zeros((), int), weights, self.optimiser.init(weights))
-        none, worst = first.step, jnp.float32(np.inf)
-        return State(steps, first, jnp.zeros(()), first, worst, none, weights, jnp.float32(np.nan), worst, none)
+        none = first.step
+        worst = jnp.float32(np.inf)
+        return TrainingState(steps, first, jnp.zeros(()), first, worst, none, weights, jnp.float32(np.nan), worst, none)
 
     def advance(
-        self, arrays: Model, data: PhaseData, seed: Array, state: State, until: Int[Array, ""]
-    ) -> tuple[State, Log]:
+        self, arrays: Model, data: PhaseData, seed: Array, state: TrainingState, until: Int[Array, ""]
+    ) -> tuple[TrainingState, Log]:
         """To the step `until`, a setback or the last gain. The result does not depend on where the stops fall."""
-        model, checks, key = eqx.combine(arrays, self.skeleton), state.checks, jax.random.key(seed)
+        model = eqx.combine(arrays, self.skeleton)
+        checks = state.checks
+        key = jax.random.key(seed)
 
-        def to_next_check(last: tuple[State, Log]) -> tuple[State, Log]:
+        def to_next_check(last: tuple[TrainingState, Log]) -> tuple[TrainingState, Log]:
             state, log = last
             index = jnp.where(jnp.isnan(state.best_val), 0, jnp.sum(checks <= state.good.step))
             end = jnp.minimum(checks[index], until)
@@ -101,13 +105,14 @@ class Program(Generic[Model]):
             )
             return state, log.at[index].set(errors)
 
-        def goes_on(last: tuple[State, Log]) -> Bool[Array, ""]:
+        def goes_on(last: tuple[TrainingState, Log]) -> Bool[Array, ""]:
             return (last[0].now.step < until) & (last[0].setbacks == state.setbacks) & last[0].improving
 
         return jax.lax.while_loop(goes_on, to_next_check, (state, jnp.full((len(checks), 2), np.nan, float)))
 
-    def step(self, model: Model, data: PhaseData, key: PRNGKeyArray, state: State) -> State:
-        phase, (step, weights, memory) = self.phase, state.now
+    def step(self, model: Model, data: PhaseData, key: PRNGKeyArray, state: TrainingState) -> TrainingState:
+        phase = self.phase
+        step, weights, memory = state.now
         examples_key, batch_key = jax.random.split(jax.random.fold_in(key, step))
         batch = phase.batch(draw(data.examples, phase.examples_per_step, examples_key), data.common, batch_key)
         slope = jax.grad(lambda weights, share: phase.loss(phase.with_weights(weights, model), share), has_aux=True)
@@ -120,14 +125,17 @@ class Program(Generic[Model]):
             good_error=jnp.where(step == 0, error, state.good_error),
         )
 
-    def _check(self, model: Model, val_examples: PyTree, state: State) -> tuple[State, Float[Array, "2"]]:
-        now, first = state.now, jnp.isnan(state.best_val)
+    def _check(
+        self, model: Model, val_examples: PyTree, state: TrainingState
+    ) -> tuple[TrainingState, Float[Array, "2"]]:
+        now = state.now
+        first = jnp.isnan(state.best_val)
         train = state.error_sum / jnp.maximum(now.step - state.good.step, 1)
         val = self.phase.validate(self.phase.with_weights(now.weights, model), val_examples)
         jumped = (train > DIVERGED_ABOVE * state.good_error + 1e-9) & (val > CONFIRMED_ABOVE * state.last_val)
         failed = ~first & (jumped | ~jnp.isfinite(train + val))
 
-        def passed() -> State:
+        def passed() -> TrainingState:
             better = first | (val < state.best_val)
             own = now.weights, jnp.nan_to_num(val, nan=np.inf, posinf=np.inf)
             weights, least = jax.lax.cond(better, lambda: own, lambda: (state.best_weights, state.best_val))

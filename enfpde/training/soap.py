@@ -18,7 +18,7 @@ LONGEST_ROTATED = 128  # axis of a weight. A longer one keeps its own basis.
 Squares = tuple[Float[Array, "size size"] | None, ...]  # one for each axis of a weight
 
 
-class Moments(NamedTuple):
+class GradientMoments(NamedTuple):
     mean: Array  # of the gradient
     square: Array  # of the gradient, in the eigenbases
     covariances: Squares
@@ -28,13 +28,15 @@ class Moments(NamedTuple):
 def soap(learning_rate: float, momentum: float) -> optax.GradientTransformation:
     """Return the optimiser. It stacks the weights of each shape, which makes it several times quicker to compile."""
 
-    def start(weights: PyTree) -> tuple[Array, list[Moments]]:
+    def start(weights: PyTree) -> tuple[Array, list[GradientMoments]]:
         return jnp.zeros((), int), [jax.vmap(_first_moments)(stack) for stack in _stack(weights)]
 
-    def update(gradients: PyTree, state: tuple[Array, list[Moments]], weights: PyTree = None) -> tuple[PyTree, tuple]:
+    def update(
+        gradients: PyTree, state: tuple[Array, list[GradientMoments]], weights: PyTree = None
+    ) -> tuple[PyTree, tuple]:
         count = state[0] + 1
 
-        def step(gradient: Array, moments: Moments) -> tuple[Array, Moments]:
+        def step(gradient: Array, moments: GradientMoments) -> tuple[Array, GradientMoments]:
             moments = _accumulate(gradient, moments, momentum)
             mean = _rotate(moments.mean, moments.bases) / (1 - momentum**count)
             direction = mean / (jnp.sqrt(moments.square / (1 - MEMORY**count)) + 1e-12)
@@ -60,12 +62,12 @@ def _unstack(stacks: Sequence[Array], like: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: next(by_shape[leaf.shape]), like)
 
 
-def _first_moments(weight: Array) -> Moments:
+def _first_moments(weight: Array) -> GradientMoments:
     bases = tuple(jnp.eye(size) if 1 < size <= LONGEST_ROTATED else None for size in weight.shape)
-    return Moments(jnp.zeros_like(weight), jnp.zeros_like(weight), jax.tree.map(jnp.zeros_like, bases), bases)
+    return GradientMoments(jnp.zeros_like(weight), jnp.zeros_like(weight), jax.tree.map(jnp.zeros_like, bases), bases)
 
 
-def _accumulate(gradient: Array, moments: Moments, momentum: float) -> Moments:
+def _accumulate(gradient: Array, moments: GradientMoments, momentum: float) -> GradientMoments:
     def covariance(axis: int, old: Array | None) -> Array | None:
         if old is None:
             return None
@@ -79,7 +81,7 @@ def _accumulate(gradient: Array, moments: Moments, momentum: float) -> Moments:
     )
 
 
-def _refresh(moments: Moments) -> Moments:
+def _refresh(moments: GradientMoments) -> GradientMoments:
     """Return the moments in the present eigenbases. The squares move as the variances of independent entries would."""
     bases = jax.tree.map(lambda each: jnp.linalg.eigh(each / (jnp.trace(each) + 1e-30))[1], moments.covariances)
     overlaps = jax.tree.map(lambda old, new: (old.T @ new) ** 2, moments.bases, bases)

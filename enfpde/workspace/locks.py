@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+from enfpde.configuration.settings import Tree, merge
 from enfpde.data.dataset import units_of_version_2
-from enfpde.settings import Tree, merge
 
 FORMAT_VERSION = 3
 FORMS_OF_VERSION_2 = {"model.kernel.nugget": "steady", "model.linear.noise": "linear", "model.stepper.pace": "lattice"}

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from enfpde.errors import InputError
-from enfpde.settings import Tree
+from enfpde.configuration.settings import Tree
+from enfpde.messages.errors import InputError
 from enfpde.workspace.migrations import FORMAT_VERSION, migrated
 from enfpde.workspace.staging import read_json, write_json
 

@@ -6,14 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from enfpde import __version__
-from enfpde.console import notice
+from enfpde.configuration.settings import Tree
 from enfpde.data.clock import Clock
 from enfpde.data.crs import Crs, differ
 from enfpde.data.dataset import Dataset
 from enfpde.data.store import DRIVERS
 from enfpde.data.units import Conversion, Level, conversion
-from enfpde.errors import DamageError, InputError
-from enfpde.settings import Tree
+from enfpde.messages.console import notice
+from enfpde.messages.errors import DamageError, InputError
+from enfpde.messages.options import Option
 from enfpde.workspace.migrations import FORMAT_VERSION
 from enfpde.workspace.records import Check, Cost, read_checked, read_record, write_record
 from enfpde.workspace.staging import read_json
@@ -37,12 +38,14 @@ ENTRIES = (  # that enfpde writes into a run's folder
 
 class Run:
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.name
+        self.path = path
+        self.name = path.name
         try:
             self._record = record = read_record(path)
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise DamageError(
-                f"{path} is not an enfpde run, or is damaged ({error}). Name another, or fit again with --overwrite."
+                f"{path} is not an enfpde run, or is damaged ({error}). Name another, "
+                f"or fit again with {Option.OVERWRITE}."
             ) from None
         self.settings: Tree = record["fit"]
         self.dataset: Tree = record["dataset"]
@@ -112,7 +115,8 @@ class Run:
     def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
         """With its fields and drivers in the run's order and units. Data that contradicts the run is refused."""
         about = describe_dataset(dataset)
-        found, expected = _kind(about), _kind(self.dataset)
+        found = _kind(about)
+        expected = _kind(self.dataset)
         if found != expected:
             raise InputError(f"{self.name} forecasts {expected}, but {dataset.name} holds {found}. {remedy}")
         for axis in about["units"].keys() & self.units.keys() & {*about["axes"]}:
@@ -150,7 +154,8 @@ def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
 
 
 def describe_dataset(dataset: Dataset) -> Tree:
-    layout, said = dataset.layout, dataset.settings.get("import", {})
+    layout = dataset.layout
+    said = dataset.settings.get("import", {})
     roles = dataset.account["variables"] if dataset.account else {}
     return {
         "name": dataset.name,
@@ -195,6 +200,6 @@ def _crs_of(about: Tree) -> Crs | None:
 def _kind(about: Tree) -> str:
     names = [name for kind in DRIVERS for name in sorted(about[kind])]
     given = f", given {', '.join(names)}," if names else ""
-    axes = ", ".join(axis + " periodic" * (axis in about["periodic"]) for axis in about["axes"])
-    steady = "steady " * (about["horizon"] == 1) + "a survey of " * about["survey"]
+    axes = ", ".join(axis + (" periodic" if axis in about["periodic"] else "") for axis in about["axes"])
+    steady = ("steady " if about["horizon"] == 1 else "") + "a survey of " * about["survey"]
     return f"{steady}{', '.join(sorted(about['fields']))}{given} on the {about['geometry']} ({axes})"

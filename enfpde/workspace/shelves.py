@@ -10,10 +10,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
-from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import ENTRIES as DATASET_ENTRIES
-from enfpde.errors import DamageError, InputError, unknown
+from enfpde.messages.console import notice
+from enfpde.messages.errors import DamageError, InputError, unknown
+from enfpde.messages.options import Option
 from enfpde.workspace.locks import locked
 from enfpde.workspace.runs import ENTRIES as RUN_ENTRIES
 from enfpde.workspace.runs import Run
@@ -56,7 +57,8 @@ class Shelf(Generic[Item]):
         return item
 
     def finished_last(self, among: Callable[[Item], bool] = lambda _: True, which: str = "") -> Item:
-        items, faults = [], []
+        items = []
+        faults = []
         for path in self.paths().values():
             try:
                 items.append(self.open(path))
@@ -88,7 +90,9 @@ class Shelf(Generic[Item]):
 
     def require_replaceable(self, path: Path) -> None:
         if path.exists() and not self.open.lies_at(path):
-            raise InputError(f"{path} is there already, and is no {self.kind} of enfpde's. Choose another --name.")
+            raise InputError(
+                f"{path} is there already, and is no {self.kind} of enfpde's. Choose another {Option.NAME}."
+            )
 
     @contextmanager
     def claimed(self, path: Path, overwrite: bool, continues: Callable[[Path], object]) -> Iterator[Path]:
@@ -141,7 +145,7 @@ class Shelf(Generic[Item]):
 class Workspace:
     def __init__(self, root: Path) -> None:
         if root.exists() and not root.is_dir():
-            raise InputError(f"--workdir {root} is a file. Name a folder.")
+            raise InputError(f"{Option.WORKDIR.given(root)} is a file. Name a folder.")
         self.root = root
         self.datasets = Shelf(
             "dataset", root / "data", ".zarr", Dataset, DATASET_ENTRIES, "`enfpde generate` or `enfpde import`"
@@ -155,6 +159,6 @@ class Workspace:
         if not run.was_fitted_on(dataset):
             raise InputError(
                 f"The dataset {dataset.name} has changed since {run.name} was fitted. "
-                f"Fit again with --overwrite, or score on it as it is with --data {dataset.name}."
+                f"Fit again with {Option.OVERWRITE}, or score on it as it is with {Option.DATA.given(dataset.name)}."
             )
         return dataset

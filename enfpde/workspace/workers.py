@@ -17,8 +17,9 @@ from unittest.mock import patch
 from loky import ProcessPoolExecutor
 from loky.backend import resource_tracker
 
-from enfpde.console import notice
-from enfpde.errors import ComputationError, InputError
+from enfpde.messages.console import notice
+from enfpde.messages.errors import ComputationError, InputError
+from enfpde.messages.options import Option
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -42,7 +43,8 @@ class Workers(NamedTuple):
         return self.executor.submit(work, *arguments).result()
 
     def as_finished(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[Task, Result]]:
-        waiting, submit = iter(tasks), self.executor.submit
+        waiting = iter(tasks)
+        submit = self.executor.submit
         running = {submit(work, task): task for task in islice(waiting, self.in_flight)}
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -62,7 +64,7 @@ def processes(count: int) -> Iterator[Workers]:
     except BrokenExecutor:
         raise ComputationError(
             "A worker process died, perhaps for lack of memory. The finished work is kept: "
-            "run the command again, with fewer --workers."
+            f"run the command again, with fewer {Option.WORKERS}."
         ) from None
     finally:
         pool.shutdown(kill_workers=True)
@@ -81,7 +83,7 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with `pip install distributed`.") from None
+        raise InputError(f"{Option.SCHEDULER} needs Dask. Install it with `pip install distributed`.") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # or xarray would lock through it
     except (OSError, ValueError) as error:

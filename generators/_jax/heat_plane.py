@@ -13,7 +13,9 @@ def solve(
     sources: Float[np.ndarray, "batch 3"], nodes: Float[np.ndarray, " x"], diffusion: float, steps: Sequence[int]
 ) -> Float[Array, "batch 1 frames x y"]:
     """A source is x, y and mass. `diffusion` is the diffusivity times dt, and `steps` lead to each frame in turn."""
-    count, spacing, (x, y, mass) = len(nodes), nodes[1] - nodes[0], sources.T
+    count = len(nodes)
+    spacing = nodes[1] - nodes[0]
+    x, y, mass = sources.T
     across, up = (np.maximum(1 - abs(nodes - centre[:, None]) / spacing, 0) / spacing for centre in (x, y))
     losses = diffusion * (2 * np.sin(np.pi * np.arange(count) / (2 * count)) / spacing) ** 2
     factors = (1 - np.add.outer(losses, losses)) ** np.cumsum(steps)[:, None, None]

@@ -35,7 +35,8 @@ def solve(
 
 def stepper(flow: Flow, span: float, steps: int) -> Step:
     """Advances a spectrum by `span`."""
-    count, convection = flow.resolution, _convection(flow)
+    count = flow.resolution
+    convection = _convection(flow)
     wave = flow.forcing * np.cos(4 * np.pi * np.arange(count) / count)
     forcing = convection.fft(np.add.outer(wave, wave)[None])
     diffusion = flow.viscosity * exponax.spectral.build_laplace_operator(_derivative(count))
@@ -47,7 +48,8 @@ def stepper(flow: Flow, span: float, steps: int) -> Step:
 def _evolved(
     flow: Flow, spans: tuple[float, ...], steps: tuple[int, ...], frames: int, stride: int, starts: Array
 ) -> Float[Array, "batch 1 frames x y"]:
-    convection, counts = _convection(flow), (ceil(count / stride) for count in steps)
+    convection = _convection(flow)
+    counts = (ceil(count / stride) for count in steps)
     to_first, to_next = map(partial(stepper, flow), spans, counts)
 
     def one(start: Array) -> Array:

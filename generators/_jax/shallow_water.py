@@ -42,7 +42,8 @@ class Scheme:
     """States hold spherical harmonics, in the reference's units."""
 
     def __init__(self, layer: Layer) -> None:
-        count, degrees = layer.latitudes, layer.latitudes - 1  # as many as Dedalus keeps
+        count = layer.latitudes
+        degrees = layer.latitudes - 1  # as many as Dedalus keeps
         self.layer = layer
         self.nodes, self._padded = (
             Grid(degrees, degrees + SPARE_DEGREES, 2 * rings, rings) for rings in (count, 3 * count // 2)
@@ -66,7 +67,8 @@ class Scheme:
         return State(vorticity, divergence, self._padded.inverse_laplacian(imbalance))
 
     def stepper(self, steps: int) -> Step:
-        dt, equations = self.layer.dt, self._equations
+        dt = self.layer.dt
+        equations = self._equations
         ode = ImplicitExplicitODE.from_functions(self._explicit, equations.implicit_terms, equations.implicit_inverse)
         inviscid = imex_runge_kutta(RK222, ode, dt)
         damping = np.exp(-dt * self.layer.hyperviscosity * self._padded.laplacian_eigenvalues**2)
@@ -89,7 +91,8 @@ def solve(
 ) -> Float[Array, "batch 2 frames lon lat"]:
     """Vorticity and height. So many `steps` lead to the first frame, and to each next one."""
     scheme = Scheme(layer)
-    jet, (to_first, to_next) = scheme.balanced(wind), map(scheme.stepper, steps)
+    jet = scheme.balanced(wind)
+    to_first, to_next = map(scheme.stepper, steps)
 
     def one(bump: Array) -> Array:
         return scheme.fields(trajectory(to_first, to_next, jet + scheme.state(0 * bump, 0 * bump, bump), frames))

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from enfpde.data.units import Conversion, conversion, required_conversion
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from enfpde.errors import InputError
-from enfpde.experiments.recipe import PRESETS, Selection, load_experiment, shipped_experiments
+from enfpde.configuration.recipes import general_recipe, load_recipe
+from enfpde.configuration.settings import merge
+from enfpde.experiments.recipe import PRESETS, TableRows, load_experiment, shipped_experiments
+from enfpde.messages.errors import InputError
 from enfpde.models.registry import kind_of
-from enfpde.recipes import general_recipe, load_recipe
-from enfpde.settings import merge
 
 
 def test_the_makefile_names_every_experiment():
@@ -35,7 +35,7 @@ def test_every_run_of_an_experiment_has_valid_settings(name, preset):
 def test_claims_and_published_figures_name_rows_that_exist(name):
     experiment = load_experiment(name)
     rows = {(case.label, label) for case in experiment.cases for label in experiment.methods_on(case)}
-    sides = [side for claim in experiment.claims for side in (claim.of, claim.below) if isinstance(side, Selection)]
+    sides = [side for claim in experiment.claims for side in (claim.of, claim.below) if isinstance(side, TableRows)]
     for side in [*sides, *experiment.published]:
         assert (side.case, side.method.removesuffix("-zero-filled")) in rows
         assert side.observed in experiment.fractions and side.split in experiment.splits

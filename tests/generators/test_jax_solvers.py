@@ -6,7 +6,7 @@ import pytest
 from enfpde.generators._dedalus import import_dedalus, on_grid
 from enfpde.generators.shallow_water import SECOND
 
-from enfpde.problem import load_problem
+from enfpde.data.problem import load_problem
 
 pytestmark = pytest.mark.optimised
 

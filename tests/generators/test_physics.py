@@ -8,7 +8,7 @@ from enfpde.generators.obstacle import AMBIENT, Pin
 from numpy.testing import assert_allclose
 from scipy.special import eval_legendre
 
-from enfpde.problem import load_problem
+from enfpde.data.problem import load_problem
 
 
 def sample(problem, split="train", seed=0):

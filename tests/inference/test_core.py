@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 STATIONS, ELSEWHERE, FRAMES = 60, 40, 500
 PERSISTENCE, LENGTH, SPREAD, NOISE, MEAN = 0.9, 0.4, 3.0, 0.2, 280.0

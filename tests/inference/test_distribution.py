@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import enfpde
-from enfpde.distribution import Distribution, Transform
+from enfpde.inference.distribution import Distribution, Transform
 
 TRANSFORM = Transform(np.array([4.0, 4.0, 1.0]), np.array([0.5, 0.25, 1.0]))
 BOUNDS = np.array([[0, 0, -1], [np.inf, 30, 4.0]])

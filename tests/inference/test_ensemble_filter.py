@@ -13,11 +13,11 @@ from enfpde.inference import stepping
 from enfpde.inference.ensemble import update
 from enfpde.inference.ensemble.constraints import Constraints
 from enfpde.inference.ensemble.decoding import decode
-from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.errors import ErrorModel
 from enfpde.inference.ensemble.fine import Fine
 from enfpde.inference.ensemble.localisation import MEMBERS, Localisation, matrix_root
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Groups, Sites
+from enfpde.inference.ensemble.sites import EnsembleSites, Groups
 from enfpde.inference.ensemble.smoother import smooth
 from enfpde.inference.model import Drivers, Scalars
 from enfpde.inference.skill import Skill
@@ -71,12 +71,12 @@ def sites_at(places, basis=None, has_fine=True):
     ones = np.ones((len(places), 1), np.float32)
     stencil = Stencil(np.arange(len(places))[:, None], ones) if has_fine else None
     return jax.device_put(
-        Sites(places, ones[:, 0], ones, basis, stencil, 0 * ones, Groups.of(places, places, len(ones)))
+        EnsembleSites(places, ones[:, 0], ones, basis, stencil, 0 * ones, Groups.of(places, places, len(ones)))
     )
 
 
 def errors_with(fine):
-    errors = Errors.none(SIZE, 1)._replace(noise=np.full(1, NOISE, np.float32), persistence=np.ones(1, np.float32))
+    errors = ErrorModel.none(SIZE, 1)._replace(noise=np.full(1, NOISE, np.float32), persistence=np.ones(1, np.float32))
     return errors if fine is None else errors._replace(fine=fine, variability=np.ones_like(fine.variance))
 
 

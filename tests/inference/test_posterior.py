@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 from scipy.stats import truncnorm
 
-from enfpde.distribution import Transform
 from enfpde.geometry.kriging import Kriging, Matern
 from enfpde.geometry.symmetries import make_geometry
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Terms
 from enfpde.inference.covariates import CovariateEffects, Encoding
+from enfpde.inference.distribution import Transform
 from enfpde.inference.gaussian_process import GaussianProcess, Queries, SiteFinder
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.members import draw_standard_errors
-from enfpde.inference.posterior import Doubts, Posterior, Readings
+from enfpde.inference.posterior import Posterior, Readings, SuspectReadings
 from enfpde.inference.quality_control import NoiseModel
 
 BOUNDS = {"plane": ((0.0, 3.0), (0.0, 1.0)), "torus": ((0.0, 3.0), (0.0, 1.0)), "sphere": ((0.0, 360.0), (-90.0, 90.0))}
@@ -251,6 +251,6 @@ def test_a_doubted_reading_adds_its_chance_times_the_square_of_what_it_would_cha
     problem = Problem(3)
     readings, targets = problem.readings(), problem.targets()
     accepted, doubted = readings.only(slice(1, None)), readings.only(slice(1))
-    found = Posterior(problem.process, accepted, Doubts(doubted, np.array([0.3]))).predict(targets)
+    found = Posterior(problem.process, accepted, SuspectReadings(doubted, np.array([0.3]))).predict(targets)
     change = problem.conditioned(readings, targets)[0] - problem.conditioned(accepted, targets)[0]
     np.testing.assert_allclose(found.doubt, 0.3 * change**2, atol=1e-8)

@@ -25,7 +25,7 @@ def test_a_thinned_dataset_has_the_values_of_the_points_that_it_keeps(tmp_path, 
 
 
 def test_a_fit_on_a_thinned_grid_forecasts_on_the_whole_one(cli, monkeypatch):
-    for module in ("contents", "anchored.forms"):
+    for module in ("fitted_run", "anchored.forms"):
         monkeypatch.setattr(f"enfpde.models.{module}.FRAME_VALUES", 1000)
     enfpde.import_data(data := wave(64), "own", workdir=cli.folder)
     brief = ["anchors=9", "context=4", "basis.steps=0", "placements=1", "linear.steps=0", "one_step.steps=0"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from enfpde.errors import InputError
+from enfpde.configuration.recipes import load_recipe, nest, parse_assignments, shipped_recipes
+from enfpde.messages.errors import InputError
 from enfpde.models.registry import MODELS
-from enfpde.recipes import load_recipe, nest, parse_assignments, shipped_recipes
 from enfpde.stages.fit.plan import plan_fit
 from enfpde.stages.generate.plan import plan_generate
 

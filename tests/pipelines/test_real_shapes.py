@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from enfpde.configuration.recipes import load_recipe, shipped_recipes
 from enfpde.models.registry import MODELS, kind_of
-from enfpde.recipes import load_recipe, shipped_recipes
 from enfpde.training.phase import PhaseSettings
 
 STEPS = 4

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from enfpde.distribution import Distribution, Transform
-from enfpde.forecaster import Forecast
+from enfpde.inference.distribution import Distribution, Transform
+from enfpde.inference.forecast import Forecast
 from enfpde.report.metrics import Score
 from enfpde.report.table import remarks
 

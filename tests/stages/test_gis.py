@@ -16,7 +16,7 @@ from rasters import ALPS, UTM_32, lon_lat_of, write_raster
 from enfpde.data.crs import Crs
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
-from enfpde.stages.forecast.gis import write_geotiff
+from enfpde.stages.forecast.output.gis import write_geotiff
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 

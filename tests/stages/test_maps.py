@@ -163,7 +163,7 @@ def test_a_network_answers_rows_as_it_does_frames_and_over_a_record_of_any_lengt
 
 
 def test_rows_that_cannot_be_answered_are_named(model, log, targets):
-    with pytest.raises(InputError, match="no readable time in row 1"):
+    with pytest.raises(InputError, match=r"no readable time: 1 \(row 1\)"):
         model.forecast(log, at=targets[:3].assign(time=["2024-03-01", "never", "2024-03-02"]))
     with pytest.raises(InputError, match="The readings have dates, unlike the rows"):
         model.forecast(log, at=targets[:3].assign(time=[1, 2, 3]))

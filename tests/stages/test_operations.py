@@ -13,10 +13,12 @@ import pytest
 import xarray as xr
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
+from typer.main import get_command
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
-from enfpde.wording import in_python, worded
+from enfpde.cli import app
+from enfpde.inference.distribution import HALF_WIDTH_90
+from enfpde.messages.options import Option, in_command, in_python
 
 STATIONS, ELSEWHERE, HOURS, PERSISTENCE, SPREAD, NOISE, MEAN = 60, 32, 500, 0.9, 3.0, 0.2, 280.0
 PLACES = pd.DataFrame(np.random.default_rng(0).random((STATIONS + ELSEWHERE, 2)).round(3), columns=["x", "y"])
@@ -287,8 +289,18 @@ def test_the_picture_has_a_filled_map_with_the_sensors_and_a_series_at_each_site
 
 
 def test_advice_in_python_is_python():
-    advice = in_python()(worded)("To train one anyway: --set fit.anchored.network=true.")
-    assert advice == 'To train one anyway: `settings={"fit.anchored.network": True}`.'
+    def advice():
+        return Option.SET.pair("fit.anchored.network", "true")
+
+    assert in_python()(advice)() == '`settings={"fit.anchored.network": True}`'
+    with in_command():
+        assert in_python()(advice)() == "--set fit.anchored.network=true"
+
+
+def test_every_option_that_a_message_can_name_is_a_flag_of_some_command():
+    flags = {flag for command in get_command(app).commands.values() for each in command.params for flag in each.opts}
+    flags |= {flag for each in get_command(app).commands["forecast"].params for flag in each.secondary_opts}
+    assert set(map(str, Option)) <= flags
 
 
 def test_months_and_years_follow_the_calendar(model):
@@ -310,7 +322,7 @@ def test_months_and_years_follow_the_calendar(model):
         ({"leads": 1, "members": 0}, "`members` takes a whole number"),
         ({"leads": 1, "quantiles": 95}, "`quantiles`"),
         ({"leads": 1, "above": {"u": 1}}, "Unknown field for `above` 'u'"),
-        ({"leads": 1, "below": {"t": "cold"}}, "`below` takes a number for t, in K"),
+        ({"leads": 1, "below": {"t": "cold"}}, r"`below` takes a number for t \(K\)"),
         ({"leads": 1, "below": {"t": 1}, "std": False}, "`std=False` leaves those out"),
         ({"leads": 1, "grid": 8192, "members": 9}, "Ask for fewer"),
         ({"leads": 1, "time": "hour"}, "column for `time`"),

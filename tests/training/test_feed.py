@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from enfpde.training import feed
-from enfpde.training.feed import Feed, Rows, draw, gathered
+from enfpde.training.feed import Feed, SharedRows, draw, gathered
 
 WINDOWS = np.arange(200)[:, None] + np.arange(3)
-EXAMPLES = Rows(lambda numbers: np.outer(numbers, np.ones(8, np.float32)), WINDOWS), np.arange(200)
+EXAMPLES = SharedRows(lambda numbers: np.outer(numbers, np.ones(8, np.float32)), WINDOWS), np.arange(200)
 
 
 @pytest.mark.parametrize("room", [2**20, 8000], ids=["resident", "streamed"])

@@ -13,12 +13,12 @@ import optax
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from enfpde.errors import ComputationError, InputError
+from enfpde.messages.errors import ComputationError, InputError
 from enfpde.training import feed, loop
 from enfpde.training.budget import Budget
 from enfpde.training.checkpoints import load_leaves, save_leaves
 from enfpde.training.cost import Meter
-from enfpde.training.feed import Rows
+from enfpde.training.feed import SharedRows
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, PhaseData, PhaseSettings
 
@@ -47,7 +47,7 @@ class Parabola(AbstractPhase):
             self.reads.append(len(numbers))
             return (1 + 0.01 * np.sin(numbers)).astype(np.float32)
 
-        return PhaseData(Rows(read, np.arange(1000)), (), self.best_on_val)
+        return PhaseData(SharedRows(read, np.arange(1000)), (), self.best_on_val)
 
     def batch(self, examples, common, key):
         return examples.whole() + 0.01 * jax.random.normal(key)

@@ -61,10 +61,12 @@ def test_an_import_resumes_by_name_in_whatever_order_its_files_list_the_fields(c
 
     with tripwire(cli.folder, full_disk):
         cli("import", "{}/in.zarr", "--name", "own", expect=1)
-    read = netcdf.read_netcdf
-    with patch("enfpde.data.readers.formats.read_netcdf") as reader:
-        (source,) = read(cli.folder / "in.zarr", "zarr")
-        reader.return_value = [type(source)(source.label, source.data[list(source.data)[::-1]])]
+
+    def read_in_reverse(*arguments, **keywords):
+        (source,) = netcdf.read_netcdf(*arguments, **keywords)
+        return [type(source)(source.label, source.data[list(source.data)[::-1]])]
+
+    with patch("enfpde.data.readers.formats.read_netcdf", read_in_reverse):
         tree = cli.imported("{}/in.zarr")
     assert tree["test"].attrs["fields"] == ["damp", "heat"]
     for name in ("heat", "damp"):

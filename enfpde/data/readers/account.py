@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from enfpde.configuration.settings import Tree
 from enfpde.data.readers.names import find
 from enfpde.data.units import Conversion, required_conversion
-from enfpde.errors import InputError
-from enfpde.settings import Tree
+from enfpde.messages.errors import InputError
 
 LEFT_OUT = "left out: "
 REPEATED = "a later frame has the same time"
@@ -122,4 +122,4 @@ def values_of(field: str) -> str:
 def describe_loss(loss: Tree) -> str:
     """Such as "no readable time: 2 (line 7, line 9)"."""
     places = ", ".join([*loss["at"], *["…"] * (loss["count"] > len(loss["at"]) > 0)])
-    return f"{loss['reason']}: {loss['count']:,}" + f" ({places})" * bool(places)
+    return f"{loss['reason']}: {loss['count']:,}" + (f" ({places})" if places else "")

@@ -13,7 +13,8 @@ from jaxtyping import Bool, Float
 from enfpde.data.readers.account import Gaps
 from enfpde.data.readers.angles import DIRECTION
 from enfpde.data.readers.names import find, plain
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 LARGEST = 1e33  # NetCDF's own fill value lies above it, as do those of Ferret and GrADS
 NINES = [whole + part for whole in (99, 999, 9999, 99_999) for part in (0, 0.9, 0.99)] + [999_999, 9_999_999]
@@ -39,7 +40,7 @@ def stated_code(text: str) -> tuple[str, float | None]:
     try:
         return field.strip(), None if code.strip().lower() == NO_CODES else float(code.replace("−", "-"))
     except ValueError:
-        raise ValueError(f"--missing takes a number, FIELD=NUMBER or {NO_CODES}, not {text!r}.") from None
+        raise ValueError(f"{Option.MISSING} takes a number, FIELD=NUMBER or {NO_CODES}, not {text!r}.") from None
 
 
 def blank(values: Values, void: Bool[np.ndarray, "*shape"], reason: str, gaps: Gaps) -> None:
@@ -116,9 +117,10 @@ class Codes:
             return True
         if is_beyond and distance > DOUBTFUL * scale:
             raise InputError(
-                f"{self.name} has {code:.7g} beside values from {others[0]:.6g} to {others[-1]:.6g}, which may be a "
-                f"reading or a code for a missing one. Say which, with --missing {self.name}={code:.7g} or "
-                f"--missing {self.name}={NO_CODES}."
+                f"{self.name} has {code:.7g} beside values from {others[0]:.6g} to {others[-1]:.6g}, "
+                "which may be a reading or a code for a missing one. Say which, "
+                f"with {Option.MISSING.given(f'{self.name}={code:.7g}')} or "
+                f"{Option.MISSING.given(f'{self.name}={NO_CODES}')}."
             )
         return False
 

@@ -12,7 +12,7 @@ from dateutil import parser
 from jaxtyping import Float
 
 from enfpde.data.clock import Clock
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 # These two are read here, because only cftime has the 30th of February.
 YEAR_FIRST = re.compile(

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 ALIASES = {
     "lon": ("lon", "longitude", "long", "lng", "lons", "nav_lon", "xlong", "lon_deg", "longitude_deg"),

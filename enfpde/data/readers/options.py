@@ -10,13 +10,14 @@ import pandas as pd
 from jaxtyping import Float
 from pydantic import Field, field_validator
 
+from enfpde.configuration.settings import Settings
 from enfpde.data.crs import Crs, grid_mapping_named
 from enfpde.data.readers.angles import with_stems
 from enfpde.data.readers.codes import stated_code
 from enfpde.data.readers.names import find
 from enfpde.data.units import required_conversion
 from enfpde.geometry.outlines import require_geometry
-from enfpde.settings import Settings
+from enfpde.messages.options import Option
 
 CONTEXT = 16  # values
 
@@ -81,14 +82,14 @@ class ImportOptions(Settings):
     def _have_components(cls, vectors: Sequence[str | Sequence[str]]) -> list[list[str]]:
         split = [[name.strip() for name in (each.split(",") if isinstance(each, str) else each)] for each in vectors]
         for names in (names for names in split if len(set(names) - {""}) != len(names) or len(names) not in (2, 3)):
-            raise ValueError(f"--vector takes two or three fields, as in u,v, not {','.join(names)}.")
+            raise ValueError(f"{Option.VECTOR} takes two or three fields, as in u,v, not {','.join(names)}.")
         return split
 
     @field_validator("stations")
     @classmethod
     def _is_a_table(cls, stations: Any) -> Any:
         if not (stations is None or isinstance(stations, Path | pd.DataFrame)):
-            raise ValueError("--stations takes a table with the name and the position of each station.")
+            raise ValueError(f"{Option.STATIONS} takes a table with the name and the position of each station.")
         return stations
 
     @field_validator("geometry")

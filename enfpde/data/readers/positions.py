@@ -12,7 +12,7 @@ from enfpde.data.readers.angles import RADIANS
 from enfpde.data.readers.names import plain
 from enfpde.data.readers.options import Expected
 from enfpde.data.units import required_conversion
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 ANGLES = {"lon": "ew", "lat": "ns"}  # the hemispheres that count forward and backward
 HEMISPHERE = re.compile(r"(?!deg(?:ree)?s$)(?:deg(?:rees?)?|[°º])?[ _]?(e|w|n|s)(?:ast|est|orth|outh)?", re.IGNORECASE)

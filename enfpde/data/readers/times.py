@@ -22,7 +22,8 @@ Times = Float[np.ndarray, " frames"]
 
 def decode_times(variable: xr.Variable) -> tuple[Times, Clock]:
     """Dates count on `Clock.of_dates`. Numbers whose date cannot be worked out stay plain numbers, in their unit."""
-    values, units = np.ravel(variable.values), str(variable.attrs.get("units", "")).strip()
+    values = np.ravel(variable.values)
+    units = str(variable.attrs.get("units", "")).strip()
     calendar = str(variable.attrs.get("calendar", "standard")).lower()
     clock = Clock.of_dates(CALENDARS.get(calendar, calendar))
     if values.dtype.kind == "M":

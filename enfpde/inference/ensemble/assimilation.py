@@ -8,15 +8,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from enfpde.data.observations import Observations
 from enfpde.data.scaling import Channels
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.ensemble import update
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.core import prior_under
 from enfpde.inference.ensemble.decoding import decode
 from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProcess
 from enfpde.inference.ensemble.site_builder import SiteBuilder
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.quality_control import (
     Fault,
@@ -41,7 +42,7 @@ DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior
 class _CachedGain:
     """A gain, and what else depends only on where the readings are and how good they are."""
 
-    sites: Sites
+    sites: EnsembleSites
     key: tuple[bytes, bytes]  # which values are known, and their variances
     gain: update.Gain
 
@@ -86,7 +87,7 @@ class Assimilator:
 
     def assimilate(
         self, forecast: Belief, readings: Observations, suspicions: Suspicions | None = None, vectors: Channels = ()
-    ) -> tuple[Belief, update.Link | None, Flags]:
+    ) -> tuple[Belief, update.SmootherGain | None, Flags]:
         """Take in simultaneous readings, or an even share of more than the basis can be held at.
 
         Args:
@@ -112,18 +113,18 @@ class Assimilator:
             flags.faults[rows], flags.expected[rows], flags.sizes[rows] = found
             accepted &= found.faults == Fault.NONE
         analysis, increment = step.analyse(accepted)
-        return analysis, memory and update.Link(memory, increment), flags
+        return analysis, memory and update.SmootherGain(memory, increment), flags
 
-    def sites(self, at: Coordinates) -> Iterator[tuple[Sites, int]]:
+    def sites(self, at: Coordinates) -> Iterator[tuple[EnsembleSites, int]]:
         """Yield the sites in parts of a bounded size, each with the number of its sites that are no padding."""
         parts = np.array_split(at, -(-len(at) // self._most_sites))
         sites_of = self._sites if len(parts) < KEPT_SITES else self._new_sites  # more would only push each other out
         for part in parts:
             yield sites_of(_key(part), None), len(part)
 
-    def _new_sites(self, coordinates: bytes, weights: bytes | None) -> Sites:
+    def _new_sites(self, coordinates: bytes, weights: bytes | None) -> EnsembleSites:
         builder = self.site_builder
-        at = np.frombuffer(coordinates).reshape(-1, len(builder.normaliser.world.grid.axes))
+        at = np.frombuffer(coordinates).reshape(-1, len(builder.normaliser.study_area.grid.axes))
         # Sizes are rounded up, so that few programs are compiled: to a power of two, or if large to an eighth of one.
         step = 2 ** (len(at) - 1).bit_length() // (8 if len(at) > 1024 else 1)
         size = max(-(-len(at) // step) * step, FEWEST_SITES)
@@ -132,7 +133,9 @@ class Assimilator:
             size = support
         return builder.sites(at, None if weights is None else np.frombuffer(weights), size)
 
-    def _gain(self, background: Belief, sites: Sites, known: Mask, variance: Array, recurs: bool) -> _CachedGain:
+    def _gain(
+        self, background: Belief, sites: EnsembleSites, known: Mask, variance: Array, recurs: bool
+    ) -> _CachedGain:
         """Return a gain. All priors have the same errors, so the first gain of one start serves the next."""
         key = known.tobytes(), np.asarray(variance).tobytes()
         for cached in self._gains_of_prior if background.fresh else ():
@@ -151,7 +154,7 @@ class _Update:
 
     assimilator: Assimilator
     background: Belief
-    sites: Sites
+    sites: EnsembleSites
     values: Array
     variance: Array
     count: int
@@ -170,7 +173,8 @@ class _Update:
 
     def analyse(self, accepted: Mask) -> tuple[Belief, update.Increment]:
         """Return the analysis of the accepted readings, with members if they leave enough unknown."""
-        process, background = self.assimilator.process, self.background
+        process = self.assimilator.process
+        background = self.background
         is_sparse = accepted.any(axis=1).sum() <= DENSE * len(self.assimilator.site_builder.support.places)
         if process.sharpens and is_sparse and background.fresh:
             values = jax.device_put(np.where(self._pad(accepted), self.values, np.nan))
@@ -196,7 +200,8 @@ class _Update:
             return Residuals(*self._leave_one_out_residuals(mask)[:, known])
 
         nearest = cache(partial(nearest_of_the_same_field, np.asarray(self.sites.places)[rows], fields))
-        stuck, suspect = suspicions.stuck[known], suspicions.suspect[known]
+        stuck = suspicions.stuck[known]
+        suspect = suspicions.suspect[known]
         accepted, residuals = screen(NoiseModel.default(), residuals_given, ~stuck, suspect, nearest)
         flags = Flags.blank(known.shape)
         flags.faults[known] = np.select([stuck, ~accepted], [Fault.STUCK, Fault.IMPLAUSIBLE])

@@ -31,7 +31,8 @@ class Constraints(NamedTuple):
 
         The correction goes to each value in proportion to its distance from a bound, so that it crosses none.
         """
-        lower, upper = self.lower[:, None], self.upper[:, None]
+        lower = self.lower[:, None]
+        upper = self.upper[:, None]
         states = jnp.clip(states, lower, upper)
         if not self.integrals.size:
             return states

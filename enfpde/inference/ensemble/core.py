@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from enfpde.distribution import Distribution
-from enfpde.forecaster import Conditions, Coordinates
+from enfpde.data.observations import Conditions
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference import stepping
 from enfpde.inference.core import AbstractCore
 from enfpde.inference.covariates import Given
+from enfpde.inference.distribution import Distribution
 from enfpde.inference.ensemble import smoother, update
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.decoding import decode
 from enfpde.inference.ensemble.members import members
 from enfpde.inference.ensemble.process import AbstractProcess, extrapolate
 from enfpde.inference.ensemble.site_builder import SiteBuilder
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Drivers, Forcing
 
@@ -29,16 +30,18 @@ class EnsembleCore(AbstractCore):
     units: Units
     site_builder: SiteBuilder = eqx.field(static=True)
 
-    def smooth(self, beliefs: Sequence[Belief], links: Sequence[update.Link]) -> list[Belief]:
+    def smooth(self, beliefs: Sequence[Belief], links: Sequence[update.SmootherGain]) -> list[Belief]:
         return smoother.smooth(self.process, beliefs, links)
 
-    def _sites(self, coordinates: Coordinates, covariates: Given) -> Sites:
+    def _sites(self, coordinates: Coordinates, covariates: Given) -> EnsembleSites:
         return self.site_builder.sites(coordinates, self.site_builder.crowding(coordinates))
 
     def _prior(self, conditions: Conditions, time: float, capacity: int | None) -> Belief:
         return prior_under(self.process, self.site_builder, conditions, time)
 
-    def _assimilate(self, belief: Belief, sites: Sites, values: Array, std: Array) -> tuple[Belief, update.Link]:
+    def _assimilate(
+        self, belief: Belief, sites: EnsembleSites, values: Array, std: Array
+    ) -> tuple[Belief, update.SmootherGain]:
         belief = stepping.settle(self.process, belief)
         scaled = self.units.scaled(belief, sites, values, std, self.process.errors.noise)
         return update.assimilate(self.process, belief, sites, *scaled)
@@ -46,11 +49,17 @@ class EnsembleCore(AbstractCore):
     def _advance(self, belief: Belief, frames: float, forcing: Forcing | None) -> Belief:
         return stepping.advance(self.process, belief, frames, forcing, False)[0]
 
-    def _distribution(self, belief: Belief, sites: Sites) -> Distribution:
+    def _distribution(self, belief: Belief, sites: EnsembleSites) -> Distribution:
         return _distribution(self.process, self.units, belief, sites)
 
     def _members(
-        self, belief: Belief, sites: Sites, key: PRNGKeyArray, count: int, leads: list[float], forcing: Forcing | None
+        self,
+        belief: Belief,
+        sites: EnsembleSites,
+        key: PRNGKeyArray,
+        count: int,
+        leads: list[float],
+        forcing: Forcing | None,
     ) -> Float[Array, "members leads points channels"]:
         by_lead = members(self.process, self.units, belief, sites, key, count, leads, forcing)
         return jnp.stack(list(by_lead), axis=1)
@@ -74,6 +83,6 @@ _extrapolate = stepping.compiled(extrapolate)
 
 
 @stepping.compiled
-def _distribution(process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> Distribution:
+def _distribution(process: AbstractProcess, units: Units, belief: Belief, sites: EnsembleSites) -> Distribution:
     belief = stepping.settle(process, belief)
     return units.distribution(belief, sites, *decode(process, belief, sites))

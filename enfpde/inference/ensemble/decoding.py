@@ -5,12 +5,12 @@ from jaxtyping import Array, Float
 
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.stepping import compiled
 
 
 @compiled
-def decode(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map, Map]:
+def decode(process: AbstractProcess, belief: Belief, sites: EnsembleSites) -> tuple[Map, Map]:
     """Return the mean and the variance of what a sound sensor would read. No part of a frame may be pending."""
     blended = process.blend_with_climate(belief)
     of_members = jnp.sum(member_errors(process, blended, sites) ** 2, axis=-1)
@@ -18,21 +18,23 @@ def decode(process: AbstractProcess, belief: Belief, sites: Sites) -> tuple[Map,
     return mean_at(process, blended, sites), of_members + of_model + process.errors.noise
 
 
-def mean_at(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
+def mean_at(process: AbstractProcess, belief: Belief, sites: EnsembleSites) -> Map:
     mean = process.observe(sites, belief.state[:, None])[..., 0]
     if belief.fine is None or sites.stencil is None:
         return mean
     return mean + sites.stencil(belief.fine.mean)
 
 
-def member_errors(process: AbstractProcess, belief: Belief, sites: Sites) -> Float[Array, "sites channels columns"]:
+def member_errors(
+    process: AbstractProcess, belief: Belief, sites: EnsembleSites
+) -> Float[Array, "sites channels columns"]:
     """Return the patterns of error that the members show at the sites."""
     if not belief.columns:
         return jnp.zeros((*sites.variance.shape, 0))
     return process.observe(sites, belief.error_patterns)
 
 
-def local_variance(process: AbstractProcess, belief: Belief, sites: Sites) -> Map:
+def local_variance(process: AbstractProcess, belief: Belief, sites: EnsembleSites) -> Map:
     """Return the variance of the fine scales, and of what lies between the points of the support."""
     if belief.fine is None or sites.stencil is None:
         return jnp.asarray(sites.variance)

@@ -19,7 +19,7 @@ LEAST_STATE_SHARE = 0.1  # of the error. With none in the state, readings could 
 ByChannel = Float[Array, " channels"]
 
 
-class Errors(NamedTuple):
+class ErrorModel(NamedTuple):
     noise: Float[Any, " channels"]  # the variance of a sound sensor
     skill: Skill  # whose parts are the state's share of each channel, and then the fine scales'
     ceiling: Float[Any, " channels"]  # the variance that the model's own error grows to

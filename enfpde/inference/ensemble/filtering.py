@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from enfpde.distribution import Bounds, Distribution, finite_bounds
-from enfpde.errors import InputError
-from enfpde.forecaster import Conditions, Coordinates, Forecast, Leads, Observations
+from enfpde.data.observations import Conditions, Leads, Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.kriging import Places
 from enfpde.inference import stepping
 from enfpde.inference.binning import PER_FRAME
 from enfpde.inference.core import AbstractNames
+from enfpde.inference.distribution import Bounds, Distribution, finite_bounds
 from enfpde.inference.ensemble.assimilation import Assimilator
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.constraints import Constraints
 from enfpde.inference.ensemble.core import EnsembleCore, prior_under
-from enfpde.inference.ensemble.errors import Errors
-from enfpde.inference.ensemble.forecasts import Start, outlooks
+from enfpde.inference.ensemble.errors import ErrorModel
+from enfpde.inference.ensemble.forecasts import InitialBelief, outlooks
 from enfpde.inference.ensemble.members import members
 from enfpde.inference.ensemble.placement import BeliefErrors
 from enfpde.inference.ensemble.process import AbstractProcess
@@ -31,17 +31,20 @@ from enfpde.inference.ensemble.site_builder import SiteBuilder
 from enfpde.inference.ensemble.smoother import smooth
 from enfpde.inference.ensemble.support import Support
 from enfpde.inference.ensemble.units import Units
-from enfpde.inference.ensemble.update import Link
+from enfpde.inference.ensemble.update import SmootherGain
 from enfpde.inference.filtering import AbstractFilter
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractModel, cut_at
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.quality_control import Fault, Flags
 from enfpde.inference.sensors import SensorHistory
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 
 class AbstractNetworkModel(AbstractModel):
-    errors: Errors
+    errors: ErrorModel
     constraints: Constraints
     support: Support
 
@@ -77,11 +80,14 @@ class EnsembleFilter(AbstractFilter):
     assimilator: Assimilator
 
     def core(self, names: AbstractNames) -> EnsembleCore:
-        process, units, site_builder = self.assimilator.process, self.assimilator.units, self.assimilator.site_builder
+        process = self.assimilator.process
+        units = self.assimilator.units
+        site_builder = self.assimilator.site_builder
         return EnsembleCore(self.normaliser, site_builder.summarise, names, process, units, site_builder)
 
     def prior_errors(self, conditions: Conditions, at: Coordinates) -> BeliefErrors:
-        process, site_builder = self.assimilator.process, self.assimilator.site_builder
+        process = self.assimilator.process
+        site_builder = self.assimilator.site_builder
         prior = prior_under(process, site_builder, conditions, np.nan)
         return BeliefErrors.of(process, self.assimilator.units, prior, site_builder.sites(at))
 
@@ -90,18 +96,21 @@ class EnsembleFilter(AbstractFilter):
 
     def analyse(self, observations: Observations, since: float = np.inf) -> EnsembleAnalysis:
         """It keeps the beliefs from the last readings before the lead `since` on."""
-        assimilator, world = self.assimilator, self.normaliser.world
+        assimilator = self.assimilator
+        study_area = self.normaliser.study_area
         table, bins, owners = self._bin(observations)
-        interval = world.frame_interval
+        interval = study_area.frame_interval
         flags = Flags.blank(table.values.shape)
         history = None
         if self.quality_control:
-            history = SensorHistory(table.coordinates, world.domain.places(table.coordinates), table.values.shape[1])
+            history = SensorHistory(
+                table.coordinates, study_area.domain.places(table.coordinates), table.values.shape[1]
+            )
         forcing = self.normaliser.forcing_of(assimilator.site_builder.summarise, observations.conditions.forcing)
         belief = assimilator.prior(table.only(bins[0]))
         leads = [float(table.leads[bins[0]].mean())]
         beliefs = [belief]
-        links = list[Link]()
+        links = list[SmootherGain]()
         for rows in bins:
             readings = table.only(rows)
             lead = float(readings.leads.mean())
@@ -114,26 +123,28 @@ class EnsembleFilter(AbstractFilter):
             if history:
                 history.note_faults(rows, readings.values, found.faults != Fault.NONE)
             if link is None or frames <= 0 or lead <= since + 1e-6 * interval:
-                leads, beliefs, links = [lead], [belief], []
+                leads = [lead]
+                beliefs = [belief]
+                links = []
             else:
-                leads, beliefs, links = [*leads, lead], [*beliefs, belief], [*links, link]
+                leads = [*leads, lead]
+                beliefs = [*beliefs, belief]
+                links = [*links, link]
         return EnsembleAnalysis(leads, smooth(assimilator.process, beliefs, links), forcing, flags.only(owners))
 
     def outlooks(self, analyses: Sequence[EnsembleAnalysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
         """Each lead is forecast from the last readings before it. Starts with the same leads to go, go together."""
-        process, units, interval = (
-            self.assimilator.process,
-            self.assimilator.units,
-            self.normaliser.world.frame_interval,
-        )
+        process = self.assimilator.process
+        units = self.assimilator.units
+        interval = self.normaliser.study_area.frame_interval
         with_errors = self.error_bars or self.bounds is not None  # then they bear on the mean
-        alike = defaultdict[tuple[Any, ...], list[tuple[Start, int, np.ndarray]]](list)
+        alike = defaultdict[tuple[Any, ...], list[tuple[InitialBelief, int, np.ndarray]]](list)
         for index, (analysis, own) in enumerate(zip(analyses, leads, strict=True)):
             distinct, order = np.unique(own, return_inverse=True)
             spans = cut_at(analysis.leads, distinct, interval)
             done = 0
             for lead, belief, span in zip(analysis.leads, analysis.beliefs, spans, strict=True):
-                start = Start(belief, analysis.forcing and analysis.forcing.later(lead / interval))
+                start = InitialBelief(belief, analysis.forcing and analysis.forcing.later(lead / interval))
                 if len(span):
                     kind = tuple(span.round(6)), start.forcing and np.shape(start.forcing.times)
                     alike[kind].append((start, index, order - done))
@@ -155,10 +166,13 @@ class EnsembleFilter(AbstractFilter):
     def members(
         self, analysis: EnsembleAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
     ) -> Float[np.ndarray, "members leads points channels"]:
-        assimilator, interval, now = self.assimilator, self.normaliser.world.frame_interval, analysis.leads[-1]
+        assimilator = self.assimilator
+        interval = self.normaliser.study_area.frame_interval
+        now = analysis.leads[-1]
         if leads.min() < now - interval / PER_FRAME:
             raise InputError(
-                "With a network, members start at the latest reading. Ask for no earlier time, or leave out --members."
+                "With a network, members start at the latest reading. Ask for no earlier time, "
+                f"or leave out {Option.MEMBERS}."
             )
         distinct, order = np.unique(leads, return_inverse=True)
         frames = jnp.asarray(cut_at([now], distinct, interval)[0])

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.kriging import NUGGET_RANGE, Matern
 from enfpde.inference.ensemble.belief import FineBelief, Map
-from enfpde.inference.ensemble.sites import NOBODY, Sites
+from enfpde.inference.ensemble.sites import NOBODY, EnsembleSites
 
 LEAST_VARIANCE = 1e-12
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
@@ -44,7 +44,7 @@ class LocalMap(NamedTuple):
         return jax.linear_transpose(self.__call__, results)(results)[0]
 
 
-class Spots(NamedTuple):
+class LocalErrors(NamedTuple):
     """Places, and the local error there."""
 
     places: Float[Array, "*spots chart"]
@@ -69,10 +69,13 @@ class Fine(NamedTuple):
         share = jnp.clip(jnp.sum(jax.lax.stop_gradient(variance)) / jnp.sum(self.variance), NARROWEST**2, 1)
         return self._replace(correlation=self.correlation._replace(lengths=share**0.5 * self.correlation.lengths))
 
-    def whitening(self, variance: Map, sites: Sites, noise: Map, known: Bool[Array, "sites channels"]) -> LocalMap:
+    def whitening(
+        self, variance: Map, sites: EnsembleSites, noise: Map, known: Bool[Array, "sites channels"]
+    ) -> LocalMap:
         """It makes the readings' local errors and `noise` independent, and of size one."""
         assert sites.groups is not None
-        readings, earlier = self._readings(variance, sites, known), sites.groups.earlier
+        readings = self._readings(variance, sites, known)
+        earlier = sites.groups.earlier
         results = len(noise) // len(earlier)
 
         def group(members: Int[Array, " members"]) -> Array:
@@ -82,13 +85,14 @@ class Fine(NamedTuple):
 
         return LocalMap(earlier, _by_group(group, earlier))
 
-    def kriging(self, variance: Map, sites: Sites, noise: Map, known: Array) -> tuple[LocalMap, Map]:
+    def kriging(self, variance: Map, sites: EnsembleSites, noise: Map, known: Array) -> tuple[LocalMap, Map]:
         """From the readings' misfits to corrections on the support, and the variance that is left."""
         assert sites.groups is not None
-        readings, nearest = self._readings(variance, sites, known), sites.groups.nearest
-        support = Spots(jnp.asarray(self.places), jnp.sqrt(self.variance), variance / self.variance)
+        readings = self._readings(variance, sites, known)
+        nearest = sites.groups.nearest
+        support = LocalErrors(jnp.asarray(self.places), jnp.sqrt(self.variance), variance / self.variance)
 
-        def group(own: tuple[Int[Array, " members"], Spots]) -> tuple[Array, Array]:
+        def group(own: tuple[Int[Array, " members"], LocalErrors]) -> tuple[Array, Array]:
             near, _, root = self._factorised(readings, noise, known, own[0])
             across = self._covariance(near, own[1])
             weights = cho_solve((root, True), across)
@@ -115,20 +119,23 @@ class Fine(NamedTuple):
         cosines, sines = jax.random.normal(amplitude_key, (2, WAVES, self.variance.shape[1], count))
         return (jnp.tensordot(jnp.cos(angles), cosines, 1) + jnp.tensordot(jnp.sin(angles), sines, 1)) / WAVES**0.5
 
-    def _readings(self, variance: Map, sites: Sites, known: Array) -> Spots:
+    def _readings(self, variance: Map, sites: EnsembleSites, known: Array) -> LocalErrors:
         assert sites.stencil is not None
         whole = sites.stencil.averaged(jnp.asarray(self.variance))
-        return Spots(jnp.asarray(sites.places), known * jnp.sqrt(whole), sites.stencil.averaged(variance) / whole)
+        return LocalErrors(jnp.asarray(sites.places), known * jnp.sqrt(whole), sites.stencil.averaged(variance) / whole)
 
-    def _factorised(self, readings: Spots, noise: Map, known: Array, members: Array) -> tuple[Spots, Array, Array]:
+    def _factorised(
+        self, readings: LocalErrors, noise: Map, known: Array, members: Array
+    ) -> tuple[LocalErrors, Array, Array]:
         """Some of the readings, which of them have values, and the Cholesky factor of their covariance."""
-        seen, near = known[members] & (members != NOBODY)[:, None], Spots(*(part[members] for part in readings))
+        seen = known[members] & (members != NOBODY)[:, None]
+        near = LocalErrors(*(part[members] for part in readings))
         near = near._replace(std=seen * near.std)
         own = jnp.where(seen, noise[members] + ROUNDING * near.share * near.std**2, 1).T
         among = self._covariance(near, near) + own[..., None] * jnp.eye(len(members))
         return near, seen.T, jnp.linalg.cholesky(among, symmetrize_input=False)
 
-    def _covariance(self, first: Spots, second: Spots) -> Float[Array, "channels rows columns"]:
+    def _covariance(self, first: LocalErrors, second: LocalErrors) -> Float[Array, "channels rows columns"]:
         # Where sensors stay put, two places share only the detail that has arisen since either was read.
         shared = jnp.minimum(first.share.T[:, :, None], second.share.T[:, None])
         correlation = self.correlation.between(first.places, second.places)

@@ -15,7 +15,7 @@ from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.decoding import decode
 from enfpde.inference.ensemble.localisation import MEMBERS
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
 
@@ -26,7 +26,7 @@ LEADS_AT_ONCE = 32  # of all starts together, which makes a pass over the basis 
 VALUES_AT_ONCE = 2**26  # that are in the beliefs of a batch, or decoded from them in a step
 
 
-class Start(NamedTuple):
+class InitialBelief(NamedTuple):
     belief: Belief
     forcing: Forcing | None
 
@@ -42,19 +42,19 @@ class Detail(Enum):
     def moments(self) -> int:
         return 1 if self is Detail.NONE else 2
 
-    def of(self, start: Start) -> Start:
+    def of(self, start: InitialBelief) -> InitialBelief:
         return start if self is Detail.PATTERNS else start._replace(belief=start.belief.without_patterns())
 
 
 class Batch(NamedTuple):
     """Starts, with a leading axis on the leaves in which they differ."""
 
-    starts: Start
+    starts: InitialBelief
     axes: tuple[int | None, ...]  # of each leaf
     size: int
 
     @classmethod
-    def of(cls, starts: Sequence[Start]) -> "Batch":
+    def of(cls, starts: Sequence[InitialBelief]) -> "Batch":
         """They are padded to a power of two, so that few programs are compiled."""
         padded = [*starts, *[starts[0]] * (_power_of_two(len(starts)) - len(starts))]
         leaves = list(zip(*map(jax.tree.leaves, padded), strict=True))
@@ -66,9 +66,9 @@ class Batch(NamedTuple):
 def outlooks(
     process: AbstractProcess,
     units: Units,
-    starts: Sequence[Start],
+    starts: Sequence[InitialBelief],
     frames: Float[np.ndarray, " leads"],
-    sites: Sites,
+    sites: EnsembleSites,
     error_bars: bool,
 ) -> Iterator[tuple[int, Float[np.ndarray, "leads moments sites channels"]]]:
     """Each start's number, with the centre of its distribution at each of the leads, and for `error_bars` the scale.
@@ -83,10 +83,11 @@ def outlooks(
             yield from zip(own, moments, strict=True)
 
 
-def _alike(starts: Sequence[Start], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
+def _alike(starts: Sequence[InitialBelief], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
     """The starts' numbers, by the detail that they need, and whether they have the patterns that most have."""
     marks = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
-    common, groups = marks == np.sort(marks)[len(marks) // 2], defaultdict(list)
+    common = marks == np.sort(marks)[len(marks) // 2]
+    groups = defaultdict(list)
     common &= 2 * common.sum() > len(starts)
     for row, start in enumerate(starts):
         if error_bars and start.belief.columns:
@@ -101,7 +102,7 @@ def _outlook(
     units: Units,
     batch: Batch,
     frames: Float[np.ndarray, " leads"],
-    sites: Sites,
+    sites: EnsembleSites,
     detail: Detail,
 ) -> Float[np.ndarray, "starts leads moments sites channels"]:
     starts = _power_of_two(batch.size)
@@ -118,31 +119,31 @@ def _outlook(
 def _outlooks(
     process: AbstractProcess,
     units: Units,
-    starts: Start,
+    starts: InitialBelief,
     axes: tuple[int | None, ...],
-    sites: Sites,
+    sites: EnsembleSites,
     steps: Float[Any, "blocks leads"],
     detail: Detail,
 ) -> Array:
     """The leads of a block share one pass over the basis. Blocks that are NaN cost nothing."""
 
-    def reach(start: Start, frames: Array) -> tuple[Start, Belief]:
+    def reach(start: InitialBelief, frames: Array) -> tuple[InitialBelief, Belief]:
         span = jnp.nan_to_num(frames)
         later, settled = stepping.advance(process, start.belief, span, start.forcing, ~jnp.isnan(frames))
-        return Start(later, start.forcing and start.forcing.later(span)), settled
+        return InitialBelief(later, start.forcing and start.forcing.later(span)), settled
 
     def summarise(belief: Belief) -> Array:
         distribution = units.distribution(belief, sites, *decode(process, belief, sites))
         return jnp.stack([distribution.centre, distribution.scale][: detail.moments])
 
-    def block(start: Start, frames: Array) -> tuple[Start, Array]:
+    def block(start: InitialBelief, frames: Array) -> tuple[InitialBelief, Array]:
         start, beliefs = jax.lax.scan(reach, start, frames)
         skipped = jnp.zeros((len(frames), detail.moments, *sites.variance.shape))
         return start, jax.lax.cond(jnp.isnan(frames[0]), lambda: skipped, lambda: jax.vmap(summarise)(beliefs))
 
-    def onward(start: Start) -> Array:
+    def onward(start: InitialBelief) -> Array:
         belief = start.belief.thinned(FOLLOWED) if start.belief.columns > MEMBERS else start.belief
-        return jax.lax.collapse(jax.lax.scan(block, Start(belief, start.forcing), jnp.asarray(steps))[1], 0, 2)
+        return jax.lax.collapse(jax.lax.scan(block, InitialBelief(belief, start.forcing), jnp.asarray(steps))[1], 0, 2)
 
     if 0 not in axes:
         return onward(starts)[None]

@@ -124,7 +124,8 @@ def matrix_root(matrices: Square, sign: int) -> Square:
     fixed = jax.lax.stop_gradient(matrices)
     values, vectors = jnp.linalg.eigh(fixed)
     roots = jnp.sqrt(jnp.maximum(values, 1e-12 if sign > 0 else 1))
-    first, second = roots[..., :, None], roots[..., None, :]
+    first = roots[..., :, None]
+    second = roots[..., None, :]
     slopes = 1 / (first + second) if sign > 0 else -1 / (first * second * (first + second))
     change = slopes * (vectors.mT @ (matrices - fixed) @ vectors)  # which is zero, and carries the gradient
     return vectors @ (first**sign * jnp.eye(roots.shape[-1]) + change) @ vectors.mT

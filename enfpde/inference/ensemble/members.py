@@ -12,7 +12,7 @@ from enfpde.inference import stepping
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.decoding import decode, local_variance, member_errors
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
 
@@ -32,7 +32,7 @@ def members(
     process: AbstractProcess,
     units: Units,
     belief: Belief,
-    sites: Sites,
+    sites: EnsembleSites,
     key: PRNGKeyArray,
     count: int,
     leads: Iterable[float | Array],
@@ -57,7 +57,13 @@ def members(
 
 @stepping.compiled
 def _at_lead(
-    process: AbstractProcess, units: Units, belief: Belief, sites: Sites, key: PRNGKeyArray, last: Draws, turn: Array
+    process: AbstractProcess,
+    units: Units,
+    belief: Belief,
+    sites: EnsembleSites,
+    key: PRNGKeyArray,
+    last: Draws,
+    turn: Array,
 ) -> tuple[Draws, Array]:
     """Return the draws and the members at one lead. `turn` has the number of the lead and that of the sites' part."""
     start_key, later_key = jax.random.split(key)
@@ -67,7 +73,8 @@ def _at_lead(
 
     # From lead to lead, each error keeps as much of itself as it had of its variance.
     error_root = process.error_root(belief)
-    model_variance, fine_lost = jnp.sum(error_root**2), process.lost(belief)[1]
+    model_variance = jnp.sum(error_root**2)
+    fine_lost = process.lost(belief)[1]
     model_kept = jnp.minimum(last.model_variance / (model_variance + TINY), 1)
     local_kept = jnp.exp(jnp.minimum(last.fine_lost - fine_lost, 0))[:, None]
     new_local = unrelated if process.fine is None else process.fine.draw(sites.places, local_key, count)

@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.distribution import Bounds, Distribution
 from enfpde.geometry.kriging import Matern, Places
+from enfpde.inference.distribution import Bounds, Distribution
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.decoding import local_variance, mean_at
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 
 Map = Float[np.ndarray, "sites channels"]
@@ -29,7 +29,7 @@ class BeliefErrors(NamedTuple):
     bounds: Bounds | None
 
     @classmethod
-    def of(cls, process: AbstractProcess, units: Units, belief: Belief, sites: Sites) -> Self:
+    def of(cls, process: AbstractProcess, units: Units, belief: Belief, sites: EnsembleSites) -> Self:
         local = np.maximum(local_variance(process, belief, sites) - sites.variance, 0)
         misfit = process.misfit(sites)
         own = np.maximum(process.errors.noise + sites.variance, 0 if misfit is None else misfit - local)

@@ -17,10 +17,10 @@ from jaxtyping import Array, Float
 
 from enfpde.inference.ensemble.belief import Belief, Map, State, States
 from enfpde.inference.ensemble.constraints import Constraints, Nodal
-from enfpde.inference.ensemble.errors import ByChannel, Errors
+from enfpde.inference.ensemble.errors import ByChannel, ErrorModel
 from enfpde.inference.ensemble.fine import Fine
 from enfpde.inference.ensemble.localisation import MEMBERS
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.model import Drivers
 from enfpde.inference.stepping import Extrapolation
 
@@ -31,7 +31,7 @@ Fields = Float[Array, "points channels columns"]
 
 
 class AbstractProcess(eqx.Module):
-    errors: Errors
+    errors: ErrorModel
     constraints: Constraints
     climate: State  # the mean of the training states
 
@@ -39,7 +39,7 @@ class AbstractProcess(eqx.Module):
     def prior(self, drivers: Drivers) -> Belief: ...
 
     @abstractmethod
-    def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
+    def observe(self, sites: EnsembleSites, states: States) -> Float[Array, "sites channels columns"]:
         """Return the basis at the sites times the states."""
 
     @abstractmethod
@@ -59,7 +59,7 @@ class AbstractProcess(eqx.Module):
         """Return the root of the covariance that the model's own error has added to the state since the last update."""
 
     @abstractmethod
-    def error_variance(self, belief: Belief, sites: Sites) -> Map:
+    def error_variance(self, belief: Belief, sites: EnsembleSites) -> Map:
         """Return what that error comes to at the sites."""
 
     @property
@@ -109,7 +109,8 @@ class AbstractProcess(eqx.Module):
 
     def error_factor(self, belief: Belief) -> Float[Array, "nodes channels"]:
         """Return the variance of the model's own error at each node, over what is usual at this lead."""
-        head, state = self.errors.head, self.by_node(belief.state)
+        head = self.errors.head
+        state = self.by_node(belief.state)
         if not head.is_trained:
             return jnp.ones((len(state), len(self.errors.noise)))
         log_factor = head.log_factor(head.features(state, belief.activity, belief.age))
@@ -135,11 +136,11 @@ class AbstractProcess(eqx.Module):
         root = np.asarray(belief.root)
         return bool(np.einsum("ij,ij->i", root, root).max() > self._negligible_variance())
 
-    def misfit(self, sites: Sites) -> Map | None:
+    def misfit(self, sites: EnsembleSites) -> Map | None:
         """Return the variance of all but the state in a reading, if the state is to take that as independent noise."""
         return None
 
-    def restraint(self, weight: Float[Array, ""], sites: Sites) -> Float[Array, "rows size"] | None:
+    def restraint(self, weight: Float[Array, ""], sites: EnsembleSites) -> Float[Array, "rows size"] | None:
         """Return rows whose products with the state count as readings of zero, beside real ones of this weight."""
         return None
 
@@ -158,7 +159,8 @@ class AbstractProcess(eqx.Module):
 
     def _belief_from(self, root: States, drivers: Drivers) -> Belief:
         """Return the prior that has this root about the climate."""
-        zero, nodal = jnp.zeros(()), self.by_node(self.climate)
+        zero = jnp.zeros(())
+        nodal = self.by_node(self.climate)
         return Belief(
             state=self.climate,
             drift=jnp.zeros_like(self.climate),
@@ -210,7 +212,7 @@ class AbstractLocalProcess(AbstractProcess):
     def error_root(self, belief: Belief) -> States:
         return jnp.zeros((len(belief.state), 0))
 
-    def error_variance(self, belief: Belief, sites: Sites) -> Map:
+    def error_variance(self, belief: Belief, sites: EnsembleSites) -> Map:
         return jnp.zeros(sites.variance.shape)
 
     def fine_variance(self, belief: Belief) -> Map:

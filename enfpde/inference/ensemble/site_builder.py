@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float, PyTree
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.kriging import Stencil
-from enfpde.inference.ensemble.sites import Groups, Sites
+from enfpde.inference.ensemble.sites import EnsembleSites, Groups
 from enfpde.inference.ensemble.support import Support
 from enfpde.inference.normaliser import Normaliser, Summarise
 
@@ -29,10 +29,13 @@ class SiteBuilder:
     has_fine: bool
     values_per_site: int  # of the basis
 
-    def sites(self, coordinates: Coordinates, weights: np.ndarray | None = None, size: int | None = None) -> Sites:
+    def sites(
+        self, coordinates: Coordinates, weights: np.ndarray | None = None, size: int | None = None
+    ) -> EnsembleSites:
         """To be read, they need `weights`, and may be padded to a `size`."""
-        support, normaliser = self.support, self.normaliser
-        places = normaliser.world.domain.places(coordinates)
+        support = self.support
+        normaliser = self.normaliser
+        places = normaliser.study_area.domain.places(coordinates)
         stencil = None
         climate = normaliser.scaling.background(coordinates)[:, None]
         variance = np.zeros_like(climate[:, 0])
@@ -46,7 +49,7 @@ class SiteBuilder:
             climate = usual(support.climate) + np.eye(support.climate.shape[1], 1) * climate
             variance = variance + of_climate
         basis = self.basis_at(normaliser.embed(coordinates), stencil)
-        sites = Sites(
+        sites = EnsembleSites(
             places, np.ones(len(places)) if weights is None else weights, climate, basis, stencil, variance, None
         )
         sites = sites.padded(size or len(places))
@@ -56,7 +59,7 @@ class SiteBuilder:
 
     def crowding(self, coordinates: Coordinates) -> Float[np.ndarray, " points"]:
         """The weights of the nearest training points."""
-        return self.support.weights[self._support.query(self.normaliser.world.domain.places(coordinates))[1]]
+        return self.support.weights[self._support.query(self.normaliser.study_area.domain.places(coordinates))[1]]
 
     @cached_property
     def _widest_gap(self) -> float:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int, PyTree
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import NEIGHBOURS, Places, Stencil
-from enfpde.geometry.vectors import Turning
+from enfpde.geometry.vectors import VectorBasis
 
 ALL_AT_ONCE = 256  # readings. From more, each place takes its nearest few.
 NOBODY = -1
@@ -26,7 +26,8 @@ class Groups(NamedTuple):
         if size <= ALL_AT_ONCE:
             return cls(*2 * [np.arange(size, dtype=np.int32)[None]])
         earlier = np.full((size, NEIGHBOURS + 1), NOBODY, np.int32)
-        earlier[:, -1], order = np.arange(size), np.random.default_rng(0).permutation(len(places))
+        earlier[:, -1] = np.arange(size)
+        order = np.random.default_rng(0).permutation(len(places))
         for start in (2**power for power in range((len(places) - 1).bit_length())):
             ranks = np.arange(start, min(2 * start, len(places)))
             near = KDTree(places[order[: ranks[-1] + 1]]).query(places[order[ranks]], 2 * NEIGHBOURS)[1]
@@ -37,7 +38,7 @@ class Groups(NamedTuple):
         return cls(earlier, np.where(nearest < len(places), nearest, NOBODY).astype(np.int32))
 
 
-class Sites(NamedTuple):
+class EnsembleSites(NamedTuple):
     places: Float[Any, "sites chart"]
     weights: Float[Any, " sites"]  # smaller where they crowd
     climate: Float[Any, "sites harmonics channels"]  # in the dataset's units
@@ -45,7 +46,7 @@ class Sites(NamedTuple):
     stencil: Stencil | None  # from the support
     variance: Float[Any, "sites channels"]  # of what the support cannot tell, scaled
     groups: Groups | None  # which only an update needs
-    turning: Turning | None = None  # from a user's fields to the channels, where those differ
+    turning: VectorBasis | None = None  # from a user's fields to the channels, where those differ
 
     def padded(self, size: int) -> Self:
         """With copies of the last, so that one compiled program serves unlike numbers of them."""

@@ -12,7 +12,7 @@ from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.fine import LEAST_VARIANCE
 from enfpde.inference.ensemble.localisation import Shift, Square, matrix_root
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.update import Link
+from enfpde.inference.ensemble.update import SmootherGain
 from enfpde.inference.stepping import compiled
 
 
@@ -24,9 +24,10 @@ class SmootherIncrement(NamedTuple):
     fine: tuple[Map, Map] | None  # the changes to the mean and to the variance of its fine scales
 
 
-def smooth(process: AbstractProcess, analyses: Sequence[Belief], links: Sequence[Link]) -> list[Belief]:
+def smooth(process: AbstractProcess, analyses: Sequence[Belief], links: Sequence[SmootherGain]) -> list[Belief]:
     """Revise each analysis of a series by the later readings. Each link came with the analysis after its own number."""
-    smoothed, increment = [analyses[-1]], None
+    smoothed = [analyses[-1]]
+    increment = None
     for analysis, link in zip(analyses[-2::-1], links[::-1], strict=True):
         increment = _step_back(link, increment, analysis)
         smoothed.append(_revise(process, analysis, increment))
@@ -34,7 +35,7 @@ def smooth(process: AbstractProcess, analyses: Sequence[Belief], links: Sequence
 
 
 @compiled
-def _step_back(link: Link, later: SmootherIncrement | None, analysis: Belief) -> SmootherIncrement:
+def _step_back(link: SmootherGain, later: SmootherIncrement | None, analysis: Belief) -> SmootherIncrement:
     """Return the increment of an analysis, from that of the next one."""
     (carried, fine_lost), (shift, shrink, fine_increment) = link
     identity = jnp.eye(shift.shape[1])
@@ -56,7 +57,9 @@ def _step_back(link: Link, later: SmootherIncrement | None, analysis: Belief) ->
 
 @compiled
 def _revise(process: AbstractProcess, analysis: Belief, increment: SmootherIncrement) -> Belief:
-    state, root, fine = analysis.state, analysis.root, analysis.fine
+    state = analysis.state
+    root = analysis.root
+    fine = analysis.fine
     if analysis.columns:
         multiply = process.errors.localisation.multiply
         state = state + multiply(root, increment.shift[..., None])[:, 0]

@@ -4,9 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from enfpde.distribution import Bounds, Distribution
+from enfpde.inference.distribution import Bounds, Distribution
 from enfpde.inference.ensemble.belief import Belief, Map
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.mean import harmonics
 from enfpde.inference.stepping import compiled
 
@@ -16,21 +16,24 @@ class Units(eqx.Module):
     bounds: Bounds | None
 
     @compiled
-    def scaled(self, belief: Belief, sites: Sites, values: ArrayLike, std: ArrayLike, noise: Array) -> tuple[Map, Map]:
+    def scaled(
+        self, belief: Belief, sites: EnsembleSites, values: ArrayLike, std: ArrayLike, noise: Array
+    ) -> tuple[Map, Map]:
         """The anomalies, and how far the variance of each exceeds a sound sensor's `noise`."""
-        values, std = jnp.asarray(values), jnp.nan_to_num(std)
+        values = jnp.asarray(values)
+        std = jnp.nan_to_num(std)
         variance = jnp.broadcast_to(jnp.clip((std / self.spread) ** 2 - noise, 0, 1e12), values.shape)
         return (values - _usual(belief, sites)) / self.spread, variance
 
     @compiled
-    def unscaled(self, belief: Belief, sites: Sites, anomalies: Map) -> Map:
+    def unscaled(self, belief: Belief, sites: EnsembleSites, anomalies: Map) -> Map:
         return _usual(belief, sites) + self.spread * anomalies
 
-    def distribution(self, belief: Belief, sites: Sites, anomalies: Map, variance: Map) -> Distribution:
+    def distribution(self, belief: Belief, sites: EnsembleSites, anomalies: Map, variance: Map) -> Distribution:
         centre = self.unscaled(belief, sites, anomalies)
         return Distribution(centre, self.spread * jnp.sqrt(variance), self.bounds).with_mean_at_centre()
 
 
-def _usual(belief: Belief, sites: Sites) -> Map:
+def _usual(belief: Belief, sites: EnsembleSites) -> Map:
     turns = jnp.sum(jnp.asarray(belief.drivers.scalars.turns))  # there is one cycle, or none
     return jnp.einsum("h,phc->pc", harmonics(turns, sites.climate.shape[1]), sites.climate)

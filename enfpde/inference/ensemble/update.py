@@ -22,7 +22,7 @@ from enfpde.inference.ensemble.errors import CLIMATE_VARIANCE, ByChannel
 from enfpde.inference.ensemble.fine import LEAST_VARIANCE, ROUNDING, LocalMap
 from enfpde.inference.ensemble.localisation import MEMBERS, GlobalTransform, LocalTransform, Shift, Square
 from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.stepping import compiled, settle
 
 INFLATION_PRIOR = 10  # the degrees of freedom that speak for a sound ensemble, against those of each update
@@ -46,7 +46,7 @@ class Increment(NamedTuple):
     fine: tuple[Map, Map, Map] | None  # the change of the fine scales' mean, and their variance before and after
 
 
-class Link(NamedTuple):
+class SmootherGain(NamedTuple):
     """What an update says of the analysis before it."""
 
     memory: Memory
@@ -103,11 +103,12 @@ def move_to_fine_scales(process: AbstractProcess, belief: Belief, share: float) 
 
 
 @compiled
-def gain_of(process: AbstractProcess, background: Belief, sites: Sites, known: Known, variance: Map) -> Gain:
+def gain_of(process: AbstractProcess, background: Belief, sites: EnsembleSites, known: Known, variance: Map) -> Gain:
     """Return the gain for readings whose noise has this `variance` beyond that of a sound sensor."""
     variance = variance + sites.variance
     noise = jnp.maximum(process.errors.noise + variance, LEAST_VARIANCE)
-    fine, belief_in_fine = process.fine, background.fine
+    fine = process.fine
+    belief_in_fine = background.fine
     if fine is not None and belief_in_fine is not None:
         fine = fine.narrowed(belief_in_fine.variance)
     if (misfit := process.misfit(sites)) is None:
@@ -139,13 +140,15 @@ def gain_of(process: AbstractProcess, background: Belief, sites: Sites, known: K
 
 @compiled
 def correct(
-    process: AbstractProcess, background: Belief, sites: Sites, values: Map, gain: Gain
+    process: AbstractProcess, background: Belief, sites: EnsembleSites, values: Map, gain: Gain
 ) -> tuple[Belief, Increment]:
     """Return the analysis, and what the readings changed."""
     innovations = _innovations(process, background, sites, values, gain)
-    shift, shrink = gain.transform.shift(_whitened(background, innovations, gain)), gain.transform.shrink
+    shift = gain.transform.shift(_whitened(background, innovations, gain))
+    shrink = gain.transform.shrink
     change = process.errors.localisation.multiply(background.root, shift[..., None])
-    fine, fine_increment = background.fine, None
+    fine = background.fine
+    fine_increment = None
     if fine is not None and gain.kriging is not None and gain.fine_variance is not None:
         fine_change = gain.kriging(innovations - process.observe(sites, change)[..., 0])
         fine_increment = fine_change, fine.variance, gain.fine_variance
@@ -162,7 +165,9 @@ def correct(
 
 
 @compiled
-def add_members(process: AbstractProcess, background: Belief, analysis: Belief, sites: Sites, gain: Gain) -> Belief:
+def add_members(
+    process: AbstractProcess, background: Belief, analysis: Belief, sites: EnsembleSites, gain: Gain
+) -> Belief:
     """Return the analysis with the variance of its fine scales among its members, where the dynamics can act on it.
 
     Each member gains a draw of the background's fine scales, less what kriging would have recovered of that draw.
@@ -183,7 +188,7 @@ def add_members(process: AbstractProcess, background: Belief, analysis: Belief, 
 
 
 @compiled
-def sharpen(process: AbstractProcess, prior: Belief, sites: Sites, values: Map, variance: Map) -> Belief:
+def sharpen(process: AbstractProcess, prior: Belief, sites: EnsembleSites, values: Map, variance: Map) -> Belief:
     """Return the prior that suits these readings, which have NaN in their gaps."""
     known = jnp.isfinite(values)
 
@@ -195,8 +200,8 @@ def sharpen(process: AbstractProcess, prior: Belief, sites: Sites, values: Map, 
 
 
 def assimilate(
-    process: AbstractProcess, forecast: Belief, sites: Sites, values: Map, variance: Map
-) -> tuple[Belief, Link]:
+    process: AbstractProcess, forecast: Belief, sites: EnsembleSites, values: Map, variance: Map
+) -> tuple[Belief, SmootherGain]:
     """Return the analysis and its link, by all four parts of an update. The `values` have NaN in their gaps."""
     background, memory = inflate(process, forecast)
     if process.sharpens:
@@ -205,7 +210,7 @@ def assimilate(
     analysis, increment = correct(process, background, sites, values, gain)
     if isinstance(process, AbstractLocalProcess) and analysis.columns:
         analysis = add_members(process, background, analysis, sites, gain)
-    return analysis, Link(memory, increment)
+    return analysis, SmootherGain(memory, increment)
 
 
 @compiled
@@ -221,7 +226,7 @@ def leave_one_out_precisions(gain: Gain) -> Map:
 
 @compiled
 def correct_and_cross_check(
-    process: AbstractProcess, background: Belief, sites: Sites, values: Map, gain: Gain, precisions: Map
+    process: AbstractProcess, background: Belief, sites: EnsembleSites, values: Map, gain: Gain, precisions: Map
 ) -> tuple[tuple[Belief, Increment], Map]:
     """Return what `correct` does, and each reading minus its prediction from the background and all the others.
 
@@ -260,7 +265,7 @@ def _inflation(shift: Shift, shrink: Square) -> Float[Array, ""]:
     return jnp.maximum(estimate, 1) * (1 + 1 / max(columns, MEMBERS))
 
 
-def _innovations(process: AbstractProcess, background: Belief, sites: Sites, values: Map, gain: Gain) -> Map:
+def _innovations(process: AbstractProcess, background: Belief, sites: EnsembleSites, values: Map, gain: Gain) -> Map:
     return jnp.where(gain.known, values - mean_at(process, background, sites), 0)
 
 
@@ -275,7 +280,7 @@ def _left_factor(gain: Gain) -> Float[Array, "readings columns"]:
     return gain.transform.left
 
 
-def _weight(sites: Sites, known: Known) -> Float[Array, ""]:
+def _weight(sites: EnsembleSites, known: Known) -> Float[Array, ""]:
     return jnp.sum(sites.weights[:, None] * known)
 
 

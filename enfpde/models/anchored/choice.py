@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.console import notice
-from enfpde.distribution import Transform
-from enfpde.errors import InputError, unknown
 from enfpde.inference.algebra import one_blas_thread
+from enfpde.inference.distribution import Transform
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
-from enfpde.models.anchored.backtest import BackTest, Outcome
-from enfpde.models.anchored.blocks_of_readings import Blocks
-from enfpde.models.anchored.gaussian_model import GaussianModel
-from enfpde.models.anchored.kriging import KrigingFit
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
+from enfpde.models.anchored.backtest import BackTest, BackTestResult
+from enfpde.models.anchored.kriging.blocks import ReadingBlocks
+from enfpde.models.anchored.kriging.fit import KrigingFit
+from enfpde.models.anchored.kriging.model import GaussianModel
+from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.linear.fit import LinearFit, suits_linear_form
 from enfpde.models.anchored.networks import Networks
-from enfpde.models.anchored.record import Record
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import fit_steady
 from enfpde.models.data import TrainingData
@@ -37,7 +38,7 @@ NETWORK_MARGIN = 1.2  # the factor by which it must be ahead
 
 class Candidate(NamedTuple):
     models: list  # one, or one without each fold and then one from all
-    outcome: Outcome
+    outcome: BackTestResult
 
     @property
     def model(self) -> AbstractModel:
@@ -56,7 +57,8 @@ def train(
         raise InputError(f"fit.anchored.noise: {unknown('field', field, data.fields)}")
     if data.dataset.steady:
         return fit_steady(data)
-    contest, networks = Contest(settings, data, trainer), Networks(settings, data, trainer)
+    contest = FormSelection(settings, data, trainer)
+    networks = Networks(settings, data, trainer)
 
     def after_a_trial(models: list[AbstractNetworkModel]) -> AbstractModel:
         return contest.best_forecaster([[each] for each in models], "After a trial")
@@ -72,13 +74,13 @@ def train(
     if not contest.may_try_a_network(models[-1], networks.may_use_lattice):
         return models[-1]
     if contest.best_forecaster([models, [networks.trial]], "After a trial") is models[-1]:
-        notice("To train a network in full anyway: --set fit.anchored.network=true.")
+        notice(f"To train a network in full anyway: {Option.SET.pair('fit.anchored.network', 'true')}.")
         return models[-1]
     return contest.best_forecaster([models, *([each] for each in networks.train(None, after_a_trial))])
 
 
 @dataclass
-class Contest:
+class FormSelection:
     settings: AnchoredSettings
     data: TrainingData
     trainer: Trainer
@@ -106,7 +108,8 @@ class Contest:
 
     def _forms(self, plain: KrigingFit, earlier: GaussianModel | None) -> Iterator[list[GaussianModel]]:
         """Fit each form that is to be tried, and yield its models without each fold and then from all."""
-        record, (low, high) = self._record, self.data.bounds
+        record = self._record
+        low, high = self.data.bounds
         if self.settings.form != "linear":
             censors = np.any((record.values <= low) | (record.values >= high))
             yield (replace(plain, censors=True) if censors else plain).models()
@@ -139,7 +142,7 @@ class Contest:
     def _best_transformed(self) -> KrigingFit:
         """Return the fit in which each field that is bounded at zero has the power that does best."""
         record = self._record
-        blocks = Blocks.draw(self._record, self._rng)
+        blocks = ReadingBlocks.draw(self._record, self._rng)
         means = np.nanmean(record.values, axis=(0, 1), dtype=float)
         positive = (self.data.bounds[0] == 0) & (means > 0)
 

@@ -5,8 +5,8 @@ from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
-from enfpde.models.anchored.architecture import AnchoredArchitecture
-from enfpde.models.anchored.gaussian_model import GaussianModel
+from enfpde.models.anchored.anchors.architecture import AnchoredArchitecture
+from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.migration import from_version_2, is_version_2
@@ -42,7 +42,7 @@ def _load(
         case "kriging" | "linear":
             like = GaussianModel.empty(geometry, LinearDynamics.empty() if form == "linear" else None)
         case "motion":
-            like = GaussianModel.empty(geometry, MotionDynamics.empty(normaliser.world.grid))
+            like = GaussianModel.empty(geometry, MotionDynamics.empty(normaliser.study_area.grid))
         case "lattice":
             like = LatticeModel.empty(geometry, layers=sum(name.endswith(".mixing") for name in stored))
         case _ if is_version_1(stored):

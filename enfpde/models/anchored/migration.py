@@ -9,16 +9,16 @@ import numpy as np
 
 from enfpde.geometry.kriging import Kriging, Matern
 from enfpde.inference.ensemble.constraints import Constraints
-from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.errors import ErrorModel
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.ensemble.fine import LEAST_NOISE, Fine
 from enfpde.inference.ensemble.localisation import MEMBERS, Localisation
 from enfpde.inference.normaliser import Normaliser
-from enfpde.models.anchored.analogues import Analogues
-from enfpde.models.anchored.design import Design
+from enfpde.models.anchored.anchors.analogues import Analogues
+from enfpde.models.anchored.anchors.design import DesignMatrix
+from enfpde.models.anchored.anchors.model import AnchoredModel, blank_model
+from enfpde.models.anchored.anchors.prior import AnalysisInflation, Prior, error_pattern
 from enfpde.models.anchored.lattice.model import LatticeModel
-from enfpde.models.anchored.model import AnchoredModel, blank_model
-from enfpde.models.anchored.prior import Calibration, Prior, error_pattern
 from enfpde.training.checkpoints import named_leaves, restored
 
 CORRELATED_POINTS = 4  # along each axis. These runs kept no frames that would tell, and too few is the safer error.
@@ -62,7 +62,7 @@ def lacks_constraints(stored: Mapping[str, np.ndarray]) -> bool:
 
 def network_from_version_2(stored: Mapping[str, np.ndarray], like: Model) -> Model:
     """Return the same network, with no constraints, no error head, and on a lattice no reactions."""
-    neutral = Errors.none(1, 1)
+    neutral = ErrorModel.none(1, 1)
     added = {"errors": {name: getattr(neutral, name) for name in ("last_lost", "head", "localisation")}}
     leaves = named_leaves({"model": added | {"constraints": Constraints.none()}})
     leaves |= {name.replace("model.atlas.", "model.support."): leaf for name, leaf in stored.items()}
@@ -74,7 +74,9 @@ def network_from_version_2(stored: Mapping[str, np.ndarray], like: Model) -> Mod
             shapes["saturation"] = (units,)
             leaves |= {f"{layer}.{name}": np.zeros(shape, np.float32) for name, shape in shapes.items()}
     else:
-        leaves |= named_leaves({"model.prior.calibration": Calibration.constant(float(stored["model.prior.level"]))})
+        leaves |= named_leaves(
+            {"model.prior.calibration": AnalysisInflation.constant(float(stored["model.prior.level"]))}
+        )
     model = restored(leaves, {"model": like})["model"]
     return _localised(
         model, model.large if isinstance(model, AnchoredModel) else model.errors.variability.size > MEMBERS
@@ -95,13 +97,17 @@ def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: N
     root = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
     level = min(float(stored["calibration.inflation"] ** 2), 1 / np.mean(root**2) / len(root))
     analogues = Analogues(*(stored[f"model.prior.analogues.{name}"] for name in Analogues._fields))
-    prior = Prior.of(mean, root, float(misfit))._replace(calibration=Calibration.constant(level), analogues=analogues)
+    prior = Prior.of(mean, root, float(misfit))._replace(
+        calibration=AnalysisInflation.constant(level), analogues=analogues
+    )
     return replace(model, prior=prior, errors=model.errors._replace(pattern=error_pattern(stored["model.prior.slip"])))
 
 
 def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
     """Its examples of states show the correlation."""
-    examples = Design(model.space.basis, model.points).decode(model.space.contexts(stored["model.prior.examples"]))
+    examples = DesignMatrix(model.space.basis, model.points).decode(
+        model.space.contexts(stored["model.prior.examples"])
+    )
     prior = Prior.of(stored["model.prior.mean"])
     return replace(model.with_local_errors(examples.swapaxes(1, 2), normaliser), prior=prior)
 
@@ -114,12 +120,11 @@ def _hedged(
     trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
     share = float(np.average(trust[1:].mean(axis=1), weights=1 / np.arange(1, len(trust))))
     persistence = np.clip(share * carry[1] + (1 - share) * damping[1], 0.01, 1).astype(np.float32)
-    errors, support = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE), model.support
+    errors = model.errors._replace(persistence=persistence, noise=0 * persistence + LEAST_NOISE)
+    support = model.support
     if not model.large:
-        correlation, variability = (
-            Matern.of(stored["hedge.reach"] / 2, 1.0, 0.01),
-            normaliser.variability()[normaliser.world.support],
-        )
+        correlation = Matern.of(stored["hedge.reach"] / 2, 1.0, 0.01)
+        variability = normaliser.variability()[normaliser.study_area.support]
         variance = model.prior.misfit * np.ones_like(variability)
         errors = errors._replace(variability=variability, fine=Fine.of(support.places, variance, correlation))
         support = support._replace(of_anomalies=Kriging(correlation, variance[0]))

@@ -6,18 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from enfpde.console import notice
-from enfpde.errors import InputError
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
+from enfpde.models.anchored.anchors.model import AnchoredModel
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.lattice.training import batch_of, train_lattice
-from enfpde.models.anchored.model import AnchoredModel
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training import sized, train_network
 from enfpde.models.anchored.training.calibration import calibrate
 from enfpde.models.anchored.training.sizing import Sizing
-from enfpde.models.anchored.training.survey import Survey
+from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -71,7 +72,7 @@ class Networks:
         if needs_lattice and not self._has_a_regular_grid:
             raise InputError(
                 "An anchor at each point needs a regular grid in a box, and the symmetry translation or none. "
-                "Leave out fit.anchored.lattice.use and --init."
+                f"Leave out fit.anchored.lattice.use and {Option.INIT}."
             )
         for integrand in self._survey.conserved.describe(self.data.fields, self.data.normaliser.scaling.spread):
             notice(f"The training data conserves the integral of {integrand}, and so will a network's forecasts.")
@@ -101,8 +102,8 @@ class Networks:
         return calibrate(model, self.data, self._survey)
 
     @cached_property
-    def _survey(self) -> Survey:
-        return Survey.of(self.data)
+    def _survey(self) -> TrainingSummary:
+        return TrainingSummary.of(self.data)
 
     @cached_property
     def _sizing(self) -> Sizing:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from enfpde.models.anchored.architecture import AnchoredArchitecture
+from enfpde.models.anchored.anchors.architecture import AnchoredArchitecture
 from enfpde.training.phase import MAX_STEPS, PhaseSettings
 
 

@@ -15,15 +15,17 @@ from jaxtyping import Float, PyTree
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from enfpde.console import notice
+from enfpde.data.observations import Conditions, Leads, Observations
 from enfpde.data.windows import evenly
-from enfpde.distribution import Bounds, Distribution, finite_bounds
-from enfpde.forecaster import HALF_WIDTH_90, Conditions, Coordinates, Forecast, Leads, Observations
 from enfpde.geometry.base import AbstractGeometry
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.kriging import Kriging
+from enfpde.inference.distribution import HALF_WIDTH_90, Bounds, Distribution, finite_bounds
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractForecaster, AbstractModel
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
+from enfpde.messages.console import notice
 from enfpde.models.anchored.linear.series import filled
 from enfpde.models.data import TrainingData
 
@@ -42,7 +44,8 @@ class Kernel(NamedTuple):
     nugget: float
 
     def between(self, first: Inputs, second: Inputs) -> Float[np.ndarray, "first second"]:
-        first, second = first / self.lengths, second / self.lengths
+        first = first / self.lengths
+        second = second / self.lengths
         distance = 5**0.5 * cdist(first, second)
         return (1 + distance + distance**2 / 3) * np.exp(-distance) + 1 + first @ second.T
 
@@ -52,7 +55,8 @@ class Kernel(NamedTuple):
     @classmethod
     def tuned(cls, inputs: Inputs, parameters: int, fields: Float[np.ndarray, "designs values"]) -> "Kernel":
         """Each of the `parameters` has a length, and the other inputs share one."""
-        owners, products = np.minimum(np.arange(inputs.shape[1]), parameters), (fields @ fields.T).astype(float)
+        owners = np.minimum(np.arange(inputs.shape[1]), parameters)
+        products = (fields @ fields.T).astype(float)
 
         def kernel(logs: np.ndarray) -> Kernel:
             return cls(np.exp(logs[owners]), float(np.exp(logs[-1])))
@@ -125,11 +129,13 @@ class SteadyForecaster(AbstractForecaster):
         return _inputs(self.model, self.normaliser, observations.conditions) - self.model.centre
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        model, spread, design = self.model, self.normaliser.scaling.spread, self.state_of(observations)[None]
+        model = self.model
+        spread = self.normaliser.scaling.spread
+        design = self.state_of(observations)[None]
         (across,) = model.kernel.between(design, model.inputs)
         weights = self._precision @ across
         own = max(model.kernel.between(design, design).item() - across @ weights, 0) + model.kernel.nugget
-        stencil, beyond = model.kriging.stencil(self._support, self.normaliser.world.domain.places(at))
+        stencil, beyond = model.kriging.stencil(self._support, self.normaliser.study_area.domain.places(at))
         mean = spread * stencil(model.mean + np.tensordot(weights, model.fields, 1))
         std = spread * np.sqrt(own * stencil.averaged(model.variance) + beyond)
         mean, std = (np.repeat(each[None], len(leads), axis=0) for each in (mean, std))
@@ -143,24 +149,29 @@ class SteadyForecaster(AbstractForecaster):
 
     @cached_property
     def _support(self) -> KDTree:
-        world = self.normaliser.world
-        return KDTree(world.domain.places(world.grid.coordinates[world.support]))
+        study_area = self.normaliser.study_area
+        return KDTree(study_area.domain.places(study_area.grid.coordinates[study_area.support]))
 
 
 def fit_steady(data: TrainingData) -> SteadyModel:
     """On train and val, since each design is tested on the others."""
-    normaliser, splits = data.normaliser, data.dataset.splits
+    normaliser = data.normaliser
+    splits = data.dataset.splits
     designs = [(split, index) for split in ("train", "val") for index in range(data.count(split))]
     designs = evenly(designs, int(np.clip(VALUES // data.observed.size, 8, DESIGNS)))
     conditions = [splits[split].conditions(index) for split, index in designs]
-    places = normaliser.world.domain.places(data.grid.coordinates[data.support])
+    places = normaliser.study_area.domain.places(data.grid.coordinates[data.support])
     fields = np.concatenate([splits[split].read(index)[:, data.support] for split, index in designs])
     fields = filled(fields / normaliser.scaling.spread.astype(np.float32), places)
 
     model = replace(SteadyModel.empty(data.geometry), patterns=_patterns(normaliser, conditions))
-    inputs, mean = np.array([_inputs(model, normaliser, each) for each in conditions]), fields.mean(axis=0)
-    kriging, fields, centre = Kriging.fitted(places, fields.swapaxes(0, 1)), fields - mean, inputs.mean(axis=0)
-    some, inputs = evenly(range(len(designs)), TUNED_ON), inputs - centre
+    inputs = np.array([_inputs(model, normaliser, each) for each in conditions])
+    mean = fields.mean(axis=0)
+    kriging = Kriging.fitted(places, fields.swapaxes(0, 1))
+    fields = fields - mean
+    centre = inputs.mean(axis=0)
+    some = evenly(range(len(designs)), TUNED_ON)
+    inputs = inputs - centre
     weighted = np.sqrt(data.weights[data.support, None]) * fields[some]
     kernel = Kernel.tuned(inputs[some], len(normaliser.parameters.mean), weighted.reshape(len(some), -1))
 
@@ -177,10 +188,10 @@ def fit_steady(data: TrainingData) -> SteadyModel:
 
 
 def _inputs(model: SteadyModel, normaliser: Normaliser, conditions: Conditions) -> Float[np.ndarray, " inputs"]:
-    world = normaliser.world
+    study_area = normaliser.study_area
     parameters, coordinates, static, *_ = conditions
-    static = world.interpolate(coordinates, static, world.grid.coordinates) if static.size else static
-    patterns = model.summarise(normaliser.static_fields(Conditions(parameters, world.grid.coordinates, static)))
+    static = study_area.interpolate(coordinates, static, study_area.grid.coordinates) if static.size else static
+    patterns = model.summarise(normaliser.static_fields(Conditions(parameters, study_area.grid.coordinates, static)))
     return np.append(normaliser.parameters(parameters), patterns).astype(float)
 
 

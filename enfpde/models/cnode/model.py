@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pydantic import Field
 
+from enfpde.configuration.settings import Settings
 from enfpde.models.layers import Dense
 from enfpde.models.midpoint import midpoint_step
-from enfpde.models.stepping.base import AbstractOperator, Frame, Known, Nodes, Ports
+from enfpde.models.stepping.base import AbstractOperator, Frame, Known, NodeChannels, Nodes
 from enfpde.models.stepping.convolution import Convolution
 from enfpde.models.stepping.training import lack_of_a_grid, stepping_kind
-from enfpde.settings import Settings
 from enfpde.training.phase import PhaseSettings
 
 
@@ -32,8 +32,9 @@ class Cnode(AbstractOperator):
     layers: tuple[Convolution, ...]
     project: Dense
 
-    def __init__(self, settings: CnodeArchitecture, nodes: Nodes, ports: Ports, *, key: PRNGKeyArray) -> None:
-        keys, width = iter(jax.random.split(key, settings.layers + 2)), settings.width
+    def __init__(self, settings: CnodeArchitecture, nodes: Nodes, ports: NodeChannels, *, key: PRNGKeyArray) -> None:
+        keys = iter(jax.random.split(key, settings.layers + 2))
+        width = settings.width
         reaches = [min(settings.dilation**layer, max(nodes.shape) // 3 or 1) for layer in range(settings.layers)]
         self.steps_per_frame = settings.steps_per_frame
         self.lift = Dense(sum(ports), width, key=next(keys))
@@ -50,7 +51,8 @@ class Cnode(AbstractOperator):
                 hidden = hidden + jax.nn.gelu(layer(hidden))
             return self.project(hidden)
 
-        state, size = frame, jnp.divide(gap, self.steps_per_frame)
+        state = frame
+        size = jnp.divide(gap, self.steps_per_frame)
         for step in range(self.steps_per_frame):
             state = midpoint_step(velocity, jnp.add, step * size, state, size)[0]
         return state - frame

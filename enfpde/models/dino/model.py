@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
-from enfpde.forecaster import Forecast
+from enfpde.configuration.settings import Settings
 from enfpde.geometry.base import AbstractGeometry, apply
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractPointModel
-from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot
+from enfpde.inference.model import Drivers, Sample, Sizes, TimedSample
 from enfpde.models.autodecoding import AutodecodingSettings, descend
 from enfpde.models.layers import Dense, FourierFeatures
 from enfpde.models.midpoint import integrate_flat
-from enfpde.settings import Settings
 
 POINTS_AT_ONCE = 8192
 
@@ -54,7 +54,8 @@ class FilterDecoder(eqx.Module):
     readout: Dense
 
     def __init__(self, settings: FilterSettings, chart: int, code: int, channels: int, *, key: PRNGKeyArray) -> None:
-        width, layers = settings.width, range(settings.layers)
+        width = settings.width
+        layers = range(settings.layers)
         keys = iter(jax.random.split(key, 3 * settings.layers + 2))
         self.filters = tuple(FourierFeatures(chart, width, settings.frequency, key=next(keys)) for _ in [*layers, 0])
         self.mixes = tuple(Dense(width, width, key=next(keys)) for _ in layers)
@@ -76,8 +77,11 @@ class Dino(AbstractPointModel):
     code_spread: Float[Array, ""]
 
     def __init__(self, settings: DinoArchitecture, geometry: AbstractGeometry, sizes: Sizes, seed: int = 0) -> None:
-        self.unsymmetric, self.settings, self.code_spread = geometry, settings, jnp.ones(())
-        keys, ode = iter(jax.random.split(jax.random.key(seed), settings.ode.layers + 2)), settings.ode
+        self.unsymmetric = geometry
+        self.settings = settings
+        self.code_spread = jnp.ones(())
+        keys = iter(jax.random.split(jax.random.key(seed), settings.ode.layers + 2))
+        ode = settings.ode
         chart = len(geometry.domain.chart(jnp.zeros(geometry.domain.dim)))
         self.decoder = FilterDecoder(settings.decoder, chart, settings.code, sizes.channels, key=next(keys))
         widths = [settings.code + sizes.static + sizes.scalars, *[ode.width] * ode.layers]
@@ -119,7 +123,7 @@ class Dino(AbstractPointModel):
     def evolve(self, code: Code, drivers: Drivers, times: Float[Array, " times"]) -> Float[Array, "times code"]:
         return integrate_flat(eqx.Partial(self.velocity, drivers), code, times, self.settings.ode.steps_per_frame)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Code]:
+    def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[Code]:
         """Each moment starts afresh."""
         return [self.code_of(snapshot.observed) for snapshot in snapshots]
 
@@ -129,7 +133,8 @@ class Dino(AbstractPointModel):
 
     def _affine(self, points: Points) -> tuple[Float[Array, "points channels"], Float[Array, "points channels code"]]:
         """The decoder is affine in the code, so all codes can share one pass over the points."""
-        zero, places = jnp.zeros(self.settings.code), self.geometry.domain.chart(jnp.asarray(points))
+        zero = jnp.zeros(self.settings.code)
+        places = self.geometry.domain.chart(jnp.asarray(points))
         return jax.vmap(lambda place: (self.decoder(zero, place), jax.jacrev(self.decoder)(zero, place)))(places)
 
     @eqx.filter_jit
@@ -141,7 +146,8 @@ class Dino(AbstractPointModel):
 
     @eqx.filter_jit
     def _descend(self, gram: Float[Array, "code code"], overlap: Code) -> Code:
-        steps, rate = self.settings.autodecoding.steps, self.settings.autodecoding.rate
+        steps = self.settings.autodecoding.steps
+        rate = self.settings.autodecoding.rate
         return descend(lambda code, _: jnp.sum(code * (apply(gram, code) - 2 * overlap)), 0 * overlap, steps, rate)
 
 

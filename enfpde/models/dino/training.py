@@ -38,7 +38,7 @@ class DinoSettings(DinoArchitecture):
     dynamics: FlowSettings = FlowSettings(steps=5000, batch=64, learning_rate=1e-2)
 
 
-class Paths(NamedTuple):
+class CodePaths(NamedTuple):
     codes: Float[ArrayLike, "*batch frames code"]
     known: Bool[ArrayLike, "*batch frames"]
     forced: Bool[ArrayLike, "*batch frames"]
@@ -58,28 +58,31 @@ class Flow(AbstractPhase[Dino]):
     name = "dynamics"
 
     def __post_init__(self) -> None:
-        self.data, self.settings = self.coding.data, self.settings.capped(len(self.codes))
+        self.data = self.coding.data
+        self.settings = self.settings.capped(len(self.codes))
 
     def trainable(self, model: Dino) -> PyTree:
         return model.network
 
     def prepare(self) -> PhaseData:
-        data, windows = self.data, self.coding.windows
+        data = self.data
+        windows = self.coding.windows
         filled = np.concatenate([np.isfinite(frames).any(axis=(1, 2)) for frames in data.stream("train")])
         known = (windows.frames != MISSING) & filled[windows.frames]
-        paths = Paths(self.codes, known & known[:, :1], known, windows.times, data.drivers(self.before, windows))
+        paths = CodePaths(self.codes, known & known[:, :1], known, windows.times, data.drivers(self.before, windows))
 
-        val, frames = data.table("val", data.horizon, VAL_WINDOWS), data.spread("val", VAL_WINDOWS, data.horizon)
+        val = data.table("val", data.horizon, VAL_WINDOWS)
+        frames = data.spread("val", VAL_WINDOWS, data.horizon)
         starts = np.stack([self.before.code_of(Sample.of(data.points, each[0], data.weights)) for each in frames])
         chosen = np.random.default_rng(0).permutation(len(data.points))[:VAL_POINTS]
         truth = Sample.of(np.tile(data.points[chosen], (len(frames), 1, 1)), frames[:, :, chosen])
         return PhaseData(paths, (), (starts, load(data.drivers(self.before, val)), val.times, truth))
 
-    def batch(self, examples: Paths, common: PyTree, key: PRNGKeyArray) -> Paths:
+    def batch(self, examples: CodePaths, common: PyTree, key: PRNGKeyArray) -> CodePaths:
         paths = gathered(examples)
         return paths._replace(forced=paths.known & jax.random.bernoulli(key, self.settings.forcing, paths.known.shape))
 
-    def loss(self, model: Dino, batch: Paths) -> Loss:
+    def loss(self, model: Dino, batch: CodePaths) -> Loss:
         error = jax.vmap(_path_error, (None, 0))(model, batch).mean()
         return error, error
 
@@ -91,8 +94,9 @@ class Flow(AbstractPhase[Dino]):
         return jax.lax.map(error, gathered(val)).mean()
 
 
-def _path_error(model: Dino, path: Paths) -> Float[Array, ""]:
-    velocity, substeps = eqx.Partial(model.velocity, path.drivers), model.settings.ode.steps_per_frame
+def _path_error(model: Dino, path: CodePaths) -> Float[Array, ""]:
+    velocity = eqx.Partial(model.velocity, path.drivers)
+    substeps = model.settings.ode.steps_per_frame
 
     def frame(code: Code, target: tuple[Array, ...]) -> tuple[Code, Array]:
         start, gap, truth, forced = target

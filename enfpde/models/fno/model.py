@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from enfpde.models.layers import Dense
-from enfpde.models.stepping.base import AbstractOperator, Frame, Known, Nodes, Ports
+from enfpde.models.stepping.base import AbstractOperator, Frame, Known, NodeChannels, Nodes
 from enfpde.models.stepping.spectral import SpectralArchitecture, convolve
 from enfpde.models.stepping.training import lack_of_a_grid, stepping_kind
 from enfpde.training.phase import PhaseSettings
@@ -31,7 +31,7 @@ class SpectralConvolution(eqx.Module):
         return convolve(field, self.weights)
 
 
-class Block(eqx.Module):
+class FnoBlock(eqx.Module):
     """Unlike the published layer it is residual, which learns several times sooner."""
 
     convolution: SpectralConvolution
@@ -49,14 +49,15 @@ class Block(eqx.Module):
 
 class Fno(AbstractOperator):
     lift: Dense
-    blocks: tuple[Block, ...]
+    blocks: tuple[FnoBlock, ...]
     expand: Dense
     project: Dense
 
-    def __init__(self, settings: SpectralArchitecture, nodes: Nodes, ports: Ports, *, key: PRNGKeyArray) -> None:
-        keys, width = iter(jax.random.split(key, settings.layers + 3)), settings.width
+    def __init__(self, settings: SpectralArchitecture, nodes: Nodes, ports: NodeChannels, *, key: PRNGKeyArray) -> None:
+        keys = iter(jax.random.split(key, settings.layers + 3))
+        width = settings.width
         self.lift = Dense(ports.channels + len(nodes.shape) + ports.known, width, GAIN, key=next(keys))
-        self.blocks = tuple(Block(settings, nodes.shape, key=next(keys)) for _ in range(settings.layers))
+        self.blocks = tuple(FnoBlock(settings, nodes.shape, key=next(keys)) for _ in range(settings.layers))
         self.expand = Dense(width, 2 * width, GAIN, key=next(keys))
         self.project = Dense(2 * width, ports.channels, GAIN, key=next(keys))
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from enfpde.geometry.grid import Grid
 from enfpde.models.layers import Dense
-from enfpde.models.stepping.base import AbstractOperator, Frame, Known, Nodes, Ports
+from enfpde.models.stepping.base import AbstractOperator, Frame, Known, NodeChannels, Nodes
 from enfpde.models.stepping.spectral import SpectralArchitecture, convolve
 from enfpde.models.stepping.training import stepping_kind
 from enfpde.training.phase import PhaseSettings
@@ -37,7 +37,8 @@ class GroupDense(eqx.Module):
 
     def __init__(self, inputs: int, outputs: int, *, key: PRNGKeyArray) -> None:
         dense = Dense(TURNS * inputs, outputs, GAIN, key=key)
-        self.weight, self.bias = dense.weight, dense.bias
+        self.weight = dense.weight
+        self.bias = dense.bias
 
     def __call__(self, hidden: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
         blocks = [_cycled(self.weight, turn) for turn in range(TURNS)]
@@ -59,7 +60,7 @@ class GroupConvolution(eqx.Module):
         return convolve(hidden, jnp.stack([forward + backward, forward - backward]) / 2)
 
 
-class Block(eqx.Module):
+class GfnoBlock(eqx.Module):
     """Residual, like that of our FNO."""
 
     convolution: GroupConvolution
@@ -80,15 +81,16 @@ class Gfno(AbstractOperator):
 
     periodic: bool = eqx.field(static=True)
     lift: Dense
-    blocks: tuple[Block, ...]
+    blocks: tuple[GfnoBlock, ...]
     expand: GroupDense
     project: Dense
 
-    def __init__(self, settings: GfnoArchitecture, nodes: Nodes, ports: Ports, *, key: PRNGKeyArray) -> None:
-        keys, width = iter(jax.random.split(key, settings.layers + 3)), settings.width
+    def __init__(self, settings: GfnoArchitecture, nodes: Nodes, ports: NodeChannels, *, key: PRNGKeyArray) -> None:
+        keys = iter(jax.random.split(key, settings.layers + 3))
+        width = settings.width
         self.periodic = all(nodes.periodic)
         self.lift = Dense(ports.channels + ports.known + 2, width, GAIN, key=next(keys))
-        self.blocks = tuple(Block(settings, nodes.shape[0], key=next(keys)) for _ in range(settings.layers))
+        self.blocks = tuple(GfnoBlock(settings, nodes.shape[0], key=next(keys)) for _ in range(settings.layers))
         self.expand = GroupDense(width, 2 * width, key=next(keys))
         self.project = Dense(2 * width, ports.channels, GAIN, key=next(keys))
 

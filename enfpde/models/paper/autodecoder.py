@@ -31,7 +31,8 @@ class Autodecoder(eqx.Module):
         return self.latents(decoder, initial_poses, self.code_of(decoder, initial_poses, observed))
 
     def code_of(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Float[Array, "latents code"]:
-        steps, count = self.settings.steps, jnp.shape(observed.points)[0]
+        steps = self.settings.steps
+        count = jnp.shape(observed.points)[0]
         chosen = jax.random.randint(jax.random.key(0), (steps, self.settings.points), 0, count)
         decoder, observed = jax.lax.stop_gradient((decoder, jax.tree.map(jnp.asarray, observed)))
 

@@ -11,26 +11,26 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float
 
-from enfpde.errors import InputError
 from enfpde.geometry.base import Pose
-from enfpde.geometry.vectors import Turning
+from enfpde.geometry.vectors import VectorBasis
 from enfpde.inference.core import AbstractNames
 from enfpde.inference.ensemble.support import in_harmonics
 from enfpde.inference.mean import harmonics
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
+from enfpde.messages.errors import InputError
 from enfpde.models.paper.latents import Latents
 from enfpde.models.paper.model import PaperModel
 
 
-class Sites(NamedTuple):
+class PaperSites(NamedTuple):
     points: Float[Array, "points dim"]  # embedded
     weights: Float[Array, "points fields"]
     climate: Float[Array, "points harmonics fields"]  # what the field departs from, in the dataset's units
-    turning: Turning | None  # from the fields to the model's channels, where those differ
+    turning: VectorBasis | None  # from the fields to the model's channels, where those differ
 
 
-class State(NamedTuple):
+class PaperState(NamedTuple):
     poses: Pose
     contexts: Float[Array, "latents context"]
     drivers: Drivers  # the parameters, static fields and phase of the cycle
@@ -50,45 +50,52 @@ class PaperCore(eqx.Module):
     names: AbstractNames = eqx.field(static=True)
 
     def __init__(self, model: PaperModel, normaliser: Normaliser, bounds: ArrayLike, names: AbstractNames) -> None:
-        self.model, self.normaliser, self.names = model, normaliser, names
-        self.spread, self.bounds = jnp.asarray(normaliser.scaling.spread), jnp.asarray(bounds)
+        self.model = model
+        self.normaliser = normaliser
+        self.names = names
+        self.spread = jnp.asarray(normaliser.scaling.spread)
+        self.bounds = jnp.asarray(bounds)
 
-    def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> Sites:
+    def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> PaperSites:
         """From a table with a column for each coordinate. They serve to encode and to decode, any number of times."""
-        normaliser, world, coordinates = self.normaliser, self.normaliser.world, self.names.sites(points)[0]
+        normaliser = self.normaliser
+        study_area = self.normaliser.study_area
+        coordinates = self.names.sites(points)[0]
         climate = normaliser.scaling.background(coordinates)[:, None]
         if normaliser.scaling.anomalies:
-            climate = in_harmonics(world.climate_at(coordinates))
+            climate = in_harmonics(study_area.climate_at(coordinates))
         everything = Sample.of(normaliser.embed(coordinates), np.zeros_like(climate[:, 0]))
-        embedded, _, weights = self.model.weighted(everything, coordinates, world)
+        embedded, _, weights = self.model.weighted(everything, coordinates, study_area)
         turning = jax.device_put(self.names.turning(coordinates))
-        return Sites(jnp.asarray(embedded), jnp.asarray(weights), jnp.asarray(climate), turning)
+        return PaperSites(jnp.asarray(embedded), jnp.asarray(weights), jnp.asarray(climate), turning)
 
     def drivers(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Drivers:
         """For data with a cycle, parameters or static fields: a time on the dataset's clock, and those by name."""
         return jax.device_put(self.normaliser.drivers(self.model.summarise, self.names.conditions(given or {}), time))
 
-    def encode(self, sites: Sites, values: ArrayLike, drivers: Drivers | None = None) -> State:
+    def encode(self, sites: PaperSites, values: ArrayLike, drivers: Drivers | None = None) -> PaperState:
         """`values` is (points, fields), with NaN for a gap."""
-        turning, values = sites.turning, jnp.asarray(values)
+        turning = sites.turning
+        values = jnp.asarray(values)
         if jnp.shape(values) != (expected := sites.weights.shape if turning is None else turning.matrices.shape[::2]):
             raise InputError(f"The values need the shape (points, fields), {expected}, not {jnp.shape(values)}.")
         values = values if turning is None else turning.lifted(values)
-        drivers, known = drivers or self._usual_drivers(), jnp.isfinite(values)
+        drivers = drivers or self._usual_drivers()
+        known = jnp.isfinite(values)
         scaled = (jnp.where(known, values, 0) - _climate(sites, drivers)) / self.spread
-        return State(*self.model.encode(Sample(sites.points, scaled, known * sites.weights)), drivers)
+        return PaperState(*self.model.encode(Sample(sites.points, scaled, known * sites.weights)), drivers)
 
-    def advance(self, state: State, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> State:
+    def advance(self, state: PaperState, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> PaperState:
         """`duration` is a Python float, in the dataset's time unit. `forcing` is as for the anchored model's core."""
         if not 0 <= duration < np.inf:
             raise InputError(f"A state advances by a duration of zero or more, not by {duration}.")
-        frames = round(duration / self.normaliser.world.frame_interval, 6)
+        frames = round(duration / self.normaliser.study_area.frame_interval, 6)
         drivers = state.drivers._replace(forcing=self.names.forcing(forcing or {}, frames, self.model.summarise))
         path = self.model.evolve(Latents(*state[:2]), drivers, jnp.array([frames], float), max(ceil(frames), 1))
         poses, contexts = jax.tree.map(lambda part: part[0], path)
-        return State(poses, contexts, state.drivers.later(frames))
+        return PaperState(poses, contexts, state.drivers.later(frames))
 
-    def decode(self, state: State, sites: Sites) -> Float[Array, "points fields"]:
+    def decode(self, state: PaperState, sites: PaperSites) -> Float[Array, "points fields"]:
         return _decoded(self, state, sites)
 
     def _usual_drivers(self) -> Drivers:
@@ -97,12 +104,12 @@ class PaperCore(eqx.Module):
 
 
 @eqx.filter_jit
-def _decoded(core: PaperCore, state: State, sites: Sites) -> Float[Array, "points fields"]:
+def _decoded(core: PaperCore, state: PaperState, sites: PaperSites) -> Float[Array, "points fields"]:
     scaled = core.model.decoder(Latents(*state[:2]), sites.points)
     values = jnp.clip(_climate(sites, state.drivers) + core.spread * scaled, *core.bounds)
     return values if sites.turning is None else sites.turning.projected(values)
 
 
-def _climate(sites: Sites, drivers: Drivers) -> Float[Array, "points fields"]:
+def _climate(sites: PaperSites, drivers: Drivers) -> Float[Array, "points fields"]:
     turns = jnp.sum(jnp.asarray(drivers.scalars.turns))  # there is one cycle, or none
     return jnp.einsum("h,phc->pc", harmonics(turns, sites.climate.shape[1]), sites.climate)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
+from enfpde.configuration.settings import Settings
 from enfpde.data.scaling import Channels
 from enfpde.geometry.base import AbstractGeometry, all_pairs
 from enfpde.models.layers import Dense, FourierFeatures, normalise
 from enfpde.models.paper.latents import Latents
-from enfpde.settings import Settings
 
 
 class DecoderSettings(Settings):
@@ -83,8 +83,13 @@ class EquivariantField(eqx.Module):
         **settings: Any,
     ) -> None:
         chosen = DecoderSettings.parse(settings, "EquivariantField")
-        keys, width, inputs = iter(jax.random.split(key, 11)), chosen.width, geometry.invariant_size
-        self.geometry, self.heads, self.nearest, self.adaptive = geometry, chosen.heads, chosen.nearest, chosen.adaptive
+        keys = iter(jax.random.split(key, 11))
+        width = chosen.width
+        inputs = geometry.invariant_size
+        self.geometry = geometry
+        self.heads = chosen.heads
+        self.nearest = chosen.nearest
+        self.adaptive = chosen.adaptive
         self.vectors = tuple(map(tuple, vectors))
         self.window = jnp.asarray(chosen.window * spacing, jnp.float32)
         self.query_features = FourierFeatures(inputs, width // 2, chosen.query_frequency, key=next(keys))
@@ -101,7 +106,8 @@ class EquivariantField(eqx.Module):
         distances = all_pairs(self.geometry.domain.squared_distance, latents.poses.position, points)
         if self.nearest is None or self.nearest >= len(hidden):
             queries, features = self._features(all_pairs(self.geometry.invariant, latents.poses, points))
-            logits, values = self._folded_logits(hidden, queries), self._folded_values(hidden, features)
+            logits = self._folded_logits(hidden, queries)
+            values = self._folded_values(hidden, features)
             frames = latents.poses.frame[:, None]
         else:
             chosen = jax.lax.top_k(-distances.T, self.nearest)[1].T
@@ -110,7 +116,8 @@ class EquivariantField(eqx.Module):
             keys = self._by_head(self.key(hidden))[chosen]
             logits = jnp.sum(self._by_head(self.query(queries)) * keys, axis=-1) / keys.shape[-1] ** 0.5
             values = self.value(hidden)[chosen] * self.scale(features) + self.shift(features)
-            distances, frames = jnp.take_along_axis(distances, chosen, axis=0), poses.frame
+            distances = jnp.take_along_axis(distances, chosen, axis=0)
+            frames = poses.frame
         weights = jax.nn.softmax(logits - distances[..., None] / self._fixed(self.window) ** 2, axis=0)
         attended = jnp.sum(weights[..., None] * self._by_head(values), axis=0).reshape(len(points), -1)
         field = self._read_out(attended)

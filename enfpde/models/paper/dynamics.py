@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field
 
+from enfpde.configuration.settings import Settings
 from enfpde.geometry.base import AbstractGeometry, all_pairs
 from enfpde.inference.model import Drivers
 from enfpde.models.integrator import integrate
 from enfpde.models.layers import Dense, normalise
 from enfpde.models.paper.latents import LatentChange, Latents, advance
-from enfpde.settings import Settings
 
 UNMEASURED_SPEED = 0.03
 LEAST_SCALE = 1e-4
@@ -87,9 +87,13 @@ class LatentOde(eqx.Module):
     def __init__(
         self, geometry: AbstractGeometry, context: int, drivers: int = 0, *, key: PRNGKeyArray, **settings: Any
     ) -> None:
-        self.geometry, self.settings = geometry, OdeSettings.parse(settings, "LatentOde")
-        width, layers, speed = self.settings.width, self.settings.layers, self.settings.speed or UNMEASURED_SPEED
-        keys, edge_width = iter(jax.random.split(key, 5 + layers)), min(self.settings.edge_width or width, width)
+        self.geometry = geometry
+        self.settings = OdeSettings.parse(settings, "LatentOde")
+        width = self.settings.width
+        layers = self.settings.layers
+        speed = self.settings.speed or UNMEASURED_SPEED
+        keys = iter(jax.random.split(key, 5 + layers))
+        edge_width = min(self.settings.edge_width or width, width)
         self.scales = Scales(jnp.ones(context), *jnp.array([1, speed, speed]))  # contexts start at one
         self.embed_edge = Dense(geometry.pair_invariant_size, edge_width, gain=2.0, key=next(keys))
         self.embed_context = Dense(context + drivers, width, key=next(keys))
@@ -100,7 +104,9 @@ class LatentOde(eqx.Module):
 
     def __call__(self, latents: Latents, drivers: Float[Array, "latents drivers"] | None = None) -> LatentChange:
         """Per frame. Tangents are in each pose's own frame."""
-        geometry, poses, scales = self.geometry, latents.poses, jax.lax.stop_gradient(self.scales)
+        geometry = self.geometry
+        poses = latents.poses
+        scales = jax.lax.stop_gradient(self.scales)
         edges = jax.nn.gelu(self.embed_edge(all_pairs(geometry.pair_invariant, poses, poses)))
         contexts = (latents.contexts - scales.centre) / scales.spread
         hidden = self.embed_context(contexts if drivers is None else jnp.hstack([contexts, drivers]))
@@ -128,7 +134,8 @@ class LatentOde(eqx.Module):
         """With the scales of some latents, and of their change over one frame. Both have a first axis of examples."""
         if len(before.contexts) == 0:
             return self
-        centre, (poses, contexts) = before.contexts.mean(axis=(0, 1)), jax.tree.map(jnp.subtract, after, before)
+        centre = before.contexts.mean(axis=(0, 1))
+        poses, contexts = jax.tree.map(jnp.subtract, after, before)
         speeds = [self.settings.speed or _size(change) for change in (poses, contexts)]
         scales = Scales(centre, *jnp.array([_size(before.contexts - centre), *speeds]))
         return eqx.tree_at(lambda ode: ode.scales, self, scales)

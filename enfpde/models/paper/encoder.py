@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import Field
 
+from enfpde.configuration.settings import Settings
 from enfpde.geometry.base import AbstractGeometry, Pose
 from enfpde.inference.model import Sample
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
-from enfpde.settings import Settings
 
 POINTS_AT_ONCE = 2048
 

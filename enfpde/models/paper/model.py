@@ -12,11 +12,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_serializer
 
-from enfpde.forecaster import Coordinates, Forecast
+from enfpde.configuration.settings import Settings, Tree
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Profile, all_pairs
+from enfpde.geometry.grid import Coordinates
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractPointModel
-from enfpde.inference.model import Drivers, Sample, Sizes, Snapshot, frames_spanned
-from enfpde.inference.world import World
+from enfpde.inference.model import Drivers, Sample, Sizes, TimedSample, frames_spanned
+from enfpde.inference.study_area import StudyArea
 from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
 from enfpde.models.paper.decoder import DecoderSettings, EquivariantField
 from enfpde.models.paper.dynamics import LatentOde, OdeSettings
@@ -24,7 +26,6 @@ from enfpde.models.paper.encoder import POINTS_AT_ONCE, EncoderSettings, MetaEnc
 from enfpde.models.paper.latents import Latents
 from enfpde.models.paper.quadrature import shares_of_domain
 from enfpde.models.paper.refinement import refine
-from enfpde.settings import Settings, Tree
 
 LARGEST_SHARE = 2  # of the domain that a reading stands for, against that of one value of the contexts
 
@@ -61,9 +62,12 @@ class PaperModel(AbstractPointModel):
         key: PRNGKeyArray,
     ) -> None:
         decoder_key, dynamics_key = jax.random.split(key)
-        self.quadrature, self.context = settings.encoder.quadrature, settings.context
+        self.quadrature = settings.encoder.quadrature
+        self.context = settings.context
         self.constellation = geometry.constellation(settings.latents, variance)
-        context, spacing, drivers = settings.context, self.constellation.spacing, sizes.scalars + sizes.static
+        context = settings.context
+        spacing = self.constellation.spacing
+        drivers = sizes.scalars + sizes.static
         self.decoder = EquivariantField(
             geometry,
             context,
@@ -96,12 +100,12 @@ class PaperModel(AbstractPointModel):
         poses = jax.vmap(motion.inverse().move_pose)(self.constellation.poses)
         return eqx.tree_at(lambda model: model.constellation.poses, self, poses)
 
-    def weighted(self, observed: Sample, coordinates: Coordinates, world: World) -> Sample:
+    def weighted(self, observed: Sample, coordinates: Coordinates, study_area: StudyArea) -> Sample:
         if not self.quadrature or isinstance(self.encoder, Autodecoder):
             return observed
         known = np.asarray(observed.weights) > 0
         most = LARGEST_SHARE * known.shape[1] / (len(self.constellation.spacing) * self.context)
-        return observed._replace(weights=shares_of_domain(world, coordinates, known, most).astype(np.float32))
+        return observed._replace(weights=shares_of_domain(study_area, coordinates, known, most).astype(np.float32))
 
     @eqx.filter_jit
     def summarise(self, static: Sample) -> Float[Array, "latents static"]:
@@ -139,7 +143,7 @@ class PaperModel(AbstractPointModel):
     def decode(self, states: Latents, points: Float[Array, "points dim"]) -> Float[Array, "times points channels"]:
         return jax.lax.map(lambda latents: self.decoder(latents, points), states)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Latents]:
+    def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[Latents]:
         start = self.encode(snapshots[0].observed)
         if len(snapshots) == 1:
             return [start]

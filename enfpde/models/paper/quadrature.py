@@ -4,23 +4,25 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Coordinates
+from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.regridding import SAME_POINT
-from enfpde.inference.world import World
+from enfpde.inference.study_area import StudyArea
 
 MOST_TIES = 12
 
 
 def shares_of_domain(
-    world: World, coordinates: Coordinates, known: Bool[np.ndarray, "points channels"], most: float
+    study_area: StudyArea, coordinates: Coordinates, known: Bool[np.ndarray, "points channels"], most: float
 ) -> Float[np.ndarray, "points channels"]:
     """Each reading's Voronoi cell, made of the training points' cells. All together sum to one, or less.
 
     No reading stands for more than the share `most` of a field, unless its own training point does: a gradient step
     would overshoot there. So the fewer the readings, the nearer the latents stay to where they start.
     """
-    nodes, weights = world.charted(world.grid.coordinates[world.support]), world.grid.fitting_weights[world.support]
-    homes, shares = KDTree(nodes).query(world.charted(coordinates))[1], np.zeros(known.shape)
+    nodes = study_area.charted(study_area.grid.coordinates[study_area.support])
+    weights = study_area.grid.fitting_weights[study_area.support]
+    homes = KDTree(nodes).query(study_area.charted(coordinates))[1]
+    shares = np.zeros(known.shape)
     for channel in np.flatnonzero(known.any(axis=0)):
         read, cell, readings = np.unique(homes[known[:, channel]], return_inverse=True, return_counts=True)
         areas = np.minimum(_cell_areas(nodes[read], nodes, weights), np.maximum(most * weights.sum(), weights[read]))

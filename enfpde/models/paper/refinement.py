@@ -32,8 +32,11 @@ def refine(
         return jnp.sum(readings.weights * (decoded - readings.values) ** 2) / jnp.sum(readings.weights)
 
     tangents = jnp.zeros((len(start.contexts), decoder.geometry.tangent_size))
-    change, optimiser = LatentChange(tangents, jnp.zeros_like(start.contexts)), optax.adam(RATE)
-    best, least, memory = change, np.inf, optimiser.init(change)
+    change = LatentChange(tangents, jnp.zeros_like(start.contexts))
+    optimiser = optax.adam(RATE)
+    best = change
+    least = np.inf
+    memory = optimiser.init(change)
     for _ in range(STEPS):
         error, slope = misfit(change)
         if error < least:

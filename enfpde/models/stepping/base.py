@@ -25,7 +25,7 @@ class Nodes(NamedTuple):
         return cls(grid.shape, tuple(axis in grid.periodic for axis in grid.dimensions), grid.mesh)
 
 
-class Ports(NamedTuple):
+class NodeChannels(NamedTuple):
     """How many values each node has."""
 
     channels: int

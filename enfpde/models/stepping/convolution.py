@@ -19,11 +19,13 @@ class Convolution(eqx.Module):
     def __init__(
         self, inputs: int, outputs: int, periodic: tuple[bool, ...], dilation: int = 1, *, key: PRNGKeyArray
     ) -> None:
-        self.periodic, self.dilation = periodic, dilation
+        self.periodic = periodic
+        self.dilation = dilation
         self.mix = Dense(3 ** len(periodic) * inputs, outputs, key=key)
 
     def __call__(self, field: Float[Array, "*shape inputs"]) -> Float[Array, "*shape outputs"]:
-        shape, step = field.shape[:-1], self.dilation
+        shape = field.shape[:-1]
+        step = self.dilation
         for axis, periodic in enumerate(self.periodic):
             margins = [(step, step) if each == axis else (0, 0) for each in range(field.ndim)]
             field = jnp.pad(field, margins, "wrap" if periodic else "constant")

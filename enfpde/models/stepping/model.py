@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Forecast
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.interpolation import interpolate
 from enfpde.geometry.regridding import SAME_POINT
+from enfpde.inference.forecast import Forecast
 from enfpde.inference.forecaster import AbstractPointModel
-from enfpde.inference.model import Drivers, Sample, Snapshot, frames_spanned
+from enfpde.inference.model import Drivers, Sample, TimedSample, frames_spanned
 from enfpde.models.stepping.base import AbstractOperator
 
 AT_THE_NODE = 1000 * SAME_POINT  # a distance of fading at which a reading tells only of the node that it lies on
@@ -26,7 +26,7 @@ Frame = Float[ArrayLike, "nodes channels"]
 Points = Float[np.ndarray, "points dim"]
 
 
-class Stepper(AbstractPointModel):
+class GridModel(AbstractPointModel):
     unsymmetric: AbstractGeometry = eqx.field(static=True)
     nodes: Float[np.ndarray, "*shape dim"]
     observed: Float[np.ndarray, "nodes channels"]  # one where training ever saw a value, else zero
@@ -54,7 +54,8 @@ class Stepper(AbstractPointModel):
         def on_nodes(values: Array) -> Array:
             return values.reshape(*self.nodes.shape[:-1], values.shape[-1])
 
-        start, chart = on_nodes(jnp.multiply(self.observed, frame)), self.geometry.domain.chart(jnp.asarray(self.nodes))
+        start = on_nodes(jnp.multiply(self.observed, frame))
+        chart = self.geometry.domain.chart(jnp.asarray(self.nodes))
         change = self.operator.change(start, lambda lead: on_nodes(drivers.at(time + lead)), chart, gap)
         return change.reshape(jnp.shape(frame)) + frame
 
@@ -66,7 +67,7 @@ class Stepper(AbstractPointModel):
         last, earlier = jax.lax.scan(onward, jnp.asarray(start), jnp.arange(frames, dtype=float))
         return jnp.concatenate([earlier, last[None]])
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers, fade: float = np.inf) -> list[Frame]:
+    def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers, fade: float = np.inf) -> list[Frame]:
         """Return the analysis at each snapshot: the one before it, stepped forward and corrected by its readings.
 
         The first is the interpolation of its readings. No reading has an effect much farther away than `fade`.
@@ -166,7 +167,7 @@ def at_times(frames: Any, times: Any) -> Any:
 class ZeroFilled(AbstractPointModel):
     """The same operator, started from the training mean wherever there is no reading."""
 
-    stepper: Stepper
+    stepper: GridModel
 
     @property
     def geometry(self) -> AbstractGeometry:
@@ -179,7 +180,7 @@ class ZeroFilled(AbstractPointModel):
     def summarise(self, static: Sample) -> Float[np.ndarray, "nodes static"]:
         return self.stepper.summarise(static)
 
-    def assimilate(self, snapshots: Sequence[Snapshot], drivers: Drivers) -> list[Frame]:
+    def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[Frame]:
         return self.stepper.assimilate(snapshots, drivers, fade=AT_THE_NODE)
 
     def predict(

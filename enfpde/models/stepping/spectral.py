@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 from pydantic import Field, model_validator
 
-from enfpde.settings import Settings
+from enfpde.configuration.settings import Settings
 
 MAX_SIZE = 2**27  # a quarter of the weights, on a grid of two axes
 
@@ -29,7 +29,8 @@ def convolve(
     field: Float[Array, "*shape width"], weights: Float[Array, "2 *modes width width"]
 ) -> Float[Array, "*shape width"]:
     """`weights` are real and imaginary. Wave numbers start at zero on the first axis, and are centred on the rest."""
-    (size, *sizes), (count, *counts) = field.shape[:-1], weights.shape[1:-2]
+    size, *sizes = field.shape[:-1]
+    count, *counts = weights.shape[1:-2]
     first = _waves(np.arange(count), size)
     others = [_waves(np.arange(count) - count // 2, size) for count, size in zip(counts, sizes, strict=True)]
     parts = np.stack([first.real, first.imag])

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
+from enfpde.configuration.settings import Settings
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.inference.model import Drivers, Sample, frames_spanned
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.base import ModelKind, Stored, resumed
 from enfpde.models.data import TrainingData
-from enfpde.models.stepping.base import AbstractOperator, Nodes, Ports
-from enfpde.models.stepping.model import Stepper, at_times
-from enfpde.settings import Settings
+from enfpde.models.stepping.base import AbstractOperator, NodeChannels, Nodes
+from enfpde.models.stepping.model import GridModel, at_times
 from enfpde.training.checkpoints import restored
 from enfpde.training.feed import gathered, load
 from enfpde.training.loop import Trainer
@@ -35,17 +35,17 @@ class Pairs(NamedTuple):
 
 
 @dataclass
-class OneStep(AbstractPhase[Stepper]):
+class OneStep(AbstractPhase[GridModel]):
     settings: PhaseSettings
     data: TrainingData
-    before: Stepper
+    before: GridModel
 
     name = "one_step"
 
     def __post_init__(self) -> None:
         self.settings = self.settings.capped(len(self.data.windows("train", 2)))
 
-    def trainable(self, model: Stepper) -> PyTree:
+    def trainable(self, model: GridModel) -> PyTree:
         return model.operator
 
     def prepare(self) -> PhaseData:
@@ -57,15 +57,16 @@ class OneStep(AbstractPhase[Stepper]):
 
     def batch(self, examples: PyTree, weights: Float[Array, " nodes"], key: PRNGKeyArray) -> Pairs:
         frames, times, drivers = gathered(examples)
-        before, after = frames[:, 0], frames[:, 1]
+        before = frames[:, 0]
+        after = frames[:, 1]
         after = jnp.where(jnp.isfinite(before).any(axis=(1, 2), keepdims=True), after, np.nan)
         return Pairs(jnp.nan_to_num(before), Sample.of(np.zeros((len(after), 0)), after, weights), times[:, 1], drivers)
 
-    def loss(self, model: Stepper, batch: Pairs) -> Loss:
+    def loss(self, model: GridModel, batch: Pairs) -> Loss:
         errors = jax.vmap(lambda pair: pair.after.error_of(model.step(pair.before, pair.drivers, 0.0, pair.gap)))(batch)
         return jnp.sqrt(errors + 1e-12).mean(), errors.mean()
 
-    def validate(self, model: Stepper, val: PyTree) -> Float[Array, ""]:
+    def validate(self, model: GridModel, val: PyTree) -> Float[Array, ""]:
         def error(example: tuple[Array, Array, Drivers]) -> Float[Array, ""]:
             frames, times, drivers = example
             forecast = at_times(model.evolve(jnp.nan_to_num(frames[0]), drivers, self._val_frames), times)
@@ -80,18 +81,19 @@ def stepping_kind(
     operator: Callable[..., AbstractOperator],
     lack: Callable[[Grid], str | None] = lambda grid: None,
 ) -> ModelKind:
-    """`settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `Ports` and a key."""
+    """`settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `NodeChannels` and a key."""
 
-    def untrained(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, seed: int) -> Stepper:
-        sizes, grid = normaliser.sizes, normaliser.world.grid
+    def untrained(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, seed: int) -> GridModel:
+        sizes = normaliser.sizes
+        grid = normaliser.study_area.grid
         nodes = normaliser.embed(grid.coordinates).reshape(*grid.shape, -1)
-        ports = Ports(
+        ports = NodeChannels(
             sizes.channels, sizes.scalars + sizes.static, len(geometry.domain.chart(jnp.zeros(geometry.domain.dim)))
         )
-        observed = np.isfinite(normaliser.world.climate.mean).astype(np.float32)
-        return Stepper(geometry, nodes, observed, operator(chosen, Nodes.of(grid), ports, key=jax.random.key(seed)))
+        observed = np.isfinite(normaliser.study_area.climate.mean).astype(np.float32)
+        return GridModel(geometry, nodes, observed, operator(chosen, Nodes.of(grid), ports, key=jax.random.key(seed)))
 
-    def train(chosen: Any, data: TrainingData, trainer: Trainer, earlier: Stepper | None) -> Stepper:
+    def train(chosen: Any, data: TrainingData, trainer: Trainer, earlier: GridModel | None) -> GridModel:
         model = untrained(chosen, data.geometry, data.normaliser, trainer.seed)
         if earlier is not None:
             model = eqx.tree_at(lambda model: model.operator, model, resumed(model.operator, earlier.operator))
@@ -99,7 +101,7 @@ def stepping_kind(
 
     def load(
         chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
-    ) -> Stepper:
+    ) -> GridModel:
         return restored(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
 
     return ModelKind(settings, architecture, train, load, "width", False, lack, frame_values=lambda *_: np.inf)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from pydantic import Field, model_validator
 
+from enfpde.configuration.settings import Settings
 from enfpde.models.layers import Dense, FourierFeatures, normalise
-from enfpde.models.stepping.base import AbstractOperator, Frame, Known, Nodes, Ports
+from enfpde.models.stepping.base import AbstractOperator, Frame, Known, NodeChannels, Nodes
 from enfpde.models.stepping.convolution import Convolution
 from enfpde.models.stepping.training import stepping_kind
-from enfpde.settings import Settings
 from enfpde.training.phase import PhaseSettings
 
 Hidden = Float[Array, "*shape width"]
@@ -49,7 +49,9 @@ class PhysicsAttention(eqx.Module):
     output: Dense
 
     def __init__(self, settings: TransolverArchitecture, nodes: Nodes, *, key: PRNGKeyArray) -> None:
-        keys, width, self.heads = jax.random.split(key, 4), settings.width, settings.heads
+        keys = jax.random.split(key, 4)
+        width = settings.width
+        self.heads = settings.heads
         if settings.reach and not nodes.mesh:
             self.features = Convolution(width, width, nodes.periodic, settings.reach, key=keys[0])
         else:
@@ -74,7 +76,7 @@ class PhysicsAttention(eqx.Module):
         return features + shares @ (tokens + attended)
 
 
-class Block(eqx.Module):
+class TransolverBlock(eqx.Module):
     attention: PhysicsAttention
     expand: Dense
     contract: Dense
@@ -92,14 +94,17 @@ class Block(eqx.Module):
 class Transolver(AbstractOperator):
     places: FourierFeatures
     lift: Dense
-    blocks: tuple[Block, ...]
+    blocks: tuple[TransolverBlock, ...]
     project: Dense
 
-    def __init__(self, settings: TransolverArchitecture, nodes: Nodes, ports: Ports, *, key: PRNGKeyArray) -> None:
-        keys, width = iter(jax.random.split(key, settings.layers + 3)), settings.width
+    def __init__(
+        self, settings: TransolverArchitecture, nodes: Nodes, ports: NodeChannels, *, key: PRNGKeyArray
+    ) -> None:
+        keys = iter(jax.random.split(key, settings.layers + 3))
+        width = settings.width
         self.places = FourierFeatures(ports.chart, width, settings.frequency, key=next(keys))
         self.lift = Dense(ports.channels + ports.known, width, key=next(keys))
-        self.blocks = tuple(Block(settings, nodes, key=next(keys)) for _ in range(settings.layers))
+        self.blocks = tuple(TransolverBlock(settings, nodes, key=next(keys)) for _ in range(settings.layers))
         self.project = Dense(width, ports.channels, gain=0.0, key=next(keys))
 
     def change(

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
-from enfpde.console import notice
-from enfpde.errors import InputError
+from enfpde.configuration.settings import Settings
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 from enfpde.report import backtest
 from enfpde.report.table import Row
-from enfpde.settings import Settings
 from enfpde.stages.evaluate.evaluation import Evaluation
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
@@ -27,7 +28,7 @@ class EvaluateSettings(Settings):
         for fraction in fractions:
             if not 0 < fraction <= 1:
                 hint = f" For {fraction:g}%, use {fraction / 100:g}." if 1 < fraction <= 100 else ""
-                raise ValueError(f"--sparse takes a fraction above 0 and at most 1, not {fraction:g}.{hint}")
+                raise ValueError(f"{Option.SPARSE} takes a fraction above 0 and at most 1, not {fraction:g}.{hint}")
         return fractions
 
     @property
@@ -48,9 +49,13 @@ def evaluate(
 def _backtest_of(run: Run, settings: EvaluateSettings) -> list[Row]:
     """Report on a run that has learned from all of its data, and so has no test split."""
     fact = f"{run.name} has learned from all of {run.dataset['name']}"
-    remedy = "" if run.is_survey else " Score it on other data with --data, or fit without --all-data."
+    remedy = "" if run.is_survey else f" Score it on other data with {Option.DATA}, or fit without {Option.ALL_DATA}."
     if not run.backtest or settings != EvaluateSettings():
-        lacking = "Its back-test has no --sparse or --history" if run.backtest else "It has no back-test either"
+        lacking = (
+            f"Its back-test has no {Option.SPARSE} or {Option.HISTORY}"
+            if run.backtest
+            else "It has no back-test either"
+        )
         raise InputError(f"{fact}, so no test split is left. {lacking}.{remedy}")
     notice(f"{fact}, so these are the scores of its back-test, on readings that the fit held out in turn.")
     about = {"run": run.name, "dataset": run.dataset["name"], "method": run.settings["model"], "split": backtest.SPLIT}

@@ -3,45 +3,46 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from enfpde.configuration.settings import Tree
 from enfpde.data.windows import evenly
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.flat_map import EARTH_RADIUS, is_geographic
+from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.inference.forecaster import AbstractForecaster
-from enfpde.models.contents import Contents
+from enfpde.models.fitted_run import FittedRun
 from enfpde.report.metrics import Score
-from enfpde.settings import Tree
 from enfpde.stages.evaluate.cases import Cases
 
 LEFT_OUT = 5  # every so-manyth station
 WINDOWS, SENSORS, POINTS, BANDS = 24, 16, 1024, 5  # for the coverage by distance
 
 
-def coverage_left_out(contents: Contents, model: AbstractForecaster, cases: Cases) -> float | None:
+def coverage_left_out(fitted: FittedRun, model: AbstractForecaster, cases: Cases) -> float | None:
     """At stations whose readings the model does not get. They take turns."""
-    at, score = cases.dataset.layout.grid.coordinates, Score(contents.lift.fields, 1)
+    at = cases.dataset.layout.grid.coordinates
+    score = Score(fitted.lift.fields, 1)
     for turn, (observations, leads, truth, grid) in enumerate(cases.of("test", 1.0)):
         out = (np.arange(len(at)) + turn) % LEFT_OUT == 0
         given = KDTree(at[out]).query(observations.coordinates)[0] > 0
         if given.any():
-            forecast = contents.forecast(model, observations.only(given), leads, at)
+            forecast = fitted.forecast(model, observations.only(given), leads, at)
             score.add(forecast, np.where(out[:, None], truth, np.nan), grid.weights)
     return score.summary()["coverage_90"] if score.sums else None
 
 
-def coverage_by_distance(contents: Contents, model: AbstractForecaster, cases: Cases) -> Tree | None:
+def coverage_by_distance(fitted: FittedRun, model: AbstractForecaster, cases: Cases) -> Tree | None:
     """Of the field now, from a few sensors at random, in bands with as many points in each."""
-    rng, places, covered, distances = np.random.default_rng(0), contents.geometry.domain.places, [], []
-    order, on_earth = (
-        rng.permutation(len(cases.dataset.layout.grid.coordinates)),
-        contents.run.dataset["imported"] and is_geographic(contents.grid),
-    )
+    rng = np.random.default_rng(0)
+    places = fitted.geometry.domain.places
+    covered = []
+    distances = []
+    order = rng.permutation(len(cases.dataset.layout.grid.coordinates))
+    on_earth = fitted.run.dataset["imported"] and is_geographic(fitted.grid)
     for observations, leads, truth, grid in cases.of("test", 1.0, evenly(cases.windows("test"), WINDOWS)):
-        latest, scored = observations.latest(), order[order < len(grid.coordinates)][:POINTS]
+        latest = observations.latest()
+        scored = order[order < len(grid.coordinates)][:POINTS]
         sensors = latest.only(np.sort(rng.permutation(len(latest.values))[: min(SENSORS, -(-len(latest.values) // 2))]))
-        at, (mean, std, _) = (
-            grid.coordinates[scored],
-            contents.forecast(model, sensors, 0 * leads[:1], grid.coordinates).at(scored),
-        )
+        at = grid.coordinates[scored]
+        mean, std, _ = fitted.forecast(model, sensors, 0 * leads[:1], grid.coordinates).at(scored)
         if std is None:
             return None
         nearest = sensors.coordinates[KDTree(places(sensors.coordinates)).query(places(at))[1]]
@@ -49,14 +50,11 @@ def coverage_by_distance(contents: Contents, model: AbstractForecaster, cases: C
         known = np.isfinite(truth[0, scored]) & (apart > 0)
         covered.append((abs(mean[0] - truth[0, scored]) <= HALF_WIDTH_90 * std[0])[known])
         distances.append(apart[known])
-    inside, apart = np.concatenate(covered), np.concatenate(distances)
+    inside = np.concatenate(covered)
+    apart = np.concatenate(distances)
     bands = [band for band in np.array_split(np.argsort(apart), BANDS) if len(band)]
     unit = (
-        "km"
-        if on_earth
-        else "radii"
-        if contents.grid.curved
-        else contents.run.units.get(next(iter(contents.grid.axes)), "1")
+        "km" if on_earth else "radii" if fitted.grid.curved else fitted.run.units.get(next(iter(fitted.grid.axes)), "1")
     )
     found = {"distance": [float(np.median(apart[band])) for band in bands], "unit": unit}
     return found | {"coverage_90": [float(inside[band].mean()) for band in bands]} if bands else None

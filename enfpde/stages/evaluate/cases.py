@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from enfpde.console import notice
 from enfpde.data.covariate_maps import CovariateFrames
 from enfpde.data.dataset import Dataset
+from enfpde.data.observations import Frames, Leads, Observations, Schedule
 from enfpde.data.seen import SeenFrames
 from enfpde.data.sparsity import sensors_of
 from enfpde.data.split import Split, StoredRows
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import MISSING, Window, Windows, evenly
-from enfpde.errors import InputError
-from enfpde.forecaster import Frames, Leads, Observations, Schedule
 from enfpde.geometry.grid import Grid
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
 from enfpde.workspace.runs import Run
 
 TRAIN_WINDOWS = (8, 32)  # as many as test has, within these: enough to show overfitting
@@ -58,7 +58,8 @@ class Cases:
 
     def of(self, name: str, fraction: float, windows: Sequence[Window] | None = None) -> Iterator[Case]:
         """Windows whose first frame is missing are left out. The sensors of frame 0 are those of its history too."""
-        split, any_seen = self.dataset.splits[name], False
+        split = self.dataset.splits[name]
+        any_seen = False
         if split.layout.moving:
             yield from (self._case_of_rows(split, window, fraction) for window in windows or self.windows(name))
             return
@@ -135,7 +136,8 @@ class Cases:
         truth: Frames,
         grid: Grid,
     ) -> Case:
-        layout, clock = split.layout, self.run.clock
+        layout = split.layout
+        clock = self.run.clock
         first = readings.times[0]
         start = clock.converted(readings.times[:1], layout.clock)[0] if clock.epoch else first
         conditions = split.conditions(window.trajectory)._replace(forcing=self._schedule(split, window, first))
@@ -178,7 +180,8 @@ class Cases:
         return 0 if len(self._series(name)) > 1 else self.history - 1
 
     def _windows(self, name: str, limit: int | None = None) -> list[Window]:
-        split, spent = self.dataset.splits[name], self._spent(name)
+        split = self.dataset.splits[name]
+        spent = self._spent(name)
         long = [index for index in range(len(split)) if len(split.times(index)) > spent]
         times = [split.times(index)[spent:] for index in long]
         return [
@@ -195,7 +198,8 @@ class Cases:
         return evenly(windows, most)
 
     def _unseen(self, windows: list[Window], seen: SeenFrames) -> list[Window]:
-        marks, run = seen.among(self.dataset.splits["test"]), self.run.name
+        marks = seen.among(self.dataset.splits["test"])
+        run = self.run.name
         kept = [each for each in windows if not marks[each.trajectory][each.frames[each.frames != MISSING]].any()]
         if not kept:
             raise InputError(

@@ -8,22 +8,23 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from enfpde.console import notice, progress
+from enfpde.configuration.settings import Tree, merge
 from enfpde.data.dataset import Dataset
-from enfpde.errors import InputError
-from enfpde.forecaster import Forecaster
 from enfpde.inference.filtering import AbstractFilter
+from enfpde.inference.forecast import Forecaster
 from enfpde.inference.forecaster import AbstractForecaster
-from enfpde.models.contents import Contents
+from enfpde.messages.console import notice, progress
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
 from enfpde.report.answer import answer
 from enfpde.report.equivariance import equivariance_error
-from enfpde.report.figures import COLUMNS, Example, frames_to_show
+from enfpde.report.figures import COLUMNS, ExampleForecast, frames_to_show
 from enfpde.report.metrics import Score
 from enfpde.report.run_page import FIGURES, names_in, run_page, run_sheet, run_table
 from enfpde.report.sheets import as_csv
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
-from enfpde.settings import Tree, merge
 from enfpde.stages.evaluate.absence import coverage_by_distance, coverage_left_out
 from enfpde.stages.evaluate.cases import Cases
 from enfpde.stages.evaluate.exhibits import Gallery
@@ -39,7 +40,7 @@ METHODS = ("model", "baselines")
 
 @dataclass
 class Evaluation:
-    contents: Contents
+    fitted: FittedRun
     cases: Cases
 
     @classmethod
@@ -49,16 +50,21 @@ class Evaluation:
         if (unit := dataset.layout.clock.time_unit) != run.clock.time_unit and "1" not in (unit, run.clock.time_unit):
             raise InputError(f"{run.name} counts time in {run.clock.time_unit}, but {dataset.name} in {unit}.")
         if dataset.steady and history > 1:
-            raise InputError(f"{dataset.name} is a steady study, which has no frames. Leave out --history.")
+            raise InputError(f"{dataset.name} is a steady study, which has no frames. Leave out {Option.HISTORY}.")
         if dataset.is_survey:
-            raise InputError(f"{dataset.name} is a survey, which has no test split. Leave out --data.")
+            raise InputError(f"{dataset.name} is a survey, which has no test split. Leave out {Option.DATA}.")
         if dataset.counts["test"] == 0:
-            remedy = "Import more frames" if dataset.imported else "Generate some with --set generate.test=N"
+            remedy = (
+                "Import more frames"
+                if dataset.imported
+                else f"Generate some with {Option.SET.pair('generate.test', 'N')}"
+            )
             raise InputError(f"{dataset.name} has no test trajectories. {remedy}.")
-        contents, foreign = Contents(run), "init" in run.settings or not run.was_fitted_on(dataset)
-        cases = Cases(run, dataset, history, contents.seen_frames(dataset.layout.grid, workspace) if foreign else None)
+        fitted = FittedRun(run)
+        foreign = "init" in run.settings or not run.was_fitted_on(dataset)
+        cases = Cases(run, dataset, history, fitted.seen_frames(dataset.layout.grid, workspace) if foreign else None)
         cases.windows("test")  # which refuses now, if it must
-        return cls(contents, cases)
+        return cls(fitted, cases)
 
     @property
     def dataset(self) -> Dataset:
@@ -66,18 +72,16 @@ class Evaluation:
 
     @property
     def run(self) -> Run:
-        return self.contents.run
+        return self.fitted.run
 
     def report(self, fractions: list[float]) -> list[Row]:
         """Another dataset than the run's own gets a folder of its own, and never displaces the run's own report."""
         if self.dataset.steady and fractions != [1]:
             raise InputError(
-                f"{self.dataset.name} is a steady study, which starts from no readings. Leave out --sparse."
+                f"{self.dataset.name} is a steady study, which starts from no readings. Leave out {Option.SPARSE}."
             )
-        splits, own = (
-            [split for split in ("train", "test") if self.dataset.counts[split] and self.cases.windows(split)],
-            self.run.path,
-        )
+        splits = [split for split in ("train", "test") if self.dataset.counts[split] and self.cases.windows(split)]
+        own = self.run.path
         at_home = self.run.was_fitted_on(self.dataset) and self.dataset.name == self.run.dataset["name"]
         folder = own if at_home else own / "reports" / self.dataset.name
         self.dataset.splits["test"].require_intact()
@@ -86,7 +90,7 @@ class Evaluation:
             for split, fraction in product(splits, fractions):
                 group = [row for methods in METHODS for row in self.rows(split, fraction, methods)]
                 rows += sorted(group, key=lambda row: row["points"] != "withheld")
-            panels = {fraction: Gallery(self.contents, self.cases).panels(fraction) for fraction in fractions}
+            panels = {fraction: Gallery(self.fitted, self.cases).panels(fraction) for fraction in fractions}
             files: dict[str, str | bytes] = {
                 "report.html": self.page(rows, fractions),
                 "report.csv": as_csv(run_table(rows)[[*names_in(rows), *FIGURES]]),
@@ -113,7 +117,8 @@ class Evaluation:
 
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
         """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
-        path, code = self.run.path / "scores.json", code_digest()
+        path = self.run.path / "scores.json"
+        code = code_digest()
         kept = {key: rows for key, rows in read_sealed(path).items() if key.startswith(code)}
         data = f"{(self.dataset.fingerprint or {})[split]} {self.dataset.description}"
         key = f"{code} {split} {data} {len(self.cases.windows(split))} {self.cases.history} {fraction} {methods}"
@@ -127,22 +132,23 @@ class Evaluation:
         return [about | row for row in kept[key]]
 
     def models(self, fraction: float) -> dict[str, AbstractForecaster]:
-        name, forecaster = self.run.settings["model"], self.contents.forecaster
+        name = self.run.settings["model"]
+        forecaster = self.fitted.forecaster
         variants = forecaster.model.sparse_variants if fraction < 1 else {}
         return {name: forecaster} | {
-            f"{name}-{key}": each.forecaster(forecaster.normaliser, self.contents.bounds)
+            f"{name}-{key}": each.forecaster(forecaster.normaliser, self.fitted.bounds)
             for key, each in variants.items()
         }
 
-    def example(self, fraction: float, frames: int = COLUMNS) -> Example:
+    def example(self, fraction: float, frames: int = COLUMNS) -> ExampleForecast:
         """Some frames of the first test window."""
         observations, leads, truth, grid = next(self.cases.of("test", fraction))
         shown = frames_to_show(len(leads), len(leads) if len(grid.axes) == 1 else frames)
         forecasts = {
-            name: self.contents.forecast(model, observations, leads[shown], grid.coordinates).mean
+            name: self.fitted.forecast(model, observations, leads[shown], grid.coordinates).mean
             for name, model in self.models(fraction).items()
         }
-        return Example(leads[shown] - leads[0], truth[shown], forecasts, grid)
+        return ExampleForecast(leads[shown] - leads[0], truth[shown], forecasts, grid)
 
     def page(self, rows: list[Row], fractions: list[float]) -> str:
         data: Tree = {"name": self.dataset.name, "solver": self.dataset.solver} | self.dataset.settings
@@ -150,14 +156,15 @@ class Evaluation:
         if not self.dataset.imported:  # a page is shared, and format version 1 stored whole paths
             data = merge(data, {"recipe": Path(data["recipe"]).name})
         about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
-        exhibits = Gallery(self.contents, self.cases).exhibits(fractions)
+        exhibits = Gallery(self.fitted, self.cases).exhibits(fractions)
         return run_page(rows, self.dataset.layout, self.dataset.imported, exhibits, self.run.log, about)
 
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
-        layout, groups = self.dataset.layout, self._point_groups(split)
+        layout = self.dataset.layout
+        groups = self._point_groups(split)
         models = self.models(fraction) if which == "model" else {}
         all_seen = fraction == 1 and "withheld" not in groups
-        baselines = {name: each for name, each in self.contents.baselines.items() if each.forecasts or not all_seen}
+        baselines = {name: each for name, each in self.fitted.baselines.items() if each.forecasts or not all_seen}
         methods: Mapping[str, Forecaster] = models or baselines
         scores = {pair: Score(list(layout.fields), self.horizon) for pair in product(groups, methods)}
         spectra = {
@@ -168,7 +175,7 @@ class Evaluation:
         with progress(title, len(self.cases.windows(split))) as update:
             for count, (observations, leads, truth, grid) in enumerate(self.cases.of(split, fraction), 1):
                 for name, method in methods.items():
-                    forecast = self.contents.forecast(method, observations, leads, grid.coordinates)
+                    forecast = self.fitted.forecast(method, observations, leads, grid.coordinates)
                     for group, points in groups.items():
                         scores[group, name].add(forecast.at(points), truth[:, points], grid.weights[points])
                     if name in spectra:
@@ -176,13 +183,13 @@ class Evaluation:
                 update(count)
 
         extras: dict[str, Row] = {name: {"equivariance_error": None} for name in methods}
-        latest = self.contents.lifted(observations.latest())
+        latest = self.fitted.lifted(observations.latest())
         for name, model in models.items():
             extras[name]["equivariance_error"] = equivariance_error(model, latest, leads - leads[0], grid.coordinates)
             if name in spectra and "all" in groups and layout.grid.mesh and not self.dataset.steady:
-                extras[name]["coverage_90_left_out"] = coverage_left_out(self.contents, model, self.cases)
+                extras[name]["coverage_90_left_out"] = coverage_left_out(self.fitted, model, self.cases)
             if split == "test" and fraction == 1 and isinstance(model, AbstractFilter):
-                extras[name]["coverage_by_distance"] = coverage_by_distance(self.contents, model, self.cases)
+                extras[name]["coverage_by_distance"] = coverage_by_distance(self.fitted, model, self.cases)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
         return [
             {"method": name, "points": group}
@@ -196,5 +203,5 @@ class Evaluation:
         withheld = self.dataset.withheld
         if not withheld.any():
             return {"all": slice(None)}
-        new = withheld & ~self.contents.normaliser.world.trained_at(self.dataset.layout.grid.coordinates).any(axis=1)
+        new = withheld & ~self.fitted.normaliser.study_area.trained_at(self.dataset.layout.grid.coordinates).any(axis=1)
         return {"kept": ~withheld} | ({"withheld": new} if split == "test" and new.any() else {})

@@ -8,9 +8,9 @@ import numpy as np
 
 from enfpde.data.windows import evenly
 from enfpde.geometry.flat_map import filled
-from enfpde.models.contents import Contents
-from enfpde.report.figures import COLUMNS, Layer, film, frames_to_show, lead_label, maps
-from enfpde.report.pages import Picture, Reel
+from enfpde.models.fitted_run import FittedRun
+from enfpde.report.figures import COLUMNS, MapLayer, film, frames_to_show, lead_label, maps
+from enfpde.report.pages import Picture, Slideshow
 from enfpde.report.run_page import Exhibits
 from enfpde.report.scenes import comparison
 from enfpde.report.views import Marks, View
@@ -23,37 +23,42 @@ MAPPED_WINDOWS = 32
 
 @dataclass(frozen=True)
 class Gallery:
-    contents: Contents
+    fitted: FittedRun
     cases: Cases
 
     def exhibits(self, fractions: list[float]) -> Exhibits:
-        shares, fields = list(dict.fromkeys([1.0, fractions[-1]])), min(len(self.contents.lift.fields), MAPPED_FIELDS)
+        shares = list(dict.fromkeys([1.0, fractions[-1]]))
+        fields = min(len(self.fitted.lift.fields), MAPPED_FIELDS)
         frames = min(REEL_PICTURES // (len(shares) * fields), REEL_FRAMES)
         return Exhibits([reel for share in shares for reel in self._reels(share, frames)], self._error_map())
 
     def panels(self, fraction: float) -> Picture:
         """Truth, forecast and error of the first test window."""
         view, fields, labels, marks = self._example(fraction, COLUMNS)
-        title = f"{self.contents.run.name}: the first test window, from {100 * fraction:g}% of the points"
+        title = f"{self.fitted.run.name}: the first test window, from {100 * fraction:g}% of the points"
         return Picture.of(title, maps(view, [layer for layers in fields for layer in layers[:3]], labels, title, marks))
 
-    def _reels(self, fraction: float, frames: int) -> Iterator[Reel]:
+    def _reels(self, fraction: float, frames: int) -> Iterator[Slideshow]:
         view, fields, labels, marks = self._example(fraction, frames)
-        for name, layers in zip(self.contents.lift.fields, fields, strict=False):
-            title = f"{name} in the first test case" + f", from {100 * fraction:g}% of the points" * (fraction < 1)
+        for name, layers in zip(self.fitted.lift.fields, fields, strict=False):
+            title = f"{name} in the first test case" + (
+                f", from {100 * fraction:g}% of the points" if fraction < 1 else ""
+            )
             if view.is_line:  # whose one picture shows every lead
-                yield Reel.of(title, [title], maps(view, layers, labels, "", marks), lambda _: None)
+                yield Slideshow.of(title, [title], maps(view, layers, labels, "", marks), lambda _: None)
             else:
-                yield Reel.of(
+                yield Slideshow.of(
                     title, [", ".join(each.splitlines()) for each in labels], *film(view, layers, labels, "", marks)
                 )
 
-    def _example(self, fraction: float, frames: int) -> tuple[View, list[list[Layer]], list[str], list[Marks]]:
-        contents, case = self.contents, next(self.cases.of("test", fraction))
-        own, view = View(contents.run, case.grid), View(contents.run, filled(case.grid))
+    def _example(self, fraction: float, frames: int) -> tuple[View, list[list[MapLayer]], list[str], list[Marks]]:
+        fitted = self.fitted
+        case = next(self.cases.of("test", fraction))
+        own = View(fitted.run, case.grid)
+        view = View(fitted.run, filled(case.grid))
         shown = frames_to_show(len(case.leads), len(case.leads) if view.is_line else frames)
         at_truth, *whole = (
-            contents.forecast(contents.forecaster, case.observations, case.leads[shown], grid.coordinates)
+            fitted.forecast(fitted.forecaster, case.observations, case.leads[shown], grid.coordinates)
             for grid in dict.fromkeys([own.grid, view.grid])
         )
         layers = comparison(case.truth[shown], at_truth.mean, own, whole[0] if whole else at_truth, view)
@@ -61,27 +66,28 @@ class Gallery:
         return view, list(islice(layers, MAPPED_FIELDS)), [self._label(case, frame) for frame in shown], sensors
 
     def _label(self, case: Case, frame: int) -> str:
-        run, now = self.contents.run, case.observations.start + case.leads[[frame]]
+        run = self.fitted.run
+        now = case.observations.start + case.leads[[frame]]
         date = f"{run.clock.dates(now)[0]:%Y-%m-%d %H:%M}\n" if run.clock.epoch else ""
         return "" if run.steady else date + lead_label(case.leads[frame] - case.leads[0], run.clock.time_unit)
 
     def _error_map(self) -> Picture | None:
-        layout, contents = self.cases.dataset.layout, self.contents
+        layout = self.cases.dataset.layout
+        fitted = self.fitted
         if layout.own_meshes or layout.moving:
             return None
         squares, counts = np.zeros((2, len(layout.grid.coordinates), len(layout.fields)))
         for observations, leads, truth, grid in self.cases.of(
             "test", 1.0, evenly(self.cases.windows("test"), MAPPED_WINDOWS)
         ):
-            misses = (
-                contents.forecast(contents.forecaster.means_only(), observations, leads, grid.coordinates).mean - truth
-            )
+            misses = fitted.forecast(fitted.forecaster.means_only(), observations, leads, grid.coordinates).mean - truth
             misses = misses[min(len(leads) - 1, 1) :].astype(float)
-            squares, counts = squares + np.nansum(misses**2, axis=0), counts + np.isfinite(misses).sum(axis=0)
+            squares = squares + np.nansum(misses**2, axis=0)
+            counts = counts + np.isfinite(misses).sum(axis=0)
         errors = np.sqrt(squares / np.where(counts, counts, np.nan)).T
         layers = [
-            Layer(f"RMSE of {name}", unit, "std", each[None])
+            MapLayer(f"RMSE of {name}", unit, "std", each[None])
             for (name, unit), each in zip(layout.fields.items(), errors, strict=True)
         ]
         caption = "The error at each point, over all leads."
-        return Picture.of(caption, maps(View(contents.run, layout.grid), layers[:MAPPED_FIELDS], [""], ""))
+        return Picture.of(caption, maps(View(fitted.run, layout.grid), layers[:MAPPED_FIELDS], [""], ""))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 MAX_ROWS = 2**24
 SAME_TIME = 0.2  # of a step, by which months differ from each other and clocks are off

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from enfpde.data.readers import angles
 from enfpde.data.readers.names import STD, find, split_unit
 from enfpde.data.units import required_conversion
-from enfpde.errors import InputError
-from enfpde.models.contents import Contents
+from enfpde.messages.errors import InputError
+from enfpde.models.fitted_run import FittedRun
 
 FILLED = "_filled"  # after a variable's name: whether its value is the model's
 
@@ -24,15 +24,15 @@ class FilledColumn(NamedTuple):
 
 
 def columns_for(
-    contents: Contents, units: Mapping[str, str], names: Iterable[str], mean: Values, std: Values
+    fitted: FittedRun, units: Mapping[str, str], names: Iterable[str], mean: Values, std: Values
 ) -> dict[str, FilledColumn]:
     """Return the answers for those of the `names` that are fields of the run, or directions made of two fields."""
-    fields = list(contents.run.dataset["fields"])
+    fields = list(fitted.run.dataset["fields"])
     columns = {}
     for name in names:
         if own := find(name, fields):
             index = fields.index(own)
-            convert = required_conversion(name, contents.run.units[own], units.get(name, ""))
+            convert = required_conversion(name, fitted.run.units[own], units.get(name, ""))
             columns[name] = FilledColumn([index], convert(mean[..., index]), convert.scale * std[..., index])
         elif all(parts := [find(name + part, fields) for part in angles.COMPONENTS]):
             indices = [fields.index(str(part)) for part in parts]

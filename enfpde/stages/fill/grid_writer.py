@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from enfpde.data.observations import Frames
 from enfpde.data.readers.intake.conventions import named_by
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import STD
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError
-from enfpde.forecaster import Frames
-from enfpde.models.contents import Contents
+from enfpde.messages.errors import InputError
+from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.fill.columns import FILLED, FilledColumn, columns_for, require_free_names
 from enfpde.stages.fill.empty_arrays import Create, adding_arrays
 from enfpde.stages.fill.input_file import UNTIMED, InputFile, Span
-from enfpde.stages.forecast.outputs import MARK, require_names, write_gridded
+from enfpde.stages.forecast.output.files import MARK, require_names, write_gridded
 
 PACKING = ("valid_range", "valid_min", "valid_max", "_FillValue", "missing_value")  # which may be of packed numbers
 FLAG_ATTRIBUTES = {"flag_values": [0, 1], "flag_meanings": "given filled", "dtype": "bool"}  # the last is xarray's
@@ -31,12 +31,12 @@ class GridWriter:
     """Several files, which must then continue each other in time, are joined into one."""
 
     def __init__(
-        self, contents: Contents, pieces: Sequence[Series], trajectories: Sequence[Series], options: ImportOptions
+        self, fitted: FittedRun, pieces: Sequence[Series], trajectories: Sequence[Series], options: ImportOptions
     ) -> None:
-        self._contents = contents
+        self._fitted = fitted
         self._series = trajectories[0]
         sources = list(dict.fromkeys(piece.source for piece in pieces))
-        files = [InputFile(source, self._series, contents, options) for source in sources]
+        files = [InputFile(source, self._series, fitted, options) for source in sources]
         self._files = sorted(files, key=lambda file: file.frames(0).min())  # since the one that starts later counts
         self._first = self._files[0]
         self._joins = len(files) > 1
@@ -62,7 +62,7 @@ class GridWriter:
             yield partial(self._write, arrays)
 
     def _write(self, arrays: dict[str, Any], trajectory: int, frames: range, mean: Frames, std: Frames) -> int:
-        columns = columns_for(self._contents, self._first.units, self._fields, mean, std)
+        columns = columns_for(self._fitted, self._first.units, self._fields, mean, std)
         for file in self._files:
             for span in file.spans(trajectory, frames, self._joins):
                 target = dict(span.selection)
@@ -100,7 +100,7 @@ class GridWriter:
     def _skeleton(self) -> xr.Dataset:
         """Return all that is small enough to be written at once."""
         data = self._first.data.drop_vars(self._streamed).drop_encoding()
-        data = data.assign_attrs({MARK: self._contents.run.name})
+        data = data.assign_attrs({MARK: self._fitted.run.name})
         if not self._joins:
             return data
         clock = self._series.clock
@@ -115,7 +115,7 @@ class GridWriter:
         allowed = {axes.frames, axes.members, *axes.space}
         extra = [dim for name in self._fields for dim, size in self._first.data[name].sizes.items() if size > 1]
         covered = {index for column in self._fields.values() for index in column.fields}
-        return set(extra) <= allowed and len(covered) == len(self._contents.run.dataset["fields"])
+        return set(extra) <= allowed and len(covered) == len(self._fitted.run.dataset["fields"])
 
     def _kind(self, file: InputFile) -> tuple:
         """Return what files must share to be joined."""
@@ -124,8 +124,8 @@ class GridWriter:
 
     @cached_property
     def _fields(self) -> dict[str, FilledColumn]:
-        none = np.zeros((0, len(self._contents.run.dataset["fields"])))
-        return columns_for(self._contents, self._first.units, self._first.units, none, none)
+        none = np.zeros((0, len(self._fitted.run.dataset["fields"])))
+        return columns_for(self._fitted, self._first.units, self._first.units, none, none)
 
     @cached_property
     def _streamed(self) -> list[str]:

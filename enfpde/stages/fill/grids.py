@@ -10,19 +10,20 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float, Int
 
+from enfpde.data.observations import Frames
 from enfpde.data.readers.account import Account, Gaps
 from enfpde.data.readers.intake.gathering import Gathered, trajectories_in
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError, listed
-from enfpde.forecaster import Frames
 from enfpde.inference.neighbours import split_into_clusters
-from enfpde.models.contents import Contents
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.fill.grid_writer import GridWriter
-from enfpde.stages.fill.tiles import Rows, Tile, TileStore
-from enfpde.stages.forecast.covariates import Covariates, maps_in
-from enfpde.stages.forecast.outputs import MARKED
+from enfpde.stages.fill.tiles import ReadingRows, Tile, TileStore
+from enfpde.stages.forecast.inputs.covariates import Covariates, maps_in
+from enfpde.stages.forecast.output.files import MARKED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +47,7 @@ class Block(NamedTuple):
 
 @dataclass(eq=False)
 class GridFill:
-    contents: Contents
+    fitted: FittedRun
     gathered: Gathered
     options: ImportOptions
     account: Account
@@ -55,7 +56,7 @@ class GridFill:
 
     def __post_init__(self) -> None:
         self._read = lru_cache(1)(self._read_frames)
-        self._writer = GridWriter(self.contents, self.gathered.pieces, self._trajectories, self.options)
+        self._writer = GridWriter(self.fitted, self.gathered.pieces, self._trajectories, self.options)
 
     def tiles(self) -> list[Callable[[], Tile]]:
         return [partial(self._tile, block, *region) for block in self._blocks for region in self._regions]
@@ -83,7 +84,7 @@ class GridFill:
         series = self._trajectories[block.trajectory]
         given = self._read(block.trajectory, block.frames[frame : frame + 1])[0]
         when = series.clock.span(series.times[[block.frames[frame]]]) if series.timed else ""
-        return frame_picture(self.contents.run, series.grid, when, given, mean[frame], std[frame])
+        return frame_picture(self.fitted.run, series.grid, when, given, mean[frame], std[frame])
 
     def _answers(self, store: TileStore, block: Block) -> tuple[Frames, Frames]:
         """Return the mean and the standard deviation in the gaps of some frames, and NaN elsewhere."""
@@ -99,14 +100,14 @@ class GridFill:
         margin = max(MARGIN_FRAMES, MARGIN_VALUES // len(around))
         frames = range(max(block.frames.start - margin, 0), min(block.frames.stop + margin, len(series)))
         values = self._read(block.trajectory, frames)
-        maps = maps_in([series, *self.gathered.maps], series.clock, self.contents, self.account)
-        covariates = Covariates(self.contents, maps)
+        maps = maps_in([series, *self.gathered.maps], series.clock, self.fitted, self.account)
+        covariates = Covariates(self.fitted, maps)
 
-        def rows(frame: np.ndarray, points: Points) -> Rows:
+        def rows(frame: np.ndarray, points: Points) -> ReadingRows:
             at = series.grid.coordinates[points]
             times = series.times[frames.start + frame]
-            on_clock = self.contents.run.clock.converted(times, series.clock)
-            return Rows(at, on_clock, values[frame, points], covariates.at(at, times))
+            on_clock = self.fitted.run.clock.converted(times, series.clock)
+            return ReadingRows(at, on_clock, values[frame, points], covariates.at(at, times))
 
         frame, point = np.nonzero(np.isfinite(values[:, around]).any(axis=2))
         readings = rows(frame, around[point])
@@ -116,7 +117,8 @@ class GridFill:
         return Tile(readings, rows(before + frame, own[point]), frame * values.shape[1] + own[point])
 
     def _read_frames(self, trajectory: int, frames: range) -> Frames:
-        series, run = self._trajectories[trajectory], self.contents.run
+        series = self._trajectories[trajectory]
+        run = self.fitted.run
         fields = {name: series.fields[str(find(name, series.fields))] for name in run.dataset["fields"]}
         columns = [
             self.account.conversion(name, field.unit, run.units[name])(field.read(np.array(frames), Gaps()))
@@ -128,19 +130,19 @@ class GridFill:
     def _trajectories(self) -> list[Series]:
         gathered = self.gathered._replace(maps=[])
         trajectories = trajectories_in(gathered, self.options, self.account) if gathered.pieces else []
-        for name in self.contents.run.dataset["fields"]:
+        for name in self.fitted.run.dataset["fields"]:
             if not (trajectories and find(name, trajectories[0].fields)):
                 raise InputError(f"The input has no {name}. It has {listed(self.account.roles)}.")
-        if list(trajectories[0].grid.axes) != self.contents.run.dataset["axes"]:
+        if list(trajectories[0].grid.axes) != self.fitted.run.dataset["axes"]:
             raise InputError(
-                f"The run has the axes {listed(self.contents.grid.axes)}, unlike the input. Leave out --run."
+                f"The run has the axes {listed(self.fitted.grid.axes)}, unlike the input. Leave out {Option.RUN}."
             )
         return trajectories
 
     @cached_property
     def _blocks(self) -> list[Block]:
         points = len(self._trajectories[0].grid.coordinates)
-        fields = len(self.contents.run.dataset["fields"])
+        fields = len(self.fitted.run.dataset["fields"])
         size = max(min(TILE_VALUES // len(self._regions[0][0]), BLOCK_VALUES // points) // fields, 1)
         spans = [
             (trajectory, range(start, min(start + size, len(series))))
@@ -154,7 +156,7 @@ class GridFill:
     def _regions(self) -> list[tuple[Points, Points]]:
         """Each region's own points, and the points whose readings it is given."""
         grid = self._trajectories[0].grid
-        places = self.contents.geometry.domain.places(grid.coordinates)
+        places = self.fitted.geometry.domain.places(grid.coordinates)
         # Each point counts up to a distance of its own, drawn so that a bounded number of far ones do.
         reach = (1 - np.random.default_rng(0).random(len(places))) ** (-1 / (len(grid.axes) + 1))
         regions = []

@@ -14,8 +14,8 @@ from enfpde.data.readers.intake.conventions import unit_of
 from enfpde.data.readers.intake.interpret import Interpretation
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.options import ImportOptions
-from enfpde.models.contents import Contents
-from enfpde.stages.forecast.expectations import account_for, expected_by
+from enfpde.models.fitted_run import FittedRun
+from enfpde.stages.forecast.inputs.expectations import account_for, expected_by
 
 UNTIMED = -1  # in the place of a frame's number
 
@@ -28,13 +28,14 @@ class Span(NamedTuple):
 
 
 class InputFile:
-    def __init__(self, source: Source, series: Series, contents: Contents, options: ImportOptions) -> None:
-        self._found = found = Interpretation(source, options, expected_by(contents), account_for(contents))
+    def __init__(self, source: Source, series: Series, fitted: FittedRun, options: ImportOptions) -> None:
+        self._found = found = Interpretation(source, options, expected_by(fitted), account_for(fitted))
         self._series = series
         self.axes = found.axes
         self.frames = cache(self._frames)
         # Reading drops the axes of length one. They are put back, unless flags have cut or renamed the axes.
-        as_stored, as_read = source.data[found.axes.main], found.data[found.axes.main]
+        as_stored = source.data[found.axes.main]
+        as_read = found.data[found.axes.main]
         is_whole = as_stored.size == as_read.size and set(as_read.dims) <= set(as_stored.dims)
         self.data = source.data if is_whole else found.data
         self.units = {str(name): unit_of(each.attrs) for name, each in self.data.items()}

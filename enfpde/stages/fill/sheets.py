@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from enfpde.data.clock import Clock
 from enfpde.data.readers.names import STD, split_unit
 from enfpde.data.readers.tables.cells import Cells, flatten, index_levels
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 from enfpde.stages.fill.columns import FILLED
 from enfpde.stages.fill.time_cells import written_like
 
@@ -19,7 +19,7 @@ DIGITS = 3  # of a filled value's standard deviation, to whose last it is rounde
 Positions = Int[np.ndarray, " rows"]
 
 
-class Sheet:
+class FilledTable:
     """Several tables with the same columns become one."""
 
     def __init__(self, tables: Sequence[Cells]) -> None:

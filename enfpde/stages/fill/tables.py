@@ -17,14 +17,14 @@ from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.store import BEYOND_LIMIT
-from enfpde.errors import InputError
-from enfpde.models.contents import Contents
+from enfpde.messages.errors import InputError
+from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.fill.absent_rows import absent_rows
 from enfpde.stages.fill.columns import columns_for, require_free_names
-from enfpde.stages.fill.sheets import Sheet
-from enfpde.stages.fill.tiles import Rows, Tile, TileStore
-from enfpde.stages.forecast.covariates import CovariateRows, Covariates, count_doubtful, maps_in
-from enfpde.stages.forecast.outputs import write_table
+from enfpde.stages.fill.sheets import FilledTable
+from enfpde.stages.fill.tiles import ReadingRows, Tile, TileStore
+from enfpde.stages.forecast.inputs.covariates import CovariateRows, Covariates, maps_in, note_unfamiliar_covariates
+from enfpde.stages.forecast.output.files import write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ TILE_ROWS, MARGIN_ROWS, MARGIN_FRAMES = 2**17, 2**13, 2.5  # a tile's readings r
 
 @dataclass(eq=False)
 class TableFill:
-    contents: Contents
+    fitted: FittedRun
     gathered: Gathered
     options: ImportOptions
     account: Account
@@ -44,8 +44,8 @@ class TableFill:
 
     def tiles(self) -> list[Callable[[], Tile]]:
         """Return a tile for each stretch of time in each trajectory."""
-        count_doubtful(
-            self._rows.covariates[np.isnan(self._rows.values).any(axis=1)], "gaps", self.contents, self.account
+        note_unfamiliar_covariates(
+            self._rows.covariates[np.isnan(self._rows.values).any(axis=1)], "gaps", self.fitted, self.account
         )
         tiles = list[Callable[[], Tile]]()
         for _, own in self._index.reset_index(drop=True).groupby("trajectory", observed=True):
@@ -62,7 +62,7 @@ class TableFill:
             own = (self._index["part"] == number).to_numpy()
             positions = self._index["position"].to_numpy()[own]
             cell_rows = self._index["row"].to_numpy()[own]
-            for name, filled in columns_for(self.contents, part.units, list(part.columns), mean[own], std[own]).items():
+            for name, filled in columns_for(self.fitted, part.units, list(part.columns), mean[own], std[own]).items():
                 gaps = np.isnan(self._rows.values[own][:, filled.fields]).any(axis=1) & np.isfinite(filled.mean)
                 for title, rows in _rows_by_title(part.columns[name], cell_rows):
                     self._sheet.fill(title, positions[rows], gaps[rows], filled.mean[rows], filled.std[rows])
@@ -78,7 +78,7 @@ class TableFill:
         from enfpde.report.fillings import record_picture  # Matplotlib loads slowly
 
         mean, std = self._answers(store)
-        run = self.contents.run
+        run = self.fitted.run
         times = self._index["time"].to_numpy() if self._table.clock else np.arange(len(mean))
         if self._table.clock and self._table.clock.epoch:
             times = pd.to_datetime(times, unit="s", errors="coerce").to_numpy()
@@ -90,7 +90,8 @@ class TableFill:
     def _answers(self, store: TileStore) -> tuple[np.ndarray, np.ndarray]:
         filling = store.read(range(self._tile_count))
         mean, std = np.full((2, *self._rows.values.shape), np.nan)
-        mean[filling.positions], std[filling.positions] = filling.mean, filling.std
+        mean[filling.positions] = filling.mean
+        std[filling.positions] = filling.std
         return mean, std
 
     def _tile(self, in_time: Int[np.ndarray, " rows"], start: int) -> Tile:
@@ -98,7 +99,7 @@ class TableFill:
         own = in_time[start : start + TILE_ROWS]
         gaps = own[np.isnan(rows.values[own]).any(axis=1)]
         read = in_time[np.isfinite(rows.values[in_time]).any(axis=1)]
-        reach = MARGIN_FRAMES * self.contents.run.dataset["frame_interval"]
+        reach = MARGIN_FRAMES * self.fitted.run.dataset["frame_interval"]
         first = np.searchsorted(rows.times[read], rows.times[own[0]] - reach) - MARGIN_ROWS
         last = np.searchsorted(rows.times[read], rows.times[own[-1]] + reach, "right") + MARGIN_ROWS
         return Tile(rows.only(read[max(first, 0) : last]), rows.only(gaps), gaps)
@@ -109,7 +110,7 @@ class TableFill:
         assert table is not None
         if self.gathered.pieces or not all(part.cells for part in table.parts):
             raise InputError("`fill` writes a table again, or gridded data. Give one kind, or save the reports as CSV.")
-        for name in self.contents.run.dataset["fields"]:
+        for name in self.fitted.run.dataset["fields"]:
             if name not in table.values:
                 raise InputError(
                     f"{table.label} has no column {name}. A field that was not observed needs an empty one."
@@ -117,7 +118,7 @@ class TableFill:
         return table
 
     @cached_property
-    def _sheet(self) -> Sheet:
+    def _sheet(self) -> FilledTable:
         parts = self._table.parts
         stacked = {frozenset(name for name, each in part.columns.items() if each.origins) for part in parts}
         if len(stacked) > 1:
@@ -125,14 +126,16 @@ class TableFill:
                 "`fill` writes one table, and these have columns for the stations, but of different fields. "
                 "Join them under titles such as temp_S1 and rh_S1, or fill each by itself."
             )
-        sheet = Sheet(list(dict.fromkeys(part.origin for part in parts if part.origin is not None)))
+        sheet = FilledTable(list(dict.fromkeys(part.origin for part in parts if part.origin is not None)))
         require_free_names(self._field_titles, sheet.titles)
         return sheet
 
     @cached_property
     def _index(self) -> pd.DataFrame:
         """The table's rows and then the absent ones, each with its part and its position in the sheet."""
-        table, sheet, run = self._table, self._sheet, self.contents.run
+        table = self._table
+        sheet = self._sheet
+        run = self.fitted.run
         positions = [sheet.positions(part.origin, part.rows["line"]) for part in table.parts if part.origin]
         index = table.rows.assign(
             part=np.repeat(np.arange(len(table.parts)), [len(part.rows) for part in table.parts]),
@@ -158,22 +161,24 @@ class TableFill:
         return pd.concat([index, *added], ignore_index=True)
 
     @cached_property
-    def _rows(self) -> Rows:
-        table, index, contents = self._table, self._index, self.contents
-        fields = list(contents.run.dataset["fields"])
+    def _rows(self) -> ReadingRows:
+        table = self._table
+        index = self._index
+        fitted = self.fitted
+        fields = list(fitted.run.dataset["fields"])
         given = table.values.reset_index(drop=True).reindex(range(len(index)))
         at = index[list(table.axes)].to_numpy()
         times = index["time"].to_numpy()
-        maps = maps_in(self.gathered.maps, table.clock, contents, self.account)
-        covariates = Covariates(contents, [CovariateRows(at, given, times), *maps])
-        on_clock = contents.run.clock.converted(times, table.clock) if table.clock else times
+        maps = maps_in(self.gathered.maps, table.clock, fitted, self.account)
+        covariates = Covariates(fitted, [CovariateRows(at, given, times), *maps])
+        on_clock = fitted.run.clock.converted(times, table.clock) if table.clock else times
         sides = given.reindex(columns=[name + BEYOND_LIMIT for name in fields]).fillna(0).to_numpy()
-        return Rows(at, on_clock, given[fields].to_numpy(), covariates.at(at, times), sides)
+        return ReadingRows(at, on_clock, given[fields].to_numpy(), covariates.at(at, times), sides)
 
     @cached_property
     def _field_titles(self) -> list[str]:
         """The titles of the columns that hold the run's fields, or a direction that is made of two."""
-        fields = self.contents.run.dataset["fields"]
+        fields = self.fitted.run.dataset["fields"]
         columns = [pair for part in self._table.parts for pair in part.columns.items()]
         filled = [column for name, column in columns if find(name, fields) or find(f"{name}_sin", fields)]
         return list(dict.fromkeys(title for column in filled for title in column.titles))

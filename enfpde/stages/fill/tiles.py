@@ -13,15 +13,17 @@ import numpy as np
 from jaxtyping import Float, Int
 from loky import cpu_count
 
-from enfpde.console import progress, quietly
-from enfpde.errors import DamageError, InputError
-from enfpde.forecaster import Coordinates, Observations
+from enfpde.data.observations import Observations
+from enfpde.geometry.grid import Coordinates
 from enfpde.inference.covariates import Given
 from enfpde.inference.gaussian_filter import GaussianFilter
-from enfpde.models.contents import Contents
-from enfpde.stages.forecast.expectations import account_for
-from enfpde.stages.forecast.faults import require_familiar
-from enfpde.stages.forecast.rows import forecast_rows
+from enfpde.messages.console import progress, quietly
+from enfpde.messages.errors import DamageError, InputError
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
+from enfpde.stages.forecast.inputs.expectations import account_for
+from enfpde.stages.forecast.run.faults import require_familiar
+from enfpde.stages.forecast.run.rows import forecast_rows
 from enfpde.training.checkpoints import load_leaves, save_leaves
 from enfpde.workspace import workers
 from enfpde.workspace.staging import read_json, remove, write_json
@@ -29,7 +31,7 @@ from enfpde.workspace.staging import read_json, remove, write_json
 MOST_WORKERS = 2  # unless more are asked for, since each takes about a gigabyte
 
 
-class Rows(NamedTuple):
+class ReadingRows(NamedTuple):
     """Places and times with what is known there, in the run's units. Times are on the dataset's clock."""
 
     coordinates: Coordinates
@@ -38,13 +40,13 @@ class Rows(NamedTuple):
     covariates: Given
     sides: Float[np.ndarray, "rows fields"] | None = None
 
-    def only(self, rows: np.ndarray) -> "Rows":
-        return Rows(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+    def only(self, rows: np.ndarray) -> "ReadingRows":
+        return ReadingRows(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
 
 class Tile(NamedTuple):
-    readings: Rows  # which reach beyond the gaps on every side
-    gaps: Rows
+    readings: ReadingRows  # which reach beyond the gaps on every side
+    gaps: ReadingRows
     positions: Int[np.ndarray, " gaps"]  # of the gaps in the whole, as their owner numbers them
 
 
@@ -54,7 +56,7 @@ class Filling(NamedTuple):
     std: Float[np.ndarray, "gaps fields"]
 
 
-class Workforce(NamedTuple):
+class WorkerPlan(NamedTuple):
     size: int | None = None
     scheduler: str | None = None
 
@@ -76,21 +78,21 @@ class TileStore:
     folder: Path
 
     @classmethod
-    def beside(cls, out: Path, contents: Contents, request: str) -> Self:
+    def beside(cls, out: Path, fitted: FittedRun, request: str) -> Self:
         """Return the store, emptied if it holds the work of another run or `request`."""
         folder = out.with_name(f".{out.name}.tiles")
-        about = {"digest": hashlib.sha256(contents.run.weights.read_bytes() + request.encode()).hexdigest()}
+        about = {"digest": hashlib.sha256(fitted.run.weights.read_bytes() + request.encode()).hexdigest()}
         if read_json(folder / "about.json", {}) != about:
             remove(folder)
             write_json(folder / "about.json", about)
         return cls(folder)
 
-    def complete(self, tiles: Sequence[Callable[[], Tile]], contents: Contents, workforce: Workforce) -> None:
+    def complete(self, tiles: Sequence[Callable[[], Tile]], fitted: FittedRun, workforce: WorkerPlan) -> None:
         """Fill the tiles that are still to do. Each is read only when a worker is free for it."""
         waiting = [number for number in range(len(tiles)) if not self._has(number)]
         if not waiting:
             return
-        work = partial(_fill_numbered, _portable(contents))
+        work = partial(_fill_numbered, _portable(fitted))
         tasks = ((number, tiles[number]()) for number in waiting)
         done = len(tiles) - len(waiting)
         with workforce.hired(len(waiting)) as hired, progress("fill", len(tiles), done) as update:
@@ -112,7 +114,7 @@ class TileStore:
         return True
 
 
-def fill_tile(contents: Contents, tile: Tile) -> Filling:
+def fill_tile(fitted: FittedRun, tile: Tile) -> Filling:
     readings, gaps, positions = tile
     if not len(positions):
         return Filling(positions, *np.zeros((2, *gaps.values.shape), np.float32))
@@ -123,32 +125,32 @@ def fill_tile(contents: Contents, tile: Tile) -> Filling:
         weights=np.ones(len(readings.times)),
         leads=readings.times - start,
         start=start,
-        conditions=contents.usual_conditions._replace(covariates=lambda *_: gaps.covariates),
+        conditions=fitted.usual_conditions._replace(covariates=lambda *_: gaps.covariates),
         covariates=readings.covariates,
         sides=readings.sides,
     )
-    require_familiar(observations, contents, account_for(contents), keep_all=False)
-    observations = contents.lifted(observations)
+    require_familiar(observations, fitted, account_for(fitted), keep_all=False)
+    observations = fitted.lifted(observations)
     leads = gaps.times - start
-    if isinstance(forecaster := contents.forecaster, GaussianFilter):
+    if isinstance(forecaster := fitted.forecaster, GaussianFilter):
         # The last reading of a tile is not the last of the record, so there is no future for dynamics to run into.
         forecaster = replace(forecaster, dynamics=None)
         found = forecaster.outlook_of_rows(forecaster.analyse(observations, leads.min()), leads, gaps.coordinates)
     else:
         found = forecast_rows(forecaster, observations, leads, gaps.coordinates)
-    mean, std, _ = contents.projected(found, gaps.coordinates)
+    mean, std, _ = fitted.projected(found, gaps.coordinates)
     return Filling(positions, mean[0], (np.nan * mean if std is None else std)[0].astype(np.float32))
 
 
-def _portable(contents: Contents) -> bytes:
+def _portable(fitted: FittedRun) -> bytes:
     """Return all that a worker needs of the run, for it may not see the run's folder."""
-    about = contents.run.dataset
-    if not isinstance(contents.forecaster, GaussianFilter) and (about["parameters"] or contents.normaliser.forced):
+    about = fitted.run.dataset
+    if not isinstance(fitted.forecaster, GaussianFilter) and (about["parameters"] or fitted.normaliser.forced):
         raise InputError(
-            f"The network of {contents.run.name} depends on drivers, which `fill` has not. Leave out --run."
+            f"The network of {fitted.run.name} depends on drivers, which `fill` has not. Leave out {Option.RUN}."
         )
-    fresh = Contents(contents.run)
-    fresh.model = contents.model
+    fresh = FittedRun(fitted.run)
+    fresh.model = fitted.model
     return pickle.dumps(fresh)
 
 

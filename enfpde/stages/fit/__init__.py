@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from enfpde.console import notice
+from enfpde.configuration.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
+from enfpde.configuration.settings import Tree, require_same
 from enfpde.data.dataset import Dataset
 from enfpde.data.seen import SeenFrames
-from enfpde.errors import InputError, listed
 from enfpde.geometry.outlines import require_geometry
-from enfpde.models.contents import Contents
-from enfpde.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
-from enfpde.settings import Tree, require_same
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.fit.learning import learn
 from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.checkpoints import save_leaves
@@ -36,7 +37,7 @@ def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None)
     if not suits(dataset):
         raise InputError(
             f"The dataset {dataset.name} is on the {dataset.layout.grid.geometry}, not the {geometry}. "
-            "Leave out --geometry, or name another dataset."
+            f"Leave out {Option.GEOMETRY}, or name another dataset."
         )
     return dataset
 
@@ -67,14 +68,14 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         if leads() and not folder.exists():
             with staged(folder) as draft:
                 record = new_record(path, plan.record, dataset)
-                Contents.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
+                FittedRun.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
         run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
         if run.finished is None:
             if (model := learn(plan, dataset, run)) is not None:
                 run.record_outcome(runs.next_rank(path), model.form)
                 save_leaves(run.weights, {"model": model})
         else:
-            Contents(run).require_intact()
+            FittedRun(run).require_intact()
             notice(f"The run {path} is done already.")
         if leads():
             remove(run.checkpoints)
@@ -101,7 +102,7 @@ def _tell_what_is_left_out(dataset: Dataset) -> None:
     if dataset.imported and frames["test"] and not (dataset.view.all_data or dataset.steady):
         notice(
             f"The fit leaves out {frames['test']:,} of the {sum(frames.values()):,} frames, so that `evaluate` can "
-            "score it on them. To learn from all, pass --all-data."
+            f"score it on them. To learn from all, pass {Option.ALL_DATA}."
         )
 
 
@@ -109,10 +110,13 @@ def _require_suitable(plan: FitPlan, dataset: Dataset) -> None:
     if plan.choices.model != "anchored":
         if dataset.steady or dataset.is_survey:
             kind = "steady study" if dataset.steady else "survey"
-            raise InputError(f"{dataset.name} is a {kind}, which only the anchored model learns. Leave out --model.")
+            raise InputError(
+                f"{dataset.name} is a {kind}, which only the anchored model learns. Leave out {Option.MODEL}."
+            )
         if plan.choices.all_data:
             raise InputError(
-                "Only the anchored model has a back-test to be scored by. Leave out --all-data or --model."
+                "Only the anchored model has a back-test to be scored by. "
+                f"Leave out {Option.ALL_DATA} or {Option.MODEL}."
             )
         if unused := set(dataset.layout.covariates) - set(dataset.layout.forcing_fields):
             notice(
@@ -121,18 +125,20 @@ def _require_suitable(plan: FitPlan, dataset: Dataset) -> None:
     needs_no_val = dataset.is_survey or (plan.choices.all_data and dataset.imported)
     for name in ("train",) if needs_no_val else ("train", "val"):
         if len(dataset.splits[name]) == 0:
-            remedy = f"Generate some with --set generate.{name}=N"
+            remedy = f"Generate some with {Option.SET.pair(f'generate.{name}', 'N')}"
             if dataset.imported:
-                remedy = "Import more frames, or pass --all-data"
+                remedy = f"Import more frames, or pass {Option.ALL_DATA}"
             raise InputError(f"A fit needs {name} trajectories, and {dataset.name} has none. {remedy}.")
 
 
-def _adapted(earlier: Contents, dataset: Dataset, path: Path) -> Dataset:
+def _adapted(earlier: FittedRun, dataset: Dataset, path: Path) -> Dataset:
     run = earlier.run
     if run.path.resolve() == path.resolve():
-        raise InputError(f"The new run would take the place of {run.name}, which it starts from. Give it a --name.")
+        raise InputError(
+            f"The new run would take the place of {run.name}, which it starts from. Give it a {Option.NAME}."
+        )
     if bool(earlier.statistics.climate.cycle.phases) != ("cycle" in dataset.settings):
         raise InputError(
-            f"Only one of {run.name} and {dataset.name} has a cycle. Import both with --cycle, or neither."
+            f"Only one of {run.name} and {dataset.name} has a cycle. Import both with {Option.CYCLE}, or neither."
         )
-    return run.aligned(dataset, "Name another --init.")
+    return run.aligned(dataset, f"Name another {Option.INIT}.")

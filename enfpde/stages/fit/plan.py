@@ -6,14 +6,15 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from enfpde.configuration.recipes import Recipe
+from enfpde.configuration.settings import Seed, Settings, Tree, flatten, merge
 from enfpde.data.store import Layout
-from enfpde.errors import InputError, unknown
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.symmetries import geometry_of
-from enfpde.models.contents import Contents
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
+from enfpde.models.fitted_run import FittedRun
 from enfpde.models.registry import MODELS, kind_of
-from enfpde.recipes import Recipe
-from enfpde.settings import Seed, Settings, Tree, flatten, merge
 from enfpde.workspace.runs import Run
 
 
@@ -43,7 +44,7 @@ class FitPlan:
     choices: FitSettings
     settings: Settings  # the model's
     geometry: AbstractGeometry
-    earlier: Contents | None  # the run that it starts from
+    earlier: FittedRun | None  # the run that it starts from
 
     @property
     def record(self) -> Tree:
@@ -73,23 +74,24 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
     for other in MODELS.keys() - {choices.model}:
         if other in recipe.overrides.get("fit", {}):
             raise InputError(
-                f"--set fit.{other}.… has no effect on the {choices.model} model. Choose the {other} model."
+                f"{Option.SET} fit.{other}.… has no effect on the {choices.model} model. Choose the {other} model."
             )
     for field in choices.bounds.keys() - layout.fields.keys():
         raise InputError(f"fit.bounds: {unknown('field', field, layout.fields)}")
     kind = kind_of(choices.model)
     if not kind.symmetric and choices.symmetry not in (None, "none"):
-        raise InputError(f"The {choices.model} model keeps no symmetry. Leave out --symmetry.")
+        raise InputError(f"The {choices.model} model keeps no symmetry. Leave out {Option.SYMMETRY}.")
     if lack := kind.lack(layout.grid):
         raise InputError(f"The {choices.model} model needs {lack}. Choose another.")
     settings = kind.settings.parse(recipe.fit.get(choices.model, {}), f"fit.{choices.model}")
     geometry = geometry_of(layout.grid, (choices.symmetry or symmetry) if kind.symmetric else "none")
-    return FitPlan(choices, settings, geometry, None if init is None else Contents(init))
+    return FitPlan(choices, settings, geometry, None if init is None else FittedRun(init))
 
 
 def _inheriting(recipe: Recipe, init: Run) -> Recipe:
     """With all the settings that the earlier run's weights depend on."""
-    stored, model = init.settings, init.settings["model"]
+    stored = init.settings
+    model = init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}
     inherited[model] = {
         key: each for key, each in stored[model].items() if key in kind_of(model).architecture.model_fields

@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import Float
 from loky import cpu_count
 
-from enfpde.console import notice, progress
+from enfpde.configuration.settings import Tree, require_same
 from enfpde.data.dataset import Dataset
+from enfpde.data.problem import AbstractProblem
 from enfpde.data.store import FORMAT_VERSION, SPLITS, StoreWriter, create_store
-from enfpde.errors import ComputationError, DamageError, InputError
 from enfpde.geometry.shapes import on_common_grid
-from enfpde.problem import AbstractProblem
-from enfpde.settings import Tree, require_same
+from enfpde.messages.console import notice, progress
+from enfpde.messages.errors import ComputationError, DamageError, InputError
+from enfpde.messages.options import Option
 from enfpde.stages.generate.plan import GeneratePlan
 from enfpde.stages.generate.repair import describe_again, discard_damaged
 from enfpde.stages.generate.solvers import batch_size, solve, solver_name, solver_version
@@ -88,7 +89,8 @@ def _started(
     plan: GeneratePlan, asked: str | None, count: int | None, scheduler: str | None
 ) -> Iterator[tuple[Workers, str, str]]:
     """Workers whose solver loads, with its kind and version."""
-    kind, local_count = asked or "reference", min(count or cpu_count(), sum(plan.counts.values()))
+    kind = asked or "reference"
+    local_count = min(count or cpu_count(), sum(plan.counts.values()))
     with cluster(scheduler, count) if scheduler else (threads if kind == "jax" else processes)(local_count) as pool:
         try:
             version = pool.call(solver_version, plan.source, plan.settings.equation, kind)
@@ -104,7 +106,9 @@ def _started(
 
 
 def _fill(store: StoreWriter, plan: GeneratePlan, pool: Workers, kind: str) -> None:
-    total, size, layout = sum(plan.counts.values()), pool.call(batch_size, plan, kind), plan.layout
+    total = sum(plan.counts.values())
+    size = pool.call(batch_size, plan, kind)
+    layout = plan.layout
     missing = dict.fromkeys((split, index) for split, index, _ in store.missing())
     notice(f"Solving {len(missing)} of {total} trajectories with {solver_name(plan.problem, kind)} into {store.path}.")
     # Batches are fixed and whole, so a trajectory's rounding does not depend on which others were missing.
@@ -134,7 +138,9 @@ def _continued(path: Path, plan: GeneratePlan) -> Dataset | None:
     except DamageError:
         return None
     if dataset.imported:
-        raise InputError(f"{path} holds imported data. Choose another --name, or discard it with --overwrite.")
+        raise InputError(
+            f"{path} holds imported data. Choose another {Option.NAME}, or discard it with {Option.OVERWRITE}."
+        )
     stored: dict[str, Any] = dataset.settings["generate"]
     enlarged = stored | {split: max(stored[split], count) for split, count in plan.counts.items()}
     enlarged["problem"] = Path(stored["problem"]).name
@@ -157,6 +163,6 @@ def _require_finite(frames: Float[np.ndarray, "..."], split: str, index: int, pr
     if not np.isfinite(frames).all():
         raise ComputationError(
             f"The solver returned NaN or infinity in trajectory {index} of the {split} split; the finished "
-            f"trajectories are kept. The step is probably too long: try --set generate.equation.dt="
-            f"{problem.dt / 2:g} with a new --name, or with --overwrite."
+            f"trajectories are kept. The step is probably too long: try {Option.SET.pair('generate.equation.dt', '')}"
+            f"{problem.dt / 2:g} with a new {Option.NAME}, or with {Option.OVERWRITE}."
         )

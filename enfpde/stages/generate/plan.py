@@ -9,15 +9,16 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field
 
+from enfpde.configuration.recipes import Recipe, general_recipe, portable
+from enfpde.configuration.settings import Seed, Settings, Tree, merge
 from enfpde.data.clock import Clock
+from enfpde.data.problem import AbstractProblem, Source, checked_class, failures_of, load_problem, source_digest
 from enfpde.data.store import SPLITS, Layout
-from enfpde.errors import InputError, unknown
 from enfpde.geometry.grid import Grid, block_means
 from enfpde.geometry.shapes import SHAPE_FIELDS, has_holes
 from enfpde.geometry.vectors import components_of
-from enfpde.problem import AbstractProblem, Source, checked_class, failures_of, load_problem, source_digest
-from enfpde.recipes import Recipe, general_recipe, portable
-from enfpde.settings import Seed, Settings, Tree, merge
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
 
 SOLVERS = ("reference", "jax")
 FIXED_SETTINGS = {"first_frame", "frame_interval"}
@@ -79,7 +80,8 @@ class GeneratePlan:
         return [self.settings.seed, SPLITS.index(split), index]
 
     def parameters(self, split: str) -> Float[np.ndarray, "trajectories parameters"]:
-        names, rows = self.layout.parameters, [self.drawn(split, index) for index in range(self.counts[split])]
+        names = self.layout.parameters
+        rows = [self.drawn(split, index) for index in range(self.counts[split])]
         for other in {tuple(row) for row in rows} - {names}:
             raise InputError(f"draw_parameters must always give the same names, but gave {names} and then {other}.")
         return np.reshape([list(row.values()) for row in rows], (len(rows), len(names)))
@@ -103,7 +105,8 @@ class GeneratePlan:
         axes = dict(problem.grid().axes)
         for axis in list(axes)[:2]:
             axes[axis] = block_means(axes[axis], self.settings.pool, 0)
-        grid, mesh = replace(problem.grid(), axes=axes), self.mesh_of("train", 0) if self.has_meshes else None
+        grid = replace(problem.grid(), axes=axes)
+        mesh = self.mesh_of("train", 0) if self.has_meshes else None
         return Layout(
             grid=grid,
             clock=Clock(problem.time_unit),
@@ -133,9 +136,10 @@ def plan_generate(recipe: Recipe, source: Source | None = None) -> GeneratePlan:
         raise unknown("solver", settings.solver, SOLVERS)
     named = str(Path(recipe.source).parent / settings.problem) if settings.problem.endswith(".py") else settings.problem
     plan = GeneratePlan(recipe, settings, source or named)
-    problem, shape = plan.problem_of("train", 0), plan.problem.grid().checked().shape
+    problem = plan.problem_of("train", 0)
+    shape = plan.problem.grid().checked().shape
     if settings.solver == "jax" and problem.jax_solver is None:
-        raise InputError(f"{settings.problem} has no JAX solver. Leave out --solver.")
+        raise InputError(f"{settings.problem} has no JAX solver. Leave out {Option.SOLVER}.")
     if any(size % settings.pool or size == settings.pool for size in shape[:2]):
         raise InputError(f"generate.pool = {settings.pool} must divide {shape[:2]} and leave two cells or more.")
     if settings.pool > 1 and (plan.has_meshes or problem.grid().mesh):

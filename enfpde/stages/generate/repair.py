@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from enfpde.console import notice
 from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import SEAL, description_digest, description_files
 from enfpde.data.store import FORMAT_VERSION, StoreWriter
-from enfpde.errors import DamageError
+from enfpde.messages.console import notice
+from enfpde.messages.errors import DamageError
+from enfpde.messages.options import Option
 from enfpde.workspace.staging import read_json, write_file
 
 
@@ -36,5 +37,5 @@ def describe_again(path: Path, create: Callable[[Path, int], None]) -> None:
                 return
     raise DamageError(
         f"{path} is damaged. Give the command that made it, with the same settings and solver, to repair it. "
-        "Or choose another --name, or discard it with --overwrite."
+        f"Or choose another {Option.NAME}, or discard it with {Option.OVERWRITE}."
     )

@@ -8,10 +8,10 @@ from importlib import import_module, metadata
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.errors import InputError
+from enfpde.configuration.settings import Tree
+from enfpde.data.problem import AbstractProblem, Source, failures_of, load_problem
 from enfpde.geometry.grid import block_means
-from enfpde.problem import AbstractProblem, Source, failures_of, load_problem
-from enfpde.settings import Tree
+from enfpde.messages.errors import InputError
 from enfpde.stages.generate.plan import GeneratePlan
 
 BATCH_POINTS = {"cpu": 2**14, "accelerator": 2**19}  # of the starts that the JAX solver takes at once
@@ -55,7 +55,8 @@ def batch_size(plan: GeneratePlan, kind: str) -> int:
 
 
 def solve(plan: GeneratePlan, kind: str, batch: Batch) -> Float[np.ndarray, "batch channels frames *space"]:
-    (split, indices), settings = batch, plan.settings
+    split, indices = batch
+    settings = plan.settings
     with np.errstate(all="ignore"):  # a blow-up is reported once, by the caller
         problem = plan.problem_of(split, indices[0])
         starts = [plan.start_of(split, index) for index in indices]

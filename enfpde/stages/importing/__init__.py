@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from enfpde import __version__
-from enfpde.console import notice, progress
+from enfpde.configuration.settings import Tree, require_same
 from enfpde.data.dataset import Dataset
 from enfpde.data.integrity import frame_checksums
 from enfpde.data.readers import formats
@@ -33,10 +33,11 @@ from enfpde.data.store import (
     write_maps,
     write_rows,
 )
-from enfpde.errors import InputError
 from enfpde.geometry.shapes import on_common_grid
+from enfpde.messages.console import notice, progress
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 from enfpde.report.summary import Summary
-from enfpde.settings import Tree, require_same
 from enfpde.stages.importing.plan import ImportPlan
 from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import remove, staged
@@ -48,7 +49,7 @@ def import_data(
     path = workspace.datasets.path_for(name)
     inputs, options = with_covariate_files(inputs, options)
     if any(isinstance(each, Path) and each.resolve().is_relative_to(path.resolve()) for each in inputs):
-        raise InputError(f"The dataset {path} cannot be imported into itself. Choose another --name.")
+        raise InputError(f"The dataset {path} cannot be imported into itself. Choose another {Option.NAME}.")
     request = options.model_dump(mode="json") | {"files": stamp(options.with_stations(inputs))}
     workspace.datasets.require_replaceable(path)
     if not overwrite and _is_done(path, request, inputs, options):
@@ -94,7 +95,7 @@ def with_covariate_files(
         inputs.append(Path(given))
         for source in formats.read(Path(given), Account()):
             if not isinstance(source, Source):
-                raise InputError(f"--covariate takes a name or a gridded file, and {given} is a table.")
+                raise InputError(f"{Option.COVARIATE} takes a name or a gridded file, and {given} is a table.")
             qualities = {
                 flag for each in source.data.values() for flag in named_by(each.variable, "ancillary_variables")
             }
@@ -129,7 +130,9 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
         return False
     dataset = Dataset(path)
     if not dataset.imported:
-        raise InputError(f"{path} holds generated data. Choose another --name, or discard it with --overwrite.")
+        raise InputError(
+            f"{path} holds generated data. Choose another {Option.NAME}, or discard it with {Option.OVERWRITE}."
+        )
     recorded = dict(dataset.settings["import"])
     files = recorded.pop("files")
     stored = ImportOptions.parse(recorded, "import").model_dump(mode="json") | {"files": files}  # in today's terms
@@ -137,7 +140,7 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
     if stored["files"] != request["files"] and not _holds(dataset, inputs, options):  # which a mere copy does
         raise InputError(
             f"{path} was imported from other files, or they have changed since. "
-            "Choose another --name, or discard it with --overwrite."
+            f"Choose another {Option.NAME}, or discard it with {Option.OVERWRITE}."
         )
     if dataset.fingerprint is not None:
         for each in dataset.splits.values():
@@ -148,7 +151,9 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
 def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
     """Whether the dataset is finished, and is value for value what the inputs give."""
     plan = ImportPlan.of(inputs, options)
-    splits, layout, stored = plan.splits.series, plan.layout, dataset.layout
+    splits = plan.splits.series
+    layout = plan.layout
+    stored = dataset.layout
 
     def described(layout: Layout) -> tuple:
         return layout.clock, layout.fields, *(set(getattr(layout, kind)) for kind in DRIVERS)
@@ -176,7 +181,8 @@ def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOpt
 
 
 def _create(path: Path, plan: ImportPlan, settings: Tree) -> None:
-    layout, splits = plan.layout, plan.splits
+    layout = plan.layout
+    splits = plan.splits
     longest = {name: max(series, key=len).times if series else np.zeros(0) for name, series in splits.series.items()}
     solver = {"name": "import", "version": __version__}
     create_store(path, layout, longest, {"symmetry": plan.symmetry, "settings": settings, "solver": solver})
@@ -200,7 +206,9 @@ def _rows_of(series: Series, layout: Layout) -> pd.DataFrame:
     frames = pd.Index(series.times).get_indexer(
         layout.clock.converted(table.rows["frame_time"].to_numpy(), table.clock)
     )
-    rows, values, frames = table.rows[frames >= 0], table.values[frames >= 0], frames[frames >= 0]
+    rows = table.rows[frames >= 0]
+    values = table.values[frames >= 0]
+    frames = frames[frames >= 0]
     columns = {"frame": frames, "time": layout.clock.converted(rows["time"].to_numpy(), table.clock)}
     columns |= {axis: rows[axis].to_numpy() for axis in layout.grid.axes}
     for name in layout.framed:
@@ -213,7 +221,8 @@ def _rows_of(series: Series, layout: Layout) -> pd.DataFrame:
 
 def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
     """Into the account, and into the store where that lacks them. So a resumed import has the same account."""
-    layout, size = plan.layout, plan.layout.chunk_frames
+    layout = plan.layout
+    size = plan.layout.chunk_frames
     missing = {(name, index, frames.start) for name, index, frames in store.missing()} if store else set()
     longest = {name: max(map(len, each), default=0) for name, each in plan.splits.series.items()}
     chunks = [
@@ -224,9 +233,11 @@ def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
     ]
     with progress("import", len(chunks)) as update:
         for count, (name, index, start) in enumerate(chunks, 1):
-            series, wanted = plan.splits.series[name][index], (name, index, start) in missing
+            series = plan.splits.series[name][index]
+            wanted = (name, index, start) in missing
             if start == 0:
-                static, numbers = _static(series, layout, plan.account), _numbers(series, layout, plan.account)
+                static = _static(series, layout, plan.account)
+                numbers = _numbers(series, layout, plan.account)
                 if layout.moving:
                     for variable, column in _rows_of(series, layout)[list(layout.framed)].items():
                         plan.account.keep(variable, column.to_numpy())

@@ -10,9 +10,10 @@ from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.store import BEYOND_LIMIT, Layout
 from enfpde.data.windows import evenly
-from enfpde.errors import InputError, listed
 from enfpde.geometry.regridding import common_grid
 from enfpde.geometry.shapes import SHAPE_FIELDS, has_holes
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 MAX_FIELDS = 32
 MESHES_SEEN = 8  # in search of a hole
@@ -20,7 +21,8 @@ VALUES_AT_ONCE = 2**22
 
 
 def layout_of(trajectories: list[Series], training: list[Series], options: ImportOptions, account: Account) -> Layout:
-    first, own_meshes = trajectories[0], len({series.grid for series in trajectories}) > 1
+    first = trajectories[0]
+    own_meshes = len({series.grid for series in trajectories}) > 1
     grid = common_grid([series.grid for series in training]) if own_meshes else first.grid
     # A mask that differs between trajectories is also their shape, which drives them.
     static = [name for name in first.static if account.roles.get(name) != "mask" or differing([name], trajectories)]
@@ -32,7 +34,8 @@ def layout_of(trajectories: list[Series], training: list[Series], options: Impor
     }
     if not fields or len(first.fields) + len(static) > MAX_FIELDS:
         raise InputError(
-            f"With --var, choose 1 to {MAX_FIELDS} fields that change in time: {listed(first.fields | first.static)}."
+            f"With {Option.VAR}, choose 1 to {MAX_FIELDS} fields that change in time: "
+            f"{listed(first.fields | first.static)}."
         )
     if own_meshes and any(has_holes(series.grid, grid) for series in evenly(training, MESHES_SEEN)):
         static += SHAPE_FIELDS

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool
 
+from enfpde.configuration.settings import Tree
 from enfpde.data.covariate_maps import CovariateMap
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
@@ -20,9 +21,9 @@ from enfpde.data.readers.intake.splitting import Splits, cycle_of, split, withhe
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.store import DRIVERS, Layout
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 from enfpde.report.summary import Summary
-from enfpde.settings import Tree
 from enfpde.stages.importing.layout import differing, layout_of
 
 MAX_CYCLE_VALUES = 2**26
@@ -54,10 +55,11 @@ class ImportPlan(NamedTuple):
         splits = _on_their_domain(splits, options, account)
         kept = [series for each in splits.series.values() for series in each]
         if options.take and not splits.method.startswith("in time"):
-            account.lose("trajectories", "beyond --take", max(len(trajectories) - len(kept), 0))
-        first, layout = kept[0], layout_of(kept, splits.series["train"], options, account)
+            account.lose("trajectories", "beyond the number to take", max(len(trajectories) - len(kept), 0))
+        first = kept[0]
+        layout = layout_of(kept, splits.series["train"], options, account)
         if layout.own_meshes and options.withhold:
-            raise InputError("--withhold needs points that the trajectories share, and these have a mesh each.")
+            raise InputError(f"{Option.WITHHOLD} needs points that the trajectories share, and these have a mesh each.")
         withheld = withheld_points(len(layout.grid.coordinates), options.withhold)
         splits = splits.mapped(lambda series: series.without(withheld, "withheld"), ("train", "val"))
         given = {name: field.unit for name, field in (first.static | first.fields).items()} | dict(first.units)
@@ -75,7 +77,9 @@ class ImportPlan(NamedTuple):
             settings["categories"] = categories
         if options.cycle:
             if options.cycle[0] * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
-                raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten --cycle, or coarsen the data.")
+                raise InputError(
+                    f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten {Option.CYCLE}, or coarsen the data."
+                )
             longest, *shorter = (
                 cycle_of(splits.series["train"], layout.frame_interval, each) for each in options.cycle
             )
@@ -101,20 +105,28 @@ class ImportPlan(NamedTuple):
 def _long_enough(whole: list[Series], options: ImportOptions, account: Account) -> list[Series]:
     long = [series for series in whole if len(series) - options.skip >= 2]
     if not long:
-        skipped = f", of which --skip drops {options.skip}" if options.skip else ""
+        skipped = f", of which {Option.SKIP} drops {options.skip}" if options.skip else ""
         raise InputError(f"A trajectory needs two frames or more. The longest has {max(map(len, whole))}{skipped}.")
     account.lose("frames", "in a trajectory of fewer than two", sum(map(len, whole)) - sum(map(len, long)))
-    account.lose("frames", "dropped by --skip", options.skip * len(long))
+    account.lose("frames", "skipped as spin-up", options.skip * len(long))
     return [series[options.skip :] for series in long]
 
 
 def _as_survey(series: Series, options: ImportOptions) -> Splits:
-    for flag in ("skip", "cycle", "test_from", "withhold", "forcing", "parameters"):
-        if getattr(options, flag):
+    needing_time = {
+        Option.SKIP: options.skip,
+        Option.CYCLE: options.cycle,
+        Option.TEST_FROM: options.test_from,
+        Option.WITHHOLD: options.withhold,
+        Option.FORCING: options.forcing,
+        Option.PARAMETER: options.parameters,
+    }
+    for option, given in needing_time.items():
+        if given:
             raise InputError(
                 f"{series.source.label} has one time or none, so it is a survey, for which "
-                f"--{flag.replace('_', '-').removesuffix('s')} has no meaning. If an axis or a column is time, say so "
-                f"with --time or --dims. A steady study needs {FEWEST_DESIGNS} designs or more."
+                f"{option} has no meaning. If an axis or a column is time, say so "
+                f"with {Option.TIME} or {Option.DIMS}. A steady study needs {FEWEST_DESIGNS} designs or more."
             )
     method = "not at all: the data has one time or none, so it is a survey, and `fit` holds out points by itself"
     return Splits({"train": [series], "val": [], "test": []}, 2, method)
@@ -126,12 +138,15 @@ def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
     differ = len({(repr(each.parameters), each.grid) for each in whole}) > 1 or differing(list(first.static), whole)
     if len(whole[: options.take]) < FEWEST_DESIGNS or not differ:
         raise InputError(
-            f"{first.source.label} has no time axis. If an axis or a column is time, say so with --time or --dims. "
-            f"A steady study needs {FEWEST_DESIGNS} designs or more, which differ in a number, in their shape or in an "
-            "input field. Name such a number with --parameter, and an input field with --covariate."
+            f"{first.source.label} has no time axis. If an axis or a column is time, "
+            f"say so with {Option.TIME} or {Option.DIMS}. A steady study needs {FEWEST_DESIGNS} designs or more, "
+            "which differ in a number, in their shape or in an input field. "
+            f"Name such a number with {Option.PARAMETER}, and an input field with {Option.COVARIATE}."
         )
     if options.skip or options.cycle or options.test_from:
-        raise InputError("A steady study has no frames for --skip, --cycle or --test-from. Leave that out.")
+        raise InputError(
+            f"A steady study has no frames for {Option.SKIP}, {Option.CYCLE} or {Option.TEST_FROM}. Leave that out."
+        )
     return whole
 
 
@@ -139,7 +154,8 @@ def _on_their_domain(splits: Splits, options: ImportOptions, account: Account) -
     """With no flat axis, and with the periodic ones marked."""
     flattened = cache(lambda grid: without_flat_axes(grid, options.geometry).checked())
     splits = splits.mapped(lambda series: replace(series, grid=flattened(series.grid)))
-    first, (grid, kept) = splits.series["train"][0].grid, joined_at_seams(splits.series["train"], options, account)
+    first = splits.series["train"][0].grid
+    grid, kept = joined_at_seams(splits.series["train"], options, account)
 
     def on_domain(series: Series) -> Series:
         if series.grid is first:

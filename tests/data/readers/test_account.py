@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 from enfpde.stages.importing import dry_run
 
 EXTRAS = {"station": "a", "qc": "1", "sky": "grey", "elev": "12", "u_std": "0.1", "void": "", "sunrise": "06:00"}

@@ -15,7 +15,7 @@ from rasters import UTM_32, lon_lat_of, write_raster
 from enfpde.data.readers import formats
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.formats.dated_names import split_date
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.gathering import gather
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 DATES = ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%d %b %Y %H:%M", "%Y/%m/%d %I:%M %p"]
 HEADERS = [

@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
 from enfpde.geometry.grid import Grid
+from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.models.anchored.lattice.filters import EVEN, Filters, inverted, transformed
 
 pytestmark = pytest.mark.optimised

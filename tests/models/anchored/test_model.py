@@ -9,23 +9,23 @@ import numpy as np
 import pytest
 
 from enfpde.data.climate import Climate, Cycle
+from enfpde.data.observations import Conditions, Observations
 from enfpde.data.scaling import Scaling, Standard
-from enfpde.forecaster import Conditions, Observations
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, make_geometry
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.world import World
-from enfpde.models.anchored.analogues import Analogues
-from enfpde.models.anchored.anchors import Anchors
-from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.design import Design
-from enfpde.models.anchored.dynamics import Dynamics, Network, OdeSettings
-from enfpde.models.anchored.graph import Graph
-from enfpde.models.anchored.model import AnchoredModel, blank_model
-from enfpde.models.anchored.prior import Prior
-from enfpde.models.anchored.space import Encoder
+from enfpde.inference.study_area import StudyArea
+from enfpde.models.anchored.anchors.analogues import Analogues
+from enfpde.models.anchored.anchors.basis import Basis
+from enfpde.models.anchored.anchors.design import DesignMatrix
+from enfpde.models.anchored.anchors.dynamics import AnchorNetwork, AnchorOdeSettings, Dynamics
+from enfpde.models.anchored.anchors.graph import Graph
+from enfpde.models.anchored.anchors.model import AnchoredModel, blank_model
+from enfpde.models.anchored.anchors.poses import Anchors
+from enfpde.models.anchored.anchors.prior import Prior
+from enfpde.models.anchored.anchors.space import Encoder
 from enfpde.models.anchored.training.priors import moments
 from enfpde.report.equivariance import equivariance_error
 
@@ -57,8 +57,8 @@ def normaliser_at(domain, points, vectors=()):
     )
     name = type(domain).__name__.lower()
     grid = Grid(name, dict(zip("xyz" if name == "box" else ["lon", "lat", "r"], coordinates.T, strict=False)), True)
-    world = World(domain, grid, Climate(0 * ones, ones, np.zeros((0, *ones.shape)), Cycle()), 1.0)
-    return Normaliser(world, Scaling(0, np.zeros(1), 0 * ones[:1], ones[0]), none, none, none, none, vectors)
+    study_area = StudyArea(domain, grid, Climate(0 * ones, ones, np.zeros((0, *ones.shape)), Cycle()), 1.0)
+    return Normaliser(study_area, Scaling(0, np.zeros(1), 0 * ones[:1], ones[0]), none, none, none, none, vectors)
 
 
 @pytest.fixture
@@ -71,8 +71,8 @@ def make_forecaster(make_basis, randomised, random_points):
         )
         space = Encoder(basis, points, np.ones((500, basis.channels)), 1e-3, symmetric=not static).space
         graph = Graph.of(basis.anchors, neighbours, walls=True)
-        settings = OdeSettings(width=6, layers=2, kernels=3, corrections=True)
-        network = randomised(Network(settings, graph, CONTEXT, static, key=jax.random.key(1)))
+        settings = AnchorOdeSettings(width=6, layers=2, kernels=3, corrections=True)
+        network = randomised(AnchorNetwork(settings, graph, CONTEXT, static, key=jax.random.key(1)))
         shapes = rng.normal(size=(len(basis.anchors), static)).astype(np.float32)
         orders = [basis.columns(order) for order in basis.anchors.symmetries()[: 1 if static else None]]
         mean, covariance = moments([rng.normal(0.3, 1, (400, basis.size))], orders)
@@ -88,7 +88,7 @@ def make_forecaster(make_basis, randomised, random_points):
 
 
 def readings(forecaster, count):
-    at = forecaster.normaliser.world.grid.coordinates[:count]
+    at = forecaster.normaliser.study_area.grid.coordinates[:count]
     values, nothing = (
         np.sin(3 * forecaster.normaliser.embed(at)[:, : forecaster.normaliser.sizes.channels]),
         Conditions(np.zeros(0), at, at[:, :0]),
@@ -143,7 +143,7 @@ def test_decoder_and_kernels_ignore_any_motion_of_anchors_and_points(symmetric, 
 
 def test_tiles_give_the_products_of_the_whole_matrix(symmetric, make_basis, random_points):
     basis, points, rng = make_basis(symmetric, 100), random_points(symmetric, 700), np.random.default_rng(0)
-    design, matrix = Design(basis, points), np.asarray(basis.matrix(points), float)
+    design, matrix = DesignMatrix(basis, points), np.asarray(basis.matrix(points), float)
     weights, contexts = rng.random((700, CHANNELS)), rng.normal(size=(basis.size, 1))
     assert len(list(design)) > 4
     np.testing.assert_allclose(design.decode(contexts).ravel(), matrix @ contexts[:, 0], atol=1e-4)
@@ -218,7 +218,7 @@ def test_analogues_follow_a_curve_that_one_gaussian_cannot():
 
 def test_static_fields_are_found_again_from_their_summary(make_basis, random_points):
     points = random_points(TORUS, 300)
-    design = Design(make_basis(TORUS).for_scalars(), points)
+    design = DesignMatrix(make_basis(TORUS).for_scalars(), points)
     shapes = design.local_shapes(Sample.of(points, np.sin(7 * points)))
     again = design.local_shapes(Sample.of(points, design.fields_with(shapes)))
     np.testing.assert_allclose(again, shapes, atol=1e-3 * abs(shapes).max())

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.dynamics import LatentRollout
 

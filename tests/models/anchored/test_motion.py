@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import enfpde
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 
 CELLS, FRAMES = 48, 8
 X = np.arange(float(CELLS))

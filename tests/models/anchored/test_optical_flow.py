@@ -8,7 +8,7 @@ from enfpde.geometry.grid import Grid
 from enfpde.models.anchored.linear.motion.optical_flow import OpticalFlow
 from enfpde.models.anchored.linear.motion.raster import Raster
 from enfpde.models.anchored.linear.motion.transport import Transport
-from enfpde.models.anchored.linear.motion.wind import Example, Wind
+from enfpde.models.anchored.linear.motion.wind import VelocityExample, Wind
 
 PLANE = Raster((32, 32), (False, False))
 HOST = np.zeros(())
@@ -110,7 +110,7 @@ def test_the_wind_is_regressed_on_forcing_fields_and_on_a_pattern_for_each_numbe
     def example(fold):
         numbers, maps = np.array([1, rng.normal()]), rng.normal(size=(32, 32, 2))
         velocity = maps[..., ::-1] * [2, -1] + numbers[1] * rotation(0.05) + [0.3, 0]
-        return Example(fold, numbers, maps, velocity, np.ones((32, 32, 1)))
+        return VelocityExample(fold, numbers, maps, velocity, np.ones((32, 32, 1)))
 
     wind = Wind.fit([(example(index % 3), example(index % 3)) for index in range(30)], folds=3)[-1]
     unseen = example(0)

@@ -10,8 +10,8 @@ from enfpde.data.climate import Climate
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.symmetries import geometry_named, geometry_of, make_geometry
 from enfpde.inference.model import Sample, Sizes
-from enfpde.inference.world import World
-from enfpde.models.data import Points
+from enfpde.inference.study_area import StudyArea
+from enfpde.models.data import TrainingPoints
 from enfpde.models.layers import normalise
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance, flattened
@@ -138,7 +138,7 @@ def test_the_metric_gives_the_error_of_the_field_for_a_small_change_of_the_laten
     model, points = make_model(geometry), random_points(geometry, 500)
     latents, rng = some_latents(model), np.random.default_rng(1)
     states = jax.tree.map(lambda part: part[None], latents)
-    metric = Metric.of(model.decoder, states, Points(points, np.ones(500, np.float32), np.arange(500)))
+    metric = Metric.of(model.decoder, states, TrainingPoints(points, np.ones(500, np.float32), np.arange(500)))
     for size_of_turns in (0.0, 0.01):
         tangents = size_of_turns * rng.normal(size=(len(latents.contexts), 3))
         change = LatentChange(jnp.asarray(tangents), 0.01 * jnp.asarray(rng.normal(size=latents.contexts.shape)))
@@ -150,9 +150,9 @@ def test_the_metric_gives_the_error_of_the_field_for_a_small_change_of_the_laten
 def test_readings_stand_for_their_cells_but_a_lone_one_not_for_the_whole_domain():
     grid = Grid("torus", {"x": np.arange(20) / 20, "y": np.arange(20) / 20})
     climate = Climate(np.zeros((400, 2)), None, None, None)
-    world = World(geometry_of(grid, "translation").domain, grid, climate, 1.0)
+    study_area = StudyArea(geometry_of(grid, "translation").domain, grid, climate, 1.0)
     readings = np.array([[0.0, 0.5], [0.001, 0.5], [0.15, 0.5], [0.5, 0.5]])  # the first two share a node
     known = np.array([[True, True], [True, False], [True, False], [True, False]])
-    shares = 2 * shares_of_domain(world, readings, known, most=0.6)
+    shares = 2 * shares_of_domain(study_area, readings, known, most=0.6)
     np.testing.assert_allclose(shares[:, 0], [0.1625, 0.1625, 0.25, 0.425])
     assert shares[:, 0].sum() == pytest.approx(1) and shares[:, 1] == pytest.approx([0.6, 0, 0, 0])

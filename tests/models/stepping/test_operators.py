@@ -10,11 +10,11 @@ from scipy.ndimage import correlate
 from enfpde.models.cnode.model import Cnode, CnodeArchitecture
 from enfpde.models.fno.model import SpectralConvolution
 from enfpde.models.gfno.model import Gfno, GfnoArchitecture
-from enfpde.models.stepping.base import Nodes, Ports
+from enfpde.models.stepping.base import NodeChannels, Nodes
 from enfpde.models.stepping.convolution import Convolution
 from enfpde.models.transolver.model import Transolver, TransolverArchitecture
 
-KEY, PORTS = jax.random.key(0), Ports(channels=2, known=1, chart=2)
+KEY, PORTS = jax.random.key(0), NodeChannels(channels=2, known=1, chart=2)
 
 
 def change(operator, inputs, gap=1.0):

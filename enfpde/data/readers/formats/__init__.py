@@ -26,7 +26,7 @@ from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.meshes import vtk, xdmf
 from enfpde.data.readers.formats.netcdf import read_netcdf
 from enfpde.data.readers.formats.source import Source, numeric_attributes
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 Input: TypeAlias = Path | xr.Dataset | xr.DataArray | pd.DataFrame
 Reader: TypeAlias = Callable[[Path, Inventory], list[Source]]

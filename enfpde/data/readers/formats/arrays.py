@@ -16,7 +16,7 @@ import xarray as xr
 
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import ORIGIN, Key, Source, hdf5_name, hdf5_variable, unnamed_axes, unread
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 BLOCK_VALUES = 2**25
 MAX_WHOLE_BYTES = 2**34
@@ -102,7 +102,9 @@ def _named(path: Path, variables: dict[str, xr.Variable]) -> Source:
 def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
     """Return arrays on the axes of the largest. A smaller one shares those, if its shape fits in one way only."""
     largest = max((variable.shape for variable in variables.values()), key=prod, default=())
-    fitted, vectors, left_out = {}, {}, {}
+    fitted = {}
+    vectors = {}
+    left_out = {}
     for name, variable in variables.items():
         if variable.shape != largest and variable.size == max(variable.shape, default=1):  # MATLAB's are matrices
             vectors[name] = variable.values.ravel()  # which --dims may name as coordinates
@@ -124,8 +126,10 @@ def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
 
 def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
     """`u` leaves out the state at time 0, which is `a`. The domain is the unit torus."""
-    later, first = variables["u"], variables["a"]
-    later.dims, first.dims = ("trajectory", "x", "y", "time"), ("trajectory", "x", "y")
+    later = variables["u"]
+    first = variables["a"]
+    later.dims = ("trajectory", "x", "y", "time")
+    first.dims = ("trajectory", "x", "y")
     space = {axis: np.arange(later.sizes[axis]) / later.sizes[axis] for axis in "xy"}
     times = variables["t"].values.ravel() if "t" in variables else 1.0 + np.arange(later.sizes["time"])
     origins = [variable.encoding.get(ORIGIN, name) for name, variable in variables.items()]
@@ -140,7 +144,9 @@ def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
 
 def _matlab_variable(array: h5py.Dataset) -> xr.Variable:
     """MATLAB reverses the axes, which scatters each trajectory all over the file. So neighbours are read with it."""
-    shape, path, name = array.shape[::-1], Path(array.file.filename), array.name
+    shape = array.shape[::-1]
+    path = Path(array.file.filename)
+    name = array.name
     together = max(BLOCK_VALUES // prod(shape[1:]), 1)
 
     def read(key: Key) -> np.ndarray:

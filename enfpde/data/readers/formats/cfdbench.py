@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Source, unread
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 SUBSETS = ("prop", "bc", "geo")
 CYLINDER_STRIDE = 100
@@ -34,7 +34,8 @@ def read_cfdbench(folder: Path, inventory: Inventory) -> list[Source]:
     random.Random(0).shuffle(cases)
     # The benchmark rounds the cavity's counts to the nearest, and the other flows' down.
     whole = round if "vel_top" in _parameters(cases[0] / "case.json") else floor
-    train, val = whole(0.8 * len(cases)), whole(0.1 * len(cases))
+    train = whole(0.8 * len(cases))
+    val = whole(0.1 * len(cases))
     splits = ["train"] * train + ["val"] * val + ["test"] * (len(cases) - train - val)
     return [
         source

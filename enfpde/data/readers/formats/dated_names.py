@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 YEAR = r"(?P<year>(?:18|19|20)\d\d)"
 MONTH = r"(?P<month>0[1-9]|1[0-2])"

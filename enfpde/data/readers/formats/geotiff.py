@@ -17,7 +17,7 @@ from enfpde.data.extras import import_from_extra
 from enfpde.data.readers.formats.dated_names import split_date
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Key, Source, require_short_axes, unread
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 SUFFIXES = {".tif", ".tiff"}
 GRID_MAPPING = "spatial_ref"
@@ -83,16 +83,19 @@ def _bands_by_variable(file: Any, path: Path, inventory: Inventory) -> dict[str,
 
 def _coordinates(file: Any, path: Path) -> tuple[tuple[str, str], dict[str, Any]]:
     """Return the dimensions of a band, and the positions of its pixels' centres with their reference system."""
-    names, unit = ("x", "y"), ""
+    names = ("x", "y")
+    unit = ""
     coordinates: dict[str, Any] = {}
     if file.crs:
         definition = import_from_extra("pyproj", "geo", path).CRS.from_user_input(file.crs)
         coordinates[GRID_MAPPING] = (), 0, definition.to_cf()
         if definition.is_geographic and not definition.is_derived:
-            names, unit = ("lon", "lat"), "degrees"
+            names = ("lon", "lat")
+            unit = "degrees"
         elif definition.is_projected:
             unit = unit_of_projection(definition)
-    columns, rows = np.arange(file.width) + 0.5, np.arange(file.height) + 0.5
+    columns = np.arange(file.width) + 0.5
+    rows = np.arange(file.height) + 0.5
     affine = file.transform
     positions: list[tuple[Any, np.ndarray]]
     if affine.b == affine.d == 0:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from enfpde.data.readers.account import PLACES_NAMED, Account
 from enfpde.data.readers.formats.source import Source
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
 
 
 class Loss(NamedTuple):

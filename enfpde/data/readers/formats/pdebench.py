@@ -4,7 +4,7 @@ import h5py
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Source, components, hdf5_values, hdf5_variable, numeric_attributes
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 INCOMPRESSIBLE = {
     "velocity": ("trajectory", "time", "x", "y", "component"),
@@ -25,7 +25,8 @@ def has_groups(file: h5py.File) -> bool:
 
 def read_arrays(file: h5py.File) -> list[Source]:
     """The steady Darcy flow has a time axis of one frame in its solution, and none in the coefficient that is given."""
-    axes, steady = [axis for axis in "xyz" if f"{axis}-coordinate" in file], "t-coordinate" not in file
+    axes = [axis for axis in "xyz" if f"{axis}-coordinate" in file]
+    steady = "t-coordinate" not in file
     dims = ["trajectory", "time", *axes]
     arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.dtype.kind in "fiub"}
     variables = {name: hdf5_variable(array, dims) for name, array in arrays.items() if array.ndim == len(dims)}

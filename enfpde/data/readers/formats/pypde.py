@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from enfpde.data.readers.formats.source import Source, components, hdf5_values, hdf5_variable
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 def is_pypde(file: h5py.File) -> bool:
@@ -19,23 +19,29 @@ def read_pypde(file: h5py.File) -> list[Source]:
     import pde  # slow to load
 
     with closing(pde.FileStorage(file.filename, write_mode="readonly")) as storage:
-        first, times = storage[0], storage.times[: len(storage)]
-    grid, collection = first.grid, isinstance(first, pde.FieldCollection)
+        first = storage[0]
+        times = storage.times[: len(storage)]
+    grid = first.grid
+    collection = isinstance(first, pde.FieldCollection)
     if not isinstance(grid, pde.CartesianGrid):
         raise InputError(f"{file.filename} is on a {type(grid).__name__}. Use a CartesianGrid.")
 
-    fields, axes = list(first) if collection else [first], list("xyz"[: grid.dim])
+    fields = list(first) if collection else [first]
+    axes = list("xyz"[: grid.dim])
     own_axes = ["entry"] if collection else [f"component{index}" for index in range(fields[0].rank)]
     data = hdf5_variable(file["data"], ["time", *own_axes, *axes]).isel(time=slice(len(times)))
-    variables, start = dict[str, xr.Variable](), 0
+    variables = dict[str, xr.Variable]()
+    start = 0
     for index, field in enumerate(fields):
         name = field.label or (f"field{index}" if collection else "field")
         if collection:
             entries = ["_".join(each) for each in product(axes, repeat=field.rank)]
             own = data.isel(entry=slice(start, start + len(entries)) if field.rank else start)
-            labels, start = {"entry": entries} if field.rank else {}, start + len(entries)
+            labels = {"entry": entries} if field.rank else {}
+            start = start + len(entries)
         else:
-            own, labels = data, dict.fromkeys(own_axes, axes)
+            own = data
+            labels = dict.fromkeys(own_axes, axes)
         own.attrs = {"family": name}
         variables |= components(name, own, labels)
 

@@ -14,7 +14,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from enfpde.data.readers.times import exact_floats
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 MAX_AXIS = 2**26  # a file of a few bytes can claim any length
 SPHERICAL = {"phi": "lon", "theta": "lat"}
@@ -112,7 +112,8 @@ def numeric_attributes(file: h5py.File) -> dict[str, float]:
 def on_the_sphere(axes: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
     """Return the axes with the azimuth phi and the colatitude theta, in radians, as lon and lat in degrees."""
     others = {name: axis for name, axis in axes.items() if name not in SPHERICAL}
-    phi, theta = axes["phi"], axes["theta"]
+    phi = axes["phi"]
+    theta = axes["theta"]
     lon = xr.Variable("lon", np.degrees(phi.values), encoding=phi.encoding)
     lat = xr.Variable("lat", 90 - np.degrees(theta.values), encoding=theta.encoding)
     return others | {"lon": lon, "lat": lat}

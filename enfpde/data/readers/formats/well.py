@@ -62,7 +62,8 @@ def _leading_axes(array: h5py.Dataset) -> list[str]:
 
 def _field(name: str, array: h5py.Dataset, space: dict[str, int], own: Iterable[str]) -> xr.Variable:
     """Return a field on the whole grid. Along an axis on which it does not vary, the file has one value or none."""
-    leading, own = _leading_axes(array), list(own)
+    leading = _leading_axes(array)
+    own = list(own)
     varying = np.broadcast_to(array.attrs.get("dim_varying", True), len(space))
     axes = list(space) if array.ndim == len(leading) + len(space) + len(own) else list(compress(space, varying))
     stored = hdf5_variable(array, [*leading, *axes, *own], family=name)

@@ -14,7 +14,8 @@ from enfpde.data.readers.intake.conventions import named_by, role_in, unit_of, v
 from enfpde.data.readers.names import ALIASES, find, role_of
 from enfpde.data.readers.positions import is_an_axis
 from enfpde.data.readers.times import decode_times, time_unit
-from enfpde.errors import InputError, unknown
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
 
 VALUES_SHOWN = 8
 VALID = "the time at which a forecast holds"  # the name of a variable that is worked out
@@ -83,7 +84,8 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
 
     If it is known whether they fill a `volume`, that says whether a height is one of them.
     """
-    dims, listed = data.variables[field].dims, named_by(data.variables[field], "coordinates")
+    dims = data.variables[field].dims
+    listed = named_by(data.variables[field], "coordinates")
     fitting = [
         name for name, each in data.variables.items() if set(each.dims) <= set(dims) and each.dtype.kind in "fiu"
     ]
@@ -129,12 +131,12 @@ def with_roles(data: xr.Dataset, main: Hashable, dims: Sequence[str]) -> xr.Data
     """Rename the axes of the field `main`, in their order, to the roles that `--dims` gives them."""
     own = data[main].dims if len(dims) == data[main].ndim else data[main].squeeze().dims
     if len(dims) != len(own):
-        raise InputError(f"--dims names {len(dims)} axes, but {describe(data, main)}. Name each, in that order.")
+        raise InputError(f"{Option.DIMS} names {len(dims)} axes, but {describe(data, main)}. Name each, in that order.")
     if sorted(dims) == sorted(map(str, own)):
         return data
     roles = [role_of(name) or name for name in dims]
     if len(set(roles)) < len(roles):
-        raise InputError(f"--dims {','.join(dims)} names the same axis twice.")
+        raise InputError(f"{Option.DIMS.given(','.join(dims))} names the same axis twice.")
     changes = {old: new for old, new in zip(own, roles, strict=True) if old != new}
     vectors = data.attrs.get("vectors", {})
     data = data.drop_vars([new for new in changes.values() if new in data.variables and new not in own])
@@ -159,7 +161,8 @@ def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
     for wanted, value in select.items():
         if (dim := axis_called(wanted, data)) is None:
             raise unknown("axis", wanted, map(str, data.dims))
-        nodes, number = _nodes(data, dim), pd.to_numeric(value, errors="coerce")
+        nodes = _nodes(data, dim)
+        number = pd.to_numeric(value, errors="coerce")
         if role_in(data, dim) == "time" and np.isnan(number):
             times, clock = decode_times(data[dim].variable)
             matches = abs(times - to_seconds([value], clock.calendar or "standard")) < 1
@@ -180,8 +183,9 @@ def unexplained(axes: Axes, label: str) -> InputError:
     grid_file = "" if axes.positions else " If the positions are in a grid file, give that file too."
     return InputError(
         f"{label}: {describe(axes.data, axes.main)}, and nothing says what {' and '.join(map(str, dims))} "
-        f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with --dims (from {', '.join(ALIASES)}, z), "
-        f"or keep one slice with --select {dims[0]}=VALUE (it has {values_of(axes.data, dims[0])}).{grid_file}"
+        f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with {Option.DIMS} (from "
+        f"{', '.join(ALIASES)}, z), or keep one slice with {Option.SELECT.pair(str(dims[0]), 'VALUE')} (it has "
+        f"{values_of(axes.data, dims[0])}).{grid_file}"
     )
 
 
@@ -210,7 +214,7 @@ def _repeats(data: xr.Dataset, name: Hashable, dim: Hashable) -> bool:
 
 def _variable_called(name: str, data: xr.Dataset) -> str:
     if (found := find(name, choices := list(dict.fromkeys(map(str, [*data.variables, *data.dims]))))) is None:
-        raise unknown("variable for --time", name, choices)
+        raise unknown(f"variable for {Option.TIME}", name, choices)
     return found
 
 
@@ -244,18 +248,23 @@ def _time_variable(
 
 def _with_valid_time(data: xr.Dataset, main: Hashable) -> xr.Dataset:
     """A forecast's values hold at its start plus its lead, if the file does not give the sum."""
-    leads, starts = _along(data, main, "lead"), _along(data, main, "time")
+    leads = _along(data, main, "lead")
+    starts = _along(data, main, "time")
     if not leads or not starts or any(validity(data, name) > 0 for name in starts):
         return data
-    start, lead = data.variables[min(starts, key=lambda name: validity(data, name))], data.variables[leads[0]]
-    (times, clock), (spans, lead_clock) = decode_times(start), decode_times(lead)
+    start = data.variables[min(starts, key=lambda name: validity(data, name))]
+    lead = data.variables[leads[0]]
+    times, clock = decode_times(start)
+    spans, lead_clock = decode_times(lead)
     is_start = any(validity(data, name) < 0 for name in starts) or not set(lead.dims) & set(start.dims)
     if not (clock.epoch and is_start):
         return data
     if time_unit(unit_of(lead.attrs)) not in SECONDS and lead.dtype.kind != "m":
         if leads[0] in data.data_vars or not spans.any():  # a solver's count of its steps
             return data
-        raise InputError(f"{leads[0]} has no unit of time, so the values cannot be dated. Give it one, or pass --time.")
+        raise InputError(
+            f"{leads[0]} has no unit of time, so the values cannot be dated. Give it one, or pass {Option.TIME}."
+        )
     later = xr.Variable(lead.dims, spans.reshape(lead.shape) * SECONDS[lead_clock.time_unit])
     valid = xr.Variable(start.dims, times.reshape(start.shape)) + later
     valid.attrs = {"standard_name": "time", "units": clock.cf_units, "calendar": clock.calendar}

@@ -7,7 +7,7 @@ from pathlib import Path
 from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.tables.table import Table
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 def described(trajectories: list[Series], table: Table, account: Account) -> list[Series]:

@@ -23,7 +23,8 @@ from enfpde.data.readers.names import SHAPE, beside_axes, find, plain, stored_na
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.times import exact_floats
 from enfpde.data.units import Level
-from enfpde.errors import InputError, unknown
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
 
 MASK_FRAMES = 5  # that show whether a mask voids a field
 
@@ -64,7 +65,7 @@ class FieldFinder:
         variables = {str(name): each for name, each in self.data.variables.items()}
         if (stated := self.options.mask) is not None:
             if (name := find(stated, variables)) is None:
-                raise unknown("variable for --mask", stated, variables)
+                raise unknown(f"variable for {Option.MASK}", stated, variables)
             return [name]
         asked = {*self.options.variables, *self.options.covariates} - set(self.expected.masks if self.expected else ())
         others = (name for name in variables if name != self.axes.main and not find(name, asked))
@@ -72,15 +73,21 @@ class FieldFinder:
 
     def fields(self, at: dict[Hashable, int]) -> tuple[dict[str, Field], dict[str, Field], dict[str, str]]:
         """The fields, the static fields, and the units of the directions that they are made of."""
-        fields, static, units = dict[str, Field](), dict[str, Field](), dict[str, str]()
-        channels, account = self.axes.channels, self.account
+        fields = dict[str, Field]()
+        static = dict[str, Field]()
+        units = dict[str, str]()
+        channels = self.axes.channels
+        account = self.account
         for name in sorted(set(self.names) & self._staggers.keys(), key=self.names.index):
-            variable, stagger = self.data.variables[name].isel(at, missing_dims="ignore"), self._staggers[name]
-            is_static, is_forcing = self._is_static(name), self.options.forces(name, variable.attrs.get("family"))
+            variable = self.data.variables[name].isel(at, missing_dims="ignore")
+            stagger = self._staggers[name]
+            is_static = self._is_static(name)
+            is_forcing = self.options.forces(name, variable.attrs.get("family"))
             if name in self._mask_names and (any(stagger.shifts) or not is_static):
                 account.leave_out(name, "a mask of faces or frames, which voids nothing more")
                 continue
-            stem, unit = beside_axes(stored_name(name), self.space.grid.axes), unit_of(variable.attrs)
+            stem = beside_axes(stored_name(name), self.space.grid.axes)
+            unit = unit_of(variable.attrs)
             labels = {str(channels): self.data[channels].values.astype(str)} if channels in variable.dims else {}
             parts = components(stem, variable, labels)
             found = {stored_name(part): self.field(name, part, each, at) for part, each in parts.items()}
@@ -92,14 +99,15 @@ class FieldFinder:
             if not (labels or self.source.screened or is_covariate) and angles.is_split(
                 stem, unit, standard_name(variable.attrs), wanted
             ):
-                role, units[stem] = angles.ROLE, unit or "degrees"
+                role = angles.ROLE
+                units[stem] = unit or "degrees"
                 found = {
                     stem + end: found[stem].mapped(partial(angles.component, end, unit), "")
                     for end in angles.COMPONENTS
                 }
             if clash := found.keys() & (fields | static).keys():
                 raise InputError(f"{self.source.label} has two variables that would both be {min(clash)}. Rename one.")
-            account.assign(name, role + ", brought to the cells' centres" * any(stagger.shifts), stem)
+            account.assign(name, role + (", brought to the cells' centres" if any(stagger.shifts) else ""), stem)
             kind = static if is_static else fields
             for part, field in found.items():
                 kind[part] = field._replace(is_forcing=is_forcing, is_covariate=is_covariate)
@@ -122,7 +130,8 @@ class FieldFinder:
 
     def _is_static(self, name: Hashable) -> bool:
         """With no time, those that are given, and not solved for."""
-        axes, variable = self.axes, self.data.variables[name]
+        axes = self.axes
+        variable = self.data.variables[name]
         if axes.frames is not None or axes.time is not None:
             return axes.frames not in (None, *variable.dims)
         if self.expected:
@@ -137,7 +146,8 @@ class FieldFinder:
         )
 
     def field(self, name: Hashable, part: str, variable: xr.Variable, at: dict[Hashable, int]) -> Field:
-        stored, unit = self._stored(name, variable), unit_of(variable.attrs)
+        stored = self._stored(name, variable)
+        unit = unit_of(variable.attrs)
         if self.source.screened:
             return Field(unit, lambda frames, _: stored.read(frames))
 
@@ -155,7 +165,8 @@ class FieldFinder:
         flags = [flag for flag in named_by(variable, "ancillary_variables") if flag in centred]
         voids: dict[str, Void] = {f"flagged by {flag}": partial(flagged, beside(flag)) for flag in flags}
         for mask in () if self._is_static(name) else self._mask_names:
-            frames, stated = stored.spread_frames(MASK_FRAMES), self.options.mask is not None
+            frames = stored.spread_frames(MASK_FRAMES)
+            stated = self.options.mask is not None
             if mask in centred and (void := masked(beside(mask), unmasked(frames, Counter()), frames, stated)):
                 voids[f"masked by {mask}"] = void
                 self.account.revise(stored_name(mask), "mask")

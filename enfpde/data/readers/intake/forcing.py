@@ -18,9 +18,10 @@ from enfpde.data.readers.intake.merging import average_repeats, number_sites_and
 from enfpde.data.readers.intake.series import Field, Indices, Series, Values
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.readers.tables.table import Table
-from enfpde.errors import InputError, listed
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.regridding import regridding
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 EVERYWHERE = Grid("box", {"x": np.zeros(1)}, mesh=True)
 MARGIN = 1e-3  # of a step, by which its times may fall short
@@ -34,7 +35,7 @@ def numbers_in(table: Table, name: str, account: Account) -> list[Series]:
     """Return a series for each trajectory in one column of a table with no places. An empty cell is passed over."""
     clock = table.clock
     if clock is None:
-        raise InputError(f"{table.label} has no time column. Add one, or name it with --time.")
+        raise InputError(f"{table.label} has no time column. Add one, or name it with {Option.TIME}.")
     table = number_sites_and_runs(replace(table, values=table.values[[name]]))
     filled = table.only(~table.lacks([name]))
     labels = set(table.rows["trajectory"].unique()) - {""}
@@ -125,7 +126,9 @@ def forced(trajectories: list[Series], records: Sequence[Series], account: Accou
 
 def interpolated(record: Series, name: str, times: Float[np.ndarray, " times"], grid: Grid) -> Field:
     """Linearly in time. A record that does not reach all the times and places is refused."""
-    field, known, label = record.fields[name], record.times, record.source.label
+    field = record.fields[name]
+    known = record.times
+    label = record.source.label
     margin = MARGIN * np.diff(known).min() if len(known) > 1 else 0
     if not record.timed or times.min() < known[0] - margin or times.max() > known[-1] + margin:
         has = f"from {record.clock.span(known)}" if record.timed else "with no time"

@@ -24,7 +24,8 @@ from enfpde.data.readers.positions import ANGLES
 from enfpde.data.readers.tables.grouping import Groups, first_rows, group_numbers
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.store import BEYOND_LIMIT
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 MAX_VALUES = 2**28
 ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
@@ -98,7 +99,7 @@ def _require_a_survey(table: Table) -> None:
     if (rows := table.rows["site"].value_counts().median()) > MOST_REPLICATES:
         raise InputError(
             f"{table.label} has no time column, but {rows:.0f} rows at a typical place. "
-            "If a column is time, say so with --time. If it is one survey, average the rows of each place."
+            f"If a column is time, say so with {Option.TIME}. If it is one survey, average the rows of each place."
         )
 
 
@@ -106,7 +107,7 @@ def _with_values(values: pd.DataFrame, options: ImportOptions, account: Account)
     empty = [name for name, column in values.items() if column.isna().all() and not find(name, options.variables)]
     for name in empty:
         if options.is_covariate(name):
-            raise InputError(f"The covariate {name} has no values. Give some, or leave it out of --covariate.")
+            raise InputError(f"The covariate {name} has no values. Give some, or leave it out of {Option.COVARIATE}.")
         account.revise(name, LEFT_OUT + "it has no values")
     return values.drop(columns=empty)
 
@@ -135,7 +136,8 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
 
 def _sources(table: Table, parameters: pd.DataFrame, separate: bool) -> Iterator[Source]:
     """Yield each run. A simulation's runs each have their own sites, and a network's have those of all."""
-    clock, units = table.clock, table.units
+    clock = table.clock
+    units = table.units
     table = replace(table, values=table.values.dropna(axis=1, how="all"))
     are_sites_shared = bool(clock and clock.epoch) or "lon" in table.axes
     all_sites, all_places = _places_of(table)

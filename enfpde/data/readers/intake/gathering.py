@@ -28,7 +28,8 @@ from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.pooling import pooled
 from enfpde.data.readers.tables.reading import read_tables
 from enfpde.data.readers.tables.table import Table
-from enfpde.errors import InputError, listed, unknown
+from enfpde.messages.errors import InputError, listed, unknown
+from enfpde.messages.options import Option
 
 
 class Gathered(NamedTuple):
@@ -100,7 +101,7 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
         alike[frozenset(piece.fields)].append(piece)
     for table in found.placeless:
         for name in (name for name in table.values if not options.forces(name)):
-            account.revise(name, LEFT_OUT + "it has no place, and --forcing does not name it")
+            account.revise(name, LEFT_OUT + f"it has no place, and {Option.FORCING} does not name it")
     columns = [(table, name) for table in found.placeless for name in table.values if options.forces(name)]
     numbers = [series for table, name in columns for series in numbers_in(table, name, account)]
     return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
@@ -148,7 +149,8 @@ def _pieces(found: Gathered, options: ImportOptions, account: Account) -> list[S
 
 
 def _require_variables(sources: list[Source], options: ImportOptions, account: Account, found: Gathered) -> None:
-    pieces, table = found.pieces, found.table
+    pieces = found.pieces
+    table = found.table
     tables = list(filter(None, [found.table, *found.placeless]))
     read = [
         *(name for each in tables for name in (*each.values, *each.units)),

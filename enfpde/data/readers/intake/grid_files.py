@@ -13,7 +13,8 @@ from enfpde.data.readers.intake.conventions import named_by, role_in
 from enfpde.data.readers.intake.wanted import wanted_in
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 # How the names of two positions differ, as clon and clat or lonCell and latCell do.
 TWINS = {"longitude": "latitude", "lon": "lat", "long": "lat", "glam": "gphi"}
@@ -56,7 +57,9 @@ def with_positions_from_grid_files(sources: Sequence[Source], options: ImportOpt
         placed.append(source)
     for source in grid_files:
         for unused in (*source.data.variables, *source.left_out):
-            account.leave_out(unused, "it is in the grid file. To keep it, name it with --covariate or --mask")
+            account.leave_out(
+                unused, f"it is in the grid file. To keep it, name it with {Option.COVARIATE} or {Option.MASK}"
+            )
     return placed
 
 

@@ -23,8 +23,8 @@ from enfpde.data.readers.names import IDENTIFIER, find, plain, stored_name, traj
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import true_positions
 from enfpde.data.readers.times import Times, decode_times, exact_floats
-from enfpde.errors import InputError
 from enfpde.geometry.outlines import GEOMETRIES
+from enfpde.messages.errors import InputError
 
 MAX_FRAME_VALUES = 2**24
 
@@ -33,7 +33,8 @@ class Interpretation:
     """Of a source that has some of the variables. With `expected`, it is read for a run, and needs no time."""
 
     def __init__(self, source: Source, options: ImportOptions, expected: Expected | None, account: Account) -> None:
-        names, data = wanted_in(source.data, options.variables, options.covariates), source.data
+        names = wanted_in(source.data, options.variables, options.covariates)
+        data = source.data
         options = options if expected else options.model_copy(update={"forcing": options.forcing + source.forcing})
         given = [name for name in names if options.forces(name) or options.is_covariate(name)]
         main = finding.main_field(data, [name for name in names if name not in given] or names)
@@ -48,7 +49,10 @@ class Interpretation:
             raise InputError(f"{source.label} holds no values: {finding.describe(data, main)}.")
         if all(map(options.is_covariate, names)):  # a map of the globe may serve a region, so it shows its own geometry
             options = options.model_copy(update={"geometry": None})
-        self.source, self.options, self.expected, self.account = source, options, expected, account
+        self.source = source
+        self.options = options
+        self.expected = expected
+        self.account = account
         is_plain = source.screened or source.cells is not None  # whose reader has named its axes
         volume = "z" in expected.axes if expected else "z" in data.coords if is_plain else None
         axes = finding.axes_of(data, main, options.time, options.parameters, volume)
@@ -58,11 +62,15 @@ class Interpretation:
 
     def series(self) -> Iterator[Series]:
         """One for each trajectory."""
-        axes, account, label, timed = self.axes, self.account, self.source.label, self.axes.time is not None
+        axes = self.axes
+        account = self.account
+        label = self.source.label
+        timed = self.axes.time is not None
         self._require_understood()
-        space, count = self.space, self.data.sizes.get(axes.members, 1)
+        space = self.space
+        count = self.data.sizes.get(axes.members, 1)
         finder = FieldFinder(self.source, axes, space, self.names, self._levels, self.options, self.expected, account)
-        account.lose("trajectories", "beyond --take", max(count - (self.options.take or count), 0))
+        account.lose("trajectories", "beyond the number to take", max(count - (self.options.take or count), 0))
         grid_mapping = grid_mapping_of(self.data, axes.main) or self.options.grid_mapping
         for member in range(count)[: self.options.take]:
             at = {axes.members: member} if axes.members else {}
@@ -104,7 +112,8 @@ class Interpretation:
     @cached_property
     def trajectory_names(self) -> list[str]:
         """The name of each of the source's trajectories, or "" for each if the file has no coordinate for them."""
-        data, members = self.data, self.axes.members
+        data = self.data
+        members = self.axes.members
         # Where one trajectory was selected from several, its name is left as a scalar coordinate.
         dims = (members,) if members else ()
         for name, coordinate in data.coords.items():
@@ -113,7 +122,8 @@ class Interpretation:
         return [""] * data.sizes.get(members, 1)
 
     def _require_understood(self) -> None:
-        axes, label = self.axes, self.source.label
+        axes = self.axes
+        label = self.source.label
         described = finding.describe(self.data, axes.main)
         if axes.unexplained and not (
             axes.space and never_overlap(self.data.variables[axes.main], axes.frames, axes.unexplained)
@@ -136,7 +146,9 @@ class Interpretation:
             role: self.data.variables[name]
             if name in self.data.variables
             else xr.Variable(
-                [name], default_nodes(role, self.data.sizes[name]), {"units": "degrees" * (role in ("lon", "lat"))}
+                [name],
+                default_nodes(role, self.data.sizes[name]),
+                {"units": ("degrees" if role in ("lon", "lat") else "")},
             )
             for role, name in self.axes.positions.items()
         }
@@ -155,7 +167,9 @@ class Interpretation:
     @cached_property
     def _parameters(self) -> dict[str, xr.Variable]:
         """The numbers that describe a trajectory, with any that --parameter names among the file's attributes."""
-        data, helpers, named = self.data, helpers_in(self.data), self.options.parameters
+        data = self.data
+        helpers = helpers_in(self.data)
+        named = self.options.parameters
         numbers = {str(name): each for name, each in data.variables.items() if each.dtype.kind in "fiu"}
         stated = {
             key: xr.Variable((), each) for key, each in data.attrs.items() if isinstance(each, int | float | np.number)
@@ -196,7 +210,8 @@ def _levels_of(data: xr.Dataset, name: Hashable) -> list[Hashable]:
 
 def _with_given_spread(axes: finding.Axes, names: list[Hashable]) -> finding.Axes:
     """A forcing or covariate that is a number, or a profile, holds all along the axes of space that it lacks."""
-    data, spread_out = axes.data, {}
+    data = axes.data
+    spread_out = {}
     for name in names:
         variable = data.variables[name]
         if axes.frames in variable.dims and set(variable.dims) < set(data[axes.main].dims):

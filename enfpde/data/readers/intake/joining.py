@@ -13,8 +13,9 @@ from enfpde.data.readers.account import REPEATED, Account
 from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.units import labelled
-from enfpde.errors import InputError, listed
 from enfpde.geometry.shapes import Shape
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 SAME_TIME = 1e-3  # of a step
 SMALLEST_MESH = 8  # a file with fewer places holds stations
@@ -25,7 +26,9 @@ SAME_VALUE = 1e-3  # of a frame's standard deviation
 def joined(parts: list[Series], account: Account) -> list[Series]:
     """On one clock, with the same fields in the same units, and on one grid unless they have meshes of their own."""
     for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
-        raise InputError(f"{part.source.label} has no time axis. If one is time, say so with --time or --dims.")
+        raise InputError(
+            f"{part.source.label} has no time axis. If one is time, say so with {Option.TIME} or {Option.DIMS}."
+        )
     _require_one_projection(parts)
     parts = _on_one_clock(_in_one_unit(parts, account))
     if not (meshes := _own_meshes(parts)):
@@ -107,10 +110,8 @@ def _own_meshes(parts: list[Series]) -> list[list[Series]]:
     on: defaultdict[bytes, list[Series]] = defaultdict(list)
     for part in parts:
         on[part.grid.coordinates.tobytes()].append(part)
-    meshes, starts = (
-        [each[0].grid for each in on.values()],
-        {min(part.times[0] for part in each) for each in on.values()},
-    )
+    meshes = [each[0].grid for each in on.values()]
+    starts = {min(part.times[0] for part in each) for each in on.values()}
     if len(starts) == len(meshes) or min(mesh.shape for mesh in meshes) < (SMALLEST_MESH,):
         return []
     if len({tuple(mesh.axes) for mesh in meshes}) > 1 or all(same_grid(meshes[0], mesh) for mesh in meshes):
@@ -123,7 +124,8 @@ def _own_meshes(parts: list[Series]) -> list[list[Series]]:
 
 def _on_one_grid(parts: list[Series]) -> tuple[list[Series], list[int]]:
     """Also numbers the regions, where dated files of the same fields each have stations of their own."""
-    first, together = parts[0], [0] * len(parts)
+    first = parts[0]
+    together = [0] * len(parts)
     odd = next((part for part in parts if part.grid is not first.grid and not same_grid(first.grid, part.grid)), None)
     if odd is None:
         return [replace(part, grid=first.grid) for part in parts], together
@@ -176,7 +178,7 @@ def _require_same_fields(parts: list[Series]) -> None:
         if described(part) != described(parts[0]):
             raise InputError(
                 f"{parts[0].source.label} has {listed(described(parts[0]))}, but {part.source.label} has "
-                f"{listed(described(part))}. Choose what they share with --var, or import them apart."
+                f"{listed(described(part))}. Choose what they share with {Option.VAR}, or import them apart."
             )
 
 
@@ -220,7 +222,8 @@ def _continues(chain: list[Series], part: Series, margin: float) -> bool:
         return False
     tail = concatenated(_reaching(chain, part.times[0] - margin))
     frame = 0 if starts_later else int(np.searchsorted(part.times, tail.times[-1] + margin, "right")) - 1
-    at, names = int(np.argmin(abs(tail.times - part.times[frame]))), list(part.fields)
+    at = int(np.argmin(abs(tail.times - part.times[frame])))
+    names = list(part.fields)
     if abs(tail.times[at] - part.times[frame]) > margin and starts_later:  # it fills a hole
         return True
     pairs = zip(tail[at : at + 1].read(names), part[frame : frame + 1].read(names), strict=True)

@@ -9,13 +9,15 @@ from enfpde.data.readers.formats.source import ON_REQUEST
 from enfpde.data.readers.intake.axes import VALID, Axes
 from enfpde.data.readers.intake.conventions import helpers_in, role_in
 from enfpde.data.readers.names import IDENTIFIER, plain, role_of
+from enfpde.messages.options import Option
 
 IN_TIME_ALONE = "it changes in time alone"
 
 
 def account_for_the_rest(whole: xr.Dataset, axes: Axes, wanted: Collection[Hashable], account: Account) -> None:
     """Once the fields and parameters have their roles. `whole` is the source's data before any selection."""
-    data, helpers = axes.data, helpers_in(axes.data)
+    data = axes.data
+    helpers = helpers_in(axes.data)
     for name in axes.positions.values():
         if name in whole.variables:
             account.assign(name, "coordinate")
@@ -33,11 +35,14 @@ def account_for_the_rest(whole: xr.Dataset, axes: Axes, wanted: Collection[Hasha
         elif str(name) not in account.roles:
             account.leave_out(name, reason := helpers.get(name) or _why_left_out(name, role, axes, wanted))
             if reason == IN_TIME_ALONE:
-                account.note(f"{name} is left out, as {reason}. If it drives the fields, pass --forcing {name}.")
+                account.note(
+                    f"{name} is left out, as {reason}. If it drives the fields, pass {Option.FORCING.given(name)}."
+                )
 
 
 def _why_left_out(name: Hashable, role: str | None, axes: Axes, wanted: Collection[Hashable]) -> str:
-    data, variable = axes.data, axes.data.variables[name]
+    data = axes.data
+    variable = axes.data.variables[name]
     if role in ("time", "lead") and set(variable.dims) < set(data[axes.main].dims):
         return "another statement of time"
     if role in ("lon", "lat", "x", "y", "level") and (role != "level" or name in data.coords):

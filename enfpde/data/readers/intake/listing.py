@@ -19,12 +19,15 @@ from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.evidence import RowGroups, why_no_reading
 from enfpde.data.readers.tables.table import LABELS, Table, faults_of
 from enfpde.data.readers.times import exact_floats
-from enfpde.errors import InputError
 from enfpde.geometry.outlines import GEOMETRIES
+from enfpde.messages.errors import InputError
 
 
 def as_table(found: Interpretation) -> Table:
-    axes, data, account, label = found.axes, found.data, found.account, found.source.label
+    axes = found.axes
+    data = found.data
+    account = found.account
+    label = found.source.label
     # A forcing may have a series for each trajectory, beside others that serve them all.
     is_forcing = found.options.forces(axes.main)
     members = [axes.members] if axes.members and is_forcing else []
@@ -69,9 +72,11 @@ def as_table(found: Interpretation) -> Table:
         if not found.options.variables and (reason := why_no_reading(cells, groups, list(columns.values()))):
             account.leave_out(name, reason)
             continue
-        variable, stored = data.variables[name], beside_axes(stored_name(name), places)
+        variable = data.variables[name]
+        stored = beside_axes(stored_name(name), places)
         values[stored] = numbers = cells.values[kept]
-        units[stored], gaps = unit_of(variable.attrs), account.gaps(stored)
+        units[stored] = unit_of(variable.attrs)
+        gaps = account.gaps(stored)
         gaps["missing in the file"] += int(np.isnan(numbers).sum())
         declared_gaps(variable, numbers, gaps)
         for flag in named_by(variable, "ancillary_variables"):

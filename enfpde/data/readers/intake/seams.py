@@ -11,9 +11,10 @@ from enfpde.data.readers.account import Account
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.windows import evenly
-from enfpde.errors import InputError, unknown
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.outlines import GEOMETRIES, geometry_with
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
 
 FRAMES, VALUES = 64, 2**22  # that are looked at, at most
 FEWEST_NODES = 8
@@ -28,12 +29,15 @@ def joined_at_seams(
     training: list[Series], options: ImportOptions, account: Account
 ) -> tuple[Grid, Bool[np.ndarray, " points"]]:
     """The grid with its periodic axes, and which of the old points it has: an end that repeats the start is cut."""
-    grid, source = training[0].grid, training[0].source
-    kept, stated = np.ones(len(grid.coordinates), bool), _stated(grid, source.periodic, options)
+    grid = training[0].grid
+    source = training[0].source
+    kept = np.ones(len(grid.coordinates), bool)
+    stated = _stated(grid, source.periodic, options)
     if "lon" in grid.axes:
         return replace(grid, periodic=tuple(dict.fromkeys([*grid.periodic, *(stated or ())]))), kept
     fields = _on_lattice(training) if stated != () else []
-    periodic, axes = [], dict(grid.axes)
+    periodic = []
+    axes = dict(grid.axes)
     for index, axis in enumerate(grid.axes):
         nodes = np.unique(grid.axes[axis])
         lines = [np.moveaxis(field, index + 1, 0).reshape(len(nodes), -1) for field in fields]
@@ -56,17 +60,20 @@ def joined_at_seams(
 def _stated(grid: Grid, by_file: Collection[str] | None, options: ImportOptions) -> tuple[str, ...] | None:
     named = {axis.lower() for axis in options.periodic}
     for axis in named - {*grid.axes, "none"}:
-        raise unknown("axis for --periodic", axis, [*grid.axes, "none"])
+        raise unknown(f"axis for {Option.PERIODIC}", axis, [*grid.axes, "none"])
     own = GEOMETRIES[options.geometry].periodic if options.geometry else None
     if own is not None and named and named - {"none"} != set(own):
-        raise InputError(f"--periodic {min(named)} does not suit the {options.geometry}. Leave out --geometry.")
+        raise InputError(
+            f"{Option.PERIODIC.given(min(named))} does not suit the {options.geometry}. Leave out {Option.GEOMETRY}."
+        )
     stated = own if own is not None else named or by_file
     return None if stated is None else tuple(axis for axis in grid.axes if axis in stated)
 
 
 def _on_lattice(training: list[Series]) -> list[Float[np.ndarray, "frames *space"]]:
     """Some frames of each field, less their mean. Nothing, if the points do not lie in rows."""
-    grid, names = training[0].grid, [name for name, field in training[0].fields.items() if not field.is_forcing]
+    grid = training[0].grid
+    names = [name for name, field in training[0].fields.items() if not field.is_forcing]
     places = [np.unique(nodes, return_inverse=True)[1] for nodes in grid.coordinates.T]
     shape = [each.max() + 1 for each in places]
     if not names or prod(shape) > 2 * len(grid.coordinates) or any(each.grid is not grid for each in training):

@@ -130,7 +130,8 @@ class Series:
 
 def concatenated(parts: Sequence[Series]) -> Series:
     """A number that changes from part to part is no parameter."""
-    first, starts = parts[0], np.cumsum([0, *map(len, parts)])
+    first = parts[0]
+    starts = np.cumsum([0, *map(len, parts)])
 
     def read(name: str, frames: Indices, gaps: Gaps) -> Values:
         owners = np.searchsorted(starts, frames, side="right") - 1
@@ -149,7 +150,8 @@ def concatenated(parts: Sequence[Series]) -> Series:
 
 def overlaid(parts: Sequence[Series]) -> Series:
     """They are on one mesh, and each has values at points of its own."""
-    first, times = parts[0], np.unique(np.concatenate([part.times for part in parts]))
+    first = parts[0]
+    times = np.unique(np.concatenate([part.times for part in parts]))
 
     def read(kind: str, name: str, frames: Indices, gaps: Gaps) -> Values:
         values = np.full((len(frames), *first.grid.shape), np.nan, np.float32)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.errors import InputError
 from enfpde.geometry import longitudes
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.outlines import GEOMETRIES, geometry_with
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 WIDEST_MESH_GAP = 45  # degrees of longitude with no point, in a mesh that still goes round the globe
 
@@ -39,16 +40,17 @@ def space_of(
     known = {axis: abs(nodes) < 1e30 for axis, nodes in axes.items()}
     usable = np.flatnonzero(np.logical_and.reduce(list(known.values()))) if mesh else None
     if usable is not None and len(usable):
-        axes, cells = (
-            {axis: nodes[usable] for axis, nodes in axes.items()},
-            cells if np.all([*known.values()]) else None,
-        )
+        axes = {axis: nodes[usable] for axis, nodes in axes.items()}
+        cells = cells if np.all([*known.values()]) else None
     elif faulty := [axis for axis in axes if not known[axis].all()]:
         raise InputError(f"Some values of {faulty[0]} are missing. Every node of a grid needs its coordinate.")
-    signed, goes_round = longitudes.are_signed(axes), False
+    signed = longitudes.are_signed(axes)
+    goes_round = False
     if "lon" in axes:
         if np.any(abs(axes["lat"]) > 90.001):
-            raise InputError("Some latitudes are beyond ±90°. If the axes are not degrees, name them x,y with --dims.")
+            raise InputError(
+                f"Some latitudes are beyond ±90°. If the axes are not degrees, name them x,y with {Option.DIMS}."
+            )
         stated = GEOMETRIES[geometry].periodic if geometry else ("lon",) if "r" in axes else None
         goes_round = _goes_round(axes["lon"], mesh) if stated is None else "lon" in stated
         lon = _within_a_turn(axes["lon"]) if goes_round else _unbroken(axes["lon"])

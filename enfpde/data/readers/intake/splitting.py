@@ -12,7 +12,8 @@ from enfpde.data.readers.dates import to_seconds
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.store import SPLITS
 from enfpde.data.windows import slots
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 MAX_WINDOW = 25
 FEWEST_POINTS = 3
@@ -61,7 +62,7 @@ def _split_at(trajectories: list[Series], test_from: str) -> Splits:
     seconds = to_seconds([test_from], str(clock.calendar)) if clock.epoch else pd.to_numeric([test_from], "coerce")
     if np.isnan(seconds[0]):
         example = "a date, as in 2024-03-01" if clock.epoch else "a number, since the data has no dates"
-        raise InputError(f"--test-from takes {example}. {test_from!r} is none.")
+        raise InputError(f"{Option.TEST_FROM} takes {example}. {test_from!r} is none.")
     start = clock.converted(seconds, Clock.of_dates(str(clock.calendar)))[0] if clock.epoch else seconds[0]
 
     splits: dict[str, list[Series]] = {name: [] for name in SPLITS}
@@ -70,8 +71,9 @@ def _split_at(trajectories: list[Series], test_from: str) -> Splits:
         val = test - max(round(test / 8), 2)
         if val < 2 or len(series) - test < 2:
             raise InputError(
-                f"--test-from needs four frames before it and two from then on, and {test_from} leaves {test} and "
-                f"{len(series) - test}. The data runs from {clock.span(series.times)}."
+                f"{Option.TEST_FROM} needs four frames before it and two from then on, "
+                f"and {test_from} leaves {test} and {len(series) - test}. "
+                f"The data runs from {clock.span(series.times)}."
             )
         for name, frames in zip(SPLITS, (slice(val), slice(val, test), slice(test, None)), strict=True):
             splits[name].append(series[frames])
@@ -98,8 +100,8 @@ def cycle_of(trajectories: list[Series], interval: float, phases: int) -> dict[s
     longest = max(trajectories, key=len).times
     if sum(map(len, trajectories)) < 2 * phases:
         raise InputError(
-            f"--cycle {phases} needs two whole cycles to train on, and there are {sum(map(len, trajectories))} "
-            "frames. Import more, or leave --cycle out."
+            f"{Option.CYCLE.given(phases)} needs two whole cycles to train on, "
+            f"and there are {sum(map(len, trajectories))} frames. Import more, or leave {Option.CYCLE} out."
         )
     step, origin = np.polyfit(slots(longest, interval), longest, 1)
     return {"phases": phases, "period": float(f"{phases * step:.12g}"), "origin": float(np.round(origin, 9))}
@@ -118,5 +120,7 @@ def withheld_points(points: int, share: float | None) -> Bool[np.ndarray, " poin
     """A seeded choice, so that the same import withholds the same."""
     count = 0 if share is None else max(round(share * points), 1)
     if count and points - count < FEWEST_POINTS:
-        raise InputError(f"--withhold {share:g} leaves {points - count} of {points} points to learn from. Lower it.")
+        raise InputError(
+            f"{Option.WITHHOLD} {share:g} leaves {points - count} of {points} points to learn from. Lower it."
+        )
     return np.random.default_rng(0).permutation(points) < count

@@ -19,7 +19,8 @@ class Stagger(NamedTuple):
     @classmethod
     def of(cls, name: Hashable, axes: Axes) -> Self | None:
         """None unless the field lies on the grid of the main field, or within half a cell of it."""
-        data, shape = axes.data, tuple(axes.data.sizes[dim] for dim in axes.space)
+        data = axes.data
+        shape = tuple(axes.data.sizes[dim] for dim in axes.space)
         outer = (axes.frames, axes.members, axes.channels, *axes.unexplained)
         own = [dim for dim in data.variables[name].dims if dim not in outer]
         if len(own) != len(shape):

@@ -19,7 +19,8 @@ from enfpde.data.readers.formats import reading
 from enfpde.data.readers.intake.series import Indices, Values
 from enfpde.data.readers.intake.space import Space
 from enfpde.data.readers.intake.staggering import Stagger
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 SAMPLE_VALUES = 2**22
 MOST_LAYERS = 4
@@ -45,7 +46,8 @@ class Stored:
 
     def load(self, frames: Indices) -> Float[np.ndarray, "frames layers *faces"]:
         """A variable with no time has one frame, which stands for all."""
-        variable, layers = self.variable, [dim for dim in self.layers if dim in self.variable.dims]
+        variable = self.variable
+        layers = [dim for dim in self.layers if dim in self.variable.dims]
         if timed := self.frames in variable.dims:
             chosen = slice(frames[0], frames[-1] + 1) if np.all(np.diff(frames) == 1) else frames
             variable = variable.isel({self.frames: chosen})
@@ -60,7 +62,7 @@ class Stored:
         if screen and (values.shape[1] > 1 or any(self.stagger.shifts)):
             screen(values, Counter())
         if values.shape[1] > 1 and np.isfinite(values).sum(axis=1).max() > 1:
-            raise InputError(f"{self.label} has several values along {self.layers[0]}. Keep one with --select.")
+            raise InputError(f"{self.label} has several values along {self.layers[0]}. Keep one with {Option.SELECT}.")
         values = np.fmax.reduce(values, axis=1) if values.shape[1] > 1 else values[:, 0]
         return self.space.arrange(self.stagger.centred(values) if any(self.stagger.shifts) else values)
 
@@ -93,9 +95,11 @@ class Screened:
 
 def declared_gaps(variable: xr.Variable, values: np.ndarray, gaps: Gaps) -> None:
     """Make gaps in place of those of a variable's values that NetCDF calls missing, and xarray leaves."""
-    attrs, encoding = variable.attrs, variable.encoding
+    attrs = variable.attrs
+    encoding = variable.encoding
     kind = np.dtype(encoding.get("dtype", variable.dtype))
-    scale, offset = np.ravel(encoding.get("scale_factor", 1.0))[0], np.ravel(encoding.get("add_offset", 0.0))[0]
+    scale = np.ravel(encoding.get("scale_factor", 1.0))[0]
+    offset = np.ravel(encoding.get("add_offset", 0.0))[0]
 
     def between(low: float, high: float, packed: bool) -> Bool[np.ndarray, "..."]:
         if packed:
@@ -119,7 +123,8 @@ def declared_gaps(variable: xr.Variable, values: np.ndarray, gaps: Gaps) -> None
 
 def flag_says_bad(attrs: Mapping[Hashable, Any], flags: Float[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
     """By the meanings in the attributes of a CF flag. One that states none says nothing."""
-    meanings, bad = str(attrs.get("flag_meanings", "")).split(), np.zeros(flags.shape, bool)
+    meanings = str(attrs.get("flag_meanings", "")).split()
+    bad = np.zeros(flags.shape, bool)
     numbers = {key: np.ravel(attrs[key]) for key in ("flag_values", "flag_masks") if key in attrs}
     if numbers and all(each.dtype.kind in "fiu" and len(each) == len(meanings) for each in numbers.values()):
         stated = {key: each.astype(int) for key, each in numbers.items()} | {"flag_meanings": " ".join(meanings)}

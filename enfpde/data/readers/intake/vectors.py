@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from enfpde.data.readers.intake.series import Field, Series
 from enfpde.data.readers.names import find
-from enfpde.errors import InputError, unknown
 from enfpde.geometry.vectors import Vector
+from enfpde.messages.errors import InputError, unknown
+from enfpde.messages.options import Option
 
 ALONG = {  # what a file may call the direction of each axis. A colatitude runs south.
     "x": ("x", "eastward"),
@@ -23,16 +24,16 @@ def vectors_of(series: Series, stated: Sequence[Vector]) -> tuple[Vector, ...]:
     vectors = [_checked(vector, fields, len(series.grid.axes) + series.grid.curved) for vector in stated]
     taken = [name for vector in vectors for name in vector]
     for name in (name for name in taken if taken.count(name) > 1):
-        raise InputError(f"{name} is a component of two vectors. Name it in one --vector.")
+        raise InputError(f"{name} is a component of two vectors. Name it in one {Option.VECTOR}.")
     return *vectors, *_inferred({name: field for name, field in fields.items() if name not in taken}, series)
 
 
 def _checked(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
     for name in (name for name in vector if not find(name, fields)):
-        raise unknown("field for --vector", name, fields)
+        raise unknown(f"field for {Option.VECTOR}", name, fields)
     names = tuple(str(find(name, fields)) for name in vector)
     if len(names) > axes:
-        raise InputError(f"--vector {','.join(vector)} has more components than the data has axes.")
+        raise InputError(f"{Option.VECTOR.given(','.join(vector))} has more components than the data has axes.")
     if len(units := {fields[name].unit for name in names} - {""}) > 1:
         raise InputError(f"The components {', '.join(names)} are in {' and '.join(sorted(units))}. Use one unit.")
     return names
@@ -44,7 +45,7 @@ def _inferred(fields: dict[str, Field], series: Series) -> Iterator[Vector]:
     for name, field in sorted(fields.items()):
         for axis in (axis for axis in series.grid.axes if field.component and field.component[1] in ALONG[axis]):
             assert field.component is not None
-            families[field.component[0], field.unit][axis].append("-" * (field.component[1] == "theta") + name)
+            families[field.component[0], field.unit][axis].append(("-" if field.component[1] == "theta" else "") + name)
     for along in families.values():
         axes = list(series.grid.axes)[: len(along)]
         if len(axes) > 1 and set(axes) == set(along) and len({len(names) for names in along.values()}) == 1:

@@ -36,7 +36,8 @@ def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[st
 
 def recalled(data: xr.Dataset, main: Hashable, options: ImportOptions, said: ImportOptions) -> ImportOptions:
     """What was said of a run's training files holds for this one too, as far as it fits."""
-    dims, names = options.dims, [str(name) for name in (*data.variables, *data.dims)]
+    dims = options.dims
+    names = [str(name) for name in (*data.variables, *data.dims)]
     if not dims and said.dims and not all(map(role_of, data[main].dims)):
         dims = said.dims
         for optional in ("trajectory", "time"):

@@ -12,7 +12,7 @@ from enfpde.data.readers.account import PLACES_NAMED, Account
 from enfpde.data.readers.names import role_of
 from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.numbers import decimal_marks, is_blank
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 IN_MEMORY = "The table"  # the label of one that has no file
 MAX_CELLS = 400_000_000

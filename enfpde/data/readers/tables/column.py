@@ -11,7 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from enfpde.data.readers.names import find, plain, split_unit
 from enfpde.data.readers.tables import numbers
-from enfpde.errors import unknown
+from enfpde.messages.errors import unknown
+from enfpde.messages.options import Option
 
 TEXT = np.dtypes.StringDType()
 SAMPLED_NUMBERS = 2**17  # that show whether a column's numbers recur
@@ -201,9 +202,9 @@ def column_called(name: str, columns: Sequence[Column]) -> Column | None:
     return next((column for column in columns if column.title == title), None)
 
 
-def required_column(name: str, columns: Sequence[Column], flag: str) -> Column:
+def required_column(name: str, columns: Sequence[Column], option: Option) -> Column:
     if (column := column_called(name, columns)) is None:
-        raise unknown(f"column for {flag}", name, [each.title for each in columns])
+        raise unknown(f"column for {option}", name, [each.title for each in columns])
     return column
 
 

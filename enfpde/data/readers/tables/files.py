@@ -29,7 +29,7 @@ from enfpde.data.readers.tables.header import TITLE_LINES, find_header
 from enfpde.data.readers.tables.places import has_places
 from enfpde.data.readers.tables.text import read_text
 from enfpde.data.readers.tables.timing import is_about_time
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
 
 MAX_BYTES = 4 * 10**9
 MAX_WORKBOOK_BYTES = 10**9

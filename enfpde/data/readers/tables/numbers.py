@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", "mm", *"m-–—.?"}
 SAMPLE = 2000
@@ -41,7 +42,7 @@ def thousands_mark(cells: pd.Series, table_marks: set[str]) -> str:
         if own == {","} and "." in table_marks:  # as where a quality code follows each value
             raise InputError(
                 f"The column {cells.name} has commas in its numbers, and others have decimal points. "
-                "Save the table with one kind of decimal mark, or leave the column out with --var."
+                f"Save the table with one kind of decimal mark, or leave the column out with {Option.VAR}."
             )
         return "".join({",", "."} - own)
     for cell in filter(EITHER_WAY.fullmatch, telling):

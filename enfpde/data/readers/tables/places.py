@@ -14,7 +14,8 @@ from enfpde.data.readers.positions import ANGLES, Axes, hemisphere, true_points
 from enfpde.data.readers.tables.cells import Cells
 from enfpde.data.readers.tables.column import Column, column_called
 from enfpde.data.readers.tables.grouping import count_groups, group_numbers
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 ANOTHER_Y = re.compile(r"y_?(coord|pos|loc|k?m$).*|(coord|pos|loc).*y|northing.*|lat.*")  # which a line would lack
 HEMISPHERES = re.compile(r"|unnamed.*|e_?w|w_?e|n_?s|s_?n|.*(lon|lat|hemi|east_?west|north_?south).*")  # as a title
@@ -39,7 +40,7 @@ def find_axes(columns: Sequence[Column], label: str, expected: Expected | None) 
         if column is None:
             raise InputError(
                 f"{label} has no column {axis}. Its columns are: {listed(each.title for each in columns)}. "
-                "If it names stations, give --stations a list that has the same names and their positions."
+                f"If it names stations, give {Option.STATIONS} a list that has the same names and their positions."
             )
         axes[axis] = column
     return axes

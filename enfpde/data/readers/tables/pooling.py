@@ -16,7 +16,8 @@ from enfpde.data.readers.tables.table import LABELS, Table
 from enfpde.data.readers.tables.values import without_codes
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.data.units import required_conversion
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 
 def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected | None, account: Account) -> Table:
@@ -99,7 +100,7 @@ def _known(title: str, names: dict[str, None], table: Table) -> str:
 def _clock(tables: Sequence[Table]) -> Clock | None:
     timeless = [table for table in tables if table.clock is None]
     if timeless and len(timeless) < len(tables):
-        raise InputError(f"{timeless[0].label} has no time column. Add one, or name it with --time.")
+        raise InputError(f"{timeless[0].label} has no time column. Add one, or name it with {Option.TIME}.")
     return None if timeless else common_clock({table.label: table.clock for table in tables if table.clock})
 
 

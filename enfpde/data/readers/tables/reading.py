@@ -24,7 +24,7 @@ from enfpde.data.readers.tables.selection import Selection, select_rows
 from enfpde.data.readers.tables.stations import read_stations, with_positions
 from enfpde.data.readers.tables.table import Table, constant, faults_of
 from enfpde.data.readers.tables.values import read_values
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
 
 MAX_PARTS = 256
 
@@ -101,7 +101,8 @@ def _tables_of(
     origin: Cells, selection: Selection, roles: Roles, context: Context, account: Account
 ) -> Iterator[Table]:
     cells, _, masked = selection
-    options, expected = context.options, context.expected
+    options = context.options
+    expected = context.expected
     rows, units, clock = locate_rows(cells, roles, expected, account)
     usable = usable_rows(rows, cells, account)
     if clock is None:

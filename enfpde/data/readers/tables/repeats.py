@@ -10,7 +10,8 @@ from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.evidence import NAMES
 from enfpde.data.readers.tables.grouping import find_repeats, group_numbers
 from enfpde.data.readers.tables.roles import VALUE, Roles
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 SYSTEMATIC = 0.1  # the share of the rows that must be repeats, before a column of any name is suspected
 MOSTLY = 0.9
@@ -31,10 +32,10 @@ def require_no_further_axis(
         roles.measures = values[:1]
         del roles.others[column]
         return
-    keep = f"Keep one with --select {column.name}=VALUE" if roles.axes else "Keep the rows of one"
+    keep = f"Keep one with {Option.SELECT.pair(column.name, 'VALUE')}" if roles.axes else "Keep the rows of one"
     runs = "call it trajectory"
     if column.is_numeric and roles.axes:
-        runs = f"make each a trajectory with --parameter {column.name}"
+        runs = f"make each a trajectory with {Option.PARAMETER.given(column.name)}"
     raise InputError(
         f"{label} has rows with the same {'place and time' if roles.axes else 'time'}, which {column.title} tells "
         f"apart: {listed(column.sample)}. {keep if expected else f'{keep}, or {runs}'}."

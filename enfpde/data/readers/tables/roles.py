@@ -17,7 +17,7 @@ from enfpde.data.readers.tables.grouping import count_groups, group_numbers, is_
 from enfpde.data.readers.tables.places import find_axes, find_vertical, has_places
 from enfpde.data.readers.tables.timing import Timing, find_timing, recalled_timing
 from enfpde.data.units import conversion
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 TRAJECTORY = re.compile(r"(trajectory|run|member|realization|design)(_id|_no)?")
 DESIGN = re.compile(r"(file|case|simulation)(_?(name|id|no))?")
@@ -111,7 +111,8 @@ def quantities_in(cells: Cells) -> set[str]:
 
 def _find_keys(cells: Cells, columns: list[Column], is_given: bool, context: Context) -> Roles:
     """Find the axes, the times and the trajectories. A table that `is_given` has a forcing or a parameter."""
-    options, expected = context.options, context.expected
+    options = context.options
+    expected = context.expected
     trajectory = _titled(TRAJECTORY, columns)
     design = trajectory or _titled(DESIGN, columns)
     if not has_places(columns):

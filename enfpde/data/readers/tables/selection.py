@@ -9,7 +9,8 @@ from enfpde.data.readers.names import find, role_of
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.tables.cells import Cells, Rows
 from enfpde.data.readers.tables.column import column_called, required_column
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 NO = ("0", "false", "no", "n", "f")  # in a column that --mask names
 
@@ -25,7 +26,7 @@ def select_rows(cells: Cells, options: ImportOptions, expected: Expected | None,
     select = {name: value for name, value in recalled.items() if column_called(name, cells.columns)} | options.select
     spent = []
     for name, value in select.items():
-        column = required_column(name, cells.columns, "--select")
+        column = required_column(name, cells.columns, Option.SELECT)
         if not (same := column.equals(value)).any():
             raise InputError(f"The column {column.title} has no {value}. It has {listed(column.sample)}.")
         cells = cells.without(~same, f"another {column.name} than {value}", account)
@@ -34,7 +35,7 @@ def select_rows(cells: Cells, options: ImportOptions, expected: Expected | None,
             spent.append(column.title)
     masked = np.zeros(len(cells), bool)
     if options.mask:
-        column = required_column(options.mask, cells.columns, "--mask")
+        column = required_column(options.mask, cells.columns, Option.MASK)
         void = column.blank | (column.numbers == 0) | column.texts.str.casefold().isin(NO).to_numpy()
         masked = void[column.codes]
         if not (expected and expected.keeps_empty_rows):

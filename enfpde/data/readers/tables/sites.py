@@ -20,7 +20,7 @@ from enfpde.data.readers.tables.roles import Roles
 from enfpde.data.readers.tables.stations import UNLISTED, read_stations, with_positions
 from enfpde.data.readers.tables.timing import find_timing, recalled_timing
 from enfpde.data.readers.tables.values import read_values, without_codes
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 
 class SiteTable(NamedTuple):

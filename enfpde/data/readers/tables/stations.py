@@ -16,7 +16,8 @@ from enfpde.data.readers.tables.places import has_places, is_about_place
 from enfpde.data.readers.tables.timing import is_about_time
 from enfpde.data.readers.tables.wide import field_names, stack, station_columns
 from enfpde.data.readers.tables.zones import ZONE_COLUMN
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
+from enfpde.messages.options import Option
 
 UNLISTED = "a station that the list does not have"
 
@@ -72,7 +73,7 @@ def read_stations(options: ImportOptions, account: Account) -> StationList | Non
     cells = require_rows(read_one_table(source, account))
     if not has_places(cells.columns):
         titles = listed(column.title for column in cells.columns)
-        raise InputError(f"--stations needs the columns lon and lat, or x and y. {cells.label} has {titles}.")
+        raise InputError(f"{Option.STATIONS} needs the columns lon and lat, or x and y. {cells.label} has {titles}.")
     return StationList(cells, [column for column in cells.columns if not is_about_place(column)])
 
 
@@ -132,7 +133,8 @@ def _column_of_names(cells: Cells, stations: StationList) -> tuple[Column, Colum
                 recurs = len(column.blank) < len(cells) or column.plain == names.plain or not column.is_numeric
                 count = recurs * sum(station_key(text) in by_name for text in column.sample)
                 if count > most:
-                    best, most = (column, names), count
+                    best = (column, names)
+                    most = count
     return best
 
 

@@ -17,7 +17,7 @@ from enfpde.data.readers.tables.cells import Cells, find_comments, require_few_c
 from enfpde.data.readers.tables.column import Column, ColumnBuilder
 from enfpde.data.readers.tables.header import TITLE_LINES, Header, find_header
 from enfpde.data.readers.tables.numbers import MISSING_WORDS, decimal_marks
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # among more, a lone µ or ° is taken for Thai or Cyrillic
 SEPARATORS = ",;\t| "

@@ -17,7 +17,8 @@ from enfpde.data.readers.tables.column import Column, column_called, required_co
 from enfpde.data.readers.tables.grouping import Key, count_groups, first_rows, group_numbers
 from enfpde.data.readers.tables.zones import ZONE_COLUMN, in_utc, zone_in_title
 from enfpde.data.readers.times import decode_times, time_unit
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 PARTS = {  # in this order, since MM is a month before the day and a minute after the hour
     "year": r"year|yyyy|yy|yr",
@@ -76,8 +77,9 @@ def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Ti
     """`stated` names the columns, with commas between them."""
     zone = next((column for column in columns if ZONE_COLUMN.fullmatch(column.plain)), None)
     if stated:
-        columns = [required_column(name.strip(), columns, "--time") for name in stated.split(",")]
-    parts, dated = _parts(columns), list(filter(_has_dates, columns))
+        columns = [required_column(name.strip(), columns, Option.TIME) for name in stated.split(",")]
+    parts = _parts(columns)
+    dated = list(filter(_has_dates, columns))
     in_parts = [column for part, column in parts.items() if part in ("year", "month", "day", "day of the year")]
     counted = columns[:1] if stated else _counters(columns)
     if len(in_parts) > 1 and not any(map(_is_usual, dated)):
@@ -143,7 +145,7 @@ def _plain_count(column: Column) -> Column:
     if _stem(column) == "date" and not column.unit and any(re.search(r"\d{4}", cell) for cell in column.sample):
         raise InputError(
             f"{column.title} holds numbers such as {column.sample[0]}. Write dates as 2019-04-01, "
-            f"or count time in these numbers with --time {column.name}."
+            f"or count time in these numbers with {Option.TIME.given(column.name)}."
         )
     return column
 
@@ -171,7 +173,7 @@ def _best_date(dated: list[Column], label: str, stated: bool) -> Column:
     differ = [each for each in rivals if not np.array_equal(_parsed(each, "standard"), _parsed(best, "standard"), True)]
     if differ or not (stated or _is_usual(best) or TIMELY.fullmatch(best.plain) or UNTITLED.fullmatch(best.plain)):
         titles = " and ".join(column.title for column in [best, *differ])
-        raise InputError(f"{label} has dates in {titles}. Name the one at which the values hold, with --time.")
+        raise InputError(f"{label} has dates in {titles}. Name the one at which the values hold, with {Option.TIME}.")
     return best
 
 
@@ -207,7 +209,7 @@ def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column
     if not (VALID_TIME.fullmatch(day.plain) or follows or lead.plain == "lead" or set(lead.sample) <= {"0"}):
         raise InputError(
             f"{label} does not say whether {day.title} is when a forecast starts or when it holds. "
-            f"Pass --time {day.name},{lead.name} to add the two, or --time {day.name}."
+            f"Pass {Option.TIME.given(f'{day.name},{lead.name}')} to add the two, or {Option.TIME.given(day.name)}."
         )
     return None
 
@@ -217,7 +219,8 @@ def _parsed(column: Column, calendar: str) -> Seconds:
 
 
 def _from_numbers(column: Column, calendar: str) -> tuple[Seconds, Clock]:
-    unit, typical = column.unit, np.nanmedian(np.append(column.numbers, 0) if column.blank.all() else column.numbers)
+    unit = column.unit
+    typical = np.nanmedian(np.append(column.numbers, 0) if column.blank.all() else column.numbers)
     if "since" not in unit and re.search("stamp|epoch|unix", column.plain):
         unit = next((f"{each} since 1970-01-01" for each, (low, high) in UNIX.items() if low < typical < high), unit)
     times, clock = decode_times(xr.Variable("time", column.numbers, {"units": unit, "calendar": calendar}))
@@ -243,7 +246,8 @@ def _seconds_of_day(column: Column, alone: bool) -> Seconds:
         return dates.to_seconds(texts.tolist(), "standard")[column.codes]
     numbers = column.numbers
     part = next((part for part in ("hour", "minute", "second") if re.fullmatch(PARTS[part], _stem(column))), None)
-    known, unit = numbers[np.isfinite(numbers)], f"{part}s" if part else time_unit(column.unit)
+    known = numbers[np.isfinite(numbers)]
+    unit = f"{part}s" if part else time_unit(column.unit)
     digits = known.max(initial=0) > 24 or any(re.fullmatch(r"0\d{3,5}", cell) for cell in column.sample)
     if unit in SECONDS and not (digits and part == "hour" and alone):
         return column.values * SECONDS[unit]

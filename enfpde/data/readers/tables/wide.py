@@ -18,7 +18,7 @@ from enfpde.data.readers.tables.cells import IN_MEMORY, Cells, require_few_cells
 from enfpde.data.readers.tables.column import Column, column_called
 from enfpde.data.readers.tables.roles import TRAJECTORY, named_variables
 from enfpde.data.readers.tables.timing import find_timing, is_about_time
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 UNNAMED = "value"  # the field of a table that has no file name
 DATE_IN_NAME = re.compile(r"(?<![^\W_])(19|20)\d\d([-_]?\d\d){0,3}(?![^\W_])")
@@ -44,7 +44,8 @@ def station_columns(cells: Cells, stations: Container[str]) -> dict[Column, Titl
             exact[column] = Title(column.name, "", column.unit)
         else:
             for gap in re.finditer(r"[\s_.:/-]+", column.name):
-                head, tail = column.name[: gap.start()], column.name[gap.end() :]
+                head = column.name[: gap.start()]
+                tail = column.name[gap.end() :]
                 for station, variable in ((head, tail), (tail, head)):
                     if variable and station_key(station) in stations:
                         compound[column] = Title(station, variable, column.unit)

@@ -13,7 +13,7 @@ from enfpde.data.clock import SECONDS
 from enfpde.data.readers import dates
 from enfpde.data.readers.tables.column import Column
 from enfpde.data.readers.tables.grouping import Key, group_numbers
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 IN_CELL = re.compile(r"(:\d\d|\d\d)\s*(Z|UTC|GMT)|:\d\d(\.\d+)?\s*[+-]\d")
 IN_TITLE = re.compile(

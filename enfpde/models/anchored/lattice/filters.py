@@ -27,14 +27,18 @@ class Filters(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
-        shape, steps = padded_shape(grid), np.array([np.median(np.diff(nodes)) for nodes in grid.axes.values()])
+        shape = padded_shape(grid)
+        steps = np.array([np.median(np.diff(nodes)) for nodes in grid.axes.values()])
         steps = steps / steps.min() if steps.max() < 4 * steps.min() else np.ones(len(steps))  # else of unlike units
         along = [*map(np.fft.fftfreq, shape[:-1], steps), np.fft.rfftfreq(shape[-1], steps[-1])]
         waves = np.reshape(np.meshgrid(*along, indexing="ij"), (len(shape), -1))
-        lowest, size = 1 / np.max(shape * steps), np.linalg.norm(waves, axis=0)
-        even, odd = [np.ones_like(size)], []
+        lowest = 1 / np.max(shape * steps)
+        size = np.linalg.norm(waves, axis=0)
+        even = [np.ones_like(size)]
+        odd = []
         for scale in np.geomspace(lowest / 2, size.max(), SCALES):
-            scaled, low_pass = waves / scale, 1 / (1 + (size / scale) ** 2)
+            scaled = waves / scale
+            low_pass = 1 / (1 + (size / scale) ** 2)
             even += [low_pass, *(a * b * low_pass**2 for a, b in combinations_with_replacement(scaled, 2))]
             odd += [*(scaled * low_pass), *(scaled * low_pass**2)]
         # The shortest wave along an axis has no sign, so nothing odd can act on it.

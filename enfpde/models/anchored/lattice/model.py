@@ -12,25 +12,25 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import Places, Stencil
 from enfpde.inference.ensemble.belief import Belief, Map, State, States
 from enfpde.inference.ensemble.constraints import Constraints, Nodal
-from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.errors import ErrorModel
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.ensemble.process import AbstractLocalProcess, Fields
 from enfpde.inference.ensemble.site_builder import SiteBuilder
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.support import Support
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.anchored.lattice.filters import Filters
-from enfpde.models.anchored.lattice.network import Network, Stepper
+from enfpde.models.anchored.lattice.network import LatticeNetwork, LatticeStepper
 from enfpde.models.anchored.support import on_support
 
 POINTS_AT_ONCE = 2**14  # of all the members that take a step together, which then stay in the processor's cache
 
 
 class LatticeProcess(AbstractLocalProcess):
-    stepper: Stepper
+    stepper: LatticeStepper
 
-    def observe(self, sites: Sites, states: States) -> Float[Array, "sites channels columns"]:
+    def observe(self, sites: EnsembleSites, states: States) -> Float[Array, "sites channels columns"]:
         assert sites.stencil is not None
         return sites.stencil(self.to_support(states))
 
@@ -66,16 +66,16 @@ class LatticeProcess(AbstractLocalProcess):
 
 class LatticeModel(AbstractNetworkModel):
     place: AbstractGeometry = eqx.field(static=True)
-    stepper: Stepper
+    stepper: LatticeStepper
     points: Float[np.ndarray, "points dim"]  # of the support
 
     @classmethod
     def empty(cls, geometry: AbstractGeometry, layers: int) -> Self:
         """Return the structure that weights are loaded into."""
         array: Any = np.zeros(0)
-        network = eqx.filter_eval_shape(Network, 1, 0, 1, 1, layers, 0, np.zeros(1), key=jax.random.key(0))
-        stepper = Stepper(network, Filters(array, array), *8 * [array])
-        return cls(Errors.none(1, 1), Constraints.none(), Support.empty(), geometry, stepper, array)
+        network = eqx.filter_eval_shape(LatticeNetwork, 1, 0, 1, 1, layers, 0, np.zeros(1), key=jax.random.key(0))
+        stepper = LatticeStepper(network, Filters(array, array), *8 * [array])
+        return cls(ErrorModel.none(1, 1), Constraints.none(), Support.empty(), geometry, stepper, array)
 
     @property
     def form(self) -> str:

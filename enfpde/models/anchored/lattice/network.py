@@ -31,7 +31,7 @@ class Reaction(eqx.Module):
         return self.output @ jax.nn.squareplus(self.hidden @ fields + self.bias[:, None], 1)
 
 
-class Layer(eqx.Module):
+class LatticeLayer(eqx.Module):
     """Each of its units is the product of two filtered fields, as in advection, plus a reaction of all of them."""
 
     mixing: Float[Array, "2*units inputs"]
@@ -61,11 +61,11 @@ class Layer(eqx.Module):
         return filters(self.outer, transformed(units.reshape(-1, *shape)))
 
 
-class Network(eqx.Module):
+class LatticeNetwork(eqx.Module):
     """All that learns. Each layer sees the inputs and all earlier units, so two of them hold a Runge-Kutta step."""
 
     linear: Float[Array, "channels functions"]
-    layers: list[Layer]
+    layers: list[LatticeLayer]
     head: Float[Array, "channels features"]
     source: Float[Array, "#points channels"]  # what each point gains in any frame
 
@@ -81,17 +81,18 @@ class Network(eqx.Module):
         *,
         key: PRNGKeyArray,
     ) -> None:
-        inputs, keys = 2 * channels + drivers, jax.random.split(key, layers)
+        inputs = 2 * channels + drivers
+        keys = jax.random.split(key, layers)
         self.linear = jnp.zeros((channels, EVEN + ODD))
         self.layers = [
-            Layer(inputs + units * depth, units, hidden, identity, key=each) for depth, each in enumerate(keys)
+            LatticeLayer(inputs + units * depth, units, hidden, identity, key=each) for depth, each in enumerate(keys)
         ]
         self.head = jnp.zeros((channels, drivers + units * layers))
         self.source = jnp.zeros((sources, channels))
 
 
-class Stepper(eqx.Module):
-    network: Network
+class LatticeStepper(eqx.Module):
+    network: LatticeNetwork
     filters: Filters
     nearest: Int[Any, "*space"]  # the point of the support whose value each of the padded grid has
     own: Int[Any, " points"]  # where each point of the support lies in that grid
@@ -104,7 +105,9 @@ class Stepper(eqx.Module):
 
     def __call__(self, anomalies: Map, drivers: Float[Array, "points drivers"], frames: Float[Array, ""]) -> Map:
         """Return the anomalies so many frames later. A part of a frame takes that part of a whole frame's change."""
-        network, shape, channels = self.network, self.nearest.shape, anomalies.shape[1]
+        network = self.network
+        shape = self.nearest.shape
+        channels = anomalies.shape[1]
         inputs = self.spectra(jnp.hstack([anomalies + self.mean, drivers, self.void]))
         moved = self.filters(self.propagator + self.pace[:, None] * network.linear, inputs[:channels])
         features = jnp.concatenate([moved, inputs])

@@ -10,15 +10,15 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.ensemble.constraints import Constraints
-from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.errors import ErrorModel
 from enfpde.inference.ensemble.fine import LEAST_NOISE, Fine
 from enfpde.inference.ensemble.localisation import MEMBERS, Localisation
 from enfpde.inference.ensemble.support import Support, in_harmonics
 from enfpde.models.anchored.lattice.filters import Filters, padded_shape
 from enfpde.models.anchored.lattice.model import LatticeModel
-from enfpde.models.anchored.lattice.network import Network, Stepper
+from enfpde.models.anchored.lattice.network import LatticeNetwork, LatticeStepper
 from enfpde.models.anchored.settings import AnchoredSettings
-from enfpde.models.anchored.training.survey import Survey
+from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData
 
 SURVEYED_VALUES = 2**23  # in the pairs of frames that set the filter
@@ -27,8 +27,8 @@ HEADROOM = 3  # times the largest value that was seen
 EXAMPLES = 16  # frames, that show the correlation of the errors
 
 
-class Layout(NamedTuple):
-    """How the support lies in the padded grid. `Stepper` describes each part."""
+class PaddedLayout(NamedTuple):
+    """How the support lies in the padded grid. `LatticeStepper` describes each part."""
 
     nearest: Int[np.ndarray, "*space"]
     own: Int[np.ndarray, " points"]
@@ -36,11 +36,12 @@ class Layout(NamedTuple):
 
 
 def untrained_lattice(
-    settings: AnchoredSettings, data: TrainingData, survey: Survey, key: PRNGKeyArray
+    settings: AnchoredSettings, data: TrainingData, survey: TrainingSummary, key: PRNGKeyArray
 ) -> LatticeModel:
-    normaliser, sizes = data.normaliser, data.sizes
+    normaliser = data.normaliser
+    sizes = data.sizes
     pairs = np.nan_to_num(data.spread("train", affordable_windows(SURVEYED_VALUES, data), 2)[:, :, data.support])
-    places = normaliser.world.domain.places(data.grid.coordinates[data.support])
+    places = normaliser.study_area.domain.places(data.grid.coordinates[data.support])
     weights = data.weights[data.support]
     examples = pairs[:: -(-len(pairs) // EXAMPLES), 0]
     kriging = Kriging.fitted(places, examples.swapaxes(0, 1))
@@ -48,12 +49,12 @@ def untrained_lattice(
     support = Support.empty()._replace(places=places, weights=weights, of_anomalies=kriging)
     mean = np.zeros_like(pairs[0, 0])
     if normaliser.scaling.anomalies:
-        climate = in_harmonics(normaliser.world.climate_at(data.grid.coordinates))[data.support]
+        climate = in_harmonics(normaliser.study_area.climate_at(data.grid.coordinates))[data.support]
         support = Support.of(places, weights, climate, normaliser.scaling.spread, kriging)
         mean = ((climate[:, 0] - climate[:, 0].mean(axis=0)) / normaliser.scaling.spread).astype(np.float32)
 
     variability = normaliser.variability()[data.support]
-    errors = Errors.none(1, sizes.channels)._replace(
+    errors = ErrorModel.none(1, sizes.channels)._replace(
         noise=np.full(sizes.channels, LEAST_NOISE, np.float32),
         fine=Fine.of(places, variability, kriging.correlation),
         variability=variability,
@@ -63,7 +64,7 @@ def untrained_lattice(
 
     layout = _layout(data)
     filters = Filters.of(data.grid)
-    network = eqx.filter_jit(Network)(
+    network = eqx.filter_jit(LatticeNetwork)(
         channels=sizes.channels,
         drivers=sizes.scalars + sizes.static + layout.void.shape[1],
         units=settings.lattice.units,
@@ -76,7 +77,7 @@ def untrained_lattice(
     fields = np.moveaxis(pairs + mean, -1, -2)
     propagator, passband, pace = _best_filter(filters, fields[..., layout.nearest])
     limit = np.asarray(HEADROOM * (survey.extent.max() + abs(mean).max()), np.float32)
-    stepper = Stepper(network, filters, *layout, mean, propagator, passband, pace, limit)
+    stepper = LatticeStepper(network, filters, *layout, mean, propagator, passband, pace, limit)
     return LatticeModel(errors, _constraints(data, survey), support, data.geometry, stepper, data.points[data.support])
 
 
@@ -85,9 +86,9 @@ def affordable_windows(values: int, data: TrainingData) -> int:
     return int(np.clip(values // data.observed.size, 8, 256))
 
 
-def _constraints(data: TrainingData, survey: Survey) -> Constraints:
+def _constraints(data: TrainingData, survey: TrainingSummary) -> Constraints:
     """Return the constraints. If the climate has a cycle, the bounds on its anomalies are the widest of any phase."""
-    cycle = data.normaliser.world.climate.cycle
+    cycle = data.normaliser.study_area.climate.cycle
     times = cycle.origin + cycle.period * np.arange(cycle.phases) / cycle.phases if cycle.phases else np.zeros(1)
     shape = (len(times), *data.observed.shape)
     lower, upper = (
@@ -101,7 +102,7 @@ def _constraints(data: TrainingData, survey: Survey) -> Constraints:
     )
 
 
-def _layout(data: TrainingData) -> Layout:
+def _layout(data: TrainingData) -> PaddedLayout:
     """Return the layout, in which margins lie on both sides of the grid."""
     numbers = np.full(len(data.points), -1)
     numbers[data.support] = np.arange(len(data.support))
@@ -113,11 +114,11 @@ def _layout(data: TrainingData) -> Layout:
     nearest = numbers[tuple(distance_transform(numbers < 0, return_distances=False, return_indices=True))]
     has_edges = len(own) < numbers.size
     void = np.exp(1 - distance_transform(numbers >= 0).ravel()[own, None])[:, : int(has_edges)]
-    return Layout(nearest.astype(np.int32), own.astype(np.int32), void.astype(np.float32))
+    return PaddedLayout(nearest.astype(np.int32), own.astype(np.int32), void.astype(np.float32))
 
 
 def _best_filter(filters: Filters, pairs: Float[np.ndarray, "pairs 2 channels *space"]) -> list[np.ndarray]:
-    """Return `Stepper.propagator`, `passband` and `pace`, by least squares on the spectra of pairs of frames."""
+    """Return `LatticeStepper.propagator`, `passband` and `pace`, by least squares on the spectra of pairs of frames."""
     now, later = np.moveaxis(np.fft.rfftn(pairs, axes=range(3, pairs.ndim)), 1, 0)
     channels = now.shape[1]
 
@@ -127,7 +128,8 @@ def _best_filter(filters: Filters, pairs: Float[np.ndarray, "pairs 2 channels *s
     def regress(functions: np.ndarray, cross_power: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
         return np.linalg.lstsq((functions * amplitude).T, cross_power / amplitude, 1e-6)[0]
 
-    power, later_power = mean_product(now, now).real, mean_product(later, later).real
+    power = mean_product(now, now).real
+    later_power = mean_product(later, later).real
     amplitudes = np.sqrt(power + RIDGE * power.mean(axis=1, keepdims=True) + 1e-30)
     propagator = np.array(
         [

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
-from enfpde.console import notice
 from enfpde.inference.model import Drivers
+from enfpde.messages.console import notice
 from enfpde.models.anchored.lattice.model import LatticeModel
-from enfpde.models.anchored.lattice.network import Stepper
+from enfpde.models.anchored.lattice.network import LatticeStepper
 from enfpde.models.anchored.lattice.start import affordable_windows, untrained_lattice
 from enfpde.models.anchored.settings import AnchoredSettings, LatticePhaseSettings
-from enfpde.models.anchored.training.survey import Survey
+from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData, WindowTable
 from enfpde.training.budget import Budget
 from enfpde.training.feed import gathered, load
@@ -28,28 +28,28 @@ SPURIOUS = 2  # times the true power of a wave. Less than that may be chance, an
 MOST_REPEATS = 16  # of one window among the examples
 
 
-class Windows(NamedTuple):
+class FrameWindows(NamedTuple):
     frames: Float[ArrayLike, "batch length points channels"]  # of the whole grid, with NaN in the gaps
     times: Float[ArrayLike, "batch length"]
     drivers: Drivers
 
 
 @dataclass
-class Rollouts(AbstractPhase[Stepper]):
+class RolloutPhase(AbstractPhase[LatticeStepper]):
     """The network forecasts some frames from a start with noise on it, so that it learns to mend its own errors."""
 
     name: str
     settings: LatticePhaseSettings
     data: TrainingData
     model: LatticeModel  # as it is when the phase begins
-    survey: Survey
+    survey: TrainingSummary
 
     def __post_init__(self) -> None:
         batch = batch_of(self.settings, self.data)
         examples = len(self.data.windows("train", self.settings.frames + 1))
         self.settings = self.settings.model_copy(update={"batch": batch}).capped(examples)
 
-    def trainable(self, model: Stepper) -> PyTree:
+    def trainable(self, model: LatticeStepper) -> PyTree:
         return model.network
 
     def prepare(self) -> PhaseData:
@@ -59,7 +59,7 @@ class Rollouts(AbstractPhase[Stepper]):
         typical_error = np.sqrt(np.median(first_squares, axis=0))
         return PhaseData(self._windows(self._by_change(self.data.table("train", length))), typical_error, val)
 
-    def batch(self, examples: Windows, typical_error: Array, key: PRNGKeyArray) -> tuple[Windows, Array]:
+    def batch(self, examples: FrameWindows, typical_error: Array, key: PRNGKeyArray) -> tuple[FrameWindows, Array]:
         """Return windows, and noise for their starts. Its size varies, so that many starts are nearly clean."""
         windows = gathered(examples)
         size_key, noise_key = jax.random.split(key)
@@ -67,24 +67,24 @@ class Rollouts(AbstractPhase[Stepper]):
         sizes = self.settings.noise * typical_error * jax.random.uniform(size_key, (count, 1, 1)) ** 2
         return windows, sizes * jax.random.normal(noise_key, (count, *self.model.stepper.mean.shape))
 
-    def loss(self, model: Stepper, batch: tuple[Windows, Array]) -> Loss:
+    def loss(self, model: LatticeStepper, batch: tuple[FrameWindows, Array]) -> Loss:
         squares = jax.vmap(lambda window, noise: self._square_errors(model, window, noise))(*batch)
         # The root lets calm frames, whose errors are small, still teach.
         return jnp.mean(jnp.sqrt(jnp.mean(squares / model.pace**2, axis=-1) + 1e-14)), squares.mean()
 
-    def validate(self, model: Stepper, val: Windows) -> Float[Array, ""]:
+    def validate(self, model: LatticeStepper, val: FrameWindows) -> Float[Array, ""]:
         return self._square_errors_on(model, val).mean()
 
-    def _square_errors_on(self, model: Stepper, val: Windows) -> Float[Array, "windows leads channels"]:
+    def _square_errors_on(self, model: LatticeStepper, val: FrameWindows) -> Float[Array, "windows leads channels"]:
         return jax.lax.map(lambda window: self._square_errors(model, window, jnp.zeros(())), gathered(val))
 
-    def without_spurious_waves(self, stepper: Stepper) -> Stepper:
+    def without_spurious_waves(self, stepper: LatticeStepper) -> LatticeStepper:
         """Return the stepper with those waves damped that its forecasts have far more of than the truth has.
 
         Such waves are too weak for training to notice, so nothing has kept them from growing from frame to frame.
         """
 
-        def powers(window: Windows) -> Array:
+        def powers(window: FrameWindows) -> Array:
             now, later = jnp.nan_to_num(jnp.asarray(window.frames)[:, self.data.support])
             forecast = stepper(now, window.drivers.at(0.0), jnp.asarray(window.times)[1])
             return jnp.stack([abs(stepper.spectra(each + stepper.mean)) ** 2 for each in (later, forecast)])
@@ -104,12 +104,15 @@ class Rollouts(AbstractPhase[Stepper]):
         repeats = np.clip(np.round(changes / (np.median(changes) + 1e-30)), 1, MOST_REPEATS).astype(int)
         return jax.tree.map(lambda part: part if isinstance(part, str) else np.repeat(part, repeats, axis=0), table)
 
-    def _windows(self, table: WindowTable) -> Windows:
+    def _windows(self, table: WindowTable) -> FrameWindows:
         frames: PyTree = self.data.frames(table)
-        return Windows(frames, table.times, self.data.drivers(self.model, table))
+        return FrameWindows(frames, table.times, self.data.drivers(self.model, table))
 
-    def _square_errors(self, model: Stepper, window: Windows, noise: Array) -> Float[Array, "leads channels"]:
-        frames, times = jnp.asarray(window.frames)[:, self.data.support], jnp.asarray(window.times)
+    def _square_errors(
+        self, model: LatticeStepper, window: FrameWindows, noise: Array
+    ) -> Float[Array, "leads channels"]:
+        frames = jnp.asarray(window.frames)[:, self.data.support]
+        times = jnp.asarray(window.times)
 
         def step(before: Array, span: tuple[Array, Array]) -> tuple[Array, Array]:
             after = model(before, window.drivers.at(span[0]), span[1] - span[0])
@@ -128,7 +131,11 @@ def batch_of(settings: LatticePhaseSettings, data: TrainingData) -> int:
 
 
 def train_lattice(
-    settings: AnchoredSettings, data: TrainingData, survey: Survey, trainer: Trainer, earlier: LatticeModel | None
+    settings: AnchoredSettings,
+    data: TrainingData,
+    survey: TrainingSummary,
+    trainer: Trainer,
+    earlier: LatticeModel | None,
 ) -> LatticeModel:
     """Return the trained model, whose errors are yet to be measured."""
     notice(f"Using an anchor at each of the {len(data.support):,} points.")
@@ -138,7 +145,7 @@ def train_lattice(
     elif earlier:
         notice("The earlier run has another grid or network, so its weights are of no use here.", "yellow")
 
-    pairs = Rollouts("lattice", settings.lattice, data, model, survey)
+    pairs = RolloutPhase("lattice", settings.lattice, data, model, survey)
     second = settings.lattice.rollouts
     if trainer.budget:
         shares = {"lattice": settings.lattice.share, "lattice.rollouts": second.share * bool(second.steps)}
@@ -148,6 +155,6 @@ def train_lattice(
         model = replace(model, stepper=pairs.without_spurious_waves(model.stepper))
         # A first phase that was cut short, by its settings or by scarce data, is followed by a shorter second.
         second = second.model_copy(update={"steps": min(second.steps, pairs.settings.steps // (2 * second.frames))})
-        rollouts = Rollouts("lattice.rollouts", second, data, model, survey)
+        rollouts = RolloutPhase("lattice.rollouts", second, data, model, survey)
         model = replace(model, stepper=trainer.train(rollouts, model.stepper))
     return replace(model, stepper=jax.device_get(model.stepper))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from enfpde.models.anchored.linear.ridge import Fit
-from enfpde.models.anchored.linear.series import Series
+from enfpde.models.anchored.linear.series import AnomalySeries
 
 POWERS = (0, 0.25)  # of each input's sum of squares, by which it is divided
 RIDGES = 10.0 ** np.arange(-5, 2.1, 0.5)
@@ -45,17 +45,20 @@ class Spectral(NamedTuple):
         return np.stack(changes, axis=1)
 
 
-def couplings(series: Series, scores: list[Scores], left: list[Left]) -> list[Fit]:
+def couplings(series: AnomalySeries, scores: list[Scores], left: list[Left]) -> list[Fit]:
     """For each candidate kernel, from each fold's frames. Weak modes keep less of what is fitted for them."""
-    modes, folds = len(series.spectra[0][0]), range(len(scores))
+    modes = len(series.spectra[0][0])
+    folds = range(len(scores))
     tapers = np.array([height / (1 + (np.arange(modes) / half) ** 2) for height, half in TAPERS])
-    solutions, changes = [], []
+    solutions = []
+    changes = []
     for fold, (_, directions) in enumerate(series.spectra):  # each fold has modes of its own
         inputs = [(each @ directions).reshape(len(each), each.shape[1] * modes).astype(float) for each in scores]
         outputs = [each @ directions for each in left]
         x = np.concatenate([inputs[other] for other in folds if other != fold])
         y = np.concatenate([outputs[other] for other in folds if other != fold], axis=1)
-        gram, products = x.T @ x, x.T @ y
+        gram = x.T @ x
+        products = x.T @ y
         solutions.append([Spectral.of(gram, products, power) for power in POWERS])
         if fold in folds:
             changes.append([each.changes(inputs[fold], outputs[fold], tapers) for each in solutions[-1]])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Errors, Rollout, frames_in_a_row
+from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, RolloutErrors, frames_in_a_row
 from enfpde.inference.skill import Skill
 from enfpde.inference.stepping import compiled
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, Responses, Weights, as_lags
@@ -36,7 +36,8 @@ class LinearDynamics(AbstractDynamics):
         return rollout._replace(frames=frames, order=self.frames_needed(shares_read), age=jnp.zeros(()))
 
     def stepped(self, rollout: Rollout, frames: Float[Array, ""]) -> Rollout:
-        now, drivers = rollout.frames, rollout.drivers
+        now = rollout.frames
+        drivers = rollout.drivers
         # To the next step, a forecast is as good as a frame that was read.
         propagator = self.propagator.blended(self.one_hot(rollout.order + jnp.floor(rollout.age)))
         turns = jnp.sum(drivers.scalars.later(1.0).turns)[None]
@@ -46,5 +47,5 @@ class LinearDynamics(AbstractDynamics):
         return rollout._replace(frames=damping * later, age=rollout.age + frames, drivers=drivers.later(frames))
 
     @compiled
-    def errors(self, rollout: Rollout) -> Errors:
-        return Errors(self.lost(rollout), None, rollout.extrapolation.variance(rollout.age))
+    def errors(self, rollout: Rollout) -> RolloutErrors:
+        return RolloutErrors(self.lost(rollout), None, rollout.extrapolation.variance(rollout.age))

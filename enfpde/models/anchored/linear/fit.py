@@ -8,22 +8,22 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from enfpde.console import notice
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.covariance import Oscillations
-from enfpde.models.anchored.blocks_of_readings import LARGE, SMALL, Blocks
-from enfpde.models.anchored.gaussian_model import GaussianModel
-from enfpde.models.anchored.kriging import KrigingFit
-from enfpde.models.anchored.likelihood import Parameters, Setting, maximise
+from enfpde.messages.console import notice
+from enfpde.models.anchored.kriging.blocks import LARGE, SMALL, ReadingBlocks
+from enfpde.models.anchored.kriging.fit import KrigingFit
+from enfpde.models.anchored.kriging.likelihood import FixedParameters, Parameters, maximise
+from enfpde.models.anchored.kriging.model import GaussianModel
+from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
-from enfpde.models.anchored.linear.hindcasts import Hindcasts
+from enfpde.models.anchored.linear.hindcasts import LinearHindcasts
 from enfpde.models.anchored.linear.motion.dynamics import Order
 from enfpde.models.anchored.linear.motion.fit import MotionFit, suits_motion
 from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
 from enfpde.models.anchored.linear.propagator import Propagator, Weights
 from enfpde.models.anchored.linear.regression import Regression, clearly_smaller, nearest_to, offsets_of
-from enfpde.models.anchored.linear.series import Series
-from enfpde.models.anchored.record import Record
+from enfpde.models.anchored.linear.series import AnomalySeries
 
 
 def suits_linear_form(record: Record) -> bool:
@@ -50,7 +50,9 @@ class LinearFit:
 
     def models(self) -> list[GaussianModel]:
         """Return the model without each fold, and then from all."""
-        series, data, parameters = self._series, self.kriging.record.data, self._fit_covariance()
+        series = self._series
+        data = self.kriging.record.data
+        parameters = self._fit_covariance()
         skill = self._hindcasts.skill()
         interpolation = Kriging.fitted(series.places, series.anomalies.swapaxes(0, 1))
         kept = np.sqrt(parameters.mode_shares(len(self._spreads(0))))
@@ -72,10 +74,13 @@ class LinearFit:
         return clearly_smaller(motion.first_errors(order) / values, errors / values)
 
     def _fit_covariance(self) -> Parameters:
-        kriging, blocks = self.kriging, self.kriging.blocks
+        kriging = self.kriging
+        blocks = self.kriging.blocks
         if len(self._spreads(0)) > 2 * SMALL / 3:  # only more readings than modes can show what the modes leave
-            blocks = Blocks.draw(kriging.record, np.random.default_rng(0), LARGE)
-        examples, points, fields = kriging.examples(blocks, kriging.anomalies), blocks.points, blocks.fields
+            blocks = ReadingBlocks.draw(kriging.record, np.random.default_rng(0), LARGE)
+        examples = kriging.examples(blocks, kriging.anomalies)
+        points = blocks.points
+        fields = blocks.fields
         nearest = KDTree(self._series.places).query(kriging.record.places)[1][points]
         modes = np.zeros((*points.shape, len(self._spreads(0))), np.float32)
         for fold, propagator in enumerate(self._propagators):
@@ -94,22 +99,24 @@ class LinearFit:
         return np.sqrt(self._series.spectra[fold][0])
 
     @cached_property
-    def _setting(self) -> Setting:
+    def _setting(self) -> FixedParameters:
         """The dynamics start from whole frames, where only a fixed covariate is known. So no other is an axis."""
         effects = self.kriging.effects
         changes = np.isin(np.arange(effects.size), effects.encoding.owners[effects.swing > 0])
         return self.kriging.setting._replace(covariates=1.0 * ~changes)
 
     @cached_property
-    def _series(self) -> Series:
+    def _series(self) -> AnomalySeries:
         kriging = self.kriging
-        return Series.of(kriging.record, kriging.values / kriging.spread.astype(np.float32), kriging.means)
+        return AnomalySeries.of(kriging.record, kriging.values / kriging.spread.astype(np.float32), kriging.means)
 
     @cached_property
     def _propagators(self) -> list[Propagator]:
-        series, data = self._series, self.kriging.record.data
-        offsets, world = offsets_of(data.grid, data.sizes), data.normaliser.world
-        regression = Regression(series, offsets, nearest_to(offsets, world.grid, world.domain, series))
+        series = self._series
+        data = self.kriging.record.data
+        offsets = offsets_of(data.grid, data.sizes)
+        study_area = data.normaliser.study_area
+        regression = Regression(series, offsets, nearest_to(offsets, study_area.grid, study_area.domain, series))
         dynamics = self.earlier and self.earlier.dynamics
         kernels = dynamics.propagator.weights.kernel if isinstance(dynamics, LinearDynamics) else np.zeros(0)
         orders = regression.orders(kernels if kernels.shape[1:2] == (len(regression.near),) else None)
@@ -125,8 +132,8 @@ class LinearFit:
         return propagators
 
     @cached_property
-    def _hindcasts(self) -> Hindcasts:
-        return Hindcasts(self._series, self._propagators, self.kriging.record.data.dataset.window)
+    def _hindcasts(self) -> LinearHindcasts:
+        return LinearHindcasts(self._series, self._propagators, self.kriging.record.data.dataset.window)
 
     @cached_property
     def _oscillations(self) -> list[Oscillations]:

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from enfpde.data.windows import evenly
 from enfpde.inference.skill import Skill
+from enfpde.models.anchored.kriging.record import Indices
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, as_lags
-from enfpde.models.anchored.linear.series import Series
-from enfpde.models.anchored.record import Indices
+from enfpde.models.anchored.linear.series import AnomalySeries
 
 LEADS = (12, 24)  # as many as a window has, within these
 START_VALUES, STARTS = 2**16, (4, 64)  # in each fold
@@ -26,8 +26,8 @@ Steps = tuple[Float[Any, "leads starts points channels"], Float[Any, "leads star
 
 
 @dataclass
-class Hindcasts:
-    series: Series
+class LinearHindcasts:
+    series: AnomalySeries
     propagators: Sequence[Propagator]  # of each fold, with weights for each order
     window: int
 
@@ -64,7 +64,8 @@ class Hindcasts:
         return np.nan_to_num(np.sum(sums, axis=0, dtype=float), nan=1e30, posinf=1e30)
 
     def _sums_from(self, fold: int, distinct: Indices, order: int) -> Sums:
-        series, ahead = self.series, self._ahead
+        series = self.series
+        ahead = self._ahead
         leads = 1 + np.arange(min(np.clip(self.window, *LEADS), int(np.median(ahead[ahead > 0]))))[:, None]
         starts = np.resize(distinct, self._count)  # of one size, which compiles once
         valid = (leads <= ahead[starts]) & (np.arange(self._count) < len(distinct))

@@ -6,17 +6,17 @@ Modes, propagator and scaling carry over. The fine part becomes two Matérn term
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.distribution import Transform
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.kriging import NUGGET_RANGE, Kriging
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import GROUP_ENDS, Covariance, Terms
 from enfpde.inference.covariates import CovariateEffects
+from enfpde.inference.distribution import Transform
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.quality_control import NoiseModel
-from enfpde.models.anchored.gaussian_model import GaussianModel
+from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
 from enfpde.models.base import Stored
@@ -29,7 +29,8 @@ def is_version_2(stored: Stored) -> bool:
 
 def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Normaliser) -> GaussianModel:
     dynamics = restored(stored, {"model.linear": LinearDynamics.empty()})["model.linear"]
-    modes, spreads = dynamics.propagator.modes, stored["model.linear.spreads"]
+    modes = dynamics.propagator.modes
+    spreads = stored["model.linear.spreads"]
     fine_variance = stored["model.linear.fine.variance"]
     oscillations = oscillations_of(dynamics.propagator, spreads)
     lost_of_modes, lost_of_fine = np.split(dynamics.skill.lost, [len(spreads)], axis=-1)
@@ -91,13 +92,13 @@ def _terms(stored: Stored, variance: Float[np.ndarray, " channels"], memory: flo
 
 def _mean(stored: Stored, normaliser: Normaliser) -> Mean:
     """Version 2 had a mean and the harmonics of one cycle at each point, with no trend and no offsets."""
-    world = normaliser.world
+    study_area = normaliser.study_area
     climate = stored["model.atlas.climate"].astype(float)
-    climate[:, 0] += normaliser.scaling.background(world.domain.coordinates(stored["model.points"].astype(float)))
+    climate[:, 0] += normaliser.scaling.background(study_area.domain.coordinates(stored["model.points"].astype(float)))
     waves = np.arange(1, climate.shape[1])
-    cycle = world.climate.cycle
+    cycle = study_area.climate.cycle
     regressors = Regressors(
-        (waves + 1) // 2 * world.frame_interval / cycle.period, (1 - waves % 2) / 4, np.array(np.inf)
+        (waves + 1) // 2 * study_area.frame_interval / cycle.period, (1 - waves % 2) / 4, np.array(np.inf)
     )
     smooth = np.pad(climate / normaliser.scaling.spread, ((0, 0), (0, 1), (0, 0)))
     kriging = _kriging(stored, "of_climate")

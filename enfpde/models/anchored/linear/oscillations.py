@@ -46,7 +46,8 @@ def _step_between_modes(propagator: Propagator) -> Float[np.ndarray, "modes mode
     """Return what the propagator from one frame makes of each mode, with no drivers."""
     kernel, coupling, own, beyond = (part[0] for part in propagator.weights)
     first = propagator._replace(weights=Weights(kernel[:, :1], coupling[:1], own[:, :1], beyond))
-    (points, channels, count), numbers = first.modes.shape, first.responses.output.shape[-1]
+    points, channels, count = first.modes.shape
+    numbers = first.responses.output.shape[-1]
     maps = np.zeros((points, kernel.shape[2] - channels, count), np.float32)
     undriven = Driving(np.zeros((numbers, count), np.float32), maps)
     no_phase = np.full(count, np.nan, np.float32)

@@ -64,7 +64,8 @@ class Propagator(NamedTuple):
         kernel, coupling, own, beyond = self.weights
         numbers = driving.numbers[: self.responses.output.shape[-1]]
         inputs = with_maps(lags, driving.maps) - self.responses.inputs[:, : lags.shape[1]] @ numbers
-        moved, lags = convolved(kernel, self.near, inputs), inputs[:, :, : lags.shape[2]]
+        moved = convolved(kernel, self.near, inputs)
+        lags = inputs[:, :, : lags.shape[2]]
         fields = self.areas[:, None, None, None] * jnp.concatenate([moved[:, None], lags], axis=1)
         amplitudes = jnp.einsum("pck,plcb->lkb", self.modes, fields)
         later = (1 - beyond) * amplitudes[0] + jnp.einsum("lkj,lkb->jb", coupling, amplitudes[1:])
@@ -79,7 +80,8 @@ class Propagator(NamedTuple):
 @jax.jit
 def convolved(kernel: Float[Array, "offsets lags inputs channels"], near: Int[Array, "offsets _"], lags: Lags) -> Batch:
     def add(total: Batch, offset: tuple[Array, Array]) -> tuple[Batch, None]:
-        weights, around = offset[0], lags[offset[1]]
+        weights = offset[0]
+        around = lags[offset[1]]
         terms = (weights[lag, at, :, None] * around[:, lag, at, None] for lag, at in _pairs(*weights.shape[:2]))
         return sum(terms, total), None
 

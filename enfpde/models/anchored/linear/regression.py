@@ -10,16 +10,16 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 from scipy.special import softmax, stdtrit
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.grid import Grid
 from enfpde.inference.mean import harmonics
 from enfpde.inference.model import Sizes
+from enfpde.models.anchored.kriging.record import Indices
 from enfpde.models.anchored.linear.coupling import Scores, couplings
 from enfpde.models.anchored.linear.propagator import Lags, Responses, Weights, as_lags, convolved, with_maps
 from enfpde.models.anchored.linear.ridge import cross_validated
-from enfpde.models.anchored.linear.series import Series
-from enfpde.models.anchored.record import Indices
+from enfpde.models.anchored.linear.series import AnomalySeries
 
 LAGS = 3
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
@@ -37,7 +37,7 @@ BATCH = 32
 Kernels = Float[np.ndarray, "folds+1 offsets lags inputs channels"]
 
 
-class Rows(NamedTuple):
+class RegressionRows(NamedTuple):
     inputs: Float[np.ndarray, "rows offsets lags inputs"]
     outputs: Float[np.ndarray, "rows channels"]
 
@@ -57,7 +57,8 @@ def clearly_smaller(errors: Float[np.ndarray, " folds"], others: Float[np.ndarra
 
 def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
     """In steps of the grid, nearest first, in whole shells."""
-    reach, channels = RADIUS[len(grid.axes)], sizes.channels + sizes.static
+    reach = RADIUS[len(grid.axes)]
+    channels = sizes.channels + sizes.static
     lattice = np.array(list(product(range(-reach, reach + 1), repeat=len(grid.axes))))
     squares = np.sum(lattice**2, axis=1)
     beyond = np.sort(squares)[
@@ -66,16 +67,19 @@ def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
     return lattice[np.argsort(squares, kind="stable")][: np.sum(squares < beyond)]
 
 
-def nearest_to(offsets: np.ndarray, grid: Grid, domain: AbstractDomain, series: Series) -> Int[np.ndarray, "offsets _"]:
+def nearest_to(
+    offsets: np.ndarray, grid: Grid, domain: AbstractDomain, series: AnomalySeries
+) -> Int[np.ndarray, "offsets _"]:
     """The same kernel then serves grids, masks and scattered points."""
-    steps, tree = np.array([np.median(np.diff(grid.edges(axis))) for axis in grid.axes]), KDTree(series.places)
+    steps = np.array([np.median(np.diff(grid.edges(axis))) for axis in grid.axes])
+    tree = KDTree(series.places)
     moved = (domain.places(grid.coordinates[series.support] + steps * offset) for offset in offsets[1:])
     return np.array([np.arange(len(series.places)), *(tree.query(places)[1] for places in moved)], np.int32)
 
 
 @dataclass
 class Regression:
-    series: Series
+    series: AnomalySeries
     offsets: Int[np.ndarray, "offsets axes"]
     near: Int[np.ndarray, "offsets points"]
 
@@ -109,7 +113,8 @@ class Regression:
 
     def _inputs(self, fold: int, targets: Indices, order: int) -> Lags:
         """What the numbers leave of them, as of the `_outputs`."""
-        inputs, responses = self._whole_inputs(fold, targets, order), self._responses[fold].inputs[:, :order]
+        inputs = self._whole_inputs(fold, targets, order)
+        responses = self._responses[fold].inputs[:, :order]
         return inputs - np.tensordot(responses, self.series.numbers[targets], (3, 1)) if responses.size else inputs
 
     def _outputs(self, fold: int, targets: Indices) -> Frames:
@@ -119,8 +124,11 @@ class Regression:
     @cached_property
     def _responses(self) -> list[Responses]:
         """Without each fold, and then from all."""
-        series, found = self.series, []
-        (_, points, channels), maps, count = series.anomalies.shape, series.maps.shape[2], series.numbers.shape[1]
+        series = self.series
+        found = []
+        _, points, channels = series.anomalies.shape
+        maps = series.maps.shape[2]
+        count = series.numbers.shape[1]
         for fold in range(len(self._targets) + 1):
             shapes = (points, self._lags, channels + maps, count), (points, channels, count)
             found.append(Responses(*(np.zeros(shape, np.float32) for shape in shapes)))
@@ -134,15 +142,17 @@ class Regression:
         return found
 
     @cached_property
-    def _rows(self) -> list[Rows]:
+    def _rows(self) -> list[RegressionRows]:
         """Some points of each fold's frames, drawn by their areas."""
-        series, rng, rows = self.series, np.random.default_rng(0), []
+        series = self.series
+        rng = np.random.default_rng(0)
+        rows = []
         for fold, targets in enumerate(self._targets):
             chances = (series.known[targets].any(axis=2) * series.areas).ravel().astype(float)
             drawn = np.flatnonzero(rng.random(len(chances)) * chances.sum() < ROWS * chances)
             frames, points = np.divmod(drawn, len(series.areas))
             inputs = self._inputs(fold, targets, self._lags)[self.near.T[points], :, :, frames[:, None]]
-            rows.append(Rows(inputs, self._outputs(fold, targets)[frames, points]))
+            rows.append(RegressionRows(inputs, self._outputs(fold, targets)[frames, points]))
         return rows
 
     @cached_property
@@ -152,10 +162,13 @@ class Regression:
 
     def _kernel(self, order: int, reach: int) -> Kernels:
         """On so many lags and offsets. The penalty grows with distance."""
-        (grams, products), shape = self._sums, self._rows[0][0].shape[1:]
-        (offsets, lags, inputs), channels = np.indices(shape).reshape(3, -1), products.shape[-1]
+        grams, products = self._sums
+        shape = self._rows[0][0].shape[1:]
+        offsets, lags, inputs = np.indices(shape).reshape(3, -1)
+        channels = products.shape[-1]
         used = np.flatnonzero((lags < np.where(inputs < channels, order, 1)) & (offsets < reach))
-        squares, scale = np.sum(self.offsets**2, axis=1)[offsets[used]] / 4, np.diagonal(grams.sum(axis=0))[used]
+        squares = np.sum(self.offsets**2, axis=1)[offsets[used]] / 4
+        scale = np.diagonal(grams.sum(axis=0))[used]
         floor = 1e-8 * scale.max() * (inputs[used] >= channels)  # for a map that the numbers explain wholly
         penalties = (floor + scale * (1e-8 + ridge * squares**power) for ridge in KERNEL_RIDGES for power in (1, 2))
         fit = cross_validated(grams[:, used[:, None], used], products[:, used], penalties)
@@ -165,12 +178,15 @@ class Regression:
 
     def _learned(self, order: int, *earlier: np.ndarray) -> Learned:
         """A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
-        series, wide = self.series, self._kernel(order, len(self.near))
+        series = self.series
+        wide = self._kernel(order, len(self.near))
         kinds = np.stack([wide, self._kernel(order, 1), *(np.broadcast_to(each, wide.shape) for each in earlier)])
         blends = np.vstack([np.eye(len(kinds)), np.eye(1, len(kinds)) / 2, np.zeros(len(kinds))]).astype(np.float32)
 
         # Of the truth and each kernel's forecast: their products, those beyond the modes, and their projections.
-        (products, outer), projections, scores = np.zeros((2, len(kinds) + 1, len(kinds) + 1)), [], []
+        products, outer = np.zeros((2, len(kinds) + 1, len(kinds) + 1))
+        projections = []
+        scores = []
         for fold, targets in enumerate(self._targets):
             inputs = self._inputs(fold, targets, order)
             parts = np.stack([self._outputs(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
@@ -184,19 +200,26 @@ class Regression:
         errors = np.maximum(errors, 1e-9 * products[0, 0] + 1e-30)
         shares = softmax(-errors / errors.min() / NEAR_ENOUGH).astype(np.float32)
 
-        blend, coupling = shares @ blends, np.tensordot(shares, [fit.weights for fit in fits], 1)
+        blend = shares @ blends
+        coupling = np.tensordot(shares, [fit.weights for fit in fits], 1)
         beyond = np.clip(blend @ outer[1:, 0] / (abs(blend @ outer[1:, 1:] @ blend) + 1e-30), 0, 1)
         weights = Weights(np.tensordot(blend, kinds, 1), coupling, None, np.full(len(wide), beyond, np.float32))
         return self._with_own(weights, scores)
 
     def _with_own(self, weights: Weights, scores: list[Scores]) -> Learned:
-        series, order = self.series, weights.coupling.shape[1]
-        count, grams, products, sums = min(OWN_HARMONICS, max(series.phases, 1)), [], [], []
+        series = self.series
+        order = weights.coupling.shape[1]
+        count = min(OWN_HARMONICS, max(series.phases, 1))
+        grams = []
+        products = []
+        sums = []
         for fold, (targets, kernel, coupling, beyond) in enumerate(
             zip(self._targets, weights.kernel, weights.coupling, weights.beyond, strict=False)
         ):
-            inputs, directions = self._inputs(fold, targets, order), series.spectra[fold][1]
-            moved, inputs = self._convolved(kernel, inputs), inputs[:, :, : kernel.shape[-1]]
+            inputs = self._inputs(fold, targets, order)
+            directions = series.spectra[fold][1]
+            moved = self._convolved(kernel, inputs)
+            inputs = inputs[:, :, : kernel.shape[-1]]
             later = (1 - beyond) * series.projected(moved) @ directions
             later += np.tensordot(scores[fold] @ directions, coupling, 2)
             forecast = beyond * moved + np.tensordot(later, series.modes(fold), (1, 2))
@@ -208,7 +231,8 @@ class Regression:
             grams.append(features @ features.mT)
             products.append(features @ left[..., None])
             sums.append([np.sum(each**2, dtype=float) for each in (left, roots)])
-        scale, (squares, totals) = np.diagonal(np.sum(grams, axis=0).mean(axis=(0, 1))), np.transpose(sums)
+        scale = np.diagonal(np.sum(grams, axis=0).mean(axis=(0, 1)))
+        squares, totals = np.transpose(sums)
         fit = cross_validated(np.array(grams), np.array(products), (ridge * scale for ridge in OWN_RIDGES))
         own = fit.weights.reshape(*fit.weights.shape[:3], order, count).swapaxes(2, 3).astype(np.float32)
         return Learned(weights._replace(own=own), np.maximum(squares + fit.changes, 0)[totals > 0] / totals[totals > 0])

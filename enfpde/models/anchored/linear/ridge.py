@@ -32,7 +32,8 @@ def from_the_others(sums: Float[np.ndarray, "folds *rest"]) -> Float[np.ndarray,
 
 def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[np.ndarray, " inputs"]]) -> Fit:
     """`grams` and `products` are each fold's XᵀX and XᵀY."""
-    seen_grams, seen_products = from_the_others(grams), from_the_others(products)
+    seen_grams = from_the_others(grams)
+    seen_products = from_the_others(products)
 
     def fit(penalty: np.ndarray) -> Fit:
         return Fit.of(np.linalg.solve(seen_grams + np.diag(penalty + 1e-20), seen_products), grams, products)

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.kriging import Kriging, Places
 from enfpde.inference.mean import Mean
+from enfpde.models.anchored.kriging.record import SPLITS, Indices, Record
 from enfpde.models.anchored.linear.propagator import Driving
-from enfpde.models.anchored.record import SPLITS, Indices, Record
 
 MODES, MODE_VALUES = 200, 2**24
 SPANNED = 512  # directions, within which each fold finds its own modes
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class AnomalySeries:
     """A fold is a stretch of time. What has a row for each fold was learned without it, and its last row from all."""
 
     support: Indices  # among the dataset's points
@@ -39,11 +39,14 @@ class Series:
 
     @classmethod
     def of(cls, record: Record, scaled: Frames, means: Sequence[Mean]) -> Self:
-        data, support, places = record.data, record.points[record.support], record.places[record.support]
+        data = record.data
+        support = record.points[record.support]
+        places = record.places[record.support]
         regressors = means[-1].regressors(record.frame_times).astype(np.float32)
         coefficients = np.array([(mean.smooth + mean.offsets).swapaxes(0, 1) for mean in means], np.float32)
         anomalies = filled(scaled[:, record.support] - np.tensordot(regressors, coefficients[-1], 1), places)
-        frames, cycle = np.arange(len(anomalies)), data.normaliser.world.climate.cycle
+        frames = np.arange(len(anomalies))
+        cycle = data.normaliser.study_area.climate.cycle
         areas = data.grid.fitting_weights[support]
         numbers, maps = _drivers(record, support)
         return cls(
@@ -96,7 +99,8 @@ class Series:
     @cached_property
     def spectra(self) -> list[tuple[Float[np.ndarray, " modes"], Float[np.ndarray, "directions modes"]]]:
         """Each fold's modes, as their variances and their directions in the span."""
-        scores, (points, channels, rank) = self.projected(self.anomalies).astype(float), self.span.shape
+        scores = self.projected(self.anomalies).astype(float)
+        points, channels, rank = self.span.shape
         count = max(min(MODES, rank, 2 * len(scores) // 3, MODE_VALUES // (points * channels)), 1)
 
         def spectrum(without: Indices) -> tuple[np.ndarray, np.ndarray]:
@@ -115,11 +119,14 @@ def filled(frames: Frames, places: Places) -> Frames:
     if not (gaps := np.isnan(frames)).any():
         return frames
     fullest = np.argsort(gaps.sum(axis=(1, 2)), kind="stable")[: len(frames) // 4 + 1]
-    kriging, last = Kriging.fitted(places, np.nan_to_num(frames[fullest]).swapaxes(0, 1)), None
+    kriging = Kriging.fitted(places, np.nan_to_num(frames[fullest]).swapaxes(0, 1))
+    last = None
     for channel, frame in np.argwhere(gaps.any(axis=1).T):
-        values, missing = frames[frame, :, channel], gaps[frame, :, channel]
+        values = frames[frame, :, channel]
+        missing = gaps[frame, :, channel]
         if not missing.all() and not np.array_equal(missing, last):  # type: ignore[arg-type]
-            last, (stencil, _) = missing, kriging.stencil(KDTree(places[~missing]), places[missing])
+            last = missing
+            stencil, _ = kriging.stencil(KDTree(places[~missing]), places[missing])
         values[missing] = 0 if missing.all() else stencil(values[~missing])
     return frames
 
@@ -128,8 +135,12 @@ def _drivers(
     record: Record, support: Indices
 ) -> tuple[Float[np.ndarray, "frames numbers"], Float[np.ndarray, "frames points maps"]]:
     """Return what drives the step to each frame."""
-    data, parts, trajectories, numbers = record.data, record.splits, record.trajectories, record.numbers
-    normaliser, layout = data.normaliser, data.dataset.layout
+    data = record.data
+    parts = record.splits
+    trajectories = record.trajectories
+    numbers = record.numbers
+    normaliser = data.normaliser
+    layout = data.dataset.layout
     parameters, forcing = (
         np.zeros((len(parts), len(names)), np.float32) for names in (layout.parameters, layout.forcing)
     )

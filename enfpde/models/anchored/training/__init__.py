@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from enfpde.console import notice
 from enfpde.inference.ensemble.localisation import Localisation
-from enfpde.models.anchored.anchors import Anchors
-from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.dynamics import Dynamics, Kernels, Network
-from enfpde.models.anchored.graph import Graph
-from enfpde.models.anchored.model import AnchoredModel
+from enfpde.messages.console import notice
+from enfpde.models.anchored.anchors.basis import Basis
+from enfpde.models.anchored.anchors.dynamics import AnchorNetwork, Dynamics, Kernels
+from enfpde.models.anchored.anchors.graph import Graph
+from enfpde.models.anchored.anchors.model import AnchoredModel
+from enfpde.models.anchored.anchors.poses import Anchors
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.basis import BasisLearning
 from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, step_errors
 from enfpde.models.anchored.training.errors import with_error_pattern, with_fine
-from enfpde.models.anchored.training.latents import EncodedData
+from enfpde.models.anchored.training.latents import EncodedFrames
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, Sizing, smallest_adequate
-from enfpde.models.anchored.training.survey import Survey
+from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 
@@ -29,10 +29,15 @@ GRAPH_NEIGHBOURS = 37  # of a local model: on a lattice, those within three spac
 
 
 def train_network(
-    settings: AnchoredSettings, data: TrainingData, survey: Survey, trainer: Trainer, start: AnchoredModel | Sizing
+    settings: AnchoredSettings,
+    data: TrainingData,
+    survey: TrainingSummary,
+    trainer: Trainer,
+    start: AnchoredModel | Sizing,
 ) -> AnchoredModel:
     """Return the trained model, whose errors at each lead are yet to be measured."""
-    (basis_key, dynamics_key), earlier = _keys(trainer.seed), start if isinstance(start, AnchoredModel) else None
+    basis_key, dynamics_key = _keys(trainer.seed)
+    earlier = start if isinstance(start, AnchoredModel) else None
     if isinstance(start, Sizing):
         basis = _learn_basis(start.anchors, settings, data, trainer, basis_key)
     else:  # the basis stays, so that states keep their meaning
@@ -40,12 +45,13 @@ def train_network(
 
     # Walls and absolute positions tie the dynamics to one placement.
     placements = settings.placements if data.geometry.equivariant and settings.static != "walls" else 1
-    local, with_mean = settings.is_local(data.sizes), settings.static == "mean"
-    encoded = EncodedData(basis, data, trainer, settings.ridge, placements, with_mean, local)
+    local = settings.is_local(data.sizes)
+    with_mean = settings.static == "mean"
+    encoded = EncodedFrames(basis, data, trainer, settings.ridge, placements, with_mean, local)
     graph = Graph.of(basis.anchors, GRAPH_NEIGHBOURS if local else len(basis.anchors), settings.static == "walls")
     if earlier is None:
         drivers = settings.drivers(data.sizes)
-        network = eqx.filter_jit(Network)(settings.ode, graph, basis.context, drivers, key=dynamics_key)
+        network = eqx.filter_jit(AnchorNetwork)(settings.ode, graph, basis.context, drivers, key=dynamics_key)
         dynamics = paced(Dynamics(graph, network, settings.ode.steps_per_frame, decay=data.decay), encoded)
     else:
         assert earlier.dynamics is not None

@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from enfpde.models.anchored.basis import Basis
+from enfpde.models.anchored.anchors.basis import Basis
 from enfpde.models.data import TrainingData, draw_points
 from enfpde.training.feed import Indexed, draw, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings
@@ -43,7 +43,7 @@ class Patch(NamedTuple):
     scored: Task
 
 
-class Layout(NamedTuple):
+class PatchLayout(NamedTuple):
     points: Float[Array, "points dim"]
     weights: Float[Array, " points"]
     cells: Int[Array, " points"]  # each point's nearest anchor
@@ -72,17 +72,21 @@ class BasisLearning(AbstractPhase[Basis]):
         return model.layers
 
     def prepare(self) -> PhaseData:
-        data, anchors = self.data, self.untrained.anchors
-        tree, spacing = anchors.tree(), np.asarray(anchors.constellation.spacing)
+        data = self.data
+        anchors = self.untrained.anchors
+        tree = anchors.tree()
+        spacing = np.asarray(anchors.constellation.spacing)
         cells = tree.query(data.geometry.domain.charted(data.points))[1]
         crowding = (spacing.max() / spacing)[cells] ** 2
-        layout = Layout(*map(jnp.asarray, (data.points, data.weights, cells, crowding, tree.data)))
+        layout = PatchLayout(*map(jnp.asarray, (data.points, data.weights, cells, crowding, tree.data)))
         val = load(data.frames(data.table("val", 1, VAL_PATCHES * self.examples_per_step)))
         return PhaseData(data.frames(data.table("train", 1)), layout, (val, layout))
 
-    def batch(self, frames: Indexed, layout: Layout, key: PRNGKeyArray) -> Patch:
-        basis, (centre_key, held_out_key, probe_key, *task_keys) = self.untrained, jax.random.split(key, 5)
-        total, frames = len(basis.anchors), frames._replace(numbers=frames.numbers[:, 0])
+    def batch(self, frames: Indexed, layout: PatchLayout, key: PRNGKeyArray) -> Patch:
+        basis = self.untrained
+        centre_key, held_out_key, probe_key, *task_keys = jax.random.split(key, 5)
+        total = len(basis.anchors)
+        frames = frames._replace(numbers=frames.numbers[:, 0])
         count = min(max(PATCH_SIZE // basis.context, FEWEST_ANCHORS), total)
         (centre,) = layout.cells[draw_points(layout.weights * layout.crowding, 1, centre_key)]
         anchors = jax.lax.top_k(-jnp.sum((layout.anchors - layout.anchors[centre]) ** 2, axis=1), count)[1]
@@ -96,7 +100,8 @@ class BasisLearning(AbstractPhase[Basis]):
             axis=(1, 2)
         )
         known = jnp.isfinite(frames.rows[frames.numbers[jnp.argmax(filled)]]) & (ranks < count)[:, None]
-        shares, unknowns = known.any(axis=1) * layout.weights * layout.crowding, count * basis.context
+        shares = known.any(axis=1) * layout.weights * layout.crowding
+        unknowns = count * basis.context
         parts = [(FITTED_PER_UNKNOWN * unknowns, ~held_out), (unknowns, held_out)]
         chosen = [
             draw_points(among * shares, ceil(rows / basis.channels), key)
@@ -117,7 +122,7 @@ class BasisLearning(AbstractPhase[Basis]):
         error, penalty = _held_out_error(model, batch, self.ridge)
         return jnp.log(error + SIZE_PENALTY * penalty + 1e-20), error
 
-    def validate(self, model: Basis, val: tuple[Indexed, Layout]) -> Float[Array, ""]:
+    def validate(self, model: Basis, val: tuple[Indexed, PatchLayout]) -> Float[Array, ""]:
         def error(keys: PRNGKeyArray) -> Float[Array, ""]:
             return self.loss(model, self.batch(draw(val[0], self.examples_per_step, keys[0]), val[1], keys[1]))[1]
 

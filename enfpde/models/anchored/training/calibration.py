@@ -10,15 +10,15 @@ import optax
 from jaxtyping import Array, Float
 from scipy.optimize import minimize_scalar
 
-from enfpde.console import notice
-from enfpde.forecaster import HALF_WIDTH_90
+from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.inference.ensemble.error_head import ErrorHead, ErrorNetwork
-from enfpde.inference.ensemble.errors import Errors
+from enfpde.inference.ensemble.errors import ErrorModel
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.ensemble.fine import LEAST_NOISE, LEAST_VARIANCE
 from enfpde.inference.ensemble.process import AbstractLocalProcess
+from enfpde.messages.console import notice
 from enfpde.models.anchored.training.hindcasts import Hindcaster, Hindcasts
-from enfpde.models.anchored.training.survey import Survey, sizes
+from enfpde.models.anchored.training.survey import TrainingSummary, sizes
 from enfpde.models.data import TrainingData
 
 COVERAGE = 0.9
@@ -35,7 +35,7 @@ Model = TypeVar("Model", bound=AbstractNetworkModel)
 Variances = Float[np.ndarray, "leads channels"]
 
 
-def calibrate(model: Model, data: TrainingData, survey: Survey, in_full: bool = True) -> tuple[Model, float]:
+def calibrate(model: Model, data: TrainingData, survey: TrainingSummary, in_full: bool = True) -> tuple[Model, float]:
     """Return the model with its errors measured, and the MSE of its scaled forecasts of val within the horizon.
 
     The error head learns from forecasts of train, and val sets the size at each lead. Unless `in_full`, as after a
@@ -45,7 +45,8 @@ def calibrate(model: Model, data: TrainingData, survey: Survey, in_full: bool = 
     hindcaster = Hindcaster(model, data, survey)
     errors = model.errors
     all_fine = isinstance(hindcaster.process, AbstractLocalProcess)
-    train, val = hindcaster.hindcast("train"), hindcaster.hindcast("val")
+    train = hindcaster.hindcast("train")
+    val = hindcaster.hindcast("val")
     if train is None or val is None:  # where val tells nothing, neither does a forecast
         return replace(model, errors=errors.with_growth(np.ones((2, data.sizes.channels)), all_fine)), np.inf
     if not errors.variability.size:  # with no fine scales, all that the basis misses is noise
@@ -100,7 +101,8 @@ def _sharpen_on(val: Hindcasts, head: ErrorHead, noise: np.ndarray) -> ErrorHead
 
     def with_power(power: float) -> ErrorHead:
         network = head.network
-        weight, bias = np.float32(power) * network.output_weight, np.float32(power) * network.output_bias
+        weight = np.float32(power) * network.output_weight
+        bias = np.float32(power) * network.output_bias
         return head._replace(network=network._replace(output_weight=weight, output_bias=bias))
 
     factors = _factors_of(head, val)
@@ -130,7 +132,8 @@ def _train_head(head: ErrorHead, hindcasts: Hindcasts, noise: np.ndarray) -> Err
     features = np.nan_to_num(features, posinf=0, neginf=0)
 
     rng = np.random.default_rng(0)
-    inputs, channels = features.shape[-1], errors.shape[-1]
+    inputs = features.shape[-1]
+    channels = errors.shape[-1]
     network = ErrorNetwork(
         hidden_weight=rng.normal(0, inputs**-0.5, (inputs, HEAD_WIDTH)).astype(np.float32),
         hidden_bias=np.zeros(HEAD_WIDTH, np.float32),
@@ -162,7 +165,7 @@ def _descend(head: ErrorHead, examples: tuple[Array, ...], noise: Array, batches
     return jax.lax.scan(step, (head.network, optimiser.init(head.network)), batches)[0][0]
 
 
-def _after_a_long_run(errors: Errors, hindcaster: Hindcaster, survey: Survey) -> Errors:
+def _after_a_long_run(errors: ErrorModel, hindcaster: Hindcaster, survey: TrainingSummary) -> ErrorModel:
     """Return errors by which a forecast has given way to the climate before a free run stopped being realistic.
 
     No truth exists so far ahead, so the run is compared with the range and the spectrum of the training frames.
@@ -182,7 +185,7 @@ def _after_a_long_run(errors: Errors, hindcaster: Hindcaster, survey: Survey) ->
     return _with_power_of_at_least(errors, needed)
 
 
-def _allow_for_chaos(errors: Errors, variances: Variances) -> Errors:
+def _allow_for_chaos(errors: ErrorModel, variances: Variances) -> ErrorModel:
     """Return errors that reach the climate's as soon as exponential growth would, if no bias explains their growth."""
     last = errors.last_lead
     earlier = (last + 1) // 2
@@ -196,6 +199,6 @@ def _allow_for_chaos(errors: Errors, variances: Variances) -> Errors:
     return _with_power_of_at_least(errors, to_go / np.log(saturation / last))
 
 
-def _with_power_of_at_least(errors: Errors, needed: float) -> Errors:
+def _with_power_of_at_least(errors: ErrorModel, needed: float) -> ErrorModel:
     power = np.asarray(np.clip(needed, errors.skill.power, STEEPEST), np.float32)
     return errors._replace(skill=errors.skill._replace(power=power))

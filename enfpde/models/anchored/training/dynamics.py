@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from enfpde.models.anchored.algebra import States
-from enfpde.models.anchored.dynamics import Dynamics, State, to_flat, to_state
+from enfpde.models.anchored.anchors.algebra import States
+from enfpde.models.anchored.anchors.dynamics import Dynamics, State, to_flat, to_state
 from enfpde.models.anchored.settings import RolloutSettings
-from enfpde.models.anchored.training.latents import EncodedData
-from enfpde.models.anchored.training.rollouts import Rollouts, rollouts_of
+from enfpde.models.anchored.training.latents import EncodedFrames
+from enfpde.models.anchored.training.rollouts import StateWindows, rollouts_of
 from enfpde.models.midpoint import midpoint_step
 from enfpde.training.feed import gathered, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
@@ -31,7 +31,7 @@ Weights = Float[Array, "batch leads"]
 class LatentRollout(AbstractPhase[Dynamics]):
     name: str
     settings: RolloutSettings
-    encoded: EncodedData
+    encoded: EncodedFrames
 
     def __post_init__(self) -> None:
         examples = len(self.encoded.data.windows("train", self.settings.frames + 1))
@@ -45,19 +45,19 @@ class LatentRollout(AbstractPhase[Dynamics]):
         val = load(rollouts_of(self.encoded, "val", limit=_affordable(VAL_WINDOWS, self.encoded)))
         return PhaseData(rollouts_of(self.encoded, "train", self.settings.frames + 1), (), val)
 
-    def batch(self, examples: Rollouts, common: PyTree, key: PRNGKeyArray) -> tuple[Rollouts, Weights]:
+    def batch(self, examples: StateWindows, common: PyTree, key: PRNGKeyArray) -> tuple[StateWindows, Weights]:
         states = (rollouts := gathered(examples)).states
         if self._noise:
             states = states.at[:, 0].add(self._noise * jax.random.normal(key, states[:, 0].shape))
         return rollouts._replace(states=states), _weights(rollouts)
 
-    def loss(self, model: Dynamics, batch: tuple[Rollouts, Weights]) -> Loss:
+    def loss(self, model: Dynamics, batch: tuple[StateWindows, Weights]) -> Loss:
         rollouts, weights = batch
         errors = jnp.mean(_misses(model, rollouts, unroll=True) ** 2, axis=-1)
         # The root lets calm stretches, whose errors are small, still teach.
         return jnp.mean(weights * jnp.sqrt(errors + 1e-14)), jnp.mean(weights * errors)
 
-    def validate(self, model: Dynamics, val: Rollouts) -> Float[Array, ""]:
+    def validate(self, model: Dynamics, val: StateWindows) -> Float[Array, ""]:
         rollouts = gathered(val)
         return jnp.mean(_weights(rollouts)[..., None] * _misses(model, rollouts, unroll=False) ** 2)
 
@@ -68,12 +68,12 @@ class LinearRollout(LatentRollout):
     def trainable(self, model: Dynamics) -> PyTree:
         return model.network.edge, model.network.linear, model.network.drive
 
-    def loss(self, model: Dynamics, batch: tuple[Rollouts, Weights]) -> Loss:
+    def loss(self, model: Dynamics, batch: tuple[StateWindows, Weights]) -> Loss:
         # The layers' output is still zero, so leave them out.
         return super().loss(eqx.tree_at(lambda d: d.network.layers, model, None, is_leaf=lambda x: x is None), batch)
 
 
-def paced(dynamics: Dynamics, encoded: EncodedData) -> Dynamics:
+def paced(dynamics: Dynamics, encoded: EncodedFrames) -> Dynamics:
     """With outputs on the scale at which the data changes."""
     pairs = gathered(load(rollouts_of(encoded, "train", 2, _affordable(4 * VAL_WINDOWS, encoded))))
     changes = np.diff(pairs.states, axis=1)
@@ -81,23 +81,26 @@ def paced(dynamics: Dynamics, encoded: EncodedData) -> Dynamics:
     return replace(dynamics, speed=max(float(speed), 1e-6))
 
 
-def step_errors(dynamics: Dynamics, encoded: EncodedData) -> Iterator[States]:
+def step_errors(dynamics: Dynamics, encoded: EncodedFrames) -> Iterator[States]:
     """Errors that the dynamics make in one frame."""
-    examples, rng = rollouts_of(encoded, "train", 2, at_home=encoded.with_mean), np.random.default_rng(0)
+    examples = rollouts_of(encoded, "train", 2, at_home=encoded.with_mean)
+    rng = np.random.default_rng(0)
     for _ in range(ERROR_BATCHES):
         chosen = rng.integers(np.shape(examples.times)[0], size=_affordable(VAL_WINDOWS, encoded))
         rollouts = gathered(load(examples, chosen))
         yield np.asarray(_misses(dynamics, rollouts, unroll=False))[np.isfinite(rollouts.states).all(axis=(1, 2)), 0]
 
 
-def _affordable(windows: int, encoded: EncodedData) -> int:
+def _affordable(windows: int, encoded: EncodedFrames) -> int:
     return int(np.clip(CHECKED_VALUES // encoded.basis.size, 4, windows))
 
 
 @eqx.filter_jit
-def _misses(dynamics: Dynamics, rollouts: Rollouts, unroll: bool) -> Float[Array, "batch leads size"]:
-    velocity, steps = partial(dynamics.velocity(), rollouts.drivers), dynamics.steps_per_frame
-    states, times = jnp.nan_to_num(rollouts.states), jnp.asarray(rollouts.times).T[..., None]
+def _misses(dynamics: Dynamics, rollouts: StateWindows, unroll: bool) -> Float[Array, "batch leads size"]:
+    velocity = partial(dynamics.velocity(), rollouts.drivers)
+    steps = dynamics.steps_per_frame
+    states = jnp.nan_to_num(rollouts.states)
+    times = jnp.asarray(rollouts.times).T[..., None]
 
     def next_frame(state: State, ends: tuple[Array, Array]) -> tuple[State, Float[Array, "batch size"]]:
         size = (ends[1] - ends[0]) / steps
@@ -109,7 +112,7 @@ def _misses(dynamics: Dynamics, rollouts: Rollouts, unroll: bool) -> Float[Array
     return jax.lax.scan(next_frame, start, (times[:-1], times[1:]), unroll=unroll)[1].swapaxes(0, 1) - states[:, 1:]
 
 
-def _weights(rollouts: Rollouts) -> Weights:
+def _weights(rollouts: StateWindows) -> Weights:
     """They have a mean of one, and leave out the leads at which a frame is missing."""
     known = jnp.isfinite(jnp.asarray(rollouts.states)[..., 0])
     counted = known[:, :1] & known[:, 1:]

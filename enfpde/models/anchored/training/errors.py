@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from enfpde.geometry.kriging import Kriging
 from enfpde.inference.ensemble.fine import LEAST_NOISE, Fine
-from enfpde.models.anchored.algebra import States
-from enfpde.models.anchored.model import AnchoredModel
-from enfpde.models.anchored.prior import error_pattern
+from enfpde.models.anchored.anchors.algebra import States
+from enfpde.models.anchored.anchors.model import AnchoredModel
+from enfpde.models.anchored.anchors.prior import error_pattern
 from enfpde.models.anchored.training.priors import moments
 from enfpde.models.data import TrainingData
 
@@ -22,7 +22,8 @@ def with_fine(
 ) -> AnchoredModel:
     """From what the basis misses of some pairs of frames, on the support."""
     first, second = np.nan_to_num(residuals).swapaxes(0, 1)
-    both, places = np.isfinite(residuals).all(axis=1), model.support.places
+    both = np.isfinite(residuals).all(axis=1)
+    places = model.support.places
     variance = np.sum(first**2, axis=(0, 1)) / np.maximum(np.isfinite(residuals[:, 0]).sum(axis=(0, 1)), 1)
     persistence = np.clip(np.sum(first * second, axis=(0, 1)) / (np.sum(both * first**2, axis=(0, 1)) + 1e-30), 0.01, 1)
     kriging = Kriging.fitted(places, first.swapaxes(0, 1))

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 
+from enfpde.data.observations import Observations
 from enfpde.data.sparsity import observe
-from enfpde.forecaster import Observations
 from enfpde.geometry.kriging import Stencil
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference import stepping
@@ -18,10 +18,10 @@ from enfpde.inference.ensemble.decoding import mean_at
 from enfpde.inference.ensemble.error_head import ErrorHead
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.ensemble.process import AbstractProcess
-from enfpde.inference.ensemble.sites import Sites
+from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
-from enfpde.models.anchored.training.survey import MAX_FRAMES, Survey
+from enfpde.models.anchored.training.survey import MAX_FRAMES, TrainingSummary
 from enfpde.models.data import TrainingData
 
 WINDOWS = (4, 160)  # as many as hold `OBSERVED_POINTS`, within these
@@ -41,7 +41,7 @@ class Hindcasts(NamedTuple):
 class Hindcaster:
     """It runs the model's dynamics alone: with no members, and no blend with the climate."""
 
-    def __init__(self, model: AbstractNetworkModel, data: TrainingData, survey: Survey) -> None:
+    def __init__(self, model: AbstractNetworkModel, data: TrainingData, survey: TrainingSummary) -> None:
         self.length = min(data.dataset.window, MAX_FRAMES)
         self._data = data
         self._probes = survey.probes
@@ -49,7 +49,8 @@ class Hindcaster:
         self.process = self._filter.assimilator.process
         ((self._sites, _),) = self._filter.assimilator.sites(data.grid.coordinates[survey.probes])
 
-        nodes, rank = KDTree(model.nodes), data.geometry.domain.rank
+        nodes = KDTree(model.nodes)
+        rank = data.geometry.domain.rank
         places = data.geometry.domain.places(data.grid.coordinates)
         variability = data.normaliser.variability()
         self._variability = variability[survey.probes]
@@ -65,15 +66,17 @@ class Hindcaster:
 
     def hindcast(self, split_name: str) -> Hindcasts | None:
         """Return forecasts from windows all over a split, or None if it has no frame to start from."""
-        dataset, rng = self._data.dataset, np.random.default_rng(0)
-        split, spread = dataset.splits[split_name], self._data.normaliser.scaling.spread
+        dataset = self._data.dataset
+        rng = np.random.default_rng(0)
+        split = dataset.splits[split_name]
+        spread = self._data.normaliser.scaling.spread
         found = []
         # Most forecasts of a simulation begin at its initial state, which is often unlike any later frame.
         for window in dataset.windows(split_name, self.length).spread_with_starts(self._windows):
             truth = split.read_window(window)
             if np.isfinite(truth[0]).any():
                 scored = rng.permutation(len(self._probes) // 2)[: self._scored]
-                steps = np.diff(window.times, prepend=window.times[0]) / self._data.normaliser.world.frame_interval
+                steps = np.diff(window.times, prepend=window.times[0]) / self._data.normaliser.study_area.frame_interval
                 _, values, features = self._run(observe(split, window, truth[0], 1.0), steps, scored)
                 errors = (values - truth[:, self._probes])[:, scored] / spread
                 weights = self._nearest_nodes.weights[None, scored]
@@ -86,7 +89,8 @@ class Hindcaster:
         A forcing is not known so far ahead, and stays at its mean.
         """
         dataset = self._data.dataset
-        split, runs = dataset.splits["val"], []
+        split = dataset.splits["val"]
+        runs = []
         steps = np.minimum(np.arange(self.length), 1) * frames_apart
         for window in dataset.windows("val", self.length).spread(starts):
             first = split.read_window(window)[0]
@@ -99,7 +103,8 @@ class Hindcaster:
     def _run(
         self, readings: Observations, steps: Float[np.ndarray, " leads"], scored: Int[np.ndarray, " scored"]
     ) -> list[np.ndarray]:
-        analysis, assimilator = self._filter.analyse(readings), self._filter.assimilator
+        analysis = self._filter.analyse(readings)
+        assimilator = self._filter.assimilator
         start = analysis.beliefs[-1].without_patterns()
         anomalies, values, features = _trace(
             self.process,
@@ -122,7 +127,7 @@ def _trace(
     head: ErrorHead,
     start: Belief,
     forcing: Forcing | None,
-    sites: Sites,
+    sites: EnsembleSites,
     nodes: Int[Array, "points nodes"],
     steps: Float[Array, " leads"],
 ) -> tuple[Array, Array, Array]:

@@ -15,18 +15,18 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from enfpde.console import progress
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.inference.ensemble.assimilation import Assimilator
 from enfpde.inference.ensemble.constraints import Constraints
 from enfpde.inference.model import Sample
-from enfpde.models.anchored.algebra import States
-from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.design import Design
-from enfpde.models.anchored.model import AnchoredModel, blank_model
-from enfpde.models.anchored.space import Encoder
+from enfpde.messages.console import progress
+from enfpde.models.anchored.anchors.algebra import States
+from enfpde.models.anchored.anchors.basis import Basis
+from enfpde.models.anchored.anchors.design import DesignMatrix
+from enfpde.models.anchored.anchors.model import AnchoredModel, blank_model
+from enfpde.models.anchored.anchors.space import Encoder
 from enfpde.models.anchored.training.priors import PriorFit
-from enfpde.models.anchored.training.survey import Survey
+from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.workspace.staging import staged
@@ -35,7 +35,7 @@ STATES_AT_ONCE = 256
 EXAMPLES = 16  # windows, that show the correlation of a large model's errors
 
 
-class Placed(NamedTuple):
+class EncodedSplit(NamedTuple):
     """A split under one placement."""
 
     states: States  # trajectory after trajectory; NaN for a frame with no values at all
@@ -44,7 +44,7 @@ class Placed(NamedTuple):
 
 
 @dataclass
-class EncodedData:
+class EncodedFrames:
     basis: Basis
     data: TrainingData
     trainer: Trainer
@@ -59,12 +59,12 @@ class EncodedData:
         return self._encoder(self.basis, symmetric=not self.with_mean)
 
     @cached_property
-    def val(self) -> Placed:
+    def val(self) -> EncodedSplit:
         states = self._stored("val", map(self._encode_at_home, self.data.stream("val")))
         return self._placed(states, "val", 0, self.basis)
 
     @cached_property
-    def train(self) -> list[Placed]:
+    def train(self) -> list[EncodedSplit]:
         placed = [self._placed(self._at_home, "train", 0, self.basis)]
         with progress("placements", self.placements, done=1) as update:
             for index in range(1, self.placements):
@@ -93,13 +93,15 @@ class EncodedData:
 
     def residuals(self) -> Float[np.ndarray, "windows 2 support channels"]:
         """What the basis misses of some pairs of training frames."""
-        frames, numbers = (self.data.spread("train", EXAMPLES, 2), self.data.table("train", 2, EXAMPLES).frames)
+        frames = self.data.spread("train", EXAMPLES, 2)
+        numbers = self.data.table("train", 2, EXAMPLES).frames
         shown = self.home.decode(self._at_home[numbers.ravel()]).reshape(frames.shape)
         return (frames - shown)[:, :, self.data.support]
 
-    def constraints(self, survey: Survey) -> Constraints:
+    def constraints(self, survey: TrainingSummary) -> Constraints:
         """Return the conserved integrals and the training range, in terms of states. Bounds hold only once decoded."""
-        states, anchors = self._at_home, len(self.basis.anchors)
+        states = self._at_home
+        anchors = len(self.basis.anchors)
         blocks = (states[first : first + STATES_AT_ONCE] for first in range(0, len(states), STATES_AT_ONCE))
         norms = (np.linalg.norm(np.nan_to_num(block).reshape(len(block), anchors, -1), axis=-1) for block in blocks)
         extent = survey.growth * max(1.0, *(each.max() for each in norms))
@@ -113,7 +115,9 @@ class EncodedData:
     def mean_shapes(self, basis: Basis) -> Float[np.ndarray, "anchors features"]:
         columns = slice(None if self.with_mean else 0)
         points, values, weights = map(np.asarray, self.data.mean_map)
-        return Design(basis.for_scalars(), points).local_shapes(Sample(points, values[:, columns], weights[:, columns]))
+        return DesignMatrix(basis.for_scalars(), points).local_shapes(
+            Sample(points, values[:, columns], weights[:, columns])
+        )
 
     def _prior_fit(self, states: list[States]) -> PriorFit:
         return PriorFit(self.blank, states, self.data)
@@ -123,7 +127,8 @@ class EncodedData:
         return self._stored("train-0", map(self._encode_at_home, self.data.stream("train")))
 
     def _encode_at_home(self, frames: Frames) -> States:
-        states, gaps = self.home(frames), self._gaps(frames)
+        states = self.home(frames)
+        gaps = self._gaps(frames)
         for index in np.flatnonzero(gaps.any(axis=(1, 2))):
             sensors = np.flatnonzero(np.isfinite(frames[index]).any(axis=1))
             states[index] = (
@@ -137,15 +142,18 @@ class EncodedData:
         prior = self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).plain()
         return replace(self.blank, prior=prior).forecaster(self.data.normaliser.plain()).assimilator
 
-    def _encode_elsewhere(self, index: int) -> Placed:
-        anchors, key = self.basis.anchors, jax.random.fold_in(jax.random.key(self.trainer.seed), index)
+    def _encode_elsewhere(self, index: int) -> EncodedSplit:
+        anchors = self.basis.anchors
+        key = jax.random.fold_in(jax.random.key(self.trainer.seed), index)
         motion = self.data.geometry.random_placement(key, float(anchors.constellation.spacing.min()))
         basis = self.basis.on(anchors.moved(motion))
 
         def encode() -> Iterator[States]:
-            done, encoder = 0, self._encoder(basis, symmetric=False)
+            done = 0
+            encoder = self._encoder(basis, symmetric=False)
             for frames in self.data.stream("train"):
-                at_home, gaps = self._at_home[done : done + len(frames)], self._gaps(frames)
+                at_home = self._at_home[done : done + len(frames)]
+                gaps = self._gaps(frames)
                 if gaps.any():
                     frames = np.where(gaps, self.home.decode(at_home), frames)
                 yield np.where(np.isnan(at_home), np.nan, encoder(frames))
@@ -153,18 +161,23 @@ class EncodedData:
 
         return self._placed(self._stored(f"train-{index}", encode()), "train", index, basis)
 
-    def _placed(self, states: States, split: str, placement: int, basis: Basis) -> Placed:
-        data, design, forcing = self.data, Design(basis.for_scalars(), self.data.points), None
+    def _placed(self, states: States, split: str, placement: int, basis: Basis) -> EncodedSplit:
+        data = self.data
+        design = DesignMatrix(basis.for_scalars(), self.data.points)
+        forcing = None
         if data.dataset.layout.forcing_fields:
-            summarise, frames = partial(self.blank.summarise, design=design), np.arange(len(states))
+            summarise = partial(self.blank.summarise, design=design)
+            frames = np.arange(len(states))
             blocks = data.forcing_fields(split, frames)
             summaries = (data.normaliser.summaries(summarise, data.grid.coordinates, each) for each in blocks)
             forcing = self._stored(f"forcing-{split}-{placement}", summaries).reshape(
                 len(states), len(basis.anchors), -1
             )
-        return Placed(states, self._shapes(split, placement, design), forcing)
+        return EncodedSplit(states, self._shapes(split, placement, design), forcing)
 
-    def _shapes(self, split: str, placement: int, design: Design) -> Float[np.ndarray, "#trajectories anchors static"]:
+    def _shapes(
+        self, split: str, placement: int, design: DesignMatrix
+    ) -> Float[np.ndarray, "#trajectories anchors static"]:
         mean = self.mean_shapes(design.basis)
         if not self.data.dataset.layout.static:
             return self.shape_gain * mean[None]
@@ -174,7 +187,8 @@ class EncodedData:
             for trajectory in range(self.data.count(split)):
                 static = self.data.static(split, trajectory)
                 if not eqx.tree_equal(static, last):  # trajectories often share theirs
-                    last, shapes = static, self.shape_gain * np.hstack([mean, design.local_shapes(static)])
+                    last = static
+                    shapes = self.shape_gain * np.hstack([mean, design.local_shapes(static)])
                 yield shapes
 
         return self._stored(f"static-{split}-{placement}", summarise()).reshape(self.data.count(split), len(mean), -1)

@@ -8,13 +8,14 @@ from itertools import product
 import numpy as np
 from jaxtyping import Float, Int
 
+from enfpde.data.observations import Frames
 from enfpde.data.sparsity import SPARSE
-from enfpde.forecaster import HALF_WIDTH_90, Frames
+from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.inference.ensemble.decoding import decode
-from enfpde.models.anchored.algebra import Square, States, averaged
-from enfpde.models.anchored.analogues import Analogues
-from enfpde.models.anchored.model import AnchoredModel
-from enfpde.models.anchored.prior import Calibration, Prior
+from enfpde.models.anchored.anchors.algebra import Square, States, averaged
+from enfpde.models.anchored.anchors.analogues import Analogues
+from enfpde.models.anchored.anchors.model import AnchoredModel
+from enfpde.models.anchored.anchors.prior import AnalysisInflation, Prior
 from enfpde.models.data import TrainingData
 
 TUNING_FRAMES = (2, 8)  # as many as hold `TUNING_VALUES`, within these
@@ -35,10 +36,14 @@ Moments = tuple[Float[np.ndarray, " size"], Square]
 
 def moments(batches: Iterable[States], orders: Iterable[Int[np.ndarray, " size"]]) -> Moments:
     """The mean and covariance of the states, averaged over reorderings of their entries."""
-    count, first, second = 0, np.zeros(1), np.zeros(1)
+    count = 0
+    first = np.zeros(1)
+    second = np.zeros(1)
     for batch in batches:
         batch = batch.astype(float)
-        count, first, second = count + len(batch), first + batch.sum(0), second + batch.T @ batch
+        count = count + len(batch)
+        first = first + batch.sum(0)
+        second = second + batch.T @ batch
     orders = list(orders)
     mean = np.mean([first[order] for order in orders], axis=0) / count
     return mean, averaged(second, orders) / count - np.outer(mean, mean)
@@ -48,9 +53,12 @@ class Recovery:
     """How well priors recover frames of val from a share of their points."""
 
     def __init__(self, model: AnchoredModel, data: TrainingData, fraction: float) -> None:
-        self._model, self._data, self._assimilator = model, data, model.forecaster(data.normaliser.plain()).assimilator
+        self._model = model
+        self._data = data
+        self._assimilator = model.forecaster(data.normaliser.plain()).assimilator
         frames = data.spread("val", int(np.clip(TUNING_VALUES // data.observed.size, *TUNING_FRAMES)))[:, 0]
-        order, known = np.random.default_rng(0).permutation(len(data.points)), np.isfinite(frames).any(axis=2)
+        order = np.random.default_rng(0).permutation(len(data.points))
+        known = np.isfinite(frames).any(axis=2)
         sensors = (np.sort(order[own[order]][: int(np.ceil(fraction * own.sum()))]) for own in known)
         self._readings = [data.readings(frame, own) for frame, own in zip(frames, sensors, strict=True) if len(own)]
         self._scored = order[::-1][known.any(axis=0)[order[::-1]]][:SCORED_POINTS]
@@ -61,7 +69,7 @@ class Recovery:
         errors = self._recover(prior, 1)[0]
         return float(np.nansum(errors**2) / max(np.isfinite(errors).sum(), 1))
 
-    def calibration(self, prior: Prior, residual: float) -> Calibration:
+    def calibration(self, prior: Prior, residual: float) -> AnalysisInflation:
         """Return the calibration from these readings and from fewer. `residual` is the variance of the rest."""
         knots = []
         for thinning in THINNINGS:
@@ -69,13 +77,15 @@ class Recovery:
             ratios = ((errors / HALF_WIDTH_90) ** 2 - residual) / (variances + 1e-30)
             if np.isfinite(ratios).any():
                 knots.append([np.median(left) + 1e-30, np.clip(np.nanquantile(ratios, 0.9), *FACTORS)])
-        return Calibration(*np.array(sorted(knots), np.float32).T) if knots else Calibration.constant(1)
+        return AnalysisInflation(*np.array(sorted(knots), np.float32).T) if knots else AnalysisInflation.constant(1)
 
     def _recover(self, prior: Prior, thinning: int) -> tuple[Frames, Frames, Float[np.ndarray, " frames"]]:
         """Return the errors from one reading in so many, their variances, and the variance left in each state."""
         assimilator = self._assimilator.with_process(replace(self._model, prior=prior).process())
         ((sites, count),) = assimilator.sites(self._data.grid.coordinates[self._scored])
-        errors, variances, left = [], [], []
+        errors = []
+        variances = []
+        left = []
         for (readings, truth), layout in product(
             zip(self._readings, self._truth, strict=True), range(min(thinning, LAYOUTS))
         ):
@@ -135,7 +145,8 @@ class PriorFit:
 
     def _examples(self, count: float) -> States:
         """About so many, or all that there are."""
-        rng, share = np.random.default_rng(0), count / sum(map(len, self.states))
+        rng = np.random.default_rng(0)
+        share = count / sum(map(len, self.states))
         return np.concatenate([batch[rng.random(len(batch)) < share] for batch in self._known()])
 
     def _pooled_mean(self) -> Float[np.ndarray, " size"]:
@@ -156,7 +167,8 @@ class PriorFit:
     @cached_property
     def _orders(self) -> list[Int[np.ndarray, " size"]]:
         """The anchors' symmetries that the training mean shares, if it is a static field."""
-        mean, basis = self.model.mean_shapes, self.model.space.basis
+        mean = self.model.mean_shapes
+        basis = self.model.space.basis
         tolerance = ALIKE * np.sum((mean - mean.mean(axis=0)) ** 2)
         shared = (each for each in basis.anchors.symmetries() if np.sum((mean[each] - mean) ** 2) <= tolerance)
         return [basis.columns(each) for each in shared]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enfpde.console import notice
-from enfpde.models.anchored.anchors import Anchors
-from enfpde.models.anchored.basis import Basis
-from enfpde.models.anchored.space import Encoder
+from enfpde.messages.console import notice
+from enfpde.models.anchored.anchors.basis import Basis
+from enfpde.models.anchored.anchors.poses import Anchors
+from enfpde.models.anchored.anchors.space import Encoder
 from enfpde.models.data import TrainingData
 
 FEWEST = {1: 3, 2: 9, 3: 9}  # by the number of axes, for data too sparse for any of `COUNTS`
@@ -40,7 +40,8 @@ def smallest_adequate(candidates: Iterable[Basis], data: TrainingData, ridge: fl
     count = int(np.clip(VALUES // (FRAMES * data.observed.size), 1, WINDOWS))
     windows = data.spread("val", count, FRAMES)
     change = np.nan_to_num(np.diff(windows, axis=1) ** 2).mean()
-    frames, weights = windows.reshape(-1, *data.observed.shape), data.weights[:, None] * data.observed
+    frames = windows.reshape(-1, *data.observed.shape)
+    weights = data.weights[:, None] * data.observed
     largest = min(MAX_SIZE, np.isfinite(frames).sum(axis=(1, 2)).max() / VALUES_PER_UNKNOWN)
 
     chosen: Basis | None = None

@@ -9,7 +9,7 @@ import scipy
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from enfpde.forecaster import Frames
+from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
 from enfpde.models.data import TrainingData
 
@@ -43,7 +43,7 @@ class Integrals(NamedTuple):
         return descriptions
 
 
-class Survey(NamedTuple):
+class TrainingSummary(NamedTuple):
     conserved: Integrals
     changes: Float[np.ndarray, " frames"]  # the RMS change of each training frame from the one before
     extent: Float[np.ndarray, " channels"]  # the largest scaled value, in size
@@ -58,7 +58,10 @@ class Survey(NamedTuple):
         quadratures = _quadratures(data.grid)[:, data.support]
         quadratures = quadratures / quadratures.sum(axis=1, keepdims=True)
         is_observed = data.observed[data.support]
-        means, changes, extents, largest = [], [], [], []
+        means = []
+        changes = []
+        extents = []
+        largest = []
         last = np.full(is_observed.shape, np.nan, np.float32)
         for block in data.stream("train"):
             frames = np.where(is_observed, block[:, data.support], 0)

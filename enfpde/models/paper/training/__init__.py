@@ -41,7 +41,8 @@ def _meta_learn(settings: PaperSettings, data: TrainingData, trainer: Trainer, m
 
 def _autodecode(settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel) -> EncodedData:
     """The training frames keep the latents that they have learned. Those belong to one placement."""
-    rate, windows = settings.autodecoding.rate, settings.windows
+    rate = settings.autodecoding.rate
+    windows = settings.windows
     phase = Autodecoding(settings.reconstruction, data, rate, AUTODECODED_VAL_FRAMES, windows)
     shape = len(model.constellation.spacing), data.geometry.tangent_size + settings.context
     model, codes = trainer.train(phase, phase.start(model, shape))

@@ -11,16 +11,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from enfpde.inference.model import Drivers, Sample
-from enfpde.models.data import Points
+from enfpde.models.data import TrainingPoints
 from enfpde.models.paper.latents import Latents, flattened
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.encoded import EncodedData
-from enfpde.training.feed import Indexed, Rows, gathered, load
+from enfpde.training.feed import Indexed, SharedRows, gathered, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, SampledPhaseSettings
 
 
-class Rollouts(NamedTuple):
-    frames: Any  # `Rows`, and on the device `Indexed`
+class DecodedWindows(NamedTuple):
+    frames: Any  # `SharedRows`, and on the device `Indexed`
     times: Float[ArrayLike, "batch frames"]
     drivers: Drivers
 
@@ -42,11 +42,11 @@ class AbstractDecodedPhase(AbstractPhase[PaperModel]):
         self.data = self.encoded.data
         self.settings = self.settings.capped(len(self.data.windows("train", self.data.horizon)))
 
-    def _rollouts(self, split: str) -> Rollouts:
+    def _rollouts(self, split: str) -> DecodedWindows:
         table = self.encoded.table(split)
-        return Rollouts(self.data.frames(table), table.times, self.data.drivers(self.encoded.model, table))
+        return DecodedWindows(self.data.frames(table), table.times, self.data.drivers(self.encoded.model, table))
 
-    def _truth(self, rollouts: Rollouts, points: Points, key: PRNGKeyArray) -> Truth:
+    def _truth(self, rollouts: DecodedWindows, points: TrainingPoints, key: PRNGKeyArray) -> Truth:
         frames, times, drivers = gathered(rollouts)
         started = jnp.isfinite(frames[:, :1]).any(axis=(2, 3), keepdims=True)
         samples = points.samples(jnp.where(started, frames, np.nan), self.settings.points, key)
@@ -72,7 +72,9 @@ class FrozenDecoder(AbstractDecodedPhase):
         train, val = ((self._starts(split), self._rollouts(split)) for split in ("train", "val"))
         return PhaseData(train, points := self.data.weighted_points, (load(val), points))
 
-    def batch(self, examples: tuple[Indexed, Rollouts], points: Points, key: PRNGKeyArray) -> tuple[Latents, Truth]:
+    def batch(
+        self, examples: tuple[Indexed, DecodedWindows], points: TrainingPoints, key: PRNGKeyArray
+    ) -> tuple[Latents, Truth]:
         starts = jnp.where(jnp.isnan(flat := examples[0].whole()), flattened(self.encoded.blank), flat)
         return jax.vmap(self.encoded.latents)(starts), self._truth(examples[1], points, key)
 
@@ -83,9 +85,9 @@ class FrozenDecoder(AbstractDecodedPhase):
     def validate(self, model: PaperModel, val: PyTree) -> Float[Array, ""]:
         return jax.lax.map(lambda each: self._error(model, *each), self.batch(val[0], val[1], jax.random.key(0))).mean()
 
-    def _starts(self, split: str) -> Rows:
+    def _starts(self, split: str) -> SharedRows:
         states = self.encoded.paths(split).states
-        return Rows(states.read, states.numbers[:, 0])
+        return SharedRows(states.read, states.numbers[:, 0])
 
 
 class Joint(AbstractDecodedPhase):
@@ -98,18 +100,20 @@ class Joint(AbstractDecodedPhase):
         points = self.data.weighted_points
         return PhaseData(self._rollouts("train"), points, (load(self._rollouts("val")), points))
 
-    def batch(self, rollouts: Rollouts, points: Points, key: PRNGKeyArray) -> tuple[Sample, Truth]:
+    def batch(self, rollouts: DecodedWindows, points: TrainingPoints, key: PRNGKeyArray) -> tuple[Sample, Truth]:
         return self._examples(rollouts, points, self.encoded.settings.observed_points, key)
 
     def loss(self, model: PaperModel, batch: tuple[Sample, Truth]) -> Loss:
         error = jax.vmap(partial(self._error_from_points, model))(batch).mean()
         return error, error
 
-    def validate(self, model: PaperModel, val: tuple[Rollouts, Points]) -> Float[Array, ""]:
+    def validate(self, model: PaperModel, val: tuple[DecodedWindows, TrainingPoints]) -> Float[Array, ""]:
         examples = self._examples(*val, self.encoded.settings.encoded_points, jax.random.key(0))
         return jax.lax.map(partial(self._error_from_points, model), examples).mean()
 
-    def _examples(self, rollouts: Rollouts, points: Points, observed: int, key: PRNGKeyArray) -> tuple[Sample, Truth]:
+    def _examples(
+        self, rollouts: DecodedWindows, points: TrainingPoints, observed: int, key: PRNGKeyArray
+    ) -> tuple[Sample, Truth]:
         seen_key, truth_key = jax.random.split(key)
         seen = points.samples(rollouts.frames.whole()[:, 0], observed, seen_key)
         return seen, self._truth(rollouts, points, truth_key)

@@ -14,12 +14,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from enfpde.data.windows import MISSING
 from enfpde.geometry.base import Motion
 from enfpde.inference.model import Drivers
-from enfpde.models.data import Points, TrainingData, WindowTable
+from enfpde.models.data import TrainingData, TrainingPoints, WindowTable
 from enfpde.models.paper.latents import Latents, flattened
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.metric import Metric
 from enfpde.models.paper.training.settings import PaperSettings
-from enfpde.training.feed import Rows, gathered, load
+from enfpde.training.feed import SharedRows, gathered, load
 
 VAL_WINDOWS = 32
 MEASURED_WINDOWS = 16
@@ -29,7 +29,7 @@ FRAMES_AT_ONCE = 64
 class Paths(NamedTuple):
     """Windows, one in each row."""
 
-    states: Any  # `Rows` of flat latents, which are NaN for a frame with no values
+    states: Any  # `SharedRows` of flat latents, which are NaN for a frame with no values
     times: Float[ArrayLike, "windows frames"]
     drivers: Drivers
 
@@ -47,15 +47,17 @@ class EncodedData:
 
     def paths(self, split: str, placements: int = 1) -> Paths:
         """The windows of `table`, placement after placement."""
-        table, motions = self.table(split), self._motions[:placements]
+        table = self.table(split)
+        motions = self._motions[:placements]
         frames = np.concatenate([index * self._stride(split) + table.frames - MISSING for index in range(len(motions))])
         parts = [self.data.drivers(self.model.facing(motion), table) for motion in motions]
         drivers = jax.tree.map(lambda *columns: np.concatenate(columns), *map(gathered, map(load, parts)))
-        return Paths(Rows(partial(self._read, split), frames), np.tile(table.times, (len(motions), 1)), drivers)
+        return Paths(SharedRows(partial(self._read, split), frames), np.tile(table.times, (len(motions), 1)), drivers)
 
     def pairs(self) -> tuple[Latents, Latents]:
         """Of some successive training frames."""
-        before, after = self._measured[:, :-1], self._measured[:, 1:]
+        before = self._measured[:, :-1]
+        after = self._measured[:, 1:]
         both = np.isfinite(before + after).all(axis=-1)
         return jax.vmap(self.latents)(before[both]), jax.vmap(self.latents)(after[both])
 
@@ -89,7 +91,8 @@ class EncodedData:
     @cached_property
     def _motions(self) -> list[Motion]:
         """The first leaves the data where it is."""
-        geometry, spacing = self.data.geometry, float(self.model.constellation.spacing.min())
+        geometry = self.data.geometry
+        spacing = float(self.model.constellation.spacing.min())
         keys = jax.random.split(jax.random.key(self.seed), self.settings.placements - 1 if geometry.equivariant else 0)
         at_home = jax.tree.map(lambda part: part[0], self.model.motions)
         return [at_home, *(geometry.random_placement(key, spacing) for key in keys)]
@@ -100,7 +103,8 @@ class EncodedData:
     def _read(self, split: str, numbers: Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows size"]:
         placements, frames = np.divmod(numbers, self._stride(split))
         wanted = [(split, *pair) for pair in zip(placements.tolist(), (frames + MISSING).tolist(), strict=True)]
-        new, points = sorted(set(wanted) - self._known.keys(), key=lambda key: key[::-1]), self.data.weighted_points
+        new = sorted(set(wanted) - self._known.keys(), key=lambda key: key[::-1])
+        points = self.data.weighted_points
         for start in range(0, len(new), FRAMES_AT_ONCE):
             distinct, order = np.unique([key[2] for key in new[start : start + FRAMES_AT_ONCE]], return_inverse=True)
             for key, frame in zip(new[start:], self.data.read(split, distinct)[order], strict=False):
@@ -110,7 +114,9 @@ class EncodedData:
 
 
 @eqx.filter_jit
-def _encoded(model: PaperModel, points: Points, frame: Array, motion: Motion, count: int) -> Float[Array, " size"]:
+def _encoded(
+    model: PaperModel, points: TrainingPoints, frame: Array, motion: Motion, count: int
+) -> Float[Array, " size"]:
     """All frames are read at the same points, or the luck of the draw would look like dynamics."""
     observed = points.sample(frame, count, jax.random.key(0))
     latents = model.encode(observed._replace(points=jax.vmap(motion.move_point)(jnp.asarray(observed.points))))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from enfpde.models.data import Points
+from enfpde.models.data import TrainingPoints
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import Latents, flattened
 
@@ -21,7 +21,7 @@ class Metric(NamedTuple):
     floor: Float[ArrayLike, ""]
 
     @staticmethod
-    def of(decoder: EquivariantField, states: Latents, points: Points) -> "Metric":
+    def of(decoder: EquivariantField, states: Latents, points: TrainingPoints) -> "Metric":
         """About some states, along their first axis."""
         states = jax.tree.map(lambda part: np.resize(part, (PROBES, *part.shape[1:])), states)
         rows = np.asarray(_probed(decoder, jax.device_put(states), points)) / PROBES**0.5
@@ -34,7 +34,7 @@ class Metric(NamedTuple):
 
 
 @eqx.filter_jit
-def _probed(decoder: EquivariantField, states: Latents, points: Points) -> Float[Array, "probes size"]:
+def _probed(decoder: EquivariantField, states: Latents, points: TrainingPoints) -> Float[Array, "probes size"]:
     """Slopes of the field along random signs at random points. Their mean outer product is JᵀJ (Hutchinson, 1989)."""
 
     def slope(probe: tuple[Latents, Array, PRNGKeyArray]) -> Float[Array, " size"]:

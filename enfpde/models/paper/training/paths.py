@@ -35,12 +35,14 @@ class LatentPaths(AbstractPhase[PaperModel]):
 
     def prepare(self) -> PhaseData:
         encoded = self.encoded
-        train, val = encoded.paths("train", encoded.settings.placements), load(encoded.paths("val"))
+        train = encoded.paths("train", encoded.settings.placements)
+        val = load(encoded.paths("val"))
         return PhaseData(train, encoded.metric, (val, encoded.metric))
 
     def batch(self, windows: Paths, metric: Metric, key: PRNGKeyArray) -> Batch:
         """A random stretch of each window."""
-        (count, length), (first_key, noise_key) = jnp.shape(windows.times), jax.random.split(key)
+        count, length = jnp.shape(windows.times)
+        first_key, noise_key = jax.random.split(key)
         frames = min(self.settings.frames + 1, length)
         chosen = jax.random.randint(first_key, (count, 1), 0, length - frames + 1) + jnp.arange(frames)
         numbers, times = (jnp.take_along_axis(part, chosen, 1) for part in (windows.states.numbers, windows.times))
@@ -59,8 +61,10 @@ class LatentPaths(AbstractPhase[PaperModel]):
 
     def _misses(self, model: PaperModel, path: Paths, noise: Array | float) -> Float[Array, "leads size"]:
         """Zero where a frame is missing."""
-        states, times = jnp.nan_to_num(path.states), jnp.asarray(path.times)
-        move, steps = partial(advance, model.geometry), model.dynamics.settings.steps_per_frame
+        states = jnp.nan_to_num(path.states)
+        times = jnp.asarray(path.times)
+        move = partial(advance, model.geometry)
+        steps = model.dynamics.settings.steps_per_frame
 
         def velocity(time: Array, latents: Latents) -> LatentChange:
             return model.dynamics(latents, path.drivers.at(time))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from enfpde.inference.model import Sample
-from enfpde.models.data import Points, TrainingData
+from enfpde.models.data import TrainingData, TrainingPoints
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.settings import PaperSettings
 from enfpde.training.feed import Indexed, load
@@ -25,7 +25,8 @@ class Reconstruction(AbstractPhase[PaperModel]):
     settings: SampledPhaseSettings
 
     def __init__(self, paper: PaperSettings, data: TrainingData) -> None:
-        self.paper, self.data = paper, data
+        self.paper = paper
+        self.data = data
         self.settings = paper.reconstruction.capped(len(data.windows("train", 1)))
         self._spacing = float(data.geometry.constellation(paper.latents, data.variance_profile).spacing.min())
 
@@ -33,11 +34,12 @@ class Reconstruction(AbstractPhase[PaperModel]):
         return *model.decoder.network, model.encoder
 
     def prepare(self) -> PhaseData:
-        data, points = self.data, self.data.weighted_points
+        data = self.data
+        points = self.data.weighted_points
         val = load(data.frames(data.table("val", 1, VAL_FRAMES)))
         return PhaseData(data.frames(data.table("train", 1)), points, (val, points))
 
-    def batch(self, frames: Indexed, points: Points, key: PRNGKeyArray) -> Task:
+    def batch(self, frames: Indexed, points: TrainingPoints, key: PRNGKeyArray) -> Task:
         points_key, placement_key = jax.random.split(key)
         tasks = self._tasks(frames, points, self.paper.observed_points, points_key)
         if self.paper.placements == 1:
@@ -48,12 +50,13 @@ class Reconstruction(AbstractPhase[PaperModel]):
         error = jax.vmap(partial(_error, model))(batch).mean()
         return error, error
 
-    def validate(self, model: PaperModel, val: tuple[Indexed, Points]) -> Float[Array, ""]:
+    def validate(self, model: PaperModel, val: tuple[Indexed, TrainingPoints]) -> Float[Array, ""]:
         tasks = self._tasks(*val, self.paper.encoded_points, jax.random.key(0))
         return jax.lax.map(partial(_error, model), tasks).mean()
 
-    def _tasks(self, frames: Indexed, points: Points, observed: int, key: PRNGKeyArray) -> Task:
-        values, (seen_key, scored_key) = frames.whole()[:, 0], jax.random.split(key)
+    def _tasks(self, frames: Indexed, points: TrainingPoints, observed: int, key: PRNGKeyArray) -> Task:
+        values = frames.whole()[:, 0]
+        seen_key, scored_key = jax.random.split(key)
         return points.samples(values, observed, seen_key), points.samples(values, self.settings.points, scored_key)
 
     def _placed(self, task: Task, key: PRNGKeyArray) -> Task:

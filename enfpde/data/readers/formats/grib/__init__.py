@@ -13,6 +13,7 @@ from enfpde.data.readers.formats.grib.messages import MESSAGES, Message, group_b
 from enfpde.data.readers.formats.grib.records import Fields, records_of, with_winds_turned
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Source
+from enfpde.messages.options import Option
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,10 @@ def _sources_of(messages: Sequence[Message], label: str, inventory: Inventory) -
             fields, left_out = _fields_of(run, inventory, notes)
             forecasts = sorting.split_forecasts(fields, inventory) if fields else []
             if overlap := len(forecasts) > 1:
-                notes.append("The forecasts overlap, so each is a trajectory. --select step=HOURS makes one series.")
+                notes.append(
+                    f"The forecasts overlap, so each is a trajectory. {Option.SELECT.pair('step', 'HOURS')} makes one "
+                    "series."
+                )
             for data in [dataset_of(each, grid, inventory) for each in forecasts] or [xr.Dataset()]:
                 sources.append(
                     Source(label, data, separate=overlap, part=len(grids) > 1, notes=notes, left_out=left_out)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from enfpde.data.readers.formats.grib.grids import MessageGrid
 from enfpde.data.readers.formats.grib.messages import INSTANT, MESSAGES, Message
-from enfpde.data.readers.formats.grib.records import Fields, Record
+from enfpde.data.readers.formats.grib.records import FieldFrame, Fields
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Key, unread
 
@@ -104,7 +104,7 @@ def _attributes(message: Message, fields: Fields) -> dict[str, Any]:
 
 
 def _read(
-    records: Sequence[Record], numbers: Int[np.ndarray, "*outer"], grid: MessageGrid, key: Key
+    records: Sequence[FieldFrame], numbers: Int[np.ndarray, "*outer"], grid: MessageGrid, key: Key
 ) -> Float[np.ndarray, "..."]:
     chosen = np.asarray(numbers[key[: numbers.ndim]])
     within_frame = key[numbers.ndim :]

@@ -15,7 +15,7 @@ from enfpde.data.extras import import_from_extra
 from enfpde.data.readers.account import LEFT_OUT
 from enfpde.data.readers.formats.grib.grids import MessageGrid, grid_of
 from enfpde.data.readers.formats.inventory import Inventory
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 MESSAGES = "GRIB messages"
 SPECTRAL = "spectral coefficients. Interpolate them to a grid"

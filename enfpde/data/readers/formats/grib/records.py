@@ -19,7 +19,7 @@ SAME_SPAN = 0.15  # the share by which spans may differ and count as equal, as t
 Values = Float[np.ndarray, "*space"]
 
 
-class Record(NamedTuple):
+class FieldFrame(NamedTuple):
     """One frame of one field, at one level and of one member."""
 
     message: Message
@@ -27,14 +27,14 @@ class Record(NamedTuple):
     read: Callable[[], Values]
 
 
-Fields = dict[str, list[Record]]
+Fields = dict[str, list[FieldFrame]]
 
 
-def records_of(name: str, messages: Sequence[Message], inventory: Inventory, notes: list[str]) -> list[Record]:
+def records_of(name: str, messages: Sequence[Message], inventory: Inventory, notes: list[str]) -> list[FieldFrame]:
     """Return a field's records. A sum or mean that runs on from an earlier message is taken since that message."""
     step_type = messages[0].step_type
     if step_type not in (SUM, MEAN):
-        records = [Record(each, each.end - each.begin, each.values) for each in messages]
+        records = [FieldFrame(each, each.end - each.begin, each.values) for each in messages]
         if step_type != INSTANT and len({each.span for each in records}) > 1:
             notes.append(f"{name} is the {step_type} over spans of several lengths, and is taken as it is.")
         return records
@@ -43,9 +43,9 @@ def records_of(name: str, messages: Sequence[Message], inventory: Inventory, not
     series = group_by(messages, lambda each: (each.level, each.member, each.start, each.begin))
     for running in series.values():
         running.sort(key=lambda each: each.end)
-        records.append(Record(running[0], running[0].end - running[0].begin, running[0].values))
+        records.append(FieldFrame(running[0], running[0].end - running[0].begin, running[0].values))
         for earlier, later in pairwise(running):
-            records.append(Record(later, later.end - earlier.end, partial(_since, earlier, later)))
+            records.append(FieldFrame(later, later.end - earlier.end, partial(_since, earlier, later)))
     if len(series) < len(messages):
         kind = "accumulated" if step_type == SUM else "averaged"
         notes.append(f"{name} is {kind} over ever longer spans in the file. It is taken from each step to the next.")
@@ -85,7 +85,7 @@ def _since(earlier: Message, later: Message) -> Values:
     return np.where(abs(values) <= rounding, 0, values)
 
 
-def _with_usual_span(name: str, records: list[Record], inventory: Inventory, notes: list[str]) -> list[Record]:
+def _with_usual_span(name: str, records: list[FieldFrame], inventory: Inventory, notes: list[str]) -> list[FieldFrame]:
     """Return the sums that are taken over the field's most common span, since others are of another quantity."""
     spans = Counter(record.span for record in records if record.span)
     if not spans:
@@ -111,11 +111,11 @@ def _slot(message: Message) -> tuple:
     return message.level, message.member, message.start, message.end
 
 
-def _eastward(u: Record, v: Record) -> Values:
+def _eastward(u: FieldFrame, v: FieldFrame) -> Values:
     angle = u.message.grid.angle_of_x
     return u.read() * np.cos(angle) - v.read() * np.sin(angle)
 
 
-def _northward(u: Record, v: Record) -> Values:
+def _northward(u: FieldFrame, v: FieldFrame) -> Values:
     angle = u.message.grid.angle_of_x
     return u.read() * np.sin(angle) + v.read() * np.cos(angle)

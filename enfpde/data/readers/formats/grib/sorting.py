@@ -9,7 +9,7 @@ from enfpde.data.readers.dates import to_seconds
 from enfpde.data.readers.formats.grib.messages import Message, group_by, lose
 from enfpde.data.readers.formats.grib.records import Fields
 from enfpde.data.readers.formats.inventory import Inventory
-from enfpde.errors import InputError, listed
+from enfpde.messages.errors import InputError, listed
 
 HOUR = 3600
 UNSELECTED = "not selected"

@@ -15,7 +15,8 @@ from jaxtyping import Float
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.meshes.snapshot import Places, Snapshot
 from enfpde.data.readers.formats.source import ON_REQUEST, ORIGIN, Key, Source, components, unread
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
+from enfpde.messages.options import Option
 
 BOOKKEEPING = re.compile(
     r"vtk.*|gmsh:.*|(global|pedigree)?_?(node|point|cell|element|block|object|process|patch)_?ids?", re.IGNORECASE
@@ -95,7 +96,7 @@ def _fields_in(name: str, variable: xr.Variable, places: Places) -> dict[str, xr
     for axis in set(directions) - set(axes):
         across = fields[f"{name}_{axis}"]
         across.attrs = {key: value for key, value in across.attrs.items() if key not in ("family", "component")}
-        across.attrs[ON_REQUEST] = f"the mesh is flat along {axis}. To keep it, name it with --var"
+        across.attrs[ON_REQUEST] = f"the mesh is flat along {axis}. To keep it, name it with {Option.VAR}"
     return fields
 
 

@@ -29,7 +29,7 @@ from enfpde.data.readers.formats.meshes.snapshot import (
 )
 from enfpde.data.readers.formats.source import Source, require_short_axes
 from enfpde.data.readers.times import exact_floats
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 SERIAL_SUFFIXES = {".vtk", ".vtu", ".vtp", ".vti", ".vtr", ".vts"}
 INDEX_SUFFIXES = {".pvd", ".vtm", ".vtmb", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts"}  # of files that name others
@@ -41,7 +41,7 @@ CELL_COUNTS = ("NumberOfCells", "NumberOfVerts", "NumberOfLines", "NumberOfStrip
 CORNER_ORDERS = {8: [0, 1, 3, 2], 11: [0, 1, 3, 2, 4, 5, 7, 6]}
 
 
-class Stock(NamedTuple):
+class DeclaredParts(NamedTuple):
     """What a serial file declares that it holds."""
 
     pieces: list[dict[str, int]]  # the numbers of points and cells in each
@@ -150,9 +150,9 @@ def _is_legacy(path: Path) -> bool:
         return file.read(5) == b"# vtk"
 
 
-def _stock_of(path: Path) -> Stock:
+def _stock_of(path: Path) -> DeclaredParts:
     """Return what the headers of a serial file declare. A legacy file has none that could be read by themselves."""
-    stock = Stock([], [])
+    stock = DeclaredParts([], [])
     if _is_legacy(path):
         return stock
     parser = _vtk("vtkIOXMLParser").vtkXMLDataParser()
@@ -292,7 +292,8 @@ def _on_grid(dataset: Any, axes: dict[str, Float[np.ndarray, " nodes"]], invento
     inventory.keep(CELLS, prod(cell_shape))
     if cell_data and not point_data:
         axes = {axis: (nodes[1:] + nodes[:-1]) / 2 for axis, nodes in axes.items()}
-        point_data, cell_data = cell_data, {}
+        point_data = cell_data
+        cell_data = {}
     sizes = {axis: len(nodes) for axis, nodes in axes.items()}
     places = Places({axis: xr.Variable(axis, axes[axis]) for axis in sorted(axes)}, sizes)
     snapshot = Snapshot(places, {name: values.reshape(*sizes.values(), -1) for name, values in point_data.items()})

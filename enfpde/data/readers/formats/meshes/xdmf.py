@@ -20,7 +20,7 @@ from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.meshes.series import Frame, source_of
 from enfpde.data.readers.formats.meshes.snapshot import CELLS, POINTS, Piece, Snapshot, geometry_digest, join_pieces
 from enfpde.data.readers.formats.source import Source
-from enfpde.errors import InputError
+from enfpde.messages.errors import InputError
 
 SUFFIXES = {".xdmf", ".xmf"}
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.geometry.grid import Grid
-from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Errors, Rollout, frames_in_a_row
+from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, RolloutErrors, frames_in_a_row
 from enfpde.inference.skill import Skill
 from enfpde.inference.stepping import WHOLE, compiled
 from enfpde.models.anchored.linear.motion.optical_flow import Spectrum
@@ -27,7 +27,7 @@ class Order(IntEnum):
     TENDENCY = 3  # three whole frames show both
 
 
-class Motion(NamedTuple):
+class MotionState(NamedTuple):
     """A rollout carries these beside its frames."""
 
     earlier: Float[Any, "lags-1 *space axes"]  # the velocities that were expected of the last steps, latest first
@@ -58,11 +58,11 @@ class MotionDynamics(AbstractDynamics):
         transport = Transport(Raster.of(grid).periodic, array, array, array)
         return cls(Skill.perfect(0), transport, Wind(array, array), array, StepWeights(array, array))
 
-    def blank(self) -> tuple[Float[Array, "lags points channels"], Motion]:
+    def blank(self) -> tuple[Float[Array, "lags points channels"], MotionState]:
         shape = self.transport.raster.shape
         still = jnp.zeros((*shape, len(shape)))
         frame = jnp.zeros(self.transport.background.shape)
-        return jnp.stack([frame] * LAGS), Motion(jnp.stack([still] * (LAGS - 1)), still, frame)
+        return jnp.stack([frame] * LAGS), MotionState(jnp.stack([still] * (LAGS - 1)), still, frame)
 
     def frames_needed(self, shares_read: Float[Any, " lags"]) -> Float[Any, ""]:
         """Sparse frames show the velocity too, if they were read about as well as the latest."""
@@ -77,11 +77,12 @@ class MotionDynamics(AbstractDynamics):
 
         earlier = rollout.carried.earlier
         correction = self.transport.correction(frames, shares_read, list(earlier), self.spectrum)
-        motion = Motion(earlier, correction, jnp.zeros_like(frames[0]))
+        motion = MotionState(earlier, correction, jnp.zeros_like(frames[0]))
         return rollout._replace(frames=frames, order=order, age=jnp.zeros(()), carried=motion)
 
     def stepped(self, rollout: Rollout, frames: Float[Array, ""]) -> Rollout:
-        transport, motion = self.transport, rollout.carried
+        transport = self.transport
+        motion = rollout.carried
         numbers, maps = (part[..., 0] for part in Driving.of(rollout.drivers))
         expected = self.wind.velocity(numbers, transport.on_grid(maps))
         velocities = [frames * (expected + motion.correction), *(motion.earlier + motion.correction)]
@@ -102,17 +103,17 @@ class MotionDynamics(AbstractDynamics):
             frames=damping * jnp.concatenate([latest[None], older]),
             age=rollout.age + frames,
             drivers=rollout.drivers.later(frames),
-            carried=Motion(earlier, motion.correction, variance),
+            carried=MotionState(earlier, motion.correction, variance),
         )
 
     @compiled
-    def errors(self, rollout: Rollout) -> Errors:
+    def errors(self, rollout: Rollout) -> RolloutErrors:
         """The error is a map that moves with the field. Past the measured leads it gives way to the climate's."""
         measured = jnp.minimum(rollout.age, self.weights.growth.shape[1] - 1)
         lost_since, _ = self.skill.over(measured, rollout.age - measured, self.one_hot(rollout.order))
         kept = jnp.exp(-lost_since)
         extrapolated = rollout.extrapolation.variance(rollout.age)
-        return Errors(1 - kept, kept * rollout.carried.variance, extrapolated)
+        return RolloutErrors(1 - kept, kept * rollout.carried.variance, extrapolated)
 
     def _weights_at(self, rollout: Rollout) -> StepWeights:
         order = rollout.order.astype(int) - 1

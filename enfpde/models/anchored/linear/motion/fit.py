@@ -14,26 +14,26 @@ from jaxtyping import Float
 from enfpde.data.windows import evenly
 from enfpde.geometry.grid import Grid
 from enfpde.inference.skill import Skill
+from enfpde.models.anchored.kriging.record import Indices
 from enfpde.models.anchored.linear.hindcasts import LEADS, POWER
 from enfpde.models.anchored.linear.motion.dynamics import MotionDynamics, Order, StepWeights
 from enfpde.models.anchored.linear.motion.optical_flow import NEARBY, OpticalFlow, Spectrum
 from enfpde.models.anchored.linear.motion.raster import Raster, Vectors
 from enfpde.models.anchored.linear.motion.regression import PooledRegression
 from enfpde.models.anchored.linear.motion.transport import LAGS, Carried, Frame, Frames, Transport
-from enfpde.models.anchored.linear.motion.wind import Example, Wind
-from enfpde.models.anchored.linear.series import Series
-from enfpde.models.anchored.record import Indices
+from enfpde.models.anchored.linear.motion.wind import VelocityExample, Wind
+from enfpde.models.anchored.linear.series import AnomalySeries
 
 START_VALUES, STARTS = 2**16, (2, 12)  # in each fold
 WIND_ROUNDS = 2  # the second undoes most of the first's pull towards zero
 
 
-class Start(NamedTuple):
+class Launch(NamedTuple):
     fold: int
     frame: int  # the latest that is read
 
 
-class Prior(NamedTuple):
+class MotionPrior(NamedTuple):
     winds: list[Wind]  # without each fold, and then from all
     spectrum: Spectrum
 
@@ -56,14 +56,14 @@ class Step(NamedTuple):
     truth: Float[np.ndarray, "folds channels"]
 
 
-def suits_motion(grid: Grid, series: Series) -> bool:
+def suits_motion(grid: Grid, series: AnomalySeries) -> bool:
     """Motion needs a grid in a box, and in every fold four frames in a row: three to show it, and one to check it."""
     return not (grid.mesh or grid.curved) and all(len(own) for own in _possible_starts(series))
 
 
 @dataclass
 class MotionFit:
-    series: Series
+    series: AnomalySeries
     grid: Grid
 
     @cached_property
@@ -99,8 +99,8 @@ class MotionFit:
         ]
 
     @cached_property
-    def _starts(self) -> list[Start]:
-        return [Start(fold, frame) for fold, own in enumerate(self.starts) for frame in own]
+    def _starts(self) -> list[Launch]:
+        return [Launch(fold, frame) for fold, own in enumerate(self.starts) for frame in own]
 
     @cached_property
     def _transport(self) -> Transport:
@@ -113,25 +113,25 @@ class MotionFit:
         """Return the mean log square of the change that motion leaves unexplained, in one step of each fold."""
         logs = []
         for fold, own in enumerate(self.starts):
-            frames = self._frames(Start(fold, own[len(own) // 2]))[:2]
+            frames = self._frames(Launch(fold, own[len(own) // 2]))[:2]
             velocity = transport.correction(frames, np.ones(2, np.float32), [self._still], self._broad_spectrum)
             carried = transport.carry(frames[1:], 0 * frames[0], [velocity])
             logs.append(np.log(np.mean((transport.at_points(carried.latest) - frames[0]) ** 2) + 1e-12))
         return float(np.mean(logs))
 
     @cached_property
-    def _prior(self) -> Prior:
+    def _prior(self) -> MotionPrior:
         """Estimate the velocity of single steps, regress it on the drivers, and estimate it again from that prior."""
         flow = OpticalFlow(self._transport.raster)
         prior = None
         for _ in range(WIND_ROUNDS):
             pairs = [(self._example(start, 0, prior), self._example(start, 1, prior)) for start in self._starts]
             winds = Wind.fit(pairs, len(self.starts))
-            prior = Prior(winds, flow.spectrum_of([latest.residual(winds[latest.fold]) for latest, _ in pairs]))
+            prior = MotionPrior(winds, flow.spectrum_of([latest.residual(winds[latest.fold]) for latest, _ in pairs]))
         assert prior is not None
         return prior
 
-    def _example(self, start: Start, age: int, prior: Prior | None) -> Example:
+    def _example(self, start: Launch, age: int, prior: MotionPrior | None) -> VelocityExample:
         """Return the velocity of the step that ended so many frames before the start."""
         frames = self._frames(start)[age : age + 2]
         numbers, maps = self._drivers(start.frame - age)
@@ -139,7 +139,7 @@ class MotionFit:
         expected = self._still if prior is None else prior.winds[start.fold].velocity(numbers, maps)
         spectrum = self._broad_spectrum if prior is None else prior.spectrum
         correction = self._transport.correction(frames, np.ones(2, np.float32), [expected], spectrum)
-        return Example(start.fold, numbers, maps, expected + correction, self._visibility(frames[0]))
+        return VelocityExample(start.fold, numbers, maps, expected + correction, self._visibility(frames[0]))
 
     def _visibility(self, frame: Frame) -> Float[np.ndarray, "*space 1"]:
         """Return how well each cell shows its motion, against the frame's typical cell."""
@@ -159,8 +159,9 @@ class MotionFit:
             growth_weights = step.weights.growth
             yield step
 
-    def _launch(self, start: Start, order: Order) -> Hindcast:
-        frames, correction = self._frames(start), self._still
+    def _launch(self, start: Launch, order: Order) -> Hindcast:
+        frames = self._frames(start)
+        correction = self._still
         if order > Order.ONE_FRAME:
             expected = self._expected(start.fold, start.frame, order - 1)
             whole = np.ones(order, np.float32)
@@ -171,7 +172,8 @@ class MotionFit:
         self, hindcasts: Sequence[Hindcast], order: Order, earlier_weights: np.ndarray
     ) -> tuple[Step, list[Hindcast]]:
         """Return the step that best continues the hindcasts, and the hindcasts after it."""
-        series, transport = self.series, self._transport
+        series = self.series
+        transport = self._transport
         folds = [each.fold for each in hindcasts]
         reached = [each.frame + 1 for each in hindcasts]
         truth = np.array([series.frames(fold, np.array(frame)) for fold, frame in zip(folds, reached, strict=True)])
@@ -212,7 +214,7 @@ class MotionFit:
         numbers = np.concatenate([[1], self.series.numbers[frame, 1:]], dtype=np.float32)
         return numbers, self.series.maps[frame]
 
-    def _frames(self, start: Start) -> Frames:
+    def _frames(self, start: Launch) -> Frames:
         return self.series.frames(start.fold, start.frame - np.arange(LAGS)).astype(np.float32)
 
     @cached_property
@@ -233,6 +235,6 @@ def _skill_of(steps: Sequence[Sequence[Step]]) -> Skill:
     return Skill.of(shares, np.ones(shares.shape[:2]), whole, POWER)
 
 
-def _possible_starts(series: Series) -> list[Indices]:
+def _possible_starts(series: AnomalySeries) -> list[Indices]:
     possible = (series.depth >= LAGS - 1) & (series.ahead > 0)
     return [own[possible[own]] for own in series.folds]

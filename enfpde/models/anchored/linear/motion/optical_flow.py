@@ -54,9 +54,11 @@ class OpticalFlow:
         for level in reversed(range(self._levels + 1)):
             curvature, slope = 0, 0
             for step, (velocity, weight) in enumerate(zip(expected, weights, strict=True)):
-                later, earlier = cascades[step][level], cascades[step + 1][level]
+                later = cascades[step][level]
+                earlier = cascades[step + 1][level]
                 own_curvature, own_slope = self._linearise(later, earlier, velocity + correction, weight)
-                curvature, slope = curvature + own_curvature, slope + own_slope
+                curvature = curvature + own_curvature
+                slope = slope + own_slope
 
             # Each level of smoothing halves the number of independent values along every axis.
             independent = INDEPENDENT_SHARE / 2 ** (level * axes)

@@ -69,7 +69,8 @@ class Raster:
     def departures(self, velocity: Vectors, arrivals: Vectors | None = None) -> Vectors:
         """Return where the fluid was a frame before it came to `arrivals`, or to each cell, by the midpoint rule."""
         if arrivals is None:
-            arrivals, first_guess = self.positions(velocity), velocity
+            arrivals = self.positions(velocity)
+            first_guess = velocity
         else:
             first_guess = self.sample(velocity, arrivals)
         return arrivals - self.sample(velocity, arrivals - first_guess / 2)

@@ -52,7 +52,8 @@ class PooledRegression:
     def _sums(
         self, regressors: Sequence[np.ndarray], targets: np.ndarray, weights: np.ndarray
     ) -> tuple[Float[np.ndarray, "folds regressors regressors"], Float[np.ndarray, "folds regressors"]]:
-        grams, products = [], []
+        grams = []
+        products = []
         for own, target, weight in zip(regressors, targets, weights, strict=True):
             weighted = weight * own.T.astype(float)
             grams.append(weighted @ own)

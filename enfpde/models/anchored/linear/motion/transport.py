@@ -75,9 +75,11 @@ class Transport(eqx.Module):
 
         With fewer velocities than frames, the earlier frames are left out and their changes are zero.
         """
-        xp, raster = namespace(frames, *velocities), self.raster
+        xp = namespace(frames, *velocities)
+        raster = self.raster
         path = raster.trajectories(velocities)
-        arrived, inflows = [], []
+        arrived = []
+        inflows = []
         for frame, departures in zip(frames, path, strict=False):
             fields = xp.concatenate([self.on_grid(frame + self.background), self.is_masked], axis=-1)
             sampled = raster.sample(fields, departures)
@@ -113,12 +115,14 @@ class Transport(eqx.Module):
 
         Errors are made where the field is rough, where it changes, and where it flows in.
         """
-        xp, raster = namespace(carried.latest), self.raster
+        xp = namespace(carried.latest)
+        raster = self.raster
         roughness = xp.sum(raster.gradient(carried.latest) ** 2, axis=-1)
         last_change = carried.changes[..., : growth.shape[-1]]
         sources = xp.stack([carried.variance, self.on_grid(growth) ** 2, last_change**2, roughness], axis=-1)
         smoothed = raster.cascade(sources, BANDS - 1)
-        near, wide = smoothed[1], smoothed[-1]
+        near = smoothed[1]
+        wide = smoothed[-1]
         ones = xp.ones_like(sources[..., :1])
         inflow = carried.inflow[..., None]
         return self.at_points(xp.concatenate([near, wide, inflow * wide[..., -1:], inflow * ones, ones], axis=-1))

@@ -15,7 +15,7 @@ REWEIGHTINGS = 2
 LEAST_VARIANCE = 1e-6  # in (cells per frame)², which keeps the weights finite where a flow is steady
 
 
-class Example(NamedTuple):
+class VelocityExample(NamedTuple):
     """An example is the estimated velocity of one step of the training data, with that step's drivers."""
 
     fold: int
@@ -38,7 +38,7 @@ class Wind(NamedTuple):
         return _side_by_side(numbers, maps) @ self.everywhere + numbers @ self.patterns
 
     @classmethod
-    def fit(cls, pairs: Sequence[tuple[Example, Example]], folds: int) -> list[Self]:
+    def fit(cls, pairs: Sequence[tuple[VelocityExample, VelocityExample]], folds: int) -> list[Self]:
         """Return the regression without each fold and then from all, on pairs of steps that follow each other.
 
         A current that no driver explains is much the same in both steps, so their difference may show the drivers'
@@ -56,7 +56,7 @@ class Wind(NamedTuple):
         return winds
 
     @classmethod
-    def _fit_weighted(cls, examples: Sequence[Example], folds: int) -> list[Self]:
+    def _fit_weighted(cls, examples: Sequence[VelocityExample], folds: int) -> list[Self]:
         space = tuple(range(examples[0].velocity.ndim - 1))
         sums = [_products(_side_by_side(each.numbers, each.maps), each.velocity, each.weight) for each in examples]
         everywhere = _ridge_by_fold([[part.sum(space) for part in own] for own in sums], examples, folds)
@@ -69,9 +69,9 @@ class Wind(NamedTuple):
         return list(map(cls, everywhere, patterns))
 
 
-def _combine(first: Example, second: Example, sign: int) -> Example:
+def _combine(first: VelocityExample, second: VelocityExample, sign: int) -> VelocityExample:
     """Return the sum of two examples, or with a negative sign their difference."""
-    return Example(
+    return VelocityExample(
         fold=first.fold,
         numbers=first.numbers + sign * second.numbers,
         maps=first.maps + sign * second.maps,
@@ -91,7 +91,7 @@ def _products(regressors: np.ndarray, velocity: Vectors, weight: Map) -> list[np
     return [weighted * regressors[..., None, :], weighted * velocity[..., None, :]]
 
 
-def _ridge_by_fold(sums: Sequence[Sequence[np.ndarray]], examples: Sequence[Example], folds: int) -> np.ndarray:
+def _ridge_by_fold(sums: Sequence[Sequence[np.ndarray]], examples: Sequence[VelocityExample], folds: int) -> np.ndarray:
     grams, products = (np.zeros((folds, *part.shape)) for part in sums[0])
     for (gram, product), example in zip(sums, examples, strict=True):
         grams[example.fold] += gram

@@ -1,0 +1,1 @@
+"""Typed settings, and the recipes and presets that they are read from."""

@@ -1,0 +1,1 @@
+"""What a forecast reads: readings, targets, forcings and covariates, each in the units of the run."""

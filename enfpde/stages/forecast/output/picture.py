@@ -1,0 +1,94 @@
+"""A forecast as maps of the whole domain, with its sensors, and as time series at its sites."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from enfpde.geometry.flat_map import filled
+from enfpde.geometry.grid import Grid
+from enfpde.geometry.places import place_numbers
+from enfpde.report.figures import MapLayer, SiteSeries, film, frames_to_show, maps, save_animation
+from enfpde.report.scenes import arrows_of
+from enfpde.report.views import Marks, View, with_unit
+from enfpde.stages.forecast.output.result import Result
+from enfpde.stages.forecast.run.prediction import Prediction, as_stamps
+
+ANIMATION_FRAMES = 240
+MOST_SERIES = 12
+
+
+def picture(result: Result) -> Figure:
+    view = _view(result)
+    layers, labels = _frames(result, view.grid, view.is_line)
+    return maps(view, layers, labels, view.run.name, list(_marks(result)), list(_series(result))[:MOST_SERIES])
+
+
+def save_picture(result: Result, path: Path) -> None:
+    if path.suffix.lower() != ".gif":
+        picture(result).savefig(path)
+        return
+    view = _view(result)
+    layers, labels = _frames(result, view.grid, True)
+    save_animation(path, *film(view, layers, labels, view.run.name, list(_marks(result))), len(labels))
+
+
+def _view(result: Result) -> View:
+    return View(result.prediction.fitted.run, filled(result.whole))
+
+
+def _frames(result: Result, grid: Grid, many: bool) -> tuple[list[MapLayer], list[str]]:
+    """Return the layers of the frames to show, and their captions. An animation or a line shows `many`."""
+    captions = result.prediction.captions
+    chosen = frames_to_show(len(captions), ANIMATION_FRAMES) if many else frames_to_show(len(captions))
+    shown = np.array(list(captions))[chosen]
+    layers = [layer for layer in result.layers(grid, shown) if layer.kind != "quantile"]
+    means = np.stack([layer.values for layer in layers if layer.kind == "mean"], axis=-1)
+    arrows = arrows_of(result.prediction.fitted.run, means)
+    drawn = [MapLayer(name, unit, kind, values, arrows.get(name)) for name, unit, kind, _, values in layers]
+    return drawn, [captions[frame] for frame in shown]
+
+
+def _marks(result: Result) -> Iterator[Marks]:
+    """Yield the sensors, those of them whose last reading was set aside, and the first few sites."""
+    prediction = result.prediction
+    if isinstance(prediction, Prediction):
+        start = prediction.inputs.starts[0]
+        readings = start.observations
+        if start.as_read.table:
+            yield Marks("sensor", "sensor", np.unique(readings.coordinates, axis=0))
+        latest = pd.Series(readings.leads).groupby(place_numbers(readings.coordinates)).transform("max")
+        still_faulty = prediction.flags[0].faults.any(axis=1) & (readings.leads == latest.to_numpy())
+        yield Marks("rejected", "its last reading was set aside", np.unique(readings.coordinates[still_faulty], axis=0))
+    if names := _names(result):
+        yield Marks("site", "site", result.grid.coordinates[: len(names)], names)
+
+
+def _names(result: Result) -> Sequence[str]:
+    """Return the names of the first few targets, if those are single sites and no grid, mesh or rows with times."""
+    targets = result.targets
+    if targets is None or targets.like is not None or targets.mesh.cells is not None or targets.times is not None:
+        return ()
+    names = targets.labels.iloc[:, 0] if targets.labels.size else range(1, len(result.grid.coordinates) + 1)
+    return [str(name) for name in islice(names, MOST_SERIES)]
+
+
+def _series(result: Result) -> Iterator[SiteSeries]:
+    prediction = result.prediction
+    names = _names(result)
+    frames = np.array(list(result.prediction.captions))
+    if not (isinstance(prediction, Prediction) and names and len(frames) > 1):
+        return
+    forecast = prediction.forecast(result.grid.coordinates[: len(names)], prediction.request.error_bars, frames)
+    band = forecast.distribution and np.array([forecast.distribution.quantile(level) for level in (0.05, 0.95)])
+    timeline = prediction.inputs.starts[0].timeline
+    times = timeline.wanted - timeline.origin
+    if timeline.dates is not None and (stamps := as_stamps(timeline.dates)).dtype.kind == "M":
+        times = stamps
+    for site, name in enumerate(names):
+        for index, field in enumerate(prediction.fitted.run.dataset["fields"].items()):
+            own = None if band is None else band[:, :, site, index]
+            yield SiteSeries(name, with_unit(*field), times[frames], forecast.mean[:, site, index], own)

@@ -1,0 +1,1 @@
+"""Running the filter on the inputs, and forecasting from its analysis."""
