@@ -29,7 +29,7 @@ def import_dedalus() -> ModuleType:
 
 
 def on_grid(field: Any) -> Float[np.ndarray, "..."]:
-    """A field's or operator's values on the nodes, without the padding for dealiasing."""
+    """Return a field's or operator's values on the nodes, without the padding for dealiasing."""
     field = field.evaluate().copy()
     field.change_scales(1)
     return field["g"]
@@ -51,7 +51,7 @@ class AbstractDedalusProblem(AbstractProblem):
         return np.radians(axes["lon"])[:, None], np.radians(axes["lat"])[None]
 
     def make_sphere(self, dealias: float) -> tuple[Any, Any]:
-        """A distributor and a basis on the unit sphere."""
+        """Return a distributor and a basis on the unit sphere."""
         d3 = import_dedalus()
         coordinates = d3.S2Coordinates("phi", "theta")
         shape = (2 * self.latitudes, self.latitudes)

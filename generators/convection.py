@@ -44,7 +44,7 @@ class Convection(AbstractDedalusProblem):
         return self.record(lambda: solver.step(self.dt), [temperature], frames)
 
     def start_solver(self, noise: Noise) -> tuple[Any, Any, Any]:
-        """The solver at time zero, with its velocity and temperature."""
+        """Return the solver at time zero, with its velocity and temperature."""
         solver, u, temperature = _build_solver(self)
         # A used solver remembers its last steps in all of these places, and would be silently wrong.
         solver.timestepper = import_dedalus().SBDF2(solver)

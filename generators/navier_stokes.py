@@ -38,7 +38,7 @@ class NavierStokes(AbstractPyPdeProblem):
         return Grid("torus", {"x": nodes, "y": nodes})
 
     def sample(self, rng: np.random.Generator, split: str) -> Vorticity:
-        """A zero-mean Gaussian field of covariance 7³(−∇² + 49)^−2.5."""
+        """Draw a Gaussian field with zero mean and the covariance 7³(−∇² + 49)^−2.5."""
         n = self.resolution
         kx, ky, _ = self._modes()
         amplitude = 7**1.5 * (kx**2 + ky**2 + 49) ** -1.25
@@ -70,7 +70,7 @@ class NavierStokes(AbstractPyPdeProblem):
         return np.asarray(solve(flow, starts, spans, tuple(self.steps_before_each(2)), frames))
 
     def _modes(self) -> tuple[Float[np.ndarray, "x k"], Float[np.ndarray, "x k"], Bool[np.ndarray, "x k"]]:
-        """The wavenumbers of a real FFT, and which of them the 2/3 rule keeps."""
+        """Return the wavenumbers of a real FFT, and which of them the 2/3 rule keeps."""
         n = self.resolution
         i, j = np.meshgrid(fft.fftfreq(n, 1 / n), fft.rfftfreq(n, 1 / n), indexing="ij")
         return 2 * np.pi * i, 2 * np.pi * j, np.maximum(abs(i), j) < n / 3

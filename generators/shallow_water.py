@@ -67,7 +67,7 @@ class ShallowWater(AbstractDedalusProblem):
         return self.record(lambda: solver.step(self.dt * SECOND), outputs, frames)
 
     def start_solver(self, start: Bump) -> tuple[Any, Any, Any]:
-        """The solver at time zero, with its velocity and height."""
+        """Return the solver at time zero, with its velocity and height."""
         d3 = import_dedalus()
         distributor, sphere = self.make_sphere(dealias=3 / 2)
         u = distributor.VectorField(sphere.coordsys, name="u", bases=sphere)
@@ -96,7 +96,7 @@ class ShallowWater(AbstractDedalusProblem):
 
     @property
     def constants(self) -> tuple[int, float, float, float, float, float]:
-        """In the solver's units."""
+        """The constants of the equations, in the solver's units."""
         return self.latitudes, self.dt * SECOND, self.hyperviscosity, ROTATION, GRAVITY, MEAN_DEPTH
 
     def jet(self) -> Float[np.ndarray, "1 lat"]:

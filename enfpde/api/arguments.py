@@ -23,7 +23,7 @@ Covariates: TypeAlias = Place | xr.Dataset | xr.DataArray | Sequence[Place | xr.
 
 
 def several(given: Any) -> list[Any]:
-    """A text, table or xarray object counts as one, though it can be iterated."""
+    """Return one item or several as a list. A text, table or xarray object counts as one, though it can be iterated."""
     single = isinstance(given, str | xr.Dataset | xr.DataArray | pd.DataFrame) or not isinstance(given, Iterable)
     return [given] if single else list(given)
 
@@ -37,7 +37,7 @@ def thresholds_of(given: Thresholds | None) -> list[tuple[str, float]]:
 
 
 def input_of(data: Data | Mapping[str, Any] | None) -> Any:
-    """A mapping is a table, of one row if it holds single values."""
+    """Return an input as the readers take it. A mapping is a table, of one row if it holds single values."""
     if isinstance(data, Mapping) and not isinstance(data, xr.Dataset):
         return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else data)
     return Path(data) if isinstance(data, str | PathLike) else data

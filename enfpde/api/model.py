@@ -190,7 +190,7 @@ class Model:
         return f"Model({str(self.path)!r})"
 
     def _forecast(self, given: Mapping[str, Any]) -> tuple[xr.Dataset, Result]:
-        """From the arguments of `forecast`."""
+        """Run the stage on the arguments of `forecast`."""
         from enfpde.stages.forecast import Request, forecast
 
         request = Request(

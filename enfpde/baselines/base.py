@@ -27,20 +27,20 @@ class TrainingSet:
     dataset: Dataset
 
     def anomalies(self, split: str, length: int, limit: int) -> Iterator[Frames]:
-        """Of so many windows."""
+        """Yield the anomalies of so many windows."""
         for window in self.dataset.windows(split, length).spread(limit):
             frames = self.dataset.splits[split].read_window(window)
             yield np.subtract(frames, self.study_area.climate.frames(window.times), out=frames, casting="same_kind")
 
     @cached_property
     def damping(self) -> Damping:
-        """Of an anomaly, at each lead."""
+        """The factor by which an anomaly is damped at each lead."""
         windows = self.anomalies("train", self.dataset.usable or self.dataset.window, DAMPING_WINDOWS)
         return Damping.fitted(((frames[:1], frames) for frames in windows), self.study_area.grid.weights)
 
 
 class AbstractBaseline(eqx.Module):
-    """Its other fields are what it learns. They are stored with a run, and have defaults to be loaded into."""
+    """A simple forecaster. Its further fields are what it learns: they are stored with a run, and have defaults to be loaded into."""
 
     study_area: StudyArea = eqx.field(static=True)
 
@@ -50,9 +50,9 @@ class AbstractBaseline(eqx.Module):
 
     @classmethod
     def learn(cls, whole: TrainingSet, thinned: TrainingSet) -> Self | None:
-        """`thinned` has few enough points for long windows to fit in memory. For most data it is `whole`.
+        """Fit the baseline, or return None if it does not apply to such data.
 
-        None means that the baseline does not apply to such data.
+        `thinned` has few enough points for long windows to fit in memory. For most data it is `whole`.
         """
         return cls(whole.study_area)
 

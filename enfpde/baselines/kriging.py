@@ -42,7 +42,7 @@ class Variogram(NamedTuple):
         typical = max(np.median(distances), SAME_POINT)
 
         def candidate(logs: np.ndarray) -> tuple[float, Self]:
-            """The best sill follows from the other two."""
+            """Score a length and a nugget. The best sill follows from those two."""
             shape = cls(1.0, typical * np.exp(logs[0]), np.exp(logs[1]), level)
             factor = cho_factor(shape.among(distances))
             sill = np.trace(cho_solve(factor, sample)) / len(places)
@@ -55,7 +55,7 @@ class Variogram(NamedTuple):
         return candidate(best.x)[1]
 
     def between(self, distances: np.ndarray) -> np.ndarray:
-        """The correlation, with the nugget where places are the same."""
+        """Return the correlation, with the nugget where places are the same."""
         return np.exp(-distances / self.length) + self.level + self.nugget * (distances == 0)
 
     def among(self, distances: np.ndarray) -> np.ndarray:

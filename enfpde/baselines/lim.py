@@ -51,7 +51,7 @@ class Truncation(NamedTuple):
     rest_decay: float  # over a frame
 
     def filtered(self, readings: Iterable[Reading], inflation: float) -> Float[np.ndarray, " rank"]:
-        """The state at the last reading."""
+        """Return the state at the last reading."""
         state = np.zeros(len(self.eofs))
         covariance = self.prior
         now = None
@@ -158,7 +158,7 @@ class LinearInverseModel(AbstractBaseline):
         return Truncation(eofs, prior, step, process_noise, rest + 1e-3 * self.variance.mean() + 1e-30, float(decay))
 
     def _readings(self, observations: Observations) -> list[Reading]:
-        """Each counts at the nearest training point and frame."""
+        """Move each reading to the nearest training point and frame."""
         study_area = self.study_area
         anomalies = self.study_area.anomalies(observations) / self.study_area.climate.spread
         nodes, sites = map(study_area.charted, (study_area.grid.coordinates, observations.coordinates))

@@ -26,7 +26,7 @@ def print_results(rows: list[Row]) -> None:
 
 
 def _fitting(rows: list[Row], console: Console) -> Iterator[Table]:
-    """As many fields in each table as there is room for. A table keeps its width, so no figure is ever cut short."""
+    """Yield tables with as many fields as there is room for. Each keeps its width, so no figure is cut short."""
 
     def table_of(fields: list[str]) -> Table:
         table = results_table(rows, fields)

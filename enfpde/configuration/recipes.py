@@ -64,10 +64,10 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
 
 
 def portable(recipe: Recipe, workspace: Path) -> Tree:
-    """What a dataset keeps of its recipe, so that `recalled` works wherever the workspace is moved.
+    """Return what a dataset keeps of its recipe, so that `recalled` works wherever the workspace is moved.
 
-    A user's file is named from the workspace, and its folders are left out if it lies elsewhere. Its settings for
-    `fit` are copied.
+    A user's file is named from the workspace, and its folders are left out if it lies elsewhere. Its settings for `fit`
+    are copied.
     """
     if not recipe.source.endswith(".toml"):
         return {"recipe": Path(recipe.source).name, "preset": recipe.preset}
@@ -80,7 +80,10 @@ def portable(recipe: Recipe, workspace: Path) -> Tree:
 
 
 def recalled(settings: Tree, workspace: Path, preset: str | None, overrides: Tree) -> tuple[Recipe, bool]:
-    """The recipe of a dataset with these `settings`, and whether it was found. If not, the copy stands in for it."""
+    """Return the recipe of a dataset with these `settings`, and whether it was found.
+
+    If not, the copy stands in for it.
+    """
     source = settings["recipe"]
     preset = preset or settings["preset"]
     if source == GENERAL:  # its problem was a class
@@ -99,7 +102,7 @@ def general_recipe(preset: str, overrides: Tree, imported: bool = False, scatter
 
 
 def parse_assignments(assignments: Iterable[str]) -> Tree:
-    """From `--set` arguments to dotted keys and their values."""
+    """Parse `--set` arguments into dotted keys and their values."""
     settings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -113,7 +116,7 @@ def parse_assignments(assignments: Iterable[str]) -> Tree:
 
 
 def nest(settings: Mapping[str, Any], stages: Sequence[str] = STAGES) -> Tree:
-    """From dotted keys to nested settings. Only keys that one of `stages` reads are accepted."""
+    """Turn dotted keys into nested settings. Only keys that one of the `stages` reads are accepted."""
     overrides: Tree = {}
     for key, value in flatten(settings).items():
         stage, *path = key.split(".")
@@ -132,7 +135,7 @@ def nest(settings: Mapping[str, Any], stages: Sequence[str] = STAGES) -> Tree:
 
 
 def stage_overrides(stage: str, settings: Mapping[str, Any] | None, **flags: Any) -> Tree:
-    """From dotted keys, and the flags that were given."""
+    """Return one stage's nested settings, from dotted keys and the flags that were given."""
     given = {flag: value for flag, value in flags.items() if value is not None}
     return merge(nest(dict(settings or {}), [stage]), {stage: given})
 
@@ -150,7 +153,7 @@ def _over_shipped(source: str, own: Tree, problem: str, preset: str, overrides: 
 
 
 def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
-    """Each file with its preset, and then `overrides`."""
+    """Merge each file with its preset, and then the `overrides`."""
     presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))
     if preset not in presets:
         raise unknown("preset", preset, presets)

@@ -35,7 +35,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _completed(cls, values: Any) -> Any:
-        """A table that is given in part keeps the rest of its default."""
+        """Complete a table that is given in part with the rest of its default."""
         if not isinstance(values, Mapping):
             return values
         for key in values:

@@ -34,7 +34,7 @@ def cycles_in(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 class Climate(NamedTuple):
-    """NaN where a point was never observed."""
+    """The mean, variance and cycle of the training data at each point, with NaN where one was never observed."""
 
     mean: Map
     variance: Map  # about the mean and its cycle
@@ -43,7 +43,7 @@ class Climate(NamedTuple):
 
     @property
     def spread(self) -> Float[np.ndarray, " channels"]:
-        """Of the anomalies, or one where there are none."""
+        """The standard deviation of each channel's anomalies, or one where there are none."""
         known = np.isfinite(self.variance)
         spread = np.sqrt(self.variance.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1))
         return np.where(spread > 0, spread, 1)
@@ -52,7 +52,7 @@ class Climate(NamedTuple):
         return self._at(times[:, None], np.arange(len(self.mean))[None])
 
     def readings(self, times: Float[np.ndarray, " points"]) -> Map:
-        """With a time for each point."""
+        """Return the climate with a time of its own at each point."""
         return self._at(times, np.arange(len(self.mean)))
 
     def _at(self, times: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ def measure_climate(
 
 
 def _totals(blocks: Iterable[tuple[Times, Frames]], cycle: Cycle) -> Float[np.ndarray, "3 phases points channels"]:
-    """The count, sum and sum of squares of the values."""
+    """Return the count, sum and sum of squares of the values."""
     bins = max(cycle.phases, 1)
     totals = np.zeros(0)
     for times, frames in blocks:

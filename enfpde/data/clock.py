@@ -19,7 +19,7 @@ class Clock(NamedTuple):
 
     @classmethod
     def of_dates(cls, calendar: str) -> "Clock":
-        """The clock on which dates are held until a dataset has its own."""
+        """Return the clock on which dates are held until a dataset has its own."""
         return cls("seconds", "1970-01-01", calendar)
 
     def suiting(self, times: Float[np.ndarray, " times"]) -> "Clock":
@@ -36,7 +36,7 @@ class Clock(NamedTuple):
         return f"{self.time_unit} since {self.epoch}"
 
     def converted(self, times: Float[np.ndarray, " times"], source: "Clock") -> Float[np.ndarray, " times"]:
-        """From another clock. Times with no dates change at most their unit."""
+        """Return times of another clock on this one. Times with no dates change at most their unit."""
         if source.epoch is None:
             known = source.time_unit in SECONDS and self.time_unit in SECONDS
             return times * SECONDS[source.time_unit] / SECONDS[self.time_unit] if known else times
@@ -51,7 +51,7 @@ class Clock(NamedTuple):
         return float(other.converted(np.array([duration]), Clock(self.time_unit))[0])
 
     def times(self, dates: Any) -> Float[np.ndarray, " times"]:
-        """Of dates of any type and calendar, read by their year, month, day and time of day."""
+        """Return the times of dates of any type and calendar, which are read by year, month, day and time of day."""
         if self.epoch is None:
             raise InputError(f"The dataset has no dates, so {dates[0]} means nothing to it. Give times as numbers.")
         return np.asarray(cftime.date2num([self._own(date) for date in dates], self.cf_units, self.calendar), float)
@@ -61,14 +61,14 @@ class Clock(NamedTuple):
         return cftime.num2date(seconds, f"seconds since {self.epoch}", self.calendar)
 
     def months_after(self, time: float, months: int) -> float:
-        """On the same day of the month, or the last of a shorter one."""
+        """Return the time some months later, on the same day of the month or the last of a shorter one."""
         date = self.dates(np.array([time]))[0]
         years, month = divmod(date.month - 1 + months, 12)
         first = date.replace(year=date.year + years, month=month + 1, day=1)
         return float(self.times([first.replace(day=min(date.day, first.daysinmonth))])[0])
 
     def span(self, times: Float[np.ndarray, " times"]) -> str:
-        """From the first to the last, in words."""
+        """Word the span from the first of some times to the last."""
         ends = np.array([times.min(), times.max()])
         if not self.epoch:
             return f"{ends[0]:.10g} to {ends[1]:.10g}"
@@ -84,7 +84,7 @@ class Clock(NamedTuple):
 
 
 def common_clock(clocks: Mapping[str, Clock]) -> Clock:
-    """The first of several files' clocks, by their labels, if the times of all can be counted on it."""
+    """Return the first of several files' clocks, by their labels, if the times of all can be counted on it."""
     (label, first), *others = clocks.items()
     for other, clock in others:
         if bool(clock.epoch) != bool(first.epoch):

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from enfpde.data.extras import import_from_extra
 from enfpde.data.units import Conversion, required_conversion
-from enfpde.geometry.outlines import GEOGRAPHIC, PROJECTED
+from enfpde.geometry.outlines import CARTESIAN, GEOGRAPHIC
 from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
@@ -32,7 +32,7 @@ class Crs:
     """A coordinate reference system says what two horizontal axes mean.
 
     Args:
-        axes: `GEOGRAPHIC` or `PROJECTED`.
+        axes: `GEOGRAPHIC` or `CARTESIAN`.
         grid_mapping: The CF attributes that define it. Longitudes and latitudes with none are those of WGS 84.
         unit: The unit of x and y, or "" for the projection's own.
     """
@@ -53,8 +53,8 @@ class Crs:
         if set(GEOGRAPHIC) <= set(axes):
             return cls(GEOGRAPHIC, mapping if is_geographic else {})
         is_defined = bool(mapping.keys() & DEFINING_ATTRIBUTES)
-        if set(PROJECTED) <= set(axes) and is_defined and not is_geographic:
-            return cls(PROJECTED, mapping, units.get(PROJECTED[0], ""))
+        if set(CARTESIAN) <= set(axes) and is_defined and not is_geographic:
+            return cls(CARTESIAN, mapping, units.get(CARTESIAN[0], ""))
         return None
 
     @classmethod

@@ -14,7 +14,7 @@ class Damping(NamedTuple):
 
     @classmethod
     def fitted(cls, cases: Iterable[tuple[Frames, Frames]], weights: Float[np.ndarray, " points"]) -> "Damping":
-        """Each case is a pattern, as one frame, and what it should have become."""
+        """Fit the factor at each lead. Each case is a pattern, as one frame, and what it should have become."""
         products = np.zeros(1)
         squares = np.zeros(1)
         for pattern, outcome in cases:
@@ -28,7 +28,10 @@ class Damping(NamedTuple):
         return cls(factors.clip(-1, 1))
 
     def at(self, leads: Float[np.ndarray, " leads"]) -> Float[np.ndarray, "leads 1 channels"]:
-        """`leads` count frames. Past the last that was fitted, the decay goes on at its mean rate."""
+        """Return the factors at `leads` in frames.
+
+        Past the last that was fitted, the decay goes on at its mean rate.
+        """
         last = len(self.factors) - 1
         beyond = abs(self.factors[-1]) ** (np.maximum(leads - last, 0)[:, None] / max(last, 1))
         return between_frames(self.factors, leads) * beyond[:, None]

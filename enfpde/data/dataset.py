@@ -48,17 +48,17 @@ class Dataset:
 
     @staticmethod
     def lies_at(path: Path) -> bool:
-        """Whether enfpde made the folder, be it damaged since."""
+        """Return whether enfpde made the folder, be it damaged since."""
         return any((path / "checksums" / split / "zarr.json").is_file() for split in SPLITS)
 
     def in_order(self, names: Mapping[str, Iterable[str]]) -> Self:
-        """The same data, with its "fields" and each kind of `DRIVERS` in these orders."""
+        """Return the same data, with its "fields" and each kind of `DRIVERS` in these orders."""
         orders: dict[str, Any] = {kind: tuple(names[kind]) for kind in DRIVERS}
         fields = {name: self.layout.fields[name] for name in names["fields"]}
         return self._viewed(layout=replace(self.layout, fields=fields, **orders))
 
     def in_units(self, units: Mapping[str, str]) -> Self:
-        """The same data, with its fields and drivers in these units, where both it and they state one."""
+        """Return the same data, with its fields and drivers in these units, where both it and they state one."""
         own = self.units
         layout = self.layout
         names = [name for kind in ("fields", *DRIVERS) for name in getattr(layout, kind) if name in units]
@@ -73,7 +73,7 @@ class Dataset:
         return other
 
     def for_training(self, limits: Mapping[str, Mapping[str, float]]) -> Self:
-        """With a model's channels for fields, and gaps where a field is beyond its "min" or "max"."""
+        """Return the data with a model's channels for fields, and gaps where a field is beyond its "min" or "max"."""
         other = self._viewed(limits=limits, lifted=True)
         lift = self.layout.lift
         fields = {channel: self.layout.fields[field] for channel, field in lift.channels.items()}
@@ -81,7 +81,7 @@ class Dataset:
         return other
 
     def with_categories(self, categories: Mapping[str, Sequence[str]]) -> Self:
-        """The same data, with its categories numbered as these labels are. Any others come after them."""
+        """Return the same data, with its categories numbered as these labels are. Any others come after them."""
         renumbered = {}
         for name, labels in self.settings.get("categories", {}).items():
             known = list(dict.fromkeys([*categories.get(name, ()), *labels]))
@@ -93,7 +93,7 @@ class Dataset:
         return other
 
     def with_all_data(self) -> Self:
-        """The same data, with every frame in train or val. Val has the newest, by which a network is stopped."""
+        """Return the same data, with every frame in train or val. Val has the newest, by which a network is stopped."""
         return self._viewed(all_data=True)
 
     def _viewed(self, **changes: Any) -> Self:
@@ -110,12 +110,12 @@ class Dataset:
 
     @property
     def units(self) -> dict[str, str]:
-        """Of its fields, and of any drivers, axes and directions that stated one."""
+        """The units of the fields, and of any drivers, axes and directions that stated one."""
         return self.settings.get("units", {}) | self.layout.fields
 
     @property
     def finished(self) -> tuple[int, float] | None:
-        """Its rank among the datasets that were finished beside it, and the time, which only breaks ties."""
+        """The dataset's rank among those that were finished beside it, and the time, which only breaks ties."""
         return (self._rank, (self.path / SEAL).stat().st_mtime) if self.fingerprint else None
 
     @cached_property

@@ -34,7 +34,7 @@ def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[
 
 
 def read_checksums(array: zarr.Array) -> Int[np.ndarray, "trajectories frames"]:
-    """A trajectory whose own are damaged counts as not done."""
+    """Read the checksum of each frame. A trajectory whose own are damaged counts as not done."""
 
     def read(rows: slice) -> Int[np.ndarray, "rows frames"]:
         try:
@@ -49,7 +49,7 @@ def read_checksums(array: zarr.Array) -> Int[np.ndarray, "trajectories frames"]:
 
 
 def description_files(store: Path) -> list[Path]:
-    """All that gives the frames their meaning, relative to the store."""
+    """Return all the files that give the frames their meaning, relative to the store."""
     found = chain.from_iterable(map(store.glob, METADATA + COORDINATES))
     ours = (path for path in found if path.is_file() and (path.name == "zarr.json" or path.name.isdigit()))
     names = {name for path in ours if (name := path.relative_to(store)).parts[0] in ENTRIES}

@@ -23,7 +23,7 @@ class Schedule(NamedTuple):
     fields: Float[np.ndarray, "times points fields"]
 
     def at(self, leads: Leads) -> Self:
-        """Linearly in time. Before the first time and after the last, they stay as they are."""
+        """Interpolate linearly in time. Before the first time and after the last, the forcings stay as they are."""
         before, share = np.divmod(np.interp(leads, self.leads, np.arange(len(self.leads))), 1)
         after = np.ceil(before + share).astype(int)
         before = before.astype(int)
@@ -59,6 +59,8 @@ class Conditions(NamedTuple):
 
 
 class Observations(NamedTuple):
+    """A table of readings. Each row has a place, a lead and a value for each channel. A whole frame is many rows."""
+
     coordinates: Float[np.ndarray, "observed axes"]
     values: Float[np.ndarray, "observed channels"]  # NaN where a channel was not observed
     weights: Float[np.ndarray, " observed"]  # smaller where points crowd
@@ -75,7 +77,7 @@ class Observations(NamedTuple):
         return cls(np.zeros((0, axes)), np.zeros((0, channels)), np.zeros(0), np.zeros(0), 0.0, conditions)
 
     def only(self, rows: Any) -> Self:
-        """Their leads count from the same time as before."""
+        """Return some rows. Their leads count from the same time as before."""
         parts = {part: getattr(self, part) for part in (*ROW_PARTS, *OPTIONAL_PARTS)}
         return self._replace(**{part: values[rows] for part, values in parts.items() if values is not None})
 
@@ -94,6 +96,6 @@ class Observations(NamedTuple):
         return self._replace(**parts)
 
     def latest(self) -> Self:
-        """Those of the last time, with leads that count from it."""
+        """Return the rows of the last time, with leads that count from it."""
         last = self.only(self.leads == (lead := self.leads.max(initial=0)))
         return last._replace(leads=0 * last.leads, start=self.start + lead, conditions=self.conditions.later(lead))

@@ -69,18 +69,18 @@ class AbstractProblem(Settings):
 
     @abstractmethod
     def grid(self) -> Grid:
-        """The solver's nodes. Must not import the solver."""
+        """Return the solver's nodes. This must not import the solver."""
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, split: str) -> Any:
-        """A random initial condition for `train`, `val` or `test`, in whatever form `solve` takes, from `rng` alone."""
+        """Draw a start for `train`, `val` or `test` from `rng` alone, in whatever form `solve` takes."""
 
     @abstractmethod
     def solve(self, start: Any, frames: int) -> Float[np.ndarray, "channels frames *space"]:
-        """The `fields` and then the `forcing_fields` on the grid, in their units, at `self.times(frames)`."""
+        """Return the `fields` and then the `forcing_fields` on the grid, in their units, at `self.times(frames)`."""
 
     def mesh_for(self, start: Any) -> Grid | None:
-        """A trajectory's own, on which `solve` then gives its values. `grid` is where models learn from them all."""
+        """Return a trajectory's own mesh, on which `solve` then gives its values. Models learn from all on `grid`."""
         return None
 
     def draw_parameters(self, rng: np.random.Generator, split: str) -> dict[str, float]:
@@ -91,14 +91,14 @@ class AbstractProblem(Settings):
         return {}
 
     def solve_batch(self, starts: Sequence[Any], frames: int) -> Float[np.ndarray, "batch channels frames *space"]:
-        """What `solve` gives for each start, from `--solver jax`."""
+        """Return what `solve` gives for each start, from `--solver jax`."""
         raise NotImplementedError
 
     def times(self, frames: int) -> Float[np.ndarray, " frames"]:
         return self.first_frame + self.frame_interval * np.arange(frames, dtype=float)
 
     def steps_before_each(self, frames: int) -> list[int]:
-        """How many solver steps lead to each frame from the one before, or from the start."""
+        """Return how many solver steps lead to each frame from the one before, or from the start."""
         return [round(span / self.dt) for span in np.diff(self.times(frames), prepend=0)]
 
     @model_validator(mode="after")
@@ -123,7 +123,7 @@ def load_problem(source: Source, equation: Tree) -> AbstractProblem:
 
 
 def source_digest(source: Source) -> str | None:
-    """Of a user's code, so that a dataset is not continued with other code."""
+    """Return a digest of a user's code, so that a dataset is not continued with other code."""
     if isinstance(source, str) and not source.endswith(".py"):
         return None
     try:
@@ -145,7 +145,7 @@ def checked_class(problem: Any, what: str) -> type[AbstractProblem]:
 
 
 def _methods(problem: type[AbstractProblem]) -> bytes:
-    """Their compiled code with no line numbers, since a class that was typed at a prompt has no source."""
+    """Return the compiled code of a class's methods, since a class that was typed at a prompt has no source."""
 
     def described(part: Any) -> Any:
         if isinstance(part, CodeType):

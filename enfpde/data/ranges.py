@@ -23,7 +23,7 @@ Limits = dict[str, float]  # "min" and "max", as far as there are any
 
 
 class Ranges(NamedTuple):
-    """By field."""
+    """The limits of each field: of its plausible values, of its nature, and of what training saw."""
 
     plausible: dict[str, Limits]  # values beyond them count as missing
     natural: dict[str, Limits]  # forecasts stay within them
@@ -31,7 +31,7 @@ class Ranges(NamedTuple):
 
 
 def survey(dataset: Dataset) -> Ranges:
-    """Of train and val. It names the wild values, and refuses a field that either split lacks."""
+    """Return the ranges of train and val. It names the wild values, and refuses a field that either split lacks."""
     fields = list(dataset.layout.fields)
     rng = np.random.default_rng(0)
     frames = sum(len(times) for split in ("train", "val") for times in dataset.windows(split, 1).times)
@@ -103,7 +103,7 @@ class _Tally:
         self.times = when[order]
 
     def tame(self) -> tuple[float, float]:
-        """The least and the greatest value that does not stand far apart from the others."""
+        """Return the least and the greatest value that does not stand far apart from the others."""
         values = self.values
         count = sum(self.counts.values())
         most = min(max(int(WILD_SHARE * count), 1), EXTREMES - 1) * (count >= FEWEST_VALUES)

@@ -48,7 +48,7 @@ class Scaling(NamedTuple):
         return cls(0, np.zeros(1), np.zeros((1, climate.mean.shape[1])), climate.spread, anomalies=True)
 
     def isotropic(self, vectors: Channels, climate: Climate) -> "Scaling":
-        """The components of a vector get one spread and no background, so that it stays one when it is scaled."""
+        """Give the components of a vector one spread and no background, so that it stays a vector when scaled."""
         profile = self.profile.copy()
         spread = self.spread.copy()
         squares = np.nanmean(climate.variance + (not self.anomalies) * climate.mean**2, axis=0)
@@ -68,7 +68,7 @@ class Scaling(NamedTuple):
         return (values - self.background(coordinates)) / self.spread
 
     def mean_square(self, climate: Climate, grid: Grid) -> Map:
-        """Of the scaled training frames, point by point."""
+        """Return the mean square of the scaled training frames, point by point."""
         mean = 0 if self.anomalies else self.to_model(climate.mean, grid.coordinates)
         return mean**2 + climate.variance / self.spread**2
 

@@ -30,7 +30,7 @@ class SeenFrames(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        """Those of train and val."""
+        """Return the frames of train and val."""
         splits = [dataset.splits["train"], dataset.splits["val"]]
         parts = [_identities(split, index) for split in splits for index in range(len(split))]
         checksums, timed, _ = map(np.concatenate, zip(*parts, strict=True))
@@ -47,11 +47,11 @@ class SeenFrames(NamedTuple):
         return type(self)(np.union1d(self.marks, other.marks), np.concatenate([self.spans, other.spans]), withheld)
 
     def elsewhere(self) -> Self:
-        """For data of another place, where the same dates have other weather."""
+        """Return what bears on data of another place, where the same dates have other weather."""
         return self._replace(spans=self.spans[:0])
 
     def among(self, split: Split) -> list[Bool[np.ndarray, " frames"]]:
-        """For each trajectory, which of its frames were seen."""
+        """Mark the frames of each trajectory that were seen."""
         parts = [_identities(split, index) for index in range(len(split))]
         checksums, timed, times = map(np.concatenate, zip(*parts, strict=True))
         seen = np.isin(checksums, self.marks) | np.isin(timed, self.marks)
@@ -65,7 +65,7 @@ class SeenFrames(NamedTuple):
 
 
 def _identities(split: Split, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each frame's checksum, the same joined with that of its time, and the time as text."""
+    """Return each frame's checksum, the same joined with that of its time, and the time as text."""
     clock = split.layout.clock
     times = split.times(index)
     checksums = split.checksums(index)

@@ -14,7 +14,10 @@ Frame = Float[np.ndarray, "points channels"]
 
 
 def sensors_of(split: Split, window: Window, frame: Frame, fraction: float) -> Int[np.ndarray, " sensors"]:
-    """A share of the points of a window's first frame. They depend on the window alone, so all methods get the same."""
+    """Return a share of the points of a window's first frame.
+
+    They depend on the window alone, so all methods get the same.
+    """
     rng = np.random.default_rng([SPLITS.index(split.name), window.trajectory, window.frames[0]])
     known = np.flatnonzero(np.isfinite(frame).any(axis=1))
     return np.sort(rng.permutation(known)[: max(round(fraction * len(known)), 1)])

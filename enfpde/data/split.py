@@ -55,7 +55,7 @@ class StoredRows(NamedTuple):
 
 
 class Split:
-    """Its frames are on the layout's grid. Where trajectories have meshes of their own, they are brought there."""
+    """The trajectories of train, val or test. Those with meshes of their own are brought to the layout's grid."""
 
     def __init__(self, dataset: Path, name: str, stored: Layout, view: Presentation) -> None:
         self.dataset = dataset
@@ -86,7 +86,7 @@ class Split:
         return times[np.isfinite(times)]
 
     def windows(self, length: int, shortest: int, usable: int | None = None) -> Windows:
-        """Within the first `usable` frames of each trajectory."""
+        """Return the windows within the first `usable` frames of each trajectory."""
         times = [self.times(index)[:usable] for index in range(len(self))]
         return Windows(times, self.layout.frame_interval, length, shortest)
 
@@ -95,11 +95,11 @@ class Split:
         return values if self._turning is None else self._turning.lifted(values)
 
     def read_own(self, index: int, frames: slice = slice(None)) -> Frames:
-        """The fields at the points of `mesh`."""
+        """Return the fields at the points of `mesh`."""
         return self._fields_among(self._checked(index, frames))
 
     def read_forcing(self, index: int, frames: slice) -> Frames:
-        """The forcings that are fields."""
+        """Return the forcings that are fields."""
         return self.read_variables(index, frames, self.layout.forcing_fields)
 
     def read_variables(self, index: int, frames: slice, names: Sequence[str], own: bool = False) -> Frames:
@@ -131,12 +131,12 @@ class Split:
         )
 
     def continues(self, earlier: "Split") -> bool:
-        """Whether each of its trajectories goes on from the one of the same number in an earlier split."""
+        """Return whether each of its trajectories goes on from the one of the same number in an earlier split."""
         ends = np.nanmax(earlier.padded_times, axis=1, initial=-np.inf)
         return len(self) == len(earlier) and bool(np.all(ends < self.padded_times[:, 0]))
 
     def forcing(self, index: int) -> Float[np.ndarray, "frames numbers"]:
-        """Those that are numbers. A gap is bridged."""
+        """Return the forcings that are numbers. A gap is bridged."""
         if not self.layout.forcing:
             return np.zeros((len(self.times(index)), 0))
         stored = np.asarray(open_array(self.dataset / "forcing" / self.name)[index, : len(self.times(index))])
@@ -144,7 +144,7 @@ class Split:
         return pd.DataFrame(numbers, self.times(index)).interpolate("index", limit_direction="both").to_numpy()
 
     def schedule(self, index: int, start: float, end: float) -> Schedule | None:
-        """Of the frames between those times, with leads from the first. None if nothing is forced."""
+        """Return the forcing of the frames between two times, with leads from the first, or None if there is none."""
         if not (self.layout.forcing or self.layout.forcing_fields):
             return None
         times = self.times(index)
@@ -153,7 +153,7 @@ class Split:
         return Schedule(times[frames] - start, self.forcing(index)[frames], self.layout.grid.coordinates, fields)
 
     def checksums(self, index: int) -> Int[np.ndarray, " frames"]:
-        """Of each frame, with its fields in the order in which they are read."""
+        """Return the checksum of each frame, with its fields in the order in which they are read."""
         if self._stored.framed == self.layout.framed:
             return self._checksums[index, : len(self.times(index))]
         order = list(map(self._stored.framed.index, self.layout.framed))
@@ -161,7 +161,7 @@ class Split:
         return np.concatenate([frame_checksums(self._checked(index, part)[order]) for part in parts])
 
     def damaged(self) -> Iterator[int]:
-        """The trajectories that cannot be read, but for those that an unfinished dataset has yet to write."""
+        """Yield the trajectories that cannot be read, but for those that an unfinished dataset has yet to write."""
         for index, checksums in enumerate(self._checksums):
             if checksums[-1] != NOT_DONE or (self.dataset / "checksums" / self.name / "c" / str(index) / "0").exists():
                 try:
@@ -174,7 +174,7 @@ class Split:
             self._check(index)
 
     def read_window(self, window: Window, own: bool = False) -> Frames:
-        """With `own`, at the points of `mesh`."""
+        """Read a window's frames on the layout's grid, or with `own` at the points of `mesh`."""
         stored = window.frames[window.frames != MISSING]
         if own and self.layout.own_meshes:
             values = self.read_own(window.trajectory, slice(stored[0], stored[-1] + 1))
@@ -187,7 +187,7 @@ class Split:
         return padded
 
     def stream(self, usable: int | None = None) -> Iterator[tuple[Float[np.ndarray, " frames"], Frames]]:
-        """The times and values of the first `usable` frames of each trajectory, in blocks of a bounded size."""
+        """Yield the times and values of the first `usable` frames of each trajectory, in blocks of a bounded size."""
         return chain.from_iterable(self._blocks(index, usable) for index in range(len(self)))
 
     def conditions(self, index: int) -> Conditions:
@@ -197,7 +197,7 @@ class Split:
         return Conditions(self.parameters[index], points, static.reshape(count, len(points)).T)
 
     def blocks(self, index: int, frames: slice) -> Iterator[Frames]:
-        """What `read` gives, in parts of a bounded size."""
+        """Yield what `read` gives, in parts of a bounded size."""
         return (self.read(index, part) for part in self._parts(frames))
 
     def variable_blocks(self, index: int, names: Sequence[str], usable: int | None = None) -> Iterator[Frames]:
@@ -236,7 +236,7 @@ class Split:
         raise self._damage(index)
 
     def _mesh(self, index: int) -> Grid:
-        """The points at which a trajectory is stored."""
+        """Return the points at which a trajectory is stored."""
         grid = self.layout.grid
         if not self.layout.own_meshes:
             return grid
@@ -281,7 +281,7 @@ class Split:
         raise self._damage(index)
 
     def _arranged(self, values: np.ndarray, stored: Iterable[str], wanted: Iterable[str]) -> np.ndarray:
-        """From a row for each stored name to one for each wanted name, in its wanted unit."""
+        """Turn a row for each stored name into one for each wanted name, in its wanted unit."""
         stored = list(stored)
         wanted = list(wanted)
         values = values if stored == wanted else values[list(map(stored.index, wanted))]
@@ -312,7 +312,7 @@ class Split:
 
     @cached_property
     def padded_times(self) -> Float[np.ndarray, "trajectories frames"]:
-        """NaN after a trajectory's end."""
+        """The times of each trajectory, with NaN after its end."""
         own = self.dataset / "times" / self.name
         times = np.asarray(open_array(own if own.exists() else self.dataset / self.name / "time")[:])
         return np.broadcast_to(times, self._marks.shape)

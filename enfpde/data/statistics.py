@@ -27,7 +27,7 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Dataset, invariant_axis: str | None, anomalies: bool, vectors: Channels = ()) -> "Statistics":
-        """`vectors` are the channels that turn with a symmetry."""
+        """Gather the statistics of train. `vectors` are the channels that turn with a symmetry."""
         grid = dataset.layout.grid
         train = dataset.splits["train"]
         cycle = Cycle(**dataset.settings.get("cycle", {}))
@@ -53,7 +53,7 @@ class Statistics(NamedTuple):
 
     @classmethod
     def empty(cls, axes: int) -> "Statistics":
-        """The structure that a stored one is loaded into."""
+        """Return the structure that a stored one is loaded into."""
         array = np.zeros(0)
         climate = Climate(array, array, array, Cycle())
         standard = Standard(array, array)

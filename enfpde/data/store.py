@@ -87,7 +87,7 @@ def variable_folders(split: Path, names: Sequence[str]) -> list[Path]:
 def create_store(
     path: Path, layout: Layout, times: dict[str, Float[np.ndarray, " frames"]], attributes: dict[str, Any]
 ) -> None:
-    """A store with no trajectories yet. `times` are those of each split."""
+    """Create a store with no trajectories yet. `times` are those of each split."""
     grid = layout.grid
     attributes = {"format_version": FORMAT_VERSION, "geometry": grid.geometry, **attributes}
     root = zarr.create_group(path, attributes=attributes)
@@ -148,7 +148,7 @@ def _add_frames(
 def _add_own_meshes(
     group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
 ) -> None:
-    """The axis of points grows to the largest mesh. Past a mesh's end, a chunk is compressed away or never written."""
+    """Add arrays whose axis of points grows to the largest mesh. Past a mesh's end, a chunk takes no room."""
     grid = layout.grid
     points = len(layout.grid.coordinates)
     packed = {"compressors": (ZstdCodec(), Crc32cCodec())}
@@ -173,14 +173,14 @@ def describe_trajectories(
     times: Float[np.ndarray, "trajectories frames"],
     parameters: Float[np.ndarray, "trajectories parameters"],
 ) -> None:
-    """What imported trajectories have each of their own."""
+    """Write the times and parameters that imported trajectories have each of their own."""
     _add(open_group(path, True).require_group("times"), split, [f"{split}_trajectory", f"{split}_time"], data=times)
     if layout.parameters:
         StoreWriter(path).write_parameters(split, parameters)
 
 
 def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " points"]) -> None:
-    """The points that train and val have no values at."""
+    """Write the points at which train and val have no values."""
     group = open_group(path, True).require_group("withheld")
     grid = layout.grid
     _add(group, "points", list(grid.dimensions), data=withheld.reshape(grid.shape))
@@ -251,7 +251,7 @@ class StoreWriter:
                 array.resize((count, *array.shape[1:]))
 
     def missing(self) -> list[tuple[str, int, slice]]:
-        """The split, trajectory and frames of each chunk that is not done."""
+        """Return the split, trajectory and frames of each chunk that is not done."""
         chunks = []
         for split, checksums in self.checksums.items():
             size = checksums.chunks[1]
@@ -286,7 +286,7 @@ class StoreWriter:
         static: Mapping[str, Float[np.ndarray, "*space"]],
         forcing: Float[np.ndarray, "frames numbers"],
     ) -> None:
-        """As far as the layout has them. They come before the trajectory's frames, which mark it done."""
+        """Write a trajectory's mesh, static fields and forcing. They come before its frames, which mark it done."""
         if axes := [open_array(self.path / split / axis, True) for axis in self._own_axes]:
             (count,) = mesh.shape
             for array in (array for array in (*axes, *self.fields[split]) if array.shape[-1] < count):
@@ -299,7 +299,7 @@ class StoreWriter:
             open_array(self.path / "forcing" / split, True)[index, : len(forcing)] = forcing
 
     def finish(self, rank: int, account: dict[str, Any] | None = None) -> None:
-        """`rank` is its place in the order in which a workspace's datasets were finished."""
+        """Seal the store. `rank` is its place in the order in which a workspace's datasets were finished."""
         if account is not None:
             open_group(self.path, True).attrs["account"] = account
         with warnings.catch_warnings():

@@ -11,7 +11,7 @@ from enfpde.messages.console import progress
 
 
 def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
-    """Of train and val, at the points of `Grid.thinned`."""
+    """Write a copy of train and val at the points of `Grid.thinned`."""
     grid, kept = dataset.layout.grid.thinned(points)
     layout = replace(dataset.layout, grid=grid, own_meshes=False, moving=False)
     counts = dataset.counts | {"test": 0}

@@ -164,7 +164,7 @@ def _factors(text: str) -> tuple[float, list[tuple[str, int]]]:
 
 
 def _in_usual_case(name: str) -> str:
-    """A name that is written out, such as Meters, may have any case. A symbol, such as Mm, may not."""
+    """Lower the case of a name that is written out, such as Meters. A symbol, such as Mm, keeps its own."""
     return name.lower() if len(name) > 4 and name not in _registry() else name
 
 

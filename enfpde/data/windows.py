@@ -14,12 +14,15 @@ Item = TypeVar("Item")
 
 
 def slots(times: Float[np.ndarray, " frames"], interval: float) -> Int[np.ndarray, " frames"]:
-    """Each frame's number if none were missing. Uneven steps count as one, and a gap as the steps that it spans."""
+    """Return each frame's number if none were missing.
+
+    Uneven steps count as one, and a gap as the steps that it spans.
+    """
     return np.cumsum([0, *np.maximum(np.floor(np.diff(times) / interval + 0.4), 1)]).astype(int)
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    """All of them, or so many at even distances."""
+    """Return all the items, or so many at even distances."""
     count = min(len(items), most)
     return [items[index * len(items) // count] for index in range(count)]
 
@@ -53,7 +56,7 @@ class Windows:
         return Window(trajectory, np.where(numbers[found] == wanted, found, MISSING), nominal)
 
     def spread(self, limit: int | None = None) -> Iterator[Window]:
-        """All of them, or so many at even distances."""
+        """Yield all the windows, or so many at even distances."""
         return map(self.__getitem__, evenly(range(len(self)), limit or len(self)))
 
     def spread_with_starts(self, limit: int) -> Iterator[Window]:

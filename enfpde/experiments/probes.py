@@ -46,7 +46,10 @@ def timings(evaluation: Evaluation) -> dict[str, float]:
 
 
 def mean_contexts(evaluation: Evaluation) -> Contexts | None:
-    """Of val's frames within the horizon, each encoded alone. Only the paper's model has such contexts."""
+    """Return the mean context of val's frames within the horizon, each encoded alone.
+
+    Only the paper's model has contexts.
+    """
     dataset = evaluation.dataset
     forecaster = evaluation.fitted.forecaster
     means = []
@@ -60,7 +63,7 @@ def mean_contexts(evaluation: Evaluation) -> Contexts | None:
 
 
 def disorder(contexts: Contexts) -> float:
-    """How many frames apart a context and its nearest in another trajectory are, on average."""
+    """Return how many frames apart a context and its nearest in another trajectory are, on average."""
     trajectory, frame = np.indices(contexts.shape[:2]).reshape(2, -1)
     flat = contexts.reshape(len(frame), -1)
     distances = np.where(trajectory[:, None] == trajectory, np.inf, cdist(flat, flat))

@@ -117,7 +117,7 @@ def shipped_experiments() -> list[str]:
 
 
 def load_experiment(source: str, preset: str = DEFAULT_PRESET) -> Experiment:
-    """`source` is a shipped name, or the path of a TOML file."""
+    """Read an experiment. `source` is a shipped name, or the path of a TOML file."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     own = _at_preset(source, preset)

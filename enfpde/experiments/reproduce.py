@@ -33,7 +33,7 @@ class ExperimentResult(NamedTuple):
 
 
 def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: ExperimentRunner) -> Iterator[ExperimentResult]:
-    """All shipped experiments by default. One that fails once they have started does not stop the others."""
+    """Run some experiments, or all the shipped ones. One that fails once they have started does not stop the others."""
     experiments = {
         Path(source).stem: load_experiment(source, workshop.preset) for source in sources or shipped_experiments()
     }

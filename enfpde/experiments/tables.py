@@ -16,7 +16,7 @@ REPRODUCED, NOT_REPRODUCED, NOT_TESTED = "reproduced", "not reproduced", "not te
 
 
 def full_table(experiment: Experiment, records: Sequence[Row]) -> pd.DataFrame:
-    """With the rows that are compared next to each other."""
+    """Return all the figures, with the rows that are compared next to each other."""
     figures = list(dict.fromkeys([*experiment.figures, *(claim.figure for claim in experiment.claims)]))
     table = summarised(pd.DataFrame(records).reindex(columns=[*NAMES, *figures]), NAMES, figures)
     orders = table[GROUPS].apply(lambda column: pd.factorize(column)[0]).assign(simple=table.method.isin(BASELINES))
@@ -24,7 +24,7 @@ def full_table(experiment: Experiment, records: Sequence[Row]) -> pd.DataFrame:
 
 
 def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
-    """Of the simple baselines only the best is shown. Published methods that were not run get rows too."""
+    """Return the table of results, with the best of the simple baselines and the published methods that were not run."""
     table = full_table(experiment, records)
     first = experiment.figures[0]
     simple = table[table.method.isin(BASELINES)]
@@ -62,7 +62,10 @@ def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
 
 
 def _judged(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:
-    """A forecast that blew up has no figure, and loses to any that has."""
+    """Return the verdict on a claim and its figures.
+
+    A forecast that blew up has no figure, and loses to any that has.
+    """
     sides = [table[_matches(table, side)] for side in (claim.of, claim.below) if isinstance(side, TableRows)]
     if any(side.empty for side in sides):
         return NOT_TESTED, NOTHING

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     evaluation: Evaluation
 
     def label_of(self, method: str) -> str:
-        """From a report's name for the model, or for a variant of it."""
+        """Return the experiment's label for a report's name of the model, or of a variant of it."""
         return method.replace(self.evaluation.run.settings["model"], self.method, 1)
 
 
@@ -110,7 +110,7 @@ class ExperimentRunner:
 
 
 def _command(*arguments: str) -> None:
-    """In a process of its own, whose memory is then that of this fit alone."""
+    """Run a command in a process of its own, whose memory is then that of this fit alone."""
     notice(line := shlex.join(["enfpde", *arguments]), style="bold")
     command = [sys.executable, "-m", "enfpde", *arguments]
     with postponed() as stops, subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:

@@ -18,7 +18,7 @@ Profile = Callable[[np.ndarray], np.ndarray]  # the variance of the data along `
 
 
 def apply(matrix: Float[ArrayLike, "m n"], operand: Float[ArrayLike, "n ..."]) -> Float[Array, "m ..."]:
-    """A product in full float32. GPUs otherwise round its inputs to three digits."""
+    """Multiply in full float32. GPUs otherwise round the factors to three digits."""
     return jnp.matmul(matrix, operand, precision="highest")
 
 
@@ -92,22 +92,22 @@ class AbstractDomain(eqx.Module):
 
     @abstractmethod
     def embed(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points dim"]:
-        """From a dataset's coordinates to the points that models see."""
+        """Return the points that models see for a dataset's coordinates."""
 
     @abstractmethod
     def coordinates(self, points: Float[np.ndarray, "points dim"]) -> Float[np.ndarray, "points axes"]:
-        """The inverse of `embed`."""
+        """Return a dataset's coordinates for embedded points. This is the inverse of `embed`."""
 
     def chart(self, point: Float[Array, "*points dim"]) -> Float[Array, "*points chart"]:
         """Coordinates that are smooth over the whole domain."""
         return point
 
     def charted(self, points: Float[np.ndarray, "points dim"]) -> Float[np.ndarray, "points chart"]:
-        """For NumPy's neighbour searches: coordinates whose plain distances are those of `squared_distance`."""
+        """Return coordinates whose plain distances are those of `squared_distance`, for neighbour searches."""
         return np.asarray(points, float)
 
     def places(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points chart"]:
-        """From a dataset's coordinates to some whose plain distances are true."""
+        """Turn a dataset's coordinates into some whose plain distances are true."""
         return self.charted(self.embed(coordinates))
 
     @property
@@ -147,7 +147,7 @@ class AbstractDomain(eqx.Module):
         return np.inf
 
     def walls(self, pose: Pose) -> Float[Array, " walls"]:
-        """Where the walls lie, seen from `pose`."""
+        """Return where the walls lie, seen from `pose`."""
         return jnp.zeros(0)
 
 
@@ -205,26 +205,26 @@ class AbstractGeometry(eqx.Module):
         return self.invariant(pose, other.position)
 
     def offset(self, pose: Pose, point: Point) -> Point:
-        """The point's local coordinates. With `place` they hold the same as `invariant`."""
+        """Return the point's local coordinates. With `place` they hold the same as `invariant`."""
         return apply(pose.frame.T, self.domain.displacement(pose.position, point))
 
     def place(self, pose: Pose) -> Float[Array, " place"]:
-        """What no motion changes about a pose."""
+        """Return what no motion changes about a pose."""
         return jnp.zeros(0)
 
     def exp(self, pose: Pose, tangent: Tangent) -> Pose:
         return Pose(self.domain.exp(pose.position, tangent), pose.frame)
 
     def log(self, pose: Pose, point: Point) -> Tangent:
-        """The tangent that carries the pose to the point without spinning it."""
+        """Return the tangent that carries the pose to the point without spinning it."""
         return self.domain.log(pose.position, point)
 
     def log_window(self, pose: Pose, point: Point) -> Scalar:
-        """One at the pose, and zero before the cut locus, where `log` jumps."""
+        """Return a weight that is one at the pose, and zero before the cut locus, where `log` jumps."""
         return self.domain.log_window(pose.position, point)
 
     def random_placement(self, key: PRNGKeyArray, spacing: float) -> Motion:
-        """A motion after which a constellation still covers the domain."""
+        """Draw a motion after which a constellation still covers the domain."""
         return self.random_motion(key)
 
 

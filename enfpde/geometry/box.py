@@ -87,7 +87,7 @@ class Box(AbstractDomain):
         return apply(pose.frame.T, pose.position)[~self._joined]
 
     def lattice(self, count: int, multiple: int = 1) -> tuple[Float[Array, "poses dim"], Float[Array, " poses"]]:
-        """The centres of about `count` cubic cells, a `multiple` of them along each side, and their spacing."""
+        """Return the centres of about `count` cubic cells, a `multiple` of them along each side, and their spacing."""
         spacing = (self.sides.prod() / count) ** (1 / self.dim)
         cells = multiple * np.maximum(np.round(self.sides / spacing / multiple), 1).astype(int)
         centres = ((np.indices(cells).reshape(self.dim, -1).T + 0.5) / cells - 0.5) * self.sides
@@ -118,7 +118,7 @@ class Region(Box):
         return []
 
     def places(self, coordinates: Points) -> Float[np.ndarray, "points chart"]:
-        """On the globe: to the east, to the north and up, as seen from the middle of the map. Then any third axis."""
+        """Return places on the globe: east, north and up as seen from the map's middle, and then any third axis."""
         middle = np.mean(self.bounds, axis=1)
         lon, lat = np.radians(coordinates[:, :2] - [middle[0], 0]).T
         tilt = np.radians(middle[1])
@@ -146,7 +146,7 @@ class BoxTranslation(AbstractGeometry):
         return _random_shift(key, np.where(self.domain.periodic, self.domain.sides, spacing))
 
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
-        """A lattice, which shifts along the periodic axes permute."""
+        """Return a lattice, which shifts along the periodic axes permute."""
         positions, spacing = self.domain.lattice(count)
         dim = self.domain.dim
         shifts = np.asarray(positions - positions[0])
@@ -190,7 +190,7 @@ class PlaneSE2(AbstractGeometry):
         return _random_shift(key, np.full(2, spacing))
 
     def constellation(self, count: int, variance: Profile | None = None) -> Constellation:
-        """A lattice whose frames turn with the quadrant, so that they point outward."""
+        """Return a lattice whose frames turn with the quadrant, so that they point outward."""
         positions, spacing = self.domain.lattice(count, multiple=2)
         order = 4 if np.isclose(*self.domain.sides) else 2
         turn = 2 * np.pi / order
@@ -208,7 +208,7 @@ def _random_shift(key: PRNGKeyArray, widths: Float[np.ndarray, " dim"]) -> Motio
 
 
 def _relaid(coordinates: Points, old: tuple[float, ...], new: tuple[float, ...]) -> Points:
-    """With the last axis moved from the `old` edges to the `new`, which have the same ends."""
+    """Move the last axis from the `old` edges to the `new`, which have the same ends."""
     if not old:
         return coordinates
     last = coordinates[:, -1]

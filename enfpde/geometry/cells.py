@@ -15,7 +15,7 @@ CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0
 
 
 def cells_of(grid: Grid) -> list[tuple[str, Int[np.ndarray, "_cells _nodes"]]]:
-    """Those of each kind, by their nodes. Points that are no solver's mesh stay points."""
+    """Return the cells of each kind, by their nodes. Points that are no solver's mesh stay points."""
     dim = len(grid.axes)
     numbers = np.arange(len(grid.coordinates)).reshape(grid.shape)
     kinds = KINDS[dim]

@@ -36,7 +36,7 @@ class FlatMap(NamedTuple):
     level: Int[np.ndarray, "..."] | None = None  # the part of `points` in which a vector's first two components lie
 
     def arrows(self) -> Int[np.ndarray, " points"]:
-        """Some points, evenly spread, at which to draw a vector."""
+        """Return some points, evenly spread, at which to draw a vector."""
         if self.level is None:
             return np.zeros(0, int)
         step = -(-max(self.level.shape) // (ARROWS if self.level.ndim == 2 else ARROWS**2))
@@ -45,7 +45,7 @@ class FlatMap(NamedTuple):
 
 
 def is_geographic(grid: Grid) -> bool:
-    """Whether it may be a map of the Earth."""
+    """Return whether a grid may be a map of the Earth."""
     return "lon" in grid.axes and "r" not in grid.axes
 
 
@@ -108,7 +108,7 @@ def _of_mesh(grid: Grid, signed: bool) -> FlatMap:
 
 
 def _slices_of_box(grid: Grid, points: Int[np.ndarray, "x y z"]) -> FlatMap:
-    """One across the last axis, and above it one along that axis. Both go through the middle."""
+    """Lay out two slices through the middle of a volume: one across the last axis, and above it one along that axis."""
     _, deep, up = grid.axes
     row, level = (size // 2 for size in grid.shape[1:])
     below = _map(grid, points[:, :, level])
@@ -143,6 +143,6 @@ def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "lon lat r"]) -> FlatMap:
 
 
 def filled(grid: Grid) -> Grid:
-    """On which to draw a forecast: between stations it has values too."""
+    """Return the grid on which to draw a forecast, which has points between stations too."""
     scattered = grid.mesh and not Shape.of(grid, grid).is_evident
     return grid.regular(PIXELS.get(len(grid.axes), 256) // 2) if scattered else grid

@@ -76,12 +76,15 @@ class Grid:
         return list(self.periodic) * (GEOMETRIES[self.geometry].periodic is None)
 
     def attributes(self, axis: str, lengths: Mapping[str, str] | None = None) -> dict[str, str]:
-        """What a file says of the axis, by the CF conventions. `lengths` has the units of those that are no angles."""
+        """Return an axis' attributes, by the CF conventions. `lengths` has the units of those that are no angles."""
         units = {**(lengths or {}), **UNITS}
         return {"units": units[axis]} if axis in units and axis in self.axes else {}
 
     def usual_symmetry(self, vectors: bool) -> str:
-        """The one that measured data is taken to have. A body with `vectors` to the east and north has an axis."""
+        """Return the symmetry that measured data is taken to have.
+
+        `vectors` to the east and north single out an axis.
+        """
         symmetry = GEOMETRIES[self.geometry].symmetry
         return "axial" if vectors and symmetry == "so3" else symmetry
 
@@ -166,7 +169,7 @@ class Grid:
         return np.all(inside | np.isin(list(self.axes), self.periodic), axis=1)
 
     def wrapped(self, coordinates: Float[np.ndarray, "points axes"]) -> Float[np.ndarray, "points axes"]:
-        """With longitudes counted as a regional map counts them."""
+        """Return coordinates with their longitudes counted as this regional map counts them."""
         turns = np.round((coordinates[:, :1] - np.mean(self.bounds[0])) / 360) * self.regional
         return coordinates - 360 * turns * np.eye(1, len(self.axes))
 
@@ -182,7 +185,7 @@ class Grid:
         return np.linalg.norm(np.subtract(*points * (radii if "r" in self.axes else 1)), axis=1)
 
     def profile(self, values: Float[np.ndarray, "points channels"], axis: str) -> Float[np.ndarray, "nodes channels"]:
-        """The mean over all other axes, leaving out NaN."""
+        """Return the mean over all the other axes, leaving out NaN."""
         others = tuple(index for index, name in enumerate(self.axes) if name != axis)
         weights = self.fitting_weights[:, None] * ~np.isnan(values)
         terms = (weights * np.nan_to_num(values), weights)

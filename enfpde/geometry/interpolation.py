@@ -26,9 +26,10 @@ class Interpolator:
     def __call__(
         self, known: Known, values: Float[np.ndarray, "known columns"], at: Points, fade: float = np.inf
     ) -> Float[np.ndarray, "points columns"]:
-        """NaN values are left out, and a column that has no others becomes zero.
+        """Interpolate each column of values from the `known` points.
 
-        Farther than about `fade` from any value, the result falls to zero.
+        NaN values are left out, and a column that has no others becomes zero. Farther than about `fade` from any value,
+        the result falls to zero.
         """
         sources, targets = (np.asarray(self.domain.charted(each), float) for each in (known, at))
         result = np.zeros((len(at), values.shape[1]))

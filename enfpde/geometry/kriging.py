@@ -36,7 +36,7 @@ class Matern(NamedTuple):
         return cls(*(np.asarray(part, np.float32) for part in (np.atleast_1d(lengths), smoothness, nugget)))
 
     def between(self, first: Float[Any, "*batch rows chart"], second: Float[Any, "*batch columns chart"]) -> Any:
-        """It stays where the places are, host or device."""
+        """Return the correlation between two sets of places. It stays where they are, on the host or the device."""
         xp: Any = jnp if isinstance(first, Array) else np
         first = first / self.lengths
         second = second / self.lengths
@@ -67,7 +67,7 @@ class Stencil(NamedTuple):
         return sum(weights[:, column] * maps[self.near[:, column]] for column in range(self.near.shape[1]))
 
     def averaged(self, maps: Float[Any, "known *rest"]) -> Float[Any, "points *rest"]:
-        """With no negative weights, as variances need."""
+        """Interpolate with no negative weights, as variances need."""
         weights = self.weights**2
         return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))(maps)
 
@@ -80,7 +80,7 @@ class Kriging(NamedTuple):
 
     @classmethod
     def fitted(cls, places: Places, maps: Float[np.ndarray, "points maps channels"], *usual: Matern) -> "Kriging":
-        """By the likelihood of each point, given the others. The sill lets the 90% interval cover 90% of them.
+        """Fit by the likelihood of each point, given the others. The sill lets the 90% interval cover 90% of them.
 
         A `usual` correlation stays unless the points speak clearly against it.
         """
@@ -111,11 +111,11 @@ class Kriging(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Kriging":
-        """The structure that a stored one is loaded into."""
+        """Return the structure that a stored one is loaded into."""
         return cls(Matern.of(1.0), np.zeros(0))
 
     def stencil(self, known: KDTree, at: Places) -> tuple[Stencil, Float[np.ndarray, "points channels"]]:
-        """And the variance that is left. If every place is a known one, each has one neighbour."""
+        """Return the weights at some places, and the variance left. If all are known ones, each has one neighbour."""
         distances, nearest = known.query(at)
         between = np.flatnonzero(distances > SAME_POINT)
         count = min(NEIGHBOURS, known.n) if len(between) else 1
@@ -147,7 +147,10 @@ def _ordinary(
     at: Places,
     noise: Float[np.ndarray, "points neighbours"],
 ) -> tuple[Float[np.ndarray, "points neighbours"], Float[np.ndarray, " points"]]:
-    """The weights, and the share of the sill that is left. The `noise` bears on the weights alone."""
+    """Return the weights of ordinary kriging, and the share of the sill left.
+
+    The `noise` bears on the weights alone.
+    """
     among = correlation.between(around, around)
     across = correlation.between(around, at[:, None])
     noisy = among + (noise[..., None] + 1e-8) * np.eye(around.shape[1])  # two places may be one, as at a pole

@@ -16,7 +16,7 @@ def are_signed(axes: Mapping[str, Float[np.ndarray, "_"]]) -> bool:
 def as_given(
     data: xr.Dataset, grid: Grid, signed: bool, trained_signed: bool, readings: Float[np.ndarray, "readings axes"]
 ) -> xr.Dataset:
-    """`data` on `grid`, counted as the `readings` are, or if they could be either, as the training files were."""
+    """Count the longitudes of `data` as the `readings` do, or as the training files did if those could be either."""
     if "lon" not in grid.axes:
         return data
     if signed or trained_signed:

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from enfpde.messages.errors import unknown
 
-CARTESIAN, GEOGRAPHIC = ("x", "y"), ("lon", "lat")
+CARTESIAN = ("x", "y")
+GEOGRAPHIC = ("lon", "lat")
 BOX_AXES = [*(axes for count in (3, 2, 1) for axes in combinations("xyz", count)), (*GEOGRAPHIC, "z")]
-
-GEOGRAPHIC = ("lon", "lat")  # the horizontal axes of a map in degrees
-PROJECTED = ("x", "y")
 
 
 class Outline(NamedTuple):
@@ -36,6 +34,6 @@ def require_geometry(name: str) -> None:
 
 
 def geometry_with(axes: Collection[str], periodic: Collection[str]) -> str:
-    """The one that has those axes, of which those are periodic. Where no other has, it is the box."""
+    """Return the geometry that has these axes, of which these are periodic. If no other has, it is the box."""
     fitting = (name for name, each in GEOMETRIES.items() if tuple(axes) in each.axes and each.periodic is not None)
     return next((name for name in fitting if set(GEOMETRIES[name].periodic or ()) == set(periodic)), "box")

@@ -18,7 +18,7 @@ FEWEST_NODES, MOST_POINTS = 4, 2**18
 
 
 def common_grid(meshes: Sequence[Grid]) -> Grid:
-    """An even one that covers them all, as fine as their finer parts."""
+    """Return an even grid that covers all the meshes, and is as fine as their finer parts."""
     first = meshes[0]
     low, high = (end([end(mesh.coordinates, axis=0) for mesh in meshes], axis=0) for end in (np.min, np.max))
     spacing = np.quantile(KDTree(first.coordinates).query(first.coordinates, [2])[0], 0.25)
@@ -31,7 +31,7 @@ def common_grid(meshes: Sequence[Grid]) -> Grid:
 
 
 def regridding(mesh: Grid, grid: Grid) -> csr_array:
-    """A hole is filled from its rim."""
+    """Return the matrix that takes values from a mesh to a grid. A hole is filled from its rim."""
     cell = np.ptp(grid.bounds, axis=1) / [len(grid.edges(axis)) - 1 for axis in grid.axes]
 
     def in_cells(coordinates: np.ndarray) -> np.ndarray:
@@ -64,7 +64,10 @@ def weights_between(
 def _linear_kernel_weights(
     around: Float[np.ndarray, "points near _dim"], distances: Float[np.ndarray, "points near"]
 ) -> Float[np.ndarray, "points near"]:
-    """That kernel needs no polynomial part beyond a constant, which neighbours on one ring would make singular."""
+    """Return the weights of interpolation with the linear radial kernel.
+
+    That kernel needs no polynomial part beyond a constant, which neighbours on one ring would make singular.
+    """
     system = np.ones((len(around), around.shape[1] + 1, around.shape[1] + 1))
     among = np.sqrt(sum((axis[:, :, None] - axis[:, None]) ** 2 for axis in np.moveaxis(around, -1, 0)))
     system[:, :-1, :-1] = among - SMOOTHING * np.eye(around.shape[1])

@@ -27,7 +27,7 @@ def relative_spacing(variance: Profile | None, nodes: Float[np.ndarray, " nodes"
 
 
 def divide(start: float, end: float, spacing: Spacing) -> Float[np.ndarray, " cells"]:
-    """The centres of cells that fill an interval, each about as wide as `spacing` asks."""
+    """Return the centres of cells that fill an interval, each about as wide as `spacing` asks."""
     edges = np.linspace(start, end, 201)
     cells_before = np.cumsum([0, *(np.diff(edges) / spacing((edges[1:] + edges[:-1]) / 2))])
     count = max(round(cells_before[-1]), 1)
@@ -45,7 +45,7 @@ def shell(radius: float, spacing: Spacing) -> Layout:
 
 
 def nearest_in_count(count: int, layout_at: Callable[[float], Layout], dim: int) -> Constellation:
-    """The layout whose size is nearest `count`, over a range of scales for its spacing."""
+    """Return the layout whose size is nearest to `count`, over a range of scales for its spacing."""
     scales = np.geomspace(0.6, 4.5, 120) / count ** (1 / dim)
     lon, lat, radius, spacing = min(map(layout_at, scales), key=lambda layout: abs(len(layout) - count)).T
     frames = Rotation.from_euler("ZY", np.stack([lon, np.pi / 2 - lat], axis=1)).as_matrix()

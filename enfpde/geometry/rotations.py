@@ -23,14 +23,14 @@ def plane_rotation(angle: Float[Array, "*angles"]) -> Float[Array, "*angles 2 2"
 
 
 def space_rotation(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
-    """The rotation about `vector` by its length."""
+    """Return the rotation about `vector` by its length, by Rodrigues' formula."""
     squared = jnp.sum(vector**2)
     cross = jnp.cross(jnp.eye(3), vector)
     return jnp.eye(3) + sinc_of_root(squared) * cross + sinc_of_root(squared / 4) ** 2 / 2 * apply(cross, cross)
 
 
 def turn_between(start: Point, end: Point) -> Float[Array, "3"]:
-    """The rotation vector of the shortest turn between unit vectors. Opposite ones give zero."""
+    """Return the rotation vector of the shortest turn between unit vectors. Opposite ones give zero."""
     axis = jnp.cross(start, end)
     sine_squared = jnp.sum(axis**2)
     cosine = jnp.sum(start * end)

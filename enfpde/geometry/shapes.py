@@ -24,7 +24,7 @@ Points = Float[np.ndarray, "points axes"]
 
 
 def shape_fields(mesh: Grid, grid: Grid) -> dict[str, Float[np.ndarray, "*space"]]:
-    """What a model is told of a mesh's holes, as static fields on the grid that all meshes share."""
+    """Return what a model is told of a mesh's holes, as static fields on the grid that all meshes share."""
     distance = Shape.of(mesh, grid).distance(grid.coordinates).reshape(grid.shape)
     cell = np.max(np.ptp(grid.bounds, axis=1) / grid.shape)
     return dict(zip(SHAPE_FIELDS, (distance, np.clip(0.5 - distance / cell / 2, 0, 1)), strict=True))
@@ -33,7 +33,7 @@ def shape_fields(mesh: Grid, grid: Grid) -> dict[str, Float[np.ndarray, "*space"
 def on_common_grid(
     static: Mapping[str, Float[np.ndarray, " nodes"]], mesh: Grid, grid: Grid, wanted: Collection[str]
 ) -> dict[str, Float[np.ndarray, "*space"]]:
-    """A mesh's static fields, and its `SHAPE_FIELDS` if they are `wanted`."""
+    """Return a mesh's static fields on the grid, with its `SHAPE_FIELDS` if they are `wanted`."""
     moved = {name: (regridding(mesh, grid) @ values).reshape(grid.shape) for name, values in static.items()}
     return moved | (shape_fields(mesh, grid) if SHAPE_FIELDS[0] in wanted else {})
 
@@ -64,7 +64,10 @@ class Shape:
         return self._cells is not None or (len(self._nodes) >= FEWEST_EVEN and self._usual_ball < EVEN)
 
     def distance(self, at: Points) -> Float[np.ndarray, " points"]:
-        """To the nearest rim, and negative in a hole. With no rim, it is the diagonal of the box."""
+        """Return the distance to the nearest rim, which is negative in a hole.
+
+        With no rim, it is the box's diagonal.
+        """
         if len(self.mesh.axes) == 1 or not (~self._rim[1]).any():
             return np.full(len(at), np.linalg.norm(np.ptp(self.bounds, axis=1)))
         samples, on_wall = self._rim
@@ -74,7 +77,7 @@ class Shape:
         return np.where(in_hole, -1, 1) * KDTree(samples[~on_wall]).query(at)[0]
 
     def is_void(self, at: Points) -> Bool[np.ndarray, " points"]:
-        """A place on a rim is not, though the rim be drawn between other nodes."""
+        """Mark the places in a hole. One on a rim is in none, though the rim be drawn between other nodes."""
         return self.distance(at) < -0.25 * self._spacing[KDTree(self._nodes).query(at)[1]]
 
     def simplices(self) -> Int[np.ndarray, "simplices corners"]:
@@ -93,7 +96,7 @@ class Shape:
 
     @cached_property
     def _tiling(self) -> Delaunay:
-        """Of the nodes, and then of corners so far off that they leave the nodes' hull as it is."""
+        """A triangulation of the nodes, and of corners so far off that they leave the nodes' hull as it is."""
         middle = np.mean(self.bounds, axis=1)
         extent = np.ptp(self.bounds, axis=1).max()
         corners = middle + 50 * extent * np.array(list(product((-1, 1), repeat=len(middle))))

@@ -16,7 +16,10 @@ def wave_number_label(grid: Grid) -> str:
 
 
 def spectrum(grid: Grid, frame: Frame) -> Float[np.ndarray, "wave_numbers channels"]:
-    """It sums to the mean square, which on a sphere or in a ball is by area or volume."""
+    """Return a frame's power spectrum.
+
+    It sums to the mean square, which on a sphere or in a ball is by area or volume.
+    """
     field = frame.reshape(*grid.shape, -1)
     if grid.curved:
         power = abs(fft.fft(field, axis=0, norm="ortho")) ** 2 * grid.weights.reshape(*grid.shape, 1)

@@ -20,7 +20,7 @@ UNLIKE, UNLIKE_IN_A_MESH = 3, 16
 
 
 def make_geometry(name: str, symmetry: str, bounds: Bounds, box: Box | None = None) -> AbstractGeometry:
-    """A `box` says more of a flat domain than its name and bounds do."""
+    """Return a domain with one of its symmetries. A `box` says more of a flat domain than its name and bounds do."""
     require_geometry(name)
     symmetric: list[AbstractGeometry]
     if name == "sphere":
@@ -42,7 +42,7 @@ def geometry_of(grid: Grid, symmetry: str) -> AbstractGeometry:
 def geometry_named(
     domain: str, symmetry: str, *, periodic: Sequence[str] = (), **bounds: Sequence[float]
 ) -> AbstractGeometry:
-    """A `plane`, `torus`, `box`, `sphere` or `ball` with one of its symmetries, as `enfpde fit --symmetry` names them.
+    """Return a `plane`, `torus`, `box`, `sphere` or `ball` with one of its symmetries, named as for `fit --symmetry`.
 
     `bounds` are the ends of each axis in your own coordinates, which `geometry.domain.embed` scales to a radius of
     about one: `x=(0, 2)` and `y=(0, 1)` for the first two, and `r=(0, 6371)` for a ball. Each is (0, 1) by default.
@@ -69,7 +69,10 @@ def geometry_named(
 
 
 def _box_of(grid: Grid) -> Box:
-    """An axis whose cells are far longer or shorter than the first's, as depth's are, is scaled to make them alike."""
+    """Return a grid's box.
+
+    An axis whose cells are far longer or shorter than the first's, as depth's are, is scaled to make them alike.
+    """
     stretch = np.ones(len(grid.axes))
     levels = tuple[float, ...]()
     if grid.regional:

@@ -19,13 +19,13 @@ def components_of(vector: Vector) -> list[str]:
 
 
 class VectorBasis(NamedTuple):
-    """Between the fields at some points and the channels that a model sees there. It works on host or device."""
+    """The change of basis between the fields at some points and a model's channels. It works on host or device."""
 
     matrices: Float[Any, "points channels fields"]
     ties: Bool[Any, "channels fields"]  # which fields each channel is made of
 
     def lifted(self, values: Values) -> Values:
-        """A vector that lacks one component is a gap."""
+        """Return the channels for values of the fields. A vector that lacks one component is a gap."""
         xp = values.__array_namespace__()
         lifted = xp.einsum("pcf,...pf->...pc", self.matrices, xp.where(xp.isnan(values), 0, values))
         return xp.where((xp.isnan(values)[..., None, :] & self.ties).any(axis=-1), xp.nan, lifted)
@@ -39,7 +39,7 @@ class VectorBasis(NamedTuple):
         return (std**2 @ (self.ties / self.ties.sum(axis=0)).T) ** 0.5
 
     def projected_std(self, std: Values) -> Values:
-        """A vector's components share its variance equally."""
+        """Return the fields' standard deviations. A vector's components share its variance equally."""
         return (std**2 @ (self.ties / self.ties.sum(axis=1, keepdims=True))) ** 0.5
 
 
@@ -73,7 +73,7 @@ class Lift:
         return tuple((start, start + 1, start + 2) for start in starts)
 
     def at(self, coordinates: Coordinates) -> VectorBasis | None:
-        """None where the channels are the fields."""
+        """Return the change of basis at some points, or None if the channels are the fields."""
         if self.is_identity:
             return None
         ties = np.equal.outer(list(self.channels), self.fields)

@@ -20,7 +20,7 @@ USUAL_READINGS = 16  # the weight of the belief that the field varies as usual
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """On matrices of a few hundred rows, BLAS threads spend longer waiting for each other than they save."""
+    """Limit BLAS to one thread. On small matrices, threads spend longer waiting for each other than they save."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield
 

@@ -66,7 +66,7 @@ def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, study_area: Stu
 
 
 def _averaged(readings: Observations, owners: np.ndarray, firsts: np.ndarray) -> Observations:
-    """The noisier of two readings counts for less, and one that is given twice counts for no more."""
+    """Return the mean of each bin's readings. A noisier one counts for less, and one given twice for no more."""
 
     def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sums, totals = (pd.DataFrame(each).groupby(owners).sum() for each in (weights * values, weights))

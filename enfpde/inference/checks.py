@@ -96,7 +96,10 @@ class Checker:
         history: SensorHistory,
         vectors: Channels,
     ) -> None:
-        """`values` has the same readings in rows, with NaN for a gap, and `bins` are its simultaneous rows."""
+        """Check the readings one time after another.
+
+        `values` has the same readings in rows, with NaN for a gap, and `bins` are its simultaneous rows.
+        """
         known = np.isfinite(values)
         starts = [0]
         for rows in bins:
@@ -145,9 +148,10 @@ class Checker:
                 self._check_offsets(values, rows, accepted)
 
     def _check_offsets(self, values: GaussianValues, rows: Rows, accepted: Mask) -> None:
-        """A sensor that drifts agrees with its own last readings. But all of them together disagree with the others.
+        """Flag the sensors that drift.
 
-        Where a sensor's newest reading has been set aside, its earlier ones are suspect.
+        Such a sensor agrees with its own last readings, but all of them together disagree with the other sensors. Where
+        a sensor's newest reading has been set aside, its earlier ones are suspect.
         """
         queries = self._readings.queries
         now = rows[-len(accepted) :]

@@ -57,7 +57,7 @@ class AbstractModel(eqx.Module):
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "AbstractForecaster": ...
 
     def carried_by(self, motion: Motion) -> Self:
-        """The model for a world moved by one of its `motions`: what it knows of places moves too."""
+        """Return the model for a domain moved by one of its `motions`. What it knows of places moves too."""
         return self
 
 
@@ -71,10 +71,10 @@ class AbstractForecaster(ABC):
 
     @abstractmethod
     def state_of(self, observations: Observations) -> PyTree:
-        """The model's own, at the time of the latest."""
+        """Return the model's own state at the time of the latest observation."""
 
     def means_only(self) -> Self:
-        """It saves the work of error bars."""
+        """Return a forecaster that saves the work of error bars."""
         return self
 
 
@@ -83,7 +83,7 @@ class AbstractPointModel(AbstractModel):
 
     @abstractmethod
     def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[PyTree]:
-        """The state at each moment, given all of them. Their times ascend from zero."""
+        """Return the state at each sample's time, given all of them. Their times ascend from zero."""
 
     @abstractmethod
     def predict(
@@ -93,10 +93,10 @@ class AbstractPointModel(AbstractModel):
         times: Float[np.ndarray, " times"],
         points: Float[np.ndarray, "points dim"],
     ) -> Forecast:
-        """`times` ascend from zero or later."""
+        """Forecast from a state at some points. The `times` ascend from zero or later."""
 
     def weighted(self, observed: Sample, coordinates: Coordinates, study_area: StudyArea) -> Sample:
-        """With the weights that the model wants on readings at those coordinates."""
+        """Return the sample with the weights that the model wants on readings at those coordinates."""
         return observed
 
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "PointForecaster":
@@ -109,7 +109,7 @@ class PointForecaster(AbstractForecaster):
     bounds: Bounds
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
-        """Each lead is forecast from the last readings before it."""
+        """Forecast each lead from the last readings before it."""
         normaliser = self.normaliser
         distinct, order = np.unique(leads, return_inverse=True)
         times, states, drivers = self._analysed(observations)

@@ -78,7 +78,7 @@ class GaussianCore(AbstractCore):
         return cls(normaliser, summarise, names, jax.tree.map(jnp.asarray, parts), finder)
 
     def smooth(self, beliefs: Sequence[GaussianBelief], links: Sequence[Buffer]) -> list[GaussianBelief]:
-        """Each belief gets the readings that follow it, up to as many again as it holds."""
+        """Give each belief the readings that follow it, up to as many again as it holds."""
         smoothed = []
         for index, belief in enumerate(beliefs):
             readings = belief.readings

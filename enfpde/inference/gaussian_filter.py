@@ -131,7 +131,10 @@ class GaussianFilter(AbstractFilter):
     def members_of_rows(
         self, analysis: GaussianAnalysis, leads: Leads, at: Coordinates, count: int, seed: Sequence[int]
     ) -> Float[np.ndarray, "members 1 points channels"]:
-        """The process says how the errors hang together, and the predictive distribution how large they are."""
+        """Draw members at places that each have a lead.
+
+        The process says how the errors hang together, and the predictive distribution how large they are.
+        """
         targets = self._targets(analysis, leads, at)
         distribution = self.process.distribution(self._moments_of_rows(analysis, targets, True), self.bounds)
         errors = draw_standard_errors(analysis.posterior, targets, count, np.random.default_rng(seed))
@@ -190,7 +193,7 @@ class GaussianFilter(AbstractFilter):
 
     @property
     def _needs_variance(self) -> bool:
-        """With a bound, the spread bears on the mean."""
+        """Whether the variance must be worked out. With a bound, it bears on the mean too."""
         return self.error_bars or self.bounds is not None
 
     def _at_rest(self, observations: Observations) -> tuple[Rollout, Forcing | None]:

@@ -35,14 +35,14 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, points: ArrayLike, values: np.ndarray | Array, weights: ArrayLike = 1.0) -> Self:
-        """From values with NaN in the gaps, and weights per point. It stays where the values are, host or device."""
+        """Make a sample from values with NaN in the gaps. It stays where the values are, on the host or the device."""
         xp: Any = jnp if isinstance(values, Array) else np
         known = xp.isfinite(values)
         parts = points, xp.where(known, values, 0), known * xp.asarray(weights)[..., None]
         return cls(*(xp.asarray(part, np.float32) for part in parts))
 
     def error_of(self, decoded: Float[ArrayLike, "*batch points channels"]) -> Float[Array, ""]:
-        """The MSE where there are values."""
+        """Return the MSE of decoded values, over those that the sample has."""
         return jnp.sum(self.weights * jnp.subtract(decoded, self.values) ** 2) / jnp.maximum(jnp.sum(self.weights), 1)
 
 
@@ -78,13 +78,13 @@ class Forcing(NamedTuple):
         return self._replace(times=self.times - (time + np.zeros((), np.float32))[..., None])
 
     def at(self, time: Float[ArrayLike, "*#batch"]) -> tuple[Array, Array]:
-        """The numbers and the fields, each followed by its change per frame."""
+        """Return the numbers and the fields at a time, each followed by its change per frame."""
         value, rate = self._weights(time)
         numbers, fields = zip(self._combined(value), self._combined(rate), strict=True)
         return jnp.concatenate(numbers, axis=-1), jnp.concatenate(fields, axis=-1)
 
     def over(self, start: Float[Array, ""], end: Float[Array, ""]) -> Self:
-        """With a knot at each of the two times, which count from the first."""
+        """Return the forcing with a knot at each of the two times, which count from the first."""
         numbers, fields = zip(*(self._combined(self._weights(time)[0]) for time in (start, end)), strict=True)
         return type(self)(jnp.stack([0, jnp.maximum(end - start, 1e-6)]), jnp.stack(numbers), jnp.stack(fields))
 

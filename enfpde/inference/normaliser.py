@@ -44,7 +44,7 @@ class Normaliser:
         return self.study_area.domain.embed(coordinates).astype(np.float32)
 
     def frames(self, values: Frames, times: Float[np.ndarray, " frames"]) -> Frames:
-        """Of the training grid."""
+        """Scale whole frames of the training grid."""
         grid = self.study_area.grid
         climate = self.study_area.climate
         background = climate.frames(times) if self.scaling.anomalies else self.scaling.background(grid.coordinates)
@@ -60,14 +60,17 @@ class Normaliser:
         return values + self.study_area.climate_at(at).frames(times) if self.scaling.anomalies else values
 
     def variability(self) -> Float[np.ndarray, "points channels"]:
-        """The variance at each training point, against the typical one. A model that keeps a symmetry may not know."""
+        """Return the variance at each training point, relative to the typical one.
+
+        A model that keeps a symmetry may not know it, and gets ones.
+        """
         variance = np.nan_to_num(self.study_area.climate.variance / self.scaling.spread**2, nan=1)
         return (np.maximum(variance, LEAST_VARIABILITY) if self.scaling.anomalies else np.ones_like(variance)).astype(
             np.float32
         )
 
     def plain(self) -> "Normaliser":
-        """For values that are scaled already."""
+        """Return a normaliser for values that are scaled already."""
         ones = np.ones_like(self.scaling.spread)
         return replace(self, scaling=Scaling(0, np.zeros(1), 0 * ones[None], ones))
 
@@ -81,17 +84,17 @@ class Normaliser:
         )
 
     def within_range(self, parameters: Float[np.ndarray, " parameters"]) -> Float[np.ndarray, " parameters"]:
-        """The nearest to them that the training data spans."""
+        """Return the nearest parameters that the training data spans."""
         return parameters if self.parameter_range is None else parameters.clip(*self.parameter_range)
 
     def drivers(self, summarise: Summarise, conditions: Conditions, start: float) -> Drivers:
-        """With no schedule among the conditions, each forcing has its mean."""
+        """Return the conditions as the dynamics take them. With no schedule, each forcing has its mean."""
         static = summarise(self.static_fields(conditions))
         scalars = self.scalars(conditions.parameters, start)
         return Drivers(static, scalars, self.forcing_of(summarise, conditions.forcing))
 
     def forcing_of(self, summarise: Summarise, schedule: Schedule | None) -> Forcing | None:
-        """With knots a frame apart, as in training. They go on to the end of the schedule."""
+        """Return a schedule as a model takes it, with knots a frame apart as in training."""
         if not self.forced:
             return None
         if schedule is None:
@@ -105,7 +108,7 @@ class Normaliser:
     def summaries(
         self, summarise: Summarise, coordinates: Coordinates, fields: Frames
     ) -> Float[np.ndarray, "frames #latents features"]:
-        """Of forcing fields."""
+        """Return the model's summary of each frame of the forcing fields."""
         if not fields.shape[-1]:
             return np.zeros((len(fields), 1, 0), np.float32)
         features = np.asarray(summarise(Sample.of(self.embed(coordinates), np.hstack([*self.forcing_fields(fields)]))))

@@ -86,7 +86,10 @@ def plan(
     targets: Coordinates,
     weights: Float[np.ndarray, " targets"],
 ) -> Plan:
-    """Of many candidates it tries an even share, and then those around the best. A sensor reads every field."""
+    """Choose sites for `count` sensors, each of which reads every field.
+
+    Of many candidates it tries an even share, and then those around the best.
+    """
     rng = np.random.default_rng(0)
     places = domain.places(candidates)
     channels = errors_at(targets[:1]).own.shape[1]
@@ -110,7 +113,7 @@ def plan(
 def _greedy(
     sites: PriorErrors, existing: int, targets: PriorErrors, shares: np.ndarray, count: int
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Each site that it takes, and the variance at the targets then. The first is with the `existing` ones alone."""
+    """Yield each site that is taken, with the variance left at the targets. It begins with the `existing` ones."""
     channels = sites.own.shape[1]
     weights = np.repeat(shares, sites.own.shape[1]).astype(np.float32)
     noise = (sites.own + LEAST_NOISE * sites.variance).ravel()

@@ -24,7 +24,10 @@ class Skill(NamedTuple):
 
     @classmethod
     def of(cls, errors: np.ndarray, factors: np.ndarray, whole: np.ndarray, power: float) -> Self:
-        """`errors` of the parts, and of the `whole` at the last lead, are shares of their variances."""
+        """Tabulate the skill.
+
+        The `errors` of the parts, and of the `whole` at the last lead, are shares of their variances.
+        """
         lost, fading = (-np.log1p(-np.clip(each, 0, MOST_LOST)) for each in (errors, whole))
         damping = np.maximum.accumulate(-np.log(np.clip(factors, 1e-2, 1)), axis=1)
         parts = np.maximum.accumulate(lost, axis=1), damping, np.maximum(fading, 1e-12), power
@@ -35,7 +38,7 @@ class Skill(NamedTuple):
         return cls.of(np.zeros((orders, 2, parts)), np.ones((orders, 2)), np.zeros(orders), 0.0)
 
     def at(self, lead: Float[Array, ""], orders: Float[Array, " orders"]) -> tuple[Float[Array, " parts"], Array]:
-        """`lost` and `damping`, for a forecast that blends the orders with these weights."""
+        """Return `lost` and `damping` at a lead, for a forecast that blends the orders with these weights."""
         lost, damping, fading = (jnp.tensordot(orders, jnp.asarray(table), 1) for table in self[:3])
         leads = jnp.arange(len(lost), dtype=float)
         beyond = jnp.maximum(lead / leads[-1], 1) ** self.power
@@ -43,7 +46,7 @@ class Skill(NamedTuple):
         return beyond * within, jnp.interp(lead, leads, damping) + fading * (beyond - 1) / 2
 
     def over(self, lead: Array, frames: Array, orders: Array) -> tuple[Float[Array, " parts"], Float[Array, ""]]:
-        """What so many further frames add to `lost`, and the factor by which they damp the forecast."""
+        """Return what so many further frames add to `lost`, and the factor by which they damp the forecast."""
         lost, damping = self.at(lead, orders)
         later_lost, later_damping = self.at(lead + frames, orders)
         return later_lost - lost, jnp.exp(damping - later_damping)

@@ -36,7 +36,7 @@ class Extrapolation(NamedTuple):
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A GPU would otherwise round the factors of each product to ten bits."""
+    """Compile a function at full precision. A GPU would otherwise round the factors of each product to ten bits."""
 
     @eqx.filter_jit
     @wraps(function)
@@ -67,7 +67,7 @@ def advance(
     partly = settles & (total - whole > WHOLE)
 
     def forced(state: State, start: Array, end: Array) -> State:
-        """A frame that had begun keeps the forcing that it began with."""
+        """Give a state the forcing of its next span. A frame that had begun keeps the forcing that it began with."""
         if forcing is None or held is None:
             return state
         span = forcing.over(start - pending, end - pending)

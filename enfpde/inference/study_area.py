@@ -19,6 +19,8 @@ Values = Float[np.ndarray, "points columns"]
 
 @dataclass(frozen=True, eq=False)
 class StudyArea:
+    """The domain, grid and climate of the training data."""
+
     domain: AbstractDomain
     grid: Grid
     climate: Climate
@@ -31,7 +33,7 @@ class StudyArea:
         return np.flatnonzero(np.isfinite(self.climate.mean).any(axis=1))
 
     def thinned(self, points: int) -> "StudyArea":
-        """At the points of `Grid.thinned`. The domain stays."""
+        """Return the study area at the points of `Grid.thinned`. The domain stays."""
         grid, kept = self.grid.thinned(points)
         mean, variance, swing, cycle = self.climate
         return replace(self, grid=grid, climate=Climate(mean[kept], variance[kept], swing[:, kept], cycle))
@@ -42,21 +44,21 @@ class StudyArea:
         return self._interpolator(self.domain.embed(known), values, self.domain.embed(at))
 
     def frames_at(self, frames: Frames, at: Coordinates) -> Frames:
-        """From the training grid."""
+        """Interpolate frames of the training grid to other points."""
         local = self.interpolate(self.grid.coordinates, np.hstack(list(frames)), at)
         return local.reshape(len(at), len(frames), -1).swapaxes(0, 1)
 
     def charted(self, coordinates: Coordinates) -> Float[np.ndarray, "points chart"]:
-        """Where plain distances are those of the domain."""
+        """Return coordinates whose plain distances are those of the domain."""
         return self.domain.charted(self.domain.embed(coordinates))
 
     def trained_at(self, at: Coordinates) -> Bool[np.ndarray, "points channels"]:
-        """Whether the training frames had values there."""
+        """Mark the places and channels at which the training frames had values."""
         distances, nearest = KDTree(self.charted(self.grid.coordinates)).query(self.charted(at))
         return (distances < SAME_POINT)[:, None] & np.isfinite(self.climate.mean[nearest])
 
     def climate_at(self, at: Coordinates) -> Climate:
-        """It has no gaps, and its variance is left as it was."""
+        """Return the climate at some places, with no gaps. Its variance is left as it was."""
         if np.array_equal(at, self.grid.coordinates):
             return self._filled_climate
         return self._interpolated_climate(at)

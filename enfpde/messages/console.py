@@ -22,7 +22,7 @@ def notice(message: str, style: str | None = None) -> None:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, remark="")`."""
+    """Show the progress of a block, and yield `update(done, remark="")`."""
     with _showing(title, total, done) as update, quietly():
         yield update
 
@@ -39,7 +39,7 @@ def progress_if_long(title: str, total: int) -> Iterator[Callable[..., None]]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Within it, `progress_if_long` shows nothing."""
+    """Keep `progress_if_long` from showing anything within the block."""
     token = _is_quiet.set(True)
     try:
         yield

@@ -26,7 +26,7 @@ class ComputationError(EnfpdeError):
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    """The error for a name that is none of `choices`, pointing to the nearest."""
+    """Return the error for a name that is none of `choices`, pointing to the nearest."""
     choices = list(choices)
     nearest = get_close_matches(name.lower(), choices, n=1)
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
@@ -34,5 +34,5 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
 
 
 def listed(names: Iterable[object]) -> str:
-    """As many as a message has room for."""
+    """Join as many of the names as a message has room for."""
     return shorten(", ".join(str(name)[:80] for name in names), LONGEST_LIST, placeholder=" …")

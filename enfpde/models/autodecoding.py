@@ -18,7 +18,7 @@ class AutodecodingSettings(Settings):
 def descend(
     error: Callable[[PyTree, Int[Array, ""]], Float[Array, ""]], code: PyTree, steps: int, rate: float
 ) -> PyTree:
-    """`error` also gets the number of the step. No gradient passes through the result."""
+    """Lower a code's `error`, which also gets the number of the step. No gradient passes through the result."""
     optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps))
 
     def step(index: Int[Array, ""], last: tuple[PyTree, optax.OptState]) -> tuple[PyTree, optax.OptState]:

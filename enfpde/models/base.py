@@ -36,5 +36,5 @@ class ModelKind(NamedTuple):
 
 
 def resumed(fresh: Module, earlier: Module | None) -> Module:
-    """With the arrays of `earlier`, if there is one."""
+    """Return the `fresh` module with the arrays of an `earlier` one, if there is one."""
     return fresh if earlier is None else jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(earlier))

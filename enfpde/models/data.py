@@ -71,7 +71,7 @@ class TrainingData:
         decay: float,
         bounds: Float[np.ndarray, "2 channels"],
     ) -> None:
-        """`decay` is the rate per frame at which untrained dynamics forget."""
+        """Open the dataset for training. `decay` is the rate per frame at which untrained dynamics forget."""
         self.bounds = bounds
         self.fields = list(dataset.layout.fields)
         self.geometry = geometry
@@ -109,7 +109,7 @@ class TrainingData:
         return float(np.linalg.norm(np.subtract(*self.geometry.domain.places(ends))) / length)
 
     def windows(self, split: str, length: int | None = None) -> Windows:
-        """Of `span` frames, by default and at most."""
+        """Return a split's windows, which have `span` frames by default and at most."""
         key = split, min(length or self.span, self.span)
         return self._windows.setdefault(key, self.dataset.windows(*key))
 
@@ -119,7 +119,7 @@ class TrainingData:
         return TrainingPoints(self.points, self.weights.astype(np.float32), order.astype(np.int32))
 
     def table(self, split: str, length: int | None = None, limit: int | None = None) -> WindowTable:
-        """All windows, or so many at even distances."""
+        """Return a table of all the windows, or of so many at even distances."""
         trajectories, frames, times = map(np.array, zip(*self.windows(split, length).spread(limit), strict=True))
         numbers = np.where(frames == MISSING, MISSING, self._firsts[split][trajectories, None] + frames)
         since = ((times - times[:, :1]) / self.normaliser.study_area.frame_interval).astype(np.float32)
@@ -131,16 +131,16 @@ class TrainingData:
         return WindowTable(split, trajectories, numbers, since, scalars, forcing)
 
     def frames(self, table: WindowTable) -> SharedRows:
-        """NaN where they are missing."""
+        """Return the frames of a table's windows, with NaN where they are missing."""
         return SharedRows(partial(self.read, table.split), table.frames)
 
     def spread(self, split: str, limit: int, length: int | None = None) -> Float[np.ndarray, "windows length _ _"]:
-        """The frames of so many windows."""
+        """Return the frames of so many windows."""
         rows, index = load(self.frames(self.table(split, length, limit)))
         return rows[index]
 
     def drivers(self, model: AbstractModel, table: WindowTable) -> Drivers:
-        """With `SharedRows` for the static fields."""
+        """Return the drivers of a table's windows, with `SharedRows` for the static fields."""
 
         def summarise(trajectories: Int[np.ndarray, " rows"]) -> np.ndarray:
             return np.stack([model.summarise(self.static(table.split, each)) for each in trajectories.tolist()])
@@ -158,7 +158,7 @@ class TrainingData:
         return self.normaliser.forcing(np.vstack([source.forcing(at)[:length] for at, length in enumerate(lengths)]))
 
     def forcing_fields(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[Frames]:
-        """As the dataset has them, in blocks. `numbers` ascend."""
+        """Yield the forcing fields of some frames in blocks, as the dataset has them. The `numbers` ascend."""
         for _, trajectory, wanted in self.chunks(split, numbers):
             yield self._splits[split].read_forcing(trajectory, slice(wanted[0], wanted[-1] + 1))[wanted - wanted[0]]
 
@@ -183,7 +183,7 @@ class TrainingData:
     def readings(
         self, frame: Float[np.ndarray, "points channels"], sensors: Int[np.ndarray, " sensors"]
     ) -> Observations:
-        """Of a scaled frame, for a forecaster on the `plain` normaliser."""
+        """Return some points of a scaled frame as observations, for a forecaster on the `plain` normaliser."""
         parts = self.grid.coordinates[sensors], frame[sensors], self.weights[sensors], np.zeros(len(sensors))
         return Observations(*parts, np.nan, self._conditions)
 
@@ -213,7 +213,7 @@ class TrainingData:
         return {split: np.cumsum([0, *map(len, self.windows(split, 1).times)]) for split in self._splits}
 
     def read(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Frames:
-        """By their numbers through the split, which ascend."""
+        """Read frames by their ascending numbers through the split."""
         count = self.frame_count(split)
         if count * self.observed.size > KEPT_VALUES:
             return self._from_store(split, numbers)
@@ -230,7 +230,7 @@ class TrainingData:
         return frames
 
     def chunks(self, split: str, numbers: Int[np.ndarray, " frames"]) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
-        """Those of the ascending `numbers` that are stored together: their rows, trajectory and frames in it."""
+        """Group the ascending `numbers` that are stored together, and yield their rows, trajectory and frames."""
         firsts = self._firsts[split]
         rows = np.flatnonzero(numbers != MISSING)
         trajectories = np.searchsorted(firsts, numbers, side="right") - 1
@@ -241,12 +241,12 @@ class TrainingData:
 
 
 def held(frames: Int[np.ndarray, "windows length"]) -> Int[np.ndarray, "windows length"]:
-    """With the frame before in the place of one that is missing."""
+    """Put the frame before in the place of each one that is missing."""
     return np.maximum.accumulate(frames, axis=1)
 
 
 def draw_points(weights: Float[Array, " points"], count: int, key: PRNGKeyArray) -> Int[Array, " count"]:
-    """In proportion to their weights, and stratified: one from each of `count` equal shares."""
+    """Draw points in proportion to their weights: one from each of `count` equal shares."""
     return _at_shares(weights, (jnp.arange(count) + jax.random.uniform(key, (count,))) / count)
 
 

@@ -24,7 +24,7 @@ def integrate(
     frames: int,
     steps_per_frame: int,
 ) -> PyTree:
-    """The states at ascending `times` in [0, frames]. Steps are fixed, so no time depends on the others."""
+    """Return the states at ascending `times` in [0, frames]. Steps are fixed, so no time depends on the others."""
     steps = frames * steps_per_frame
     solution = diffrax.diffeqsolve(
         _TangentTerm(velocity),

@@ -12,7 +12,7 @@ Advance = Callable[[PyTree, PyTree], PyTree]  # state, tangent → state
 
 
 def integrate_flat(velocity: Velocity, start: Array, times: Float[Array, " times"], steps_per_frame: int) -> Array:
-    """The states at ascending `times`, in a vector space and with no gradient. It traces sooner than diffrax."""
+    """Return the states at ascending `times`, in a vector space and with no gradient. It traces sooner than diffrax."""
     size = 1 / steps_per_frame
 
     def step(last: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -28,7 +28,7 @@ def integrate_flat(velocity: Velocity, start: Array, times: Float[Array, " times
 
 
 def midpoint_step(velocity: Velocity, advance: Advance, time: Any, state: PyTree, size: Any) -> tuple[PyTree, ...]:
-    """The next state, and the increments found at the start and in the middle."""
+    """Return the next state, and the increments found at the start and in the middle."""
     first = scaled(velocity(time, state), size)
     second = scaled(velocity(time + size / 2, advance(state, scaled(first, 0.5))), size)
     return advance(state, second), first, second

@@ -18,7 +18,7 @@ SHADES = (LEVEL, 0.1, 0.3)  # gains and losses, each of which deepens a cell's c
 
 
 class Comparison(NamedTuple):
-    """Of one field on the test split: the model's RMSE by lead, and that of the best simple method at each."""
+    """The model's RMSE by lead for one field on the test split, and that of the best simple method at each."""
 
     field: str
     ours: Float[np.ndarray, " leads"]
@@ -49,7 +49,7 @@ class Scorecard(NamedTuple):
 
 
 def on_test(rows: Sequence[Row], withheld: bool = False) -> list[Row]:
-    """With all points seen. The model's comes first."""
+    """Return the rows of the test split with all points seen. The model's comes first."""
     return [
         row for row in rows if (row["split"], row["observed"], row["points"] == "withheld") == ("test", 1, withheld)
     ]
@@ -94,7 +94,7 @@ def _of_error_bars(coverage: float, apart: float | None) -> str:
 
 
 def _coverage_apart(rows: Sequence[Row]) -> float | None:
-    """Where no sensor stood, by the hardest test that the data allows."""
+    """Return the coverage where no sensor stood, by the hardest test that the data allows."""
     for withheld in on_test(rows, withheld=True)[:1]:
         return withheld["coverage_90"]
     model = on_test(rows)[0]
@@ -146,7 +146,7 @@ def _cell(contest: Comparison, lead: int) -> Cell:
 
 
 def _lead(frames: int, layout: Layout) -> str:
-    """In the dataset's time, as on the charts' axes."""
+    """Word a number of frames in the dataset's time, as on the charts' axes."""
     lead = float(f"{frames * layout.frame_interval:.3g}")
     if layout.clock.time_unit != "1":
         return duration(lead, layout.clock)

@@ -26,7 +26,7 @@ HEADROOM = 10  # above the peaks of most lines, so that a blow-up does not eithe
 
 
 def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, root: bool = False) -> Figure:
-    """The MSE, or its `root`. Any `horizon` is shaded."""
+    """Draw the MSE, or its `root`, against the lead. Any `horizon` is shaded."""
     groups = records.groupby(["field", "observed"], sort=False)
     figure, panels, styles = *_panels(len(groups)), _styles(records)
     for panel, ((field, observed), group) in zip(panels, groups, strict=True):
@@ -43,7 +43,7 @@ def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, ro
 
 
 def calibration(model: Row, layout: Layout) -> Figure:
-    """How often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
+    """Draw how often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
     by_distance = model.get("coverage_by_distance")
     leads = layout.frame_interval * np.arange(len(model["mse_by_lead"]))
     figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
@@ -66,7 +66,7 @@ def calibration(model: Row, layout: Layout) -> Figure:
 
 
 def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, label: str) -> Figure:
-    """`values` gives each record's place on a logarithmic axis."""
+    """Draw the error against `values`, which give each record's place on a logarithmic axis."""
     records = records.assign(place=values)
     groups = [(field, span, group) for field, group in records.groupby("field", sort=False) for span in SPANS]
     groups = [(field, span, group) for field, span, group in groups if span == SPANS[0] or group[span].notna().any()]

@@ -36,7 +36,7 @@ class MapLayer(NamedTuple):
 
 
 class SiteSeries(NamedTuple):
-    """Of one field at one site."""
+    """The forecast of one field at one site."""
 
     site: str
     label: str
@@ -71,7 +71,7 @@ def maps(
     series: Sequence[SiteSeries] = (),
     abreast: int = ABREAST,
 ) -> Figure:
-    """A row for each layer and a column for each of the `labels`, or for one frame the layers side by side.
+    """Draw a row for each layer and a column for each of the `labels`, or for one frame the layers side by side.
 
     The layers may have more frames, which count towards the scales. Any `series` stand below.
     """
@@ -116,7 +116,7 @@ def film(
     marks: Sequence[Marks],
     abreast: int = ABREAST,
 ) -> tuple[Figure, Callable[[int], None]]:
-    """The picture of the first frame, and a function that turns it into that of another."""
+    """Return the picture of the first frame, and a function that turns it into that of another."""
     figure = maps(view, layers, labels[:1], title, marks, abreast=abreast)
 
     def show(index: int) -> None:
@@ -134,7 +134,7 @@ def film(
 
 
 def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frames: int) -> None:
-    """A GIF with one palette, or its colours would flicker. The first frame has them all, in its colour bars."""
+    """Write a GIF with one palette, or its colours would flicker. The first frame has them all, in its colour bars."""
     figure.set_dpi(ANIMATION_DPI)
     canvas = FigureCanvasAgg(figure)
 
@@ -149,7 +149,7 @@ def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frame
 
 
 def filmstrip(view: View, example: ExampleForecast, channel: int, errors: bool, title: str) -> Figure:
-    """A row for each method, all on a scale that the truth sets: one that blows up must not hide the others."""
+    """Draw a row for each method, all on a scale that the truth sets. One that blows up must not hide the others."""
     truth = example.truth[..., channel]
     field = list(view.run.dataset["fields"].items())[channel]
     known = np.isfinite(truth).any(axis=0)

@@ -8,7 +8,7 @@ SPANS = ("t_in", "t_out")
 
 
 def records_of(row: Row, by_field: bool = True) -> Iterator[Row]:
-    """One for each field, or one for all of them."""
+    """Yield a record for each field of a row, or one for all of them."""
     names = {key: row[key] for key in ("method", "split", "observed", "points")}
     step = min(len(row["mse_by_lead"]) - 1, 1)  # a steady study has one frame
     first_step = {"step_mse": row["masked_mse_by_lead"][step], "step_nmse": row["sample_nmse_by_lead"][step]}

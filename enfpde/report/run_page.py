@@ -19,7 +19,7 @@ FIGURES = ("t0", *SPANS)
 
 
 def names_in(rows: Sequence[Row]) -> list[str]:
-    """The columns that tell the rows of a table apart."""
+    """Return the columns that tell the rows of a table apart."""
     return ["field", "split", "observed", *["points"] * (rows[0]["points"] != "all"), "method"]
 
 
@@ -42,7 +42,7 @@ class Exhibits(NamedTuple):
 def run_page(
     rows: list[Row], layout: Layout, imported: bool, exhibits: Exhibits, log: Sequence[Row], about: Tree
 ) -> str:
-    """`about` holds the settings, and whatever else the page should list."""
+    """Return the HTML of a run's report. `about` holds the settings, and whatever else the page should list."""
     model = on_test(rows)[0]
     records = run_table(rows)
     charted = records[(records.split == "test") & (records.points != "withheld")]

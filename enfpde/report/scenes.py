@@ -14,7 +14,7 @@ from enfpde.workspace.runs import Run
 
 
 def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames points"]]:
-    """The first two components of each vector, under the names of both."""
+    """Return the first two components of each vector, under the names of both."""
     fields = list(run.dataset["fields"])
     found = dict[str, np.ndarray]()
     for vector in run.dataset["vectors"]:
@@ -25,7 +25,10 @@ def arrows_of(run: Run, frames: Frames) -> dict[str, Float[np.ndarray, "2 frames
 
 
 def comparison(truth: Frames, at_truth: Frames, own: View, forecast: Forecast, view: View) -> Iterator[list[MapLayer]]:
-    """For each field: truth, forecast, error and spread. The `forecast` lies on `view`, and the rest on `own`."""
+    """Yield the truth, forecast, error and spread of each field.
+
+    The `forecast` lies on `view`, and the rest on `own`.
+    """
     true_arrows = arrows_of(view.run, truth)
     arrows = arrows_of(view.run, forecast.mean)
     void = (

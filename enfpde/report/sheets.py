@@ -30,7 +30,7 @@ class Sheet(NamedTuple):
 
 
 def summarised(records: pd.DataFrame, names: Sequence[str], figures: Sequence[str]) -> pd.DataFrame:
-    """A row for each combination of `names`, with the mean and standard deviation of each figure over the seeds.
+    """Return a row for each combination of `names`, with the mean and standard deviation of each figure over the seeds.
 
     A seed that has no figure, as when its forecast blew up, leaves the row without one.
     """
@@ -65,7 +65,7 @@ def number(value: float, spread: float = np.nan, figure: str = "t_in") -> str:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Return a table as CSV, with a quote before any cell that a spreadsheet would run as a formula."""
     return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(index=False, float_format="%.6g")
 
 

@@ -14,7 +14,10 @@ KINDS = ("truth", "forecast", "error")
 
 
 class Spectra:
-    """Of truth, forecast and error at one frame, averaged over windows. Gaps in the truth are filled with its mean."""
+    """The spectra of truth, forecast and error at one frame, averaged over windows.
+
+    Gaps in the truth are filled with its mean.
+    """
 
     def __init__(self, layout: Layout, frame: int) -> None:
         self.layout = layout

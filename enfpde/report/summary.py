@@ -20,7 +20,7 @@ Line = tuple[str, str]
 
 
 class Summary(NamedTuple):
-    """Of an imported dataset, or of the one that a dry run would have made."""
+    """The description of an imported dataset, or of the one that a dry run would have made."""
 
     layout: Layout
     symmetry: str
@@ -103,7 +103,7 @@ def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
 
 
 def surprises(account: Tree) -> Iterator[str]:
-    """The part of an account that a program's user should see, though it did not ask."""
+    """Yield the part of an account that a program's user should see, though it did not ask."""
     for loss in account["lost"]:
         if loss["reason"] not in PLAIN_GAPS:
             yield f"Not kept: {loss['what']}, {describe_loss(loss)}."

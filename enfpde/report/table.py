@@ -19,7 +19,7 @@ def start_of(row: Row) -> str:
 
 
 def results_table(rows: list[Row], fields: list[str]) -> Table:
-    """The model's row leads each group of methods."""
+    """Lay out the scores for a terminal. The model's row leads each group of methods."""
     first = rows[0]
     spans = _spans(rows)
     table = Table(
@@ -48,7 +48,7 @@ def results_table(rows: list[Row], fields: list[str]) -> Table:
 
 
 def remarks(rows: list[Row]) -> Iterator[str]:
-    """What the table does not show at a glance, on the test split."""
+    """Yield what the table does not show at a glance, on the test split."""
     spans = _spans(rows)
     for model, *baselines in _groups([row for row in rows if row["split"] == "test"]):
         facts = []
@@ -70,7 +70,7 @@ def remarks(rows: list[Row]) -> Iterator[str]:
 
 
 def _spans(rows: list[Row]) -> dict[str, str]:
-    """With their headings. Those of generated data are the paper's."""
+    """Return the spans of leads that are scored, with their headings. Those of generated data are the paper's."""
     if all(channel["mse_t_out"] is None for row in rows for channel in row["channels"].values()):
         return {"t_in": "MSE"}
     if not rows[0]["imported"]:

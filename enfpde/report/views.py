@@ -59,7 +59,7 @@ class View:
 
     @property
     def size(self) -> tuple[float, float]:
-        """Of a panel, in inches."""
+        """The width and height of a panel, in inches."""
         flat = self.flat
         shape = 2.2 if self.is_line else np.clip(np.ptp(flat.x) / np.ptp(flat.y) / flat.aspect, 0.5, 2.8)
         return PANEL * shape**0.5, PANEL / shape**0.5
@@ -73,7 +73,7 @@ class View:
     def draw(
         self, panel: Any, frames: Float[np.ndarray, "frames points"], labels: Sequence[str], **colours: Any
     ) -> Any:
-        """The first frame, or on a line all of them. It returns what a colour bar needs."""
+        """Draw the first frame, or on a line all of them, and return what a colour bar needs."""
         flat = self.flat
         if self.is_line:
             edges = np.concatenate([flat.x[:1], (flat.x[1:] + flat.x[:-1]) / 2, flat.x[-1:]])
@@ -93,7 +93,7 @@ class View:
         return drawn
 
     def arrows(self, panel: Any, vectors: Float[np.ndarray, "2 frames points"]) -> Any:
-        """Of the first frame, on a scale that suits all."""
+        """Draw the vectors of the first frame, on a scale that suits all the frames."""
         if not len(points := self.flat.arrows()):
             return None
         longest = np.nanquantile(np.append(np.hypot(*vectors[:, :, points]), 0), 0.98) + 1e-30

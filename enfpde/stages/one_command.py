@@ -91,7 +91,7 @@ class Job:
         return fit.fit(plan, dataset, self.workspace, name, overwrite)
 
     def _name_by_content(self) -> str:
-        """The same command finds its earlier work by this name, and other data or flags get another."""
+        """Return a name by which the same command finds its earlier work. Other data or flags get another."""
         stem = self.inputs[0].resolve().stem if self.inputs and isinstance(self.inputs[0], Path) else "data"
         digest = hashlib.sha256((self.stamp + self.options.model_dump_json()).encode())
         return "-".join([*re.findall(r"\w+", stem[:80]), digest.hexdigest()[:8]])

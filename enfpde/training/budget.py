@@ -29,12 +29,12 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, seconds: float, settings: Settings) -> Self:
-        """From a model's settings."""
+        """Share some seconds among the phases of a model's settings."""
         phases = {name: phase for name, phase in settings if isinstance(phase, PhaseSettings)}
         return cls(seconds, {name: phase.share for name, phase in phases.items() if phase.steps})
 
     def with_steps(self, phase: str, state: TrainingState, dispatch: Dispatch, meter: Meter) -> TrainingState:
-        """A phase gets its share of the time that is left, so each makes up for the errors of those before it."""
+        """Set a phase's steps to fill its share of the time that is left, so each makes up for those before it."""
         remaining = list(self.shares.values())[list(self.shares).index(phase) :]
 
         def seconds() -> float:
@@ -48,7 +48,7 @@ class Budget(NamedTuple):
 
 
 def _measured(state: TrainingState, dispatch: Dispatch, seconds: float) -> tuple[float, float]:
-    """The seconds of a step and of a check on val, from a trial that is so long that only its start has a check."""
+    """Return the seconds of a step and of a check on val. The trial is so long that only its start has a check."""
     trial, _, with_check = dispatch(state._replace(steps=jnp.int32(MAX_STEPS), setbacks=jnp.int32(STANDSTILL)), 1)
     count = 2
     while True:

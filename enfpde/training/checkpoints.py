@@ -59,7 +59,7 @@ def load_leaves(path: Path, like: Tree) -> Tree:
 
 
 def restored(stored: Mapping[str, np.ndarray], like: Tree) -> Tree:
-    """`like` gives the structure and the kind of each leaf. Shapes and values are those that were stored."""
+    """Return a tree from stored arrays. `like` gives its structure and the kind of each leaf, but no shapes."""
 
     def restore(keys: jax.tree_util.KeyPath, example: Any) -> Any:
         leaf = stored[_name(keys)]

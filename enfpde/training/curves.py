@@ -42,7 +42,10 @@ def curves(folder: Path, phase: str) -> Iterator[Callable[[TrainingState, Log], 
 
 
 def _event_file(folder: Path) -> Any:
-    """A `SummaryWriter` would write late, and put the host's name into a folder that people share."""
+    """Open a file of TensorBoard events.
+
+    A `SummaryWriter` would write late, and put the host's name into a folder that people share.
+    """
     from tensorboardX.record_writer import RecordWriter
 
     folder.mkdir(exist_ok=True)

@@ -22,7 +22,7 @@ CPU_ROOM = 2**30
 
 
 def join_hosts(coordinator: str | None, process: str | None) -> None:
-    """It must come before any computation."""
+    """Join the other processes of a fit. This must come before any computation."""
     if coordinator is None:
         if process is not None:
             raise InputError(f"{Option.PROCESS} needs {Option.COORDINATOR} HOST:PORT, the address of process 0.")
@@ -46,7 +46,7 @@ def leads() -> bool:
 
 
 def agreed(value: float) -> float:
-    """The first process's, so that rounding cannot make the processes decide differently."""
+    """Return the first process's value, so that rounding cannot make the processes decide differently."""
     return value if jax.process_count() == 1 else float(multihost_utils.broadcast_one_to_all(np.float32(value)))
 
 
@@ -64,12 +64,12 @@ def describe_device() -> str:
 
 
 def memory_size() -> int:
-    """Of one device, in bytes."""
+    """Return the memory of one device, in bytes."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
 
 
 def room_for_data() -> int:
-    """The bytes of training data that a device keeps. On a CPU the rest of the fit needs the same memory."""
+    """Return the bytes of training data that a device keeps. On a CPU the rest of the fit needs the same memory."""
     host = psutil.virtual_memory().total
     room = min(CPU_ROOM, host // 8) if jax.default_backend() == "cpu" else min(memory_size() // 3, host // 4)
     return int(agreed(room))
@@ -103,7 +103,7 @@ class Replicas:
         return f"a batch divides among only {self.count} of {jax.device_count()} devices."
 
     def copied(self, tree: PyTree) -> PyTree:
-        """To every device."""
+        """Copy a tree to every device."""
 
         def place(leaf: ArrayLike) -> jax.Array:
             return jax.make_array_from_callback(np.shape(leaf), self._sharding(), np.asarray(leaf).__getitem__)
@@ -111,11 +111,11 @@ class Replicas:
         return jax.tree.map(place, tree)
 
     def compiled(self, function: Callable, arguments: tuple) -> jax.stages.Compiled:
-        """Its arguments and results are `copied`."""
+        """Compile a function whose arguments and results are `copied`."""
         return jax.jit(function, out_shardings=self._sharding()).lower(*arguments).compile()
 
     def mean(self, function: Callable[[PyTree], PyTree], batch: PyTree, axes: PyTree) -> PyTree:
-        """Of `function` over their shares of the batch. The `axes` are as for `vmap`."""
+        """Return the mean of a function over the devices' shares of the batch. The `axes` are as for `vmap`."""
         if self.count == 1:
             return function(batch)
 

@@ -35,7 +35,7 @@ class Indexed(NamedTuple):
         return self.rows[self.numbers]
 
     def at(self, entries: Int[Array, "*examples entries"]) -> Shaped[Array, "examples ..."]:
-        """Some entries of each row, without copying the others."""
+        """Return some entries of each row, without copying the others."""
         return self.rows[self.numbers[..., None], entries]
 
 
@@ -55,7 +55,7 @@ def load(examples: PyTree, chosen: Any = slice(None), padded: bool = False) -> P
 
 
 def draw(pool: PyTree, count: int, key: jax.Array) -> PyTree:
-    """So many of its examples, at random."""
+    """Draw so many of a pool's examples, at random."""
 
     def column(part: Indexed | Array) -> Indexed | Array:
         return part._replace(numbers=part.numbers[chosen]) if isinstance(part, Indexed) else part[chosen]
@@ -66,7 +66,7 @@ def draw(pool: PyTree, count: int, key: jax.Array) -> PyTree:
 
 
 def gathered(examples: PyTree) -> PyTree:
-    """With the whole rows of each `Indexed`."""
+    """Return the examples with the whole rows of each `Indexed`."""
     return jax.tree.map(lambda part: part.whole() if _is_indexed(part) else part, examples, is_leaf=_is_indexed)
 
 
@@ -78,9 +78,9 @@ class Feed:
     """The pool that a step draws from follows from its number, so that a resumed phase sees the same."""
 
     def __init__(self, examples: PyTree, batch: int, steps: int, seed: list[int], place: Callable) -> None:
-        """`examples` is a tree of arrays and `SharedRows`, an example in each row. `place` puts a pool on the devices.
+        """Feed a tree of arrays and `SharedRows`, which has an example in each row.
 
-        No pool is larger than so many `steps` can use.
+        `place` puts a pool on the devices. No pool is larger than so many `steps` can use.
         """
         self._examples = examples
         self._seed = seed
@@ -94,7 +94,7 @@ class Feed:
         self._pools = dict[int, Future]()
 
     def pool(self, step: int, steps: int) -> tuple[PyTree, int]:
-        """For one of so many steps, with the first that it no longer serves."""
+        """Return the pool for one of so many steps, and the first step that it no longer serves."""
         number = step // self._span
         wanted = range(number, min(number + 2, ceil(steps / self._span)))
         self._pools = {each: self._pools.get(each) or self._reader.submit(self._read, each) for each in wanted}
@@ -111,7 +111,7 @@ class Feed:
 
 
 def _measure(part: SharedRows | np.ndarray) -> tuple[int, int, int]:
-    """Its number of examples, the bytes of one, and those of all."""
+    """Return a column's number of examples, the bytes of one, and the bytes of all."""
     if not isinstance(part, SharedRows):
         return len(part), part[:1].nbytes, part.nbytes
     numbers = np.unique(part.numbers)

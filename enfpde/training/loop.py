@@ -45,7 +45,7 @@ class Trainer:
 
     @property
     def scratch(self) -> Path:
-        """For this process alone. Like the checkpoints, it goes when the run is finished."""
+        """A folder for this process alone. Like the checkpoints, it goes when the run is finished."""
         return self.checkpoints if leads() else self.checkpoints / f"process-{jax.process_index()}"
 
     @cached_property
@@ -141,7 +141,7 @@ class Trainer:
 
 
 def _awaited(result: PyTree) -> tuple[TrainingState, Log]:
-    """On the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
+    """Return a result on the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
     while not result[1].is_ready():
         time.sleep(0.01)
     return jax.device_get(local(result))

@@ -69,28 +69,28 @@ class AbstractPhase(ABC, Generic[Model]):
 
     @abstractmethod
     def trainable(self, model: Model) -> PyTree:
-        """The parts of the model that learn."""
+        """Return the parts of the model that learn."""
 
     def with_weights(self, weights: PyTree, model: Model) -> Model:
         return eqx.tree_at(self.trainable, model, weights, is_leaf=lambda part: part is None)
 
     @abstractmethod
     def prepare(self) -> PhaseData:
-        """On the host. It is not called for a phase that is done already."""
+        """Prepare the examples on the host. This is not called for a phase that is done already."""
 
     @abstractmethod
     def batch(self, examples: PyTree, common: PyTree, key: PRNGKeyArray) -> PyTree:
-        """From the examples that were drawn for a step."""
+        """Make a batch from the examples that were drawn for a step."""
 
     @abstractmethod
     def loss(self, model: Model, batch: PyTree) -> Loss: ...
 
     @abstractmethod
     def validate(self, model: Model, val: PyTree) -> Float[Array, ""]:
-        """An MSE on the val split."""
+        """Return an MSE on the val split."""
 
     def optimiser(self) -> optax.GradientTransformation:
-        """At the peak learning rate, which the loop scales by its schedule."""
+        """Return the optimiser at its peak learning rate, which the loop scales by its schedule."""
         rate = self.settings.learning_rate
         momentum = self.settings.momentum
         decay = self.settings.weight_decay

@@ -57,7 +57,7 @@ class TrainingState(NamedTuple):
 
     @property
     def rate(self) -> Float[Array, ""]:
-        """As a share of the peak: it rises in a line, and falls to zero along a cosine."""
+        """The learning rate as a share of its peak. It rises in a line, and falls to zero along a cosine."""
         step = self.now.step
         warm_up = jnp.minimum(self.steps // 10, WARM_UP)
         rising = 0.01 + 0.99 * step / jnp.maximum(warm_up, 1)
@@ -85,7 +85,7 @@ class Program(Generic[Model]):
     def advance(
         self, arrays: Model, data: PhaseData, seed: Array, state: TrainingState, until: Int[Array, ""]
     ) -> tuple[TrainingState, Log]:
-        """To the step `until`, a setback or the last gain. The result does not depend on where the stops fall."""
+        """Train to the step `until`, a setback or the last gain. The result does not depend on where the stops fall."""
         model = eqx.combine(arrays, self.skeleton)
         checks = state.checks
         key = jax.random.key(seed)

@@ -21,7 +21,7 @@ def migrated(record: Tree, weights: Path) -> Tree:
 
 
 def _from_version_2(record: Tree, weights: Path) -> Tree:
-    """That version did not record an anchored model's form, but each form had a weight that the others lacked."""
+    """Migrate a record of version 2. It names no form, but each form had a weight that the others lacked."""
     record = merge(record, {"dataset": {"covariates": [], "categories": {}, "survey": False, "moving": False}})
     if record["dataset"]["imported"]:
         record = merge(record, {"dataset": {"fields": units_of_version_2(record["dataset"]["fields"])}})
@@ -47,7 +47,7 @@ def _from_version_1(record: Tree) -> Tree:
 
 
 def _settings_of_version_1(model: str, recorded: Tree) -> Tree:
-    """What a model then did, where there is now a choice."""
+    """Return settings that say what a model then did, where there is now a choice."""
     phases = [name for name, each in recorded.items() if isinstance(each, dict) and "learning_rate" in each]
     settings: Tree = {
         phase: {"share": 1.0, "optimiser": "adam", "momentum": 0.9, "weight_decay": 0.0} for phase in phases

@@ -11,7 +11,7 @@ NUMERICAL_LIBRARIES = ("jax", "equinox", "diffrax", "numpy", "scipy")
 
 @cache
 def code_digest() -> str:
-    """Of enfpde's source, and of the versions of the libraries that it computes with."""
+    """Return a digest of enfpde's source, and of the versions of the libraries that it computes with."""
     digest = hashlib.sha256(repr(list(map(version, NUMERICAL_LIBRARIES))).encode())
     for path in sorted(PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())

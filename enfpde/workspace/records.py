@@ -71,7 +71,10 @@ def write_record(run: Path, record: Tree) -> None:
 
 
 def read_record(run: Path) -> Tree:
-    """In the present format. Raises `ValueError` or `LookupError` if it is not as it was written."""
+    """Return a run's record in the present format.
+
+    Raise `ValueError` or `LookupError` if it is not as it was written.
+    """
     stored = json.loads((run / "run.json").read_bytes())
     if stored["format_version"] > FORMAT_VERSION:
         raise InputError(f"{run} was written by a newer enfpde. Upgrade enfpde to open it.")
@@ -90,13 +93,13 @@ def write_sealed(path: Path, content: Tree) -> None:
 
 
 def read_sealed(path: Path) -> Tree:
-    """Of work that can be done again. It is empty if the file has been changed."""
+    """Return a record of work that can be done again. It is empty if the file has been changed."""
     content = read_json(path, {})
     return content if content.pop(SEAL, None) == _digest(content) else {}
 
 
 def read_checked(path: Path, form: Any, otherwise: Any) -> Any:
-    """As `read_json`, for a record that must have a `form`."""
+    """Do as `read_json`, for a record that must have a `form`."""
     try:
         TypeAdapter(form).validate_python(content := read_json(path, otherwise), strict=True)
     except ValidationError:
@@ -105,7 +108,7 @@ def read_checked(path: Path, form: Any, otherwise: Any) -> Any:
 
 
 def _record_digest(record: Tree) -> str:
-    """Its rank and its dataset's path say where a run stands, not what it is."""
+    """Return a digest of a record without its rank and its dataset's path, which only say where a run stands."""
     return _digest(record | {SEAL: None, "rank": None, "dataset": record["dataset"] | {"path": None}})
 
 

@@ -55,7 +55,7 @@ class Run:
 
     @staticmethod
     def lies_at(path: Path) -> bool:
-        """Whether enfpde made the folder, be it damaged since."""
+        """Return whether enfpde made the folder, be it damaged since."""
         return sum((path / name).is_file() for name in ("run.json", "statistics.npz", "baselines.npz")) >= 2
 
     @property
@@ -69,7 +69,7 @@ class Run:
 
     @property
     def finished(self) -> tuple[int, float] | None:
-        """Its rank among the runs that were finished beside it, and the time, which only breaks ties."""
+        """The run's rank among those that were finished beside it, and the time, which only breaks ties."""
         return (self._record["rank"], self.weights.stat().st_mtime) if self.weights.exists() else None
 
     @property
@@ -113,7 +113,7 @@ class Run:
         )
 
     def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
-        """With its fields and drivers in the run's order and units. Data that contradicts the run is refused."""
+        """Return a dataset with its fields and drivers in the run's order and units, or refuse one that contradicts the run."""
         about = describe_dataset(dataset)
         found = _kind(about)
         expected = _kind(self.dataset)
@@ -137,7 +137,7 @@ class Run:
 
     @property
     def units(self) -> dict[str, str]:
-        """As `Dataset.units`."""
+        """The units of the fields, and of any drivers, axes and directions that stated one."""
         return self.dataset["units"] | self.dataset["fields"]
 
     @cached_property
@@ -147,7 +147,7 @@ class Run:
 
 
 def new_record(home: Path, settings: Tree, dataset: Dataset) -> Tree:
-    """The `run.json` of a run whose folder will be `home`, before anything is learned."""
+    """Return the `run.json` of a run whose folder will be `home`, before anything is learned."""
     about = describe_dataset(dataset) | {"path": os.path.relpath(dataset.path.resolve(), home.resolve())}
     record = {"format_version": FORMAT_VERSION, "enfpde": __version__, "rank": 0, "form": None}
     return record | {"fit": settings, "dataset": about, "baselines": []}

@@ -76,7 +76,7 @@ class Shelf(Generic[Item]):
         return latest
 
     def next_rank(self, path: Path) -> int:
-        """For an item that is about to be finished. Unlike a file's time, it is the same in a copy of the workspace."""
+        """Return the rank of an item that is about to be finished. Unlike a file's time, it is the same in a copy."""
         ranks = [0]
         for other in set(self.paths().values()) - {path}:
             with suppress(InputError):
@@ -96,10 +96,10 @@ class Shelf(Generic[Item]):
 
     @contextmanager
     def claimed(self, path: Path, overwrite: bool, continues: Callable[[Path], object]) -> Iterator[Path]:
-        """The folder in which to finish an item, for this command alone. It may not exist yet.
+        """Yield the folder in which to finish an item, for this command alone. It may not exist yet.
 
-        An item that is overwritten stays as it is until the block has ended well. A successor that an earlier
-        command left unfinished is taken up, unless `continues` refuses it.
+        An item that is overwritten stays as it is until the block has ended well. A successor that an earlier command
+        left unfinished is taken up, unless `continues` refuses it.
         """
         with locked(path):
             settle(path)
@@ -153,7 +153,7 @@ class Workspace:
         self.runs = Shelf("run", root / "runs", "", Run, RUN_ENTRIES, "`enfpde fit`")
 
     def dataset_of(self, run: Run) -> Dataset:
-        """The one that the run was fitted on, if it is still as it was."""
+        """Return the dataset that a run was fitted on, if it is still as it was."""
         recorded = run.path.resolve() / run.dataset["path"]
         dataset = self.datasets.finished(str(recorded) if recorded.exists() else run.dataset["name"])
         if not run.was_fitted_on(dataset):

@@ -11,7 +11,7 @@ from typing import Any
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Where to write a file or folder, which takes the place of `path` if the block ends well.
+    """Yield where to write a file or folder, which takes the place of `path` if the block ends well.
 
     One command at a time writes a path, so one name for its draft is enough. The draft has the same suffix.
     """
@@ -46,7 +46,7 @@ def settle(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file, link or folder, as far as it can be."""
+    """Remove a file, link or folder, as far as that can be done."""
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
@@ -66,7 +66,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path, otherwise: Any) -> Any:
-    """For records that work can go on without, should they be missing or damaged."""
+    """Read a record that work can go on without, or return `otherwise` if it is missing or damaged."""
     try:
         found = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):

@@ -12,7 +12,7 @@ SHOW_CURSOR = "\x1b[?25h"  # which a progress bar hides
 
 
 def ending_at_once() -> AbstractContextManager[None]:
-    """For a command. An exception would wait for threads and workers, and could be swallowed on its way out."""
+    """End a command at once on a signal. An exception would wait for threads and workers, and could be swallowed."""
     return _handled_by(_end)
 
 

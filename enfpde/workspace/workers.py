@@ -72,7 +72,10 @@ def processes(count: int) -> Iterator[Workers]:
 
 @contextmanager
 def threads(count: int) -> Iterator[Workers]:
-    """For JAX, which releases the interpreter while it computes. They share one compiled program and one device."""
+    """Yield threads for JAX, which releases the interpreter while it computes.
+
+    They share one program and one device.
+    """
     with ThreadPoolExecutor(count) as pool:
         yield Workers(pool, count)
 
@@ -104,7 +107,7 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
 
 
 def _give_back_freed_memory() -> None:
-    """After a fit, glibc keeps a gigabyte or more for this process, which the workers could not use."""
+    """Return freed memory to the system. After a fit, glibc keeps a gigabyte or more that workers could not use."""
     gc.collect()
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)

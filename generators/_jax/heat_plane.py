@@ -12,7 +12,10 @@ from scipy.fft import dct
 def solve(
     sources: Float[np.ndarray, "batch 3"], nodes: Float[np.ndarray, " x"], diffusion: float, steps: Sequence[int]
 ) -> Float[Array, "batch 1 frames x y"]:
-    """A source is x, y and mass. `diffusion` is the diffusivity times dt, and `steps` lead to each frame in turn."""
+    """Diffuse point sources, each of which is x, y and mass.
+
+    `diffusion` is the diffusivity times dt, and `steps` lead to each frame in turn.
+    """
     count = len(nodes)
     spacing = nodes[1] - nodes[0]
     x, y, mass = sources.T

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 def solve(
     starts: Float[Array, "batch lon lat"], diffusion: Float[Array, " frames"]
 ) -> Float[Array, "batch 1 frames lon lat"]:
-    """`diffusion` is the diffusivity times each frame's time."""
+    """Diffuse each start in spherical harmonics. `diffusion` is the diffusivity times each frame's time."""
     count = starts.shape[-1]
     grid = Grid(count, count, longitude_nodes=2 * count, latitude_nodes=count)
     decay = jnp.exp(diffusion[:, None, None] * grid.laplacian_eigenvalues)

@@ -26,7 +26,10 @@ class Flow(NamedTuple):
 def solve(
     flow: Flow, starts: Sequence[np.ndarray], spans: tuple[float, ...], steps: tuple[int, ...], frames: int
 ) -> Float[Array, "batch 1 frames x y"]:
-    """`spans` lead to the first frame and to each next one. The reference takes them in so many `steps`."""
+    """Solve from each start.
+
+    `spans` lead to the first frame and to each next one, and the reference takes them in so many `steps`.
+    """
     evolved = partial(_evolved, flow, spans, steps, frames, starts=np.stack(starts)[:, None])
     quick = evolved(STRIDE)
     stable = np.isfinite(quick).all(axis=(1, 2, 3, 4), keepdims=True)  # a fast flow limits the step itself

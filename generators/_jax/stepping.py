@@ -12,7 +12,7 @@ def repeated(step: Step, count: int) -> Step:
 
 
 def trajectory(to_first: Step, to_next: Step, start: PyTree, frames: int) -> PyTree:
-    """The state at each frame, along a new first axis."""
+    """Return the state at each frame, along a new first axis."""
     first = to_first(start)
     _, later = jax.lax.scan(lambda state, _: (to_next(state),) * 2, first, length=frames - 1)
     return jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, later)

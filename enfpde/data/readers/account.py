@@ -27,7 +27,7 @@ class Account:
     """
 
     def __init__(self, categories: Mapping[str, Sequence[str]] | None = None) -> None:
-        """`categories` has the labels that a run knows of each covariate that is a category."""
+        """Start an empty account. `categories` has the labels that a run knows of each covariate that is a category."""
         self.categories = {name: list(labels) for name, labels in (categories or {}).items()}
         self.is_for_a_run = categories is not None
         self.roles: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Account:
         self._fields: dict[str, Tree] = {}
 
     def assign(self, name: object, role: str, stored_as: str | None = None) -> None:
-        """Of several files, one that has a use for the variable decides."""
+        """Give a variable its role. Of several files, one that has a use for the variable decides."""
         self._sources[stored_as or str(name)].add(str(name))
         if self.roles.get(str(name), LEFT_OUT).startswith(LEFT_OUT):
             self.roles[str(name)] = role
@@ -49,14 +49,14 @@ class Account:
         self.roles.setdefault(str(name), LEFT_OUT + reason)
 
     def revise(self, name: str, role: str) -> None:
-        """By the name that a dataset gives it, for what only all the files together show."""
+        """Change a role by the name that a dataset gives the variable, for what only all the files together show."""
         self.roles |= dict.fromkeys(self._sources.setdefault(name, {name}), role)
 
     def left_out(self) -> list[str]:
         return [name for name, role in self.roles.items() if role.startswith(LEFT_OUT)]
 
     def with_role(self, role: str) -> list[str]:
-        """The names that a dataset gives those variables."""
+        """Return the names that a dataset gives the variables with that role."""
         return [name for name, sources in self._sources.items() if any(self.roles[each] == role for each in sources)]
 
     def category_numbers(self, name: str, labels: Iterable[str]) -> Float[np.ndarray, " labels"]:
@@ -73,14 +73,14 @@ class Account:
         self.notes[text] = None
 
     def conversion(self, name: str, source: str, target: str) -> Conversion:
-        """The one between two units, which is noted."""
+        """Return the conversion between two units, and note it."""
         if (found := required_conversion(name, source, target)) != Conversion():
             self.converted[name] = source
             self.note(f"{name} is converted from {source} to {target}.")
         return found
 
     def lose(self, what: str, reason: str, count: int, places: Iterable[str] = ()) -> None:
-        """`what` is a plural, such as "rows". `places` are where the first of them stand, such as "line 7"."""
+        """Count what is not kept. `what` is a plural, such as "rows", and `places` are such as "line 7"."""
         if count:
             self._lost[what][reason] += int(count)
             self._places[what, reason] = [*self._places[what, reason], *places][:PLACES_NAMED]
@@ -102,7 +102,7 @@ class Account:
                 tally[key] = found if tally[key] is None else float(extreme(found, tally[key]))
 
     def record(self) -> Tree:
-        """As a dataset stores it. docs/formats.md describes the keys."""
+        """Return the account as a dataset stores it. docs/formats.md describes the keys."""
         lost = [
             {"what": what, "reason": reason, "count": int(count), "at": self._places.get((what, reason), [])}
             for what, reasons in self._lost.items()
@@ -120,6 +120,6 @@ def values_of(field: str) -> str:
 
 
 def describe_loss(loss: Tree) -> str:
-    """Such as "no readable time: 2 (line 7, line 9)"."""
+    """Word a loss, as in "no readable time: 2 (line 7, line 9)"."""
     places = ", ".join([*loss["at"], *["…"] * (loss["count"] > len(loss["at"]) > 0)])
     return f"{loss['reason']}: {loss['count']:,}" + (f" ({places})" if places else "")

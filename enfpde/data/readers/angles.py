@@ -16,7 +16,7 @@ RADIANS = re.compile(r"rad(ians?)?", re.IGNORECASE)
 
 
 def is_split(name: str, unit: str, standard_name: str, wanted: Sequence[str] | None) -> bool:
-    """Whether a variable is read as its components. For a run, the names of its `wanted` fields decide."""
+    """Return whether a variable is read as its components. For a run, the names of its `wanted` fields decide."""
     if wanted is not None:
         return not find(name, wanted) and all(find(name + suffix, wanted) for suffix in COMPONENTS)
     angular = DEGREES.fullmatch(unit) or RADIANS.fullmatch(unit)
@@ -25,7 +25,7 @@ def is_split(name: str, unit: str, standard_name: str, wanted: Sequence[str] | N
 
 
 def with_stems(names: Sequence[str]) -> list[str]:
-    """With the directions whose components they may be."""
+    """Return the names, with those of the directions whose components they may be."""
     return [*names, *(name.removesuffix("_sin") for name in names if name.endswith("_sin"))]
 
 

@@ -35,7 +35,7 @@ Sample = Float[np.ndarray, " values"]
 
 
 def stated_code(text: str) -> tuple[str, float | None]:
-    """The field, or "" for all, and the code of `--missing [FIELD=]CODE`."""
+    """Return the field, or "" for all, and the code of `--missing [FIELD=]CODE`."""
     field, _, code = text.rpartition("=")
     try:
         return field.strip(), None if code.strip().lower() == NO_CODES else float(code.replace("−", "-"))

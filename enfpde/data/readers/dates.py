@@ -41,7 +41,10 @@ def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells
 
 
 def _require_evident_year(cells: Sequence[str]) -> None:
-    """A year of two digits comes last by custom. That is no evidence where the last number changes like a day."""
+    """Refuse dates whose year of two digits may be either number.
+
+    It comes last by custom. That is no evidence where the last number changes like a day.
+    """
     matches = [match for match in map(YEAR_LAST.match, cells) if match and len(match[4]) == 2]
     if not matches:
         return

@@ -36,12 +36,12 @@ LEAD = re.compile(r"step|lead_?(time|hours?)?|forecast_(hours?|period|step)|fhr|
 
 
 def plain(name: object) -> str:
-    """Without letter case, a unit in brackets, or a comment's mark."""
+    """Return a name without letter case, a unit in brackets, or a comment's mark."""
     return re.sub(r"[\s/-]+", "_", split_unit(str(name))[0].strip("# \t\"'\ufeff").casefold())
 
 
 def split_unit(title: str) -> tuple[str, str]:
-    """The two parts of a title such as "temp (K)"."""
+    """Return the two parts of a title such as "temp (K)"."""
     match = re.fullmatch(r"(.+?)\s*[(\[]((?:[^()\[\]]|\([^()]*\))*)[)\]]\s*", title[: 2 * LONGEST])
     return (match[1], match[2].strip()) if match else (title, "")
 
@@ -52,7 +52,7 @@ def role_of(name: object) -> str | None:
 
 
 def find(name: str, among: Iterable[str]) -> str | None:
-    """The one spelt the same, or else the one that differs only in style."""
+    """Return the name that is spelt the same, or else the one that differs only in style."""
     among = list(among)
     matches = [each for each in among if each == name] or [each for each in among if _loose(each) == _loose(name)]
     if len(matches) > 1:
@@ -61,7 +61,7 @@ def find(name: str, among: Iterable[str]) -> str | None:
 
 
 def stored_name(name: object) -> str:
-    """One that can stand in a Zarr group beside the axes."""
+    """Return a name that can stand in a Zarr group beside the axes."""
     safe = re.sub(r"[/\\:\x00-\x1f]|^[._]+", "_", str(name)).encode()[:LONGEST].decode(errors="ignore") or "field"
     return f"{safe}_" if safe in RESERVED else safe
 
@@ -79,7 +79,7 @@ def station_key(name: str) -> str:
 
 
 def beside_axes(name: str, axes: Iterable[str]) -> str:
-    """A stored name for a field, such as the geopotential z on levels, that an axis has taken."""
+    """Return a stored name for a field, such as the geopotential z on levels, that an axis has taken."""
     return f"{name}_" if name in axes else name
 
 

@@ -64,7 +64,7 @@ class ImportOptions(Settings):
         return bool(find(str(name), self.covariates))
 
     def forces(self, *names: object) -> bool:
-        """Whether --forcing names a variable by any of these names."""
+        """Return whether --forcing names a variable by any of these names."""
         return any(find(str(name), with_stems(self.forcing)) for name in names if name)
 
     @field_validator("cycle", mode="before")
@@ -122,7 +122,10 @@ class Expected(NamedTuple):
     keeps_empty_rows: bool = False
 
     def usual_values(self, name: str, unit: str) -> Float[np.ndarray, " values"]:
-        """Some from a field's range, in `unit`. A few readings alone could not show that a code stands apart."""
+        """Return values across a field's range, in `unit`.
+
+        A few readings alone could not show that a code stands apart.
+        """
         if (field := find(name, self.ranges)) is None:
             return np.zeros(0)
         stated = required_conversion(field, unit, self.units.get(field, ""))

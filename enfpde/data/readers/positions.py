@@ -23,14 +23,15 @@ Axes = dict[str, Float[np.ndarray, "_"]]
 
 
 def hemisphere(unit: str) -> str:
-    """The letter in a unit such as degrees_west or °N, or none."""
+    """Return the letter in a unit such as degrees_west or °N, or none."""
     return match[1].lower() if (match := HEMISPHERE.fullmatch(unit)) else ""
 
 
 def true_positions(axes: Axes, units: Mapping[str, str], wanted: Mapping[str, str]) -> tuple[Axes, dict[str, str]]:
-    """With the units of the lengths among them: the `wanted` ones, or else the first that is stated.
+    """Return positions in degrees east and north or in one unit of length, with the units of the lengths.
 
-    The vertical keeps its own, which may be a pressure.
+    That unit is the `wanted` one, or else the first that is stated. The vertical keeps its own, which may be a
+    pressure.
     """
     lengths = [axis for axis in axes if axis not in ANGLES]
     common = next(filter(None, (units.get(axis) for axis in lengths if axis != "z")), "")
@@ -62,7 +63,7 @@ def true_points(axes: Axes, units: Mapping[str, str], expected: Expected | None)
 def is_an_axis(
     name: str, heights: np.ndarray, places: Sequence[np.ndarray], axes: Collection[str], dated: bool
 ) -> bool:
-    """Whether points with these heights, at those places along the other `axes`, fill a volume.
+    """Return whether points with these heights, at those places along the other `axes`, fill a volume.
 
     Stations also have heights, but one each. So either places have several, or these are a solver's x, y and z.
     """

@@ -47,12 +47,12 @@ def decode_times(variable: xr.Variable) -> tuple[Times, Clock]:
 
 
 def exact_floats(values: np.ndarray) -> Float[np.ndarray, "..."]:
-    """The 0.1 that was meant, not the 0.10000000149 of single precision."""
+    """Return the 0.1 that was meant, not the 0.10000000149 of single precision."""
     return (values.astype(str) if values.dtype.kind == "f" and values.itemsize < 8 else values).astype(float)
 
 
 def time_unit(units: str) -> str:
-    """As `SECONDS` names it, if it is one of those."""
+    """Return a unit of time as `SECONDS` names it, if it is one of those."""
     word = re.split(r"\s+since\b", units)[0].strip() or "1"
     spellings = (word.lower(), word.lower() + "s", SHORT_UNITS.get(word.lower().removesuffix("s") or "s"))
     return next((each for each in spellings if each in SECONDS), word)
@@ -91,7 +91,7 @@ def _months_since(months: Times, epoch: str, clock: Clock) -> Times | None:
 
 
 def _as_digits(numbers: Times, units: str, clock: Clock) -> Times | None:
-    """Such as 20190401."""
+    """Return the times of dates that are written as digits, such as 20190401, or None if the numbers are none."""
     if time_unit(units) in SECONDS or not len(numbers) or numbers.min() < 1e7:
         return None
     whole, part = np.divmod(numbers, 1)

@@ -55,7 +55,7 @@ class AbstractNetworkModel(AbstractModel):
 
     @abstractmethod
     def process(self) -> AbstractProcess:
-        """On the device."""
+        """Return the model as the filter sees it, with its arrays on the device."""
 
     @abstractmethod
     def site_builder(self, normaliser: Normaliser) -> SiteBuilder: ...
@@ -95,7 +95,7 @@ class EnsembleFilter(AbstractFilter):
         return self.analyse(observations).beliefs[-1].state
 
     def analyse(self, observations: Observations, since: float = np.inf) -> EnsembleAnalysis:
-        """It keeps the beliefs from the last readings before the lead `since` on."""
+        """Filter and smooth the readings, and keep the beliefs from the last readings before the lead `since` on."""
         assimilator = self.assimilator
         study_area = self.normaliser.study_area
         table, bins, owners = self._bin(observations)
@@ -133,7 +133,7 @@ class EnsembleFilter(AbstractFilter):
         return EnsembleAnalysis(leads, smooth(assimilator.process, beliefs, links), forcing, flags.only(owners))
 
     def outlooks(self, analyses: Sequence[EnsembleAnalysis], leads: Sequence[Leads], at: Coordinates) -> list[Forecast]:
-        """Each lead is forecast from the last readings before it. Starts with the same leads to go, go together."""
+        """Forecast each lead from the last readings before it. Starts with the same leads to go are batched."""
         process = self.assimilator.process
         units = self.assimilator.units
         interval = self.normaliser.study_area.frame_interval

@@ -40,7 +40,7 @@ class LocalMap(NamedTuple):
         return _by_group(group, tuple(self)).reshape(-1, *values.shape[1:])
 
     def transposed(self, results: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
-        """Of a map with a result for each site."""
+        """Apply the transpose of a map that has a result for each site."""
         return jax.linear_transpose(self.__call__, results)(results)[0]
 
 
@@ -72,7 +72,7 @@ class Fine(NamedTuple):
     def whitening(
         self, variance: Map, sites: EnsembleSites, noise: Map, known: Bool[Array, "sites channels"]
     ) -> LocalMap:
-        """It makes the readings' local errors and `noise` independent, and of size one."""
+        """Return the map that makes the readings' local errors and `noise` independent, with unit variance."""
         assert sites.groups is not None
         readings = self._readings(variance, sites, known)
         earlier = sites.groups.earlier
@@ -86,7 +86,7 @@ class Fine(NamedTuple):
         return LocalMap(earlier, _by_group(group, earlier))
 
     def kriging(self, variance: Map, sites: EnsembleSites, noise: Map, known: Array) -> tuple[LocalMap, Map]:
-        """From the readings' misfits to corrections on the support, and the variance that is left."""
+        """Return the map from the readings' residuals to corrections on the support, and the variance left."""
         assert sites.groups is not None
         readings = self._readings(variance, sites, known)
         nearest = sites.groups.nearest
@@ -127,7 +127,7 @@ class Fine(NamedTuple):
     def _factorised(
         self, readings: LocalErrors, noise: Map, known: Array, members: Array
     ) -> tuple[LocalErrors, Array, Array]:
-        """Some of the readings, which of them have values, and the Cholesky factor of their covariance."""
+        """Return some of the readings, which of them have values, and the Cholesky factor of their covariance."""
         seen = known[members] & (members != NOBODY)[:, None]
         near = LocalErrors(*(part[members] for part in readings))
         near = near._replace(std=seen * near.std)
@@ -143,7 +143,7 @@ class Fine(NamedTuple):
 
 
 def _by_group(function: Any, groups: Any) -> Any:
-    """In batches of one size, which take little memory and compile once."""
+    """Map a function over groups, in batches of one size, which take little memory and compile once."""
     count = len(jax.tree.leaves(groups)[0])
     if count <= GROUPS_AT_ONCE:
         return jax.vmap(function)(groups)

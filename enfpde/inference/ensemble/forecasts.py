@@ -32,7 +32,7 @@ class InitialBelief(NamedTuple):
 
 
 class Detail(Enum):
-    """Of the errors that a forecast follows. Each costs more than the one before."""
+    """How closely a forecast follows its errors. Each level costs more than the one before."""
 
     NONE = auto()
     GROWTH = auto()  # the model's own and the local ones, where the start has no others to speak of
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, starts: Sequence[InitialBelief]) -> "Batch":
-        """They are padded to a power of two, so that few programs are compiled."""
+        """Stack some starts. They are padded to a power of two, so that few programs are compiled."""
         padded = [*starts, *[starts[0]] * (_power_of_two(len(starts)) - len(starts))]
         leaves = list(zip(*map(jax.tree.leaves, padded), strict=True))
         axes = tuple(None if all(_same(own[0], other) for other in own[1:]) else 0 for own in leaves)
@@ -71,9 +71,9 @@ def outlooks(
     sites: EnsembleSites,
     error_bars: bool,
 ) -> Iterator[tuple[int, Float[np.ndarray, "leads moments sites channels"]]]:
-    """Each start's number, with the centre of its distribution at each of the leads, and for `error_bars` the scale.
+    """Yield each start's number, with the centre of its distribution at each lead, and for `error_bars` the scale.
 
-    The leads ascend. Starts from the same sensors have the same errors, and go together.
+    The leads ascend. Starts from the same sensors have the same errors, and are batched.
     """
     for (detail, _), rows in _alike(starts, error_bars).items():
         size = sum(map(np.size, jax.tree.leaves(detail.of(starts[rows[0]])))) + 32 * sites.variance.size
@@ -84,7 +84,7 @@ def outlooks(
 
 
 def _alike(starts: Sequence[InitialBelief], error_bars: bool) -> dict[tuple[Detail, bool], list[int]]:
-    """The starts' numbers, by the detail that they need, and whether they have the patterns that most have."""
+    """Group the starts' numbers by the detail that they need, and by whether they have the commonest patterns."""
     marks = np.array([np.asarray(start.belief.root)[0].sum() for start in starts])
     common = marks == np.sort(marks)[len(marks) // 2]
     groups = defaultdict(list)
@@ -125,7 +125,7 @@ def _outlooks(
     steps: Float[Any, "blocks leads"],
     detail: Detail,
 ) -> Array:
-    """The leads of a block share one pass over the basis. Blocks that are NaN cost nothing."""
+    """Advance and decode a batch. The leads of a block share one pass over the basis, and NaN blocks cost nothing."""
 
     def reach(start: InitialBelief, frames: Array) -> tuple[InitialBelief, Belief]:
         span = jnp.nan_to_num(frames)

@@ -62,7 +62,7 @@ class LocalTransform(NamedTuple):
 
 
 class Localisation(NamedTuple):
-    """With no centres there is none."""
+    """The centres of the local analyses, and how they are blended. With no centres, the analysis is global."""
 
     centres: Float[Any, "centres chart"]
     radius: Float[Any, ""]  # beyond which a reading has no say

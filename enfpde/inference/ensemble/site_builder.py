@@ -32,7 +32,7 @@ class SiteBuilder:
     def sites(
         self, coordinates: Coordinates, weights: np.ndarray | None = None, size: int | None = None
     ) -> EnsembleSites:
-        """To be read, they need `weights`, and may be padded to a `size`."""
+        """Prepare places for the filter. Those with readings need `weights`, and may be padded to a `size`."""
         support = self.support
         normaliser = self.normaliser
         places = normaliser.study_area.domain.places(coordinates)
@@ -58,7 +58,7 @@ class SiteBuilder:
         return jax.device_put(sites)
 
     def crowding(self, coordinates: Coordinates) -> Float[np.ndarray, " points"]:
-        """The weights of the nearest training points."""
+        """Return the weight of the training point nearest to each place."""
         return self.support.weights[self._support.query(self.normaliser.study_area.domain.places(coordinates))[1]]
 
     @cached_property

@@ -22,7 +22,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, places: Places, support: Places, size: int) -> Self:
-        """For `size` sites, of which these are the first."""
+        """Group the places by nearness. They are the first of `size` sites, whose others are padding."""
         if size <= ALL_AT_ONCE:
             return cls(*2 * [np.arange(size, dtype=np.int32)[None]])
         earlier = np.full((size, NEIGHBOURS + 1), NOBODY, np.int32)
@@ -49,6 +49,6 @@ class EnsembleSites(NamedTuple):
     turning: VectorBasis | None = None  # from a user's fields to the channels, where those differ
 
     def padded(self, size: int) -> Self:
-        """With copies of the last, so that one compiled program serves unlike numbers of them."""
+        """Pad with copies of the last site, so that one compiled program serves unlike numbers of them."""
         rows = np.minimum(np.arange(size), len(self.places) - 1)
         return self if size == len(self.places) else jax.tree.map(lambda part: part[rows], self)

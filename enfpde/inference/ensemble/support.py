@@ -23,7 +23,7 @@ class Support(NamedTuple):
     def of(
         cls, places: Places, weights: np.ndarray, climate: np.ndarray, spread: np.ndarray, of_anomalies: Kriging
     ) -> Self:
-        """With no harmonics at all, the model has no map of the climate."""
+        """Fit the kriging of the climate between the places. A climate with no harmonics at all has no map."""
         of_climate = of_anomalies._replace(sill=0 * spread)
         if climate.size:
             maps = harmonics(np.arange(PHASES) / PHASES, climate.shape[1]) @ (climate - climate.mean(axis=0)) / spread
@@ -32,13 +32,13 @@ class Support(NamedTuple):
 
     @classmethod
     def empty(cls) -> Self:
-        """The structure that a stored one is loaded into."""
+        """Return the structure that a stored one is loaded into."""
         nothing = np.zeros(0)
         return cls(nothing, nothing, nothing, Kriging.empty(), Kriging.empty())
 
 
 def in_harmonics(climate: Climate) -> Float[np.ndarray, "points harmonics channels"]:
-    """Those that pass through the mean at every phase."""
+    """Return the coefficients of the harmonics that pass through the climate's mean at every phase."""
     if not (phases := climate.cycle.phases):
         return climate.mean[:, None]
     waves = np.linalg.pinv(harmonics(np.arange(phases) / phases, phases))

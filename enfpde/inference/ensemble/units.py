@@ -19,7 +19,7 @@ class Units(eqx.Module):
     def scaled(
         self, belief: Belief, sites: EnsembleSites, values: ArrayLike, std: ArrayLike, noise: Array
     ) -> tuple[Map, Map]:
-        """The anomalies, and how far the variance of each exceeds a sound sensor's `noise`."""
+        """Return readings as scaled anomalies, and how far the variance of each exceeds a sound sensor's `noise`."""
         values = jnp.asarray(values)
         std = jnp.nan_to_num(std)
         variance = jnp.broadcast_to(jnp.clip((std / self.spread) ** 2 - noise, 0, 1e12), values.shape)

@@ -104,7 +104,7 @@ def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: N
 
 
 def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
-    """Its examples of states show the correlation."""
+    """Migrate a large model, whose stored examples of states show the correlation of its errors."""
     examples = DesignMatrix(model.space.basis, model.points).decode(
         model.space.contexts(stored["model.prior.examples"])
     )
@@ -115,7 +115,10 @@ def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: N
 def _hedged(
     model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser, leads: np.ndarray
 ) -> tuple[AnchoredModel, np.ndarray]:
-    """The remainder that was carried becomes the fine part, and the trust in the model scales its dynamics."""
+    """Migrate a model that was blended with damped persistence.
+
+    The remainder that was carried becomes the fine part, and the trust in the model scales its dynamics.
+    """
     assert model.dynamics is not None
     trust, damping, carry = (stored[f"hedge.{name}"] for name in ("trust", "damping.factors", "carry.factors"))
     share = float(np.average(trust[1:].mean(axis=1), weights=1 / np.arange(1, len(trust))))

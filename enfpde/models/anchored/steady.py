@@ -54,7 +54,7 @@ class Kernel(NamedTuple):
 
     @classmethod
     def tuned(cls, inputs: Inputs, parameters: int, fields: Float[np.ndarray, "designs values"]) -> "Kernel":
-        """Each of the `parameters` has a length, and the other inputs share one."""
+        """Fit the kernel's lengths. Each of the `parameters` has one, and the other inputs share one."""
         owners = np.minimum(np.arange(inputs.shape[1]), parameters)
         products = (fields @ fields.T).astype(float)
 
@@ -76,7 +76,7 @@ class Kernel(NamedTuple):
 
 
 class SteadyModel(AbstractModel):
-    """Its maps are scaled, and lie on the support."""
+    """The map from a design to its field. The fields that it holds are scaled, and lie on the support."""
 
     place: AbstractGeometry = eqx.field(static=True)
     patterns: Float[np.ndarray, "static_values patterns"]
@@ -90,7 +90,7 @@ class SteadyModel(AbstractModel):
 
     @classmethod
     def empty(cls, geometry: AbstractGeometry) -> Self:
-        """The structure that weights are loaded into."""
+        """Return the structure that weights are loaded into."""
         array: Any = np.zeros(0)
         return cls(geometry, array, array, array, Kernel(array, 0.0), array, array, array, Kriging.empty())
 
@@ -107,7 +107,7 @@ class SteadyModel(AbstractModel):
         return self.kernel, self.fields
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "1 patterns"]:
-        """Of static fields at the training points."""
+        """Return the scores of static fields, given at the training points, on their principal components."""
         return np.ravel(static.values)[None] @ self.patterns
 
     def forecaster(self, normaliser: Normaliser, bounds: Bounds | None = None) -> "SteadyForecaster":
@@ -154,7 +154,7 @@ class SteadyForecaster(AbstractForecaster):
 
 
 def fit_steady(data: TrainingData) -> SteadyModel:
-    """On train and val, since each design is tested on the others."""
+    """Fit on train and val together, since each design is tested on the others."""
     normaliser = data.normaliser
     splits = data.dataset.splits
     designs = [(split, index) for split in ("train", "val") for index in range(data.count(split))]
@@ -196,7 +196,7 @@ def _inputs(model: SteadyModel, normaliser: Normaliser, conditions: Conditions) 
 
 
 def _patterns(normaliser: Normaliser, conditions: list[Conditions]) -> Float[np.ndarray, "static_values patterns"]:
-    """The principal components, scaled so that together they vary as one parameter does."""
+    """Return the principal components, scaled so that together they vary as one parameter does."""
     from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
 
     static = np.array([normaliser.static(each.static).ravel() for each in conditions])

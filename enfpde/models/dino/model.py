@@ -97,7 +97,7 @@ class Dino(AbstractPointModel):
         return self.decoder, self.network
 
     def summarise(self, static: Sample) -> Float[np.ndarray, "1 static"]:
-        """A global code has no places, so it gets their mean."""
+        """Return the mean of each static field, since a global code has no places."""
         return np.mean(static.values, axis=0, keepdims=True) if np.size(static.values) else np.zeros((1, 0), np.float32)
 
     def velocity(self, drivers: Drivers, time: Float[ArrayLike, ""], code: Code) -> Code:
@@ -124,7 +124,7 @@ class Dino(AbstractPointModel):
         return integrate_flat(eqx.Partial(self.velocity, drivers), code, times, self.settings.ode.steps_per_frame)
 
     def assimilate(self, snapshots: Sequence[TimedSample], drivers: Drivers) -> list[Code]:
-        """Each moment starts afresh."""
+        """Return the code of each sample, which is fitted afresh."""
         return [self.code_of(snapshot.observed) for snapshot in snapshots]
 
     def predict(self, state: Code, drivers: Drivers, times: Float[np.ndarray, " times"], points: Points) -> Forecast:
@@ -132,7 +132,10 @@ class Dino(AbstractPointModel):
         return Forecast(np.concatenate([self.decode_codes(codes, chunk) for chunk in _chunks(points)], axis=1))
 
     def _affine(self, points: Points) -> tuple[Float[Array, "points channels"], Float[Array, "points channels code"]]:
-        """The decoder is affine in the code, so all codes can share one pass over the points."""
+        """Return the decoder's offset and slope at some points.
+
+        It is affine in the code, so all codes share this one pass.
+        """
         zero = jnp.zeros(self.settings.code)
         places = self.geometry.domain.chart(jnp.asarray(points))
         return jax.vmap(lambda place: (self.decoder(zero, place), jax.jacrev(self.decoder)(zero, place)))(places)

@@ -110,7 +110,10 @@ def _path_error(model: Dino, path: CodePaths) -> Float[Array, ""]:
 
 
 def _orthonormalised(model: Dino, codes: Array, data: TrainingData) -> tuple[Dino, Array]:
-    """The same fields, from codes whose distances are theirs. Raw codes wander where the decoder hardly looks."""
+    """Return a model and codes for the same fields, such that the distances of the codes are those of the fields.
+
+    Raw codes wander where the decoder hardly looks.
+    """
     gram, _ = model.normal_equations(data.mean_map)
     gains, directions = np.linalg.eigh(np.asarray(gram, float))
     root, inverse = (directions * (gains + FLOOR * gains[-1]) ** power @ directions.T for power in (0.5, -0.5))

@@ -104,7 +104,7 @@ class Gfno(AbstractOperator):
         return self.project(by_turn.mean(axis=-2)) * gap
 
     def _places(self, size: int) -> Float[np.ndarray, "size size 2"]:
-        """As much of a node's position as no turn changes."""
+        """Return as much of a node's position as no turn changes."""
         wave = np.cos(2 * np.pi * (np.arange(size) + 0.5 * (not self.periodic)) / size, dtype=np.float32)
         return np.stack([wave[:, None] + wave, 2 * wave[:, None] * wave], axis=-1)
 

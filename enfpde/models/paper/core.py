@@ -57,7 +57,10 @@ class PaperCore(eqx.Module):
         self.bounds = jnp.asarray(bounds)
 
     def sites(self, points: pd.DataFrame | Mapping[str, Any]) -> PaperSites:
-        """From a table with a column for each coordinate. They serve to encode and to decode, any number of times."""
+        """Prepare a table with a column for each coordinate.
+
+        The sites serve to encode and to decode, any number of times.
+        """
         normaliser = self.normaliser
         study_area = self.normaliser.study_area
         coordinates = self.names.sites(points)[0]
@@ -70,11 +73,11 @@ class PaperCore(eqx.Module):
         return PaperSites(jnp.asarray(embedded), jnp.asarray(weights), jnp.asarray(climate), turning)
 
     def drivers(self, time: float = np.nan, given: Mapping[str, Any] | None = None) -> Drivers:
-        """For data with a cycle, parameters or static fields: a time on the dataset's clock, and those by name."""
+        """Return the drivers for a time on the dataset's clock, and for parameters and static fields by name."""
         return jax.device_put(self.normaliser.drivers(self.model.summarise, self.names.conditions(given or {}), time))
 
     def encode(self, sites: PaperSites, values: ArrayLike, drivers: Drivers | None = None) -> PaperState:
-        """`values` is (points, fields), with NaN for a gap."""
+        """Return the state that fits `values` of shape (points, fields), which have NaN for a gap."""
         turning = sites.turning
         values = jnp.asarray(values)
         if jnp.shape(values) != (expected := sites.weights.shape if turning is None else turning.matrices.shape[::2]):
@@ -86,7 +89,10 @@ class PaperCore(eqx.Module):
         return PaperState(*self.model.encode(Sample(sites.points, scaled, known * sites.weights)), drivers)
 
     def advance(self, state: PaperState, duration: float, forcing: Mapping[str, ArrayLike] | None = None) -> PaperState:
-        """`duration` is a Python float, in the dataset's time unit. `forcing` is as for the anchored model's core."""
+        """Advance a state by a `duration`, which is a Python float in the dataset's time unit.
+
+        `forcing` is as for the anchored model's core.
+        """
         if not 0 <= duration < np.inf:
             raise InputError(f"A state advances by a duration of zero or more, not by {duration}.")
         frames = round(duration / self.normaliser.study_area.frame_interval, 6)

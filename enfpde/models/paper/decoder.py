@@ -101,7 +101,7 @@ class EquivariantField(eqx.Module):
         self.readout = (first, second, last)
 
     def __call__(self, latents: Latents, points: Float[Array, "points dim"]) -> Float[Array, "points channels"]:
-        """The field at points that `geometry.domain.embed` has given."""
+        """Return the field at points that `geometry.domain.embed` has given."""
         hidden = normalise(self.stem(latents.contexts))
         distances = all_pairs(self.geometry.domain.squared_distance, latents.poses.position, points)
         if self.nearest is None or self.nearest >= len(hidden):

@@ -103,7 +103,7 @@ class LatentOde(eqx.Module):
         self.attraction = Dense(edge_width, 1, gain=0.0, key=next(keys))
 
     def __call__(self, latents: Latents, drivers: Float[Array, "latents drivers"] | None = None) -> LatentChange:
-        """Per frame. Tangents are in each pose's own frame."""
+        """Return the change of the latents per frame. Tangents are in each pose's own frame."""
         geometry = self.geometry
         poses = latents.poses
         scales = jax.lax.stop_gradient(self.scales)
@@ -122,7 +122,7 @@ class LatentOde(eqx.Module):
     def solve(
         self, start: Latents, times: Float[Array, " times"], frames: int, drivers: Drivers | None = None
     ) -> Latents:
-        """The latents at ascending `times`, from 0 to at most `frames`, along a new first axis."""
+        """Return the latents at ascending `times`, from 0 to at most `frames`, along a new first axis."""
 
         def velocity(time: Array, latents: Latents) -> LatentChange:
             return self(latents, None if drivers is None else drivers.at(time))
@@ -131,7 +131,10 @@ class LatentOde(eqx.Module):
         return integrate(velocity, move, start, jnp.asarray(times, float), frames, self.settings.steps_per_frame)
 
     def scaled_to(self, before: Latents, after: Latents) -> "LatentOde":
-        """With the scales of some latents, and of their change over one frame. Both have a first axis of examples."""
+        """Return the ODE on the scales of some latents and of their change over one frame.
+
+        Both have a first axis of examples.
+        """
         if len(before.contexts) == 0:
             return self
         centre = before.contexts.mean(axis=(0, 1))
@@ -148,5 +151,5 @@ class LatentOde(eqx.Module):
 
 
 def _size(tree: PyTree) -> Float[Array, ""]:
-    """The largest RMS of its leaves."""
+    """Return the largest RMS of its leaves."""
     return jnp.sqrt(jnp.array([LEAST_SCALE**2, *(jnp.mean(leaf**2) for leaf in jax.tree.leaves(tree))]).max())

@@ -57,7 +57,7 @@ class MetaEncoder(eqx.Module):
         self.log_pose_rates = jnp.log(chosen.pose_rate * latents * jnp.ones(geometry.tangent_size))
 
     def __call__(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Latents:
-        """The latents whose field fits `observed`. Weights that sum to less than one shorten the steps."""
+        """Return the latents whose field fits `observed`. Weights that sum to less than one shorten the steps."""
         count = len(initial_poses.position)
         rates = LatentChange(jnp.exp(self.log_pose_rates), jnp.exp(self.log_context_rates))
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)

@@ -40,7 +40,7 @@ class PaperArchitecture(Settings):
 
     @model_serializer(mode="wrap")
     def _as_read(self, dump: Callable[[Self], Tree]) -> Tree:
-        """A run records only the settings that it reads."""
+        """Leave out the settings that a run does not read, so that it does not record them."""
         return {key: value for key, value in dump(self).items() if key != "autodecoding" or key == self.encoder.kind}
 
 
@@ -96,7 +96,7 @@ class PaperModel(AbstractPointModel):
         return self.decoder.network, self.encoder, self.dynamics.network
 
     def facing(self, motion: Motion) -> "PaperModel":
-        """It sees static fields as this model would after the motion had moved them."""
+        """Return a model that sees static fields as this one would after the motion had moved them."""
         poses = jax.vmap(motion.inverse().move_pose)(self.constellation.poses)
         return eqx.tree_at(lambda model: model.constellation.poses, self, poses)
 

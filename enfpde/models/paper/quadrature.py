@@ -14,7 +14,7 @@ MOST_TIES = 12
 def shares_of_domain(
     study_area: StudyArea, coordinates: Coordinates, known: Bool[np.ndarray, "points channels"], most: float
 ) -> Float[np.ndarray, "points channels"]:
-    """Each reading's Voronoi cell, made of the training points' cells. All together sum to one, or less.
+    """Return each reading's Voronoi cell, made of the training points' cells. All together sum to one, or less.
 
     No reading stands for more than the share `most` of a field, unless its own training point does: a gradient step
     would overshoot there. So the fewer the readings, the nearer the latents stay to where they start.
@@ -31,7 +31,10 @@ def shares_of_domain(
 
 
 def _cell_areas(centres: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " centres"]:
-    """A node that is as near to several is shared among them, or the weights would break the symmetry."""
+    """Return the area of each centre's Voronoi cell.
+
+    A node that is as near to several is shared among them, or the weights would break the symmetry.
+    """
     if len(centres) == len(nodes):
         return weights
     distances, nearest = KDTree(centres).query(nodes, 1 + np.arange(min(MOST_TIES, len(centres))))

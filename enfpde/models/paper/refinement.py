@@ -20,7 +20,7 @@ POINTS = 512  # of each moment
 def refine(
     decoder: EquivariantField, onward: Callable[[Latents], Latents], start: Latents, observed: Sequence[Sample]
 ) -> Latents:
-    """`onward` gives the states at the times of `observed`."""
+    """Return a start that fits all the `observed` samples better. `onward` gives the states at their times."""
     size = min(max(np.shape(sample.points)[0] for sample in observed), POINTS)
     readings = Sample(*map(np.stack, zip(*(_resized(sample, size) for sample in observed), strict=True)))
 
@@ -47,7 +47,7 @@ def refine(
 
 
 def _resized(sample: Sample, size: int) -> Sample:
-    """A choice of its points, or all of them and some of no weight."""
+    """Return a choice of its points, or all of them and some of no weight."""
     chosen = np.random.default_rng(0).permutation(np.shape(sample.points)[0])[:size]
     points, values, weights = (np.asarray(part)[np.resize(chosen, size)] for part in sample)
     return Sample(points, values, weights * (np.arange(size) < len(chosen))[:, None])

@@ -38,4 +38,7 @@ class AbstractOperator(eqx.Module):
     def change(
         self, frame: Frame, known: Known, chart: Float[Array, "*shape chart"], gap: Float[ArrayLike, ""]
     ) -> Frame:
-        """Of a frame over `gap` typical frames. `chart` has each node's coordinates, smooth over the domain."""
+        """Return the change of a frame over `gap` typical frames.
+
+        `chart` has each node's coordinates, smooth over the domain.
+        """

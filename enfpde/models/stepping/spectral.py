@@ -28,7 +28,10 @@ class SpectralArchitecture(Settings):
 def convolve(
     field: Float[Array, "*shape width"], weights: Float[Array, "2 *modes width width"]
 ) -> Float[Array, "*shape width"]:
-    """`weights` are real and imaginary. Wave numbers start at zero on the first axis, and are centred on the rest."""
+    """Multiply a field's lowest Fourier modes by `weights`, which have real and imaginary parts.
+
+    Wave numbers start at zero on the first axis, and are centred on the rest.
+    """
     size, *sizes = field.shape[:-1]
     count, *counts = weights.shape[1:-2]
     first = _waves(np.arange(count), size)

@@ -81,7 +81,10 @@ def stepping_kind(
     operator: Callable[..., AbstractOperator],
     lack: Callable[[Grid], str | None] = lambda grid: None,
 ) -> ModelKind:
-    """`settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `NodeChannels` and a key."""
+    """Describe a model that steps a grid.
+
+    `settings` has the phase `one_step`. `operator` is made from them, `Nodes`, `NodeChannels` and a key.
+    """
 
     def untrained(chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, seed: int) -> GridModel:
         sizes = normaliser.sizes

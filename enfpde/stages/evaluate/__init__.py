@@ -67,7 +67,7 @@ def _backtest_of(run: Run, settings: EvaluateSettings) -> list[Row]:
 def evaluate_named(
     names: Sequence[str], sparse: Sequence[float], history: int, workspace: Workspace, data: str | None
 ) -> list[Row]:
-    """With no names, the run that was finished last."""
+    """Evaluate the runs of those names, or else the run that was finished last."""
     settings = EvaluateSettings.parse({"sparse": sparse, "history": history}, "evaluate")
     runs = [workspace.runs.finished(name) for name in dict.fromkeys(names)]
     return evaluate(runs or [workspace.runs.finished_last()], settings, workspace, data)

@@ -17,7 +17,7 @@ WINDOWS, SENSORS, POINTS, BANDS = 24, 16, 1024, 5  # for the coverage by distanc
 
 
 def coverage_left_out(fitted: FittedRun, model: AbstractForecaster, cases: Cases) -> float | None:
-    """At stations whose readings the model does not get. They take turns."""
+    """Return the coverage at stations whose readings the model does not get. They take turns."""
     at = cases.dataset.layout.grid.coordinates
     score = Score(fitted.lift.fields, 1)
     for turn, (observations, leads, truth, grid) in enumerate(cases.of("test", 1.0)):
@@ -30,7 +30,7 @@ def coverage_left_out(fitted: FittedRun, model: AbstractForecaster, cases: Cases
 
 
 def coverage_by_distance(fitted: FittedRun, model: AbstractForecaster, cases: Cases) -> Tree | None:
-    """Of the field now, from a few sensors at random, in bands with as many points in each."""
+    """Return the coverage of a map from a few random sensors, in bands of distance with equally many points."""
     rng = np.random.default_rng(0)
     places = fitted.geometry.domain.places
     covered = []

@@ -42,7 +42,7 @@ class Cases:
 
     @cached_property
     def length(self) -> int:
-        """Of a window. Where nothing precedes a trajectory, its first frames are spent on the history."""
+        """The length of a window. Where nothing precedes a trajectory, its first frames are spent on the history."""
         longest = self.dataset.splits["test"].padded_times.shape[1]
         if (left := longest - self._spent("test")) < min(2, self.dataset.window):
             raise InputError(
@@ -152,7 +152,7 @@ class Cases:
         return Case(observations, window.times - first, truth, grid)
 
     def _schedule(self, split: Split, window: Window, start: float) -> Schedule | None:
-        """The history may reach into earlier splits."""
+        """Return a window's forcing from the `start` of its history, which may reach into earlier splits."""
         splits = self._series(split.name) if start < split.times(window.trajectory)[0] else [split]
         parts = list(filter(None, (each.schedule(window.trajectory, start, window.times[-1]) for each in splits)))
         if not parts:
@@ -168,7 +168,7 @@ class Cases:
             yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)).tolist())
 
     def _series(self, name: str) -> list[Split]:
-        """The split, after those that its trajectories continue."""
+        """Return the split, after those that its trajectories continue."""
         series = [self.dataset.splits[name]]
         for earlier in (self.dataset.splits[each] for each in SPLITS[: SPLITS.index(name)][::-1]):
             if not series[0].continues(earlier):

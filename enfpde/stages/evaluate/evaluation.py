@@ -116,7 +116,7 @@ class Evaluation:
         return min(int(span / self.dataset.layout.frame_interval + 0.1) + 1, self.cases.length)
 
     def rows(self, split: str, fraction: float, methods: str) -> list[Row]:
-        """Of one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
+        """Score one of `METHODS`. Rows are kept under all that they depend on, so an evaluation resumes."""
         path = self.run.path / "scores.json"
         code = code_digest()
         kept = {key: rows for key, rows in read_sealed(path).items() if key.startswith(code)}
@@ -141,7 +141,7 @@ class Evaluation:
         }
 
     def example(self, fraction: float, frames: int = COLUMNS) -> ExampleForecast:
-        """Some frames of the first test window."""
+        """Return some frames of the first test window."""
         observations, leads, truth, grid = next(self.cases.of("test", fraction))
         shown = frames_to_show(len(leads), len(leads) if len(grid.axes) == 1 else frames)
         forecasts = {

@@ -110,7 +110,7 @@ class GridWriter:
         return data.assign_coords({self._time: (self._time, self._series.times, counting)})
 
     def _has_plain_fields(self) -> bool:
-        """Whether each of the run's fields is a variable with no axes but time, space and the trajectories."""
+        """Return whether each of the run's fields is a variable with no axes but time, space and the trajectories."""
         axes = self._first.axes
         allowed = {axes.frames, axes.members, *axes.space}
         extra = [dim for name in self._fields for dim, size in self._first.data[name].sizes.items() if size > 1]
@@ -148,7 +148,7 @@ class GridWriter:
 
 
 def _time_bounds(file: InputFile) -> list[str]:
-    """They count from each file's own epoch, so joined files lose them."""
+    """Return the variables that bound the times. They count from each file's own epoch, so joined files lose them."""
     time = file.data.variables.get(file.axes.time)
     return [] if time is None else [name for name in named_by(time, "bounds") if name in file.units]
 

@@ -136,7 +136,10 @@ class FilledTable:
 
 
 def _ranks_among(rows: pd.DataFrame, absent: pd.DataFrame) -> Float[np.ndarray, " absent"]:
-    """A table in the order of time stays so. In any other, a new row stands beside the one before it at its station."""
+    """Return where each new row stands.
+
+    A table in the order of time stays so. In any other, a new row stands beside the one before it at its station.
+    """
     stations = absent["station"].to_numpy()
     after = absent["position"].to_numpy()
     direction = -1 if rows["time"].iloc[0] > rows["time"].iloc[-1] else 1
@@ -162,13 +165,13 @@ def _as_written(cells: Cells) -> pd.DataFrame:
 
 
 def _rounded(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
-    """A model with no error bars keeps all of its digits."""
+    """Round values to the digits that their error bars allow. A model with no error bars keeps all of its digits."""
     scales = 10.0 ** (DIGITS - 1 - np.floor(np.log10(np.where(std > 0, std, np.nan))))
     return np.where(np.isnan(scales), values, np.round(values * scales) / scales)
 
 
 def _as_numbers(column: pd.Series, mark: str) -> pd.Series:
-    """A name such as 007 stays text."""
+    """Return a column as numbers if all its cells are such. A name such as 007 stays text."""
     if column.astype(str).str.match(r"0\d").any():
         return column
     numbers = pd.to_numeric(column.replace(re.escape(mark), ".", regex=True), errors="coerce")

@@ -24,7 +24,7 @@ LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need s
 
 
 def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
-    """Only the first of several processes has the result."""
+    """Train the model. Of several processes, only the first has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
     kind = kind_of(plan.choices.model)
     section = f"fit.{plan.choices.model}"

@@ -63,7 +63,7 @@ class FitPlan:
 
 
 def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = None) -> FitPlan:
-    """`layout` and `symmetry` are those of the dataset, which need not exist yet."""
+    """Check the settings of a fit. `layout` and `symmetry` are those of the dataset, which need not exist yet."""
     if init is not None:
         recipe = _inheriting(recipe, init)
     for key in recipe.fit.keys() - MODELS.keys() - FitSettings.model_fields.keys():
@@ -89,7 +89,7 @@ def plan_fit(recipe: Recipe, layout: Layout, symmetry: str, init: Run | None = N
 
 
 def _inheriting(recipe: Recipe, init: Run) -> Recipe:
-    """With all the settings that the earlier run's weights depend on."""
+    """Return the recipe with all the settings that the earlier run's weights depend on."""
     stored = init.settings
     model = init.settings["model"]
     inherited = {key: stored[key] for key in ("model", "symmetry", "anomalies")}

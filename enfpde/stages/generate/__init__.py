@@ -132,7 +132,10 @@ def _solver_of(dataset: Dataset, problem: AbstractProblem) -> str:
 
 
 def _continued(path: Path, plan: GeneratePlan) -> Dataset | None:
-    """The dataset that is there, if it opens. One that the plan does not merely continue or enlarge is refused."""
+    """Return the dataset that is there, if it opens.
+
+    One that the plan does not merely continue or enlarge is refused.
+    """
     try:
         dataset = Dataset(path)
     except DamageError:

@@ -64,7 +64,7 @@ class GeneratePlan:
         return resolved | {"problem": Path(self.settings.problem).name}
 
     def drawn(self, split: str, index: int) -> dict[str, float]:
-        """A trajectory's parameters, by their sorted names. Their stream of numbers is not that of its start."""
+        """Return a trajectory's parameters, by their sorted names. Their stream of numbers is not that of its start."""
         problem = self.problem
         with failures_of(self.source, split, index):
             drawn = problem.draw_parameters(np.random.default_rng([*self.seed_of(split, index), 1]), split)
@@ -87,7 +87,7 @@ class GeneratePlan:
         return np.reshape([list(row.values()) for row in rows], (len(rows), len(names)))
 
     def record(self, workspace: Path) -> Tree:
-        """The settings that a dataset in that workspace keeps."""
+        """Return the settings that a dataset in that workspace keeps."""
         return portable(self.recipe, workspace) | {"generate": self.resolved}
 
     def start_of(self, split: str, index: int) -> Any:
@@ -130,7 +130,7 @@ def plan_class(problem: type[AbstractProblem], preset: str, overrides: Tree) -> 
 
 
 def plan_generate(recipe: Recipe, source: Source | None = None) -> GeneratePlan:
-    """`source` is the problem that the recipe names, by default."""
+    """Check the settings of a dataset. By default, `source` is the problem that the recipe names."""
     settings = GenerateSettings.parse(recipe.generate, "generate")
     if settings.solver not in (None, *SOLVERS):
         raise unknown("solver", settings.solver, SOLVERS)

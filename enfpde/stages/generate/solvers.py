@@ -32,7 +32,7 @@ def solver_name(problem: AbstractProblem, kind: str) -> str:
 
 
 def solver_version(source: Source, equation: Tree, kind: str = "reference") -> str:
-    """To be run in a worker: loading the solver is the only sure test that it works."""
+    """Load the solver, which is the only sure test that it works, and return its version. It is for a worker."""
     problem = load_problem(source, equation)
     name = solver_name(problem, kind)
     try:
@@ -44,7 +44,7 @@ def solver_version(source: Source, equation: Tree, kind: str = "reference") -> s
 
 
 def batch_size(plan: GeneratePlan, kind: str) -> int:
-    """To be run in a worker, whose device decides."""
+    """Return how many trajectories to solve at once. It is for a worker, whose device decides."""
     if kind != "jax" or plan.layout.parameters or plan.has_meshes:  # a batch shares one equation and one grid
         return 1
     import jax

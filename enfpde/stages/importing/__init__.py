@@ -77,7 +77,7 @@ def import_data(
 
 
 def dry_run(inputs: Sequence[formats.Input], options: ImportOptions) -> Summary:
-    """What `import_data` would make. It reads every value, and writes nothing."""
+    """Describe what `import_data` would make. It reads every value, and writes nothing."""
     _read_all(plan := ImportPlan.of(*with_covariate_files(inputs, options)), None)
     return plan.summary()
 
@@ -85,7 +85,7 @@ def dry_run(inputs: Sequence[formats.Input], options: ImportOptions) -> Summary:
 def with_covariate_files(
     inputs: Sequence[formats.Input], options: ImportOptions
 ) -> tuple[list[formats.Input], ImportOptions]:
-    """Where --covariate names a gridded file, return it among the inputs, and its variables as the covariates."""
+    """Add each gridded file that --covariate names to the inputs, and its variables to the covariates."""
     inputs = _each_once(inputs)
     names = []
     for given in options.covariates:
@@ -149,7 +149,7 @@ def _is_done(path: Path, request: Tree, inputs: Sequence[formats.Input], options
 
 
 def _holds(dataset: Dataset, inputs: Sequence[formats.Input], options: ImportOptions) -> bool:
-    """Whether the dataset is finished, and is value for value what the inputs give."""
+    """Return whether the dataset is finished, and is value for value what the inputs give."""
     plan = ImportPlan.of(inputs, options)
     splits = plan.splits.series
     layout = plan.layout
@@ -259,7 +259,7 @@ def _static(series: Series, layout: Layout, account: Account | None) -> dict[str
 
 
 def _numbers(series: Series, layout: Layout, account: Account | None) -> Float[np.ndarray, "frames numbers"]:
-    """The forcings that are the same at all points."""
+    """Return the forcings that are the same at all points."""
     if not layout.forcing:
         return np.zeros((len(series), 0))
     parts = (series[start : start + layout.chunk_frames] for start in range(0, len(series), layout.chunk_frames))

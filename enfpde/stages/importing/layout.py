@@ -65,7 +65,7 @@ def layout_of(trajectories: list[Series], training: list[Series], options: Impor
 
 
 def differing(static: list[str], trajectories: list[Series]) -> bool:
-    """Whether any of these static fields differs between them."""
+    """Return whether any of these static fields differs between the trajectories."""
     values = (series.read_static(static) for series in trajectories if static)
     first = next(values, np.zeros(0))
     return any(not np.array_equal(each, first, equal_nan=True) for each in values)
@@ -88,7 +88,7 @@ def _parameters(trajectories: list[Series], options: ImportOptions, account: Acc
 
 
 def _is_a_number(forcing: str, trajectories: list[Series]) -> bool:
-    """Whether it is the same at all points of each frame."""
+    """Return whether a forcing is the same at all points of each frame."""
     for series in trajectories:
         size = max(VALUES_AT_ONCE // len(series.grid.coordinates), 1)
         for part in (series[start : start + size] for start in range(0, len(series), size)):

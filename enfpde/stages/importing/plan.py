@@ -151,7 +151,7 @@ def _as_designs(whole: list[Series], options: ImportOptions) -> list[Series]:
 
 
 def _on_their_domain(splits: Splits, options: ImportOptions, account: Account) -> Splits:
-    """With no flat axis, and with the periodic ones marked."""
+    """Return the splits with no flat axis, and with the periodic axes marked."""
     flattened = cache(lambda grid: without_flat_axes(grid, options.geometry).checked())
     splits = splits.mapped(lambda series: replace(series, grid=flattened(series.grid)))
     first = splits.series["train"][0].grid
@@ -167,6 +167,6 @@ def _on_their_domain(splits: Splits, options: ImportOptions, account: Account) -
 
 
 def _has_use(name: str, layout: Layout) -> bool:
-    """Whether the unit is that of an axis, a driver or a direction. A field has its own."""
+    """Return whether the unit is that of an axis, a driver or a direction. A field has its own."""
     drivers = [each for kind in DRIVERS for each in getattr(layout, kind)]
     return name in (*layout.grid.axes, *drivers) or f"{name}_sin" in (*layout.fields, *drivers)

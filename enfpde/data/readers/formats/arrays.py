@@ -125,7 +125,7 @@ def _bare(path: Path, variables: dict[str, xr.Variable]) -> Source:
 
 
 def _fno(path: Path, variables: dict[str, xr.Variable]) -> Source:
-    """`u` leaves out the state at time 0, which is `a`. The domain is the unit torus."""
+    """Read FNO's layout, in which `u` leaves out the state at time 0, which is `a`. The domain is the unit torus."""
     later = variables["u"]
     first = variables["a"]
     later.dims = ("trajectory", "x", "y", "time")

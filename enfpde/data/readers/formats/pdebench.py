@@ -24,7 +24,10 @@ def has_groups(file: h5py.File) -> bool:
 
 
 def read_arrays(file: h5py.File) -> list[Source]:
-    """The steady Darcy flow has a time axis of one frame in its solution, and none in the coefficient that is given."""
+    """Read a file with an array for each field.
+
+    The steady Darcy flow has a time axis of one frame in its solution, and none in the coefficient that is given.
+    """
     axes = [axis for axis in "xyz" if f"{axis}-coordinate" in file]
     steady = "t-coordinate" not in file
     dims = ["trajectory", "time", *axes]

@@ -22,7 +22,7 @@ VALID = "the time at which a forecast holds"  # the name of a variable that is w
 
 
 class Axes(NamedTuple):
-    """Those of a source's main field."""
+    """The roles of the axes of a source's main field."""
 
     data: xr.Dataset
     main: Hashable
@@ -46,7 +46,10 @@ class Axes(NamedTuple):
 
 
 def main_field(data: xr.Dataset, names: Sequence[Hashable]) -> Hashable:
-    """The largest. Of those on staggered grids, one at the cells' centres, whose axes the others share most."""
+    """Return the largest field.
+
+    On staggered grids it is one at the cells' centres, whose axes the others share most.
+    """
     fields = {name: data.variables[name] for name in names}
     largest = max(fields.values(), key=lambda field: (field.size, field.ndim))
     alike = {
@@ -59,7 +62,10 @@ def main_field(data: xr.Dataset, names: Sequence[Hashable]) -> Hashable:
 
 
 def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequence[str], volume: bool | None) -> Axes:
-    """`time` is the name that `--time` gives. An axis that is among the `parameters` runs over trajectories."""
+    """Find the role of each axis.
+
+    `time` is the name that `--time` gives, and an axis among the `parameters` runs over trajectories.
+    """
     data = _with_valid_time(data, main) if time is None else data
     stated = None if time is None else _variable_called(time, data)
     timely = [dim for dim in data.dims if role_in(data, dim) == "time"] + list(data[stated].dims if stated else ())
@@ -80,9 +86,10 @@ def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequ
 
 
 def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict[str, Hashable]:
-    """They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes.
+    """Return the variable that gives a field's position along each axis.
 
-    If it is known whether they fill a `volume`, that says whether a height is one of them.
+    They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes. If it is
+    known whether they fill a `volume`, that says whether a height is one of them.
     """
     dims = data.variables[field].dims
     listed = named_by(data.variables[field], "coordinates")
@@ -112,7 +119,7 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
 def _vertical(
     data: xr.Dataset, field: Hashable, across: Mapping[str, Hashable], volume: bool | None
 ) -> Hashable | None:
-    """An axis of levels, or else what a mesh lists of its points' height, if they fill a volume."""
+    """Return an axis of levels, or else what a mesh lists of its points' height, if they fill a volume."""
     spanned = {dim for name in across.values() for dim in data[name].dims}
     for dim in data.variables[field].dims:
         if dim not in spanned and role_in(data, dim) == "level" and data[dim].dtype.kind in "fiu":
@@ -151,13 +158,13 @@ def with_roles(data: xr.Dataset, main: Hashable, dims: Sequence[str]) -> xr.Data
 
 
 def axis_called(name: str, data: xr.Dataset) -> str | None:
-    """It may have been cut down to one value."""
+    """Return the axis of that name or role. It may have been cut down to one value."""
     axes = [str(each) for each in (*data.dims, *(name for name, each in data.coords.items() if not each.ndim))]
     return find(name, axes) or next((axis for axis in axes if role_in(data, axis) == name), None)
 
 
 def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
-    """By value, or along an axis with no values of its own, by number from 0."""
+    """Keep the slices that --select names: by value, or along an axis with no values by number from 0."""
     for wanted, value in select.items():
         if (dim := axis_called(wanted, data)) is None:
             raise unknown("axis", wanted, map(str, data.dims))
@@ -206,7 +213,7 @@ def _nodes(data: xr.Dataset, dim: Hashable) -> np.ndarray:
 
 
 def _repeats(data: xr.Dataset, name: Hashable, dim: Hashable) -> bool:
-    """Whether a variable only spreads the values of an axis over the grid."""
+    """Return whether a variable only spreads the values of an axis over the grid."""
     variable = data[name].variable
     has_numbers = dim in data.variables and data[dim].dtype.kind in "fiu"
     return variable.ndim == 1 or (has_numbers and bool((abs(variable - data[dim].variable) < 1e-4).all()))
@@ -219,7 +226,7 @@ def _variable_called(name: str, data: xr.Dataset) -> str:
 
 
 def _along(data: xr.Dataset, main: Hashable, role: str) -> list[Hashable]:
-    """The variables with that role and no other axes than the field's."""
+    """Return the variables with that role and no other axes than the field's."""
     dims = set(data.variables[main].dims)
     fitting = (name for name, each in data.variables.items() if set(each.dims) <= dims and name != main)
     return [name for name in fitting if role_in(data, name) == role]
@@ -228,7 +235,7 @@ def _along(data: xr.Dataset, main: Hashable, role: str) -> list[Hashable]:
 def _time_variable(
     data: xr.Dataset, main: Hashable, space: list[Hashable], members: Hashable | None
 ) -> Hashable | None:
-    """The one that says when the values hold. With none, a time axis that has no values."""
+    """Return the variable that says when the values hold, or else a time axis that has no values."""
     axis = next((dim for dim in data[main].dims if role_in(data, dim) == "time"), None)
     outside = set(data[main].dims) - set(space)
 
@@ -247,7 +254,7 @@ def _time_variable(
 
 
 def _with_valid_time(data: xr.Dataset, main: Hashable) -> xr.Dataset:
-    """A forecast's values hold at its start plus its lead, if the file does not give the sum."""
+    """Add the time at which a forecast's values hold, which is its start plus its lead, if the file lacks it."""
     leads = _along(data, main, "lead")
     starts = _along(data, main, "time")
     if not leads or not starts or any(validity(data, name) > 0 for name in starts):

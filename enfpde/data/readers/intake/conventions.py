@@ -26,7 +26,7 @@ MASK = re.compile(r".*mask.*|wet(_.*)?|lsm|land|kmt")
 
 
 def role_in(data: xr.Dataset, name: Hashable) -> str | None:
-    """That of an axis or a coordinate: one of `names.ALIASES`, "level" or "lead"."""
+    """Return the role of an axis or a coordinate: one of `names.ALIASES`, "level" or "lead"."""
     variable = data.variables.get(name)
     attrs, kind = ({}, "") if variable is None else (variable.attrs, variable.dtype.kind)
     unit = unit_of(attrs)
@@ -38,7 +38,7 @@ def role_in(data: xr.Dataset, name: Hashable) -> str | None:
 
 
 def coordinates_in(data: xr.Dataset) -> dict[str, Hashable]:
-    """The variable that each role has, with a level as the vertical axis."""
+    """Return the variable that each role has, with a level as the vertical axis."""
     roles = {name: role_in(data, name) for name in data.variables}
     return {"z" if role == "level" else role: name for name, role in roles.items() if role}
 
@@ -55,7 +55,7 @@ def standard_name(attrs: Mapping[str, Any]) -> str:
 
 
 def component_of(attrs: Mapping[Hashable, Any]) -> tuple[str, str] | None:
-    """The vector that a variable is a component of, and its direction."""
+    """Return the vector that a variable is a component of, and its direction."""
     if match := COMPONENT.fullmatch(str(attrs.get("standard_name", ""))):
         return match["before"] + match["after"], match["along"]
     stated = attrs.get("component")
@@ -71,7 +71,7 @@ def validity(data: xr.Dataset, name: Hashable) -> int:
 
 
 def named_by(variable: xr.Variable, attribute: str) -> list[str]:
-    """The variables that one of its attributes names. Opening a file moves some attributes to the encoding."""
+    """Return the variables that one of its attributes names. Opening a file moves some attributes to the encoding."""
     return str(variable.attrs.get(attribute) or variable.encoding.get(attribute) or "").split()
 
 
@@ -88,7 +88,7 @@ def grid_mapping_of(data: xr.Dataset, name: Hashable | None = None) -> dict[Any,
 
 
 def helpers_in(data: xr.Dataset) -> dict[Hashable, str]:
-    """The variables that only describe others, each with what it is."""
+    """Return the variables that only describe others, each with what it is."""
     found: dict[Hashable, str] = {}
     for name, variable in data.variables.items():
         for attribute, what in (HELPERS | {"climatology": HELPERS["bounds"]}).items():
@@ -103,7 +103,7 @@ def is_mask(name: Hashable, variable: xr.Variable) -> bool:
 
 
 def _meeting(attrs: Mapping[str, Any], roles: Mapping[str, str]) -> str | None:
-    """The role whose criteria in cf-xarray the attributes meet."""
+    """Return the role whose criteria in cf-xarray the attributes meet."""
     texts = {key: value for key, value in attrs.items() if isinstance(value, str)}
     met = (
         role

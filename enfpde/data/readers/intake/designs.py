@@ -11,7 +11,10 @@ from enfpde.messages.errors import InputError
 
 
 def described(trajectories: list[Series], table: Table, account: Account) -> list[Series]:
-    """A row names its file, that file's folder, or the number in either."""
+    """Give each trajectory the parameters in its row.
+
+    A row names its file, that file's folder, or the number in either.
+    """
     rows = {_key(label): row for label, (_, row) in zip(table.rows["trajectory"], table.values.iterrows(), strict=True)}
 
     def row_of(series: Series) -> str:

@@ -46,7 +46,7 @@ class FieldFinder:
 
     @cached_property
     def _staggers(self) -> dict[Hashable, Stagger]:
-        """Of the fields, masks and flags that lie on the grid."""
+        """The staggering of each field, mask and flag that lies on the grid."""
         flags = [flag for name in self.names for flag in named_by(self.data.variables[name], "ancillary_variables")]
         names = dict.fromkeys(
             [*self.names, *self._mask_names, *(flag for flag in flags if flag in self.data.variables)]
@@ -72,7 +72,7 @@ class FieldFinder:
         return [name for name in others if is_mask(name, variables[name]) and not self.source.screened]
 
     def fields(self, at: dict[Hashable, int]) -> tuple[dict[str, Field], dict[str, Field], dict[str, str]]:
-        """The fields, the static fields, and the units of the directions that they are made of."""
+        """Return the fields, the static fields, and the units of the directions that they are made of."""
         fields = dict[str, Field]()
         static = dict[str, Field]()
         units = dict[str, str]()
@@ -114,7 +114,7 @@ class FieldFinder:
         return fields, static, units
 
     def _with_categories(self, name: str, field: Field, variable: xr.Variable) -> Field:
-        """By the CF conventions, a category is stored as numbers, with the attributes flag_values and flag_meanings."""
+        """Number a field's categories, which CF states in the attributes flag_values and flag_meanings."""
         labels = str(variable.attrs.get("flag_meanings", "")).split()
         stored = np.atleast_1d(variable.attrs.get("flag_values", ()))
         if not labels or len(labels) != len(stored):
@@ -129,7 +129,7 @@ class FieldFinder:
         return field.mapped(lambda values: numbers[index.get_indexer(values.ravel())].reshape(values.shape), "")
 
     def _is_static(self, name: Hashable) -> bool:
-        """With no time, those that are given, and not solved for."""
+        """Return whether a field never changes. With no time, it is one that is given and not solved for."""
         axes = self.axes
         variable = self.data.variables[name]
         if axes.frames is not None or axes.time is not None:

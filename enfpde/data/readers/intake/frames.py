@@ -95,7 +95,7 @@ def _accounted(series: Series, account: Account) -> Series:
 
 
 def _require_a_survey(table: Table) -> None:
-    """A survey may sample a place twice. Where a typical place has more rows, a column of times has been missed."""
+    """Refuse a table with no time and many rows at a typical place, since a column of times has been missed."""
     if (rows := table.rows["site"].value_counts().median()) > MOST_REPLICATES:
         raise InputError(
             f"{table.label} has no time column, but {rows:.0f} rows at a typical place. "
@@ -177,7 +177,7 @@ def _places_of(table: Table) -> tuple[Groups, pd.DataFrame]:
 
 
 def _counted_on(clock: Clock) -> dict[str, Any]:
-    """The attributes of a variable of times."""
+    """Return the attributes of a variable of times."""
     return {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
 
 

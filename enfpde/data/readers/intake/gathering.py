@@ -83,7 +83,7 @@ def gather(
 
 
 def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
-    """With any covariates, forcings and parameters that came in files of their own."""
+    """Return the trajectories, with any covariates, forcings and parameters that came in files of their own."""
     pieces = [each for each in _pieces(found, options, account) if not _is_forcing(each)]
     if not pieces:
         raise InputError("The files hold nothing but the forcing. Add the fields that it drives.")
@@ -95,7 +95,7 @@ def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -
 
 
 def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
-    """The series that have nothing else."""
+    """Return the series that hold nothing but forcings."""
     alike = defaultdict(list)
     for piece in filter(_is_forcing, _pieces(found, options, account)):
         alike[frozenset(piece.fields)].append(piece)
@@ -124,7 +124,7 @@ def _shared_maps(pieces: list[Series], table: Table | None) -> list[Series]:
 
 
 def _joined_by_name(maps: list[Series], account: Account) -> list[Series]:
-    """The files of a covariate that changes make one series."""
+    """Join the files of each covariate that changes into one series."""
     alike = defaultdict(list)
     for piece in maps:
         alike[frozenset(piece.fields) or piece].append(piece)

@@ -30,7 +30,7 @@ MAX_FRAME_VALUES = 2**24
 
 
 class Interpretation:
-    """Of a source that has some of the variables. With `expected`, it is read for a run, and needs no time."""
+    """What the variables and axes of one source mean. With `expected`, it is read for a run, and needs no time."""
 
     def __init__(self, source: Source, options: ImportOptions, expected: Expected | None, account: Account) -> None:
         names = wanted_in(source.data, options.variables, options.covariates)
@@ -61,7 +61,7 @@ class Interpretation:
         self.names = [name for name in self._levels if name not in (*axes.positions.values(), axes.time)]
 
     def series(self) -> Iterator[Series]:
-        """One for each trajectory."""
+        """Yield a series for each trajectory."""
         axes = self.axes
         account = self.account
         label = self.source.label
@@ -195,7 +195,7 @@ class Interpretation:
 
 
 def _levels_of(data: xr.Dataset, name: Hashable) -> list[Hashable]:
-    """The vertical coordinates that belong to a field."""
+    """Return the vertical coordinates that belong to a field."""
     variable = data.variables[name]
     own = [
         *variable.dims,
@@ -209,7 +209,7 @@ def _levels_of(data: xr.Dataset, name: Hashable) -> list[Hashable]:
 
 
 def _with_given_spread(axes: finding.Axes, names: list[Hashable]) -> finding.Axes:
-    """A forcing or covariate that is a number, or a profile, holds all along the axes of space that it lacks."""
+    """Spread a forcing or covariate that is a number or a profile along the axes of space that it lacks."""
     data = axes.data
     spread_out = {}
     for name in names:

@@ -24,7 +24,7 @@ SAME_VALUE = 1e-3  # of a frame's standard deviation
 
 
 def joined(parts: list[Series], account: Account) -> list[Series]:
-    """On one clock, with the same fields in the same units, and on one grid unless they have meshes of their own."""
+    """Join the parts of each trajectory: on one clock, in the same units, and on one grid unless each has its own mesh."""
     for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
         raise InputError(
             f"{part.source.label} has no time axis. If one is time, say so with {Option.TIME} or {Option.DIMS}."
@@ -38,7 +38,7 @@ def joined(parts: list[Series], account: Account) -> list[Series]:
 
 
 def _require_one_projection(parts: list[Series]) -> None:
-    """The same x and y are other places in another projection, as they are in two zones of UTM."""
+    """Refuse parts in different projections, such as two zones of UTM, where the same x and y are other places."""
     projected = [part for part in parts if part.grid_mapping and "x" in part.grid.axes]
     for part in projected[1:]:
         if differ(projected[0].crs, part.crs):
@@ -62,7 +62,7 @@ def _joined(parts: list[Series], regions: list[int], account: Account) -> list[S
 
 
 def _in_one_unit(parts: list[Series], account: Account) -> list[Series]:
-    """That of the first file that has the variable. A field must lie at one level in all."""
+    """Convert each variable to its unit in the first file that has it. A field must lie at one level in all."""
     firsts: dict[str, tuple[Field, Series]] = {}
     units: dict[str, str] = {}
 
@@ -104,7 +104,10 @@ def _on_one_clock(parts: list[Series]) -> list[Series]:
 
 
 def _own_meshes(parts: list[Series]) -> list[list[Series]]:
-    """The parts on each mesh, where simulations have one each. Otherwise none: a network's stations come and go."""
+    """Return the parts on each mesh, where simulations have one each.
+
+    Otherwise none: a network's stations come and go.
+    """
     if any(not part.grid.mesh or part.clock.epoch or "lon" in part.grid.axes for part in parts):
         return []
     on: defaultdict[bytes, list[Series]] = defaultdict(list)
@@ -123,7 +126,7 @@ def _own_meshes(parts: list[Series]) -> list[list[Series]]:
 
 
 def _on_one_grid(parts: list[Series]) -> tuple[list[Series], list[int]]:
-    """Also numbers the regions, where dated files of the same fields each have stations of their own."""
+    """Put the parts on one grid, and number their regions if dated files each have stations of their own."""
     first = parts[0]
     together = [0] * len(parts)
     odd = next((part for part in parts if part.grid is not first.grid and not same_grid(first.grid, part.grid)), None)
@@ -183,7 +186,10 @@ def _require_same_fields(parts: list[Series]) -> None:
 
 
 def _chained(parts: list[Series], account: Account) -> list[Series]:
-    """Each time once. Where a restart repeats times, the file that starts later counts."""
+    """Chain the parts that follow each other, with each time once.
+
+    Where a restart repeats times, the later file counts.
+    """
     chains: list[list[Series]] = []
     for part in sorted(parts, key=lambda part: part.times[0]):
         margin = SAME_TIME * np.diff(part.times).min() if len(part) > 1 else 0
@@ -201,17 +207,17 @@ def _chained(parts: list[Series], account: Account) -> list[Series]:
 
 
 def _reaching(chain: list[Series], time: float) -> list[Series]:
-    """The last pieces, which have frames from that time on."""
+    """Return the last pieces, which have frames from that time on."""
     return chain[bisect_left(chain, time, key=lambda piece: piece.times[-1]) :]
 
 
 def _likeness(one: Series, other: Series) -> float:
-    """Of their paths, which tells the runs apart where each is spread over several files."""
+    """Return how alike two paths are, which tells the runs apart where each is spread over several files."""
     return SequenceMatcher(None, one.source.label, other.source.label).ratio()
 
 
 def _continues(chain: list[Series], part: Series, margin: float) -> bool:
-    """Whether it mostly lies beyond the chain's end, or else has the chain's own values.
+    """Return whether it mostly lies beyond the chain's end, or else has the chain's own values.
 
     Members of an ensemble may share their first frame, so a part that starts with the chain must share its last too.
     """

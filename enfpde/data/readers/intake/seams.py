@@ -28,7 +28,7 @@ Lines = Float[np.ndarray, "nodes lines"]
 def joined_at_seams(
     training: list[Series], options: ImportOptions, account: Account
 ) -> tuple[Grid, Bool[np.ndarray, " points"]]:
-    """The grid with its periodic axes, and which of the old points it has: an end that repeats the start is cut."""
+    """Return the grid with its periodic axes, and which of the old points it has: an end that repeats the start is cut."""
     grid = training[0].grid
     source = training[0].source
     kept = np.ones(len(grid.coordinates), bool)
@@ -71,7 +71,7 @@ def _stated(grid: Grid, by_file: Collection[str] | None, options: ImportOptions)
 
 
 def _on_lattice(training: list[Series]) -> list[Float[np.ndarray, "frames *space"]]:
-    """Some frames of each field, less their mean. Nothing, if the points do not lie in rows."""
+    """Return some frames of each field, less their mean. Nothing, if the points do not lie in rows."""
     grid = training[0].grid
     names = [name for name, field in training[0].fields.items() if not field.is_forcing]
     places = [np.unique(nodes, return_inverse=True)[1] for nodes in grid.coordinates.T]
@@ -102,7 +102,7 @@ def _is_lively(lines: Lines) -> bool:
 
 
 def _joins(fields: list[Lines]) -> bool:
-    """Whether some field would show a seam, and none does: neither in its steps nor in its bends."""
+    """Return whether some field would show a seam, and none does: neither in its steps nor in its bends."""
     telling = False
     for lines in fields:
         around = np.concatenate([lines[-4:], lines[:4]])

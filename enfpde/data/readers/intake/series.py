@@ -65,7 +65,7 @@ class Series:
         return replace(self._with(lambda field, at, gaps: field.read(kept[at], gaps)), times=self.times[kept])
 
     def read(self, names: Sequence[str], account: Account | None = None) -> Float[np.ndarray, "channels frames *space"]:
-        """Each value is to be read into an `account` once."""
+        """Read some fields. Each value is to be read into an `account` once."""
         return _read({name: self.fields[name] for name in names}, np.arange(len(self)), account)
 
     def read_static(self, names: Sequence[str], account: Account | None = None) -> Float[np.ndarray, "static *space"]:
@@ -89,7 +89,7 @@ class Series:
         return replace(moved, units=units, grid_mapping=crs.grid_mapping, signed_longitudes=are_signed(axes))
 
     def without(self, points: Bool[np.ndarray, " points"], reason: str) -> Self:
-        """With gaps at those points, but for what is given."""
+        """Return the series with gaps at some points, in all but what is given."""
 
         def blanked(field: Field, frames: Indices, gaps: Gaps) -> Values:
             values = field.read(frames, gaps)
@@ -101,7 +101,7 @@ class Series:
         return self._with(blanked) if points.any() else self
 
     def on_mesh(self, mesh: Grid, places: Int[np.ndarray, " points"]) -> Self:
-        """On a larger mesh, in which its own points stand at `places`."""
+        """Return the series on a larger mesh, in which its own points stand at `places`."""
 
         def spread(own: Values) -> Values:
             values = np.full((len(own), *mesh.shape), np.nan, np.float32)
@@ -111,7 +111,7 @@ class Series:
         return self._moved(mesh, spread)
 
     def cropped(self, grid: Grid, kept: Bool[np.ndarray, " points"]) -> Self:
-        """To those of its points that make up `grid`."""
+        """Return the series at those of its points that make up `grid`."""
         if kept.all():
             return replace(self, grid=grid)
         return self._moved(grid, lambda own: own.reshape(len(own), -1)[:, kept].reshape(len(own), *grid.shape))
@@ -129,7 +129,7 @@ class Series:
 
 
 def concatenated(parts: Sequence[Series]) -> Series:
-    """A number that changes from part to part is no parameter."""
+    """Join parts that follow each other in time. A number that changes from part to part is no parameter."""
     first = parts[0]
     starts = np.cumsum([0, *map(len, parts)])
 
@@ -149,7 +149,7 @@ def concatenated(parts: Sequence[Series]) -> Series:
 
 
 def overlaid(parts: Sequence[Series]) -> Series:
-    """They are on one mesh, and each has values at points of its own."""
+    """Join parts that are on one mesh, where each has values at points of its own."""
     first = parts[0]
     times = np.unique(np.concatenate([part.times for part in parts]))
 

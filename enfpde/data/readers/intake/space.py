@@ -36,7 +36,10 @@ def space_of(
     geometry: str | None,
     cells: Int[np.ndarray, "cells nodes"] | None,
 ) -> Space:
-    """Which lengths are periodic is left to `seams`. A mesh is not checked, as it may be a part of a larger one."""
+    """Return the grid of some axes, with the order of its nodes in the file.
+
+    Which lengths are periodic is left to `seams`. A mesh is not checked, as it may be a part of a larger one.
+    """
     known = {axis: abs(nodes) < 1e30 for axis, nodes in axes.items()}
     usable = np.flatnonzero(np.logical_and.reduce(list(known.values()))) if mesh else None
     if usable is not None and len(usable):
@@ -65,7 +68,7 @@ def space_of(
 
 
 def without_flat_axes(mesh: Grid, stated: str | None) -> Grid:
-    """Such as the z of a plane mesh, if the others make a box."""
+    """Drop the axes that have one value, such as the z of a plane mesh, if the others make a box."""
     axes = {axis: nodes for axis, nodes in mesh.axes.items() if np.ptp(nodes) > 0}
     geometry = stated or geometry_with(axes, mesh.periodic)
     if len(axes) < len(mesh.axes) and tuple(axes) in GEOMETRIES[geometry].axes:
@@ -74,7 +77,7 @@ def without_flat_axes(mesh: Grid, stated: str | None) -> Grid:
 
 
 def default_nodes(axis: str, size: int) -> Float[np.ndarray, " size"]:
-    """For an axis with no values: indices, or even steps over the globe."""
+    """Return nodes for an axis that has no values: indices, or even steps over the globe."""
     centres = (np.arange(size) + 0.5) / size
     return {"lon": np.arange(size) * 360 / size, "lat": 180 * centres - 90, "r": centres}.get(
         axis, np.arange(size) * 1.0
@@ -98,7 +101,7 @@ def _within_a_turn(lon: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " node
 
 
 def _gaps(lon: Float[np.ndarray, " nodes"]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct longitudes, each with the gap to its west."""
+    """Return the distinct longitudes, each with the gap to its west."""
     distinct = np.unique(_within_a_turn(lon))
     return distinct, np.diff(distinct, prepend=distinct[-1] - 360)
 
@@ -109,7 +112,7 @@ def _goes_round(lon: Float[np.ndarray, " nodes"], mesh: bool) -> bool:
 
 
 def _unbroken(lon: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " nodes"]:
-    """A region's longitudes ascend from its western edge, also where it lies across the file's seam."""
+    """Return a region's longitudes so that they ascend from its western edge, also across the file's seam."""
     distinct, gaps = _gaps(lon)
     west = lon[np.argmax(_within_a_turn(lon) == distinct[np.argmax(gaps)])]
     unbroken = lon - 360 * np.floor((lon - west) / 360 + 1e-9)

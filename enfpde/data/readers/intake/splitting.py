@@ -87,7 +87,7 @@ def _window_in_time(splits: dict[str, list[Series]]) -> int:
 
 
 def frame_interval(trajectories: list[Series]) -> float:
-    """The mean of the ordinary steps, leaving out gaps. Steady designs have none, and get one."""
+    """Return the mean of the ordinary steps, leaving out gaps. Steady designs have none, and get one."""
     steps = np.concatenate([np.diff(series.times) for series in trajectories])
     if not steps.size:
         return 1.0
@@ -96,7 +96,10 @@ def frame_interval(trajectories: list[Series]) -> float:
 
 
 def cycle_of(trajectories: list[Series], interval: float, phases: int) -> dict[str, float]:
-    """From a line through the times, so that months of uneven length still come round once a year."""
+    """Return the period and origin of a cycle.
+
+    They come from a line through the times, so uneven months still make a year.
+    """
     longest = max(trajectories, key=len).times
     if sum(map(len, trajectories)) < 2 * phases:
         raise InputError(
@@ -117,7 +120,7 @@ def _window(splits: dict[str, list[Series]]) -> int:
 
 
 def withheld_points(points: int, share: float | None) -> Bool[np.ndarray, " points"]:
-    """A seeded choice, so that the same import withholds the same."""
+    """Choose the points to withhold. The choice is seeded, so the same import withholds the same."""
     count = 0 if share is None else max(round(share * points), 1)
     if count and points - count < FEWEST_POINTS:
         raise InputError(

@@ -18,7 +18,7 @@ class Stagger(NamedTuple):
 
     @classmethod
     def of(cls, name: Hashable, axes: Axes) -> Self | None:
-        """None unless the field lies on the grid of the main field, or within half a cell of it."""
+        """Return a field's staggering, or None unless it lies on the main field's grid or within half a cell of it."""
         data = axes.data
         shape = tuple(axes.data.sizes[dim] for dim in axes.space)
         outer = (axes.frames, axes.members, axes.channels, *axes.unexplained)
@@ -46,7 +46,7 @@ class Stagger(NamedTuple):
         )
 
     def centred(self, values: Float[np.ndarray, "frames *faces"]) -> Float[np.ndarray, "frames *space"]:
-        """The mean of the two faces. At an edge or a coast, the one that has a value."""
+        """Return the mean of the two faces. At an edge or a coast, the one that has a value."""
         for axis, (shift, size) in enumerate(zip(self.shifts, self.shape, strict=True), 1):
             one, other = (
                 values.take(np.arange(size) + int(side(shift)), axis, mode="clip") for side in (np.floor, np.ceil)
@@ -56,7 +56,7 @@ class Stagger(NamedTuple):
 
 
 def _shifts(axes: Axes, dims: list[Hashable], positions: dict[str, Hashable]) -> Float[np.ndarray, " dims"]:
-    """From where the two grids have their middle cell."""
+    """Return the shift between two grids along each axis, in cells, as measured at their middle."""
     middle = np.array([axes.data.sizes[dim] // 2 - 1 for dim in axes.space])
 
     def place(names: dict[str, Hashable], along: list[Hashable], cell: np.ndarray) -> Float[np.ndarray, " axes"]:

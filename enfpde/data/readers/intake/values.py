@@ -45,7 +45,7 @@ class Stored:
         return self.variable.sizes.get(self.frames, 1)
 
     def load(self, frames: Indices) -> Float[np.ndarray, "frames layers *faces"]:
-        """A variable with no time has one frame, which stands for all."""
+        """Load some frames as they are stored. A variable with no time has one frame, which stands for all."""
         variable = self.variable
         layers = [dim for dim in self.layers if dim in self.variable.dims]
         if timed := self.frames in variable.dims:
@@ -57,7 +57,7 @@ class Stored:
         return values.reshape(len(frames) if timed else 1, -1, *values.shape[values.ndim - len(self.stagger.dims) :])
 
     def read(self, frames: Indices, screen: Callable[[np.ndarray, Gaps], None] | None = None) -> Values:
-        """`screen` keeps stand-ins out of the values that are made of several."""
+        """Read some frames on the grid. `screen` keeps stand-ins out of the values that are made of several."""
         values = self.load(frames)
         if screen and (values.shape[1] > 1 or any(self.stagger.shifts)):
             screen(values, Counter())
@@ -122,7 +122,7 @@ def declared_gaps(variable: xr.Variable, values: np.ndarray, gaps: Gaps) -> None
 
 
 def flag_says_bad(attrs: Mapping[Hashable, Any], flags: Float[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
-    """By the meanings in the attributes of a CF flag. One that states none says nothing."""
+    """Mark the values that a CF flag calls bad. A flag that states no meanings marks none."""
     meanings = str(attrs.get("flag_meanings", "")).split()
     bad = np.zeros(flags.shape, bool)
     numbers = {key: np.ravel(attrs[key]) for key in ("flag_values", "flag_masks") if key in attrs}
@@ -139,10 +139,10 @@ def flagged(flags: Stored, frames: Indices) -> Bool[np.ndarray, "#frames *space"
 
 
 def masked(mask: Stored, values: Values, frames: Indices, stated: bool) -> Void | None:
-    """The side of a mask on which a field's `values` in those `frames` are one constant, while the others vary.
+    """Return the side of a mask on which a field's `values` in those `frames` are one constant, while the others vary.
 
-    Files disagree on whether 1 is land or sea, and a mask of land voids an ocean's field but not the air's. One that
-    is `stated` voids its zeros, if the field does not show the side.
+    Files disagree on whether 1 is land or sea, and a mask of land voids an ocean's field but not the air's. One that is
+    `stated` voids its zeros, if the field does not show the side.
     """
 
     def is_zero(frames: Indices) -> Bool[np.ndarray, "#frames *space"]:
@@ -156,12 +156,15 @@ def masked(mask: Stored, values: Values, frames: Indices, stated: bool) -> Void 
 
 
 def _stands_in(void: Float[np.ndarray, " void"], live: Float[np.ndarray, " live"]) -> bool:
-    """A constant that the other side often has too, such as no rain, is a reading."""
+    """Return whether one side of a mask holds a stand-in.
+
+    A constant that the other side often has too, such as no rain, is none.
+    """
     return len(np.unique(void)) <= 1 < len(np.unique(live)) and bool(np.mean(np.isin(live, void[:1])) < OFTEN)
 
 
 def never_overlap(variable: xr.Variable, frames: Hashable | None, layers: list[Hashable]) -> bool:
-    """Whether the layers are parts of one field, as ERA5's final and provisional values are, by a few frames."""
+    """Return whether the layers are parts of one field, as ERA5's final and provisional values are, by a few frames."""
     if prod(variable.sizes[dim] for dim in layers) > MOST_LAYERS:
         return False
     length = variable.sizes.get(frames, 1)

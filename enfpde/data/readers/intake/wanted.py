@@ -12,7 +12,7 @@ from enfpde.data.readers.options import ImportOptions
 
 
 def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[str, ...] = ()) -> list[Hashable]:
-    """The variables that could be fields. Naming a vector takes all its components."""
+    """Return the variables that could be fields. Naming a vector takes all its components."""
     numeric = {str(name): data.variables[name] for name in data.data_vars}
     numeric = {name: each for name, each in numeric.items() if each.dtype.kind in "fiub" and each.ndim}
     if not variables:
@@ -35,7 +35,7 @@ def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[st
 
 
 def recalled(data: xr.Dataset, main: Hashable, options: ImportOptions, said: ImportOptions) -> ImportOptions:
-    """What was said of a run's training files holds for this one too, as far as it fits."""
+    """Return the options with what was said of a run's training files, as far as that fits this file too."""
     dims = options.dims
     names = [str(name) for name in (*data.variables, *data.dims)]
     if not dims and said.dims and not all(map(role_of, data[main].dims)):

@@ -24,7 +24,7 @@ Numbers = Float[np.ndarray, " cells"]
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those that the cells prove."""
+    """Return the decimal marks that some cells prove."""
     marks = set()
     for cell in cells:
         found = re.findall("[.,]", cell)
@@ -36,7 +36,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def thousands_mark(cells: pd.Series, table_marks: set[str]) -> str:
-    """Or none. The column's own cells decide, or else the rest of the table must agree with them."""
+    """Return a column's thousands mark, or "". Its own cells decide, or else the rest of the table must agree."""
     telling = [*cells[:SAMPLE], *cells[cells.str.contains(",", regex=False)][:SAMPLE]]
     if own := decimal_marks(telling):
         if own == {","} and "." in table_marks:  # as where a quality code follows each value
@@ -55,7 +55,7 @@ def thousands_mark(cells: pd.Series, table_marks: set[str]) -> str:
 
 
 def to_numbers(cells: pd.Series, thousands: str = "") -> Numbers:
-    """NaN for what is no number."""
+    """Return cells as numbers, with NaN for what is no number."""
     if thousands == ".":
         cells = cells.str.replace(r"(?<=\d)\.(?=\d{3}(?!\d))", "", regex=True)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True)
@@ -67,7 +67,7 @@ def to_numbers(cells: pd.Series, thousands: str = "") -> Numbers:
 
 
 def to_degrees(cells: pd.Series, hemispheres: str, stated: str) -> Numbers:
-    """Such as −3.2, 3.2° W or 3°12′W, counted towards the hemisphere `stated` in the header, if that has one."""
+    """Parse angles such as −3.2, 3.2° W or 3°12′W. They count towards any hemisphere `stated` in the header."""
     degrees = to_numbers(cells)
     odd = cells[np.isnan(degrees)]
     before, sign, whole, minutes, seconds, after = (part for _, part in odd.str.upper().str.extract(ANGLE).items())

@@ -91,7 +91,7 @@ def _concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _known(title: str, names: dict[str, None], table: Table) -> str:
-    """In another letter case it is the same variable, unless its own table has both."""
+    """Return the known name of a variable. In another letter case it is the same, unless its own table has both."""
     if title.endswith(BEYOND_LIMIT):
         return _known(title.removesuffix(BEYOND_LIMIT), names, table) + BEYOND_LIMIT
     return find(title, [name for name in names if name not in table.values]) or title
@@ -113,7 +113,7 @@ def _converted(
     expected: Expected | None,
     account: Account,
 ) -> dict[str, pd.Series]:
-    """In the unit that `units` has or gets for it. A direction becomes two variables."""
+    """Return a variable in the unit that `units` has or gets for it. A direction becomes two variables."""
     is_plain = options.is_covariate(name) or name.endswith(BEYOND_LIMIT)
     if not is_plain and angles.is_split(name, unit, "", options.variables if expected else None):
         units.setdefault(name, unit or "degrees")

@@ -74,7 +74,7 @@ class Timing(NamedTuple):
 
 
 def find_timing(columns: Sequence[Column], stated: str | None, label: str) -> Timing | None:
-    """`stated` names the columns, with commas between them."""
+    """Find the columns that give the time. `stated` names them, with commas between."""
     zone = next((column for column in columns if ZONE_COLUMN.fullmatch(column.plain)), None)
     if stated:
         columns = [required_column(name.strip(), columns, Option.TIME) for name in stated.split(",")]
@@ -105,7 +105,7 @@ def recalled_timing(columns: Sequence[Column], label: str, expected: Expected | 
 
 
 def is_about_time(column: Column) -> bool:
-    """Whether it is no reading, though the time is taken from other columns."""
+    """Return whether a column tells a time, so that it is no reading even if the time is taken from others."""
     named = LEAD.fullmatch(column.plain) or ZONE_COLUMN.fullmatch(column.plain)
     return column.plain in (*PARTS, "doy", "time", "timestamp") or bool(named) or _has_dates(column)
 
@@ -133,7 +133,10 @@ def _has_dates(column: Column) -> bool:
 
 
 def _counters(columns: Sequence[Column]) -> list[Column]:
-    """Those that may count time in plain numbers, the likeliest first. T is a temperature, unless beside X and Y."""
+    """Return the columns that may count time in plain numbers, the likeliest first.
+
+    T is a temperature, unless beside X and Y.
+    """
     capitals = {"X", "Y"} <= {column.name for column in columns} or not any(each.name == "T" for each in columns)
     usual = [each for each in columns if _stem(each) in ALIASES["time"] and (each.name != "T" or capitals)]
     found = sorted(usual, key=lambda column: ALIASES["time"].index(_stem(column)))
@@ -141,7 +144,10 @@ def _counters(columns: Sequence[Column]) -> list[Column]:
 
 
 def _plain_count(column: Column) -> Column:
-    """A column of dates that holds large numbers has months, or a spreadsheet's days, which are no even count."""
+    """Refuse a column of dates that holds large numbers.
+
+    Those are months or a spreadsheet's days, and no even count.
+    """
     if _stem(column) == "date" and not column.unit and any(re.search(r"\d{4}", cell) for cell in column.sample):
         raise InputError(
             f"{column.title} holds numbers such as {column.sample[0]}. Write dates as 2019-04-01, "
@@ -151,7 +157,10 @@ def _plain_count(column: Column) -> Column:
 
 
 def _parts(columns: Sequence[Column]) -> dict[str, Column]:
-    """A short name such as mm or min counts only beside the next larger part."""
+    """Return the columns that hold a part of a date.
+
+    A short name such as mm counts only beside the next larger part.
+    """
     parts: dict[str, Column] = {}
     larger = {"month": "year", "day": "month", "day of the year": "year", "minute": "hour", "second": "minute"}
     for part, pattern in PARTS.items():
@@ -200,7 +209,7 @@ def _time_of_day(day: Column, others: list[Column], parts: dict[str, Column], st
 
 
 def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column | None:
-    """One that is to be added, because the date is that of a forecast's start."""
+    """Return a column of leads that must be added, because the date is that of a forecast's start."""
     lead = next((column for column in others if LEAD.fullmatch(column.plain)), None)
     if lead is None or stated or REFERENCE_TIME.fullmatch(day.plain):
         return lead
@@ -240,7 +249,7 @@ def _from_parts(parts: list[Column], calendar: str) -> Seconds:
 
 
 def _seconds_of_day(column: Column, alone: bool) -> Seconds:
-    """From a time such as 06:30, from a number of hours, minutes or seconds, or from digits such as 630."""
+    """Parse a time such as 06:30, a number of hours, minutes or seconds, or digits such as 630."""
     if _share(TIME_OF_DAY, column) >= 0.5:
         texts = ("1970-01-01 " + column.texts).where(~column.blank, "")
         return dates.to_seconds(texts.tolist(), "standard")[column.codes]

@@ -25,7 +25,7 @@ Seconds = Float[np.ndarray, " rows"]
 
 
 def zone_in_title(column: Column) -> str:
-    """Or "" if it states none."""
+    """Return the zone that a column's title states, or ""."""
     match = IN_TITLE.search(f"{column.name} ({column.unit})" if column.unit else column.title)
     return match[1] if match else ""
 

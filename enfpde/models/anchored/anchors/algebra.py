@@ -21,7 +21,7 @@ Operator: TypeAlias = Square | LinearOperator
 
 
 def solver(matrix: Operator) -> Callable[[Columns], Columns]:
-    """For a symmetric positive definite matrix."""
+    """Return a function that solves systems with a symmetric positive definite matrix."""
     if isinstance(matrix, np.ndarray):
         return partial(cho_solve, cho_factor(matrix), check_finite=False)
 
@@ -38,7 +38,7 @@ def solver(matrix: Operator) -> Callable[[Columns], Columns]:
 
 
 def inverse_root(matrix: Square, shift: float) -> Square:
-    """The symmetric (matrix + shift)^−½."""
+    """Return the symmetric (matrix + shift)^−½."""
     values, vectors = eigh(matrix, driver="evd")
     return vectors / np.sqrt(np.maximum(values, 0) + shift) @ vectors.T
 

@@ -48,12 +48,12 @@ class AnchoredArchitecture(Settings):
         return sizes.scalars + self.context_for(sizes) * (sizes.static + sizes.channels * (self.static == "mean"))
 
     def is_local(self, sizes: Sizes) -> bool:
-        """Whether the model is too large for dense matrices, so that anchors know only their neighbours."""
+        """Return whether the model is too large for dense matrices, so that anchors know only their neighbours."""
         anchors = self.anchors or 0
         return anchors > DENSE_ANCHORS or anchors * self.context_for(sizes) > DENSE_SIZE
 
     def empty(self, geometry: AbstractGeometry, sizes: Sizes) -> AnchoredModel:
-        """The structure that weights are loaded into."""
+        """Return the structure that weights are loaded into."""
         nothing: Any = np.zeros((1, 1), np.float32)
         on_device: Any = jax.ShapeDtypeStruct((1, 1), np.float32)
         context = self.context_for(sizes)

@@ -17,7 +17,10 @@ WIDTH = 32
 
 
 class Basis(eqx.Module):
-    """As a matrix, it has a row per point and channel, and a column per anchor and context entry."""
+    """The learned basis of the field.
+
+    As a matrix, it has a row per point and channel, and a column per anchor and context entry.
+    """
 
     anchors: Anchors
     channels: int = eqx.field(static=True)
@@ -52,7 +55,7 @@ class Basis(eqx.Module):
         return eqx.tree_at(lambda basis: basis.anchors, self, anchors)
 
     def for_scalars(self) -> Self:
-        """With no channel turned, so that its products with a scalar field are unchanged by a motion."""
+        """Return the basis with no channel turned, so that its products with a scalar field are invariant."""
         return self.on(replace(self.anchors, vectors=()))
 
     @eqx.filter_jit

@@ -39,16 +39,16 @@ class BlockMatrix(NamedTuple):
 
     @classmethod
     def empty(cls) -> Self:
-        """The structure that a stored one is loaded into."""
+        """Return the structure that a stored one is loaded into."""
         return cls(np.zeros(0, int), np.zeros((0, 0, 0)), 0)
 
     def add(self, rows: Indices, columns: Indices, dense: Float[np.ndarray, "height width"]) -> None:
-        """In place. Pairs that have no block are dropped."""
+        """Add a dense matrix between some anchors, in place. Pairs that have no block are dropped."""
         slots, found = self._find(rows, columns)
         self.values[slots[found]] += dense.reshape(len(rows), self._context, len(columns), -1).swapaxes(1, 2)[found]
 
     def patch(self, anchors: Indices) -> Float[np.ndarray, "size size"]:
-        """The dense matrix among a few anchors."""
+        """Return the dense matrix among a few anchors."""
         slots, found = self._find(anchors, anchors)
         return (self.values[slots] * found[..., None, None]).swapaxes(1, 2).reshape(len(anchors) * self._context, -1)
 

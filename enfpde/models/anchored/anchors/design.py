@@ -39,7 +39,7 @@ class SparseRows(NamedTuple):
 
 
 class DesignMatrix:
-    """Its products have a column for each frame, and keep the precision of what they are given."""
+    """The basis at some points. Its products have a column for each frame, and keep their operand's precision."""
 
     def __init__(self, basis: Basis, points: Points) -> None:
         self.basis = basis

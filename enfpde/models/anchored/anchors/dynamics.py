@@ -45,7 +45,7 @@ class AnchorOdeSettings(Settings):
 
 
 class Kernels(eqx.Module):
-    """From the pairs' embedded bi-invariants to their weights."""
+    """The map from the embedded bi-invariants of pairs of anchors to their weights."""
 
     shared: Dense
     corrections: Float[Array, "orbits outputs"] | None
@@ -151,7 +151,7 @@ class Dynamics(eqx.Module):
         return Velocity(linear, network.drive, ends, layers, *paces, len(graph), self.steps_per_frame)
 
     def scaled(self, factor: float) -> "Dynamics":
-        """With all that was learned, though not the decay, so many times as fast."""
+        """Return dynamics in which all that was learned, though not the decay, acts so many times as fast."""
         network = self.network
         if network.linear is not None:
             network = eqx.tree_at(lambda each: each.linear, network, jax.tree.map(lambda x: factor * x, network.linear))
@@ -171,7 +171,7 @@ class Velocity(eqx.Module):
     steps_per_frame: int = eqx.field(static=True)
 
     def __call__(self, drivers: Drivers, time: Float[ArrayLike, "*#batch"], state: State) -> State:
-        """`drivers` are for each of the batch, or for all."""
+        """Return the rate of change of a batch of states. The `drivers` are for each of them, or for all."""
         change = -self.decay * state
         driving = drivers.at(jnp.ravel(time).squeeze())
         driving = jnp.broadcast_to(driving, (*state.shape[1:], driving.shape[-1])).transpose(2, 0, 1)

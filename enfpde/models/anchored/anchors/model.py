@@ -57,7 +57,7 @@ class AnchoredModel(AbstractNetworkModel):
         return isinstance(self.space.mixing, BlockMatrix)
 
     def summarise(self, static: Sample, design: DesignMatrix | None = None) -> Float[np.ndarray, "anchors static"]:
-        """The `design` at the sample's points saves making one."""
+        """Return each anchor's summary of some static fields. A `design` at their points saves making one."""
         design = design or DesignMatrix(self.space.basis.for_scalars(), np.asarray(static.points))
         return self.shape_gain * design.local_shapes(static)
 
@@ -121,7 +121,7 @@ class AnchoredModel(AbstractNetworkModel):
         return replace(self, support=Support.of(places, weights, climate, normaliser.scaling.spread, kriging))
 
     def with_local_errors(self, maps: Float[np.ndarray, "points maps channels"], normaliser: Normaliser) -> Self:
-        """For a large model, with the correlation of these scaled fields."""
+        """Return a large model whose local errors have the correlation of these scaled fields."""
         kriging = Kriging.fitted(self.support.places, maps)
         variability = normaliser.variability()[normaliser.study_area.support]
         fine = Fine.of(self.support.places, variability, kriging.correlation)
@@ -129,7 +129,10 @@ class AnchoredModel(AbstractNetworkModel):
         return replace(self, errors=errors, support=self.support._replace(of_anomalies=kriging))
 
     def carried_by(self, motion: Motion) -> Self:
-        """Without the climate, and unless it is large without the fine part: no symmetry is claimed for those."""
+        """Return the model for a moved domain.
+
+        It lacks the climate, and unless it is large the fine part too, since no symmetry is claimed for those.
+        """
         errors = self.errors if self.large else ErrorModel.none(len(self.prior.mean), self.space.basis.channels)
         plain = replace(self, support=self.support._replace(climate=np.zeros(0)), errors=errors)
         if self.mean_shapes.size == 0:  # then it knows no places, except by a lack of symmetry
@@ -152,7 +155,7 @@ class AnchoredModel(AbstractNetworkModel):
 
 
 def blank_model(space: StateSpace, mean_shapes: np.ndarray, shape_gain: float, normaliser: Normaliser) -> AnchoredModel:
-    """It knows its basis and its support, and nothing else yet."""
+    """Return a model that knows its basis and its support, and nothing else yet."""
     study_area = normaliser.study_area
     size = space.basis.size
     channels = space.basis.channels

@@ -29,7 +29,7 @@ class Anchors(eqx.Module):
 
     @classmethod
     def covering(cls, geometry: AbstractGeometry, constellation: Constellation, reach: float, points: Points) -> Self:
-        """`reach` is in spacings, and `points` sample the domain."""
+        """Return anchors that each `reach` so many spacings. The `points` sample the domain."""
         constellation = jax.device_get(constellation)
         charted = geometry.domain.charted
         radii = np.minimum(reach * constellation.spacing, geometry.domain.largest_reach).astype(np.float32)
@@ -44,14 +44,17 @@ class Anchors(eqx.Module):
         return KDTree(self.geometry.domain.charted(np.asarray(self.constellation.poses.position)), leafsize=2)
 
     def near(self, point: Point) -> tuple[Int[Array, " near"], Float[Array, " near"]]:
-        """The anchors in reach, and the window (1 − (distance/reach)²)³ of each."""
+        """Return the anchors in reach, and the window (1 − (distance/reach)²)³ of each."""
         distances = jax.vmap(self.geometry.domain.squared_distance, (0, None))(self.constellation.poses.position, point)
         closeness = jnp.where(jnp.greater(self.reach, 0), 1 - distances / self.reach**2, 0)
         closeness, indices = jax.lax.top_k(closeness, min(self.most_in_reach, len(self)))
         return indices, jnp.maximum(closeness, 0) ** 3
 
     def subset(self, chosen: Indices, padding: int = 0) -> Self:
-        """It has no symmetries. The padding reaches nothing, and lets subsets of unlike sizes share a program."""
+        """Return some anchors, with no symmetries.
+
+        The padding reaches nothing, and lets subsets of unlike sizes share a program.
+        """
         (positions, frames), spacing, (rotations, shifts) = jax.device_get(self.constellation)
         padded = np.pad(chosen, (0, padding))
         reach = np.pad(np.asarray(self.reach)[chosen], (0, padding), constant_values=-1)
@@ -65,15 +68,18 @@ class Anchors(eqx.Module):
         return eqx.tree_at(lambda anchors: anchors.constellation.poses, self, poses)
 
     def permutation(self, motion: Motion) -> Indices:
-        """Which anchor each one lands on, under one of the constellation's motions."""
+        """Return which anchor each one lands on, under one of the constellation's motions."""
         return self._images(self.tree(), np.arange(len(self)), motion)[0]
 
     def symmetries(self, symmetric: bool = True) -> Int[np.ndarray, "symmetries anchors"]:
-        """The permutations that a model may rely on: unless it is `symmetric`, only the identity."""
+        """Return the permutations that a model may rely on: unless it is `symmetric`, only the identity."""
         return self._images(self.tree(), np.arange(len(self)), self._motions(symmetric))
 
     def neighbourhoods(self, count: int, symmetric: bool = True) -> Iterator[Int[np.ndarray, "members count"]]:
-        """Each anchor, followed by its nearest. They come an orbit at a time, in rows that are images of each other."""
+        """Yield each anchor, followed by its nearest.
+
+        They come an orbit at a time, in rows that are images of each other.
+        """
         tree = self.tree()
         waiting = np.ones(len(self), bool)
         motions = self._motions(symmetric)
@@ -84,7 +90,7 @@ class Anchors(eqx.Module):
                 yield images
 
     def overlapping(self) -> tuple[Indices, Indices]:
-        """The pairs that both reach some point."""
+        """Return the pairs that both reach some point."""
         tree = self.tree()
         reach = np.asarray(self.reach)
         pairs = tree.sparse_distance_matrix(tree, 2 * float(reach.max()), output_type="ndarray")

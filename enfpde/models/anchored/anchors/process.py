@@ -64,7 +64,7 @@ class AbstractAnchorsProcess(AbstractProcess):
 
 
 class DenseProcess(AbstractAnchorsProcess):
-    """Its ensemble has a column for each value of the state, so it needs no localisation."""
+    """A small model on anchors. Its ensemble has a column for each value of the state, so it needs no localisation."""
 
     start: Prior
 

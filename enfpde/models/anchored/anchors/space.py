@@ -49,7 +49,10 @@ class Encoder:
     def __init__(
         self, basis: Basis, points: Points, weights: Weights, ridge: float, local: bool = False, symmetric: bool = False
     ) -> None:
-        """A `symmetric` space is unchanged by the anchors' symmetries, even if the points are not."""
+        """Prepare to encode frames at the points.
+
+        A `symmetric` space is unchanged by the anchors' symmetries, even if the points are not.
+        """
         self.design = DesignMatrix(basis, points)
         self._weights = (weights / weights.sum()).astype(np.float32)
         self._gram = gram = self.design.gram(self._weights)

@@ -118,7 +118,10 @@ class CovariateFit:
         return coefficients[-regressors * columns :].reshape(regressors, columns, -1)
 
     def _axes(self, slopes: np.ndarray) -> Float[np.ndarray, "columns covariates"]:
-        """A number is its own axis. A category's is its effect on the first field, so that like labels lie together."""
+        """Return each covariate's axis in the covariance.
+
+        A number is its own axis. A category's is its effect on the first field, so that like labels lie together.
+        """
         encoding = self._encoding
         axes = (encoding.owners[:, None] == np.arange(self.record.covariates.shape[2])).astype(float)
         axes *= np.where(encoding.is_number, 1, slopes[0, :, 0])[:, None]

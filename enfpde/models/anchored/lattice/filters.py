@@ -71,10 +71,11 @@ def inverted(spectra: Spectra, shape: tuple[int, ...]) -> Fields:
     return jnp.fft.irfftn(spectra, shape, axes=range(1, spectra.ndim))
 
 
-def _principal(functions: Float[np.ndarray, "functions waves"], weights: np.ndarray, count: int) -> np.ndarray:
-    """With signs that rounding cannot flip, and zeros where there are too few."""
-    squares, directions = (
-        each[..., ::-1][..., :count] for each in np.linalg.eigh(functions * weights @ functions.T / weights.sum())
-    )
-    scales = np.where(squares > 1e-11 * squares[0], abs(squares / squares[0]) ** -WHITENING, 0) / squares[0] ** 0.5
-    return np.pad((directions * scales).T @ functions, ((0, count - len(scales)), (0, 0))).astype(np.float32)
+def _principal(functions: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Return the leading principal components of some functions, partly whitened, and zeros where there are too few."""
+    squares, directions = np.linalg.eigh(functions * weights @ functions.T / weights.sum())
+    squares = squares[::-1][:count]
+    directions = directions[:, ::-1][:, :count]
+    is_resolved = squares > 1e-11 * squares[0]
+    scales = np.where(is_resolved, abs(squares / squares[0]) ** -WHITENING, 0) / squares[0] ** 0.5
+    return np.pad((directions * scales).T @ functions, ((0, count - len(scales)), (0, 0)))

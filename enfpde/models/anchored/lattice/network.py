@@ -32,7 +32,7 @@ class Reaction(eqx.Module):
 
 
 class LatticeLayer(eqx.Module):
-    """Each of its units is the product of two filtered fields, as in advection, plus a reaction of all of them."""
+    """A layer of units. Each is the product of two filtered fields, as in advection, plus a reaction of all of them."""
 
     mixing: Float[Array, "2*units inputs"]
     inner: Float[Array, "2*units functions"]

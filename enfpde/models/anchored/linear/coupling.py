@@ -38,7 +38,7 @@ class Spectral(NamedTuple):
     def changes(
         self, x: np.ndarray, y: np.ndarray, tapers: np.ndarray
     ) -> Float[np.ndarray, "candidates ridges tapers"]:
-        """To the sum of squares of `y`."""
+        """Return how much each ridge and taper changes the sum of squares of `y`."""
         turned = (x @ self.vectors).astype(np.float32)
         forecasts = ((turned / (self.values + ridge).astype(np.float32)) @ self.products for ridge in RIDGES)
         changes = [np.sum(own**2, axis=1) @ tapers.T**2 - 2 * np.sum(own * y, axis=1) @ tapers.T for own in forecasts]
@@ -46,7 +46,7 @@ class Spectral(NamedTuple):
 
 
 def couplings(series: AnomalySeries, scores: list[Scores], left: list[Left]) -> list[Fit]:
-    """For each candidate kernel, from each fold's frames. Weak modes keep less of what is fitted for them."""
+    """Fit the modes' coupling to what each candidate kernel leaves. Weak modes keep less of what is fitted."""
     modes = len(series.spectra[0][0])
     folds = range(len(scores))
     tapers = np.array([height / (1 + (np.arange(modes) / half) ** 2) for height, half in TAPERS])

@@ -27,7 +27,7 @@ from enfpde.models.anchored.linear.series import AnomalySeries
 
 
 def suits_linear_form(record: Record) -> bool:
-    """It learns how one frame leads to the next, at points that stay."""
+    """Return whether a record shows how one frame leads to the next, at points that stay."""
     return bool(record.follows.any() and record.has_fixed_points and not record.data.dataset.layout.moving)
 
 

@@ -25,7 +25,7 @@ class Weights(NamedTuple):
     beyond: Float[Any, "*orders"]  # the share that counts, of what the kernel gives beyond the modes
 
     def padded(self, lags: int) -> "Weights":
-        """With zeros for earlier frames."""
+        """Return weights for so many lags, with zeros for the earlier frames."""
         widths = [(0, lags - self.coupling.shape[-3]), (0, 0), (0, 0)]
         kernel, coupling, own = (np.pad(part, [(0, 0)] * (part.ndim - 3) + widths) for part in self[:3])
         return Weights(kernel, coupling, own, self.beyond)
@@ -60,7 +60,7 @@ class Propagator(NamedTuple):
     responses: Responses
 
     def __call__(self, lags: Lags, turns: Float[Array, " batch"], driving: Driving) -> Batch:
-        """`turns` is the phase of the frame that is forecast."""
+        """Return the next frame. `turns` is the phase of that frame in the cycle."""
         kernel, coupling, own, beyond = self.weights
         numbers = driving.numbers[: self.responses.output.shape[-1]]
         inputs = with_maps(lags, driving.maps) - self.responses.inputs[:, : lags.shape[1]] @ numbers
@@ -73,7 +73,7 @@ class Propagator(NamedTuple):
         return beyond * moved + self.modes @ later + pointwise + self.responses.output @ numbers
 
     def blended(self, orders: Float[Array, " orders"]) -> "Propagator":
-        """Of one that has weights for each number of frames."""
+        """Blend the weights of a propagator that has some for each number of frames."""
         return self._replace(weights=Weights(*(jnp.tensordot(orders, part, 1) for part in self.weights)))
 
 
@@ -89,13 +89,13 @@ def convolved(kernel: Float[Array, "offsets lags inputs channels"], near: Int[Ar
 
 
 def as_lags(frames: Float[Any, "lags points channels batch"]) -> Lags:
-    """From frames, latest first. Unlike they, their changes are far from collinear."""
+    """Return the latest frame and the changes before it. Unlike the frames, those are far from collinear."""
     xp = frames.__array_namespace__()
     return xp.concat([frames[:1], frames[:-1] - frames[1:]]).swapaxes(0, 1)
 
 
 def with_maps(lags: Lags, maps: Float[Any, "points maps batch"]) -> Lags:
-    """They go with the latest frame."""
+    """Add the maps that drive a step to the lags, as further channels of the latest frame."""
     if not maps.shape[1]:
         return lags
     xp = lags.__array_namespace__()

@@ -56,7 +56,7 @@ def clearly_smaller(errors: Float[np.ndarray, " folds"], others: Float[np.ndarra
 
 
 def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
-    """In steps of the grid, nearest first, in whole shells."""
+    """Return the kernel's offsets in steps of the grid, nearest first and in whole shells."""
     reach = RADIUS[len(grid.axes)]
     channels = sizes.channels + sizes.static
     lattice = np.array(list(product(range(-reach, reach + 1), repeat=len(grid.axes))))
@@ -70,7 +70,7 @@ def offsets_of(grid: Grid, sizes: Sizes) -> Int[np.ndarray, "offsets axes"]:
 def nearest_to(
     offsets: np.ndarray, grid: Grid, domain: AbstractDomain, series: AnomalySeries
 ) -> Int[np.ndarray, "offsets _"]:
-    """The same kernel then serves grids, masks and scattered points."""
+    """Return the point nearest to each offset from each point, so that one kernel serves grids, masks and stations."""
     steps = np.array([np.median(np.diff(grid.edges(axis))) for axis in grid.axes])
     tree = KDTree(series.places)
     moved = (domain.places(grid.coordinates[series.support] + steps * offset) for offset in offsets[1:])
@@ -84,7 +84,7 @@ class Regression:
     near: Int[np.ndarray, "offsets points"]
 
     def orders(self, earlier: np.ndarray | None) -> list[Learned]:
-        """From one frame, two and so on, while more help. An `earlier` model's kernels are candidates too."""
+        """Fit from one frame, from two and so on, while more help. An `earlier` model's kernels are candidates too."""
         orders: list[Learned] = []
         for order in range(1, self._lags + 1):
             known = () if earlier is None or len(earlier) < order else [earlier[order - 1, :, :order]]
@@ -112,7 +112,7 @@ class Regression:
         return with_maps(lags, self.series.driving(targets).maps)
 
     def _inputs(self, fold: int, targets: Indices, order: int) -> Lags:
-        """What the numbers leave of them, as of the `_outputs`."""
+        """Return what the forcing numbers leave unexplained of the inputs, as `_outputs` does of the outputs."""
         inputs = self._whole_inputs(fold, targets, order)
         responses = self._responses[fold].inputs[:, :order]
         return inputs - np.tensordot(responses, self.series.numbers[targets], (3, 1)) if responses.size else inputs
@@ -123,7 +123,7 @@ class Regression:
 
     @cached_property
     def _responses(self) -> list[Responses]:
-        """Without each fold, and then from all."""
+        """The responses to the forcing numbers: without each fold, and then from all folds."""
         series = self.series
         found = []
         _, points, channels = series.anomalies.shape
@@ -161,7 +161,7 @@ class Regression:
         return np.array([x.T @ x for x, _ in flat]), np.array([x.T @ y for x, y in flat])
 
     def _kernel(self, order: int, reach: int) -> Kernels:
-        """On so many lags and offsets. The penalty grows with distance."""
+        """Fit kernels on so many lags and offsets. The penalty grows with distance."""
         grams, products = self._sums
         shape = self._rows[0][0].shape[1:]
         offsets, lags, inputs = np.indices(shape).reshape(3, -1)
@@ -177,7 +177,7 @@ class Regression:
         return kernels.reshape(len(kernels), *shape, channels)[:, :, :order]
 
     def _learned(self, order: int, *earlier: np.ndarray) -> Learned:
-        """A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
+        """Fit one order. A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
         series = self.series
         wide = self._kernel(order, len(self.near))
         kinds = np.stack([wide, self._kernel(order, 1), *(np.broadcast_to(each, wide.shape) for each in earlier)])

@@ -31,7 +31,7 @@ def from_the_others(sums: Float[np.ndarray, "folds *rest"]) -> Float[np.ndarray,
 
 
 def cross_validated(grams: Grams, products: Products, penalties: Iterable[Float[np.ndarray, " inputs"]]) -> Fit:
-    """`grams` and `products` are each fold's XᵀX and XᵀY."""
+    """Fit with the penalty that does best on unseen folds. `grams` and `products` are each fold's XᵀX and XᵀY."""
     seen_grams = from_the_others(grams)
     seen_products = from_the_others(products)
 

@@ -70,12 +70,12 @@ class AnomalySeries:
         return self.anomalies[numbers] + np.tensordot(self.regressors[numbers], self.means[-1] - self.means[fold], 1)
 
     def driving(self, numbers: Int[np.ndarray, "*leads batch"]) -> Driving:
-        """Of the steps that lead to those frames."""
+        """Return what drives the steps that lead to those frames."""
         return Driving(np.moveaxis(self.numbers[numbers], -2, -1), np.moveaxis(self.maps[numbers], -3, -1))
 
     @cached_property
     def ahead(self) -> Int[np.ndarray, " frames"]:
-        """So many frames follow each one without a break."""
+        """How many frames follow each one without a break."""
         ends = np.flatnonzero(np.append(self.depth[1:] == 0, True))
         numbers = np.arange(len(self.depth))
         return ends[np.searchsorted(ends, numbers)] - numbers
@@ -115,7 +115,7 @@ class AnomalySeries:
 
 
 def filled(frames: Frames, places: Places) -> Frames:
-    """In place, by kriging from the rest of each frame. A field that a frame lacks wholly is as usual."""
+    """Fill gaps in place, by kriging from the rest of each frame. A field that a frame wholly lacks is as usual."""
     if not (gaps := np.isnan(frames)).any():
         return frames
     fullest = np.argsort(gaps.sum(axis=(1, 2)), kind="stable")[: len(frames) // 4 + 1]

@@ -81,7 +81,7 @@ def _keys(seed: int) -> PRNGKeyArray:
 
 
 def sized(settings: AnchoredSettings, data: TrainingData) -> Sizing:
-    """The anchors that the settings ask for, or the fewest that the data needs."""
+    """Return the anchors that the settings ask for, or the fewest that the data needs."""
     given = Sizing(_anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data))
     if settings.anchors is not None:
         return given
@@ -104,7 +104,7 @@ def _learn_basis(
 
 
 def _relaid(basis: Basis, settings: AnchoredSettings, data: TrainingData) -> Basis:
-    """With as many anchors over the data's domain, if that is another."""
+    """Return the basis on as many anchors over the data's domain, if that is another."""
     return basis if basis.anchors.geometry == data.geometry else basis.on(_anchors(len(basis.anchors), settings, data))
 
 

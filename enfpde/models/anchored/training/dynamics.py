@@ -74,7 +74,7 @@ class LinearRollout(LatentRollout):
 
 
 def paced(dynamics: Dynamics, encoded: EncodedFrames) -> Dynamics:
-    """With outputs on the scale at which the data changes."""
+    """Return the dynamics with their outputs on the scale at which the data changes."""
     pairs = gathered(load(rollouts_of(encoded, "train", 2, _affordable(4 * VAL_WINDOWS, encoded))))
     changes = np.diff(pairs.states, axis=1)
     speed = SPEED * np.sqrt(np.nansum(changes**2) / max(np.isfinite(changes).sum(), 1))
@@ -113,7 +113,7 @@ def _misses(dynamics: Dynamics, rollouts: StateWindows, unroll: bool) -> Float[A
 
 
 def _weights(rollouts: StateWindows) -> Weights:
-    """They have a mean of one, and leave out the leads at which a frame is missing."""
+    """Return weights with a mean of one, which leave out the leads at which a frame is missing."""
     known = jnp.isfinite(jnp.asarray(rollouts.states)[..., 0])
     counted = known[:, :1] & known[:, 1:]
     return counted * counted.size / jnp.maximum(counted.sum(), 1)

@@ -20,7 +20,7 @@ PATTERN_SHRINKAGE = 0.05  # added to the covariance of one step's error, as a sh
 def with_fine(
     model: AnchoredModel, residuals: Float[np.ndarray, "windows 2 points channels"], data: TrainingData
 ) -> AnchoredModel:
-    """From what the basis misses of some pairs of frames, on the support."""
+    """Add the fine part of the error, from what the basis leaves of some pairs of frames on the support."""
     first, second = np.nan_to_num(residuals).swapaxes(0, 1)
     both = np.isfinite(residuals).all(axis=1)
     places = model.support.places

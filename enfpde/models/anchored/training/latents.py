@@ -55,7 +55,7 @@ class EncodedFrames:
 
     @cached_property
     def home(self) -> Encoder:
-        """At placement 0, where the anchors stand when they forecast."""
+        """The encoder at placement 0, where the anchors stand when they forecast."""
         return self._encoder(self.basis, symmetric=not self.with_mean)
 
     @cached_property
@@ -92,7 +92,7 @@ class EncodedFrames:
         return model.with_local_errors(frames.swapaxes(0, 1), normaliser)
 
     def residuals(self) -> Float[np.ndarray, "windows 2 support channels"]:
-        """What the basis misses of some pairs of training frames."""
+        """Return what the basis leaves of some pairs of training frames."""
         frames = self.data.spread("train", EXAMPLES, 2)
         numbers = self.data.table("train", 2, EXAMPLES).frames
         shown = self.home.decode(self._at_home[numbers.ravel()]).reshape(frames.shape)
@@ -138,7 +138,7 @@ class EncodedFrames:
 
     @cached_property
     def _rough(self) -> Assimilator:
-        """To fill gaps with. Its prior comes from frames whose gaps hold the background."""
+        """A rough filter to fill gaps with. Its prior comes from frames whose gaps hold the background."""
         prior = self._prior_fit([self._stored("rough", map(self.home, self.data.stream("train")))]).plain()
         return replace(self.blank, prior=prior).forecaster(self.data.normaliser.plain()).assimilator
 
@@ -201,7 +201,7 @@ class EncodedFrames:
         return np.isnan(frames) & self.data.observed
 
     def _stored(self, name: str, batches: Iterable[States]) -> States:
-        """`batches` is lazy, and is not touched if the file is there and whole."""
+        """Return states from a file. The lazy `batches` are written to it, unless it is there and whole."""
         path = self.trainer.scratch / f"states-{name}.bin"
         if not _is_intact(path):
             with staged(path) as draft, draft.open("wb") as file:

@@ -35,7 +35,7 @@ Moments = tuple[Float[np.ndarray, " size"], Square]
 
 
 def moments(batches: Iterable[States], orders: Iterable[Int[np.ndarray, " size"]]) -> Moments:
-    """The mean and covariance of the states, averaged over reorderings of their entries."""
+    """Return the mean and covariance of the states, averaged over reorderings of their entries."""
     count = 0
     first = np.zeros(1)
     second = np.zeros(1)
@@ -106,7 +106,7 @@ class PriorFit:
     data: TrainingData
 
     def plain(self) -> Prior:
-        """Of a few candidates, the one that best recovers frames of val from a few of their points."""
+        """Return the one of a few candidate priors that best recovers frames of val from a few of their points."""
         if self.model.large:
             return Prior.of(self._pooled_mean())
         candidates = product(SHRINKAGES, MISFIT_FACTORS)
@@ -127,7 +127,10 @@ class PriorFit:
 
     @cached_property
     def residual(self) -> float:
-        """With gaps in the frames the ridge is no guide to it, so this is that of a posterior itself."""
+        """The variance that the basis leaves.
+
+        With gaps in the frames the ridge is no guide to it, so it is that of a posterior.
+        """
         return max(Recovery(self.model, self.data, 1.0).error(self._shrunk(100.0, 1e-6)), LEAST_MISFIT)
 
     @cached_property

@@ -22,7 +22,10 @@ class StateWindows(NamedTuple):
 def rollouts_of(
     encoded: EncodedFrames, split: str, length: int | None = None, limit: int | None = None, at_home: bool = False
 ) -> StateWindows:
-    """As examples for a feed: each window under each placement. With a `limit`, so many windows at home."""
+    """Return each window under each placement, as examples for a feed.
+
+    With a `limit`, so many windows at placement 0.
+    """
     placed = encoded.train[: 1 if at_home or limit else None] if split == "train" else [encoded.val]
     table = encoded.data.table(split, length, limit)
     count = len(placed)

@@ -40,7 +40,7 @@ def _meta_learn(settings: PaperSettings, data: TrainingData, trainer: Trainer, m
 
 
 def _autodecode(settings: PaperSettings, data: TrainingData, trainer: Trainer, model: PaperModel) -> EncodedData:
-    """The training frames keep the latents that they have learned. Those belong to one placement."""
+    """Learn the decoder with latents for each training frame, and keep those. They belong to one placement."""
     rate = settings.autodecoding.rate
     windows = settings.windows
     phase = Autodecoding(settings.reconstruction, data, rate, AUTODECODED_VAL_FRAMES, windows)

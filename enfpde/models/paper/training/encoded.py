@@ -46,7 +46,7 @@ class EncodedData:
         return self.data.table(split, self.data.horizon, VAL_WINDOWS if split == "val" else self.settings.windows)
 
     def paths(self, split: str, placements: int = 1) -> Paths:
-        """The windows of `table`, placement after placement."""
+        """Return the windows of `table`, placement after placement."""
         table = self.table(split)
         motions = self._motions[:placements]
         frames = np.concatenate([index * self._stride(split) + table.frames - MISSING for index in range(len(motions))])
@@ -55,7 +55,7 @@ class EncodedData:
         return Paths(SharedRows(partial(self._read, split), frames), np.tile(table.times, (len(motions), 1)), drivers)
 
     def pairs(self) -> tuple[Latents, Latents]:
-        """Of some successive training frames."""
+        """Return the latents of some successive training frames."""
         before = self._measured[:, :-1]
         after = self._measured[:, 1:]
         both = np.isfinite(before + after).all(axis=-1)
@@ -79,7 +79,7 @@ class EncodedData:
 
     @cached_property
     def blank(self) -> Latents:
-        """To stand in for those of a missing frame."""
+        """Latents that stand in for those of a missing frame."""
         poses = self.model.constellation.poses
         return Latents(poses, jax.device_put(np.ones((len(poses.position), self.settings.context), np.float32)))
 
@@ -117,7 +117,10 @@ class EncodedData:
 def _encoded(
     model: PaperModel, points: TrainingPoints, frame: Array, motion: Motion, count: int
 ) -> Float[Array, " size"]:
-    """All frames are read at the same points, or the luck of the draw would look like dynamics."""
+    """Encode a moved frame.
+
+    All frames are read at the same points, or the luck of the draw would look like dynamics.
+    """
     observed = points.sample(frame, count, jax.random.key(0))
     latents = model.encode(observed._replace(points=jax.vmap(motion.move_point)(jnp.asarray(observed.points))))
     return jnp.where(jnp.isfinite(frame).any(), flattened(latents), np.nan)

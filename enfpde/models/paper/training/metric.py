@@ -29,7 +29,7 @@ class Metric(NamedTuple):
         return Metric(np.asarray(np.linalg.qr(rows, mode="r")), np.float32(FLOOR * np.median(weights)))
 
     def __call__(self, change: Float[Array, "*batch size"]) -> Float[Array, "*batch"]:
-        """Of `flattened` latents."""
+        """Return the squared size of a change of `flattened` latents."""
         return jnp.sum((change @ jnp.transpose(self.root)) ** 2, axis=-1) + self.floor * jnp.sum(change**2, axis=-1)
 
 

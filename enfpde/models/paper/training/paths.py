@@ -40,7 +40,7 @@ class LatentPaths(AbstractPhase[PaperModel]):
         return PhaseData(train, encoded.metric, (val, encoded.metric))
 
     def batch(self, windows: Paths, metric: Metric, key: PRNGKeyArray) -> Batch:
-        """A random stretch of each window."""
+        """Return a random stretch of each window."""
         count, length = jnp.shape(windows.times)
         first_key, noise_key = jax.random.split(key)
         frames = min(self.settings.frames + 1, length)

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from enfpde.data.crs import Crs
 from enfpde.data.extras import import_from_extra
 from enfpde.data.readers.intake.conventions import coordinates_in
-from enfpde.geometry.outlines import GEOGRAPHIC, PROJECTED
+from enfpde.geometry.outlines import CARTESIAN, GEOGRAPHIC
 from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
@@ -31,7 +31,7 @@ def with_grid_mapping(forecast: xr.Dataset, crs: Crs | None) -> xr.Dataset:
     forecast = forecast.assign_coords({GRID_MAPPING: ((), 0, crs.grid_mapping)})
     for variable in forecast.data_vars.values():
         variable.attrs["grid_mapping"] = GRID_MAPPING
-    if crs.axes == PROJECTED:
+    if crs.axes == CARTESIAN:
         is_rotated = crs.grid_mapping.get("grid_mapping_name") == "rotated_latitude_longitude"
         standard_names = (
             ("grid_longitude", "grid_latitude")
@@ -103,7 +103,7 @@ def write_geoparquet(table: pd.DataFrame, forecast: xr.Dataset, path: Path, crs:
 def _horizontal(forecast: xr.Dataset, crs: Crs | None) -> list[str]:
     """Return the names of the two horizontal coordinates, which are the user's own if --at gave a grid."""
     names = coordinates_in(forecast.coords.to_dataset())
-    axes = crs.axes if crs else PROJECTED
+    axes = crs.axes if crs else CARTESIAN
     if not names.keys() >= set(axes):
         raise InputError(f"{NEEDS_A_GRID}, and this forecast is along a line. Write a .csv or .nc.")
     return [str(names[axis]) for axis in axes]

@@ -108,7 +108,10 @@ class MotionDynamics(AbstractDynamics):
 
     @compiled
     def errors(self, rollout: Rollout) -> RolloutErrors:
-        """The error is a map that moves with the field. Past the measured leads it gives way to the climate's."""
+        """Return the error, as a map that moves with the field.
+
+        Past the measured leads it gives way to the climate's.
+        """
         measured = jnp.minimum(rollout.age, self.weights.growth.shape[1] - 1)
         lost_since, _ = self.skill.over(measured, rollout.age - measured, self.one_hot(rollout.order))
         kept = jnp.exp(-lost_since)
