@@ -73,7 +73,7 @@ def generate(
         plan = plan_generate(load_recipe(str(problem), preset, changes))
     else:
         plan = plan_class(problem, preset, changes)
-    return _opened(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
+    return _open(stage.generate(plan, Workspace(Path(workdir)), name, workers, overwrite, scheduler).path)
 
 
 @in_python()
@@ -173,7 +173,7 @@ def import_data(
     if dry_run:
         tree = xr.DataTree(xr.Dataset(attrs={"account": importing.dry_run(inputs, options).account}))
     else:
-        tree = _opened(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
+        tree = _open(importing.import_data(inputs, name, options, Workspace(Path(workdir)), overwrite).path)
     tell_surprises(tree.attrs.get("account"))
     return tree
 
@@ -279,7 +279,7 @@ def name_of(given: Place | Model | xr.DataTree | None) -> str | None:
     return path if path is None or isinstance(path, str) else str(Path(path).absolute())
 
 
-def _opened(path: Path) -> xr.DataTree:
+def _open(path: Path) -> xr.DataTree:
     tree = xr.open_datatree(path, engine="zarr", zarr_format=3, chunks=None).drop_nodes("checksums")
     tree.encoding["source"] = str(path.absolute())
     return tree

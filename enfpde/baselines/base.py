@@ -16,7 +16,7 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.inference.forecast import Forecast
 from enfpde.inference.study_area import StudyArea
 
-DAMPING_WINDOWS = 1024
+DAMPING_WINDOWS = 1024  # enough for one factor at each lead, however long the record
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ class TrainingSet:
 
 
 class AbstractBaseline(eqx.Module):
-    """A simple forecaster. Its further fields are what it learns: they are stored with a run, and have defaults to be loaded into."""
+    """A simple forecaster.
+
+    Its further fields are what it learns. They are stored with a run, and have defaults to be loaded into.
+    """
 
     study_area: StudyArea = eqx.field(static=True)
 

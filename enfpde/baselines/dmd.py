@@ -14,8 +14,8 @@ from enfpde.inference.study_area import StudyArea
 
 RANKS = (1, 2, 4, 8, 16, 32, 64, 128)  # val chooses
 PAIRS = 1024  # of frames to learn from, or as many as `VALUES` allows
-VALUES = 2**25
-VAL_WINDOWS = 32
+VALUES = 2**25  # of the pairs of frames, which are all held in memory
+VAL_WINDOWS = 32  # few, so that scoring on val stays cheap
 
 
 class Dmd(AbstractMemoryless):

@@ -21,9 +21,11 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.forecast import Forecast
 
-FITTED_POINTS, FITTED_FRAMES = 150, 512
+FITTED_POINTS = 150  # since the variogram's likelihood factorises their covariance at each step
+FITTED_FRAMES = 512  # enough for its three parameters
 ALL_AT_ONCE = 400  # readings. From more, each point takes its nearest few.
-NEIGHBOURS, POINTS_AT_ONCE = 16, 4096
+NEIGHBOURS = 16  # beyond which nearer readings screen off the others
+POINTS_AT_ONCE = 4096  # which bounds the memory
 UNKNOWN_MEAN = 1e3  # its variance, in sills
 
 Places = Float[np.ndarray, "points chart"]

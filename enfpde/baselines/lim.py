@@ -23,11 +23,13 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.inference.forecast import Forecast
 from enfpde.inference.study_area import StudyArea
 
-RANKS = (5, 10, 20, 40, 80, 160, 320)
+RANKS = (5, 10, 20, 40, 80, 160, 320)  # the truncations among which val chooses
 RIDGES = (0.0, 0.03)  # as shares of the mean variance of an EOF
 INFLATIONS = (1.0, 4.0)  # of the rest, which is not white and so acts as more noise than it is
-SENSORS = (3, 10, 30, 100, 300)
-TRAINING_VALUES, VAL_VALUES, EOF_VALUES = 2**24, 2**22, 2**22
+SENSORS = (3, 10, 30, 100, 300)  # the sizes of network on which the filter is tuned
+TRAINING_VALUES = 2**24  # of train, which bounds the memory of the fit
+VAL_VALUES = 2**22  # of val, which every candidate forecasts
+EOF_VALUES = 2**22  # of the patterns, which the run stores
 PAIRS = 1536  # of frames: several for each EOF
 WHOLE = 0.75  # of the points, from which a frame is simply projected
 
@@ -172,9 +174,9 @@ class LinearInverseModel(AbstractBaseline):
             model = self._truncated(*choice)
             starts = np.nan_to_num(val[0])
             states = starts @ model.eofs.T
-            misses = model.evolved(states, starts - states @ model.eofs, len(val)) - val
+            residuals = model.evolved(states, starts - states @ model.eofs, len(val)) - val
             # Windows overlap, so val says the less of a lead the longer it is.
-            return float(np.log(np.nansum(misses[1:] ** 2, axis=(1, 2)) + 1e-30) @ (1 / np.arange(1, len(val))))
+            return float(np.log(np.nansum(residuals[1:] ** 2, axis=(1, 2)) + 1e-30) @ (1 / np.arange(1, len(val))))
 
         return np.array(min(product(ranks, RIDGES), key=error))
 
@@ -189,8 +191,8 @@ class LinearInverseModel(AbstractBaseline):
             operator = models[choice[0]].eofs[:, columns].astype(float)
             weighted = operator / (choice[1] * model.rest_variance[columns])
             gain = np.linalg.solve(np.eye(len(operator)) + model.prior @ weighted @ operator.T, model.prior @ weighted)
-            misses = (np.nan_to_num(val[:, columns]) @ gain.T).astype(np.float32) @ model.eofs - val
-            return float(np.nansum(np.delete(misses, columns, axis=1) ** 2))
+            residuals = (np.nan_to_num(val[:, columns]) @ gain.T).astype(np.float32) @ model.eofs - val
+            return float(np.nansum(np.delete(residuals, columns, axis=1) ** 2))
 
         for count in [each for each in SENSORS if 2 * each <= known.any(axis=1).sum()] or [1]:
             layouts = (rng.permutation(np.flatnonzero(known.any(axis=1)))[:count] for _ in range(3))

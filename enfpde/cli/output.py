@@ -10,8 +10,8 @@ from rich.table import Table
 from enfpde.report import backtest
 from enfpde.report.table import Row, remarks, results_table
 
-WIDTH_IN_A_LOG = 200
-UNLIMITED = 10**6
+WIDTH_IN_A_LOG = 200  # columns, since a file has no width of its own
+UNLIMITED = 10**6  # a width at which no table wraps
 
 
 def print_results(rows: list[Row]) -> None:

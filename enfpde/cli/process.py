@@ -12,7 +12,10 @@ from loky import cpu_count
 from platformdirs import user_cache_dir
 
 CACHE_BYTES = 2**29  # of compiled programs
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+# This and the next two are the numbers of options in glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+M_ARENA_MAX = -8
 
 
 def prepare_process() -> None:

@@ -64,7 +64,7 @@ def load_recipe(source: str, preset: str = DEFAULT_PRESET, overrides: Tree | Non
 
 
 def portable(recipe: Recipe, workspace: Path) -> Tree:
-    """Return what a dataset keeps of its recipe, so that `recalled` works wherever the workspace is moved.
+    """Return what a dataset keeps of its recipe, so that `recall_recipe` works wherever the workspace is moved.
 
     A user's file is named from the workspace, and its folders are left out if it lies elsewhere. Its settings for `fit`
     are copied.
@@ -79,7 +79,7 @@ def portable(recipe: Recipe, workspace: Path) -> Tree:
     return {"recipe": name, "preset": recipe.preset, "recipe_copy": {"fit": own.get("fit", {}), "presets": presets}}
 
 
-def recalled(settings: Tree, workspace: Path, preset: str | None, overrides: Tree) -> tuple[Recipe, bool]:
+def recall_recipe(settings: Tree, workspace: Path, preset: str | None, overrides: Tree) -> tuple[Recipe, bool]:
     """Return the recipe of a dataset with these `settings`, and whether it was found.
 
     If not, the copy stands in for it.
@@ -98,7 +98,7 @@ def recalled(settings: Tree, workspace: Path, preset: str | None, overrides: Tre
 
 def general_recipe(preset: str, overrides: Tree, imported: bool = False, scattered: bool = False) -> Recipe:
     names = [GENERAL, BASELINES] + [IMPORTED] * imported + [SCATTERED] * scattered
-    return _layered(GENERAL, list(map(_read, names)), preset, overrides)
+    return _merge_layers(GENERAL, list(map(_read, names)), preset, overrides)
 
 
 def parse_assignments(assignments: Iterable[str]) -> Tree:
@@ -149,10 +149,10 @@ def read_toml(file: Traversable) -> Tree:
 
 def _over_shipped(source: str, own: Tree, problem: str, preset: str, overrides: Tree) -> Recipe:
     base = problem if problem in shipped_recipes() else GENERAL
-    return _layered(source, [_read(base), _read(BASELINES), *[own] * (source != base)], preset, overrides)
+    return _merge_layers(source, [_read(base), _read(BASELINES), *[own] * (source != base)], preset, overrides)
 
 
-def _layered(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
+def _merge_layers(source: str, files: list[Tree], preset: str, overrides: Tree) -> Recipe:
     """Merge each file with its preset, and then the `overrides`."""
     presets = merge({DEFAULT_PRESET: {}}, *(file.get("presets", {}) for file in files))
     if preset not in presets:

@@ -14,7 +14,7 @@ Map = Float[np.ndarray, "points channels"]
 Times = Float[np.ndarray, " frames"]
 
 RARELY = 4  # readings at a point, below which their mean says little
-POOLED_POINTS = 64
+POOLED_POINTS = 64  # the neighbours from which a point with few values borrows
 
 
 class Cycle(NamedTuple):

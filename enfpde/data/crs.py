@@ -19,7 +19,7 @@ from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
 WGS84 = "EPSG:4326"
-METRES_IN_A_DEGREE = 111_195
+METRES_IN_A_DEGREE = 111_195  # of a great circle on the Earth
 DEFINING_ATTRIBUTES = {"grid_mapping_name", "crs_wkt", "spatial_ref"}  # of which a grid mapping has one or more
 # These attributes of a grid mapping describe one file, and not the system.
 INCIDENTAL = {"GeoTransform", "long_name", "comment", "units", "coordinates"}

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 from jaxtyping import Float, Int
 
-NOT_DONE = -1
+NOT_DONE = -1  # in place of a checksum, none of which is negative
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
 GROUPS = (
     *("train", "val", "test", "checksums", "times", "parameters", "static", "forcing"),

@@ -15,9 +15,11 @@ from enfpde.messages.options import Option
 EXTREMES = 64  # that are kept at each end
 WILD_SHARE = 1e-3  # of the values. More that stand apart are a regime, and no fault.
 WILD_GAP = 4  # times the range of the others. The heaviest rain seldom stands one range from the next.
-FEWEST_VALUES = 100
-SAMPLE = 2**16
-SKEWED, NEAR_ZERO, SATURATED = 0.5, 0.25, 0.05  # a skewness; in standard deviations; a share of the values
+FEWEST_VALUES = 100  # among fewer, none can be called wild
+SAMPLE = 2**16  # values that show a field's shape, however large the data
+SKEWED = 0.5  # the skewness from which a positive field may have a bound at zero
+NEAR_ZERO = 0.25  # standard deviations within which its least value must then lie
+SATURATED = 0.05  # the share of the values that must sit on a bound to show it
 
 Limits = dict[str, float]  # "min" and "max", as far as there are any
 
@@ -136,9 +138,9 @@ def _wild_limits(field: str, tally: _Tally, low: float, high: float) -> Limits:
     if not len(wild := np.flatnonzero((tally.values < low) | (tally.values > high))):
         return {}
     named = ", ".join(f"{tally.values[each]:g} at time {tally.times[each]:g}" for each in wild[:5])
+    others = f" and {len(wild) - 5} more" if len(wild) > 5 else ""
     notice(
-        f"{field} lies between {low:g} and {high:g}, but for {named}{f' and {len(wild) - 5} more' * (len(wild) > 5)}. "
-        "The fit takes such values as missing.",
+        f"{field} lies between {low:g} and {high:g}, but for {named}{others}. The fit takes such values as missing.",
         "yellow",
     )
     return {"min": low, "max": high}

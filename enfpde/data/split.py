@@ -21,7 +21,7 @@ from enfpde.geometry.regridding import regridding
 from enfpde.geometry.vectors import VectorBasis
 from enfpde.messages.errors import DamageError
 
-VALUES_AT_ONCE = 2**22
+VALUES_AT_ONCE = 2**22  # which bounds the memory
 KEPT_POINTS = 2**21  # of the common grid, over all the meshes whose weights are kept
 REPAIRS = "To repair it, give its `enfpde generate` command again, or its `enfpde import` with --overwrite."
 

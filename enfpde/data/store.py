@@ -28,13 +28,13 @@ from enfpde.geometry.vectors import Lift, Vector
 
 FORMAT_VERSION = 3
 SPLITS = ("train", "val", "test")
-CHUNK_BYTES = 4 * 2**20
-CHUNK_FRAMES = 128
+CHUNK_BYTES = 4 * 2**20  # large enough to compress well, and small enough to read for one frame
+CHUNK_FRAMES = 128  # at most, since an import resumes by chunks
 PARAMETER_ROWS = 1024  # in a chunk
 GAPS: dict[str, Any] = {"dtype": "float32", "fill_value": np.nan}
 # The kinds of what is given, and not forecast.
 DRIVERS = ("parameters", "static", "forcing", "forcing_fields", "covariates")
-ROWS_IN_A_CHUNK = 2**16
+ROWS_IN_A_CHUNK = 2**16  # of the readings of moving sensors
 BEYOND_LIMIT = "_beyond_limit"  # after a field's name: −1 where its value is a detection limit that it lies below, or 1
 
 
@@ -278,7 +278,7 @@ class StoreWriter:
         array.resize(values.shape)
         array[:] = values
 
-    def write_givens(
+    def write_drivers(
         self,
         split: str,
         index: int,

@@ -30,7 +30,7 @@ def write_thinned(dataset: Dataset, points: int, path: Path) -> None:
             if frames.start == 0:
                 static = dict(zip(layout.static, split.conditions(index).static[kept].T, strict=True))
                 static = {field: values.reshape(grid.shape) for field, values in static.items()}
-                store.write_givens(name, index, grid, static, split.forcing(index))
+                store.write_drivers(name, index, grid, static, split.forcing(index))
             values = np.concatenate([block[:, kept] for block in split.blocks(index, frames)])
             if others := layout.framed[len(layout.fields) :]:
                 values = np.concatenate([values, split.read_variables(index, frames, others)[:, kept]], axis=-1)

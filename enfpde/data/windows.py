@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Float, Int
 
-MISSING = -1
+MISSING = -1  # in place of the number of a frame that the data lacks
 
 Item = TypeVar("Item")
 

@@ -17,7 +17,7 @@ from enfpde.report.pages import Picture
 from enfpde.report.run_page import error_pictures
 from enfpde.report.views import View
 
-PERPLEXITY = 30
+PERPLEXITY = 30  # scikit-learn's default for t-SNE
 
 
 def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.DataFrame) -> Iterator[Picture]:

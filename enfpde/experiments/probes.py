@@ -15,8 +15,8 @@ from enfpde.data.sparsity import observe
 from enfpde.models.paper.latents import Latents
 from enfpde.stages.evaluate.evaluation import Evaluation
 
-TIMED_WINDOWS = 7
-TRAJECTORIES = 16
+TIMED_WINDOWS = 7  # whose forecasts are timed
+TRAJECTORIES = 16  # as many as one picture can tell apart
 
 Contexts = Float[np.ndarray, "trajectories frames context"]
 

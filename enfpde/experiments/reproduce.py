@@ -50,9 +50,7 @@ def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Experiment
         notice(f"Experiment {name}", style="bold")
         try:
             with locked(reports / name):
-                outcome = _conducted(
-                    experiment, list(dict.fromkeys(seeds or experiment.seeds)), workshop, reports / name
-                )
+                outcome = _conduct(experiment, list(dict.fromkeys(seeds or experiment.seeds)), workshop, reports / name)
         except EnfpdeError as error:
             failures[name] = error
             notice(f"{name} stopped: {error}" if len(experiments) > 1 else f"{name} stopped.", style="red")
@@ -68,7 +66,7 @@ def reproduce(sources: Sequence[str], seeds: Sequence[int], workshop: Experiment
         raise kind("\n".join(f"{name}: {failure}" for name, failure in failures.items()))
 
 
-def _conducted(experiment: Experiment, seeds: list[int], workshop: ExperimentRunner, folder: Path) -> ExperimentResult:
+def _conduct(experiment: Experiment, seeds: list[int], workshop: ExperimentRunner, folder: Path) -> ExperimentResult:
     measured = Measurements(experiment, folder)
     for entry in workshop.entries(experiment, seeds):
         measured.add(entry)

@@ -7,24 +7,26 @@ import pandas as pd
 from enfpde.baselines import BASELINES
 from enfpde.experiments.recipe import Claim, Experiment, TableRows
 from enfpde.report.records import SPANS
-from enfpde.report.sheets import NOTHING, Sheet, number, sheet_of, summarised
+from enfpde.report.sheets import NOTHING, Sheet, number, sheet_of, summarise_seeds
 from enfpde.report.table import Row
 
 GROUPS = ["field", "case", "split", "observed"]
 NAMES = [*GROUPS, "method"]
-REPRODUCED, NOT_REPRODUCED, NOT_TESTED = "reproduced", "not reproduced", "not tested"
+REPRODUCED = "reproduced"
+NOT_REPRODUCED = "not reproduced"
+NOT_TESTED = "not tested"
 
 
 def full_table(experiment: Experiment, records: Sequence[Row]) -> pd.DataFrame:
     """Return all the figures, with the rows that are compared next to each other."""
     figures = list(dict.fromkeys([*experiment.figures, *(claim.figure for claim in experiment.claims)]))
-    table = summarised(pd.DataFrame(records).reindex(columns=[*NAMES, *figures]), NAMES, figures)
+    table = summarise_seeds(pd.DataFrame(records).reindex(columns=[*NAMES, *figures]), NAMES, figures)
     orders = table[GROUPS].apply(lambda column: pd.factorize(column)[0]).assign(simple=table.method.isin(BASELINES))
     return table.loc[orders.sort_values(list(orders), kind="stable").index]
 
 
 def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
-    """Return the table of results, with the best of the simple baselines and the published methods that were not run."""
+    """Return the table of results, with the best simple baseline and the published methods that were not run."""
     table = full_table(experiment, records)
     first = experiment.figures[0]
     simple = table[table.method.isin(BASELINES)]
@@ -54,14 +56,14 @@ def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
     headings = ["claim", "verdict", "measured", "published", "likelier cause"]
     rows = []
     for claim in experiment.claims:
-        verdict, measured = _judged(claim, table)
+        verdict, measured = _judge(claim, table)
         cause = claim.cause if verdict == NOT_REPRODUCED else ""
         rows.append([claim.text, verdict, measured, claim.published or NOTHING, cause or NOTHING])
     columns = slice(None if any(row[-1] != NOTHING for row in rows) else -1)
     return Sheet(headings[columns], [row[columns] for row in rows])
 
 
-def _judged(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:
+def _judge(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:
     """Return the verdict on a claim and its figures.
 
     A forecast that blew up has no figure, and loses to any that has.

@@ -10,10 +10,10 @@ from scipy.spatial import KDTree
 from enfpde.geometry.grid import Coordinates, Grid
 from enfpde.geometry.shapes import Shape
 
-BLANK = -1
+BLANK = -1  # in place of the number of a point, for a cell that has none
 EARTH_RADIUS = 6371  # km
 GAP = 0.08  # between two slices, as a share of their width
-MOST_DOTS = 1000
+MOST_DOTS = 1000  # more would overlap, and are drawn as a map
 PIXELS = {2: 200, 3: 48}  # along the longer side of a mesh, by its number of axes
 ARROWS = 18  # along the longer side
 
@@ -49,7 +49,7 @@ def is_geographic(grid: Grid) -> bool:
     return "lon" in grid.axes and "r" not in grid.axes
 
 
-def flattened(grid: Grid, signed_longitudes: bool = False) -> FlatMap:
+def flat_map_of(grid: Grid, signed_longitudes: bool = False) -> FlatMap:
     points = np.arange(len(grid.coordinates)).reshape(grid.shape)
     if len(grid.axes) == 1:
         ((axis, nodes),) = grid.axes.items()
@@ -93,7 +93,7 @@ def _of_mesh(grid: Grid, signed: bool) -> FlatMap:
     """Stations are dots. The nodes of a solver each colour what is nearest to them."""
     raster = grid.regular(PIXELS[len(grid.axes)])
     shape = Shape.of(grid, grid)
-    flat = flattened(raster, signed)
+    flat = flat_map_of(raster, signed)
     points = np.arange(len(grid.coordinates))
     if len(grid.axes) == 2 and len(points) <= MOST_DOTS and not shape.is_evident:
         x, y = flat.position(grid.coordinates)
@@ -142,7 +142,7 @@ def _slice_of_ball(grid: Grid, points: Int[np.ndarray, "lon lat r"]) -> FlatMap:
     return FlatMap(r * np.cos(lon), r * np.sin(lon), points[:, ring], position, ("r", ""), caption)
 
 
-def filled(grid: Grid) -> Grid:
+def grid_to_draw(grid: Grid) -> Grid:
     """Return the grid on which to draw a forecast, which has points between stations too."""
     scattered = grid.mesh and not Shape.of(grid, grid).is_evident
     return grid.regular(PIXELS.get(len(grid.axes), 256) // 2) if scattered else grid

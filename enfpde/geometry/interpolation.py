@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from enfpde.geometry.base import AbstractDomain
 from enfpde.geometry.regridding import weights_between
 
-KEPT_WEIGHTS = 4
+KEPT_WEIGHTS = 4  # sets of points, since a caller alternates between a few
 
 Points = Float[np.ndarray, "points _dim"]
 Known = Float[np.ndarray, "known _dim"]

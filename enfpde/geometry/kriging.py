@@ -11,12 +11,14 @@ from scipy.special import ndtri
 
 from enfpde.geometry.regridding import SAME_POINT
 
-NEIGHBOURS = 16
-FADING, FADING_NOISE = 0.7, 0.01  # how far out a neighbour starts to count for less, and how fast
-PLACES_AT_ONCE = 4096
+NEIGHBOURS = 16  # beyond which nearer points screen off the others
+FADING = 0.7  # how far out a neighbour starts to count for less, so that maps have no seams
+FADING_NOISE = 0.01  # and how fast
+PLACES_AT_ONCE = 4096  # which bounds the memory
 NUGGET_RANGE = 1e-3  # in lengths. With none, a value would jump beside a point that is known.
 LEAST_NUGGET = 1e-4  # which keeps the matrices of close places invertible in single precision
-LEFT_OUT, MAPS = 256, 256  # the points and maps that a fit is scored on
+LEFT_OUT = 256  # the points that a fit is scored on
+MAPS = 256  # and the maps
 CLEARLY = 7.8  # twice the log of a likelihood ratio that three parameters reach by chance once in twenty
 LENGTHS = (1, 2, 4, 8, 32)  # in spacings
 NUGGETS = (LEAST_NUGGET, 0.003, 0.02, 0.1, 0.3, 0.6)
@@ -99,8 +101,8 @@ class Kriging(NamedTuple):
 
         def tried(correlation: Matern, favour: float = 0.0) -> tuple[float, "Kriging"]:
             weights, shares = _ordinary(correlation, places[near], places[chosen], noise)
-            misses = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
-            ratios = abs(misses) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
+            residuals = np.einsum("pk,pkmc->pmc", weights, around) - maps[chosen]
+            ratios = abs(residuals) / np.sqrt(shares := shares + LEAST_NUGGET)[:, None, None]
             score = np.log(np.mean((ratios / scale) ** 2) + 1e-30) + np.log(shares).mean() - favour
             sill = (np.quantile(ratios, 0.9, axis=(0, 1)) / ndtri(0.95)) ** 2  # with which the 90% interval covers
             return score, cls(correlation, sill)

@@ -9,12 +9,13 @@ from scipy.spatial import KDTree
 
 from enfpde.geometry.grid import Grid
 
-NEIGHBOURS = 16
-SAME_POINT = 1e-6
+NEIGHBOURS = 16  # enough to surround a target in three dimensions
+SAME_POINT = 1e-6  # a distance that single precision cannot tell from zero
 SMOOTHING = 1e-9  # so that two values may share a place
-POINTS_AT_ONCE = 2048
+POINTS_AT_ONCE = 2048  # which bounds the memory
 FINEST = 4  # points of a common grid, for each of a typical mesh
-FEWEST_NODES, MOST_POINTS = 4, 2**18
+FEWEST_NODES = 4  # along an axis of a common grid
+MOST_POINTS = 2**18  # of a common grid, which every trajectory is stored on
 
 
 def common_grid(meshes: Sequence[Grid]) -> Grid:

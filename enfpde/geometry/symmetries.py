@@ -16,7 +16,8 @@ from enfpde.messages.errors import InputError
 
 ANGLES = {"lon": (0, 360), "lat": (-90, 90)}
 # The ratio of a cell's sides, from which an axis has a scale of its own. A mesh's cells are only estimated.
-UNLIKE, UNLIKE_IN_A_MESH = 3, 16
+UNLIKE = 3  # the ratio of two axes' cells from which they are taken to be of unlike kinds
+UNLIKE_IN_A_MESH = 16  # whose cells can only be guessed
 
 
 def make_geometry(name: str, symmetry: str, bounds: Bounds, box: Box | None = None) -> AbstractGeometry:

@@ -13,8 +13,8 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.places import place_numbers
 from enfpde.inference.study_area import StudyArea
 
-PER_FRAME = 4
-TIMES_AT_ONCE = 32
+PER_FRAME = 4  # times in a frame that a network tells apart, since each costs an update
+TIMES_AT_ONCE = 32  # which bounds the memory
 
 
 class Binned(NamedTuple):
@@ -40,7 +40,7 @@ def bin_readings(
     owners = np.empty(len(order), int)
     owners[order] = place_numbers(np.column_stack([bins, observations.coordinates])[order])
     firsts = np.unique(owners, return_index=True)[1]
-    readings = observations.only(firsts) if len(firsts) == len(owners) else _averaged(observations, owners, firsts)
+    readings = observations.only(firsts) if len(firsts) == len(owners) else _average(observations, owners, firsts)
     edges = [*np.unique(bins[firsts], return_index=True)[1], len(firsts)]
     return Binned(readings, [slice(*ends) for ends in pairwise(edges)], owners)
 
@@ -65,7 +65,7 @@ def _pooled_in_cells(coordinates: Coordinates, bins: np.ndarray, study_area: Stu
     return np.where(np.bincount(groups)[groups, None] > 1, nodes[cells], coordinates)
 
 
-def _averaged(readings: Observations, owners: np.ndarray, firsts: np.ndarray) -> Observations:
+def _average(readings: Observations, owners: np.ndarray, firsts: np.ndarray) -> Observations:
     """Return the mean of each bin's readings. A noisier one counts for less, and one given twice for no more."""
 
     def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

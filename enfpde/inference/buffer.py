@@ -12,7 +12,7 @@ from enfpde.inference.covariance import Covariance, Features, Points, identities
 from enfpde.inference.posterior import EXACT
 
 NEIGHBOURS = 48  # that each target is conditioned on, in a buffer too large for exact conditioning
-TARGETS_AT_ONCE = 256
+TARGETS_AT_ONCE = 256  # which bounds the memory
 ROUNDING = 1e-5  # by which two compiled programs may differ on one variance
 
 Rows = Float[Array, " rows"]

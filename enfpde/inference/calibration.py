@@ -13,7 +13,7 @@ from jaxtyping import Float
 from enfpde.inference.algebra import namespace
 from enfpde.inference.distribution import HALF_WIDTH_90
 
-COVERAGE = 0.9
+COVERAGE = 0.9  # of the interval that the error bars are calibrated on
 NODES = 3  # of the lead, and of the share
 STIFFNESS = 0.003  # of the table, which holds together the corners that the back-test hardly reaches
 PRIOR_SCORES = 30  # the weight of a factor of one, as a number of scored values

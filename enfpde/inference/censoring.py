@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from enfpde.inference.algebra import Square, cholesky, leave_one_out, namespace
 
-SWEEPS, DAMPING = 6, 0.6  # all readings are revised at once, which overshoots unless it is damped
+SWEEPS = 6  # of expectation propagation
+DAMPING = 0.6  # all readings are revised at once, which overshoots unless it is damped
 
 Rows = Float[Any, " rows"]
 

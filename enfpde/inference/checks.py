@@ -26,7 +26,7 @@ from enfpde.inference.sensors import SensorHistory
 
 CHECKED_TOGETHER = 512  # readings, of one time and of the times before it
 CHECKED_NEARBY = 96  # in each neighbourhood, where one time has more
-EARLIER_TIMES = 8
+EARLIER_TIMES = 8  # whose readings a new one is checked against
 DEPARTURE = 2.5  # standard deviations from the forecast
 IGNORED = 1e6  # a noise so large that a reading has no say
 

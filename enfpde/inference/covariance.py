@@ -17,7 +17,8 @@ from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.algebra import Matrix, distances, namespace
 
 SAME_TIME = 1e-3  # frames
-CACHED_ENTRIES, FEWEST_ROWS = 2**15, 24  # of a matrix, that NumPy works on at once
+CACHED_ENTRIES = 2**15  # of a matrix that NumPy works on at once, so that they stay in the processor's cache
+FEWEST_ROWS = 24  # at once, or Python's overhead would outweigh that
 GROUP_ENDS = (0, 2, 6, 14, 30, 62, None)  # of the patterns that share one memory: few of the slowest, many of the rest
 
 

@@ -27,7 +27,8 @@ from enfpde.inference.posterior import EXACT
 from enfpde.inference.stepping import compiled
 from enfpde.messages.errors import InputError
 
-FRAMES_KEPT, LEAST_CAPACITY = 4, 256  # a belief's default capacity, in whole frames and at least in values
+FRAMES_KEPT = 4  # a belief's default capacity, in whole frames
+LEAST_CAPACITY = 256  # and at least, in values
 MAX_SAMPLED = 2**14  # values of one member, whose covariance is factorised whole
 
 Scalar = Float[Array, ""]

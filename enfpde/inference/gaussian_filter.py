@@ -69,8 +69,8 @@ class GaussianFilter(AbstractFilter):
         faults[checked] = checker.faults
         relevant = still_relevant(queries.times, queries.fields, since / self._interval)
         chances = chance_of_being_true(readings.anomalies)
-        doubted = relevant & np.isin(faults, [Fault.IMPLAUSIBLE, Fault.DRIFTING]) & (chances > LEAST_DOUBT)
-        doubts = SuspectReadings(readings.only(doubted), chances[doubted])
+        suspect = relevant & np.isin(faults, [Fault.IMPLAUSIBLE, Fault.DRIFTING]) & (chances > LEAST_DOUBT)
+        doubts = SuspectReadings(readings.only(suspect), chances[suspect])
         posterior = Posterior(self.process, readings.only(relevant & (faults == Fault.NONE)), doubts)
         return GaussianAnalysis(self._flags(measured, checker).only(binned.owners), posterior, observations)
 

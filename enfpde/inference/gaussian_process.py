@@ -21,7 +21,7 @@ from enfpde.inference.distribution import Bounds, Distribution, Transform
 from enfpde.inference.mean import Mean
 from enfpde.inference.quality_control import NoiseModel
 
-ROWS_AT_ONCE = 2**16
+ROWS_AT_ONCE = 2**16  # which bounds the memory
 
 Map = Float[Any, "sites channels"]
 Frames = Float[Any, "times sites channels"]

@@ -13,8 +13,9 @@ from enfpde.inference.gaussian_process import Queries
 from enfpde.inference.neighbours import Locations, Rows, split_into_clusters
 from enfpde.inference.posterior import EXACT, Posterior, factorise
 
-FIRST_ROUND = 1024
-CLUSTER, NEIGHBOURS = 128, 1024  # targets that are drawn together, and the most that they are conditioned on
+FIRST_ROUND = 1024  # targets that are drawn exactly, and give the members their large scales
+CLUSTER = 128  # later targets that are drawn together
+NEIGHBOURS = 1024  # the most that they are conditioned on
 JITTER = 1e-9  # of the prior variance, as if the earlier targets had so much noise
 
 Draws = Float[np.ndarray, "targets members"]

@@ -13,9 +13,11 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
 OWN = 96  # readings for each centre, at most
-NEAR, OF_EACH_FIELD = 288, 16  # readings that a neighbourhood takes
+NEAR = 288  # the nearest readings that a neighbourhood takes
+OF_EACH_FIELD = 16  # and the fewest of each field, so that a seldom one is never crowded out
 THINNING = 16  # of the readings among which the far ones are the nearest
-BLENDED, OVERLAP = 4, 1.25  # a point takes up to so many centres, that are at most so much farther than its nearest
+BLENDED = 4  # centres that a point is predicted from, so that maps have no seams
+OVERLAP = 1.25  # times as far as its nearest centre, at most
 
 Locations = Float[np.ndarray, "points axes"]  # in space and time, scaled so that plain distances are fair
 Rows = Int[np.ndarray, " rows"]
@@ -47,7 +49,7 @@ class Neighbourhoods:
     def owned(self) -> Iterator[tuple[int, Rows]]:
         """Yield each neighbourhood with the readings to which its centre is the nearest."""
         nearest = self._centre_tree.query(self._locations)[1]
-        return _grouped(nearest, np.arange(len(nearest)))
+        return _group(nearest, np.arange(len(nearest)))
 
     def shares(self, locations: Locations) -> Iterator[tuple[int, Rows, Float[np.ndarray, " rows"]]]:
         """Yield each neighbourhood that bears on some of the locations, with those, and its weight at each."""
@@ -61,7 +63,7 @@ class Neighbourhoods:
         weights[:, 0] += 1e-18  # for a tie among all of them
         weights /= weights.sum(axis=1, keepdims=True)
         rows, ranks = np.nonzero(weights)
-        for centre, pairs in _grouped(centres[rows, ranks], np.arange(len(rows))):
+        for centre, pairs in _group(centres[rows, ranks], np.arange(len(rows))):
             yield centre, rows[pairs], weights[rows[pairs], ranks[pairs]]
 
     @cached_property
@@ -102,7 +104,7 @@ def split_into_clusters(locations: Locations, size: int) -> list[Rows]:
     return clusters
 
 
-def _grouped(keys: Rows, rows: Rows) -> Iterator[tuple[int, Rows]]:
+def _group(keys: Rows, rows: Rows) -> Iterator[tuple[int, Rows]]:
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(rows[order], starts[1:]), strict=False)

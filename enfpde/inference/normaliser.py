@@ -12,7 +12,7 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.inference.model import Drivers, Forcing, Sample, Scalars, Sizes
 from enfpde.inference.study_area import StudyArea
 
-LEAST_VARIABILITY = 1e-2
+LEAST_VARIABILITY = 1e-2  # so that a point that never varied in training still has an error bar
 
 Summarise = Callable[[Sample], Float[ArrayLike, "latents features"]]  # with the features of one field after another
 

@@ -18,10 +18,10 @@ from enfpde.inference.gaussian_process import GaussianProcess, GaussianSites, Qu
 from enfpde.inference.neighbours import Locations, Neighbourhoods
 from enfpde.messages.console import progress_if_long
 
-EXACT = 2048
-TARGETS_AT_ONCE = 2048
+EXACT = 2048  # readings up to which one dense factorisation is cheap enough
+TARGETS_AT_ONCE = 2048  # which bounds the memory
 KEPT_FACTORS = 192  # of neighbourhoods, which take about a megabyte each
-NEAREST_DOUBTS = 64
+NEAREST_DOUBTS = 64  # suspect readings that may widen a neighbourhood's error bars
 
 Rows = Float[np.ndarray, " rows"]
 
@@ -185,7 +185,7 @@ class Posterior:
         return [mean, variance, prior_variance, covariance.noise_at(targets.points), doubt, surprises]
 
     def _doubt(self, centre: int, targets: Features, whitened_targets: np.ndarray) -> Rows:
-        """Return the largest expected square of the change that one doubted reading would make, were it accepted."""
+        """Return the largest expected square of the change that one suspect reading would make, were it accepted."""
         if self._doubts is None or not len(self._doubts.chances):
             return np.zeros(whitened_targets.shape[1])
         covariance = self.process.covariance
@@ -196,12 +196,12 @@ class Posterior:
             nearest = np.argsort(apart)[:NEAREST_DOUBTS]
             readings = readings.only(nearest)
             chances = chances[nearest]
-        doubted = self.process.features(readings.queries)
-        whitened = solve_lower(factor.root, covariance.between(factor.features, doubted))
+        suspects = self.process.features(readings.queries)
+        whitened = solve_lower(factor.root, covariance.between(factor.features, suspects))
         innovations = readings.anomalies - factor.whitened @ whitened
-        unexplained = np.maximum(covariance.variance(doubted) - np.sum(whitened**2, axis=0), 0)
-        variances = unexplained + np.maximum(readings.noise, covariance.noise_at(doubted.points))
-        across = covariance.between(targets, doubted) - whitened_targets.T @ whitened
+        unexplained = np.maximum(covariance.variance(suspects) - np.sum(whitened**2, axis=0), 0)
+        variances = unexplained + np.maximum(readings.noise, covariance.noise_at(suspects.points))
+        across = covariance.between(targets, suspects) - whitened_targets.T @ whitened
         return np.max(chances * (across * innovations / variances) ** 2, axis=1)
 
 

@@ -15,14 +15,15 @@ from scipy.spatial import KDTree
 from scipy.special import expit, logsumexp, poch, softmax
 
 SCALES = 2.0 ** np.arange(-1, 5)  # that a neighbourhood's residuals may have, against those that are predicted
-FREEDOMS = (2, 3, 5, 10, 30)
+FREEDOMS = (2, 3, 5, 10, 30)  # of the Student's t distributions that are tried for the noise
 NEIGHBOURHOOD = 9  # readings that share a scale
 HARMLESS = 0.05  # of the field's spread. It joins each standard deviation, since a smaller fault does no harm.
 FAULT_WIDTH = 4.0  # of the Cauchy distribution of faults, in spreads
 EVENT_WIDTH = 1.5  # of the Laplace distribution of real events too local for any other sensor to see
-FAULT_SHARE, FAULT_SHARE_WEIGHT = 0.005, 40  # before a network has shown its own, and the readings that this is worth
+FAULT_SHARE = 0.005  # of faulty readings, before a network has shown its own
+FAULT_SHARE_WEIGHT = 40  # the readings that this guess is worth
 RELAPSE = 0.8  # the chance that a sensor whose last reading was faulty gives another
-MOST_ROUNDS = 30
+MOST_ROUNDS = 30  # of setting aside and restoring, should they go round in a circle
 
 Rows = Float[np.ndarray, " readings"]
 Mask = Bool[np.ndarray, " readings"]

@@ -9,8 +9,9 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-SECONDS_TO_FIRST_LINE, SECONDS_BETWEEN_LINES = 2, 20
-MANY_VALUES = 50_000
+SECONDS_TO_FIRST_LINE = 2  # so that quick work says nothing
+SECONDS_BETWEEN_LINES = 20  # which keeps a log short
+MANY_VALUES = 50_000  # whose work takes long enough to need a bar
 
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 _is_quiet = ContextVar("is_quiet", default=False)

@@ -35,6 +35,6 @@ class ModelKind(NamedTuple):
     steady: bool = False  # whether it can learn a steady study
 
 
-def resumed(fresh: Module, earlier: Module | None) -> Module:
+def resume_from(fresh: Module, earlier: Module | None) -> Module:
     """Return the `fresh` module with the arrays of an `earlier` one, if there is one."""
     return fresh if earlier is None else jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(earlier))

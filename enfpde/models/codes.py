@@ -15,7 +15,7 @@ from enfpde.training.feed import Indexed
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, SampledPhaseSettings
 
 MAX_WINDOWS = 8192
-VAL_POINTS = 2048
+VAL_POINTS = 2048  # of a frame, on which a check on val is scored
 
 
 class Autodecoded(Protocol):

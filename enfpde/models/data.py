@@ -23,8 +23,8 @@ from enfpde.inference.model import Drivers, Forcing, Sample, Scalars
 from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.training.feed import SharedRows, load
 
-KEPT_VALUES = 2**25
-VALUES_AT_ONCE = 2**22
+KEPT_VALUES = 2**25  # of a split that is small enough to stay in memory
+VALUES_AT_ONCE = 2**22  # which bounds the memory
 FEWEST_AT_ONCE = 16  # frames, which share each pass over a model's basis
 
 

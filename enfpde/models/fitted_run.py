@@ -36,13 +36,16 @@ from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError
 from enfpde.models.base import FRAME_VALUES
 from enfpde.models.registry import kind_of
-from enfpde.training.checkpoints import load_leaves, named_leaves, opened, restored, save_leaves
+from enfpde.training.checkpoints import load_leaves, named_leaves, open_leaves, restore_leaves, save_leaves
 from enfpde.workspace.records import write_record
 from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import staged
 
-STATISTICS, BASELINE_WEIGHTS, SEEN, COVARIATES = "statistics.npz", "baselines.npz", "seen.npz", "covariates.npz"
+STATISTICS = "statistics.npz"
+BASELINE_WEIGHTS = "baselines.npz"
+SEEN = "seen.npz"
+COVARIATES = "covariates.npz"
 MAP_POINTS = {1: 512, 2: 128, 3: 32}  # along the longest side, by the number of axes
 
 
@@ -53,8 +56,8 @@ class FittedRun:
         self.run = run
         about = run.dataset
         empty = Statistics.empty(len(about["axes"]))
-        with opened(run.path / STATISTICS) as file:  # format version 1 lacks some, which are then empty
-            self.statistics = stored = restored(ChainMap(dict(file), named_leaves(empty)), empty)
+        with open_leaves(run.path / STATISTICS) as file:  # format version 1 lacks some, which are then empty
+            self.statistics = stored = restore_leaves(ChainMap(dict(file), named_leaves(empty)), empty)
         axes = dict(zip(about["axes"], stored.axes, strict=True))
         cells = stored.cells if stored.cells.size else None
         self.grid = Grid(about["geometry"], axes, about["mesh"], tuple(about["periodic"]), cells)
@@ -102,7 +105,7 @@ class FittedRun:
             *self.run.path.glob(SEEN),
             *self.run.path.glob(COVARIATES),
         ):
-            with opened(path):
+            with open_leaves(path):
                 pass
 
     def thinned(self, whole: TrainingSet, values: float) -> TrainingSet:
@@ -125,7 +128,7 @@ class FittedRun:
         """The covariates that never change: at the training points, and then on any grids of their own."""
         if not self.run.dataset["covariates"]:
             return []
-        with opened(self.run.path / COVARIATES) as file:
+        with open_leaves(self.run.path / COVARIATES) as file:
             described = enumerate(json.loads(file["about"].item()))
             return [
                 CovariateMap.restored(
@@ -151,7 +154,7 @@ class FittedRun:
         kind = kind_of(self.run.settings["model"])
         name = self.run.settings["model"]
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
-        with opened(self.run.weights) as stored:
+        with open_leaves(self.run.weights) as stored:
             return kind.load(settings, self.geometry, self.normaliser, stored, self.run.form)
 
     @cached_property

@@ -150,4 +150,5 @@ def _lead(frames: int, layout: Layout) -> str:
     lead = float(f"{frames * layout.frame_interval:.3g}")
     if layout.clock.time_unit != "1":
         return duration(lead, layout.clock)
-    return f"{lead:g} {'frame' if layout.frame_interval == 1 else 'time unit'}{'s' * (lead != 1)}"
+    unit = "frame" if layout.frame_interval == 1 else "time unit"
+    return f"1 {unit}" if lead == 1 else f"{lead:g} {unit}s"

@@ -28,7 +28,8 @@ HEADROOM = 10  # above the peaks of most lines, so that a blow-up does not eithe
 def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, root: bool = False) -> Figure:
     """Draw the MSE, or its `root`, against the lead. Any `horizon` is shaded."""
     groups = records.groupby(["field", "observed"], sort=False)
-    figure, panels, styles = *_panels(len(groups)), _styles(records)
+    figure, panels = _panels(len(groups))
+    styles = _styles(records)
     for panel, ((field, observed), group) in zip(panels, groups, strict=True):
         for method, seeds in group.groupby("method", sort=False):
             errors = np.array(list(seeds.by_lead), float) ** (0.5 if root else 1)
@@ -70,7 +71,8 @@ def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, labe
     records = records.assign(place=values)
     groups = [(field, span, group) for field, group in records.groupby("field", sort=False) for span in SPANS]
     groups = [(field, span, group) for field, span, group in groups if span == SPANS[0] or group[span].notna().any()]
-    figure, panels, styles = *_panels(len(groups)), _styles(records)
+    figure, panels = _panels(len(groups))
+    styles = _styles(records)
     for panel, (field, span, group) in zip(panels, groups, strict=True):
         for method, own in group.groupby("method", sort=False):
             by_place = own.groupby("place")[span]

@@ -16,11 +16,13 @@ from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
 from enfpde.report.views import Marks, View, with_unit
 
-COLUMNS = 5
+COLUMNS = 5  # of maps that fit across a page
 ABREAST = 3  # layers of one frame, or time series
-FRAMES_PER_SECOND = 4
-DPI, ANIMATION_DPI = 130, 90
-BAR, TITLE = 0.9, 0.65  # inches
+FRAMES_PER_SECOND = 4  # slow enough to read each label
+DPI = 130  # sharp on a screen
+ANIMATION_DPI = 90  # lower, since a GIF has many frames
+BAR = 0.9  # inches for a colour bar
+TITLE = 0.65  # inches for a title
 ABOUT_ZERO = 0.3  # the ratio of a field's extremes of either sign, from which zero is its middle
 COLOURS = {"mean": "viridis", "std": "magma", "chance": "PuBu", "error": "RdBu_r"}
 

@@ -12,8 +12,10 @@ from enfpde.report.figures import DPI, MapLayer, maps
 from enfpde.report.views import View, with_unit
 from enfpde.workspace.runs import Run
 
-PANELS, SHOWN_ROWS = 4, 300  # of a station, around its gaps
-GIVEN_COLOUR, FILLED_COLOUR = "0.25", "tab:orange"
+PANELS = 4  # stations that are shown
+SHOWN_ROWS = 300  # of a station, around its gaps
+GIVEN_COLOUR = "0.25"
+FILLED_COLOUR = "tab:orange"
 
 Values = Float[np.ndarray, "rows fields"]
 

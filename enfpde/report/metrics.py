@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from enfpde.inference.distribution import HALF_WIDTH_90, Distribution
 from enfpde.inference.forecast import Forecast
 
-RANKS = 10
+RANKS = 10  # bins of the rank histogram
 
 
 class Score:

@@ -29,7 +29,7 @@ class Sheet(NamedTuple):
         return "\n".join([header, "|---" * len(self.headings) + "|", *rows]) + "\n"
 
 
-def summarised(records: pd.DataFrame, names: Sequence[str], figures: Sequence[str]) -> pd.DataFrame:
+def summarise_seeds(records: pd.DataFrame, names: Sequence[str], figures: Sequence[str]) -> pd.DataFrame:
     """Return a row for each combination of `names`, with the mean and standard deviation of each figure over the seeds.
 
     A seed that has no figure, as when its forecast blew up, leaves the row without one.

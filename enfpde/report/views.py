@@ -11,13 +11,13 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from enfpde.data.units import is_worth_showing, labelled
-from enfpde.geometry.flat_map import BLANK, FlatMap, flattened, is_geographic
+from enfpde.geometry.flat_map import BLANK, FlatMap, flat_map_of, is_geographic
 from enfpde.geometry.grid import UNITS, Coordinates, Grid
 from enfpde.report.coastlines import coastlines
 from enfpde.workspace.runs import Run
 
 PANEL = 2.9  # inches, along the side of a square one
-MOST_MARKS = 1000
+MOST_MARKS = 1000  # more would hide the map
 DEGREES = dict(zip(UNITS.values(), ("°E", "°N"), strict=True))
 HALO = [withStroke(linewidth=2, foreground="white", alpha=0.8)]
 MARKS: dict[str, dict[str, Any]] = {
@@ -25,7 +25,8 @@ MARKS: dict[str, dict[str, Any]] = {
     "rejected": {"marker": "X", "markersize": 7, "color": "red", "markeredgecolor": "white", "markeredgewidth": 0.7},
     "site": {"marker": "^", "markersize": 7, "color": "orange", "markeredgecolor": "black", "markeredgewidth": 0.6},
 }
-SIZES, FEW_MARKS = ("markersize", "markeredgewidth"), 100  # more marks shrink, or they would hide the map
+SIZES = ("markersize", "markeredgewidth")
+FEW_MARKS = 100  # more marks shrink, or they would hide the map
 
 
 class Marks(NamedTuple):
@@ -50,7 +51,7 @@ class View:
 
     @cached_property
     def flat(self) -> FlatMap:
-        return flattened(self.grid, self.run.dataset["signed_longitudes"])
+        return flat_map_of(self.grid, self.run.dataset["signed_longitudes"])
 
     @property
     def is_line(self) -> bool:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from enfpde.data.observations import Conditions, Observations
 from enfpde.data.readers.formats import Input
 from enfpde.data.units import is_worth_showing
-from enfpde.geometry.flat_map import filled
+from enfpde.geometry.flat_map import grid_to_draw
 from enfpde.geometry.grid import Coordinates, Grid
 from enfpde.geometry.places import find_places, place_numbers
 from enfpde.inference.filtering import AbstractFilter
@@ -31,7 +31,7 @@ from enfpde.workspace.locks import locked
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NUMBERED = 40
+NUMBERED = 40  # sensors whose numbers the map has room for
 MAX_SENSORS = 1000
 MAX_EXISTING = 4096
 
@@ -156,7 +156,7 @@ def _forecaster(fitted: FittedRun) -> AbstractFilter:
 
 
 def _whole_map(fitted: FittedRun) -> Grid:
-    grid = filled(fitted.map_grid)
+    grid = grid_to_draw(fitted.map_grid)
     return grid if grid is fitted.grid else fitted.within_covariates(grid)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from enfpde.configuration.settings import Settings
 from enfpde.messages.console import notice
 from enfpde.training.cost import Meter
-from enfpde.training.devices import agreed
+from enfpde.training.devices import agree_on
 from enfpde.training.phase import MAX_STEPS, PhaseSettings
 from enfpde.training.program import CHECKS, Log, TrainingState
 
 MEASURED_SHARE = 0.03  # of a phase's time
-FEWEST_STEPS = 100
+FEWEST_STEPS = 100  # in which a phase can learn anything
 STANDSTILL = 200  # setbacks, which leave a learning rate of zero
 
 Dispatch = Callable[
@@ -38,16 +38,16 @@ class Budget(NamedTuple):
         remaining = list(self.shares.values())[list(self.shares).index(phase) :]
 
         def seconds() -> float:
-            return (self.seconds - agreed(meter.seconds)) * remaining[0] / sum(remaining)
+            return (self.seconds - agree_on(meter.seconds)) * remaining[0] / sum(remaining)
 
-        per_step, per_check = _measured(state, dispatch, MEASURED_SHARE * seconds())
+        per_step, per_check = _measure(state, dispatch, MEASURED_SHARE * seconds())
         steps = int((seconds() - (CHECKS + 1) * per_check) / per_step)
         if steps < FEWEST_STEPS:
             notice(f"{phase}: fit.seconds leaves no time for its {FEWEST_STEPS} steps, the fewest.", "yellow")
         return state._replace(steps=jnp.int32(np.clip(steps, FEWEST_STEPS, MAX_STEPS)))
 
 
-def _measured(state: TrainingState, dispatch: Dispatch, seconds: float) -> tuple[float, float]:
+def _measure(state: TrainingState, dispatch: Dispatch, seconds: float) -> tuple[float, float]:
     """Return the seconds of a step and of a check on val. The trial is so long that only its start has a check."""
     trial, _, with_check = dispatch(state._replace(steps=jnp.int32(MAX_STEPS), setbacks=jnp.int32(STANDSTILL)), 1)
     count = 2

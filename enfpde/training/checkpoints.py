@@ -54,11 +54,11 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 
 def load_leaves(path: Path, like: Tree) -> Tree:
-    with opened(path) as stored:
-        return restored(stored, like)
+    with open_leaves(path) as stored:
+        return restore_leaves(stored, like)
 
 
-def restored(stored: Mapping[str, np.ndarray], like: Tree) -> Tree:
+def restore_leaves(stored: Mapping[str, np.ndarray], like: Tree) -> Tree:
     """Return a tree from stored arrays. `like` gives its structure and the kind of each leaf, but no shapes."""
 
     def restore(keys: jax.tree_util.KeyPath, example: Any) -> Any:
@@ -71,7 +71,7 @@ def restored(stored: Mapping[str, np.ndarray], like: Tree) -> Tree:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[NpzFile]:
+def open_leaves(path: Path) -> Iterator[NpzFile]:
     try:
         with ZipFile(path) as archive:
             # We never compress, so this bounds the memory. NumPy alone would miss damage that shortens an array.

@@ -18,7 +18,7 @@ from jaxtyping import ArrayLike, PyTree
 from enfpde.messages.errors import ComputationError, InputError
 from enfpde.messages.options import Option
 
-CPU_ROOM = 2**30
+CPU_ROOM = 2**30  # bytes of examples that stay in memory
 
 
 def join_hosts(coordinator: str | None, process: str | None) -> None:
@@ -45,7 +45,7 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-def agreed(value: float) -> float:
+def agree_on(value: float) -> float:
     """Return the first process's value, so that rounding cannot make the processes decide differently."""
     return value if jax.process_count() == 1 else float(multihost_utils.broadcast_one_to_all(np.float32(value)))
 
@@ -72,7 +72,7 @@ def room_for_data() -> int:
     """Return the bytes of training data that a device keeps. On a CPU the rest of the fit needs the same memory."""
     host = psutil.virtual_memory().total
     room = min(CPU_ROOM, host // 8) if jax.default_backend() == "cpu" else min(memory_size() // 3, host // 4)
-    return int(agreed(room))
+    return int(agree_on(room))
 
 
 @contextmanager

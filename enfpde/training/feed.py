@@ -65,7 +65,7 @@ def draw(pool: PyTree, count: int, key: jax.Array) -> PyTree:
     return jax.tree.map(column, pool, is_leaf=_is_indexed)
 
 
-def gathered(examples: PyTree) -> PyTree:
+def gather_rows(examples: PyTree) -> PyTree:
     """Return the examples with the whole rows of each `Indexed`."""
     return jax.tree.map(lambda part: part.whole() if _is_indexed(part) else part, examples, is_leaf=_is_indexed)
 

@@ -22,13 +22,14 @@ from enfpde.training.budget import Budget, Dispatch
 from enfpde.training.checkpoints import Checkpoint
 from enfpde.training.cost import Meter
 from enfpde.training.curves import curves
-from enfpde.training.devices import Replicas, agreed, leads, local, memory_size, within_memory
+from enfpde.training.devices import Replicas, agree_on, leads, local, memory_size, within_memory
 from enfpde.training.feed import Feed
 from enfpde.training.phase import AbstractPhase, Model
 from enfpde.training.program import Log, Program, TrainingState
 
 # A dispatch ends with a checkpoint. It takes so many steps, unless that would be quicker or slower than these.
-DISPATCH_STEPS, DISPATCH_SECONDS = 200, (5, 20)
+DISPATCH_STEPS = 200  # in a call of the compiled loop, which makes the cost of the call small
+DISPATCH_SECONDS = (5, 20)  # the least and the most that a call takes, which is what a kill can lose
 MAX_SETBACKS = 6
 
 
@@ -115,7 +116,7 @@ class Trainer:
             arguments = arrays, data._replace(examples=pool), key, *place((state, np.int32(min(step + count, end))))
             advance = advance or self._compiled(program, arguments)
             started = time.monotonic()
-            return *_awaited(advance(*arguments)), agreed(time.monotonic() - started)
+            return *_wait_for(advance(*arguments)), agree_on(time.monotonic() - started)
 
         with closing(feed):
             yield dispatch
@@ -140,7 +141,7 @@ class Trainer:
         notice(f"{phase.name}: diverged. Going back to step {state.now.step} with half the learning rate.", "yellow")
 
 
-def _awaited(result: PyTree) -> tuple[TrainingState, Log]:
+def _wait_for(result: PyTree) -> tuple[TrainingState, Log]:
     """Return a result on the host. Python hears of Ctrl-C only between calls, so it does not wait inside one."""
     while not result[1].is_ready():
         time.sleep(0.01)

@@ -19,7 +19,7 @@ WARM_UP = 100  # steps, or a tenth of a short phase
 CHECKS = 12  # validations in a phase, beside the one before it
 DIVERGED_ABOVE = 10  # times the training error at the last good check
 PATIENCE = 4  # checks in a row that bring no gain on val, after which a phase ends
-A_GAIN = 0.01
+A_GAIN = 0.01  # the share by which val must fall for a check to count as progress
 CONFIRMED_ABOVE = 2  # times the error on val there, which unlike a few batches does not vary by chance
 
 Log = Float[Array, "checks 2"]  # the errors on train and val; NaN for a check that was not passed

@@ -11,7 +11,7 @@ FORMAT_VERSION = 3
 FORMS_OF_VERSION_2 = {"model.kernel.nugget": "steady", "model.linear.noise": "linear", "model.stepper.pace": "lattice"}
 
 
-def migrated(record: Tree, weights: Path) -> Tree:
+def migrate(record: Tree, weights: Path) -> Tree:
     """Return the contents of a `run.json` in the present format."""
     if record["format_version"] == 1:
         record = _from_version_1(record)

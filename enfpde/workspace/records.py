@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from enfpde.configuration.settings import Tree
 from enfpde.messages.errors import InputError
-from enfpde.workspace.migrations import FORMAT_VERSION, migrated
+from enfpde.workspace.migrations import FORMAT_VERSION, migrate
 from enfpde.workspace.staging import read_json, write_json
 
 SEAL = "checksum"
@@ -79,7 +79,7 @@ def read_record(run: Path) -> Tree:
     if stored["format_version"] > FORMAT_VERSION:
         raise InputError(f"{run} was written by a newer enfpde. Upgrade enfpde to open it.")
     try:
-        TypeAdapter(_Record).validate_python(record := migrated(stored, run / "weights.npz"), strict=True)
+        TypeAdapter(_Record).validate_python(record := migrate(stored, run / "weights.npz"), strict=True)
     except ValidationError as error:
         fault = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, fault['loc']))} in run.json: {fault['msg'].lower()}") from None

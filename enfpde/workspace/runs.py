@@ -113,7 +113,7 @@ class Run:
         )
 
     def aligned(self, dataset: Dataset, remedy: str) -> Dataset:
-        """Return a dataset with its fields and drivers in the run's order and units, or refuse one that contradicts the run."""
+        """Return a dataset with its fields and drivers in the run's order and units, unless it contradicts the run."""
         about = describe_dataset(dataset)
         found = _kind(about)
         expected = _kind(self.dataset)

@@ -24,7 +24,7 @@ from enfpde.messages.options import Option
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10  # after which a wrong address is reported
 ONE_CORE_EACH = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -2,12 +2,12 @@ import csv
 
 import pandas as pd
 
-from enfpde.report.sheets import Sheet, as_csv, sheet_of, summarised
+from enfpde.report.sheets import Sheet, as_csv, sheet_of, summarise_seeds
 
 
 def test_seeds_are_averaged_and_one_that_blew_up_is_not_dropped():
     records = pd.DataFrame({"method": list("aabbc"), "t_in": [1e-3, 3e-3, 1e-3, None, 20]})
-    sheet = sheet_of(summarised(records, ["method"], ["t_in"]), ["method"], ["t_in"])
+    sheet = sheet_of(summarise_seeds(records, ["method"], ["t_in"]), ["method"], ["t_in"])
     assert sheet.rows == [["a", "2.00e-3 ± 1.4e-3"], ["b", "–"], ["c", "2.00e1"]]
 
 

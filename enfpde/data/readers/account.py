@@ -15,7 +15,7 @@ from enfpde.messages.errors import InputError
 LEFT_OUT = "left out: "
 REPEATED = "a later frame has the same time"
 PLAIN_GAPS = ("empty", "missing in the file", "withheld")  # of which a user knows
-PLACES_NAMED = 8
+PLACES_NAMED = 8  # for each reason, which keeps it to one line
 MAX_CATEGORIES = 64
 
 Gaps = Counter[str]  # how many of a field's values are gaps, by reason

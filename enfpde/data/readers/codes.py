@@ -26,9 +26,12 @@ HUMIDITY = re.compile(r"(.*_)?(rh\d*m?|rhum|relh|hurs|(rel(ative)?_?)?hum(idity)
 OFTEN_ZERO = 0.1  # the share of the values
 
 # How far a code is from the nearest value, in units of that value's size or distance from the median.
-APART, DOUBTFUL = 1, 0.3
-APART_IF_REPEATED, REPEATED = 0.15, 5
-APART_OF_A_TAIL, LONG_TAIL = 3, 4  # as rain has. The second counts interquartile ranges.
+APART = 1  # from which it is a code
+DOUBTFUL = 0.3  # from which it may be one
+APART_IF_REPEATED = 0.15  # a smaller gap is enough for a code that recurs
+REPEATED = 5  # times, from which a value recurs
+APART_OF_A_TAIL = 3  # a larger gap is needed in a long tail, as rain has
+LONG_TAIL = 4  # interquartile ranges
 
 Values = Float[np.ndarray, "*shape"]
 Sample = Float[np.ndarray, " values"]

@@ -21,7 +21,7 @@ YEAR_FIRST = re.compile(
 COMPACT = re.compile(r"(1[89]\d\d|2[01]\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?")
 YEAR_LAST = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d+)")
 TIME_OF_DAY = re.compile(r"(?<=\d)[T ](\d\d?:\d\d(?::[\d.]+)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?)$")  # after a date
-LONGEST = 64
+LONGEST = 64  # characters, which no date exceeds
 
 
 def to_seconds(cells: Sequence[str], calendar: str) -> Float[np.ndarray, " cells"]:

@@ -18,7 +18,7 @@ ALIASES = {
     "point": ("point",),
 }
 RESERVED = {"time", "trajectory", "point", "x", "y", "lon", "lat", "r", "zarr.json"}
-LONGEST = 120
+LONGEST = 120  # bytes of a name, which must fit into a folder's
 STD = "_std"  # after a field's name: the noise of a reading, or the error bar of a forecast
 
 # Each is matched against the whole of a plain name.

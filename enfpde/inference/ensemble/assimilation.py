@@ -31,9 +31,9 @@ from enfpde.inference.quality_control import (
 from enfpde.inference.sensors import Mask, Suspicions
 
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
-KEPT_SITES = 4
-KEPT_GAINS = 2
-FEWEST_SITES = 16
+KEPT_SITES = 4  # sets of places, since the same sensors report again and again
+KEPT_GAINS = 2  # of the prior, since many starts have the same sensors
+FEWEST_SITES = 16  # at once, however large the basis
 SMALL_SUPPORT = 128  # points, any share of which is padded to them all
 DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
 

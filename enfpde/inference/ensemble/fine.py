@@ -15,11 +15,11 @@ from enfpde.geometry.kriging import NUGGET_RANGE, Matern
 from enfpde.inference.ensemble.belief import FineBelief, Map
 from enfpde.inference.ensemble.sites import NOBODY, EnsembleSites
 
-LEAST_VARIANCE = 1e-12
+LEAST_VARIANCE = 1e-12  # which keeps the covariance invertible
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
 ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
 NARROWEST = 0.1  # of the lengths
-GROUPS_AT_ONCE = 1024
+GROUPS_AT_ONCE = 1024  # which bounds the memory
 WAVES = 512  # that draws share. Kriging takes out the long ones, so enough short ones must be left.
 
 

@@ -20,8 +20,9 @@ from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
 
 FOLLOWED = 32  # columns of a full root, which error bars follow through the dynamics
-FEWEST_LEADS, FEW_VALUES = 32, 2**17  # up to which leads are padded, so that few programs are compiled
-STARTS_AT_ONCE = 256
+FEWEST_LEADS = 32  # up to which leads are padded, so that few programs are compiled
+FEW_VALUES = 2**17  # of a forecast, within which that padding costs nothing
+STARTS_AT_ONCE = 256  # which bounds the memory
 LEADS_AT_ONCE = 32  # of all starts together, which makes a pass over the basis worth its while
 VALUES_AT_ONCE = 2**26  # that are in the beliefs of a batch, or decoded from them in a step
 

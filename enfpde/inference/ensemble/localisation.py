@@ -20,9 +20,9 @@ from enfpde.inference.ensemble.belief import States
 MEMBERS = 40  # the columns of an ensemble whose state is too large for a full root
 MEMBERS_PER_FREEDOM = 4  # of a region. A forecast's errors have smaller scales than the field, and so more freedoms.
 CENTRES_PER_RADIUS = 3  # so that the transform changes little from one to the next
-MOST_CENTRES = 1024
+MOST_CENTRES = 1024  # since each has an analysis of its own
 SAMPLED_NODES = 2**14  # among which the centres are chosen
-NODES_AT_ONCE = 1024
+NODES_AT_ONCE = 1024  # which bounds the memory
 
 Rows = Float[Array, "sites channels columns"]
 Shift = Float[Array, "centres columns"]

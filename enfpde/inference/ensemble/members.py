@@ -16,7 +16,7 @@ from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
 
-TINY = 1e-30
+TINY = 1e-30  # which keeps a ratio of zeros finite
 
 
 class Draws(NamedTuple):

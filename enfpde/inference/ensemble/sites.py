@@ -11,7 +11,7 @@ from enfpde.geometry.kriging import NEIGHBOURS, Places, Stencil
 from enfpde.geometry.vectors import VectorBasis
 
 ALL_AT_ONCE = 256  # readings. From more, each place takes its nearest few.
-NOBODY = -1
+NOBODY = -1  # in place of the number of a neighbour that a site lacks
 
 
 class Groups(NamedTuple):

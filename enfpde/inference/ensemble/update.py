@@ -144,7 +144,7 @@ def correct(
 ) -> tuple[Belief, Increment]:
     """Return the analysis, and what the readings changed."""
     innovations = _innovations(process, background, sites, values, gain)
-    shift = gain.transform.shift(_whitened(background, innovations, gain))
+    shift = gain.transform.shift(_whiten(background, innovations, gain))
     shrink = gain.transform.shrink
     change = process.errors.localisation.multiply(background.root, shift[..., None])
     fine = background.fine
@@ -232,7 +232,7 @@ def correct_and_cross_check(
 
     In one program the two share their passes over the basis.
     """
-    whitened = _whitened(background, _innovations(process, background, sites, values, gain), gain)
+    whitened = _whiten(background, _innovations(process, background, sites, values, gain), gain)
     left = _left_factor(gain)
     unexplained = (whitened - left @ (whitened @ left))[: values.size].reshape(values.shape)
     return correct(process, background, sites, values, gain), gain.whitening.transposed(unexplained) / precisions
@@ -269,7 +269,7 @@ def _innovations(process: AbstractProcess, background: Belief, sites: EnsembleSi
     return jnp.where(gain.known, values - mean_at(process, background, sites), 0)
 
 
-def _whitened(background: Belief, innovations: Map, gain: Gain) -> Float[Array, " readings"]:
+def _whiten(background: Belief, innovations: Map, gain: Gain) -> Float[Array, " readings"]:
     """Return all that the state is fitted to, with independent errors of size one."""
     restrained = [] if gain.restraint is None else [gain.restraint @ -background.state]
     return jnp.concatenate([gain.whitening(innovations).ravel(), *restrained])

@@ -16,7 +16,7 @@ from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady import SteadyModel
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
 from enfpde.models.data import TrainingData
-from enfpde.training.checkpoints import restored
+from enfpde.training.checkpoints import restore_leaves
 from enfpde.training.loop import Trainer
 
 VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
@@ -51,7 +51,7 @@ def _load(
             like = settings.empty(geometry, normaliser.sizes)
     if isinstance(like, AbstractNetworkModel) and lacks_constraints(stored):
         return network_from_version_2(stored, like)
-    return restored(stored, {"model": like})["model"]
+    return restore_leaves(stored, {"model": like})["model"]
 
 
 def _frame_values(settings: AnchoredSettings, sizes: Sizes) -> float:

@@ -19,7 +19,7 @@ from enfpde.models.anchored.anchors.design import DesignMatrix
 from enfpde.models.anchored.anchors.model import AnchoredModel, blank_model
 from enfpde.models.anchored.anchors.prior import AnalysisInflation, Prior, error_pattern
 from enfpde.models.anchored.lattice.model import LatticeModel
-from enfpde.training.checkpoints import named_leaves, restored
+from enfpde.training.checkpoints import named_leaves, restore_leaves
 
 CORRELATED_POINTS = 4  # along each axis. These runs kept no frames that would tell, and too few is the safer error.
 MOST_FADING = 0.25  # past the leads of val a hedged forecast gave way to the climate about so fast, and no other did
@@ -36,16 +36,18 @@ def from_version_1(stored: Mapping[str, np.ndarray], like: AnchoredModel, normal
     kept = {name: getattr(like, name) for name in ("space", "mean_shapes", "shape_gain", "dynamics")}
     assert like.dynamics is not None
     undriven = jax.tree.map(lambda part: np.zeros(part.shape, np.float32), like.dynamics.network.drive)
-    kept = restored({**stored, **named_leaves({"model.dynamics.network.drive": undriven})}, {"model": kept})["model"]
+    kept = restore_leaves({**stored, **named_leaves({"model.dynamics.network.drive": undriven})}, {"model": kept})[
+        "model"
+    ]
     model = blank_model(kept["space"], kept["mean_shapes"], kept["shape_gain"], normaliser)
     model = replace(model, dynamics=kept["dynamics"]).with_climate(normaliser)
     leads = np.arange(max(stored["calibration.times"][-1], 1) + 1)
     variances = np.column_stack(
         [np.interp(leads, stored["calibration.times"], each) ** 2 for each in stored["calibration.model_error"].T]
     )
-    model = (_large if model.large else _dense)(model, stored, normaliser)
+    model = (_migrate_large if model.large else _dense)(model, stored, normaliser)
     if hedged := "hedge.reach" in stored:
-        model, factors = _hedged(model, stored, normaliser, leads)
+        model, factors = _migrate_hedge(model, stored, normaliser, leads)
         errors = model.errors.with_growth(variances, model.large, factors)
     else:
         noise = (LEAST_NOISE + (not model.large) * variances[0]).astype(np.float32)
@@ -77,7 +79,7 @@ def network_from_version_2(stored: Mapping[str, np.ndarray], like: Model) -> Mod
         leaves |= named_leaves(
             {"model.prior.calibration": AnalysisInflation.constant(float(stored["model.prior.level"]))}
         )
-    model = restored(leaves, {"model": like})["model"]
+    model = restore_leaves(leaves, {"model": like})["model"]
     return _localised(
         model, model.large if isinstance(model, AnchoredModel) else model.errors.variability.size > MEMBERS
     )
@@ -103,7 +105,7 @@ def _dense(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: N
     return replace(model, prior=prior, errors=model.errors._replace(pattern=error_pattern(stored["model.prior.slip"])))
 
 
-def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
+def _migrate_large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser) -> AnchoredModel:
     """Migrate a large model, whose stored examples of states show the correlation of its errors."""
     examples = DesignMatrix(model.space.basis, model.points).decode(
         model.space.contexts(stored["model.prior.examples"])
@@ -112,7 +114,7 @@ def _large(model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: N
     return replace(model.with_local_errors(examples.swapaxes(1, 2), normaliser), prior=prior)
 
 
-def _hedged(
+def _migrate_hedge(
     model: AnchoredModel, stored: Mapping[str, np.ndarray], normaliser: Normaliser, leads: np.ndarray
 ) -> tuple[AnchoredModel, np.ndarray]:
     """Migrate a model that was blended with damped persistence.

@@ -15,7 +15,7 @@ from enfpde.models.anchored.anchors.model import AnchoredModel
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.lattice.training import batch_of, train_lattice
 from enfpde.models.anchored.settings import AnchoredSettings
-from enfpde.models.anchored.training import sized, train_network
+from enfpde.models.anchored.training import choose_anchors, train_network
 from enfpde.models.anchored.training.calibration import calibrate
 from enfpde.models.anchored.training.sizing import Sizing
 from enfpde.models.anchored.training.survey import TrainingSummary
@@ -24,7 +24,7 @@ from enfpde.training.loop import Trainer
 
 TRIAL_STEPS = {"basis": 0, "linear": 0, "one_step": 400, "multi_step": 0}  # of anchors
 TRIAL_POINTS = 2**22  # in all the batches of the lattice's trial, which then takes some seconds
-LATTICE_TRIAL_STEPS = (300, 1500)
+LATTICE_TRIAL_STEPS = (300, 1500)  # the fewest and the most. A larger grid gets fewer.
 
 Judge = Callable[[list[AbstractNetworkModel]], AbstractModel]  # which returns the best
 
@@ -107,7 +107,7 @@ class Networks:
 
     @cached_property
     def _sizing(self) -> Sizing:
-        return sized(self.settings, self.data)
+        return choose_anchors(self.settings, self.data)
 
     @property
     def _has_a_regular_grid(self) -> bool:

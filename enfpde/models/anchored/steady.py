@@ -26,13 +26,15 @@ from enfpde.inference.forecaster import AbstractForecaster, AbstractModel
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
 from enfpde.messages.console import notice
-from enfpde.models.anchored.linear.series import filled
+from enfpde.models.anchored.linear.series import fill_gaps
 from enfpde.models.data import TrainingData
 
-DESIGNS, VALUES = 2048, 2**26  # that it learns from, at most
+DESIGNS = 2048  # that it learns from at most, since their covariance is factorised
+VALUES = 2**26  # of their fields, which the run stores
 TUNED_ON = 256  # designs
 PATTERNS = 32  # of the static fields
-LOG_LENGTHS, LOG_NUGGETS = (-2, 5), (-18, 0)
+LOG_LENGTHS = (-2, 5)  # the bounds of the search, in standard deviations of an input
+LOG_NUGGETS = (-18, 0)  # from an exact solver to pure noise
 
 Inputs = Float[np.ndarray, "designs inputs"]
 
@@ -162,7 +164,7 @@ def fit_steady(data: TrainingData) -> SteadyModel:
     conditions = [splits[split].conditions(index) for split, index in designs]
     places = normaliser.study_area.domain.places(data.grid.coordinates[data.support])
     fields = np.concatenate([splits[split].read(index)[:, data.support] for split, index in designs])
-    fields = filled(fields / normaliser.scaling.spread.astype(np.float32), places)
+    fields = fill_gaps(fields / normaliser.scaling.spread.astype(np.float32), places)
 
     model = replace(SteadyModel.empty(data.geometry), patterns=_patterns(normaliser, conditions))
     inputs = np.array([_inputs(model, normaliser, each) for each in conditions])
@@ -176,11 +178,12 @@ def fit_steady(data: TrainingData) -> SteadyModel:
     kernel = Kernel.tuned(inputs[some], len(normaliser.parameters.mean), weighted.reshape(len(some), -1))
 
     precision = kernel.precision(inputs)
-    misses = np.tensordot(precision / np.diag(precision)[:, None], fields, 1)
+    residuals = np.tensordot(precision / np.diag(precision)[:, None], fields, 1)
     notice(
-        f"A design that is left out is missed by {np.sum(misses**2) / (np.sum(fields**2) + 1e-30):.1e} of the variance."
+        f"A design that is left out is missed by {np.sum(residuals**2) / (np.sum(fields**2) + 1e-30):.1e} of the "
+        "variance."
     )
-    squares = misses**2 * np.diag(precision)[:, None, None]
+    squares = residuals**2 * np.diag(precision)[:, None, None]
     variance = squares.mean(axis=0) + 1e-30
     variance *= np.quantile(squares / variance, 0.9) / HALF_WIDTH_90**2
     parts: dict[str, Any] = {"centre": centre, "inputs": inputs, "kernel": kernel, "fields": fields, "mean": mean}

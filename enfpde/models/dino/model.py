@@ -20,7 +20,7 @@ from enfpde.models.autodecoding import AutodecodingSettings, descend
 from enfpde.models.layers import Dense, FourierFeatures
 from enfpde.models.midpoint import integrate_flat
 
-POINTS_AT_ONCE = 8192
+POINTS_AT_ONCE = 8192  # which bounds the memory
 
 Code = Float[Array, " code"]
 Points = Float[ArrayLike, "points dim"]

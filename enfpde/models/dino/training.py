@@ -14,17 +14,17 @@ from enfpde.data.windows import MISSING
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.model import Drivers, Sample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.models.base import ModelKind, Stored, resumed
+from enfpde.models.base import ModelKind, Stored, resume_from
 from enfpde.models.codes import VAL_POINTS, Autodecoding
 from enfpde.models.data import TrainingData
 from enfpde.models.dino.model import Code, Dino, DinoArchitecture
 from enfpde.models.midpoint import midpoint_step
-from enfpde.training.checkpoints import restored
-from enfpde.training.feed import gathered, load
+from enfpde.training.checkpoints import restore_leaves
+from enfpde.training.feed import gather_rows, load
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings, SampledPhaseSettings
 
-VAL_WINDOWS = 16
+VAL_WINDOWS = 16  # few, so that scoring on val stays cheap
 FLOOR = 1e-6  # on the decoder's gains, against the largest
 
 
@@ -79,7 +79,7 @@ class Flow(AbstractPhase[Dino]):
         return PhaseData(paths, (), (starts, load(data.drivers(self.before, val)), val.times, truth))
 
     def batch(self, examples: CodePaths, common: PyTree, key: PRNGKeyArray) -> CodePaths:
-        paths = gathered(examples)
+        paths = gather_rows(examples)
         return paths._replace(forced=paths.known & jax.random.bernoulli(key, self.settings.forcing, paths.known.shape))
 
     def loss(self, model: Dino, batch: CodePaths) -> Loss:
@@ -91,7 +91,7 @@ class Flow(AbstractPhase[Dino]):
             code, drivers, times, truth = example
             return truth.error_of(model.decode_codes(model.evolve(code, drivers, times), truth.points))
 
-        return jax.lax.map(error, gathered(val)).mean()
+        return jax.lax.map(error, gather_rows(val)).mean()
 
 
 def _path_error(model: Dino, path: CodePaths) -> Float[Array, ""]:
@@ -109,7 +109,7 @@ def _path_error(model: Dino, path: CodePaths) -> Float[Array, ""]:
     return jnp.mean(known[1:] * errors) / model.code_spread**2
 
 
-def _orthonormalised(model: Dino, codes: Array, data: TrainingData) -> tuple[Dino, Array]:
+def _orthonormalise(model: Dino, codes: Array, data: TrainingData) -> tuple[Dino, Array]:
     """Return a model and codes for the same fields, such that the distances of the codes are those of the fields.
 
     Raw codes wander where the decoder hardly looks.
@@ -124,18 +124,18 @@ def _orthonormalised(model: Dino, codes: Array, data: TrainingData) -> tuple[Din
 
 
 def train_dino(settings: DinoSettings, data: TrainingData, trainer: Trainer, earlier: Dino | None) -> Dino:
-    model = resumed(Dino(settings, data.geometry, data.sizes, trainer.seed), earlier)
+    model = resume_from(Dino(settings, data.geometry, data.sizes, trainer.seed), earlier)
     coding = Autodecoding(settings.reconstruction, data, settings.autodecoding.rate, VAL_WINDOWS)
     model, codes = trainer.train(coding, coding.start(model, (settings.code,)))
     if earlier is None:
-        model, codes = _orthonormalised(model, codes, data)
+        model, codes = _orthonormalise(model, codes, data)
     return trainer.train(Flow(settings.dynamics, coding, np.asarray(codes), model), model)
 
 
 def _load(
     settings: DinoSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
 ) -> Dino:
-    return restored(stored, {"model": Dino(settings, geometry, normaliser.sizes)})["model"]
+    return restore_leaves(stored, {"model": Dino(settings, geometry, normaliser.sizes)})["model"]
 
 
 DINO = ModelKind(DinoSettings, DinoArchitecture, train_dino, _load, "code", symmetric=False)

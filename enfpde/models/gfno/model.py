@@ -14,7 +14,7 @@ from enfpde.models.stepping.spectral import SpectralArchitecture, convolve
 from enfpde.models.stepping.training import stepping_kind
 from enfpde.training.phase import PhaseSettings
 
-TURNS = 4
+TURNS = 4  # the quarter turns of the group p4
 GAIN = 0.58  # of the dense layers at the start
 
 Hidden = Float[Array, "rows columns turns*width"]

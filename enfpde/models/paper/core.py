@@ -102,7 +102,7 @@ class PaperCore(eqx.Module):
         return PaperState(poses, contexts, state.drivers.later(frames))
 
     def decode(self, state: PaperState, sites: PaperSites) -> Float[Array, "points fields"]:
-        return _decoded(self, state, sites)
+        return _decode(self, state, sites)
 
     def _usual_drivers(self) -> Drivers:
         with jax.ensure_compile_time_eval():
@@ -110,7 +110,7 @@ class PaperCore(eqx.Module):
 
 
 @eqx.filter_jit
-def _decoded(core: PaperCore, state: PaperState, sites: PaperSites) -> Float[Array, "points fields"]:
+def _decode(core: PaperCore, state: PaperState, sites: PaperSites) -> Float[Array, "points fields"]:
     scaled = core.model.decoder(Latents(*state[:2]), sites.points)
     values = jnp.clip(_climate(sites, state.drivers) + core.spread * scaled, *core.bounds)
     return values if sites.turning is None else sites.turning.projected(values)

@@ -16,8 +16,8 @@ from enfpde.models.integrator import integrate
 from enfpde.models.layers import Dense, normalise
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 
-UNMEASURED_SPEED = 0.03
-LEAST_SCALE = 1e-4
+UNMEASURED_SPEED = 0.03  # of the latents in a frame, until the data has shown theirs
+LEAST_SCALE = 1e-4  # which keeps the scaling finite for latents that never change
 
 
 class OdeSettings(Settings):

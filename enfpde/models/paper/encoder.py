@@ -14,7 +14,7 @@ from enfpde.inference.model import Sample
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 
-POINTS_AT_ONCE = 2048
+POINTS_AT_ONCE = 2048  # which bounds the memory
 
 
 class EncoderSettings(Settings):

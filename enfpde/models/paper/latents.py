@@ -36,6 +36,6 @@ def advance(geometry: AbstractGeometry, latents: Latents, change: LatentChange) 
     return Latents(jax.vmap(geometry.exp)(latents.poses, change.tangents), latents.contexts + change.contexts)
 
 
-def flattened(latents: Latents) -> Float[Array, " size"]:
+def flatten_latents(latents: Latents) -> Float[Array, " size"]:
     """Positions, frames and contexts, in that order."""
     return ravel_pytree(latents)[0]

@@ -8,7 +8,7 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.regridding import SAME_POINT
 from enfpde.inference.study_area import StudyArea
 
-MOST_TIES = 12
+MOST_TIES = 12  # centres that can be equally near to a node of a lattice
 
 
 def shares_of_domain(

@@ -12,8 +12,8 @@ from enfpde.inference.model import Sample
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.latents import LatentChange, Latents, advance
 
-STEPS = 60
-RATE = 0.02
+STEPS = 60  # of Adam on the start
+RATE = 0.02  # of those steps
 POINTS = 512  # of each moment
 
 
@@ -22,7 +22,7 @@ def refine(
 ) -> Latents:
     """Return a start that fits all the `observed` samples better. `onward` gives the states at their times."""
     size = min(max(np.shape(sample.points)[0] for sample in observed), POINTS)
-    readings = Sample(*map(np.stack, zip(*(_resized(sample, size) for sample in observed), strict=True)))
+    readings = Sample(*map(np.stack, zip(*(_resize(sample, size) for sample in observed), strict=True)))
 
     @jax.jit
     @jax.value_and_grad
@@ -46,7 +46,7 @@ def refine(
     return advance(decoder.geometry, start, best)
 
 
-def _resized(sample: Sample, size: int) -> Sample:
+def _resize(sample: Sample, size: int) -> Sample:
     """Return a choice of its points, or all of them and some of no weight."""
     chosen = np.random.default_rng(0).permutation(np.shape(sample.points)[0])[:size]
     points, values, weights = (np.asarray(part)[np.resize(chosen, size)] for part in sample)

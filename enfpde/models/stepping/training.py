@@ -15,16 +15,16 @@ from enfpde.geometry.base import AbstractGeometry
 from enfpde.geometry.grid import Grid
 from enfpde.inference.model import Drivers, Sample, frames_spanned
 from enfpde.inference.normaliser import Normaliser
-from enfpde.models.base import ModelKind, Stored, resumed
+from enfpde.models.base import ModelKind, Stored, resume_from
 from enfpde.models.data import TrainingData
 from enfpde.models.stepping.base import AbstractOperator, NodeChannels, Nodes
 from enfpde.models.stepping.model import GridModel, at_times
-from enfpde.training.checkpoints import restored
-from enfpde.training.feed import gathered, load
+from enfpde.training.checkpoints import restore_leaves
+from enfpde.training.feed import gather_rows, load
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings
 
-VAL_WINDOWS = 8
+VAL_WINDOWS = 8  # few, so that scoring on val stays cheap
 
 
 class Pairs(NamedTuple):
@@ -56,7 +56,7 @@ class OneStep(AbstractPhase[GridModel]):
         return PhaseData(train, data.weights, (load(val), data.weights))
 
     def batch(self, examples: PyTree, weights: Float[Array, " nodes"], key: PRNGKeyArray) -> Pairs:
-        frames, times, drivers = gathered(examples)
+        frames, times, drivers = gather_rows(examples)
         before = frames[:, 0]
         after = frames[:, 1]
         after = jnp.where(jnp.isfinite(before).any(axis=(1, 2), keepdims=True), after, np.nan)
@@ -72,7 +72,7 @@ class OneStep(AbstractPhase[GridModel]):
             forecast = at_times(model.evolve(jnp.nan_to_num(frames[0]), drivers, self._val_frames), times)
             return Sample.of(np.zeros(0), frames, val[1]).error_of(forecast)
 
-        return jax.lax.map(error, gathered(val[0])).mean()
+        return jax.lax.map(error, gather_rows(val[0])).mean()
 
 
 def stepping_kind(
@@ -99,13 +99,13 @@ def stepping_kind(
     def train(chosen: Any, data: TrainingData, trainer: Trainer, earlier: GridModel | None) -> GridModel:
         model = untrained(chosen, data.geometry, data.normaliser, trainer.seed)
         if earlier is not None:
-            model = eqx.tree_at(lambda model: model.operator, model, resumed(model.operator, earlier.operator))
+            model = eqx.tree_at(lambda model: model.operator, model, resume_from(model.operator, earlier.operator))
         return trainer.train(OneStep(chosen.one_step, data, model), model)
 
     def load(
         chosen: Settings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
     ) -> GridModel:
-        return restored(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
+        return restore_leaves(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
 
     return ModelKind(settings, architecture, train, load, "width", False, lack, frame_values=lambda *_: np.inf)
 

@@ -13,7 +13,11 @@ from enfpde.report.metrics import Score
 from enfpde.stages.evaluate.cases import Cases
 
 LEFT_OUT = 5  # every so-manyth station
-WINDOWS, SENSORS, POINTS, BANDS = 24, 16, 1024, 5  # for the coverage by distance
+# This and the next three size the trial of the coverage by distance.
+WINDOWS = 24
+SENSORS = 16
+POINTS = 1024
+BANDS = 5
 
 
 def coverage_left_out(fitted: FittedRun, model: AbstractForecaster, cases: Cases) -> float | None:

@@ -96,7 +96,8 @@ class Evaluation:
                 "report.csv": as_csv(run_table(rows)[[*names_in(rows), *FIGURES]]),
                 "report.md": run_sheet(rows).markdown(),
             }
-            files |= {f"forecast{f'-{share:g}' * (share < 1)}.png": each.png for share, each in panels.items()}
+            for share, panel in panels.items():
+                files[f"forecast-{share:g}.png" if share < 1 else "forecast.png"] = panel.png
             is_vacant = not (own / "report.json").exists() or any(
                 filecmp.cmp(own / "report.json", other, shallow=False) for other in own.glob("reports/*/report.json")
             )

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from enfpde.data.windows import evenly
-from enfpde.geometry.flat_map import filled
+from enfpde.geometry.flat_map import grid_to_draw
 from enfpde.models.fitted_run import FittedRun
 from enfpde.report.figures import COLUMNS, MapLayer, film, frames_to_show, lead_label, maps
 from enfpde.report.pages import Picture, Slideshow
@@ -16,9 +16,10 @@ from enfpde.report.scenes import comparison
 from enfpde.report.views import Marks, View
 from enfpde.stages.evaluate.cases import Case, Cases
 
-REEL_PICTURES, REEL_FRAMES = 40, 12  # on a page, which then stays under 5 MB, and in each reel
-MAPPED_FIELDS = 6
-MAPPED_WINDOWS = 32
+REEL_PICTURES = 40  # on a page, which then stays under 5 MB
+REEL_FRAMES = 12  # in each slideshow
+MAPPED_FIELDS = 6  # whose errors get a map, as many as a page can show
+MAPPED_WINDOWS = 32  # over which those errors are averaged
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Gallery:
         fitted = self.fitted
         case = next(self.cases.of("test", fraction))
         own = View(fitted.run, case.grid)
-        view = View(fitted.run, filled(case.grid))
+        view = View(fitted.run, grid_to_draw(case.grid))
         shown = frames_to_show(len(case.leads), len(case.leads) if view.is_line else frames)
         at_truth, *whole = (
             fitted.forecast(fitted.forecaster, case.observations, case.leads[shown], grid.coordinates)
@@ -80,10 +81,12 @@ class Gallery:
         for observations, leads, truth, grid in self.cases.of(
             "test", 1.0, evenly(self.cases.windows("test"), MAPPED_WINDOWS)
         ):
-            misses = fitted.forecast(fitted.forecaster.means_only(), observations, leads, grid.coordinates).mean - truth
-            misses = misses[min(len(leads) - 1, 1) :].astype(float)
-            squares = squares + np.nansum(misses**2, axis=0)
-            counts = counts + np.isfinite(misses).sum(axis=0)
+            residuals = (
+                fitted.forecast(fitted.forecaster.means_only(), observations, leads, grid.coordinates).mean - truth
+            )
+            residuals = residuals[min(len(leads) - 1, 1) :].astype(float)
+            squares = squares + np.nansum(residuals**2, axis=0)
+            counts = counts + np.isfinite(residuals).sum(axis=0)
         errors = np.sqrt(squares / np.where(counts, counts, np.nan)).T
         layers = [
             MapLayer(f"RMSE of {name}", unit, "std", each[None])

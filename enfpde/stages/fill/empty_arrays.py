@@ -14,7 +14,7 @@ import zarr
 Sizes = Mapping[Hashable, int]
 Create = Callable[[str, Sizes, Any, Mapping[Any, Any]], Any]  # from a name, sizes, a type and attributes to an array
 
-CHUNK_VALUES = 2**18
+CHUNK_VALUES = 2**18  # a megabyte in single precision
 
 
 @contextmanager

@@ -28,10 +28,12 @@ from enfpde.stages.forecast.output.files import MARKED
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TILE_POINTS, TILE_VALUES = 2**15, 2**19
+TILE_POINTS = 2**15  # in a region, which bounds a worker's memory
+TILE_VALUES = 2**19  # in all the frames of a tile
 BLOCK_VALUES = 2**24  # of the whole frames that are in memory at once
 MARGIN_POINTS = 10  # spacings around a tile in which every reading counts. Farther out, ever fewer do.
-MARGIN_FRAMES, MARGIN_VALUES = 2, 2**13  # before and after a tile
+MARGIN_FRAMES = 2  # of readings before and after a tile, so that its edges do not show
+MARGIN_VALUES = 2**13  # and the fewest values in those
 BEYOND_CHANCE = 10  # times as many points as gaps would leave unread
 
 Points = Int[np.ndarray, " points"]

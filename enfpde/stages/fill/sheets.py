@@ -63,8 +63,8 @@ class FilledTable:
         if not pd.api.types.is_float_dtype(column := self.frame[title]):
             self.frame[title] = column.astype(float if pd.api.types.is_numeric_dtype(column) else object)
         rows = positions[gaps]
-        self.frame.loc[rows, title] = _rounded(mean[gaps], std[gaps]).astype(self.frame[title].dtype)
-        self.frame.loc[rows, std_title] = _rounded(std[gaps], std[gaps])
+        self.frame.loc[rows, title] = _round(mean[gaps], std[gaps]).astype(self.frame[title].dtype)
+        self.frame.loc[rows, std_title] = _round(std[gaps], std[gaps])
         self.frame.loc[rows, name + FILLED] = True
 
     def add_rows(
@@ -164,7 +164,7 @@ def _as_written(cells: Cells) -> pd.DataFrame:
     return flatten(cells.frame).iloc[cells.lines]
 
 
-def _rounded(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+def _round(values: Float[np.ndarray, " rows"], std: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
     """Round values to the digits that their error bars allow. A model with no error bars keeps all of its digits."""
     scales = 10.0 ** (DIGITS - 1 - np.floor(np.log10(np.where(std > 0, std, np.nan))))
     return np.where(np.isnan(scales), values, np.round(values * scales) / scales)

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 UNWRITTEN = "absent at a time that no row has, and that cannot be written as theirs are"
-TILE_ROWS, MARGIN_ROWS, MARGIN_FRAMES = 2**17, 2**13, 2.5  # a tile's readings reach beyond it by both margins
+TILE_ROWS = 2**17  # which bounds a worker's memory
+MARGIN_ROWS = 2**13  # by which a tile's readings reach beyond it, so that its edges do not show
+MARGIN_FRAMES = 2.5  # and by which they reach in time
 
 
 @dataclass(eq=False)

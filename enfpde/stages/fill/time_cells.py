@@ -11,7 +11,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from enfpde.data.clock import Clock
 
-EXAMPLES = 256
+EXAMPLES = 256  # cells that show how a column spells its times
 PARTS = ("year", "month", "day", "hour", "minute", "second", "day_of_year")
 
 Writer = Callable[[pd.DatetimeIndex], pd.Index]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from enfpde.configuration.recipes import DEFAULT_PRESET, Recipe, general_recipe, recalled
+from enfpde.configuration.recipes import DEFAULT_PRESET, Recipe, general_recipe, recall_recipe
 from enfpde.configuration.settings import Tree, require_same
 from enfpde.data.dataset import Dataset
 from enfpde.data.seen import SeenFrames
@@ -18,7 +18,7 @@ from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.fit.learning import learn
 from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.checkpoints import save_leaves
-from enfpde.training.devices import agreed, describe_device, leads, wait_for_all
+from enfpde.training.devices import agree_on, describe_device, leads, wait_for_all
 from enfpde.workspace.runs import Run, new_record, training_fingerprint
 from enfpde.workspace.shelves import Workspace
 from enfpde.workspace.staging import remove, staged
@@ -45,7 +45,7 @@ def choose_dataset(workspace: Workspace, name: str | None, geometry: str | None)
 def recipe_of(dataset: Dataset, workspace: Workspace, preset: str | None, overrides: Tree) -> Recipe:
     if dataset.imported:
         return general_recipe(preset or DEFAULT_PRESET, overrides, imported=True, scattered=dataset.layout.grid.mesh)
-    recipe, found = recalled(dataset.settings, workspace.root, preset, overrides)
+    recipe, found = recall_recipe(dataset.settings, workspace.root, preset, overrides)
     if not found:
         stand_in = "it as of the last `enfpde generate`" if "recipe_copy" in dataset.settings else "the shipped one"
         notice(f"The recipe {Path(recipe.source).name} is not in the workspace. Using {stand_in}.")
@@ -69,7 +69,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
             with staged(folder) as draft:
                 record = new_record(path, plan.record, dataset)
                 FittedRun.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
-        run = continued(runs.successors.folder / path.name if agreed(folder != path) else path)
+        run = continued(runs.successors.folder / path.name if agree_on(folder != path) else path)
         if run.finished is None:
             if (model := learn(plan, dataset, run)) is not None:
                 run.record_outcome(runs.next_rank(path), model.form)

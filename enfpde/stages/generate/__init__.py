@@ -121,7 +121,7 @@ def _fill(store: StoreWriter, plan: GeneratePlan, pool: Workers, kind: str) -> N
                     _require_finite(frames, split, index, plan.problem)
                     if layout.own_meshes and (mesh := plan.mesh_of(split, index)):
                         shape = on_common_grid({}, mesh, layout.grid, layout.static)
-                        store.write_givens(split, index, mesh, shape, np.zeros(0))
+                        store.write_drivers(split, index, mesh, shape, np.zeros(0))
                     store.write(split, index, dict(zip(layout.framed, frames, strict=True)))
                     del missing[split, index]
                     update(total - len(missing))

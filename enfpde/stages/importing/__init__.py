@@ -242,7 +242,7 @@ def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
                     for variable, column in _rows_of(series, layout)[list(layout.framed)].items():
                         plan.account.keep(variable, column.to_numpy())
                 if store and wanted:
-                    store.write_givens(name, index, series.grid, static, numbers)
+                    store.write_drivers(name, index, series.grid, static, numbers)
             shape = len(layout.framed), min(size, longest[name] - start), *series.grid.shape
             values = np.full(shape, np.nan, np.float32)
             if present := series[start : start + size]:

@@ -17,7 +17,7 @@ from enfpde.messages.options import Option
 
 MAX_FIELDS = 32
 MESHES_SEEN = 8  # in search of a hole
-VALUES_AT_ONCE = 2**22
+VALUES_AT_ONCE = 2**22  # which bounds the memory
 
 
 def layout_of(trajectories: list[Series], training: list[Series], options: ImportOptions, account: Account) -> Layout:

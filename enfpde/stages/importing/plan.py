@@ -27,7 +27,7 @@ from enfpde.report.summary import Summary
 from enfpde.stages.importing.layout import differing, layout_of
 
 MAX_CYCLE_VALUES = 2**26
-FEWEST_DESIGNS = 5
+FEWEST_DESIGNS = 5  # since val and test take some
 
 
 class ImportPlan(NamedTuple):

@@ -9,7 +9,7 @@ import xarray as xr
 import enfpde
 from enfpde.geometry.grid import Grid
 from enfpde.inference.distribution import HALF_WIDTH_90
-from enfpde.models.anchored.lattice.filters import EVEN, Filters, inverted, transformed
+from enfpde.models.anchored.lattice.filters import EVEN, Filters, from_spectrum, to_spectrum
 
 pytestmark = pytest.mark.optimised
 
@@ -36,7 +36,8 @@ def test_a_derivative_and_a_solution_of_poissons_equation_are_among_the_filters(
     waves = [(1, 0), (2, 3), (0, 5), (7, -4)]
     field = sum(np.sin(a * x + b * y) for a, b in waves)
     outputs = [
-        inverted(filters(each[None], transformed(jnp.asarray(field[None]))), x.shape).ravel() for each in jnp.eye(64)
+        from_spectrum(filters(each[None], to_spectrum(jnp.asarray(field[None]))), x.shape).ravel()
+        for each in jnp.eye(64)
     ]
     derivative = sum(b * np.cos(a * x + b * y) for a, b in waves)
     potential = sum(np.sin(a * x + b * y) / (a * a + b * b) for a, b in waves)

@@ -14,7 +14,7 @@ from enfpde.inference.study_area import StudyArea
 from enfpde.models.data import TrainingPoints
 from enfpde.models.layers import normalise
 from enfpde.models.paper.decoder import EquivariantField
-from enfpde.models.paper.latents import LatentChange, Latents, advance, flattened
+from enfpde.models.paper.latents import LatentChange, Latents, advance, flatten_latents
 from enfpde.models.paper.model import PaperArchitecture, PaperModel
 from enfpde.models.paper.quadrature import shares_of_domain
 from enfpde.models.paper.training.metric import Metric
@@ -144,7 +144,9 @@ def test_the_metric_gives_the_error_of_the_field_for_a_small_change_of_the_laten
         change = LatentChange(jnp.asarray(tangents), 0.01 * jnp.asarray(rng.normal(size=latents.contexts.shape)))
         moved = advance(geometry, latents, change)
         error = jnp.mean((model.decoder(moved, jnp.asarray(points)) - model.decoder(latents, jnp.asarray(points))) ** 2)
-        assert metric._replace(floor=0.0)(flattened(moved) - flattened(latents)) == pytest.approx(float(error), rel=0.1)
+        assert metric._replace(floor=0.0)(flatten_latents(moved) - flatten_latents(latents)) == pytest.approx(
+            float(error), rel=0.1
+        )
 
 
 def test_readings_stand_for_their_cells_but_a_lone_one_not_for_the_whole_domain():

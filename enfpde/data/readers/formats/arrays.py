@@ -18,7 +18,7 @@ from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import ORIGIN, Key, Source, hdf5_name, hdf5_variable, unnamed_axes, unread
 from enfpde.messages.errors import InputError
 
-BLOCK_VALUES = 2**25
+BLOCK_VALUES = 2**25  # that are read at once, which bounds the memory
 MAX_WHOLE_BYTES = 2**34
 
 

@@ -15,9 +15,9 @@ from enfpde.data.readers.formats.source import Source, unread
 from enfpde.messages.errors import InputError
 
 SUBSETS = ("prop", "bc", "geo")
-CYLINDER_STRIDE = 100
+CYLINDER_STRIDE = 100  # the benchmark takes every hundredth frame of that flow
 STEADY = 1e-3  # the mean change of speed at which a case ends
-BARRIER_START = 0.5
+BARRIER_START = 0.5  # metres from the inlet to the dam's barrier
 SAVED_FRAMES = "saved frames"
 SPACINGS = ("dx", "dy")
 

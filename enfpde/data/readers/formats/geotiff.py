@@ -26,7 +26,7 @@ MAX_PIXELS = 2**28  # of a band, which is read whole
 
 def read_geotiff(path: Path, inventory: Inventory) -> list[Source]:
     """Return a source for each variable, since each may have dates of its own."""
-    with _opened(path) as file:
+    with _open(path) as file:
         require_short_axes(file.shape)
         if file.width * file.height > MAX_PIXELS:
             raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Coarsen or crop it.")
@@ -48,12 +48,12 @@ def members_of(path: Path) -> list[Path]:
     """Return the files that GDAL keeps beside a GeoTIFF, such as its overviews."""
     if path.suffix.lower() not in SUFFIXES:
         return []
-    with _opened(path) as file:
+    with _open(path) as file:
         return [Path(name) for name in file.files[1:]]
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open(path: Path) -> Iterator[Any]:
     rasterio = import_from_extra("rasterio", "geo", path)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)  # its positions are then pixels
@@ -122,7 +122,7 @@ def _attributes(file: Any, band: int) -> dict[str, Any]:
 def _read(path: Path, bands: Sequence[int], key: Key) -> np.ndarray:
     chosen = np.array(bands)[key[0]]
     frames = np.atleast_1d(chosen)
-    with _opened(path) as file:
+    with _open(path) as file:
         stored = file.read(frames.tolist(), masked=True, out_dtype="float32").filled(np.nan)
         scales, offsets = np.array([file.scales, file.offsets])[:, frames - 1, None, None]
     values = (stored * scales + offsets)[:, key[1], key[2]]

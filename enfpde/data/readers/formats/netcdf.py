@@ -37,10 +37,10 @@ def read_netcdf(path: Path, inventory: Inventory, engine: str = "netcdf4") -> li
         if (size := path.stat().st_size) < needed:
             raise EOFError(f"it has {size:,} bytes, and its variables need {needed:,}")
     indexed = {dim: data.variables[dim] for dim in data.dims if dim in data.variables and data.variables[dim].ndim == 1}
-    return [Source(str(path), _unragged(data.assign_coords(indexed), inventory), left_out=left_out)]
+    return [Source(str(path), _expand_ragged(data.assign_coords(indexed), inventory), left_out=left_out)]
 
 
-def _unragged(data: xr.Dataset, inventory: Inventory) -> xr.Dataset:
+def _expand_ragged(data: xr.Dataset, inventory: Inventory) -> xr.Dataset:
     """Return CF's ragged series as a list of reports, each with what is known of its station."""
     for name, variable in data.variables.items():
         if (reports := variable.attrs.get("sample_dimension")) in data.dims and variable.ndim == 1:

@@ -17,7 +17,7 @@ from enfpde.data.readers.times import decode_times, time_unit
 from enfpde.messages.errors import InputError, unknown
 from enfpde.messages.options import Option
 
-VALUES_SHOWN = 8
+VALUES_SHOWN = 8  # in a message
 VALID = "the time at which a forecast holds"  # the name of a variable that is worked out
 
 

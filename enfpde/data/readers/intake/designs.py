@@ -10,7 +10,7 @@ from enfpde.data.readers.tables.table import Table
 from enfpde.messages.errors import InputError
 
 
-def described(trajectories: list[Series], table: Table, account: Account) -> list[Series]:
+def add_parameters(trajectories: list[Series], table: Table, account: Account) -> list[Series]:
     """Give each trajectory the parameters in its row.
 
     A row names its file, that file's folder, or the number in either.

@@ -108,7 +108,7 @@ def _pair_by_name(forcing: str, records: Sequence[Series], names: Sequence[str])
     return [by_name[name] for name in names]
 
 
-def forced(trajectories: list[Series], records: Sequence[Series], account: Account) -> list[Series]:
+def add_forcings(trajectories: list[Series], records: Sequence[Series], account: Account) -> list[Series]:
     """Return the trajectories with the forcings that came in files of their own."""
     trajectory_names = [series.name for series in trajectories]
     for name in dict.fromkeys(name for record in records for name in record.fields):
@@ -118,13 +118,15 @@ def forced(trajectories: list[Series], records: Sequence[Series], account: Accou
         for index, record in enumerate(pair_with_trajectories(name, own, trajectory_names, account)):
             series = trajectories[index]
             common_clock({series.source.label: series.clock, record.source.label: record.clock})
-            field = interpolated(record.on_clock(series.clock).in_crs(series.crs), name, series.times, series.grid)
+            field = interpolate_forcing(
+                record.on_clock(series.clock).in_crs(series.crs), name, series.times, series.grid
+            )
             trajectories[index] = replace(series, fields=series.fields | {name: field})
         account.revise(name, "forcing")
     return trajectories
 
 
-def interpolated(record: Series, name: str, times: Float[np.ndarray, " times"], grid: Grid) -> Field:
+def interpolate_forcing(record: Series, name: str, times: Float[np.ndarray, " times"], grid: Grid) -> Field:
     """Linearly in time. A record that does not reach all the times and places is refused."""
     field = record.fields[name]
     known = record.times

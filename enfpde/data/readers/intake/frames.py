@@ -29,7 +29,7 @@ from enfpde.messages.options import Option
 
 MAX_VALUES = 2**28
 ROUND_STEPS = 60 * np.array([1, 5, 10, 15, 30, 60, 180, 360, 720, 1440])
-MOST_REPLICATES = 5
+MOST_REPLICATES = 5  # samples of one place in a survey. More suggest a series.
 SAMPLED_ROWS = 2**20  # that show how often a typical site reports
 
 
@@ -51,10 +51,10 @@ def as_series(table: Table, options: ImportOptions, account: Account, may_move: 
         _require_a_survey(table)
     table = average_repeats(table, fields, account)
     if may_move and is_single and parameters.empty and not options.withhold and are_moving(table.rows):
-        return [_accounted(moving_series(table, covariates, options, account), account)]
+        return [_enter_in_account(moving_series(table, covariates, options, account), account)]
     files = table.split_by("file") if are_files_runs else [table]
     sources = [source for each in files for source in _sources(each, parameters, is_labelled)]
-    return [_accounted(_interpreted(source, table, covariates, options), account) for source in sources]
+    return [_enter_in_account(_interpret(source, table, covariates, options), account) for source in sources]
 
 
 def _on_shared_times(table: Table, account: Account) -> Table:
@@ -74,7 +74,7 @@ def _on_shared_times(table: Table, account: Account) -> Table:
     return replace(table, rows=rows.assign(time=np.round(rows["time"] / step) * step))
 
 
-def _interpreted(source: Source, table: Table, covariates: list[str], options: ImportOptions) -> Series:
+def _interpret(source: Source, table: Table, covariates: list[str], options: ImportOptions) -> Series:
     numbers = tuple(str(name) for name, each in source.data.items() if not each.ndim)
     forcing = tuple(name for name in map(str, source.data) if options.forces(name, re.sub("_(sin|cos)$", "", name)))
     plainly = ImportOptions(
@@ -84,7 +84,7 @@ def _interpreted(source: Source, table: Table, covariates: list[str], options: I
     return replace(series, units=table.units)
 
 
-def _accounted(series: Series, account: Account) -> Series:
+def _enter_in_account(series: Series, account: Account) -> Series:
     account.read["frames"] += len(series)
     for name, field in (series.fields | series.static).items():
         if field.is_covariate:
@@ -155,7 +155,7 @@ def _sources(table: Table, parameters: pd.DataFrame, separate: bool) -> Iterator
                 "values. Round the coordinates or the times, so that readings share them."
             )
         order = slice(None) if rows["time"].is_monotonic_increasing else np.argsort(frames, kind="stable")
-        scatter = partial(_scattered, frames[order], sites[order], (len(times), len(places)))
+        scatter = partial(_scatter, frames[order], sites[order], (len(times), len(places)))
         variables = {name: scatter(each.to_numpy()[order], units.get(name, "")) for name, each in run.values.items()}
         for name, number in parameters.loc[rows["run"].iloc[0]].items():
             variables[name] = xr.Variable((), number, {"units": units.get(name, "")})
@@ -181,7 +181,7 @@ def _counted_on(clock: Clock) -> dict[str, Any]:
     return {"units": clock.cf_units, "calendar": clock.calendar} if clock.epoch else {"units": clock.time_unit}
 
 
-def _scattered(frame: Groups, site: Groups, shape: tuple[int, int], values: np.ndarray, unit: str) -> xr.Variable:
+def _scatter(frame: Groups, site: Groups, shape: tuple[int, int], values: np.ndarray, unit: str) -> xr.Variable:
     """Return rows as frames that are filled when they are read. The rows' `frame` ascends."""
 
     def read(key: Key) -> np.ndarray:

@@ -16,16 +16,16 @@ from enfpde.data.readers.intake.covariates import (
     with_maps_added,
     with_maps_sampled,
 )
-from enfpde.data.readers.intake.designs import described
-from enfpde.data.readers.intake.forcing import forced, numbers_in
+from enfpde.data.readers.intake.designs import add_parameters
+from enfpde.data.readers.intake.forcing import add_forcings, numbers_in
 from enfpde.data.readers.intake.frames import as_series
 from enfpde.data.readers.intake.interpret import Interpretation, wanted_in
-from enfpde.data.readers.intake.joining import joined
+from enfpde.data.readers.intake.joining import join_parts
 from enfpde.data.readers.intake.listing import as_table
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import Expected, ImportOptions
-from enfpde.data.readers.tables.pooling import pooled
+from enfpde.data.readers.tables.pooling import pool_tables
 from enfpde.data.readers.tables.reading import read_tables
 from enfpde.data.readers.tables.table import Table
 from enfpde.messages.errors import InputError, listed, unknown
@@ -65,7 +65,7 @@ def gather(
         for note in source.notes:
             account.note(note)
     placed, *placeless = (
-        pooled(group, options, expected, account) if group else None
+        pool_tables(group, options, expected, account) if group else None
         for group in (
             [each for each in tables if each.axes],
             [each for each in tables if not each.axes and each.clock],
@@ -87,11 +87,11 @@ def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -
     pieces = [each for each in _pieces(found, options, account) if not _is_forcing(each)]
     if not pieces:
         raise InputError("The files hold nothing but the forcing. Add the fields that it drives.")
-    trajectories = [with_maps_added(each, found.maps, account) for each in joined(pieces, account)]
+    trajectories = [with_maps_added(each, found.maps, account) for each in join_parts(pieces, account)]
     for table in (table for table in found.placeless if table.clock is None):
-        trajectories = described(trajectories, table, account)
+        trajectories = add_parameters(trajectories, table, account)
     timed = found._replace(table=None, placeless=[table for table in found.placeless if table.clock])
-    return forced(trajectories, forcings_in(timed, options, account), account)
+    return add_forcings(trajectories, forcings_in(timed, options, account), account)
 
 
 def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
@@ -104,7 +104,7 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
             account.revise(name, LEFT_OUT + f"it has no place, and {Option.FORCING} does not name it")
     columns = [(table, name) for table in found.placeless for name in table.values if options.forces(name)]
     numbers = [series for table, name in columns for series in numbers_in(table, name, account)]
-    return numbers + [series for pieces in alike.values() for series in joined(pieces, account)]
+    return numbers + [series for pieces in alike.values() for series in join_parts(pieces, account)]
 
 
 def _shared_maps(pieces: list[Series], table: Table | None) -> list[Series]:
@@ -128,7 +128,7 @@ def _joined_by_name(maps: list[Series], account: Account) -> list[Series]:
     alike = defaultdict(list)
     for piece in maps:
         alike[frozenset(piece.fields) or piece].append(piece)
-    return [series for pieces in alike.values() for series in joined(pieces, account)]
+    return [series for pieces in alike.values() for series in join_parts(pieces, account)]
 
 
 def _is_forcing(series: Series) -> bool:

@@ -18,7 +18,7 @@ from enfpde.data.readers.intake.leftovers import account_for_the_rest
 from enfpde.data.readers.intake.series import Series, concatenated
 from enfpde.data.readers.intake.space import Space, default_nodes, space_of
 from enfpde.data.readers.intake.values import never_overlap
-from enfpde.data.readers.intake.wanted import recalled, wanted_in
+from enfpde.data.readers.intake.wanted import recall_options, wanted_in
 from enfpde.data.readers.names import IDENTIFIER, find, plain, stored_name, trajectory_name
 from enfpde.data.readers.options import Expected, ImportOptions
 from enfpde.data.readers.positions import true_positions
@@ -38,7 +38,7 @@ class Interpretation:
         options = options if expected else options.model_copy(update={"forcing": options.forcing + source.forcing})
         given = [name for name in names if options.forces(name) or options.is_covariate(name)]
         main = finding.main_field(data, [name for name in names if name not in given] or names)
-        options = recalled(data, main, options, expected.recalled) if expected else options
+        options = recall_options(data, main, options, expected.recalled) if expected else options
         data = finding.with_roles(data, main, options.dims) if options.dims else data
         self._levels = {name: _levels_of(data, name) for name in names if name in data.variables}
         select = {

@@ -10,7 +10,7 @@ import numpy as np
 from enfpde.data.clock import common_clock
 from enfpde.data.crs import differ
 from enfpde.data.readers.account import REPEATED, Account
-from enfpde.data.readers.intake.series import Field, Series, concatenated, overlaid
+from enfpde.data.readers.intake.series import Field, Series, concatenated, overlay
 from enfpde.data.readers.intake.space import same_grid
 from enfpde.data.units import labelled
 from enfpde.geometry.shapes import Shape
@@ -23,8 +23,11 @@ SHARED = 1.5  # the points of all trajectories, against those of the fullest, up
 SAME_VALUE = 1e-3  # of a frame's standard deviation
 
 
-def joined(parts: list[Series], account: Account) -> list[Series]:
-    """Join the parts of each trajectory: on one clock, in the same units, and on one grid unless each has its own mesh."""
+def join_parts(parts: list[Series], account: Account) -> list[Series]:
+    """Join the parts of each trajectory.
+
+    They end on one clock, in the same units, and on one grid unless each has a mesh of its own.
+    """
     for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
         raise InputError(
             f"{part.source.label} has no time axis. If one is time, say so with {Option.TIME} or {Option.DIMS}."
@@ -32,9 +35,9 @@ def joined(parts: list[Series], account: Account) -> list[Series]:
     _require_one_projection(parts)
     parts = _on_one_clock(_in_one_unit(parts, account))
     if not (meshes := _own_meshes(parts)):
-        return _joined(*_on_one_grid(parts), account)
-    _require_same_fields([part for each in meshes for part in _merged(each)])
-    return [series for each in meshes for series in _joined(*_on_one_grid(each), account)]
+        return _join(*_on_one_grid(parts), account)
+    _require_same_fields([part for each in meshes for part in _merge(each)])
+    return [series for each in meshes for series in _join(*_on_one_grid(each), account)]
 
 
 def _require_one_projection(parts: list[Series]) -> None:
@@ -47,18 +50,18 @@ def _require_one_projection(parts: list[Series]) -> None:
             )
 
 
-def _joined(parts: list[Series], regions: list[int], account: Account) -> list[Series]:
+def _join(parts: list[Series], regions: list[int], account: Account) -> list[Series]:
     members: defaultdict[tuple[int, int] | None, list[Series]] = defaultdict(list)
     for part, region in zip(parts, regions, strict=True):
         members[None if part.source.separate else (part.member, region)].append(part)
     apart = members.pop(None, [])
-    merged = {key: _merged(each) for key, each in members.items() if key}
+    merged = {key: _merge(each) for key, each in members.items() if key}
     _require_same_fields([*apart, *(part for each in merged.values() for part in each)])
     series = defaultdict(list)
     for (member, _), each in merged.items():
-        for index, chain in enumerate(_chained(each, account) if each[0].timed else each):
+        for index, chain in enumerate(_chain(each, account) if each[0].timed else each):
             series[member, index].append(chain)
-    return apart + [overlaid(each) if len(each) > 1 else each[0] for each in series.values()]
+    return apart + [overlay(each) if len(each) > 1 else each[0] for each in series.values()]
 
 
 def _in_one_unit(parts: list[Series], account: Account) -> list[Series]:
@@ -149,7 +152,7 @@ def _on_one_grid(parts: list[Series]) -> tuple[list[Series], list[int]]:
     return spread, [numbers[own[part.grid].tobytes()] for part in parts] if is_network else together
 
 
-def _merged(parts: list[Series]) -> list[Series]:
+def _merge(parts: list[Series]) -> list[Series]:
     """Files with other fields at the same times belong together."""
     by_times: dict[bytes, list[Series]] = defaultdict(list)
     for part in parts:
@@ -185,7 +188,7 @@ def _require_same_fields(parts: list[Series]) -> None:
             )
 
 
-def _chained(parts: list[Series], account: Account) -> list[Series]:
+def _chain(parts: list[Series], account: Account) -> list[Series]:
     """Chain the parts that follow each other, with each time once.
 
     Where a restart repeats times, the later file counts.

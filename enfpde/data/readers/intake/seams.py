@@ -16,8 +16,9 @@ from enfpde.geometry.outlines import GEOMETRIES, geometry_with
 from enfpde.messages.errors import InputError, unknown
 from enfpde.messages.options import Option
 
-FRAMES, VALUES = 64, 2**22  # that are looked at, at most
-FEWEST_NODES = 8
+FRAMES = 64  # that are looked at for a seam, at most
+VALUES = 2**22  # in those frames, which bounds the memory
+FEWEST_NODES = 8  # along an axis. Fewer cannot show whether its ends join.
 ROUGHER = 2.5  # the squared differences over a seam, against those beside it, from which it is a wall
 CORRELATED = 0.6  # neighbours must be, to show anything
 LIVELY = 0.1  # the variance at the ends, against the whole, below which walls may be holding them still
@@ -28,7 +29,10 @@ Lines = Float[np.ndarray, "nodes lines"]
 def joined_at_seams(
     training: list[Series], options: ImportOptions, account: Account
 ) -> tuple[Grid, Bool[np.ndarray, " points"]]:
-    """Return the grid with its periodic axes, and which of the old points it has: an end that repeats the start is cut."""
+    """Return the grid with its periodic axes, and which of the old points it has.
+
+    An end that repeats the start is cut.
+    """
     grid = training[0].grid
     source = training[0].source
     kept = np.ones(len(grid.coordinates), bool)

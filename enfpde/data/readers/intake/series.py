@@ -148,7 +148,7 @@ def concatenated(parts: Sequence[Series]) -> Series:
     return replace(first, times=np.concatenate([part.times for part in parts]), fields=fields, parameters=parameters)
 
 
-def overlaid(parts: Sequence[Series]) -> Series:
+def overlay(parts: Sequence[Series]) -> Series:
     """Join parts that are on one mesh, where each has values at points of its own."""
     first = parts[0]
     times = np.unique(np.concatenate([part.times for part in parts]))

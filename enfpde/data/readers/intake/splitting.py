@@ -16,7 +16,7 @@ from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
 MAX_WINDOW = 25
-FEWEST_POINTS = 3
+FEWEST_POINTS = 3  # that must be left to learn from, since two span no plane
 FEWEST_TO_SPLIT = 6  # frames: two for each split
 
 

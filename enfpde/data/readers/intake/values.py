@@ -22,9 +22,9 @@ from enfpde.data.readers.intake.staggering import Stagger
 from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
-SAMPLE_VALUES = 2**22
-MOST_LAYERS = 4
-OFTEN = 0.3
+SAMPLE_VALUES = 2**22  # by which a field is judged, however large it is
+MOST_LAYERS = 4  # an axis with more is no list of versions
+OFTEN = 0.3  # a constant that has this share of the other side is a reading
 BAD = re.compile(r"(?!not?_)(.*_)?(bad|fail(ed)?|missing|invalid|erroneous|rejected|no_data)(_.*)?", re.IGNORECASE)
 
 Void = Callable[[Indices], Bool[np.ndarray, "#frames *space"]]

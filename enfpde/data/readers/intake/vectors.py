@@ -21,14 +21,14 @@ ALONG = {  # what a file may call the direction of each axis. A colatitude runs 
 
 def vectors_of(series: Series, stated: Sequence[Vector]) -> tuple[Vector, ...]:
     fields = {name: field for name, field in series.fields.items() if not field.is_forcing}
-    vectors = [_checked(vector, fields, len(series.grid.axes) + series.grid.curved) for vector in stated]
+    vectors = [_check(vector, fields, len(series.grid.axes) + series.grid.curved) for vector in stated]
     taken = [name for vector in vectors for name in vector]
     for name in (name for name in taken if taken.count(name) > 1):
         raise InputError(f"{name} is a component of two vectors. Name it in one {Option.VECTOR}.")
-    return *vectors, *_inferred({name: field for name, field in fields.items() if name not in taken}, series)
+    return *vectors, *_infer({name: field for name, field in fields.items() if name not in taken}, series)
 
 
-def _checked(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
+def _check(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
     for name in (name for name in vector if not find(name, fields)):
         raise unknown(f"field for {Option.VECTOR}", name, fields)
     names = tuple(str(find(name, fields)) for name in vector)
@@ -39,7 +39,7 @@ def _checked(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
     return names
 
 
-def _inferred(fields: dict[str, Field], series: Series) -> Iterator[Vector]:
+def _infer(fields: dict[str, Field], series: Series) -> Iterator[Vector]:
     """Winds at several heights share their standard names, and pair off in the order of their own."""
     families: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, field in sorted(fields.items()):

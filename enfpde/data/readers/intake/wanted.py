@@ -34,7 +34,7 @@ def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[st
     return list(dict.fromkeys(name for names in found for name in names if name))
 
 
-def recalled(data: xr.Dataset, main: Hashable, options: ImportOptions, said: ImportOptions) -> ImportOptions:
+def recall_options(data: xr.Dataset, main: Hashable, options: ImportOptions, said: ImportOptions) -> ImportOptions:
     """Return the options with what was said of a run's training files, as far as that fits this file too."""
     dims = options.dims
     names = [str(name) for name in (*data.variables, *data.dims)]

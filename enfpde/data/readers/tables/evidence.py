@@ -16,7 +16,7 @@ from enfpde.data.readers.tables.timing import is_about_time
 NAMES = "identifier"
 NUMBERING = re.compile(r"(.*_)?(id|no|nr|num|number|code|key|wban|usaf|fips|zip)(_.*)?")  # if constant at a station
 ALSO_A_READING = re.compile(r"no|.+_index")  # nitric oxide, or the UV index
-MOST_FLAGS = 32
+MOST_FLAGS = 32  # distinct values. A column with more holds readings.
 
 
 @dataclass(frozen=True, eq=False)

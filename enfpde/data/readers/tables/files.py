@@ -36,7 +36,7 @@ MAX_WORKBOOK_BYTES = 10**9
 MAX_SHEET_CELLS = 50_000_000
 # Tables shrink to a hundredth at best. One that unpacks to more than both of these was made to exhaust memory.
 MAX_RATIO = 200
-ALWAYS_UNPACKED = 250 * 10**6
+ALWAYS_UNPACKED = 250 * 10**6  # bytes, which do no harm at any ratio
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 

@@ -11,7 +11,7 @@ from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
 MISSING_WORDS = {"", "--", "---", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "missing", "mm", *"m-–—.?"}
-SAMPLE = 2000
+SAMPLE = 2000  # distinct cells that show how a column is spelt
 NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
 LIMIT = r"^(?:[<>]=?|[≤≥])\s*(.+)$"  # of detection, as a laboratory writes it

@@ -20,7 +20,7 @@ from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 
 
-def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected | None, account: Account) -> Table:
+def pool_tables(tables: Sequence[Table], options: ImportOptions, expected: Expected | None, account: Account) -> Table:
     """Return one table without the rows that have no value. Variables are called as the run or the first table does."""
     first = tables[0]
     clock = _clock(tables)
@@ -39,7 +39,7 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
             name = title if title in names else _known(title, names, table)
             names[name] = None
             columns[name, table.units.get(title, "")].append(values.set_axis(index))
-    rows = _concatenated(all_rows)
+    rows = _concatenate(all_rows)
 
     parts = defaultdict(list)
     coded = [rows[:0].assign(field="", value=0.0)]
@@ -49,7 +49,7 @@ def pooled(tables: Sequence[Table], options: ImportOptions, expected: Expected |
         values = pd.Series(screened, given.index, copy=False)
         if expected and len(codes := given[given.notna() & values.isna()]):
             coded.append(rows.loc[codes.index].assign(field=name, value=codes))
-        for part, converted in _converted(name, unit, values, units, options, expected, account).items():
+        for part, converted in _convert(name, unit, values, units, options, expected, account).items():
             parts[part].append(converted)
     values = pd.DataFrame({name: _end_to_end(pieces) for name, pieces in parts.items()}, rows.index, copy=False)
     files = {table.label for table in tables}
@@ -82,7 +82,7 @@ def _in_common_units(table: Table, units: dict[str, str], clock: Clock | None) -
     return table.rows.assign(**changed)
 
 
-def _concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+def _concatenate(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Join rows so that their labels stay categories, of which pandas would make a text for each row."""
     if len(frames) == 1:
         return frames[0]
@@ -104,7 +104,7 @@ def _clock(tables: Sequence[Table]) -> Clock | None:
     return None if timeless else common_clock({table.label: table.clock for table in tables if table.clock})
 
 
-def _converted(
+def _convert(
     name: str,
     unit: str,
     values: pd.Series,

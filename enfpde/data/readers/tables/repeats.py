@@ -14,7 +14,7 @@ from enfpde.messages.errors import InputError, listed
 from enfpde.messages.options import Option
 
 SYSTEMATIC = 0.1  # the share of the rows that must be repeats, before a column of any name is suspected
-MOSTLY = 0.9
+MOSTLY = 0.9  # the share of the repeats that a column must tell apart
 
 
 def require_no_further_axis(

@@ -21,9 +21,9 @@ from enfpde.messages.errors import InputError
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # among more, a lone µ or ° is taken for Thai or Cyrillic
 SEPARATORS = ",;\t| "
-LONGEST_LINE = 1_000_000
-BYTES_AT_ONCE = 2**22
-CELLS_AT_ONCE = 2**21
+LONGEST_LINE = 1_000_000  # characters, so that a file with no line breaks is not read whole
+BYTES_AT_ONCE = 2**22  # which bounds the memory
+CELLS_AT_ONCE = 2**21  # which bounds the memory
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 

@@ -63,7 +63,7 @@ class Timing(NamedTuple):
             if not clock.epoch:
                 return times, clock
         else:
-            times = _from_parts(self.day, calendar) if len(self.day) > 1 else _parsed(first, calendar)
+            times = _from_parts(self.day, calendar) if len(self.day) > 1 else _parse(first, calendar)
         for column in self.time_of_day:
             times = times + _seconds_of_day(column, alone=len(self.time_of_day) == 1)
         if np.isnan(times).all() and first.sample:
@@ -179,7 +179,7 @@ def _best_date(dated: list[Column], label: str, stated: bool) -> Column:
         return valid, not reference, _is_usual(column), _has_time_of_day(column), in_utc
 
     best, *rivals = (column for column in dated if merit(column) == max(map(merit, dated)))
-    differ = [each for each in rivals if not np.array_equal(_parsed(each, "standard"), _parsed(best, "standard"), True)]
+    differ = [each for each in rivals if not np.array_equal(_parse(each, "standard"), _parse(best, "standard"), True)]
     if differ or not (stated or _is_usual(best) or TIMELY.fullmatch(best.plain) or UNTITLED.fullmatch(best.plain)):
         titles = " and ".join(column.title for column in [best, *differ])
         raise InputError(f"{label} has dates in {titles}. Name the one at which the values hold, with {Option.TIME}.")
@@ -223,7 +223,7 @@ def _lead(day: Column, others: list[Column], label: str, stated: bool) -> Column
     return None
 
 
-def _parsed(column: Column, calendar: str) -> Seconds:
+def _parse(column: Column, calendar: str) -> Seconds:
     return dates.to_seconds(column.texts.tolist(), calendar)[column.codes]
 
 

@@ -43,6 +43,6 @@ def inverse_root(matrix: Square, shift: float) -> Square:
     return vectors / np.sqrt(np.maximum(values, 0) + shift) @ vectors.T
 
 
-def averaged(matrix: Square, orders: Iterable[Int[np.ndarray, " size"]]) -> Square:
+def average_over_orders(matrix: Square, orders: Iterable[Int[np.ndarray, " size"]]) -> Square:
     orders = list(orders)
     return sum((matrix[np.ix_(order, order)] for order in orders), np.zeros(1)) / len(orders)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from enfpde.inference.ensemble.belief import Belief
 
-NEIGHBOURS = 1024
+NEIGHBOURS = 1024  # training states that a prior is made from, at most
 LARGEST_SHARE = 1 / 8  # of all the states, beyond which neighbours are no longer local
 VAGUE = 0.25  # the variance of a guess, against the square radius of its neighbourhood, from which that tells nothing
 

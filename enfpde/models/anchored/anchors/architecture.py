@@ -24,8 +24,8 @@ from enfpde.models.anchored.anchors.space import StateSpace
 
 MAX_CONTEXT = 32
 MAX_BLOCK_VALUES = 2**22  # the Gram matrix takes about 400 bytes for each
-DENSE_ANCHORS = 256
-DENSE_SIZE = 2560
+DENSE_ANCHORS = 256  # up to which every anchor hears every other
+DENSE_SIZE = 2560  # of a state whose dense covariance is still cheap to factorise
 
 
 class AnchoredArchitecture(Settings):

@@ -13,7 +13,7 @@ from enfpde.geometry.base import Point
 from enfpde.models.anchored.anchors.poses import Anchors
 from enfpde.models.layers import Dense, sine
 
-WIDTH = 32
+WIDTH = 32  # of the sine network. It runs for every pair of a point and an anchor.
 
 
 class Basis(eqx.Module):

@@ -16,7 +16,7 @@ from enfpde.models.anchored.anchors.basis import Basis
 from enfpde.models.anchored.anchors.blocks import BlockMatrix, in_contexts
 from enfpde.models.anchored.anchors.poses import Points
 
-TILE_POINTS = 256
+TILE_POINTS = 256  # few enough that only nearby anchors reach them
 TILE_CELLS = 16  # a tile's points are nearest to at most so many anchors, however few the points are
 PADDED_ANCHORS = 64  # tiles come in multiples of this, so that one compiled program serves nearly all
 KEPT_BYTES = 2**29  # beyond this, tiles are made anew at each use

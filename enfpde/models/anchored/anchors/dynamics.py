@@ -19,9 +19,9 @@ from enfpde.inference.model import Drivers
 from enfpde.models.anchored.anchors.graph import Features, Graph, GraphConvolution, LinearMap
 from enfpde.models.layers import Dense, sine
 
-KERNEL_WIDTH = 64
+KERNEL_WIDTH = 64  # of the embedding of a pair's bi-invariants
 RANGES = (1.0, 6.0)  # of a layer's kernels, in spacings: the shortest and the longest
-LINEAR_RANGE = 3.0
+LINEAR_RANGE = 3.0  # over which the linear kernel falls off
 LINEAR_SPEED = 0.2  # per frame
 INPUT_SIZE = 0.45  # of a typical state, to the layers. Larger ones saturate the gates.
 CORRECTION_PACE = 3.0  # how much faster than the other weights the corrections learn

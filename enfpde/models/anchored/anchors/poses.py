@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from enfpde.data.scaling import Channels
 from enfpde.geometry.base import AbstractGeometry, Constellation, Motion, Point, Pose
 
-PROBE_POINTS = 4096
+PROBE_POINTS = 4096  # at which the anchors in reach are counted
 
 Points = Float[np.ndarray, "points dim"]
 Indices = Int[np.ndarray, " chosen"]

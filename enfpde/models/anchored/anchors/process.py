@@ -22,7 +22,8 @@ from enfpde.models.midpoint import midpoint_step
 
 NEARLY_WHOLE = 0.9  # of a frame
 FEW = 0.1  # of a frame's points, below which the ridge is left out
-TOLERANCE, MAX_ITERATIONS = 1e-4, 2000
+TOLERANCE = 1e-4  # of conjugate gradients, about the best that single precision allows
+MAX_ITERATIONS = 2000
 
 
 class BasisAtSites(NamedTuple):

@@ -15,7 +15,15 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import aslinearoperator
 
 from enfpde.data.observations import Frames
-from enfpde.models.anchored.anchors.algebra import Columns, Operator, Square, States, averaged, inverse_root, solver
+from enfpde.models.anchored.anchors.algebra import (
+    Columns,
+    Operator,
+    Square,
+    States,
+    average_over_orders,
+    inverse_root,
+    solver,
+)
 from enfpde.models.anchored.anchors.basis import Basis
 from enfpde.models.anchored.anchors.blocks import BlockMatrix
 from enfpde.models.anchored.anchors.design import DesignMatrix
@@ -38,7 +46,9 @@ class StateSpace(eqx.Module):
     def renumbered(self, targets: Int[np.ndarray, " anchors"]) -> Self:
         order = self.basis.columns(np.argsort(targets))
         mixing = (
-            self.mixing.renumbered(targets) if isinstance(self.mixing, BlockMatrix) else averaged(self.mixing, [order])
+            self.mixing.renumbered(targets)
+            if isinstance(self.mixing, BlockMatrix)
+            else average_over_orders(self.mixing, [order])
         )
         return eqx.tree_at(lambda space: space.mixing, self, mixing)
 
@@ -86,7 +96,7 @@ class Encoder:
 
 def _exact_mixing(basis: Basis, gram: BlockMatrix, penalty: float, symmetric: bool) -> Square:
     orders = map(basis.columns, basis.anchors.symmetries(symmetric))
-    root = inverse_root(averaged(gram.sparse().toarray(), orders), penalty)
+    root = inverse_root(average_over_orders(gram.sparse().toarray(), orders), penalty)
     return (root / basis.size**0.5).astype(np.float32)
 
 

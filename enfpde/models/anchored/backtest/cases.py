@@ -15,14 +15,17 @@ from enfpde.inference.distribution import Distribution
 from enfpde.models.anchored.kriging.record import SPLITS, Indices, Record
 
 LEADS = np.array([0, 1, 2, 4, 8, 16])  # in frames
-HISTORIES, LONG_HISTORY = (1, 3), 12  # frames of readings. The long one is affordable only with few sensors.
+HISTORIES = (1, 3)  # frames of readings
+LONG_HISTORY = 12  # which is affordable only with few sensors
 # The share of the places that each task reads. "gaps" hides the others in the last frame alone, and "new" treats them
 # as places that the model has never had.
 SHARES = {"all": 1.0, "gaps": 0.8, "new": 0.8, "some": 1 / 4, "few": 1 / 16}
 MOST_SENSORS = {"gaps": 192, "new": 192, "some": 96, "few": 8}
-READINGS, CASES = 12_000, (4, 30)  # in all the cases of a task, within these numbers of them
+READINGS = 12_000  # in all the cases of a task, which bounds the time of the back-test
+CASES = (4, 30)  # the fewest and the most of a task
 KRIGED_VALUES = 2**18  # in all the cases of a task whose dynamics start from a few sensors, and so krige whole frames
-SCORED_POINTS, SCORED_CLUSTERS = 64, 8
+SCORED_POINTS = 64  # of each field in a case
+SCORED_CLUSTERS = 8  # in which those lie, so that they share neighbourhoods
 FILLING = "filling"  # the task that hides gaps like the data's own, and reads the frames on both sides
 FILLED_POINTS = 256  # that are scored in each of its cases
 

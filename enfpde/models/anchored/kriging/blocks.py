@@ -12,8 +12,10 @@ from jaxtyping import Bool, Int
 from enfpde.models.anchored.kriging.record import Record
 
 READINGS = 86_400  # in all the blocks together
-SMALL, LARGE = 96, 288  # readings in a block
-FRAME_COUNTS, STRIDES = (1, 1, 2, 3, 6, 12), (1, 1, 1, 1, 2, 4)
+SMALL = 96  # readings in a small block
+LARGE = 288  # and in a large one, which is as many as a neighbourhood takes
+FRAME_COUNTS = (1, 1, 2, 3, 6, 12)  # that a block spans, of which one is drawn
+STRIDES = (1, 1, 1, 1, 2, 4)  # between those frames, so that long memories show too
 SCATTERS = (0.2, 0.7, 2.0, 6.0)  # the standard deviation of the random log factor on each place's distance
 
 Table = Int[np.ndarray, "blocks readings"]

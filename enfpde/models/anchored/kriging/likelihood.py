@@ -16,7 +16,7 @@ from enfpde.inference.algebra import cholesky, solve_lower
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import GROUP_ENDS, Covariance, Oscillations, Points, Terms
 
-LEARNING_RATE = 0.1
+LEARNING_RATE = 0.1  # at its peak
 PAIRS = 55_000  # of readings, in the blocks of one step
 PRIOR_WIDTH = 3.0  # of a Gaussian prior on every parameter about its start, which decides only where the data cannot
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor

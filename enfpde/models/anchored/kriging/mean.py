@@ -25,7 +25,8 @@ from enfpde.models.anchored.kriging.rough_mean import Frames, RoughMean
 CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
 SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
 MOST_WEIGHT = 4  # in readings, of the typical variance in the estimate of one point's
-POOLED_READINGS, POOLED_POINTS = 256, 16  # at the least, that give the spread where a moving sensor has passed
+POOLED_READINGS = 256  # at the least, that give the spread where a moving sensor has passed
+POOLED_POINTS = 16  # and the fewest points that they are from
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there

@@ -17,11 +17,12 @@ from enfpde.messages.options import Option
 from enfpde.models.data import TrainingData
 
 SPLITS = ("train", "val")
-FOLDS = 5
-VALUES, STRETCH = 2**25, 32  # of a longer record, stretches of so many frames are taken at even distances
+FOLDS = 5  # so that each fit sees four fifths of the record
+VALUES = 2**25  # of a record, which is held in memory
+STRETCH = 32  # of a longer record, stretches of so many frames are taken at even distances
 SHORTEST_FOLD = 8  # frames. Readings that are scored together may reach out of a shorter one.
 PASSING_PLACES = 1024  # that were read only once, and yet become training points
-FEWEST_VALUES = 8
+FEWEST_VALUES = 8  # of a field. Fewer show neither a mean nor a covariance.
 SURVEY_POINTS = 2**17  # of a larger survey, so many are drawn at random
 
 Indices = Int[np.ndarray, " chosen"]

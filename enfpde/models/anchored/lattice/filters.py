@@ -12,7 +12,8 @@ from enfpde.geometry.grid import Grid
 
 MARGIN = 8  # points beyond a wall, which keep it from the opposite one
 SCALES = 12  # of wave number, from the longest wave to the shortest
-EVEN, ODD = 40, 24  # functions that are kept
+EVEN = 40  # even functions that a filter is made of
+ODD = 24  # and odd ones
 WHITENING = 0.3  # the power of their mean squares that they are divided by. At one half, rough ones would dominate.
 
 Fields = Float[Array, "fields *space"]
@@ -63,19 +64,19 @@ def padded_shape(grid: Grid) -> tuple[int, ...]:
     )
 
 
-def transformed(fields: Fields) -> Spectra:
+def to_spectrum(fields: Fields) -> Spectra:
     return jnp.fft.rfftn(fields, axes=range(1, fields.ndim))
 
 
-def inverted(spectra: Spectra, shape: tuple[int, ...]) -> Fields:
+def from_spectrum(spectra: Spectra, shape: tuple[int, ...]) -> Fields:
     return jnp.fft.irfftn(spectra, shape, axes=range(1, spectra.ndim))
 
 
-def _principal(functions: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+def _principal(functions: Float[np.ndarray, "functions waves"], weights: np.ndarray, count: int) -> np.ndarray:
     """Return the leading principal components of some functions, partly whitened, and zeros where there are too few."""
     squares, directions = np.linalg.eigh(functions * weights @ functions.T / weights.sum())
     squares = squares[::-1][:count]
     directions = directions[:, ::-1][:, :count]
     is_resolved = squares > 1e-11 * squares[0]
     scales = np.where(is_resolved, abs(squares / squares[0]) ** -WHITENING, 0) / squares[0] ** 0.5
-    return np.pad((directions * scales).T @ functions, ((0, count - len(scales)), (0, 0)))
+    return np.pad((directions * scales).T @ functions, ((0, count - len(scales)), (0, 0))).astype(np.float32)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from enfpde.inference.ensemble.belief import Map
-from enfpde.models.anchored.lattice.filters import EVEN, ODD, Filters, Spectra, inverted, transformed
+from enfpde.models.anchored.lattice.filters import EVEN, ODD, Filters, Spectra, from_spectrum, to_spectrum
 
 FIRST_SIZE = 0.03  # of the random weights by which a new filter departs from the identity
 SOURCE_PACE = 0.1  # against the other weights, which each learn from every point
@@ -53,12 +53,12 @@ class LatticeLayer(eqx.Module):
         self.outer = identity + FIRST_SIZE * jax.random.normal(keys[2], (units, EVEN + ODD))
 
     def __call__(self, inputs: Spectra, filters: Filters, shape: tuple[int, ...]) -> Spectra:
-        filtered = inverted(filters(self.inner, _mix(self.mixing, inputs)), shape)
+        filtered = from_spectrum(filters(self.inner, _mix(self.mixing, inputs)), shape)
         fields = filtered.reshape(len(filtered), -1) + self.bias[:, None]
         first, second = jnp.split(fields, 2)
         gate = second * jax.lax.rsqrt(1 + (self.saturation[:, None] * second) ** 2)  # a plain product would explode
         units = first * gate + self.reaction(fields)
-        return filters(self.outer, transformed(units.reshape(-1, *shape)))
+        return filters(self.outer, to_spectrum(units.reshape(-1, *shape)))
 
 
 class LatticeNetwork(eqx.Module):
@@ -114,13 +114,13 @@ class LatticeStepper(eqx.Module):
         for layer in network.layers:
             features = jnp.concatenate([features, layer(features, self.filters, shape)])
         later = moved + _mix(self.pace[:, None] * network.head, features[2 * channels :])
-        values = inverted(self.passband * later, shape).reshape(channels, -1)[:, self.own].T
+        values = from_spectrum(self.passband * later, shape).reshape(channels, -1)[:, self.own].T
         values = jnp.clip(values + SOURCE_PACE * self.pace * network.source, -self.limit, self.limit)
         return anomalies + frames * (values - self.mean - anomalies)
 
     def spectra(self, fields: Float[Array, "points fields"]) -> Spectra:
         """Return the spectra of fields on the support, laid out on the padded grid."""
-        return transformed(fields.T[:, self.nearest])
+        return to_spectrum(fields.T[:, self.nearest])
 
 
 def _mix(matrix: Float[Array, "outputs inputs"], spectra: Spectra) -> Spectra:

@@ -22,7 +22,8 @@ from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData
 
 SURVEYED_VALUES = 2**23  # in the pairs of frames that set the filter
-RIDGE, ABSENT = 1e-5, 1e-9  # of the mean power of a wave
+RIDGE = 1e-5  # as a share of the mean power of a wave
+ABSENT = 1e-9  # the share of that power below which the data lacks a wave
 HEADROOM = 3  # times the largest value that was seen
 EXAMPLES = 16  # frames, that show the correlation of the errors
 

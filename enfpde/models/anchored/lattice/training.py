@@ -18,7 +18,7 @@ from enfpde.models.anchored.settings import AnchoredSettings, LatticePhaseSettin
 from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData, WindowTable
 from enfpde.training.budget import Budget
-from enfpde.training.feed import gathered, load
+from enfpde.training.feed import gather_rows, load
 from enfpde.training.loop import Trainer
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
@@ -61,7 +61,7 @@ class RolloutPhase(AbstractPhase[LatticeStepper]):
 
     def batch(self, examples: FrameWindows, typical_error: Array, key: PRNGKeyArray) -> tuple[FrameWindows, Array]:
         """Return windows, and noise for their starts. Its size varies, so that many starts are nearly clean."""
-        windows = gathered(examples)
+        windows = gather_rows(examples)
         size_key, noise_key = jax.random.split(key)
         count = jnp.shape(windows.times)[0]
         sizes = self.settings.noise * typical_error * jax.random.uniform(size_key, (count, 1, 1)) ** 2
@@ -76,7 +76,7 @@ class RolloutPhase(AbstractPhase[LatticeStepper]):
         return self._square_errors_on(model, val).mean()
 
     def _square_errors_on(self, model: LatticeStepper, val: FrameWindows) -> Float[Array, "windows leads channels"]:
-        return jax.lax.map(lambda window: self._square_errors(model, window, jnp.zeros(())), gathered(val))
+        return jax.lax.map(lambda window: self._square_errors(model, window, jnp.zeros(())), gather_rows(val))
 
     def without_spurious_waves(self, stepper: LatticeStepper) -> LatticeStepper:
         """Return the stepper with those waves damped that its forecasts have far more of than the truth has.
@@ -90,7 +90,7 @@ class RolloutPhase(AbstractPhase[LatticeStepper]):
             return jnp.stack([abs(stepper.spectra(each + stepper.mean)) ** 2 for each in (later, forecast)])
 
         table = self.data.table("train", 2, affordable_windows(CHECKED_VALUES, self.data))
-        true, forecast = jax.jit(lambda windows: jax.lax.map(powers, gathered(windows)).mean(axis=0))(
+        true, forecast = jax.jit(lambda windows: jax.lax.map(powers, gather_rows(windows)).mean(axis=0))(
             load(self._windows(table))
         )
         return replace(stepper, passband=stepper.passband * np.minimum(SPURIOUS * true / (forecast + 1e-30), 1))

@@ -17,7 +17,8 @@ from enfpde.models.anchored.linear.propagator import Driving, Propagator, as_lag
 from enfpde.models.anchored.linear.series import AnomalySeries
 
 LEADS = (12, 24)  # as many as a window has, within these
-START_VALUES, STARTS = 2**16, (4, 64)  # in each fold
+START_VALUES = 2**16  # in all the starts of a fold, which bounds the time
+STARTS = (4, 64)  # the fewest and the most in a fold
 POWER = 2.0  # of the lead, with which a square error grows past the leads that were checked
 
 Sums = Float[Any, "leads 3 channels"]  # of the forecasts' squares, their products with the truth, and its squares

@@ -20,7 +20,7 @@ from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.linear.dynamics import LinearDynamics
 from enfpde.models.anchored.linear.oscillations import group_memories, oscillations_of
 from enfpde.models.base import Stored
-from enfpde.training.checkpoints import restored
+from enfpde.training.checkpoints import restore_leaves
 
 
 def is_version_2(stored: Stored) -> bool:
@@ -28,7 +28,7 @@ def is_version_2(stored: Stored) -> bool:
 
 
 def from_version_2(stored: Stored, geometry: AbstractGeometry, normaliser: Normaliser) -> GaussianModel:
-    dynamics = restored(stored, {"model.linear": LinearDynamics.empty()})["model.linear"]
+    dynamics = restore_leaves(stored, {"model.linear": LinearDynamics.empty()})["model.linear"]
     modes = dynamics.propagator.modes
     spreads = stored["model.linear.spreads"]
     fine_variance = stored["model.linear.fine.variance"]
@@ -109,4 +109,4 @@ def _mean(stored: Stored, normaliser: Normaliser) -> Mean:
 
 
 def _kriging(stored: Stored, name: str) -> Kriging:
-    return restored(stored, {f"model.atlas.{name}": Kriging.empty()})[f"model.atlas.{name}"]
+    return restore_leaves(stored, {f"model.atlas.{name}": Kriging.empty()})[f"model.atlas.{name}"]

@@ -11,7 +11,8 @@ from jaxtyping import Float
 from enfpde.inference.covariance import Oscillations, pattern_groups
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, Weights
 
-SLOWEST, FASTEST = 0.999, 0.02  # of the correlation after one frame
+SLOWEST = 0.999  # the highest correlation after one frame, so that every pattern fades
+FASTEST = 0.02  # and the lowest
 
 
 def oscillations_of(propagator: Propagator, spreads: Float[np.ndarray, " modes"]) -> Oscillations:

@@ -64,7 +64,7 @@ class Propagator(NamedTuple):
         kernel, coupling, own, beyond = self.weights
         numbers = driving.numbers[: self.responses.output.shape[-1]]
         inputs = with_maps(lags, driving.maps) - self.responses.inputs[:, : lags.shape[1]] @ numbers
-        moved = convolved(kernel, self.near, inputs)
+        moved = convolve(kernel, self.near, inputs)
         lags = inputs[:, :, : lags.shape[2]]
         fields = self.areas[:, None, None, None] * jnp.concatenate([moved[:, None], lags], axis=1)
         amplitudes = jnp.einsum("pck,plcb->lkb", self.modes, fields)
@@ -78,7 +78,7 @@ class Propagator(NamedTuple):
 
 
 @jax.jit
-def convolved(kernel: Float[Array, "offsets lags inputs channels"], near: Int[Array, "offsets _"], lags: Lags) -> Batch:
+def convolve(kernel: Float[Array, "offsets lags inputs channels"], near: Int[Array, "offsets _"], lags: Lags) -> Batch:
     def add(total: Batch, offset: tuple[Array, Array]) -> tuple[Batch, None]:
         weights = offset[0]
         around = lags[offset[1]]

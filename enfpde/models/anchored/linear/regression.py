@@ -17,22 +17,24 @@ from enfpde.inference.mean import harmonics
 from enfpde.inference.model import Sizes
 from enfpde.models.anchored.kriging.record import Indices
 from enfpde.models.anchored.linear.coupling import Scores, couplings
-from enfpde.models.anchored.linear.propagator import Lags, Responses, Weights, as_lags, convolved, with_maps
+from enfpde.models.anchored.linear.propagator import Lags, Responses, Weights, as_lags, convolve, with_maps
 from enfpde.models.anchored.linear.ridge import cross_validated
 from enfpde.models.anchored.linear.series import AnomalySeries
 
-LAGS = 3
+LAGS = 3  # frames at most, which show a change and how it is changing
 ENOUGH_DEPTH = 0.7  # the share of the pairs of frames that must have so many lags
-WORTH_A_LAG, SURELY = 0.01, 0.975  # the share of the error that it must save, and the level of a t-test
+WORTH_A_LAG = 0.01  # the share of the error that a further frame must save
+SURELY = 0.975  # the level of the t-test of that
 ROUNDING = 1e-7  # of a square error
-OFFSETS, FEATURES = 97, 800  # of the kernel, at most. The first is a disc of radius 5½.
+OFFSETS = 97  # of the kernel at most, which make a disc of radius 5½
+FEATURES = 800  # of its regression at most, whose cost grows with their square
 RADIUS = {1: 16, 2: 6, 3: 6}  # of the offsets that are looked at, by the number of axes
 ROWS = 12_000  # in each fold, that the kernel learns from
 KERNEL_RIDGES = 10.0 ** np.arange(-5, 3)
-OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)
-OWN_HARMONICS = 5
+OWN_RIDGES = (0.1, 0.3, 1, 3, 10, 1e6)  # among which the folds choose. The last leaves a point no weights of its own.
+OWN_HARMONICS = 5  # in which a point's own weights may follow the cycle
 NEAR_ENOUGH = 0.02  # candidates whose errors differ by this share have weights in the ratio of e
-BATCH = 32
+BATCH = 32  # to which frames are padded, so that few programs are compiled
 
 Kernels = Float[np.ndarray, "folds+1 offsets lags inputs channels"]
 
@@ -177,7 +179,10 @@ class Regression:
         return kernels.reshape(len(kernels), *shape, channels)[:, :, :order]
 
     def _learned(self, order: int, *earlier: np.ndarray) -> Learned:
-        """Fit one order. A kernel can take what the modes would do better, so several are tried, and the good ones averaged."""
+        """Fit one order.
+
+        A kernel can take what the modes would do better, so several are tried, and the good ones averaged.
+        """
         series = self.series
         wide = self._kernel(order, len(self.near))
         kinds = np.stack([wide, self._kernel(order, 1), *(np.broadcast_to(each, wide.shape) for each in earlier)])
@@ -241,9 +246,7 @@ class Regression:
         if not kernel[1:].any() or not inputs.size:
             return np.einsum("lcd,plcb->bpd", kernel[0], inputs)
         padded = np.pad(inputs, [(0, 0)] * 3 + [(0, -inputs.shape[-1] % BATCH)])
-        batches = [
-            convolved(kernel, self.near, batch) for batch in np.split(padded, padded.shape[-1] // BATCH, axis=-1)
-        ]
+        batches = [convolve(kernel, self.near, batch) for batch in np.split(padded, padded.shape[-1] // BATCH, axis=-1)]
         return np.moveaxis(np.concatenate(batches, axis=-1)[..., : inputs.shape[-1]], -1, 0)
 
 

@@ -15,7 +15,8 @@ from enfpde.inference.mean import Mean
 from enfpde.models.anchored.kriging.record import SPLITS, Indices, Record
 from enfpde.models.anchored.linear.propagator import Driving
 
-MODES, MODE_VALUES = 200, 2**24
+MODES = 200  # at most, since each adds a column to every covariance
+MODE_VALUES = 2**24  # of their patterns, which the run stores
 SPANNED = 512  # directions, within which each fold finds its own modes
 
 
@@ -44,7 +45,7 @@ class AnomalySeries:
         places = record.places[record.support]
         regressors = means[-1].regressors(record.frame_times).astype(np.float32)
         coefficients = np.array([(mean.smooth + mean.offsets).swapaxes(0, 1) for mean in means], np.float32)
-        anomalies = filled(scaled[:, record.support] - np.tensordot(regressors, coefficients[-1], 1), places)
+        anomalies = fill_gaps(scaled[:, record.support] - np.tensordot(regressors, coefficients[-1], 1), places)
         frames = np.arange(len(anomalies))
         cycle = data.normaliser.study_area.climate.cycle
         areas = data.grid.fitting_weights[support]
@@ -114,7 +115,7 @@ class AnomalySeries:
         return np.tensordot(self.span, self.spectra[fold][1], 1)
 
 
-def filled(frames: Frames, places: Places) -> Frames:
+def fill_gaps(frames: Frames, places: Places) -> Frames:
     """Fill gaps in place, by kriging from the rest of each frame. A field that a frame wholly lacks is as usual."""
     if not (gaps := np.isnan(frames)).any():
         return frames

@@ -17,7 +17,7 @@ from enfpde.models.anchored.anchors.model import AnchoredModel
 from enfpde.models.anchored.anchors.poses import Anchors
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.training.basis import BasisLearning
-from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, paced, step_errors
+from enfpde.models.anchored.training.dynamics import LatentRollout, LinearRollout, scale_to_data, step_errors
 from enfpde.models.anchored.training.errors import with_error_pattern, with_fine
 from enfpde.models.anchored.training.latents import EncodedFrames
 from enfpde.models.anchored.training.sizing import COUNTS, FEWEST, Sizing, smallest_adequate
@@ -52,7 +52,7 @@ def train_network(
     if earlier is None:
         drivers = settings.drivers(data.sizes)
         network = eqx.filter_jit(AnchorNetwork)(settings.ode, graph, basis.context, drivers, key=dynamics_key)
-        dynamics = paced(Dynamics(graph, network, settings.ode.steps_per_frame, decay=data.decay), encoded)
+        dynamics = scale_to_data(Dynamics(graph, network, settings.ode.steps_per_frame, decay=data.decay), encoded)
     else:
         assert earlier.dynamics is not None
         dynamics = _on_graph(earlier.dynamics, graph)
@@ -80,7 +80,7 @@ def _keys(seed: int) -> PRNGKeyArray:
     return jax.random.split(jax.random.key(seed, impl="rbg"))  # quick to compile
 
 
-def sized(settings: AnchoredSettings, data: TrainingData) -> Sizing:
+def choose_anchors(settings: AnchoredSettings, data: TrainingData) -> Sizing:
     """Return the anchors that the settings ask for, or the fewest that the data needs."""
     given = Sizing(_anchors(settings.anchors or FEWEST[data.geometry.domain.rank], settings, data))
     if settings.anchors is not None:

@@ -19,12 +19,12 @@ from enfpde.models.data import TrainingData, draw_points
 from enfpde.training.feed import Indexed, draw, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, PhaseSettings
 
-FRAMES = 10
+FRAMES = 10  # in a window, which share their points and so one solve
 PATCH_SIZE = 640  # unknowns
-FEWEST_ANCHORS = 24
-VAL_PATCHES = 4
+FEWEST_ANCHORS = 24  # in a patch, or most of it would be rim
+VAL_PATCHES = 4  # batches that a check on val scores
 PROBES = 64  # points of a patch, at which a frame is asked whether it has values
-FITTED_PER_UNKNOWN = 2.5
+FITTED_PER_UNKNOWN = 2.5  # points, so that the inner fit is well determined
 HELD_OUT = 0.15  # of a frame's points, so that a small grid is not scored where it was fitted
 SIZE_PENALTY = 0.1  # of the ridge. Bases that need huge contexts make poor states for the dynamics.
 

@@ -21,11 +21,15 @@ from enfpde.models.anchored.training.hindcasts import Hindcaster, Hindcasts
 from enfpde.models.anchored.training.survey import TrainingSummary, sizes
 from enfpde.models.data import TrainingData
 
-COVERAGE = 0.9
-HEAD_WIDTH, HEAD_BATCH, HEAD_RATE = 32, 512, 2e-2
-HEAD_PASSES, HEAD_STEPS = 4, (100, 1500)  # over the examples, within these numbers of steps
-HIGHEST_POWER = 1.5
-LONG_RUN, LONG_RUN_STARTS = 10, 2  # times the measured leads
+COVERAGE = 0.9  # of the interval that the error bars are calibrated on
+HEAD_WIDTH = 32  # hidden units of the head that predicts the size of the error
+HEAD_BATCH = 512  # points in a step of its training
+HEAD_RATE = 2e-2  # its peak learning rate
+HEAD_PASSES = 4  # over its examples
+HEAD_STEPS = (100, 1500)  # the fewest and the most that those take
+HIGHEST_POWER = 1.5  # the upper end of the search
+LONG_RUN = 10  # times the measured leads, over which a forecast must stay realistic
+LONG_RUN_STARTS = 2  # few, since each is long
 UNREALISTIC = 2  # times the largest square size of any training frame
 BALLISTIC = 2.0  # the power of the lead with which a steady bias makes a square error grow
 ALL_LOST = 3.0  # −log of a share of the variance that is as good as none

@@ -16,11 +16,11 @@ from enfpde.models.anchored.settings import RolloutSettings
 from enfpde.models.anchored.training.latents import EncodedFrames
 from enfpde.models.anchored.training.rollouts import StateWindows, rollouts_of
 from enfpde.models.midpoint import midpoint_step
-from enfpde.training.feed import gathered, load
+from enfpde.training.feed import gather_rows, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
-VAL_WINDOWS = 64
-ERROR_BATCHES = 64
+VAL_WINDOWS = 64  # few, so that scoring on val stays cheap
+ERROR_BATCHES = 64  # from which the pattern of the errors is measured
 SPEED = 1.5  # of the layers, against the RMS change of a state over one frame
 CHECKED_VALUES = 2**18  # of the states that are checked at once. Many anchors are many examples.
 
@@ -46,7 +46,7 @@ class LatentRollout(AbstractPhase[Dynamics]):
         return PhaseData(rollouts_of(self.encoded, "train", self.settings.frames + 1), (), val)
 
     def batch(self, examples: StateWindows, common: PyTree, key: PRNGKeyArray) -> tuple[StateWindows, Weights]:
-        states = (rollouts := gathered(examples)).states
+        states = (rollouts := gather_rows(examples)).states
         if self._noise:
             states = states.at[:, 0].add(self._noise * jax.random.normal(key, states[:, 0].shape))
         return rollouts._replace(states=states), _weights(rollouts)
@@ -58,7 +58,7 @@ class LatentRollout(AbstractPhase[Dynamics]):
         return jnp.mean(weights * jnp.sqrt(errors + 1e-14)), jnp.mean(weights * errors)
 
     def validate(self, model: Dynamics, val: StateWindows) -> Float[Array, ""]:
-        rollouts = gathered(val)
+        rollouts = gather_rows(val)
         return jnp.mean(_weights(rollouts)[..., None] * _misses(model, rollouts, unroll=False) ** 2)
 
 
@@ -73,9 +73,9 @@ class LinearRollout(LatentRollout):
         return super().loss(eqx.tree_at(lambda d: d.network.layers, model, None, is_leaf=lambda x: x is None), batch)
 
 
-def paced(dynamics: Dynamics, encoded: EncodedFrames) -> Dynamics:
+def scale_to_data(dynamics: Dynamics, encoded: EncodedFrames) -> Dynamics:
     """Return the dynamics with their outputs on the scale at which the data changes."""
-    pairs = gathered(load(rollouts_of(encoded, "train", 2, _affordable(4 * VAL_WINDOWS, encoded))))
+    pairs = gather_rows(load(rollouts_of(encoded, "train", 2, _affordable(4 * VAL_WINDOWS, encoded))))
     changes = np.diff(pairs.states, axis=1)
     speed = SPEED * np.sqrt(np.nansum(changes**2) / max(np.isfinite(changes).sum(), 1))
     return replace(dynamics, speed=max(float(speed), 1e-6))
@@ -87,7 +87,7 @@ def step_errors(dynamics: Dynamics, encoded: EncodedFrames) -> Iterator[States]:
     rng = np.random.default_rng(0)
     for _ in range(ERROR_BATCHES):
         chosen = rng.integers(np.shape(examples.times)[0], size=_affordable(VAL_WINDOWS, encoded))
-        rollouts = gathered(load(examples, chosen))
+        rollouts = gather_rows(load(examples, chosen))
         yield np.asarray(_misses(dynamics, rollouts, unroll=False))[np.isfinite(rollouts.states).all(axis=(1, 2)), 0]
 
 

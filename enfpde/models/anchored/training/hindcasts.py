@@ -25,7 +25,7 @@ from enfpde.models.anchored.training.survey import MAX_FRAMES, TrainingSummary
 from enfpde.models.data import TrainingData
 
 WINDOWS = (4, 160)  # as many as hold `OBSERVED_POINTS`, within these
-OBSERVED_POINTS = 2**20
+OBSERVED_POINTS = 2**20  # in all the starts, which bounds the time
 SCORED_VALUES = 2**18  # points at all leads of all windows, times the nodes around each
 
 

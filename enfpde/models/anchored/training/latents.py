@@ -31,7 +31,7 @@ from enfpde.models.data import TrainingData
 from enfpde.training.loop import Trainer
 from enfpde.workspace.staging import staged
 
-STATES_AT_ONCE = 256
+STATES_AT_ONCE = 256  # which bounds the memory
 EXAMPLES = 16  # windows, that show the correlation of a large model's errors
 
 

@@ -12,21 +12,21 @@ from enfpde.data.observations import Frames
 from enfpde.data.sparsity import SPARSE
 from enfpde.inference.distribution import HALF_WIDTH_90
 from enfpde.inference.ensemble.decoding import decode
-from enfpde.models.anchored.anchors.algebra import Square, States, averaged
+from enfpde.models.anchored.anchors.algebra import Square, States, average_over_orders
 from enfpde.models.anchored.anchors.analogues import Analogues
 from enfpde.models.anchored.anchors.model import AnchoredModel
 from enfpde.models.anchored.anchors.prior import AnalysisInflation, Prior
 from enfpde.models.data import TrainingData
 
 TUNING_FRAMES = (2, 8)  # as many as hold `TUNING_VALUES`, within these
-TUNING_VALUES = 2**20
-SCORED_POINTS = 2048
+TUNING_VALUES = 2**20  # of val, which every candidate must recover
+SCORED_POINTS = 2048  # of each of those frames
 STATE_VALUES = 2**21  # that are handled at once, or kept as analogues
 ALIKE = 0.05  # the mean square difference of two fields, as a share of their variance
 WORTH_KEEPING = 0.9  # the error with analogues, against that without. They make a run larger and slower.
 SHRINKAGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # added to the covariance, as shares of its mean variance
 MISFIT_FACTORS = (1, 8)  # the residual is not white, so it can act as more than its size
-LEAST_MISFIT = 1e-10
+LEAST_MISFIT = 1e-10  # which keeps the readings' weights finite
 FACTORS = (1 / 16, 64)  # on the variance, between which a calibration stays
 THINNINGS = (1, 4, 16)  # of the readings, at which it is calibrated
 LAYOUTS = 4  # of thinned readings in each frame
@@ -46,7 +46,7 @@ def moments(batches: Iterable[States], orders: Iterable[Int[np.ndarray, " size"]
         second = second + batch.T @ batch
     orders = list(orders)
     mean = np.mean([first[order] for order in orders], axis=0) / count
-    return mean, averaged(second, orders) / count - np.outer(mean, mean)
+    return mean, average_over_orders(second, orders) / count - np.outer(mean, mean)
 
 
 class Recovery:

@@ -20,10 +20,10 @@ GOOD_ENOUGH = 1e-2  # reconstruction error, as a share of the mean square change
 UNRESOLVED = 5e-2  # the same share, beyond which even a trained basis would set the error
 LEAST_GAIN = 1.2  # the factor by which more anchors must cut the error. Noise or the ridge sets a floor.
 MAX_SIZE = 1600  # values in a state, beyond which a fit takes more than minutes
-VALUES_PER_UNKNOWN = 3
-WINDOWS = 4
-VALUES = 2**24
-FRAMES = 10
+VALUES_PER_UNKNOWN = 3  # in a frame, or a basis would fit anything
+WINDOWS = 4  # on which each size is tried
+VALUES = 2**24  # in those, which bounds the memory
+FRAMES = 10  # in each window
 
 
 class Sizing(NamedTuple):

@@ -15,9 +15,10 @@ from enfpde.models.data import TrainingData
 
 CONSERVED = 1e-5  # of the field's spread: how far its mean may wander in a trajectory. Rounding leaves 1e-7 or so.
 MAX_FRAMES = 64  # of a window that errors are measured on
-VAL_WINDOWS = 4
+VAL_WINDOWS = 4  # few, so that scoring on val stays cheap
 PROBES = 1024  # points, each with its nearest neighbour
-COMPARED_FRAMES, COMPARED_VALUES = 64, 2**23  # from which the degrees of freedom are estimated
+COMPARED_FRAMES = 64  # from which the degrees of freedom are estimated
+COMPARED_VALUES = 2**23  # in those, which bounds the memory
 
 Sizes = Float[np.ndarray, "frames 3 channels"]
 

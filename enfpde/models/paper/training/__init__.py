@@ -7,7 +7,7 @@ import jax
 
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.normaliser import Normaliser
-from enfpde.models.base import ModelKind, Stored, resumed
+from enfpde.models.base import ModelKind, Stored, resume_from
 from enfpde.models.codes import Autodecoding
 from enfpde.models.data import TrainingData
 from enfpde.models.paper.model import PaperArchitecture, PaperModel
@@ -16,7 +16,7 @@ from enfpde.models.paper.training.encoded import EncodedData
 from enfpde.models.paper.training.paths import LatentPaths
 from enfpde.models.paper.training.reconstruction import Reconstruction
 from enfpde.models.paper.training.settings import PaperSettings
-from enfpde.training.checkpoints import named_leaves, restored
+from enfpde.training.checkpoints import named_leaves, restore_leaves
 from enfpde.training.loop import Trainer
 
 AUTODECODED_VAL_FRAMES = 4  # each takes hundreds of steps
@@ -25,7 +25,7 @@ AUTODECODED_VAL_FRAMES = 4  # each takes hundreds of steps
 def train(settings: PaperSettings, data: TrainingData, trainer: Trainer, earlier: PaperModel | None) -> PaperModel:
     model = PaperModel(data.geometry, settings, data.sizes, data.variance_profile, key=jax.random.key(trainer.seed))
     learn_field = _autodecode if settings.encoder.kind == "autodecoding" else _meta_learn
-    encoded = learn_field(settings, data, trainer, resumed(model, earlier))
+    encoded = learn_field(settings, data, trainer, resume_from(model, earlier))
     model = encoded.model
     if earlier is None:
         model = eqx.tree_at(lambda model: model.dynamics, model, model.dynamics.scaled_to(*encoded.pairs()))
@@ -57,7 +57,7 @@ def _load(
     empty = {"model": PaperModel(geometry, settings, normaliser.sizes, key=jax.random.key(0))}
     # Format version 1 did not measure the ODE's scales, and ran with those that it starts with.
     scales = {name: leaf for name, leaf in named_leaves(empty).items() if name.startswith("model.dynamics.scales.")}
-    return restored(ChainMap(stored, scales), empty)["model"]  # type: ignore[arg-type]
+    return restore_leaves(ChainMap(stored, scales), empty)["model"]  # type: ignore[arg-type]
 
 
 PAPER = ModelKind(PaperSettings, PaperArchitecture, train, _load, "latents")

@@ -12,10 +12,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from enfpde.inference.model import Drivers, Sample
 from enfpde.models.data import TrainingPoints
-from enfpde.models.paper.latents import Latents, flattened
+from enfpde.models.paper.latents import Latents, flatten_latents
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.encoded import EncodedData
-from enfpde.training.feed import Indexed, SharedRows, gathered, load
+from enfpde.training.feed import Indexed, SharedRows, gather_rows, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData, SampledPhaseSettings
 
 
@@ -47,7 +47,7 @@ class AbstractDecodedPhase(AbstractPhase[PaperModel]):
         return DecodedWindows(self.data.frames(table), table.times, self.data.drivers(self.encoded.model, table))
 
     def _truth(self, rollouts: DecodedWindows, points: TrainingPoints, key: PRNGKeyArray) -> Truth:
-        frames, times, drivers = gathered(rollouts)
+        frames, times, drivers = gather_rows(rollouts)
         started = jnp.isfinite(frames[:, :1]).any(axis=(2, 3), keepdims=True)
         samples = points.samples(jnp.where(started, frames, np.nan), self.settings.points, key)
         return Truth(samples, times.clip(max=self._frames), drivers)
@@ -75,7 +75,7 @@ class FrozenDecoder(AbstractDecodedPhase):
     def batch(
         self, examples: tuple[Indexed, DecodedWindows], points: TrainingPoints, key: PRNGKeyArray
     ) -> tuple[Latents, Truth]:
-        starts = jnp.where(jnp.isnan(flat := examples[0].whole()), flattened(self.encoded.blank), flat)
+        starts = jnp.where(jnp.isnan(flat := examples[0].whole()), flatten_latents(self.encoded.blank), flat)
         return jax.vmap(self.encoded.latents)(starts), self._truth(examples[1], points, key)
 
     def loss(self, model: PaperModel, batch: tuple[Latents, Truth]) -> Loss:

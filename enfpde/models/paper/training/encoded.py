@@ -15,15 +15,15 @@ from enfpde.data.windows import MISSING
 from enfpde.geometry.base import Motion
 from enfpde.inference.model import Drivers
 from enfpde.models.data import TrainingData, TrainingPoints, WindowTable
-from enfpde.models.paper.latents import Latents, flattened
+from enfpde.models.paper.latents import Latents, flatten_latents
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.metric import Metric
 from enfpde.models.paper.training.settings import PaperSettings
-from enfpde.training.feed import SharedRows, gathered, load
+from enfpde.training.feed import SharedRows, gather_rows, load
 
-VAL_WINDOWS = 32
-MEASURED_WINDOWS = 16
-FRAMES_AT_ONCE = 64
+VAL_WINDOWS = 32  # few, so that scoring on val stays cheap
+MEASURED_WINDOWS = 16  # from which the scales of the latents are taken
+FRAMES_AT_ONCE = 64  # which bounds the memory
 
 
 class Paths(NamedTuple):
@@ -51,7 +51,7 @@ class EncodedData:
         motions = self._motions[:placements]
         frames = np.concatenate([index * self._stride(split) + table.frames - MISSING for index in range(len(motions))])
         parts = [self.data.drivers(self.model.facing(motion), table) for motion in motions]
-        drivers = jax.tree.map(lambda *columns: np.concatenate(columns), *map(gathered, map(load, parts)))
+        drivers = jax.tree.map(lambda *columns: np.concatenate(columns), *map(gather_rows, map(load, parts)))
         return Paths(SharedRows(partial(self._read, split), frames), np.tile(table.times, (len(motions), 1)), drivers)
 
     def pairs(self) -> tuple[Latents, Latents]:
@@ -68,7 +68,7 @@ class EncodedData:
 
     def keep(self, frames: Int[np.ndarray, " frames"], states: Latents) -> None:
         """Use these latents for training frames."""
-        flat = np.asarray(jax.vmap(flattened)(states))
+        flat = np.asarray(jax.vmap(flatten_latents)(states))
         filled = np.concatenate([np.isfinite(block).any(axis=(1, 2)) for block in self.data.stream("train")])
         kept = (frames != MISSING) & filled[frames]
         for frame, state in zip(frames[kept].tolist(), flat[kept], strict=True):
@@ -109,12 +109,12 @@ class EncodedData:
             distinct, order = np.unique([key[2] for key in new[start : start + FRAMES_AT_ONCE]], return_inverse=True)
             for key, frame in zip(new[start:], self.data.read(split, distinct)[order], strict=False):
                 motion = self._motions[key[1]]
-                self._known[key] = np.asarray(_encoded(self.model, points, frame, motion, self.settings.encoded_points))
+                self._known[key] = np.asarray(_encode(self.model, points, frame, motion, self.settings.encoded_points))
         return np.stack([self._known[key] for key in wanted])
 
 
 @eqx.filter_jit
-def _encoded(
+def _encode(
     model: PaperModel, points: TrainingPoints, frame: Array, motion: Motion, count: int
 ) -> Float[Array, " size"]:
     """Encode a moved frame.
@@ -123,4 +123,4 @@ def _encoded(
     """
     observed = points.sample(frame, count, jax.random.key(0))
     latents = model.encode(observed._replace(points=jax.vmap(motion.move_point)(jnp.asarray(observed.points))))
-    return jnp.where(jnp.isfinite(frame).any(), flattened(latents), np.nan)
+    return jnp.where(jnp.isfinite(frame).any(), flatten_latents(latents), np.nan)

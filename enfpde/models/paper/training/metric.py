@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from enfpde.models.data import TrainingPoints
 from enfpde.models.paper.decoder import EquivariantField
-from enfpde.models.paper.latents import Latents, flattened
+from enfpde.models.paper.latents import Latents, flatten_latents
 
-PROBES, PROBED_POINTS = 4096, 16
+PROBES = 4096  # random changes, from whose effect the metric is estimated
+PROBED_POINTS = 16  # at which each is decoded
 FLOOR = 0.1  # against the typical weight of a context: the ODE should follow even what the decoder hardly sees
 
 
@@ -29,7 +30,7 @@ class Metric(NamedTuple):
         return Metric(np.asarray(np.linalg.qr(rows, mode="r")), np.float32(FLOOR * np.median(weights)))
 
     def __call__(self, change: Float[Array, "*batch size"]) -> Float[Array, "*batch"]:
-        """Return the squared size of a change of `flattened` latents."""
+        """Return the squared size of a change of `flatten_latents` latents."""
         return jnp.sum((change @ jnp.transpose(self.root)) ** 2, axis=-1) + self.floor * jnp.sum(change**2, axis=-1)
 
 
@@ -40,7 +41,7 @@ def _probed(decoder: EquivariantField, states: Latents, points: TrainingPoints) 
     def slope(probe: tuple[Latents, Array, PRNGKeyArray]) -> Float[Array, " size"]:
         latents, at, key = probe
         field, pull_back = jax.vjp(lambda latents: decoder(latents, at), latents)
-        return flattened(*pull_back(jax.random.rademacher(key, field.shape, float) / field.size**0.5))
+        return flatten_latents(*pull_back(jax.random.rademacher(key, field.shape, float) / field.size**0.5))
 
     points_key, signs_key = jax.random.split(jax.random.key(0))
     weights = jnp.asarray(points.weights)

@@ -1,4 +1,4 @@
-"""Learning the ODE with no decoding: it follows the encoded frames, and misses count as the decoder would see them."""
+"""Learning the ODE with no decoding: it follows the encoded frames, and errors count as the decoder would see them."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from enfpde.models.midpoint import midpoint_step
-from enfpde.models.paper.latents import LatentChange, Latents, advance, flattened
+from enfpde.models.paper.latents import LatentChange, Latents, advance, flatten_latents
 from enfpde.models.paper.model import PaperModel
 from enfpde.models.paper.training.encoded import EncodedData, Paths
 from enfpde.models.paper.training.metric import Metric
 from enfpde.models.paper.training.settings import PathSettings
-from enfpde.training.feed import gathered, load
+from enfpde.training.feed import gather_rows, load
 from enfpde.training.phase import AbstractPhase, Loss, PhaseData
 
 Batch = tuple[Paths, Float[Array, "batch latents context"], Metric]  # with noise for the starts
@@ -57,7 +57,7 @@ class LatentPaths(AbstractPhase[PaperModel]):
         return jnp.mean(jnp.sqrt(errors + 1e-14)), jnp.mean(errors)
 
     def validate(self, model: PaperModel, val: tuple[Paths, Metric]) -> Float[Array, ""]:
-        return jnp.mean(val[1](jax.vmap(partial(self._misses, model, noise=0.0))(gathered(val[0]))))
+        return jnp.mean(val[1](jax.vmap(partial(self._misses, model, noise=0.0))(gather_rows(val[0]))))
 
     def _misses(self, model: PaperModel, path: Paths, noise: Array | float) -> Float[Array, "leads size"]:
         """Zero where a frame is missing."""
@@ -71,10 +71,10 @@ class LatentPaths(AbstractPhase[PaperModel]):
 
         def step(latents: Latents, span: tuple[Array, Array]) -> tuple[Latents, Float[Array, " size"]]:
             latents = midpoint_step(velocity, move, span[0], latents, span[1])[0]
-            return latents, flattened(latents)
+            return latents, flatten_latents(latents)
 
         known = jnp.isfinite(path.states[:, :1])
-        start = self.encoded.latents(jnp.where(known[0], states[0], flattened(self.encoded.blank)))
+        start = self.encoded.latents(jnp.where(known[0], states[0], flatten_latents(self.encoded.blank)))
         start = start._replace(contexts=start.contexts + noise * model.dynamics.scales.spread)
         sizes = jnp.repeat(jnp.diff(times) / steps, steps)
         forecast = jax.lax.scan(step, start, (times[0] + jnp.cumsum(sizes) - sizes, sizes))[1]

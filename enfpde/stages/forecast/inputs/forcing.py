@@ -8,7 +8,7 @@ from jaxtyping import Float
 from enfpde.data.clock import Clock, common_clock
 from enfpde.data.observations import Leads, Observations, Schedule
 from enfpde.data.readers.account import Account, Gaps
-from enfpde.data.readers.intake.forcing import interpolated, pair_with_trajectories
+from enfpde.data.readers.intake.forcing import interpolate_forcing, pair_with_trajectories
 from enfpde.data.readers.intake.gathering import forcings_in, gather
 from enfpde.data.readers.intake.series import Series
 from enfpde.data.readers.names import find
@@ -118,7 +118,7 @@ class Forcings:
         record = record.on_clock(clock)
         (last,) = timeline.on_clock(np.array([end]))
         times = np.minimum(timeline.on_clock(leads), max(record.times[-1], last))  # the last frame may be spent in part
-        field = interpolated(record, str(find(name, record.fields)), times, at or record.grid)
+        field = interpolate_forcing(record, str(find(name, record.fields)), times, at or record.grid)
         values = field.read(np.arange(len(leads)), Gaps()).reshape(len(leads), -1)
         if np.isnan(values).all(axis=1).any():
             raise InputError(f"{record.source.label} has a time with no value of {name}. Fill it, or leave it out.")

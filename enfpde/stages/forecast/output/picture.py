@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from enfpde.geometry.flat_map import filled
+from enfpde.geometry.flat_map import grid_to_draw
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.places import place_numbers
 from enfpde.report.figures import MapLayer, SiteSeries, film, frames_to_show, maps, save_animation
@@ -17,8 +17,8 @@ from enfpde.report.views import Marks, View, with_unit
 from enfpde.stages.forecast.output.result import Result
 from enfpde.stages.forecast.run.prediction import Prediction, as_stamps
 
-ANIMATION_FRAMES = 240
-MOST_SERIES = 12
+ANIMATION_FRAMES = 240  # a minute of it
+MOST_SERIES = 12  # that fit under the maps
 
 
 def picture(result: Result) -> Figure:
@@ -37,7 +37,7 @@ def save_picture(result: Result, path: Path) -> None:
 
 
 def _view(result: Result) -> View:
-    return View(result.prediction.fitted.run, filled(result.whole))
+    return View(result.prediction.fitted.run, grid_to_draw(result.whole))
 
 
 def _frames(result: Result, grid: Grid, many: bool) -> tuple[list[MapLayer], list[str]]:

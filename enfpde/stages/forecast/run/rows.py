@@ -98,11 +98,11 @@ def forecast_rows(
         latest = observations.leads[observations.leads <= times[0]].max(initial=observations.leads.min())
         near = (observations.leads >= latest - BEFORE * interval) & (observations.leads <= times[-1] + AFTER * interval)
         frames = forecaster.forecast(observations.only(near), times, at[rows[np.unique(place, return_index=True)[1]]])
-        parts.append(_picked(frames, time[:, None], place[:, None]))
-    return _picked(join_forecasts(parts), np.argsort(order)[None], np.zeros((1, 1), int))
+        parts.append(_pick(frames, time[:, None], place[:, None]))
+    return _pick(join_forecasts(parts), np.argsort(order)[None], np.zeros((1, 1), int))
 
 
-def _picked(forecast: Forecast, frames: Int[np.ndarray, "_ _"], points: Int[np.ndarray, "_ _"]) -> Forecast:
+def _pick(forecast: Forecast, frames: Int[np.ndarray, "_ _"], points: Int[np.ndarray, "_ _"]) -> Forecast:
     """Return the values of a forecast at pairs of a frame and a point."""
     mean, std, exact = forecast
     exact = exact and exact._replace(centre=exact.centre[frames, points], scale=exact.scale[frames, points])

@@ -18,7 +18,7 @@ from enfpde.messages.errors import DamageError, InputError
 from enfpde.messages.options import Option
 from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.forecast.state.migration import readings_of_version_2
-from enfpde.training.checkpoints import opened, restored, save_leaves
+from enfpde.training.checkpoints import open_leaves, restore_leaves, save_leaves
 from enfpde.workspace.migrations import FORMAT_VERSION
 
 REMEMBERED_FRAMES = 48  # two days of hourly readings, within which late rows still count
@@ -45,7 +45,7 @@ class SavedState(NamedTuple):
             if about["format_version"] == 2:
                 readings = readings_of_version_2(path, about, arrays, fitted)
             else:
-                readings = _restored(arrays, fitted)
+                readings = _restore(arrays, fitted)
         except (KeyError, IndexError, TypeError, ValueError):
             raise _no_state(path) from None
         clock = about["clock"] and Clock(*about["clock"])
@@ -109,13 +109,13 @@ def _what_it_holds(fitted: FittedRun) -> Tree:
     return named | {"time_unit": fitted.run.clock.time_unit, "categories": about["categories"]}
 
 
-def _restored(arrays: dict[str, np.ndarray], fitted: FittedRun) -> Observations:
+def _restore(arrays: dict[str, np.ndarray], fitted: FittedRun) -> Observations:
     array = np.zeros(0)
     forcing = Schedule(array, array, array, array) if "readings.conditions.forcing.leads" in arrays else None
     like = Observations(array, array, array, array, 0.0, Conditions(array, array, array, forcing), array)
     optional: Tree = {part: array for part in OPTIONAL_PARTS if f"readings.{part}" in arrays}
     like = like._replace(**optional)
-    readings = restored(arrays, {"readings": like})["readings"]
+    readings = restore_leaves(arrays, {"readings": like})["readings"]
     count = len(readings.leads)
     fields = len(fitted.lift.fields)
     axes = len(fitted.grid.axes)
@@ -134,7 +134,7 @@ def _read(path: Path) -> tuple[Tree, dict[str, np.ndarray]]:
     if not path.is_file():
         raise InputError(f"There is no state {path}. The first forecast goes without {Option.STATE}, and saves one.")
     try:
-        with opened(path) as stored:
+        with open_leaves(path) as stored:
             about = json.loads(str(stored["about"]))
             arrays = dict(stored)
             version = int(about["format_version"])

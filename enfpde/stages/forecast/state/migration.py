@@ -20,7 +20,7 @@ from enfpde.models.anchored.anchors.design import DesignMatrix
 from enfpde.models.anchored.anchors.model import AnchoredModel
 from enfpde.models.base import Stored
 from enfpde.models.fitted_run import STATISTICS, FittedRun
-from enfpde.training.checkpoints import opened, restored
+from enfpde.training.checkpoints import open_leaves, restore_leaves
 
 
 def readings_of_version_2(path: Path, about: Tree, arrays: Stored, fitted: FittedRun) -> Observations:
@@ -66,7 +66,7 @@ def _of_linear_form(
     process = forecaster.process
     clock = fitted.run.clock
     interval = fitted.normaliser.study_area.frame_interval
-    with opened(fitted.run.weights) as stored:
+    with open_leaves(fitted.run.weights) as stored:
         basis = stored["model.linear.propagator.modes"] * stored["model.linear.spreads"]
     belief = {name.removeprefix("state.belief."): array for name, array in arrays.items()}
     latest = basis @ belief["state"] + belief["fine.mean"]
@@ -93,7 +93,7 @@ def _of_network(
     if isinstance(forecaster.model, AnchoredModel):
         names += ["state"] if forecaster.model.large else ["state", "root"]
     like = {name: getattr(belief, name) for name in names}
-    belief = belief._replace(**restored(arrays, {"state.belief": like})["state.belief"])
+    belief = belief._replace(**restore_leaves(arrays, {"state.belief": like})["state.belief"])
     parts = []
     for sites, count in assimilator.sites(coordinates):
         anomalies, variance = decode(process, belief, sites)

@@ -14,7 +14,8 @@ from enfpde.data.readers.formats.grib.records import FieldFrame, Fields
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.data.readers.formats.source import Key, unread
 
-TIME, MEMBER = "valid_time", "number"
+TIME = "valid_time"
+MEMBER = "number"
 DATES = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 ABSENT = -1  # in the place of a record's number
 

@@ -86,7 +86,7 @@ class Message:
         return np.allclose(self.values(), other.values(), 0, (self.precision + other.precision) / 2, equal_nan=True)
 
     def values(self) -> Float[np.ndarray, "*space"]:
-        with _opened(self.path) as stream:
+        with _open(self.path) as stream:
             header = stream[self.offset]
             values = np.array(header["values"], np.float32).reshape(*self.grid.sizes.values())
             values[values == np.float32(header["missingValue:float"])] = np.nan
@@ -98,7 +98,7 @@ class Message:
 def index_messages(path: Path, inventory: Inventory) -> list[Message]:
     """Return every message of a file that has values at places, and count the others as lost."""
     messages = []
-    with _opened(path) as stream:
+    with _open(path) as stream:
         for number, (offset, header) in enumerate(stream.items(), 1):
             inventory.count(MESSAGES, 1)
             if (grid := grid_of(header)) is None:
@@ -122,7 +122,7 @@ def group_by(items: Iterable[Item], label: Callable[[Item], Label]) -> dict[Labe
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open(path: Path) -> Iterator[Any]:
     cfgrib = import_from_extra("cfgrib", "grib", f"The GRIB file {path}")
     eccodes = import_from_extra("eccodes", "grib", f"The GRIB file {path}")
     try:

@@ -11,7 +11,7 @@ from enfpde.data.readers.formats.grib.records import Fields
 from enfpde.data.readers.formats.inventory import Inventory
 from enfpde.messages.errors import InputError, listed
 
-HOUR = 3600
+HOUR = 3600  # seconds
 UNSELECTED = "not selected"
 ALIKE = "the same field, level and time is given twice, with different values"
 

@@ -22,7 +22,7 @@ BOOKKEEPING = re.compile(
     r"vtk.*|gmsh:.*|(global|pedigree)?_?(node|point|cell|element|block|object|process|patch)_?ids?", re.IGNORECASE
 )
 VALID_POINTS = "vtkValidPointMask"  # which is zero where VTK's resampling found no value, and wrote 0
-CACHED_BYTES = 2**27
+CACHED_BYTES = 2**27  # of snapshots, so that a file is not parsed again for each field
 
 
 class Frame(NamedTuple):

@@ -14,7 +14,8 @@ from scipy.sparse import csr_array
 
 from enfpde.data.readers.formats.inventory import Inventory
 
-POINTS, CELLS = "mesh points", "mesh cells"
+POINTS = "mesh points"
+CELLS = "mesh cells"
 FLAT = 1e-9  # an axis along which a mesh extends less than this share of its size is none of its axes
 ROUNDING = 1e-14  # of a mesh's coordinates, which each process of a solver may work out for itself
 BROUGHT_TO_NODES = "Values on cells are brought to the nodes, as the mean of the cells around each."
@@ -87,10 +88,10 @@ def join_pieces(pieces: Sequence[Piece], inventory: Inventory) -> Snapshot:
 
     snapshot = Snapshot(_PLACES.setdefault(digest, joined.places), {})
     for name in dict.fromkeys(name for piece in pieces for name in piece.point_data):
-        values = _stacked([piece.point_data.get(name) for piece in pieces], [len(piece.points) for piece in pieces])
+        values = _stack([piece.point_data.get(name) for piece in pieces], [len(piece.points) for piece in pieces])
         snapshot.arrays[name] = _mean(joined.from_points, values)
     for name in dict.fromkeys(name for piece in pieces for name in piece.cell_data):
-        values = _stacked([piece.cell_data.get(name) for piece in pieces], [len(piece.dimensions) for piece in pieces])
+        values = _stack([piece.cell_data.get(name) for piece in pieces], [len(piece.dimensions) for piece in pieces])
         add_cell_values(snapshot, name, _mean(joined.from_cells, values))
     return snapshot
 
@@ -191,7 +192,7 @@ def _incidence(
     return csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
-def _stacked(parts: Sequence[np.ndarray | None], lengths: Sequence[int]) -> Float[np.ndarray, "rows entries"]:
+def _stack(parts: Sequence[np.ndarray | None], lengths: Sequence[int]) -> Float[np.ndarray, "rows entries"]:
     """Return one array of all pieces, with gaps for those that lack it."""
     entries = max(part.shape[1] for part in parts if part is not None)
     filled = (

@@ -35,7 +35,10 @@ SERIAL_SUFFIXES = {".vtk", ".vtu", ".vtp", ".vti", ".vtr", ".vts"}
 INDEX_SUFFIXES = {".pvd", ".vtm", ".vtmb", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts"}  # of files that name others
 TIME_NAMES = ("timevalue", "time")  # what field data calls a file's own time
 GHOSTS = "vtkGhostType"
-DUPLICATE, HIDDEN_POINT, HIDDEN_CELL = 1, 2, 32  # its bits
+# This and the next two are bits of VTK's array of ghosts.
+DUPLICATE = 1
+HIDDEN_POINT = 2
+HIDDEN_CELL = 32
 CELL_COUNTS = ("NumberOfCells", "NumberOfVerts", "NumberOfLines", "NumberOfStrips", "NumberOfPolys")
 # A pixel and a voxel, by their type, list their corners in another order than a quadrilateral and a hexahedron do.
 CORNER_ORDERS = {8: [0, 1, 3, 2], 11: [0, 1, 3, 2, 4, 5, 7, 6]}

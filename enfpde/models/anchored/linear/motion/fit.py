@@ -24,7 +24,8 @@ from enfpde.models.anchored.linear.motion.transport import LAGS, Carried, Frame,
 from enfpde.models.anchored.linear.motion.wind import VelocityExample, Wind
 from enfpde.models.anchored.linear.series import AnomalySeries
 
-START_VALUES, STARTS = 2**16, (2, 12)  # in each fold
+START_VALUES = 2**16  # in all the starts of a fold, which bounds the time
+STARTS = (2, 12)  # the fewest and the most in a fold
 WIND_ROUNDS = 2  # the second undoes most of the first's pull towards zero
 
 

@@ -14,7 +14,7 @@ from enfpde.inference.algebra import namespace
 from enfpde.models.anchored.linear.motion.optical_flow import OpticalFlow, Spectrum
 from enfpde.models.anchored.linear.motion.raster import Fields, Map, Raster, Vectors
 
-LAGS = 3
+LAGS = 3  # frames, which show a change and how it is changing
 BANDS = 4  # of scale, up to a width of 6.5 cells. What is wider makes one more.
 
 Frame = Float[Any, "points channels"]

@@ -11,7 +11,7 @@ from enfpde.models.anchored.linear.motion.raster import Fields, Map, Vectors
 from enfpde.models.anchored.linear.ridge import cross_validated
 
 RIDGES = 10.0 ** np.arange(-4, 3)  # relative to each regressor's sum of squares
-REWEIGHTINGS = 2
+REWEIGHTINGS = 2  # of the robust regression
 LEAST_VARIANCE = 1e-6  # in (cells per frame)², which keeps the weights finite where a flow is steady
 
 
