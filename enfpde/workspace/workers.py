@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
+import psutil
 from loky import ProcessPoolExecutor
 from loky.backend import resource_tracker
 
@@ -113,12 +114,15 @@ def _give_back_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
-def _follow_parent(parent: int) -> None:
+def _follow_parent(parent_id: int) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed outright."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        # `os.getppid` would not do, since on Windows an orphan keeps the number of its dead parent.
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -192,7 +192,7 @@ def test_another_dataset_is_scored_in_the_runs_units(fitted, tmp_path, undrawn):
     for name, heat in {"kelvin": data.heat, "celsius": (data.heat - 273.15).assign_attrs(units="degC")}.items():
         enfpde.import_data(data.assign(heat=heat), name, workdir=copy.folder)
         errors.append(enfpde.evaluate("wave", data=name, workdir=copy.folder).mse_t_in)
-    np.testing.assert_allclose(*errors, rtol=0.1, atol=1e-6)
+    np.testing.assert_allclose(*errors, rtol=0.02, atol=1e-6)
     enfpde.import_data(data.assign(heat=data.heat.assign_attrs(units="Pa")), "pressure", cycle=4, workdir=copy.folder)
     for command in (["evaluate", "wave", "--data", "pressure"], ["fit", "pressure", "--init", "wave"]):
         assert "cannot be converted to K" in copy(*command, expect=2).stderr

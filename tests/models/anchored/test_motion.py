@@ -105,7 +105,7 @@ def test_the_core_gives_what_forecast_does_and_can_be_differentiated_and_exporte
         return jnp.stack(core.decode(core.advance(belief, 2.0, forcing={"wind": wind[3:6]}), sites))[..., 0]
 
     frames = jnp.asarray(ONE.dye.values[:3, :, None])
-    exported = jax.export.export(jax.jit(later))(frames).call
+    exported = jax.export.export(jax.jit(later), platforms=["cpu", "cuda"])(frames).call
     found = forecast(model, ONE, ONE[["dye"]].isel(time=[0, 1, 2]))
     mean, std = exported(frames)
     np.testing.assert_allclose(mean, found.dye[0], atol=2e-3)
