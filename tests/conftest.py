@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -28,6 +29,7 @@ os.environ.setdefault("EQX_ON_ERROR", "nan")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile all its sources again
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "True"
+gc.set_threshold(100_000)  # as in a command, since tracing makes many objects and frees few
 if version("jaxlib").startswith("0.10."):  # whose older code generator is a fifth quicker
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 install_import_hook(["enfpde.geometry", "enfpde.models.paper"], "beartype.beartype")
@@ -84,7 +86,7 @@ def undrawn():
     """For tests that never look at a report's pictures, which take most of a tiny evaluation."""
     import matplotlib.pyplot  # noqa: F401, since it cannot be imported once the figure's methods are mocked
 
-    with patch("matplotlib.figure.Figure.savefig"), patch("matplotlib.figure.Figure.draw_without_rendering"):
+    with patch("matplotlib.figure.Figure.savefig"), patch("enfpde.report.film.render", return_value=()):
         yield
 
 

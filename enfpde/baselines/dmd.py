@@ -56,7 +56,7 @@ class Dmd(AbstractMemoryless):
 
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         study_area = self.study_area
-        nodes = self.study_area.grid.coordinates
+        nodes = study_area.grid.coordinates
         start = study_area.interpolate(observations.coordinates, study_area.anomalies(observations), nodes)
         frames = self._evolve(_flat(study_area, start[None])[0], leads / study_area.frame_interval).reshape(
             -1, *start.shape

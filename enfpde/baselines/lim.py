@@ -98,7 +98,7 @@ class LinearInverseModel(AbstractBaseline):
         from sklearn.utils.extmath import randomized_svd  # slow to load, and no forecast needs it
 
         study_area = whole.study_area
-        size = whole.study_area.climate.mean.size
+        size = study_area.climate.mean.size
         pairs = (
             each
             for each in whole.anomalies("train", 2, min(TRAINING_VALUES // size, PAIRS))

@@ -92,8 +92,8 @@ def _conduct(experiment: Experiment, seeds: list[int], workshop: ExperimentRunne
     return ExperimentResult(experiment.title, [sheet, claims])
 
 
-def _write_section(folder: Path, experiment: Experiment, claims: Sheet, not_run: str = "", **fitted: Any) -> None:
-    html = page("section", name=folder.name, experiment=experiment, claims=claims, not_run=not_run, **fitted)
+def _write_section(folder: Path, experiment: Experiment, claims: Sheet, not_run: str = "", **contents: Any) -> None:
+    html = page("section", name=folder.name, experiment=experiment, claims=claims, not_run=not_run, **contents)
     heading = {"name": folder.name, "title": experiment.title, "rank": experiment.rank, "run": not not_run}
     write_json(folder / "section.json", heading | {"html": html})
 

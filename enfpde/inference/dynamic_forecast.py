@@ -100,7 +100,7 @@ class DynamicForecast:
 
     def _launched(self) -> Rollout:
         posterior = self.posterior
-        readings = self.posterior.readings
+        readings = posterior.readings
         ages = self._launch - readings.queries.times
         if np.any(ages < 0):
             posterior = Posterior(posterior.process, readings.only(ages >= 0))
@@ -119,7 +119,7 @@ class DynamicForecast:
     def _corrected(self, rollout: Rollout, time: float, late_bin: float) -> Rollout:
         """Take in the readings of one late bin. The earlier ones are no news, but they still screen those."""
         readings = self.posterior.readings
-        queries = self.posterior.readings.queries
+        queries = readings.queries
         first_guess = queries.sites.stencil(np.asarray(rollout.frames)[0])[queries.site, queries.fields]
         innovations = readings._replace(anomalies=np.where(self._bins == late_bin, readings.anomalies - first_guess, 0))
         news = Posterior(self.posterior.process, innovations.only(self._bins <= late_bin))

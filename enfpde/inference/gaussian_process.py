@@ -183,7 +183,7 @@ class SiteFinder:
 
     def __call__(self, places: Places, covariates: Given | None = None) -> GaussianSites:
         process = self.process
-        mean = self.process.mean
+        mean = process.mean
         apart, nearest = self._tree.query(places)
         between = apart > SAME_POINT
         stencil, mean_variance = mean.kriging.stencil(self._tree, places)

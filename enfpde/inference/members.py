@@ -75,7 +75,7 @@ def _draw(
         The draws, and the variance that the readings alone leave at those targets.
     """
     process = posterior.process
-    covariance = posterior.process.covariance
+    covariance = process.covariance
     factor = factorise(process, posterior.readings.only(readings))
     features = process.features(targets.only(np.concatenate([drawn, wanted])))
     whitened = solve_lower(factor.root, covariance.between(factor.features, features))

@@ -18,7 +18,7 @@ def equivariance_error(
     """
     normaliser = forecaster.normaliser
     model = forecaster.model
-    motions = forecaster.model.motions
+    motions = model.motions
     if len(motions.shift) == 1:
         return None
     scaled = normaliser.sample(observations)

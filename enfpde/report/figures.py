@@ -1,16 +1,13 @@
 """Pictures of forecasts. A colour scale spans all that it shows, or ends in an arrow."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
-from PIL import Image
 
 from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
@@ -18,9 +15,7 @@ from enfpde.report.views import Marks, View, with_unit
 
 COLUMNS = 5  # of maps that fit across a page
 ABREAST = 3  # layers of one frame, or time series
-FRAMES_PER_SECOND = 4  # slow enough to read each label
 DPI = 130  # sharp on a screen
-ANIMATION_DPI = 90  # lower, since a GIF has many frames
 BAR = 0.9  # inches for a colour bar
 TITLE = 0.65  # inches for a title
 ABOUT_ZERO = 0.3  # the ratio of a field's extremes of either sign, from which zero is its middle
@@ -89,7 +84,7 @@ def maps(
     figure = Figure(size, DPI, layout="constrained")
     parts: Any = figure.subfigures(2, height_ratios=heights) if series else [figure]
     upper, *lower = parts
-    upper.suptitle(_heading(title, labels[0] if len(labels) == 1 else "", view), parse_math=False, fontsize="medium")
+    upper.suptitle(heading_of(title, labels[0] if len(labels) == 1 else "", view), parse_math=False, fontsize="medium")
     panels = view.panels(upper, rows, columns)
     for layer, own in zip(layers, panels.reshape(-1, 1) if single else panels, strict=False):
         _row(own, layer.view or view, layer._replace(name="") if single else layer, labels, marks)
@@ -110,46 +105,6 @@ def maps(
     return figure
 
 
-def film(
-    view: View,
-    layers: Sequence[MapLayer],
-    labels: Sequence[str],
-    title: str,
-    marks: Sequence[Marks],
-    abreast: int = ABREAST,
-) -> tuple[Figure, Callable[[int], None]]:
-    """Return the picture of the first frame, and a function that turns it into that of another."""
-    figure = maps(view, layers, labels[:1], title, marks, abreast=abreast)
-
-    def show(index: int) -> None:
-        figure.texts[0].set_text(_heading(title, labels[index], view))
-        for panel, layer in zip(figure.axes, layers, strict=False):  # the colour bars come last
-            drawn: Any = panel.collections
-            colours, *arrows = drawn
-            colours.set_array((own := layer.view or view).shown(layer.frames[index]).reshape(colours.get_array().shape))
-            if arrows and layer.vectors is not None:
-                arrows[0].set_UVC(*layer.vectors[:, index, own.flat.arrows()])
-
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # or the panels would jitter
-    return figure, show
-
-
-def save_animation(path: Path, figure: Figure, show: Callable[[int], Any], frames: int) -> None:
-    """Write a GIF with one palette, or its colours would flicker. The first frame has them all, in its colour bars."""
-    figure.set_dpi(ANIMATION_DPI)
-    canvas = FigureCanvasAgg(figure)
-
-    def drawn(index: int) -> Image.Image:
-        show(index)
-        canvas.draw()
-        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-
-    palette = drawn(0).quantize(method=Image.Quantize.MAXCOVERAGE)
-    first, *later = (drawn(index).quantize(palette=palette, dither=Image.Dither.NONE) for index in range(frames))
-    first.save(path, "GIF", save_all=True, append_images=later, duration=1000 // FRAMES_PER_SECOND, loop=0)
-
-
 def filmstrip(view: View, example: ExampleForecast, channel: int, errors: bool, title: str) -> Figure:
     """Draw a row for each method, all on a scale that the truth sets. One that blows up must not hide the others."""
     truth = example.truth[..., channel]
@@ -164,7 +119,7 @@ def filmstrip(view: View, example: ExampleForecast, channel: int, errors: bool, 
     width, height = np.multiply(view.size, 0.48)
     columns = 1 if view.is_line else len(labels)
     figure = Figure((max(width * columns + 2.6, 6), height * len(rows) + 2 * TITLE), layout="constrained")
-    figure.suptitle(_heading(title, "", view), parse_math=False, fontsize="medium")
+    figure.suptitle(heading_of(title, "", view), parse_math=False, fontsize="medium")
     panels = view.panels(figure, len(rows), columns)
     for row, (name, frames) in zip(panels, rows.items(), strict=True):
         for index, panel in enumerate(row):
@@ -177,7 +132,7 @@ def filmstrip(view: View, example: ExampleForecast, channel: int, errors: bool, 
     return figure
 
 
-def _heading(title: str, label: str, view: View) -> str:
+def heading_of(title: str, label: str, view: View) -> str:
     return "\n".join(filter(None, [", ".join(filter(None, [title, *label.splitlines()])), view.flat.caption]))
 
 

@@ -1,7 +1,7 @@
 """HTML pages that hold their own pictures. The templates escape all that they are given."""
 
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from io import BytesIO
 from platform import python_version
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from PIL import Image
 
 LIBRARIES = ("enfpde", "jax", "equinox", "diffrax", "optax", "numpy")
 SINGLE_PANEL = 7.0  # inches
@@ -39,17 +40,16 @@ class Slideshow(NamedTuple):
     addresses: list[str]
 
     @classmethod
-    def of(cls, title: str, labels: Sequence[str], figure: Figure, show: Callable[[int], None]) -> "Slideshow":
+    def of(cls, title: str, labels: Sequence[str], images: Iterable[Image.Image]) -> "Slideshow":
         addresses = []
-        for index in range(len(labels)):
-            show(index)
-            figure.savefig(webp := BytesIO(), format="webp", dpi=110, pil_kwargs={"quality": 75, "method": 2})
+        for image in images:
+            image.save(webp := BytesIO(), format="webp", quality=75, method=2)
             addresses.append("data:image/webp;base64," + b64encode(webp.getvalue()).decode())
         return cls(title, labels, addresses)
 
 
-def page(template: str, **fitted: Any) -> str:
-    return _templates.get_template(f"{template}.html").render(fitted)
+def page(template: str, **contents: Any) -> str:
+    return _templates.get_template(f"{template}.html").render(contents)
 
 
 def versions() -> dict[str, str]:

@@ -36,7 +36,7 @@ class Summary(NamedTuple):
 
     def lines(self) -> Iterator[Line]:
         layout = self.layout
-        grid = self.layout.grid
+        grid = layout.grid
         units = self.settings.get("units", {}) | layout.fields
         yield "geometry", f"{grid.title}, with symmetry {self.symmetry}"
         points = f"{' x '.join(map(str, grid.shape))}{' scattered' * grid.mesh}: {extent(grid.axes, units)}"

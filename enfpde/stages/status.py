@@ -21,16 +21,16 @@ def _lines(shelf: Shelf[Item], describe: Callable[[Item], tuple[str, str]]) -> I
         except InputError as error:
             yield shelf.kind, name, "", f"unreadable: {error}"
         else:
-            fitted, done = describe(item)
-            yield shelf.kind, name, fitted, done if item.finished else f"unfinished: {item.progress}"
+            contents, done = describe(item)
+            yield shelf.kind, name, contents, done if item.finished else f"unfinished: {item.progress}"
     for name in shelf.successors.paths().keys() & shelf.paths().keys():
         yield shelf.kind, name, "", "its replacement is unfinished: give the --overwrite command again"
 
 
 def _describe_dataset(dataset: Dataset) -> tuple[str, str]:
     grid = dataset.layout.grid
-    fitted = f"{grid.geometry} {'×'.join(map(str, grid.shape))}, {', '.join(dataset.layout.fields)}"
-    return fitted, "done: " + ", ".join(f"{count} {split}" for split, count in dataset.counts.items())
+    contents = f"{grid.geometry} {'×'.join(map(str, grid.shape))}, {', '.join(dataset.layout.fields)}"
+    return contents, "done: " + ", ".join(f"{count} {split}" for split, count in dataset.counts.items())
 
 
 def _describe_run(run: Run) -> tuple[str, str]:

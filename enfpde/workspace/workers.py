@@ -55,7 +55,6 @@ class Workers(NamedTuple):
 
 @contextmanager
 def processes(count: int) -> Iterator[Workers]:
-    _give_back_freed_memory()
     # A command ends at once on a signal. Its semaphores are then the tracker's to remove, which would warn of that.
     with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
         resource_tracker.ensure_running()
@@ -107,7 +106,7 @@ def cluster(address: str, in_flight: int | None) -> Iterator[Workers]:
             ) from None
 
 
-def _give_back_freed_memory() -> None:
+def give_back_freed_memory() -> None:
     """Return freed memory to the system. After a fit, glibc keeps a gigabyte or more that workers could not use."""
     gc.collect()
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):

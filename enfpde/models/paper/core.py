@@ -62,7 +62,7 @@ class PaperCore(eqx.Module):
         The sites serve to encode and to decode, any number of times.
         """
         normaliser = self.normaliser
-        study_area = self.normaliser.study_area
+        study_area = normaliser.study_area
         coordinates = self.names.sites(points)[0]
         climate = normaliser.scaling.background(coordinates)[:, None]
         if normaliser.scaling.anomalies:

@@ -9,7 +9,8 @@ import numpy as np
 from enfpde.data.windows import evenly
 from enfpde.geometry.flat_map import grid_to_draw
 from enfpde.models.fitted_run import FittedRun
-from enfpde.report.figures import COLUMNS, MapLayer, film, frames_to_show, lead_label, maps
+from enfpde.report import film
+from enfpde.report.figures import COLUMNS, MapLayer, frames_to_show, lead_label, maps
 from enfpde.report.pages import Picture, Slideshow
 from enfpde.report.run_page import Exhibits
 from enfpde.report.scenes import comparison
@@ -18,6 +19,7 @@ from enfpde.stages.evaluate.cases import Case, Cases
 
 REEL_PICTURES = 40  # on a page, which then stays under 5 MB
 REEL_FRAMES = 12  # in each slideshow
+SLIDE_DPI = 110  # lower than that of other pictures, since slides are many
 MAPPED_FIELDS = 6  # whose errors get a map, as many as a page can show
 MAPPED_WINDOWS = 32  # over which those errors are averaged
 
@@ -41,16 +43,16 @@ class Gallery:
 
     def _reels(self, fraction: float, frames: int) -> Iterator[Slideshow]:
         view, fields, labels, marks = self._example(fraction, frames)
+        readings = f", from {100 * fraction:g}% of the points" if fraction < 1 else ""
         for name, layers in zip(self.fitted.lift.fields, fields, strict=False):
-            title = f"{name} in the first test case" + (
-                f", from {100 * fraction:g}% of the points" if fraction < 1 else ""
-            )
+            title = f"{name} in the first test case{readings}"
             if view.is_line:  # whose one picture shows every lead
-                yield Slideshow.of(title, [title], maps(view, layers, labels, "", marks), lambda _: None)
+                figure = maps(view, layers, labels, "", marks)
+                figure.set_dpi(SLIDE_DPI)
+                yield Slideshow.of(title, [title], film.render(figure))
             else:
-                yield Slideshow.of(
-                    title, [", ".join(each.splitlines()) for each in labels], *film(view, layers, labels, "", marks)
-                )
+                captions = [", ".join(label.splitlines()) for label in labels]
+                yield Slideshow.of(title, captions, film.film(view, layers, labels, "", marks, SLIDE_DPI))
 
     def _example(self, fraction: float, frames: int) -> tuple[View, list[list[MapLayer]], list[str], list[Marks]]:
         fitted = self.fitted

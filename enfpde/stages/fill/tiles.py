@@ -65,8 +65,11 @@ class WorkerPlan(NamedTuple):
         count = min(self.size or min(cpu_count(), MOST_WORKERS), tiles)
         if self.scheduler:
             pool = workers.cluster(self.scheduler, self.size)
+        elif count > 1:
+            workers.give_back_freed_memory()
+            pool = workers.processes(count)
         else:
-            pool = workers.processes(count) if count > 1 else workers.threads(1)
+            pool = workers.threads(1)
         with pool as hired:
             yield hired
 

@@ -222,7 +222,7 @@ def _rows_of(series: Series, layout: Layout) -> pd.DataFrame:
 def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
     """Into the account, and into the store where that lacks them. So a resumed import has the same account."""
     layout = plan.layout
-    size = plan.layout.chunk_frames
+    size = layout.chunk_frames
     missing = {(name, index, frames.start) for name, index, frames in store.missing()} if store else set()
     longest = {name: max(map(len, each), default=0) for name, each in plan.splits.series.items()}
     chunks = [

@@ -96,7 +96,7 @@ def test_a_forcing_is_the_same_beside_the_fields_in_a_column_or_in_a_file_of_its
         dataset = read(given, forcing="q")
         assert (list(dataset.layout.fields), dataset.layout.forcing) == (["u"], ("q",))
         assert_allclose(dataset.splits["val"].forcing(0)[:, 0], 2 * TIMES)
-    assert any("pass --forcing q" in note for note in read(data).account["notes"])
+    assert any('pass `forcing="q"`' in note for note in read(data).account["notes"])
     with pytest.raises(enfpde.InputError, match=r"from -1 to -1, but it is needed from 0 to 7"):
         read([data.u, ends[:2]], forcing="q")
 

@@ -134,7 +134,7 @@ class KrigingFit:
     @cached_property
     def _unscaled_setting(self) -> FixedParameters:
         record = self.record
-        data = self.record.data
+        data = record.data
         fullest = record.places[record.known[record.known.sum(axis=(1, 2)).argmax()].any(axis=1)]
         extent = np.sqrt(record.places.var(axis=0).sum()) or 1.0
         spacing = np.clip(np.median(KDTree(fullest).query(fullest, [2])[0]), 1e-4 * extent, extent)

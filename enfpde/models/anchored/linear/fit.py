@@ -75,7 +75,7 @@ class LinearFit:
 
     def _fit_covariance(self) -> Parameters:
         kriging = self.kriging
-        blocks = self.kriging.blocks
+        blocks = kriging.blocks
         if len(self._spreads(0)) > 2 * SMALL / 3:  # only more readings than modes can show what the modes leave
             blocks = ReadingBlocks.draw(kriging.record, np.random.default_rng(0), LARGE)
         examples = kriging.examples(blocks, kriging.anomalies)

@@ -35,7 +35,7 @@ class Reconstruction(AbstractPhase[PaperModel]):
 
     def prepare(self) -> PhaseData:
         data = self.data
-        points = self.data.weighted_points
+        points = data.weighted_points
         val = load(data.frames(data.table("val", 1, VAL_FRAMES)))
         return PhaseData(data.frames(data.table("train", 1)), points, (val, points))
 

@@ -11,13 +11,15 @@ from matplotlib.figure import Figure
 from enfpde.geometry.flat_map import grid_to_draw
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.places import place_numbers
-from enfpde.report.figures import MapLayer, SiteSeries, film, frames_to_show, maps, save_animation
+from enfpde.report.figures import MapLayer, SiteSeries, frames_to_show, maps
+from enfpde.report.film import film, save_animation
 from enfpde.report.scenes import arrows_of
 from enfpde.report.views import Marks, View, with_unit
 from enfpde.stages.forecast.output.result import Result
 from enfpde.stages.forecast.run.prediction import Prediction, as_stamps
 
 ANIMATION_FRAMES = 240  # a minute of it
+ANIMATION_DPI = 90  # lower than that of a still picture, since the frames are many
 MOST_SERIES = 12  # that fit under the maps
 
 
@@ -33,7 +35,7 @@ def save_picture(result: Result, path: Path) -> None:
         return
     view = _view(result)
     layers, labels = _frames(result, view.grid, True)
-    save_animation(path, *film(view, layers, labels, view.run.name, list(_marks(result))), len(labels))
+    save_animation(path, film(view, layers, labels, view.run.name, list(_marks(result)), ANIMATION_DPI))
 
 
 def _view(result: Result) -> View:

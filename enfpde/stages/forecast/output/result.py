@@ -160,7 +160,7 @@ class Result:
 
     def _slopes(self, at: np.ndarray) -> Iterator[Layer]:
         prediction = self.prediction
-        fitted = self.prediction.fitted
+        fitted = prediction.fitted
         if not prediction.request.derivatives:
             return
         slopes = dict(gradient(lambda moved: prediction.forecast(moved, False).mean, at, fitted.grid))
