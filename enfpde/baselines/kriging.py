@@ -109,7 +109,7 @@ class DampedKriging(AbstractMemoryless):
 
     def from_frame(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:
         study_area = self.study_area
-        climate = self.study_area.climate_at(at)
+        climate = study_area.climate_at(at)
         sites = study_area.charted(observations.coordinates)
         places = study_area.charted(at)
         trained = study_area.trained_at(at)
@@ -117,16 +117,19 @@ class DampedKriging(AbstractMemoryless):
         (usual,) = climate.frames(np.array([observations.start]))
         start = np.zeros(usual.shape)
         for channel, pair in enumerate(self.variograms):
+            values = observations.values[:, channel].astype(float)
+            seen = np.isfinite(values)
+            if not seen.any():
+                continue
+            # A place with a climate of its own gets simple kriging of the anomalies, and a new one ordinary kriging.
             simple, ordinary = (Variogram(*each) for each in pair)
-            if (seen := np.isfinite(values := observations.values[:, channel].astype(float))).any():
-                old = trained[:, channel]
-                mean = values[seen].mean()
-                start[old, channel] = simple.krige(sites[seen], anomalies[seen, channel], places[old])
-                start[~old, channel] = mean + ordinary.krige(sites[seen], values[seen] - mean, places[~old])
-                start[~old, channel] -= usual[~old, channel]
-        return Forecast(
-            climate.frames(observations.start + leads) + self.damping.at(leads / study_area.frame_interval) * start
-        )
+            old = trained[:, channel]
+            mean = values[seen].mean()
+            start[old, channel] = simple.krige(sites[seen], anomalies[seen, channel], places[old])
+            start[~old, channel] = mean + ordinary.krige(sites[seen], values[seen] - mean, places[~old])
+            start[~old, channel] -= usual[~old, channel]
+        damping = self.damping.at(leads / study_area.frame_interval)
+        return Forecast(climate.frames(observations.start + leads) + damping * start)
 
 
 def _parts(rows: np.ndarray) -> list[np.ndarray]:

@@ -181,26 +181,27 @@ class LinearInverseModel(AbstractBaseline):
         return np.array(min(product(ranks, RIDGES), key=error))
 
     def _tuned_on_sensors(self, ranks: list[int], val: Float[np.ndarray, "frames values"]) -> np.ndarray:
+        """Return a row for each number of sensors, with the rank and the inflation that best recover val from them."""
         rng = np.random.default_rng(0)
         known = np.isfinite(self.study_area.climate.mean)
+        points = np.flatnonzero(known.any(axis=1))
+        columns_of = np.arange(known.size).reshape(known.shape)
         models = {rank: self._truncated(rank) for rank in ranks}
-        table = []
+        choices = list(product(ranks, INFLATIONS))
 
-        def error(choice: tuple[int, float], columns: Int[np.ndarray, " readings"]) -> float:
-            model = models[choice[0]]
-            operator = models[choice[0]].eofs[:, columns].astype(float)
-            weighted = operator / (choice[1] * model.rest_variance[columns])
+        def error(rank: int, inflation: float, columns: Int[np.ndarray, " readings"]) -> float:
+            model = models[rank]
+            operator = model.eofs[:, columns].astype(float)
+            weighted = operator / (inflation * model.rest_variance[columns])
             gain = np.linalg.solve(np.eye(len(operator)) + model.prior @ weighted @ operator.T, model.prior @ weighted)
             residuals = (np.nan_to_num(val[:, columns]) @ gain.T).astype(np.float32) @ model.eofs - val
             return float(np.nansum(np.delete(residuals, columns, axis=1) ** 2))
 
-        for count in [each for each in SENSORS if 2 * each <= known.any(axis=1).sum()] or [1]:
-            layouts = (rng.permutation(np.flatnonzero(known.any(axis=1)))[:count] for _ in range(3))
-            trials = [np.arange(known.size).reshape(known.shape)[points].ravel() for points in layouts]
-            choices = list(product(ranks, INFLATIONS))
-            table.append(
-                (count, *choices[np.argmin([sum(error(each, trial) for trial in trials) for each in choices])])
-            )
+        table = []
+        for count in [count for count in SENSORS if 2 * count <= len(points)] or [1]:
+            trials = [columns_of[rng.permutation(points)[:count]].ravel() for _ in range(3)]
+            errors = [sum(error(*choice, trial) for trial in trials) for choice in choices]
+            table.append((count, *choices[np.argmin(errors)]))
         return np.array(table, float)
 
 

@@ -46,9 +46,8 @@ def results_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
         if entry.method not in set(table.method):
             row = pd.DataFrame([entry.model_dump() | {"method": f"{entry.method} (not run here)", "field": ""}])
             absent.append([*sheet_of(row, names, []).rows[0], *[NOTHING] * len(experiment.figures), figures])
-    return Sheet(
-        [*headings, "published"], [*([*row, cell] for row, cell in zip(rows, published, strict=True)), *absent]
-    )
+    rows = [[*row, cell] for row, cell in zip(rows, published, strict=True)]
+    return Sheet([*headings, "published"], rows + absent)
 
 
 def claims_sheet(experiment: Experiment, records: Sequence[Row]) -> Sheet:
@@ -73,12 +72,12 @@ def _judge(claim: Claim, table: pd.DataFrame) -> tuple[str, str]:
         return NOT_TESTED, NOTHING
     ours, *others = (side.set_index("field")[claim.figure] for side in sides)
     limit = claim.below if isinstance(claim.below, float) else others[0].fillna(float("inf"))
-    measured = [
-        (f"{field}: " if len(ours) > 1 else "")
-        + " against ".join(number(side[field], figure=claim.figure) for side in [ours, *others])
-        for field in ours.index
-    ]
-    return REPRODUCED if (ours < claim.times * limit).all() else NOT_REPRODUCED, "; ".join(measured)
+    measured = []
+    for field in ours.index:
+        figures = " against ".join(number(side[field], figure=claim.figure) for side in [ours, *others])
+        measured.append(f"{field}: {figures}" if len(ours) > 1 else figures)
+    verdict = REPRODUCED if (ours < claim.times * limit).all() else NOT_REPRODUCED
+    return verdict, "; ".join(measured)
 
 
 def _matches(table: pd.DataFrame, selection: TableRows) -> pd.Series:

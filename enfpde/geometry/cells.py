@@ -20,10 +20,16 @@ def cells_of(grid: Grid) -> list[tuple[str, Int[np.ndarray, "_cells _nodes"]]]:
     numbers = np.arange(len(grid.coordinates)).reshape(grid.shape)
     kinds = KINDS[dim]
     if not grid.mesh:
-        blocks = (tuple(slice(1, None) if far else slice(-1) for far in corner[:dim]) for corner in CORNERS[: 2**dim])
-        return [(kinds[2**dim], np.column_stack([numbers[block].ravel() for block in blocks]))]
-    if grid.cells is not None and set(sizes := 1 + np.count_nonzero(np.diff(grid.cells), axis=1)) <= kinds.keys():
-        return [(kinds[size], grid.cells[sizes == size, :size]) for size in np.unique(sizes)]
-    if (shape := Shape.of(grid, grid)).is_evident:
+        corners = []
+        for corner in CORNERS[: 2**dim]:
+            block = tuple(slice(1, None) if far else slice(-1) for far in corner[:dim])
+            corners.append(numbers[block].ravel())
+        return [(kinds[2**dim], np.column_stack(corners))]
+    if grid.cells is not None:
+        sizes = 1 + np.count_nonzero(np.diff(grid.cells), axis=1)  # since a shorter row repeats its last node
+        if set(sizes) <= kinds.keys():
+            return [(kinds[size], grid.cells[sizes == size, :size]) for size in np.unique(sizes)]
+    shape = Shape.of(grid, grid)
+    if shape.is_evident:
         return [(kinds[dim + 1], shape.simplices())]
     return [("vertex", numbers[:, None])]

@@ -148,15 +148,16 @@ class Grid:
         return Grid(self.geometry, axes, periodic=self.periodic)
 
     def edges(self, axis: str) -> Float[np.ndarray, " edges"]:
-        """Cell edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""
+        """Return the cells' edges, halfway between the nodes. A mesh gets those of an even grid with as many points."""
         nodes = self.axes[axis]
         if self.mesh:
             count = max(round(len(nodes) ** (1 / len(self.axes))), 2)
             # The points of a table often lie on a lattice, whose period follows from its own count.
-            is_lattice = self.geometry == "box" and prod(len(np.unique(each)) for each in self.axes.values()) < 2 * len(
-                nodes
-            )
-            nodes = np.linspace(nodes.min(), nodes.max(), len(np.unique(nodes)) if is_lattice else count)
+            if self.geometry == "box":
+                distinct = {name: len(np.unique(values)) for name, values in self.axes.items()}
+                if prod(distinct.values()) < 2 * len(nodes):
+                    count = distinct[axis]
+            nodes = np.linspace(nodes.min(), nodes.max(), count)
         inner = (nodes[1:] + nodes[:-1]) / 2
         ends = 2 * nodes[[0, -1]] - inner[[0, -1]]
         natural = np.array(NATURAL_ENDS.get(axis, ends))

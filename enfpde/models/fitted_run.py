@@ -73,29 +73,39 @@ class FittedRun:
 
     @classmethod
     def start(cls, folder: Path, record: Tree, dataset: Dataset, inherited: SeenFrames) -> None:
-        """Write all that precedes training."""
+        """Write all that precedes training: the record, the statistics, the fixed covariates and the baselines."""
         save_leaves(folder / SEEN, SeenFrames.of(dataset).joined(inherited))
-        write_record(folder, record := record | {"ranges": (ranges := survey(dataset))._asdict()})
+        ranges = survey(dataset)
+        record = record | {"ranges": ranges._asdict()}
+        write_record(folder, record)
+
         geometry = geometry_of(dataset.layout.grid, record["fit"]["symmetry"])
         vectors = _turning(dataset.layout.lift, geometry)
         dataset = dataset.for_training(ranges.plausible)
         statistics = Statistics.of(dataset, geometry.invariant_axis, record["fit"]["anomalies"], vectors)
         save_leaves(folder / STATISTICS, statistics)
-        fitted = cls(Run(folder))
-        whole = TrainingSet(fitted.normaliser.study_area, dataset)
         if dataset.layout.covariates:
             stored = [each.stored() for each in fixed_covariates(dataset)]
             about = np.array(json.dumps([about for about, _ in stored]))
             save_leaves(folder / COVARIATES, {"about": about, "maps": [arrays for _, arrays in stored]})
-        kinds = {
-            name: kind for name, kind in BASELINES.items() if dataset.steady in kind.steady and not dataset.is_survey
-        }
-        if not dataset.counts["val"]:
-            kinds = {name: kind for name, kind in kinds.items() if not kind.needs_val}
-        thinned = fitted.thinned(whole, FRAME_VALUES) if kinds else whole
-        baselines = {name: learned for name, kind in kinds.items() if (learned := kind.learn(whole, thinned))}
+
+        baselines = cls(Run(folder))._learn_baselines(dataset)
         save_leaves(folder / BASELINE_WEIGHTS, baselines)
         write_record(folder, record | {"baselines": list(baselines)})
+
+    def _learn_baselines(self, dataset: Dataset) -> dict[str, AbstractBaseline]:
+        """Fit each baseline that applies to the dataset."""
+        kinds = {
+            name: kind
+            for name, kind in BASELINES.items()
+            if dataset.steady in kind.steady and (dataset.counts["val"] or not kind.needs_val)
+        }
+        if dataset.is_survey or not kinds:
+            return {}
+        whole = TrainingSet(self.normaliser.study_area, dataset)
+        thinned = self.thinned(whole, FRAME_VALUES)
+        learned = {name: kind.learn(whole, thinned) for name, kind in kinds.items()}
+        return {name: baseline for name, baseline in learned.items() if baseline}
 
     def require_intact(self) -> None:
         """Refuse a finished run if any of its arrays is damaged."""

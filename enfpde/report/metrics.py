@@ -52,39 +52,43 @@ class Score:
         self.sums = {name: self.sums.get(name, 0) + value for name, value in sums.items()}
 
     def summary(self) -> dict[str, Any]:
-        leads = range(len(self.sums["count"]))
+        """Return the figures, under the keys that docs/formats.md describes."""
         spans = {"t_in": slice(self.horizon), "t_out": slice(self.horizon, None)}
-        channels = {
-            field: {
-                f"{kind}_{name}": self._ratio("error", over, (span, index))
-                for kind, over in (("mse", "count"), ("relative", "truth"))
-                for name, span in spans.items()
-            }
-            | {
-                f"{kind}_by_lead": [self._ratio(summed, "count", (lead, index)) for lead in leads]
-                for kind, summed in (("mse", "error"), ("crps", "crps"), ("coverage_90", "covered"))
-                if summed in self.sums
-            }
-            for index, field in enumerate(self.fields)
-        }
+        channels = {field: self._of_field(index, spans) for index, field in enumerate(self.fields)}
+        relative = {name: _mean([figures[f"relative_{name}"] for figures in channels.values()]) for name in spans}
+        ranks = self.sums.get("ranks")
         return {
             "horizon": self.horizon,
             "mse_t0": self._ratio("error", "count", 0),
-            **{f"mse_{name}": self._ratio("error", "count", span) for name, span in spans.items()},
+            "mse_t_in": self._ratio("error", "count", spans["t_in"]),
+            "mse_t_out": self._ratio("error", "count", spans["t_out"]),
             "mse_t_in_after_t0": self._ratio("error", "count", slice(1, self.horizon)),
-            **{f"relative_{name}": _mean([c[f"relative_{name}"] for c in channels.values()]) for name in spans},
-            "mse_by_lead": [self._ratio("error", "count", lead) for lead in leads],
-            "mse_by_lead_weighted": [self._ratio("weighted", "size", lead) for lead in leads],
-            "sample_mse_by_lead": [self._ratio("window_mse", "windows", lead) for lead in leads],
-            "masked_mse_by_lead": [self._ratio("masked_mse", "windows", lead) for lead in leads],
-            "sample_nmse_by_lead": [self._ratio("window_nmse", "nonzero_windows", lead) for lead in leads],
+            "relative_t_in": relative["t_in"],
+            "relative_t_out": relative["t_out"],
+            "mse_by_lead": self._by_lead("error", "count"),
+            "mse_by_lead_weighted": self._by_lead("weighted", "size"),
+            "sample_mse_by_lead": self._by_lead("window_mse", "windows"),
+            "masked_mse_by_lead": self._by_lead("masked_mse", "windows"),
+            "sample_nmse_by_lead": self._by_lead("window_nmse", "nonzero_windows"),
             "channels": channels,
             "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,
             "crps": self._ratio("crps", "count", slice(None)),
-            "rank_histogram": list(ranks / max(ranks.sum(), 1))
-            if (ranks := self.sums.get("ranks")) is not None
-            else None,
+            "rank_histogram": None if ranks is None else list(ranks / max(ranks.sum(), 1)),
         }
+
+    def _of_field(self, index: int, spans: dict[str, slice]) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        for kind, over in (("mse", "count"), ("relative", "truth")):
+            for name, span in spans.items():
+                figures[f"{kind}_{name}"] = self._ratio("error", over, (span, index))
+        for kind, summed in (("mse", "error"), ("crps", "crps"), ("coverage_90", "covered")):
+            if summed in self.sums:
+                figures[f"{kind}_by_lead"] = self._by_lead(summed, "count", index)
+        return figures
+
+    def _by_lead(self, summed: str, over: str, field: int | None = None) -> list[float | None]:
+        leads = range(len(self.sums["count"]))
+        return [self._ratio(summed, over, lead if field is None else (lead, field)) for lead in leads]
 
     def _ranks(
         self, distribution: Distribution, truth: Float[np.ndarray, "leads points channels"]

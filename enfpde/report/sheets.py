@@ -43,11 +43,11 @@ def summarise_seeds(records: pd.DataFrame, names: Sequence[str], figures: Sequen
 
 
 def sheet_of(summary: pd.DataFrame, names: Sequence[str], figures: Sequence[str]) -> Sheet:
-    rows = [
-        [f"{100 * row[name]:g}%" if name == "observed" else str(row[name]) for name in names]
-        + [number(row[figure], row.get(f"{figure}_std", np.nan), figure) for figure in figures]
-        for row in summary.to_dict("records")
-    ]
+    rows = []
+    for row in summary.to_dict("records"):
+        labels = [f"{100 * row[name]:g}%" if name == "observed" else str(row[name]) for name in names]
+        numbers = [number(row[figure], row.get(f"{figure}_std", np.nan), figure) for figure in figures]
+        rows.append(labels + numbers)
     return Sheet([HEADINGS.get(column, column) for column in [*names, *figures]], rows)
 
 

@@ -19,23 +19,24 @@ CURVES = ("train_mse", "val_mse")
 
 @contextmanager
 def curves(folder: Path, phase: str) -> Iterator[Callable[[TrainingState, Log], None]]:
-    """Yields a function that adds the checks of one dispatch."""
+    """Yield a function that adds the checks of one dispatch to the run's log, and to TensorBoard's if that is there."""
     stack = ExitStack()
     events = cache(lambda: stack.enter_context(closing(_event_file(folder / "tensorboard"))))
 
     def record(state: TrainingState, log: Log) -> None:
-        checks = [
-            {"phase": phase, "step": step, "steps": int(state.steps)} | dict(zip(CURVES, errors, strict=True))
-            for step, errors in zip(state.checks.tolist(), log.tolist(), strict=True)
-            if np.isfinite(errors).all()
-        ]
+        checks = []
+        for step, errors in zip(state.checks.tolist(), log.tolist(), strict=True):
+            if np.isfinite(errors).all():
+                figures = dict(zip(CURVES, errors, strict=True))
+                checks.append({"phase": phase, "step": step, "steps": int(state.steps), **figures})
         # A kill between the log and the checkpoint makes checks run twice.
         earlier = read_checked(folder / "log.json", list[Check], [])
         entries = {(entry["phase"], entry["step"]): entry for entry in earlier + checks}
         write_json(folder / "log.json", list(entries.values()))
-        for check in checks if find_spec("tensorboardX") else []:
-            events().write(_event(check))
-            events().flush()
+        if find_spec("tensorboardX"):
+            for check in checks:
+                events().write(_event(check))
+                events().flush()
 
     with stack:
         yield record

@@ -32,8 +32,9 @@ def join_hosts(coordinator: str | None, process: str | None) -> None:
     index = count = None
     if process is not None:
         numbers = re.fullmatch(r"(\d+)/(\d+)", process)
-        if numbers is None or (index := int(numbers[1])) >= (count := int(numbers[2])):
+        if numbers is None or int(numbers[1]) >= int(numbers[2]):
             raise InputError(f"{Option.PROCESS} takes I/N with I from 0 to N − 1, as in 0/2, not {process!r}.")
+        index, count = map(int, numbers.groups())
     jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
     try:
         jax.distributed.initialize(coordinator, count, index, coordinator_bind_address=coordinator)

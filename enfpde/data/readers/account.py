@@ -103,16 +103,18 @@ class Account:
 
     def record(self) -> Tree:
         """Return the account as a dataset stores it. docs/formats.md describes the keys."""
-        lost = [
-            {"what": what, "reason": reason, "count": int(count), "at": self._places.get((what, reason), [])}
-            for what, reasons in self._lost.items()
-            for reason, count in sorted(reasons.items())
-            if count
-        ]
-        found: Tree = {"variables": self.roles, "read": dict(self.read), "lost": lost}
+        lost = []
+        for what, reasons in self._lost.items():
+            for reason, count in sorted(reasons.items()):
+                if count:
+                    places = self._places.get((what, reason), [])
+                    lost.append({"what": what, "reason": reason, "count": int(count), "at": places})
         covariates = {name: self._fields[name] for name in self.with_role("covariate") if name in self._fields}
-        found["fields"] = {name: tally for name, tally in self._fields.items() if name not in covariates}
-        return found | ({"covariates": covariates} if covariates else {}) | {"notes": list(self.notes)}
+        fields = {name: tally for name, tally in self._fields.items() if name not in covariates}
+        record: Tree = {"variables": self.roles, "read": dict(self.read), "lost": lost, "fields": fields}
+        if covariates:
+            record["covariates"] = covariates
+        return record | {"notes": list(self.notes)}
 
 
 def values_of(field: str) -> str:

@@ -3,6 +3,7 @@
 Its error is a variance at each point times one fixed correlation, so its cost follows the number of points.
 """
 
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -147,9 +148,11 @@ def _by_group(function: Any, groups: Any) -> Any:
     count = len(jax.tree.leaves(groups)[0])
     if count <= GROUPS_AT_ONCE:
         return jax.vmap(function)(groups)
-    batches = -(-count // GROUPS_AT_ONCE)
-    rows = jnp.arange(batches * -(-count // batches)).reshape(batches, -1) % count
-    results = jax.lax.map(
-        lambda own: jax.vmap(function)(jax.tree.map(lambda part: jnp.asarray(part)[own], groups)), rows
-    )
+
+    def of_batch(rows: Array) -> Any:
+        return jax.vmap(function)(jax.tree.map(lambda part: jnp.asarray(part)[rows], groups))
+
+    batches = ceil(count / GROUPS_AT_ONCE)
+    size = ceil(count / batches)
+    results = jax.lax.map(of_batch, jnp.arange(batches * size).reshape(batches, size) % count)
     return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:count], results)

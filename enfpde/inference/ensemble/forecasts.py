@@ -57,11 +57,14 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, starts: Sequence[InitialBelief]) -> "Batch":
         """Stack some starts. They are padded to a power of two, so that few programs are compiled."""
-        padded = [*starts, *[starts[0]] * (_power_of_two(len(starts)) - len(starts))]
-        leaves = list(zip(*map(jax.tree.leaves, padded), strict=True))
-        axes = tuple(None if all(_same(own[0], other) for other in own[1:]) else 0 for own in leaves)
-        stacked = (own[0] if axis is None else np.stack(own) for own, axis in zip(leaves, axes, strict=True))
-        return cls(jax.tree.unflatten(jax.tree.structure(starts[0]), stacked), axes, len(starts))
+        padding = [starts[0]] * (_power_of_two(len(starts)) - len(starts))
+        leaves = []
+        axes = []
+        for first, *others in zip(*map(jax.tree.leaves, [*starts, *padding]), strict=True):
+            is_shared = all(_same(first, other) for other in others)  # and then what follows from it is computed once
+            leaves.append(first if is_shared else np.stack([first, *others]))
+            axes.append(None if is_shared else 0)
+        return cls(jax.tree.unflatten(jax.tree.structure(starts[0]), leaves), tuple(axes), len(starts))
 
 
 def outlooks(
@@ -144,11 +147,13 @@ def _outlooks(
 
     def onward(start: InitialBelief) -> Array:
         belief = start.belief.thinned(FOLLOWED) if start.belief.columns > MEMBERS else start.belief
-        return jax.lax.collapse(jax.lax.scan(block, InitialBelief(belief, start.forcing), jnp.asarray(steps))[1], 0, 2)
+        _, blocks = jax.lax.scan(block, InitialBelief(belief, start.forcing), jnp.asarray(steps))
+        return jax.lax.collapse(blocks, 0, 2)
 
     if 0 not in axes:
         return onward(starts)[None]
-    return jax.vmap(onward, (jax.tree.unflatten(jax.tree.structure(starts), axes),))(starts)
+    batched_axes = jax.tree.unflatten(jax.tree.structure(starts), axes)
+    return jax.vmap(onward, (batched_axes,))(starts)
 
 
 def _same(first: Any, second: Any) -> bool:

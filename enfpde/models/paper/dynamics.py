@@ -151,5 +151,6 @@ class LatentOde(eqx.Module):
 
 
 def _size(tree: PyTree) -> Float[Array, ""]:
-    """Return the largest RMS of its leaves."""
-    return jnp.sqrt(jnp.array([LEAST_SCALE**2, *(jnp.mean(leaf**2) for leaf in jax.tree.leaves(tree))]).max())
+    """Return the largest RMS of a tree's leaves."""
+    mean_squares = [jnp.mean(leaf**2) for leaf in jax.tree.leaves(tree)]
+    return jnp.sqrt(jnp.array([LEAST_SCALE**2, *mean_squares]).max())

@@ -192,13 +192,13 @@ class Evaluation:
             if split == "test" and fraction == 1 and isinstance(model, AbstractFilter):
                 extras[name]["coverage_by_distance"] = coverage_by_distance(self.fitted, model, self.cases)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
-        return [
-            {"method": name, "points": group}
-            | about
-            | merge(score.summary(), spectra[name].summary() if name in spectra and group != "withheld" else {})
-            | extras[name]
-            for (group, name), score in scores.items()
-        ]
+        rows = []
+        for (group, name), score in scores.items():
+            figures = score.summary()
+            if name in spectra and group != "withheld":
+                figures = merge(figures, spectra[name].summary())
+            rows.append({"method": name, "points": group} | about | figures | extras[name])
+        return rows
 
     def _point_groups(self, split: str) -> dict[str, Any]:
         withheld = self.dataset.withheld

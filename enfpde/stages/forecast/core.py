@@ -58,7 +58,8 @@ class _Names(AbstractNames):
     def conditions(self, given: Mapping[str, Any]) -> Conditions:
         about = self.fitted.run.dataset
         grid = self.fitted.grid
-        if unknown := sorted(set(given) - {*(known := about["parameters"] + about["static"])}):
+        known = about["parameters"] + about["static"]
+        if unknown := sorted(set(given) - set(known)):
             raise InputError(f"The run takes no {unknown[0]!r}. It takes {', '.join(known) or 'nothing'} as given.")
         static = np.array(self.fitted.statistics.usual_static)
         for column, name in enumerate(about["static"]):

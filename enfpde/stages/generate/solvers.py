@@ -64,9 +64,9 @@ def solve(plan: GeneratePlan, kind: str, batch: Batch) -> Float[np.ndarray, "bat
             solver = problem.solve_batch if kind == "jax" else partial(_by_reference, problem)
             frames = np.asarray(solver(starts, settings.frames))
             space = (problem.mesh_for(starts[0]) or plan.problem.grid()).shape
-        if (found := frames.shape[1:]) != (
-            shape := (len(problem.fields) + len(problem.forcing_fields), settings.frames, *space)
-        ):
+        found = frames.shape[1:]
+        shape = (len(problem.fields) + len(problem.forcing_fields), settings.frames, *space)
+        if found != shape:
             raise InputError(f"{settings.problem}: solve gave the shape {found}, not (fields, frames, …) = {shape}.")
         for axis in range(3, min(frames.ndim, 5)):
             frames = block_means(frames, settings.pool, axis)

@@ -220,7 +220,10 @@ def _rows_of(series: Series, layout: Layout) -> pd.DataFrame:
 
 
 def _read_all(plan: ImportPlan, store: StoreWriter | None) -> None:
-    """Into the account, and into the store where that lacks them. So a resumed import has the same account."""
+    """Read every value into the account, and into the store if that lacks it.
+
+    So a resumed import has the same account.
+    """
     layout = plan.layout
     size = layout.chunk_frames
     missing = {(name, index, frames.start) for name, index, frames in store.missing()} if store else set()

@@ -40,6 +40,7 @@ class ImportPlan(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Sequence[formats.Input], options: ImportOptions) -> Self:
+        """Open the inputs and decide the dataset's layout and splits. The frames are read only when they are copied."""
         options = options.model_copy(update={"variables": options.wanted})
         account = Account()
         gathered = gather(inputs, options, None, account)
@@ -56,42 +57,15 @@ class ImportPlan(NamedTuple):
         kept = [series for each in splits.series.values() for series in each]
         if options.take and not splits.method.startswith("in time"):
             account.lose("trajectories", "beyond the number to take", max(len(trajectories) - len(kept), 0))
-        first = kept[0]
+
         layout = layout_of(kept, splits.series["train"], options, account)
         if layout.own_meshes and options.withhold:
             raise InputError(f"{Option.WITHHOLD} needs points that the trajectories share, and these have a mesh each.")
         withheld = withheld_points(len(layout.grid.coordinates), options.withhold)
         splits = splits.mapped(lambda series: series.without(withheld, "withheld"), ("train", "val"))
-        given = {name: field.unit for name, field in (first.static | first.fields).items()} | dict(first.units)
-        settings: Tree = {
-            "window": splits.window,
-            "signed_longitudes": first.signed_longitudes,
-            "units": {name: unit for name, unit in given.items() if unit and _has_use(name, layout)},
-            "levels": {name: field.level for name, field in first.fields.items() if field.level},
-        }
-        if is_survey:
-            settings["survey"] = True
-        if first.crs and first.crs.grid_mapping:
-            settings["grid_mapping"] = first.crs.grid_mapping
-        if categories := {name: account.categories[name] for name in layout.covariates if name in account.categories}:
-            settings["categories"] = categories
-        if options.cycle:
-            if options.cycle[0] * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
-                raise InputError(
-                    f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten {Option.CYCLE}, or coarsen the data."
-                )
-            longest, *shorter = (
-                cycle_of(splits.series["train"], layout.frame_interval, each) for each in options.cycle
-            )
-            settings |= {"cycle": longest, "shorter_cycles": shorter}
+        settings = _settings(kept[0], layout, splits, is_survey, account) | _cycles(splits, layout, options)
         account.note(f"Split {splits.method}.")
-        maps = [
-            map_of(record, name, layout.clock, first.crs, given, account).named(own)
-            for record in gathered.maps
-            for name in covariates_of(record)
-            if (own := find(name, layout.covariates))
-        ]
-        return cls(layout, splits, withheld, settings, [each for each in maps if each.times is None], account)
+        return cls(layout, splits, withheld, settings, _fixed_maps(gathered.maps, kept[0], layout, account), account)
 
     @property
     def symmetry(self) -> str:
@@ -170,3 +144,43 @@ def _has_use(name: str, layout: Layout) -> bool:
     """Return whether the unit is that of an axis, a driver or a direction. A field has its own."""
     drivers = [each for kind in DRIVERS for each in getattr(layout, kind)]
     return name in (*layout.grid.axes, *drivers) or f"{name}_sin" in (*layout.fields, *drivers)
+
+
+def _units_of(series: Series) -> dict[str, str]:
+    return {name: field.unit for name, field in (series.static | series.fields).items()} | dict(series.units)
+
+
+def _settings(first: Series, layout: Layout, splits: Splits, is_survey: bool, account: Account) -> Tree:
+    """Return what the dataset's attributes say beside its layout."""
+    settings: Tree = {
+        "window": splits.window,
+        "signed_longitudes": first.signed_longitudes,
+        "units": {name: unit for name, unit in _units_of(first).items() if unit and _has_use(name, layout)},
+        "levels": {name: field.level for name, field in first.fields.items() if field.level},
+    }
+    if is_survey:
+        settings["survey"] = True
+    if first.crs and first.crs.grid_mapping:
+        settings["grid_mapping"] = first.crs.grid_mapping
+    if categories := {name: account.categories[name] for name in layout.covariates if name in account.categories}:
+        settings["categories"] = categories
+    return settings
+
+
+def _cycles(splits: Splits, layout: Layout, options: ImportOptions) -> Tree:
+    if not options.cycle:
+        return {}
+    if options.cycle[0] * len(layout.grid.coordinates) * len(layout.fields) > MAX_CYCLE_VALUES:
+        raise InputError(f"A cycle may hold {MAX_CYCLE_VALUES:,} values. Shorten {Option.CYCLE}, or coarsen the data.")
+    longest, *shorter = (cycle_of(splits.series["train"], layout.frame_interval, phases) for phases in options.cycle)
+    return {"cycle": longest, "shorter_cycles": shorter}
+
+
+def _fixed_maps(records: list[Series], first: Series, layout: Layout, account: Account) -> list[CovariateMap]:
+    """Return the gridded covariates that never change, which the dataset keeps on their own grids."""
+    maps = []
+    for record in records:
+        for name in covariates_of(record):
+            if own := find(name, layout.covariates):
+                maps.append(map_of(record, name, layout.clock, first.crs, _units_of(first), account).named(own))
+    return [each for each in maps if each.times is None]

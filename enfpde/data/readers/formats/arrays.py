@@ -55,15 +55,16 @@ def hdf5_arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def read_hdf5(file: h5py.File) -> list[Source]:
-    arrays = hdf5_arrays(file)
-    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
-    variables = {
-        name.replace("/", "_"): _matlab_variable(array)
-        if "MATLAB_class" in array.attrs
-        else hdf5_variable(array, unnamed_axes(array.ndim))
-        for name, array in numeric.items()
-    }
-    return [_leaving_out(_named(Path(file.filename), variables), arrays.keys() - numeric.keys())]
+    variables = {}
+    others = set()
+    for name, array in hdf5_arrays(file).items():
+        if array.dtype.kind not in "fiub":
+            others.add(name)
+        elif "MATLAB_class" in array.attrs:
+            variables[name.replace("/", "_")] = _matlab_variable(array)
+        else:
+            variables[name.replace("/", "_")] = hdf5_variable(array, unnamed_axes(array.ndim))
+    return [_leaving_out(_named(Path(file.filename), variables), others)]
 
 
 def npy_variable(path: Path, dims: list[str] | None = None) -> xr.Variable:

@@ -66,23 +66,32 @@ def axes_of(data: xr.Dataset, main: Hashable, time: str | None, parameters: Sequ
 
     `time` is the name that `--time` gives, and an axis among the `parameters` runs over trajectories.
     """
-    data = _with_valid_time(data, main) if time is None else data
-    stated = None if time is None else _variable_called(time, data)
-    timely = [dim for dim in data.dims if role_in(data, dim) == "time"] + list(data[stated].dims if stated else ())
-    data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in timely])
+    stated = None
+    if time is None:
+        data = _with_valid_time(data, main)
+    else:
+        stated = _variable_called(time, data)
+    time_axes = [dim for dim in data.dims if role_in(data, dim) == "time"]
+    if stated:
+        time_axes += data[stated].dims
+    data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in time_axes])
     data = _with_fixed_positions(data, main)
+
     positions = positions_in(data, main, volume)
     space = list(dict.fromkeys(dim for name in positions.values() for dim in data[name].dims))
-    others = [dim for dim in data[main].dims if dim not in space]
-    members = next((dim for dim in others if role_in(data, dim) == "trajectory" or find(str(dim), parameters)), None)
-    channels = next((dim for dim in others if role_in(data, dim) == "channel"), None)
+    others = {dim: role_in(data, dim) for dim in data[main].dims if dim not in space}
+    members = next((dim for dim, role in others.items() if role == "trajectory" or find(str(dim), parameters)), None)
+    channels = next((dim for dim, role in others.items() if role == "channel"), None)
     when = stated or _time_variable(data, main, space, members)
-    along = sorted(
-        (dim for dim in (data[when].dims if when else ()) if dim != members),
-        key=lambda dim: (data.sizes[dim] == 1, role_in(data, dim) != "time"),
-    )
-    data = data.squeeze([dim for dim in others if data.sizes[dim] == 1 and dim not in along[:1]])
-    return Axes(data, main, positions, space, when, next(iter(along), None), members, channels)
+    frames = _axis_of_frames(data, when, members) if when else None
+    data = data.squeeze([dim for dim in others if data.sizes[dim] == 1 and dim != frames])
+    return Axes(data, main, positions, space, when, frames, members, channels)
+
+
+def _axis_of_frames(data: xr.Dataset, when: Hashable, members: Hashable | None) -> Hashable | None:
+    """Return the axis along which the time runs. One with several values wins, and then one that is called time."""
+    candidates = [dim for dim in data[when].dims if dim != members]
+    return min(candidates, key=lambda dim: (data.sizes[dim] == 1, role_in(data, dim) != "time"), default=None)
 
 
 def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict[str, Hashable]:
@@ -91,13 +100,32 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
     They may be a grid's axes, or list each point. True positions on a curved grid win over its nominal axes. If it is
     known whether they fill a `volume`, that says whether a height is one of them.
     """
+    found = _variables_by_role(data, field)
+
+    def completeness(roles: tuple[str, ...]) -> int:
+        return sum(2 if data[found[role]].ndim else 1 for role in roles[:2] if role in found)
+
+    is_radial = "r" in found and "lon" in found and data[found["r"]].dims in ((found["r"],), data[found["lon"]].dims)
+    angles = ("lon", "lat", "r") if is_radial else ("lon", "lat")
+    roles = max(angles, ("x", "y"), key=completeness)
+    positions = {role: found[role] for role in roles if role in found}
+    if "x" in roles and any(data[name].ndim for name in positions.values()):  # a line that is cut from a plane
+        positions = {role: name for role, name in positions.items() if data[name].ndim}
+    if "r" not in positions and (name := _vertical(data, field, positions, volume)):
+        positions["z"] = name
+    return positions
+
+
+def _variables_by_role(data: xr.Dataset, field: Hashable) -> dict[str, Hashable]:
+    """Return the best variable for each role, among those that lie on a field's axes."""
     dims = data.variables[field].dims
     listed = named_by(data.variables[field], "coordinates")
     fitting = [
         name for name, each in data.variables.items() if set(each.dims) <= set(dims) and each.dtype.kind in "fiu"
     ]
+    fitting.sort(key=lambda name: (-data.variables[name].ndim, name not in listed, name not in dims))
     found: dict[str, Hashable] = {}
-    for name in sorted(fitting, key=lambda name: (-data.variables[name].ndim, name not in listed, name not in dims)):
+    for name in fitting:
         if name != field and (role := role_in(data, name)):
             found.setdefault(role, name)
     for dim in dims:
@@ -105,15 +133,7 @@ def positions_in(data: xr.Dataset, field: Hashable, volume: bool | None) -> dict
             continue
         if role not in found or not data[found[role]].ndim or role == "r" or _repeats(data, found[role], dim):
             found[role] = dim
-    radial = "r" in found and "lon" in found and data[found["r"]].dims in ((found["r"],), data[found["lon"]].dims)
-    pairs = [("lon", "lat", *["r"] * radial), ("x", "y")]
-    roles = max(pairs, key=lambda pair: sum(1 + bool(data[found[role]].ndim) for role in pair[:2] if role in found))
-    positions = {role: found[role] for role in roles if role in found}
-    if "x" in roles and any(data[name].ndim for name in positions.values()):  # a line that is cut from a plane
-        positions = {role: name for role, name in positions.items() if data[name].ndim}
-    if "r" not in positions and (name := _vertical(data, field, positions, volume)):
-        positions["z"] = name
-    return positions
+    return found
 
 
 def _vertical(
@@ -159,7 +179,8 @@ def with_roles(data: xr.Dataset, main: Hashable, dims: Sequence[str]) -> xr.Data
 
 def axis_called(name: str, data: xr.Dataset) -> str | None:
     """Return the axis of that name or role. It may have been cut down to one value."""
-    axes = [str(each) for each in (*data.dims, *(name for name, each in data.coords.items() if not each.ndim))]
+    scalars = [key for key, coordinate in data.coords.items() if not coordinate.ndim]
+    axes = [str(axis) for axis in (*data.dims, *scalars)]
     return find(name, axes) or next((axis for axis in axes if role_in(data, axis) == name), None)
 
 
@@ -186,13 +207,15 @@ def selected(data: xr.Dataset, select: Mapping[str, str]) -> xr.Dataset:
 
 
 def unexplained(axes: Axes, label: str) -> InputError:
-    dims = axes.unexplained
+    """Return the error for axes that have no role."""
+    dims = list(map(str, axes.unexplained))
+    subject = f"{dims[0]} is" if len(dims) == 1 else f"{' and '.join(dims)} are"
+    values = values_of(axes.data, axes.unexplained[0])
     grid_file = "" if axes.positions else " If the positions are in a grid file, give that file too."
     return InputError(
-        f"{label}: {describe(axes.data, axes.main)}, and nothing says what {' and '.join(map(str, dims))} "
-        f"{'is' if len(dims) == 1 else 'are'}. Name every axis in order with {Option.DIMS} (from "
-        f"{', '.join(ALIASES)}, z), or keep one slice with {Option.SELECT.pair(str(dims[0]), 'VALUE')} (it has "
-        f"{values_of(axes.data, dims[0])}).{grid_file}"
+        f"{label}: {describe(axes.data, axes.main)}, and nothing says what {subject}. "
+        f"Name every axis in order with {Option.DIMS} (from {', '.join(ALIASES)}, z), "
+        f"or keep one slice with {Option.SELECT.pair(dims[0], 'VALUE')} (it has {values}).{grid_file}"
     )
 
 
@@ -220,7 +243,8 @@ def _repeats(data: xr.Dataset, name: Hashable, dim: Hashable) -> bool:
 
 
 def _variable_called(name: str, data: xr.Dataset) -> str:
-    if (found := find(name, choices := list(dict.fromkeys(map(str, [*data.variables, *data.dims]))))) is None:
+    choices = list(dict.fromkeys(map(str, [*data.variables, *data.dims])))
+    if (found := find(name, choices)) is None:
         raise unknown(f"variable for {Option.TIME}", name, choices)
     return found
 

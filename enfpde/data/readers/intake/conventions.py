@@ -26,15 +26,29 @@ MASK = re.compile(r".*mask.*|wet(_.*)?|lsm|land|kmt")
 
 
 def role_in(data: xr.Dataset, name: Hashable) -> str | None:
-    """Return the role of an axis or a coordinate: one of `names.ALIASES`, "level" or "lead"."""
+    """Return the role of an axis or a coordinate: one of `names.ALIASES`, "level" or "lead".
+
+    What the attributes state comes first, then the name, and last CF's attribute `axis`.
+    """
     variable = data.variables.get(name)
-    attrs, kind = ({}, "") if variable is None else (variable.attrs, variable.dtype.kind)
-    unit = unit_of(attrs)
-    by_unit = {"e": "lon", "w": "lon", "n": "lat", "s": "lat"}.get(hemisphere(unit)) if len(unit) > 1 else None
-    dated = "time" if kind == "M" or re.match(r"\w+ since ", unit, re.IGNORECASE) else None
-    named = "level" if VERTICAL.fullmatch(plain(name)) else "lead" if LEAD.fullmatch(plain(name)) else role_of(name)
-    stated = by_unit or dated or _meeting(attrs, CF_COORDINATES) or STANDARD_NAMES.get(standard_name(attrs))
-    return stated or named or _meeting(attrs, CF_AXES)
+    if variable is None:  # an axis with no values
+        return _role_by_name(name)
+    return _stated_role(variable) or _role_by_name(name) or _meeting(variable.attrs, CF_AXES)
+
+
+def _stated_role(variable: xr.Variable) -> str | None:
+    unit = unit_of(variable.attrs)
+    if len(unit) > 1 and (letter := hemisphere(unit)):  # a lone N or s is a newton or a second
+        return "lon" if letter in "ew" else "lat"
+    if variable.dtype.kind == "M" or re.match(r"\w+ since ", unit, re.IGNORECASE):
+        return "time"
+    return _meeting(variable.attrs, CF_COORDINATES) or STANDARD_NAMES.get(standard_name(variable.attrs))
+
+
+def _role_by_name(name: Hashable) -> str | None:
+    if VERTICAL.fullmatch(plain(name)):
+        return "level"
+    return "lead" if LEAD.fullmatch(plain(name)) else role_of(name)
 
 
 def coordinates_in(data: xr.Dataset) -> dict[str, Hashable]:
@@ -105,9 +119,7 @@ def is_mask(name: Hashable, variable: xr.Variable) -> bool:
 def _meeting(attrs: Mapping[str, Any], roles: Mapping[str, str]) -> str | None:
     """Return the role whose criteria in cf-xarray the attributes meet."""
     texts = {key: value for key, value in attrs.items() if isinstance(value, str)}
-    met = (
-        role
-        for key, role in roles.items()
-        if any(texts.get(attribute) in values for attribute, values in coordinate_criteria[key].items())
-    )
-    return next(met, None) if texts else None
+    for key, role in roles.items():
+        if any(texts.get(attribute) in values for attribute, values in coordinate_criteria[key].items()):
+            return role
+    return None

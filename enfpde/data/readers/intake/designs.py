@@ -21,9 +21,10 @@ def add_parameters(trajectories: list[Series], table: Table, account: Account) -
         path = Path(series.source.label)
         names = [path.name, path.stem, path.parent.name]
         numbers = [found[-1] for name in names[1:] if (found := re.findall(r"\d+", name))]
-        if (key := next((key for key in map(_key, names + numbers) if key in rows), None)) is None:
-            raise InputError(f"{table.label} has no row for {path}. Name each file in a column called design.")
-        return key
+        for key in map(_key, names + numbers):
+            if key in rows:
+                return key
+        raise InputError(f"{table.label} has no row for {path}. Name each file in a column called design.")
 
     keys = list(map(row_of, trajectories))
     if len(set(keys)) < len(keys) or len(rows) < len(table.rows):

@@ -42,15 +42,16 @@ class Gathered(NamedTuple):
 def gather(
     inputs: Sequence[formats.Input], options: ImportOptions, expected: Expected | None, account: Account
 ) -> Gathered:
+    """Read all the inputs, and sort what they hold into gridded series, tables and maps of covariates."""
     found = formats.read_all(inputs, account)
     if not found:
         raise InputError("The files hold no frames to learn from.")
     sources = [each for each in found if isinstance(each, Source)]
     files = [each for each in found if not isinstance(each, Source)]
     tables = read_tables(files, options, expected, account, is_beside_grids=bool(sources)) if files else []
-    pieces = list[Series]()
-    has_design_table = any(not (each.axes or each.clock) for each in tables)
+    has_design_table = any(not (table.axes or table.clock) for table in tables)
     sources = assemble(sources, options, expected, account, are_designs=has_design_table)
+    pieces: list[Series] = []
     for source in sources:
         if wanted_in(source.data, options.variables, options.covariates):
             interpretation = Interpretation(source, options, expected, account)
@@ -58,28 +59,31 @@ def gather(
                 tables.append(as_table(interpretation))
             else:
                 pieces += interpretation.series()
-        for name in source.data.variables:
-            account.leave_out(name, "not asked for" if options.variables else "its file has no fields")
-        for name, reason in source.left_out.items():
-            account.leave_out(name, reason)
-        for note in source.notes:
-            account.note(note)
-    placed, *placeless = (
-        pool_tables(group, options, expected, account) if group else None
-        for group in (
-            [each for each in tables if each.axes],
-            [each for each in tables if not each.axes and each.clock],
-            [each for each in tables if not each.axes and not each.clock],
-        )
-    )
+        _account_for_the_unused(source, options, account)
+
+    with_places = [table for table in tables if table.axes]
+    forcings = [table for table in tables if not table.axes and table.clock]
+    designs = [table for table in tables if not table.axes and not table.clock]
+    placed = pool_tables(with_places, options, expected, account) if with_places else None
+    placeless = [pool_tables(group, options, expected, account) for group in (forcings, designs) if group]
     maps = _shared_maps(pieces, placed)
-    pieces = [each.in_crs(expected and expected.crs) for each in pieces if each not in maps]
-    gathered = Gathered(pieces, placed, list(filter(None, placeless)), _joined_by_name(maps, account))
+    pieces = [piece.in_crs(expected and expected.crs) for piece in pieces if piece not in maps]
+    gathered = Gathered(pieces, placed, placeless, _joined_by_name(maps, account))
     if not expected:
         _require_variables(sources, options, account, gathered)
     if placed is not None and placed.values.shape[1] and placed.rows.empty:
         raise InputError(f"{placed.label} has no usable rows: {account.losses_of('rows')}.")
     return gathered
+
+
+def _account_for_the_unused(source: Source, options: ImportOptions, account: Account) -> None:
+    """Leave out each of a source's variables that has got no role, and pass on its reader's notes."""
+    for name in source.data.variables:
+        account.leave_out(name, "not asked for" if options.variables else "its file has no fields")
+    for name, reason in source.left_out.items():
+        account.leave_out(name, reason)
+    for note in source.notes:
+        account.note(note)
 
 
 def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -> list[Series]:
@@ -149,21 +153,20 @@ def _pieces(found: Gathered, options: ImportOptions, account: Account) -> list[S
 
 
 def _require_variables(sources: list[Source], options: ImportOptions, account: Account, found: Gathered) -> None:
-    pieces = found.pieces
-    table = found.table
-    tables = list(filter(None, [found.table, *found.placeless]))
-    read = [
-        *(name for each in tables for name in (*each.values, *each.units)),
-        *(name for each in pieces for name in each.parameters),
-    ]
+    """Refuse an import that lacks a variable which was asked for, or that has no field at all."""
+    tables = [table for table in (found.table, *found.placeless) if table]
+    read = {name for table in tables for name in (*table.values, *table.units)}
+    read |= {name for piece in found.pieces for name in piece.parameters}
     for name in (*options.variables, *options.parameters, *options.forcing, *options.covariates):
-        if reason := next((each.left_out[name] for each in sources if name in each.left_out), None):
-            raise InputError(f"{name} cannot be imported: {reason}.")
-        if not (find(name, set(read)) or any(wanted_in(each.data, (name,)) for each in sources)):
+        for source in sources:
+            if name in source.left_out:
+                raise InputError(f"{name} cannot be imported: {source.left_out[name]}.")
+        if not (find(name, read) or any(wanted_in(source.data, (name,)) for source in sources)):
             raise unknown("variable", name, account.roles)
-    if not (pieces or table) and tables:
+    if found.pieces or (found.table and found.table.values.shape[1]):
+        return
+    if tables and not found.table:
         raise InputError(f"{tables[0].label} has no columns x and y, or lon and lat. It has {listed(account.roles)}.")
-    if not pieces and not (table and table.values.shape[1]):
-        left_out = listed(f"{name} is {role}" for name, role in account.roles.items())
-        label = sources[0].label if sources else table.label if table else "The input"
-        raise InputError(f"{label} has no numbers that could be fields. {left_out}")
+    labels = [*(source.label for source in sources), *(table.label for table in tables), "The input"]
+    roles = listed(f"{name} is {role}" for name, role in account.roles.items())
+    raise InputError(f"{labels[0]} has no numbers that could be fields. {roles}")

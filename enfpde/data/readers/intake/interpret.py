@@ -142,27 +142,26 @@ class Interpretation:
 
     @cached_property
     def space(self) -> Space:
-        nodes = {
-            role: self.data.variables[name]
-            if name in self.data.variables
-            else xr.Variable(
-                [name],
-                default_nodes(role, self.data.sizes[name]),
-                {"units": ("degrees" if role in ("lon", "lat") else "")},
-            )
-            for role, name in self.axes.positions.items()
-        }
-        mesh = [variable.dims for variable in nodes.values()] != [(dim,) for dim in self.axes.space]
+        """The grid or mesh of the source's fields."""
+        nodes = {role: self._nodes(role, name) for role, name in self.axes.positions.items()}
+        is_mesh = [variable.dims for variable in nodes.values()] != [(dim,) for dim in self.axes.space]
         sizes = {dim: self.data.sizes[dim] for dim in self.axes.space}
-        stated = {
-            role: exact_floats((each.set_dims(sizes) if mesh else each).values.ravel()) for role, each in nodes.items()
-        }
-        units = {role: unit_of(each.attrs) for role, each in nodes.items()}
-        true = true_positions(stated, units, self.expected.units if self.expected else {})
-        space = space_of(*true, mesh, self.options.geometry, self.source.cells)
-        reason = "no position" if mesh else "the same place as another"
+        if is_mesh:
+            nodes = {role: variable.set_dims(sizes) for role, variable in nodes.items()}
+        stated = {role: exact_floats(variable.values.ravel()) for role, variable in nodes.items()}
+        units = {role: unit_of(variable.attrs) for role, variable in nodes.items()}
+        positions, units = true_positions(stated, units, self.expected.units if self.expected else {})
+        space = space_of(positions, units, is_mesh, self.options.geometry, self.source.cells)
+        reason = "no position" if is_mesh else "the same place as another"
         self.account.lose("points", reason, prod(sizes.values()) - prod(space.grid.shape))
         return space
+
+    def _nodes(self, role: str, name: Hashable) -> xr.Variable:
+        """Return the variable of a position, or default nodes for an axis that has no values."""
+        if name in self.data.variables:
+            return self.data.variables[name]
+        unit = "degrees" if role in ("lon", "lat") else ""
+        return xr.Variable([name], default_nodes(role, self.data.sizes[name]), {"units": unit})
 
     @cached_property
     def _parameters(self) -> dict[str, xr.Variable]:

@@ -90,9 +90,8 @@ class RolloutPhase(AbstractPhase[LatticeStepper]):
             return jnp.stack([abs(stepper.spectra(each + stepper.mean)) ** 2 for each in (later, forecast)])
 
         table = self.data.table("train", 2, affordable_windows(CHECKED_VALUES, self.data))
-        true, forecast = jax.jit(lambda windows: jax.lax.map(powers, gather_rows(windows)).mean(axis=0))(
-            load(self._windows(table))
-        )
+        mean_powers = jax.jit(lambda windows: jax.lax.map(powers, gather_rows(windows)).mean(axis=0))
+        true, forecast = mean_powers(load(self._windows(table)))
         return replace(stepper, passband=stepper.passband * np.minimum(SPURIOUS * true / (forecast + 1e-30), 1))
 
     def _by_change(self, table: WindowTable) -> WindowTable:

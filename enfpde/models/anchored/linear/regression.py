@@ -197,7 +197,8 @@ class Regression:
             parts = np.stack([self._outputs(fold, targets), *(self._convolved(each[fold], inputs) for each in kinds)])
             projections.append(series.projected(parts))
             scores.append(series.projected(inputs[:, :, : parts.shape[-1]].transpose(3, 1, 0, 2)))
-            products += (own := _products(np.sqrt(series.areas)[:, None] * parts))
+            own = _products(np.sqrt(series.areas)[:, None] * parts)
+            products += own
             outer += own - _products(projections[-1] @ series.spectra[fold][1])
         signs = np.hstack([np.ones((len(blends), 1), np.float32), -blends])
         fits = couplings(series, scores, [np.tensordot(signs, each, 1) for each in projections])

@@ -83,7 +83,8 @@ class FrozenDecoder(AbstractDecodedPhase):
         return error, error
 
     def validate(self, model: PaperModel, val: PyTree) -> Float[Array, ""]:
-        return jax.lax.map(lambda each: self._error(model, *each), self.batch(val[0], val[1], jax.random.key(0))).mean()
+        batch = self.batch(val[0], val[1], jax.random.key(0))
+        return jax.lax.map(lambda example: self._error(model, *example), batch).mean()
 
     def _starts(self, split: str) -> SharedRows:
         states = self.encoded.paths(split).states
