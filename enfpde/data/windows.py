@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 MISSING = -1  # in place of the number of a frame that the data lacks
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 Item = TypeVar("Item")
 
@@ -56,8 +57,15 @@ class Windows:
         return Window(trajectory, np.where(numbers[found] == wanted, found, MISSING), nominal)
 
     def spread(self, limit: int | None = None) -> Iterator[Window]:
-        """Yield all the windows, or so many at even distances."""
-        return map(self.__getitem__, evenly(range(len(self)), limit or len(self)))
+        """Yield all the windows, or one from each of so many equal stretches.
+
+        Even steps could fall in with the length of the trajectories or of a cycle, and show only their first frames.
+        So the place within a stretch moves on by the golden ratio, which has no period.
+        """
+        count = min(limit or len(self), len(self))
+        edges = np.arange(count + 1) * len(self) // max(count, 1)
+        shares = np.arange(count) * GOLDEN_RATIO % 1
+        return map(self.__getitem__, (edges[:-1] + shares * np.diff(edges)).astype(int).tolist())
 
     def spread_with_starts(self, limit: int) -> Iterator[Window]:
         """Yield so many windows. Up to half of them begin a trajectory, and the others are drawn at random."""

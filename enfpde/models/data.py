@@ -119,7 +119,7 @@ class TrainingData:
         return TrainingPoints(self.points, self.weights.astype(np.float32), order.astype(np.int32))
 
     def table(self, split: str, length: int | None = None, limit: int | None = None) -> WindowTable:
-        """Return a table of all the windows, or of so many at even distances."""
+        """Return a table of all the windows, or of so many that are spread over the split."""
         trajectories, frames, times = map(np.array, zip(*self.windows(split, length).spread(limit), strict=True))
         numbers = np.where(frames == MISSING, MISSING, self._firsts[split][trajectories, None] + frames)
         since = ((times - times[:, :1]) / self.normaliser.study_area.frame_interval).astype(np.float32)

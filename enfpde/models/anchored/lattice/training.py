@@ -13,7 +13,7 @@ from enfpde.inference.model import Drivers
 from enfpde.messages.console import notice
 from enfpde.models.anchored.lattice.model import LatticeModel
 from enfpde.models.anchored.lattice.network import LatticeStepper
-from enfpde.models.anchored.lattice.start import affordable_windows, untrained_lattice
+from enfpde.models.anchored.lattice.start import SURVEYED_VALUES, affordable_windows, untrained_lattice
 from enfpde.models.anchored.settings import AnchoredSettings, LatticePhaseSettings
 from enfpde.models.anchored.training.survey import TrainingSummary
 from enfpde.models.data import TrainingData, WindowTable
@@ -89,7 +89,7 @@ class RolloutPhase(AbstractPhase[LatticeStepper]):
             forecast = stepper(now, window.drivers.at(0.0), jnp.asarray(window.times)[1])
             return jnp.stack([abs(stepper.spectra(each + stepper.mean)) ** 2 for each in (later, forecast)])
 
-        table = self.data.table("train", 2, affordable_windows(CHECKED_VALUES, self.data))
+        table = self.data.table("train", 2, affordable_windows(SURVEYED_VALUES, self.data))
         mean_powers = jax.jit(lambda windows: jax.lax.map(powers, gather_rows(windows)).mean(axis=0))
         true, forecast = mean_powers(load(self._windows(table)))
         return replace(stepper, passband=stepper.passband * np.minimum(SPURIOUS * true / (forecast + 1e-30), 1))
