@@ -7,6 +7,7 @@ from enfpde.geometry.base import AbstractGeometry as Geometry
 from enfpde.geometry.base import Constellation, Motion, Pose
 from enfpde.geometry.symmetries import geometry_named as geometry
 from enfpde.inference.model import Sample
+from enfpde.models.own.model import StepShape
 from enfpde.models.paper.decoder import EquivariantField
 from enfpde.models.paper.dynamics import LatentOde
 from enfpde.models.paper.encoder import MetaEncoder
@@ -23,5 +24,6 @@ __all__ = [
     "Motion",
     "Pose",
     "Sample",
+    "StepShape",
     "geometry",
 ]

@@ -146,6 +146,13 @@ def test_a_forecast_from_python(cli, monkeypatch):
     assert exported == pytest.approx(np.sin(2 * np.pi * (0.4 - 2 / 20)), abs=0.1)
 
 
+def test_five_noisy_sensors_recover_a_rods_conductivity(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    estimate, low, high = map(float, follow("inverse-problems.md", cli).split())
+    assert estimate == pytest.approx(0.06, rel=0.05)
+    assert 0.05 < low < 0.06 < high < 0.07
+
+
 def test_the_examples_in_docstrings_run_and_the_manual_lists_every_argument(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     page, names = (DOCS / "python.md").read_text(encoding="utf-8"), {"enfpde": enfpde}

@@ -18,6 +18,7 @@ Place = str | PathLike[str]
 Codes: TypeAlias = float | str | Sequence[float | str]
 Thresholds: TypeAlias = Mapping[str, float | Sequence[float]]
 Data: TypeAlias = Place | xr.Dataset | xr.DataArray | pd.DataFrame
+OwnCode: TypeAlias = Place | type | Sequence[Place | type]
 Stations: TypeAlias = Place | pd.DataFrame | Mapping[str, Any] | None
 Covariates: TypeAlias = Place | xr.Dataset | xr.DataArray | Sequence[Place | xr.Dataset | xr.DataArray]
 
@@ -84,3 +85,7 @@ def import_options(
     codes = [str(code) for code in several(missing)]
     given |= {"dims": dims, "select": chosen, "missing": codes, "stations": input_of(stations)}
     return ImportOptions.parse(given, "import")
+
+
+def code_of(models: OwnCode) -> list[Path | type]:
+    return [model if isinstance(model, type) else Path(model) for model in several(models)]

@@ -14,8 +14,10 @@ from enfpde.api.arguments import (
     Codes,
     Covariates,
     Data,
+    OwnCode,
     Place,
     Stations,
+    code_of,
     read_as,
     several,
     tell_surprises,
@@ -23,6 +25,7 @@ from enfpde.api.arguments import (
 from enfpde.api.model import Model
 from enfpde.configuration.recipes import DEFAULT_PRESET, load_recipe, stage_overrides
 from enfpde.messages.options import in_python
+from enfpde.workspace.runs import Run
 from enfpde.workspace.shelves import Workspace
 
 if TYPE_CHECKING:
@@ -182,7 +185,7 @@ def import_data(
 def fit(
     dataset: Place | xr.DataTree | None = None,
     *,
-    model: str | None = None,
+    model: Place | type | None = None,
     symmetry: str | None = None,
     geometry: str | None = None,
     preset: str | None = None,
@@ -198,7 +201,8 @@ def fit(
 
     Args:
         dataset: A name, a path, or what `generate` or `import_data` returned. By default the one finished last.
-        model: `anchored`, the default, or `paper`, `dino`, `fno`, `gfno`, `cnode` or `transolver`.
+        model: `anchored`, the default, or `paper`, `dino`, `fno`, `gfno`, `cnode` or `transolver`. A model of your
+            own is given as its `.py` file or its class.
         symmetry: One that the dataset's geometry has, or `none`. By default the dataset's.
         geometry: With no `dataset`, take the last one on this geometry.
         preset: How long to train: `smoke`, `quick`, `timed`, `best` or `paper`. By default the dataset's.
@@ -214,14 +218,17 @@ def fit(
         >>> enfpde.fit("wave", name="wave").path.name
         'wave'
     """
+    from enfpde.models.own.code import own_model_in
     from enfpde.stages import fit as stage
     from enfpde.stages.fit.plan import plan_fit
 
     workspace = Workspace(Path(workdir))
+    own = own_model_in(model)
+    model = own.name if own else model
     changes = stage_overrides("fit", settings, model=model, symmetry=symmetry, seed=seed, all_data=all_data or None)
     data = stage.choose_dataset(workspace, name_of(dataset), geometry)
     earlier = None if init is None else workspace.runs.finished(str(name_of(init)))
-    plan = plan_fit(stage.recipe_of(data, workspace, preset, changes), data.layout, data.symmetry, earlier)
+    plan = plan_fit(stage.recipe_of(data, workspace, preset, changes), data.layout, data.symmetry, earlier, own)
     return Model(stage.fit(plan, data, workspace, name, overwrite))
 
 
@@ -232,6 +239,7 @@ def evaluate(
     sparse: float | Sequence[float] = (),
     history: int = 1,
     data: Place | xr.DataTree | None = None,
+    model: OwnCode = (),
     workdir: Place = ".",
 ) -> pd.DataFrame:
     """Score runs beside the simple methods, and write `report.html` into each run's folder.
@@ -241,6 +249,7 @@ def evaluate(
         sparse: Shares of the points, above 0 and up to 1, from which to forecast as well as from all.
         history: How many frames a forecast starts from, where a method can use several.
         data: Another dataset to score on than the run's own.
+        model: The `.py` files or classes of your own models, for those `runs` that are given by name or path.
         workdir: The folder that holds `data` and `runs`.
 
     Returns:
@@ -255,21 +264,25 @@ def evaluate(
     from enfpde.stages import evaluate as stage
 
     names = [str(name_of(run)) for run in several(runs)]
-    return pd.DataFrame(stage.evaluate_named(names, several(sparse), history, Workspace(Path(workdir)), name_of(data)))
+    code = [*code_of(model), *(each for run in several(runs) if isinstance(run, Model) for each in run._run.given_code)]
+    rows = stage.evaluate_named(names, several(sparse), history, Workspace(Path(workdir)), name_of(data), code)
+    return pd.DataFrame(rows)
 
 
 @in_python()
-def load(run: Place, *, workdir: Place = ".") -> Model:
+def load(run: Place, *, model: OwnCode = (), workdir: Place = ".") -> Model:
     """Open a finished run. It needs no dataset.
 
     Args:
         run: Its name, or the path of its folder.
+        model: The `.py` file or the class, if the run is of a model of your own.
         workdir: The folder that holds `runs`.
 
     Example:
         >>> model = enfpde.load("wave")
     """
-    return Model(Workspace(Path(workdir)).runs.finished(str(name_of(run))))
+    found = Workspace(Path(workdir)).runs.finished(str(name_of(run)))
+    return Model(Run(found.path, code_of(model)))
 
 
 def name_of(given: Place | Model | xr.DataTree | None) -> str | None:

@@ -11,4 +11,7 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace what exists under this name, once the new is finished.")
 ]
+OwnModels = Annotated[
+    list[Path] | None, Option("--model", metavar="FILE.py", help="The file of your own model, for a run of it.")
+]
 Seed = Annotated[int | None, Option(help="The random seed; 0 unless the recipe sets it.")]

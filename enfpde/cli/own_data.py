@@ -18,7 +18,7 @@ from enfpde.cli.import_flags import (
     reading,
     with_import_flags,
 )
-from enfpde.cli.options import Overwrite, Workdir
+from enfpde.cli.options import Overwrite, OwnModels, Workdir
 from enfpde.cli.output import print_lines
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError
@@ -90,6 +90,7 @@ def forecast(
     mask: Mask = None,
     missing: Missing = None,
     stations: Stations = None,
+    models: OwnModels = None,
     overwrite: Replace = False,
     workdir: Workdir = Path(),
 ) -> None:
@@ -97,6 +98,7 @@ def forecast(
     from enfpde.data.readers.options import ImportOptions
     from enfpde.models.fitted_run import FittedRun
     from enfpde.stages import forecast as stage
+    from enfpde.workspace.runs import Run
     from enfpde.workspace.shelves import Workspace
 
     request = stage.Request(
@@ -118,7 +120,8 @@ def forecast(
         rejected=rejected,
         overwrite=overwrite,
     )
-    stage.forecast(FittedRun(Workspace(workdir).runs.finished(run)), request, tell, out, plot)
+    found = Workspace(workdir).runs.finished(run)
+    stage.forecast(FittedRun(Run(found.path, models or [])), request, tell, out, plot)
     print(*filter(None, [out, plot, rejected, save_state]), sep="\n")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from enfpde.cli.options import Overrides, Overwrite, Preset, Seed, Workdir
+from enfpde.cli.options import Overrides, Overwrite, OwnModels, Preset, Seed, Workdir
 from enfpde.cli.output import print_results
 from enfpde.cli.process import split_cores
 from enfpde.configuration.recipes import DEFAULT_PRESET, load_recipe, nest, parse_assignments, stage_overrides
@@ -43,7 +43,8 @@ def fit(
     dataset: Annotated[str | None, Argument(help="A name or path; by default the one finished last.")] = None,
     geometry: Annotated[str | None, Option(help=f"Take a dataset on the {CHOICES}.")] = None,
     model: Annotated[
-        str | None, Option(help="anchored (the default), paper, dino, fno, gfno, cnode or transolver.")
+        str | None,
+        Option(help="anchored (the default), paper, dino, fno, gfno, cnode, transolver, or your own FILE.py."),
     ] = None,
     symmetry: Annotated[
         str | None, Option(help="se2, translation, so3, axial or none; by default the dataset's.")
@@ -94,6 +95,7 @@ def evaluate(
     ] = None,
     history: Annotated[int, Option(metavar="FRAMES", help="Forecast from so many frames, the last being frame 0.")] = 1,
     data: Annotated[str | None, Option(metavar="DATASET", help="Score on another dataset.")] = None,
+    models: OwnModels = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     workdir: Workdir = Path(),
 ) -> None:
@@ -101,7 +103,7 @@ def evaluate(
     from enfpde.stages.evaluate import evaluate_named
     from enfpde.workspace.shelves import Workspace
 
-    rows = evaluate_named(runs or [], sparse or [], history, Workspace(workdir), data)
+    rows = evaluate_named(runs or [], sparse or [], history, Workspace(workdir), data, models or [])
     if as_json:
         print(json.dumps({"results": rows}))
     else:

@@ -1,22 +1,18 @@
 """What a generator provides: an equation with its settings, a sampler of initial conditions and a solver."""
 
 import hashlib
-import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
-from inspect import isfunction
 from pathlib import Path
-from traceback import extract_tb
-from types import CodeType, ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field, model_validator
 
+from enfpde.configuration.own_code import compiled_methods, describe_failure, run_file
 from enfpde.configuration.recipes import shipped_problems
 from enfpde.configuration.settings import Settings, Tree
 from enfpde.geometry.grid import Grid
@@ -127,7 +123,9 @@ def source_digest(source: Source) -> str | None:
     if isinstance(source, str) and not source.endswith(".py"):
         return None
     try:
-        code = Path(source).read_bytes() if isinstance(source, str) else _methods(source)
+        code = (
+            Path(source).read_bytes() if isinstance(source, str) else compiled_methods(source, AbstractProblem.__mro__)
+        )
     except OSError as error:
         raise InputError(
             f"Cannot read the problem {source}: {error.strerror}. Its path counts from the recipe."
@@ -144,32 +142,14 @@ def checked_class(problem: Any, what: str) -> type[AbstractProblem]:
     return problem
 
 
-def _methods(problem: type[AbstractProblem]) -> bytes:
-    """Return the compiled code of a class's methods, since a class that was typed at a prompt has no source."""
-
-    def described(part: Any) -> Any:
-        if isinstance(part, CodeType):
-            return part.co_code, part.co_names, [described(constant) for constant in part.co_consts]
-        return sorted(map(repr, part)) if isinstance(part, frozenset) else part
-
-    own = (vars(each).values() for each in problem.__mro__ if each not in AbstractProblem.__mro__)
-    return repr([described(member.__code__) for each in own for member in each if isfunction(member)]).encode()
-
-
 def _shipped_problem(name: str) -> type[AbstractProblem]:
     if name not in shipped_problems():
         raise unknown("problem", name, shipped_problems())
     return import_module(f"enfpde.generators.{name.replace('-', '_')}").PROBLEM
 
 
-@cache  # a worker then keeps whatever the file has compiled
 def _own_problem(path: Path, digest: str) -> type[AbstractProblem]:
-    module = sys.modules[f"problem_{digest}"] = ModuleType(f"problem_{digest}")
-    module.__file__ = str(path)
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"{path} failed to load. {_failure_in(path, error)}") from error
+    module = run_file(path, f"problem_{digest}")
     return checked_class(getattr(module, "PROBLEM", None), f"PROBLEM in {path}")
 
 
@@ -182,10 +162,7 @@ def failures_of(source: Source, split: str, index: int) -> Iterator[None]:
         raise
     except Exception as error:
         name = source if isinstance(source, str) else source.__name__
-        failure = _failure_in(Path(source if isinstance(source, str) else source.solve.__code__.co_filename), error)
+        failure = describe_failure(
+            error, Path(source if isinstance(source, str) else source.solve.__code__.co_filename)
+        )
         raise ComputationError(f"{name} failed on trajectory {index} of {split}. {failure}") from error
-
-
-def _failure_in(path: Path, error: Exception) -> str:
-    lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
-    return f"{type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {error}"

@@ -89,4 +89,5 @@ class Standard(NamedTuple):
         return cls(mean, np.sqrt(np.where(variance > 1e-12 * square, variance, np.inf)))
 
     def __call__(self, values: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows columns"]:
-        return np.nan_to_num((values - self.mean) / self.spread).astype(np.float32)
+        scaled = (values - self.mean) / self.spread
+        return scaled.__array_namespace__().nan_to_num(scaled).astype(np.float32)  # which JAX can differentiate too

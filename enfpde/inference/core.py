@@ -47,7 +47,8 @@ class AbstractNames(ABC):
 class AbstractCore(eqx.Module):
     """A belief about the field, and all that follows from it. Values, times and durations are in the dataset's units.
 
-    `sites` and `prior` run on the host. The others are pure, and work under `jit`, `vmap` and `grad`.
+    `sites` runs on the host. The others are pure, and work under `jit`, `vmap` and `grad`. Of what `prior` takes, the
+    parameters may be traced.
     """
 
     normaliser: Normaliser = eqx.field(static=True)

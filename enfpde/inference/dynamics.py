@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from enfpde.data.observations import Conditions
@@ -117,7 +118,7 @@ class AbstractDynamics(eqx.Module):
         nearest = step_with(nearest_parameters)
         effect = jnp.mean((nearest.frames[0] - usual.frames[0]) ** 2) / jnp.maximum(jnp.sum(nearest_parameters**2), 1)
         unseen = self.lost(usual).mean()  # an effect may hide under the error of one step
-        distance = jnp.linalg.norm(drivers.scalars.parameters - nearest_parameters)
+        distance = optax.safe_norm(drivers.scalars.parameters - nearest_parameters, 0.0)  # with a finite gradient
         return rollout._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + unseen)))
 
     def under(self, normaliser: Normaliser, summarise: Summarise, conditions: Conditions, time: float) -> Rollout:

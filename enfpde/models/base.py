@@ -33,6 +33,7 @@ class ModelKind(NamedTuple):
     lack: Callable[[Grid], str | None] = lambda grid: None  # what it needs that these points are not
     frame_values: Callable[[Any, Sizes], float] = lambda settings, sizes: FRAME_VALUES  # the most that it trains on
     steady: bool = False  # whether it can learn a steady study
+    build: Callable[[Any, AbstractGeometry, Normaliser], AbstractModel] | None = None  # untrained, if that is cheap
 
 
 def resume_from(fresh: Module, earlier: Module | None) -> Module:

@@ -35,7 +35,7 @@ from enfpde.inference.study_area import StudyArea
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError
 from enfpde.models.base import FRAME_VALUES
-from enfpde.models.registry import kind_of
+from enfpde.models.registry import kind_in
 from enfpde.training.checkpoints import load_leaves, named_leaves, open_leaves, restore_leaves, save_leaves
 from enfpde.workspace.records import write_record
 from enfpde.workspace.runs import Run
@@ -161,7 +161,7 @@ class FittedRun:
 
     @cached_property
     def model(self) -> AbstractModel:
-        kind = kind_of(self.run.settings["model"])
+        kind = kind_in(self.run)
         name = self.run.settings["model"]
         settings = kind.settings.parse(self.run.settings[name], f"fit.{name}")
         with open_leaves(self.run.weights) as stored:

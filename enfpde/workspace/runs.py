@@ -1,7 +1,7 @@
 """A run's folder, as far as it can be read without JAX. docs/formats.md describes it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -37,8 +37,10 @@ ENTRIES = (  # that enfpde writes into a run's folder
 
 
 class Run:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, given_code: Sequence[Path | type] = ()) -> None:
+        """Open a run's record. `given_code` has the user's own models, one of which the run may be of."""
         self.path = path
+        self.given_code = given_code
         self.name = path.name
         try:
             self._record = record = read_record(path)

@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,6 +62,19 @@ def test_error_bars_widen_with_a_parameters_distance_from_the_training_range(mod
         model.forecast(table.assign(speed=speed), [0, 2])["%wet_std"].mean(["x", "y"]) for speed in (0.4, 1.2, 3)
     )
     assert inside[0] == near[0] == far[0] and 1.2 * inside[1] < near[1] < far[1] / 1.5
+
+
+def test_the_gradient_reaches_a_parameter_of_the_core(model):
+    core = model.core
+    sites = core.sites({"x": [1.0], "y": [2.0]})
+    bed = design(4).bed.values
+
+    def forecast(speed):
+        belief = core.advance(core.prior(0.0, {"speed": speed, "bed": bed}), 2.0)
+        return core.decode(belief, sites)[0][0, 0]
+
+    difference = float(forecast(0.45) - forecast(0.35)) / 0.1
+    assert abs(difference) > 1e-2 and float(jax.grad(forecast)(0.4)) == pytest.approx(difference, rel=1e-2)
 
 
 def test_a_state_keeps_its_parameters(model, table, tmp_path):

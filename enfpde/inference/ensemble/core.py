@@ -71,7 +71,10 @@ def prior_under(process: AbstractProcess, site_builder: SiteBuilder, conditions:
     drivers = normaliser.drivers(site_builder.summarise, conditions._replace(forcing=None), time)
     belief = _prior(process, drivers)
     edge = normaliser.parameters(normaliser.within_range(conditions.parameters))
-    return belief if np.all(edge == drivers.scalars.parameters) else _extrapolate(process, belief, edge)
+    is_traced = isinstance(edge, jax.core.Tracer)
+    if not is_traced and np.all(edge == drivers.scalars.parameters):
+        return belief
+    return _extrapolate(process, belief, edge)
 
 
 @stepping.compiled

@@ -13,6 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from enfpde.inference.ensemble.belief import Belief, Map, State, States
@@ -243,5 +244,5 @@ def extrapolate(process: AbstractProcess, belief: Belief, edge: Float[Any, " par
     usual, extreme = jax.vmap(step_under)(jnp.stack([0 * edge, edge]))
     effect = jnp.mean((extreme - usual) ** 2) / jnp.maximum(edge @ edge, 1)
     hidden_by_its_error = jnp.sum(process.error_root(belief._replace(age=jnp.ones(()))) ** 2) / len(belief.state)
-    distance = jnp.linalg.norm(scalars.parameters - edge)
+    distance = optax.safe_norm(scalars.parameters - edge, 0.0)  # whose gradient is finite at zero
     return belief._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + hidden_by_its_error)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from enfpde.geometry.grid import Grid
 
@@ -34,6 +34,11 @@ class NodeChannels(NamedTuple):
 
 
 class AbstractOperator(eqx.Module):
+    @property
+    def learned(self) -> PyTree:
+        """The part that training changes."""
+        return self
+
     @abstractmethod
     def change(
         self, frame: Frame, known: Known, chart: Float[Array, "*shape chart"], gap: Float[ArrayLike, ""]

@@ -38,7 +38,7 @@ class GridModel(AbstractPointModel):
 
     @property
     def learned(self) -> PyTree:
-        return self.operator
+        return self.operator.learned
 
     @property
     def sparse_variants(self) -> dict[str, AbstractPointModel]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -46,7 +47,7 @@ class OneStep(AbstractPhase[GridModel]):
         self.settings = self.settings.capped(len(self.data.windows("train", 2)))
 
     def trainable(self, model: GridModel) -> PyTree:
-        return model.operator
+        return model.learned
 
     def prepare(self) -> PhaseData:
         data = self.data
@@ -107,7 +108,17 @@ def stepping_kind(
     ) -> GridModel:
         return restore_leaves(stored, {"model": untrained(chosen, geometry, normaliser, 0)})["model"]
 
-    return ModelKind(settings, architecture, train, load, "width", False, lack, frame_values=lambda *_: np.inf)
+    return ModelKind(
+        settings,
+        architecture,
+        train,
+        load,
+        size_setting="width",
+        symmetric=False,
+        lack=lack,
+        frame_values=lambda *_: np.inf,
+        build=partial(untrained, seed=0),
+    )
 
 
 def lack_of_a_grid(grid: Grid) -> str | None:

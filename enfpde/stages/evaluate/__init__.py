@@ -1,6 +1,7 @@
 """Score runs beside the baselines, and write their reports."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import Field, field_validator
 
@@ -65,9 +66,14 @@ def _backtest_of(run: Run, settings: EvaluateSettings) -> list[Row]:
 
 
 def evaluate_named(
-    names: Sequence[str], sparse: Sequence[float], history: int, workspace: Workspace, data: str | None
+    names: Sequence[str],
+    sparse: Sequence[float],
+    history: int,
+    workspace: Workspace,
+    data: str | None,
+    own_models: Sequence[Path | type] = (),
 ) -> list[Row]:
     """Evaluate the runs of those names, or else the run that was finished last."""
     settings = EvaluateSettings.parse({"sparse": sparse, "history": history}, "evaluate")
-    runs = [workspace.runs.finished(name) for name in dict.fromkeys(names)]
-    return evaluate(runs or [workspace.runs.finished_last()], settings, workspace, data)
+    runs = [workspace.runs.finished(name) for name in dict.fromkeys(names)] or [workspace.runs.finished_last()]
+    return evaluate([Run(run.path, own_models) for run in runs], settings, workspace, data)

@@ -69,6 +69,8 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
             with staged(folder) as draft:
                 record = new_record(path, plan.record, dataset)
                 FittedRun.start(draft, record, dataset, _inherited_frames(plan, dataset, workspace))
+                if plan.kind.build:  # so that a mistake in a user's model leaves no unfinished run behind
+                    plan.kind.build(plan.settings, plan.geometry, FittedRun(Run(draft)).normaliser)
         run = continued(runs.successors.folder / path.name if agree_on(folder != path) else path)
         if run.finished is None:
             if (model := learn(plan, dataset, run)) is not None:
@@ -80,7 +82,7 @@ def fit(plan: FitPlan, dataset: Dataset, workspace: Workspace, name: str | None 
         if leads():
             remove(run.checkpoints)
     wait_for_all()
-    return Run(path)
+    return Run(path, [plan.own.code] if plan.own else [])
 
 
 def _continued(plan: FitPlan, dataset: Dataset, path: Path) -> Run:

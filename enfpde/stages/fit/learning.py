@@ -13,7 +13,6 @@ from enfpde.messages.console import notice, quietly
 from enfpde.messages.options import Option
 from enfpde.models.data import TrainingData
 from enfpde.models.fitted_run import FittedRun
-from enfpde.models.registry import kind_of
 from enfpde.stages.fit.plan import FitPlan
 from enfpde.training.budget import Budget
 from enfpde.training.devices import leads, wait_for_all, within_memory
@@ -26,7 +25,7 @@ LEAST_MEMORY = 0.3  # of an anomaly after one frame. A faster decay would need s
 def learn(plan: FitPlan, dataset: Dataset, run: Run) -> AbstractModel | None:
     """Train the model. Of several processes, only the first has the result."""
     dataset.splits["val"].require_intact()  # now, and not when a late phase first reads it
-    kind = kind_of(plan.choices.model)
+    kind = plan.kind
     section = f"fit.{plan.choices.model}"
     budget = Budget.of(plan.choices.seconds, plan.settings) if plan.choices.seconds else None
     trainer = Trainer(run.path, plan.choices.seed, section, budget)
@@ -56,7 +55,7 @@ def _tell_bounds(plan: FitPlan, run: Run) -> None:
 
 def _training_data(plan: FitPlan, dataset: Dataset, fitted: FittedRun) -> TrainingData:
     whole = TrainingSet(fitted.normaliser.study_area, dataset)
-    values = kind_of(plan.choices.model).frame_values(plan.settings, fitted.normaliser.sizes)
+    values = plan.kind.frame_values(plan.settings, fitted.normaliser.sizes)
     if dataset.steady or dataset.is_survey or dataset.layout.moving:  # whose cost does not grow with the points
         values = np.inf
     if leads():  # which writes the copy that all then read

@@ -67,8 +67,13 @@ class _Names(AbstractNames):
                 if np.shape(given[name]) != grid.shape:
                     raise InputError(f"{name} needs the training grid's shape, {grid.shape}.")
                 static[:, column] = np.ravel(given[name])
-        parameters = np.array([given.get(name, np.nan) for name in about["parameters"]], float)
-        require_drivers(self.fitted, parameters, given, "Pass it in `given`")
+        values = [given.get(name, np.nan) for name in about["parameters"]]
+        is_traced = [isinstance(value, jax.core.Tracer) for value in values]
+        # A traced parameter has no value to check yet, so it counts as the usual one.
+        usual = self.fitted.statistics.parameters.mean
+        checked = np.array([usual[index] if is_traced[index] else value for index, value in enumerate(values)], float)
+        require_drivers(self.fitted, checked, given, "Pass it in `given`")
+        parameters: Any = jnp.array(values, float) if any(is_traced) else checked
         return Conditions(parameters, grid.coordinates, static)
 
     def turning(self, coordinates: Coordinates) -> VectorBasis | None:
