@@ -69,8 +69,9 @@ def read_as(
 def tell_surprises(account: dict[str, Any] | None) -> None:
     from enfpde.report.summary import surprises
 
-    for line in surprises(account) if account else ():
-        notice(line)
+    if account:
+        for line in surprises(account):
+            notice(line)
 
 
 def import_options(

@@ -1,6 +1,5 @@
 """The command that compares methods."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +22,6 @@ def reproduce(
     workdir: Workdir = Path(),
 ) -> None:
     """Run the paper's experiments, into reports/PRESET/index.html."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # each fit shares a GPU with this process
     from enfpde.experiments import reproduce as stage
     from enfpde.experiments.work import ExperimentRunner
 

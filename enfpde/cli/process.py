@@ -25,6 +25,7 @@ def prepare_process() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # jaxlib 0.10.1 logs a false alarm about the processor for each cached program. Real failures are exceptions.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes three quarters of a shared GPU
     trim_cache(Path(user_cache_dir("enfpde")), CACHE_BYTES)
     gc.set_threshold(100_000)  # imports and tracing make many objects and free few
     atexit.register(gc.freeze)  # to collect them at the end would take a tenth of a forecast's time

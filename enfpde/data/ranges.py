@@ -51,10 +51,11 @@ def survey(dataset: Dataset) -> Ranges:
     ranges.seen.update(_forcing_ranges(dataset))
     for field, tally in zip(fields, tallies, strict=True):
         needed = ("train",) if dataset.view.all_data or dataset.is_survey else ("train", "val")
-        for split in (split for split in needed if not tally.counts[split]):
-            raise InputError(
-                f"{field} has no values in the frames of {split}. Import more frames, or others with {Option.VAR}."
-            )
+        for split in needed:
+            if not tally.counts[split]:
+                raise InputError(
+                    f"{field} has no values in the frames of {split}. Import more frames, or others with {Option.VAR}."
+                )
         low, high = tally.tame()
         ranges.seen[field] = {"min": low, "max": high}
         if limits := _wild_limits(field, tally, low, high):

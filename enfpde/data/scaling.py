@@ -81,9 +81,11 @@ class Standard(NamedTuple):
 
     @classmethod
     def of(cls, batches: Iterable[Float[np.ndarray, "rows columns"]]) -> "Standard":
-        batches = (batch.astype(float) for batch in batches)
-        totals = sum(np.stack([np.isfinite(b).sum(0), np.nansum(b, 0), np.nansum(b**2, 0)]) for b in batches)
-        mean, square = np.asarray(totals)[1:] / np.maximum(np.asarray(totals)[0], 1)
+        totals = np.zeros((3, 1))
+        for batch in batches:
+            values = batch.astype(float)
+            totals = totals + np.stack([np.isfinite(values).sum(0), np.nansum(values, 0), np.nansum(values**2, 0)])
+        mean, square = totals[1:] / np.maximum(totals[0], 1)
         # A column that never varied has taught the model nothing, so any value of it counts as the mean.
         variance = square - mean**2
         return cls(mean, np.sqrt(np.where(variance > 1e-12 * square, variance, np.inf)))

@@ -59,8 +59,9 @@ class SeenFrames(NamedTuple):
             blocks = (np.where(self.withheld[:, None], np.nan, frames) for _, frames in split.stream())
             blanked = np.concatenate([frame_checksums(np.moveaxis(frames, -1, 0)) for frames in blocks])
             seen |= np.isin(blanked, self.marks) | np.isin(timed - checksums + blanked, self.marks)
-        for first, last in self.spans if split.layout.clock.epoch else ():
-            seen |= (first <= times) & (times <= last)
+        if split.layout.clock.epoch:
+            for first, last in self.spans:
+                seen |= (first <= times) & (times <= last)
         return np.split(seen, np.cumsum([len(part[0]) for part in parts])[:-1])
 
 

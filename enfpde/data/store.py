@@ -289,8 +289,9 @@ class StoreWriter:
         """Write a trajectory's mesh, static fields and forcing. They come before its frames, which mark it done."""
         if axes := [open_array(self.path / split / axis, True) for axis in self._own_axes]:
             (count,) = mesh.shape
-            for array in (array for array in (*axes, *self.fields[split]) if array.shape[-1] < count):
-                array.resize((*array.shape[:-1], count))
+            for array in (*axes, *self.fields[split]):
+                if array.shape[-1] < count:
+                    array.resize((*array.shape[:-1], count))
             for array, nodes in zip(axes, mesh.axes.values(), strict=True):
                 array[index, :count] = nodes
         if self._static:

@@ -111,8 +111,9 @@ class Grid:
         if tuple(self.axes) not in (allowed := GEOMETRIES[self.geometry].axes):
             choices = " or ".join(", ".join(axes) for axes in allowed)
             raise InputError(f"The {self.geometry} has the axes {choices}, not {', '.join(self.axes)}.")
-        for axis in (axis for axis in self.periodic if axis not in self.axes or axis == "lat"):
-            raise InputError(f"{axis} cannot be periodic. The axes are {', '.join(self.axes)}.")
+        for axis in self.periodic:
+            if axis not in self.axes or axis == "lat":
+                raise InputError(f"{axis} cannot be periodic. The axes are {', '.join(self.axes)}.")
         for axis, nodes in self.axes.items():
             if len(np.unique(nodes)) < 2:
                 raise InputError(f"There is only one {axis}. A field needs points that spread along each of its axes.")

@@ -125,11 +125,12 @@ class Kriging(NamedTuple):
         weights = np.zeros((len(at), count))
         shares = np.zeros(len(at))
         weights[:, 0] = 1
-        for part in np.split(between, range(PLACES_AT_ONCE, len(between), PLACES_AT_ONCE)) if len(between) else ():
-            distances, found = known.query(at[part], count + 1)
-            near[part] = found[:, :count]
-            noise = _fading(distances)
-            weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part], noise)
+        if len(between):
+            for part in np.split(between, range(PLACES_AT_ONCE, len(between), PLACES_AT_ONCE)):
+                distances, found = known.query(at[part], count + 1)
+                near[part] = found[:, :count]
+                noise = _fading(distances)
+                weights[part], shares[part] = _ordinary(self.correlation, known.data[near[part]], at[part], noise)
         return Stencil(near.astype(np.int32), weights), shares[:, None] * self.sill
 
 

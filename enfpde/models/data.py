@@ -236,8 +236,9 @@ class TrainingData:
         trajectories = np.searchsorted(firsts, numbers, side="right") - 1
         own = numbers - firsts[trajectories]
         chunks = np.column_stack([trajectories, own // self.dataset.layout.chunk_frames])[rows]
-        for part in np.split(rows, np.flatnonzero(np.diff(chunks, axis=0).any(axis=1)) + 1) if len(rows) else ():
-            yield part, int(trajectories[part[0]]), own[part]
+        if len(rows):
+            for part in np.split(rows, np.flatnonzero(np.diff(chunks, axis=0).any(axis=1)) + 1):
+                yield part, int(trajectories[part[0]]), own[part]
 
 
 def held(frames: Int[np.ndarray, "windows length"]) -> Int[np.ndarray, "windows length"]:

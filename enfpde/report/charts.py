@@ -49,9 +49,10 @@ def calibration(model: Row, layout: Layout) -> Figure:
     leads = layout.frame_interval * np.arange(len(model["mse_by_lead"]))
     figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
     *covering, ranks = panels
-    for field, channel in model["channels"].items() if len(leads) > 1 else ():
-        panels[0].plot(leads, 100 * np.array(channel["coverage_90_by_lead"], float), label=field.lstrip("_"))
-        panels[0].set_xlabel(with_unit("lead", layout.clock.time_unit), parse_math=False)
+    if len(leads) > 1:
+        for field, channel in model["channels"].items():
+            panels[0].plot(leads, 100 * np.array(channel["coverage_90_by_lead"], float), label=field.lstrip("_"))
+            panels[0].set_xlabel(with_unit("lead", layout.clock.time_unit), parse_math=False)
     if by_distance:
         covering[-1].plot(by_distance["distance"], 100 * np.array(by_distance["coverage_90"]), "o-", color="black")
         covering[-1].set_xlabel(with_unit("distance from the nearest sensor", by_distance["unit"]), parse_math=False)

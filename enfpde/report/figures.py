@@ -90,8 +90,9 @@ def maps(
         _row(own, layer.view or view, layer._replace(name="") if single else layer, labels, marks)
         if single:
             own[0].set_title(layer.name, parse_math=False, fontsize="medium")
-    for panel in panels.ravel()[len(layers) :] if single else ():
-        panel.remove()
+    if single:
+        for panel in panels.ravel()[len(layers) :]:
+            panel.remove()
     for panel, label in zip(panels[0], [] if single else labels, strict=False):
         panel.set_title(label, parse_math=False, fontsize="medium")
     if not single and not view.flat.projection:

@@ -31,9 +31,10 @@ def postponed() -> Iterator[list[int]]:
 @contextmanager
 def _handled_by(handler: Callable[[int], None]) -> Iterator[None]:
     with ExitStack() as handlers:
-        for stop in STOPS if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(stop) not in (signal.SIG_IGN, None):
-                handlers.callback(signal.signal, stop, signal.signal(stop, lambda number, _: handler(number)))
+        if threading.current_thread() is threading.main_thread():
+            for stop in STOPS:
+                if signal.getsignal(stop) not in (signal.SIG_IGN, None):
+                    handlers.callback(signal.signal, stop, signal.signal(stop, lambda number, _: handler(number)))
         yield
 
 

@@ -80,9 +80,12 @@ class ImportOptions(Settings):
     @field_validator("vectors", mode="before")
     @classmethod
     def _have_components(cls, vectors: Sequence[str | Sequence[str]]) -> list[list[str]]:
-        split = [[name.strip() for name in (each.split(",") if isinstance(each, str) else each)] for each in vectors]
-        for names in (names for names in split if len(set(names) - {""}) != len(names) or len(names) not in (2, 3)):
-            raise ValueError(f"{Option.VECTOR} takes two or three fields, as in u,v, not {','.join(names)}.")
+        split = []
+        for vector in vectors:
+            names = [name.strip() for name in (vector.split(",") if isinstance(vector, str) else vector)]
+            if len(names) not in (2, 3) or "" in names or len(set(names)) < len(names):
+                raise ValueError(f"{Option.VECTOR} takes two or three fields, as in u,v, not {','.join(names)}.")
+            split.append(names)
         return split
 
     @field_validator("stations")

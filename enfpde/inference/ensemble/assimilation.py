@@ -138,9 +138,10 @@ class Assimilator:
     ) -> _CachedGain:
         """Return a gain. All priors have the same errors, so the first gain of one start serves the next."""
         key = known.tobytes(), np.asarray(variance).tobytes()
-        for cached in self._gains_of_prior if background.fresh else ():
-            if cached.sites is sites and cached.key == key:
-                return cached
+        if background.fresh:
+            for cached in self._gains_of_prior:
+                if cached.sites is sites and cached.key == key:
+                    return cached
         gain = update.gain_of(self.process, background, sites, jax.device_put(known), variance)
         cached = _CachedGain(sites, key, gain)
         if background.fresh and recurs:

@@ -163,9 +163,10 @@ class Cases:
     def _earlier_frames(self, name: str, window: Window) -> Iterator[tuple[Split, int]]:
         now = window.times[0]
         since = now - (self.history - 0.6) * self.dataset.layout.frame_interval
-        for split in self._series(name) if self.history > 1 else ():
-            times = split.times(window.trajectory)
-            yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)).tolist())
+        if self.history > 1:
+            for split in self._series(name):
+                times = split.times(window.trajectory)
+                yield from ((split, number) for number in np.flatnonzero((since < times) & (times < now)).tolist())
 
     def _series(self, name: str) -> list[Split]:
         """Return the split, after those that its trajectories continue."""

@@ -227,7 +227,8 @@ def _read_hdf5(path: Path, inventory: Inventory) -> list[Source]:
 def _leave_out_strays(names: Sequence[str], sources: Sequence[Source]) -> list[str]:
     """Name the arrays that a known layout has no place for as left out, and return the others."""
     known = {name for source in sources for name in (*source.origins(), *source.left_out)}
-    for name in (name for name in names if name not in known):
-        path = f"/{name}" if name in sources[0].data.variables else name  # a field in a group may have its name
-        sources[0].left_out[path] = "it is no field or axis in the file's layout"
+    for name in names:
+        if name not in known:
+            path = f"/{name}" if name in sources[0].data.variables else name  # a field in a group may have its name
+            sources[0].left_out[path] = "it is no field or axis in the file's layout"
     return [name for name in names if name in known]

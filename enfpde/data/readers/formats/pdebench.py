@@ -38,8 +38,9 @@ def read_arrays(file: h5py.File) -> list[Source]:
         for name, array in arrays.items()
         if array.ndim == len(dims) - 1 > 1
     }
-    for axis in (axis for axis in axes if f"V{axis}" in variables):
-        variables[f"V{axis}"].attrs["component"] = "V", axis
+    for axis in axes:
+        if f"V{axis}" in variables:
+            variables[f"V{axis}"].attrs["component"] = "V", axis
     data = xr.Dataset(variables | given, {axis: hdf5_values(file[f"{axis}-coordinate"], axis) for axis in axes})
     # The coefficients of the equation, such as the viscosity Nu, are attributes of the file.
     data = data.assign({name: number for name, number in numeric_attributes(file).items() if name not in data})

@@ -125,10 +125,11 @@ def _parameters(rows: pd.DataFrame, values: pd.DataFrame, options: ImportOptions
     constant = (runs.max() == lowest).all()
     names = [name for name in values if constant[name] and lowest[name].nunique() > 1 and not constant.all()]
     names += [name for name in values if constant[name] and options.forces(name) and name not in names]
-    for name in (name for name in values if find(name, options.parameters) and name not in names):
-        if not constant[name]:
-            raise InputError(f"{name} changes or is missing within a trajectory, so it is no parameter.")
-        names.append(name)
+    for name in values:
+        if find(name, options.parameters) and name not in names:
+            if not constant[name]:
+                raise InputError(f"{name} changes or is missing within a trajectory, so it is no parameter.")
+            names.append(name)
     for name in names:
         account.revise(name, "parameter")
     return lowest[names]

@@ -92,8 +92,9 @@ def trajectories_in(found: Gathered, options: ImportOptions, account: Account) -
     if not pieces:
         raise InputError("The files hold nothing but the forcing. Add the fields that it drives.")
     trajectories = [with_maps_added(each, found.maps, account) for each in join_parts(pieces, account)]
-    for table in (table for table in found.placeless if table.clock is None):
-        trajectories = add_parameters(trajectories, table, account)
+    for table in found.placeless:
+        if table.clock is None:
+            trajectories = add_parameters(trajectories, table, account)
     timed = found._replace(table=None, placeless=[table for table in found.placeless if table.clock])
     return add_forcings(trajectories, forcings_in(timed, options, account), account)
 
@@ -104,8 +105,9 @@ def forcings_in(found: Gathered, options: ImportOptions, account: Account) -> li
     for piece in filter(_is_forcing, _pieces(found, options, account)):
         alike[frozenset(piece.fields)].append(piece)
     for table in found.placeless:
-        for name in (name for name in table.values if not options.forces(name)):
-            account.revise(name, LEFT_OUT + f"it has no place, and {Option.FORCING} does not name it")
+        for name in table.values:
+            if not options.forces(name):
+                account.revise(name, LEFT_OUT + f"it has no place, and {Option.FORCING} does not name it")
     columns = [(table, name) for table in found.placeless for name in table.values if options.forces(name)]
     numbers = [series for table, name in columns for series in numbers_in(table, name, account)]
     return numbers + [series for pieces in alike.values() for series in join_parts(pieces, account)]

@@ -28,10 +28,11 @@ def join_parts(parts: list[Series], account: Account) -> list[Series]:
 
     They end on one clock, in the same units, and on one grid unless each has a mesh of its own.
     """
-    for part in (part for part in parts if not part.timed and any(each.timed for each in parts)):
-        raise InputError(
-            f"{part.source.label} has no time axis. If one is time, say so with {Option.TIME} or {Option.DIMS}."
-        )
+    for part in parts:
+        if not part.timed and any(each.timed for each in parts):
+            raise InputError(
+                f"{part.source.label} has no time axis. If one is time, say so with {Option.TIME} or {Option.DIMS}."
+            )
     _require_one_projection(parts)
     parts = _on_one_clock(_in_one_unit(parts, account))
     if not (meshes := _own_meshes(parts)):

@@ -57,8 +57,9 @@ def average_repeats(table: Table, fields: list[str], account: Account) -> Table:
     readings = group_numbers([table.rows[key][repeated] for key in READING], len(repeats))
     groups = repeats.groupby(readings)
     means = groups.mean()
-    for name in (name for name in repeats if find(name, account.categories)):
-        means[name] = groups[name].max()
+    for name in repeats:
+        if find(name, account.categories):
+            means[name] = groups[name].max()
     for name, count in (repeats.count() - means.count()).filter(fields).items():
         account.lose(values_of(name), "averaged with another of the same place and time", count)
     firsts = np.flatnonzero(repeated)[first_rows(readings)]

@@ -42,8 +42,9 @@ def _runs(snapshots: Sequence[Source], number: re.Pattern[str]) -> Iterator[Run]
     for numbers in alike.values():
         varying = [place for place, column in enumerate(zip(*numbers.values(), strict=True)) if len(set(column)) > 1]
         runs: defaultdict[tuple, Run] = defaultdict(dict)
-        for source, own in numbers.items() if varying else ():
-            runs[tuple(own[: varying[-1]])][source] = float(own[varying[-1]])
+        if varying:
+            for source, own in numbers.items():
+                runs[tuple(own[: varying[-1]])][source] = float(own[varying[-1]])
         yield from (run for run in runs.values() if len(run) > 1)
 
 

@@ -87,9 +87,8 @@ def _on_lattice(training: list[Series]) -> list[Float[np.ndarray, "frames *space
     frames = [each[np.array(evenly(range(len(each)), count // len(series)))].read(names) for each in series]
     values = np.concatenate(frames, axis=1).reshape(len(names), -1, len(grid.coordinates))
     lattice = np.full((*values.shape[:2], *shape), np.nan, np.float32)
-    lattice.reshape(*values.shape[:2], -1)[..., np.ravel_multi_index(places, shape)] = values - values.mean(
-        axis=1, keepdims=True
-    )
+    anomalies = values - values.mean(axis=1, keepdims=True)
+    lattice.reshape(*values.shape[:2], -1)[..., np.ravel_multi_index(places, shape)] = anomalies
     return list(lattice)
 
 

@@ -39,11 +39,8 @@ class Stagger(NamedTuple):
         else:
             shifts = excess / 2 if all(excess[dims.index(dim)] for dim in partners.values()) else np.array([np.inf])
         halves = np.round(2 * shifts) / 2
-        return (
-            cls(dims, tuple(halves), shape)
-            if np.all((abs(halves) <= 0.5) & (abs(shifts - halves) < TOLERANCE))
-            else None
-        )
+        is_staggered = np.all((abs(halves) <= 0.5) & (abs(shifts - halves) < TOLERANCE))
+        return cls(dims, tuple(halves), shape) if is_staggered else None
 
     def centred(self, values: Float[np.ndarray, "frames *faces"]) -> Float[np.ndarray, "frames *space"]:
         """Return the mean of the two faces. At an edge or a coast, the one that has a value."""

@@ -23,14 +23,16 @@ def vectors_of(series: Series, stated: Sequence[Vector]) -> tuple[Vector, ...]:
     fields = {name: field for name, field in series.fields.items() if not field.is_forcing}
     vectors = [_check(vector, fields, len(series.grid.axes) + series.grid.curved) for vector in stated]
     taken = [name for vector in vectors for name in vector]
-    for name in (name for name in taken if taken.count(name) > 1):
-        raise InputError(f"{name} is a component of two vectors. Name it in one {Option.VECTOR}.")
+    for name in taken:
+        if taken.count(name) > 1:
+            raise InputError(f"{name} is a component of two vectors. Name it in one {Option.VECTOR}.")
     return *vectors, *_infer({name: field for name, field in fields.items() if name not in taken}, series)
 
 
 def _check(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
-    for name in (name for name in vector if not find(name, fields)):
-        raise unknown(f"field for {Option.VECTOR}", name, fields)
+    for name in vector:
+        if not find(name, fields):
+            raise unknown(f"field for {Option.VECTOR}", name, fields)
     names = tuple(str(find(name, fields)) for name in vector)
     if len(names) > axes:
         raise InputError(f"{Option.VECTOR.given(','.join(vector))} has more components than the data has axes.")
@@ -40,13 +42,21 @@ def _check(vector: Vector, fields: dict[str, Field], axes: int) -> Vector:
 
 
 def _infer(fields: dict[str, Field], series: Series) -> Iterator[Vector]:
-    """Winds at several heights share their standard names, and pair off in the order of their own."""
+    """Yield the vectors that the fields' attributes state.
+
+    Winds at several heights share their standard names, and pair off in the order of their own.
+    """
     families: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, field in sorted(fields.items()):
-        for axis in (axis for axis in series.grid.axes if field.component and field.component[1] in ALONG[axis]):
-            assert field.component is not None
-            families[field.component[0], field.unit][axis].append(("-" if field.component[1] == "theta" else "") + name)
+        if not field.component:
+            continue
+        family, direction = field.component
+        signed = f"-{name}" if direction == "theta" else name  # since the colatitude grows to the south
+        for axis in series.grid.axes:
+            if direction in ALONG[axis]:
+                families[family, field.unit][axis].append(signed)
     for along in families.values():
         axes = list(series.grid.axes)[: len(along)]
-        if len(axes) > 1 and set(axes) == set(along) and len({len(names) for names in along.values()}) == 1:
+        counts = {len(names) for names in along.values()}
+        if len(axes) > 1 and set(axes) == set(along) and len(counts) == 1:
             yield from zip(*(along[axis] for axis in axes), strict=True)

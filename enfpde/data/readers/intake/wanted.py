@@ -18,20 +18,16 @@ def wanted_in(data: xr.Dataset, variables: tuple[str, ...], covariates: tuple[st
     if not variables:
         aside = {*helpers_in(data), *(name for name, each in numeric.items() if ON_REQUEST in each.attrs)}
         return [name for name in numeric if name not in aside or find(name, covariates)]
-    families = {name: each.attrs.get("family") for name, each in numeric.items()}
-    found = (
-        [
-            find(name, numeric),
-            *(
-                each
-                for each in numeric
-                if name == families[each]
-                or (name.startswith(f"{each}_") and "channel" in map(role_of, numeric[each].dims))
-            ),
-        ]
-        for name in angles.with_stems(variables)
-    )
-    return list(dict.fromkeys(name for names in found for name in names if name))
+
+    wanted: list[Hashable] = []
+    for asked in angles.with_stems(variables):
+        if name := find(asked, numeric):
+            wanted.append(name)
+        for name, variable in numeric.items():
+            is_one_of_its_channels = asked.startswith(f"{name}_") and "channel" in map(role_of, variable.dims)
+            if is_one_of_its_channels or asked == variable.attrs.get("family"):
+                wanted.append(name)
+    return list(dict.fromkeys(wanted))
 
 
 def recall_options(data: xr.Dataset, main: Hashable, options: ImportOptions, said: ImportOptions) -> ImportOptions:
@@ -47,8 +43,9 @@ def recall_options(data: xr.Dataset, main: Hashable, options: ImportOptions, sai
         for axis, value in said.select.items()
         if find(axis, map(str, dims or data.dims)) and role_of(axis) not in ("time", "trajectory")
     }
-    named = {
-        key: getattr(options, key) or (each if each and find(each, set(names)) else None)
-        for key, each in (("time", said.time), ("mask", said.mask))
-    }
-    return options.model_copy(update={"dims": dims, "select": select | options.select, **named})
+    changes: dict[str, object] = {"dims": dims, "select": select | options.select}
+    if not options.time and said.time and find(said.time, set(names)):
+        changes["time"] = said.time
+    if not options.mask and said.mask and find(said.mask, set(names)):
+        changes["mask"] = said.mask
+    return options.model_copy(update=changes)

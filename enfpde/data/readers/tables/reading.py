@@ -192,11 +192,12 @@ def _parts(
 def _names_of_measures(quantity: str, roles: Roles, options: ImportOptions) -> dict[str, str]:
     """Name the measures of one quantity, as far as they are asked for. Its value is called as the quantity is."""
     names = {}
-    for measure in roles.measures if quantity else []:
-        is_value = len(roles.measures) == 1 or VALUE.fullmatch(plain(measure))
-        name = stored_name(quantity if is_value else f"{quantity}_{measure}")
-        if not options.variables or find(name, with_stems(options.variables)):
-            names[measure] = name
+    if quantity:
+        for measure in roles.measures:
+            is_value = len(roles.measures) == 1 or VALUE.fullmatch(plain(measure))
+            name = stored_name(quantity if is_value else f"{quantity}_{measure}")
+            if not options.variables or find(name, with_stems(options.variables)):
+                names[measure] = name
     return names
 
 

@@ -85,10 +85,11 @@ def roles_in(cells: Cells, spent: Sequence[str], context: Context) -> Roles:
     readings = [column for column in free if column not in roles.others]
     measures = _find_measures(readings, roles, groups, context) if roles.quantity else []
     if options.variables:
-        for column in (each for each in readings if each not in measures):
-            may_be_covariate = ELEVATION.fullmatch(column.plain) or groups.belongs_to_places(column)
-            if context.expected or not (roles.axes and may_be_covariate):
-                roles.others.setdefault(column, "not asked for")
+        for column in readings:
+            if column not in measures:
+                may_be_covariate = ELEVATION.fullmatch(column.plain) or groups.belongs_to_places(column)
+                if context.expected or not (roles.axes and may_be_covariate):
+                    roles.others.setdefault(column, "not asked for")
     kept = [column for column in columns if column not in roles.others and column not in roles.columns]
     roles.variables = {beside_axes(name, roles.axes): each for name, each in _by_name(kept, cells).items()}
     roles.measures = [name for name, column in roles.variables.items() if column in measures]

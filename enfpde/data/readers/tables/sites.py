@@ -54,14 +54,15 @@ def read_sites(
 
     labels: dict[str, np.ndarray] = {}
     groups = roles.groups(len(cells))
-    for column in (each for each in others if each not in roles.columns):
-        name = stored_name(column.title)
-        is_label = IDENTIFIER.fullmatch(column.plain) or why_no_reading(column, groups, others) in (NAMES, "text")
-        if is_label and column.plain != "point" and name not in (*expected.units, *labels):
-            account.assign(column.title, NAMES)
-            labels[name] = column.cells[usable]
-        else:
-            account.leave_out(column.title, "no name of a site")
+    for column in others:
+        if column not in roles.columns:
+            name = stored_name(column.title)
+            is_label = IDENTIFIER.fullmatch(column.plain) or why_no_reading(column, groups, others) in (NAMES, "text")
+            if is_label and column.plain != "point" and name not in (*expected.units, *labels):
+                account.assign(column.title, NAMES)
+                labels[name] = column.cells[usable]
+            else:
+                account.leave_out(column.title, "no name of a site")
     covariates = {}
     for name, column in roles.variables.items():
         values = read_values(name, column, cells, usable, True, account)[name]

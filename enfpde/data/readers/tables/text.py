@@ -139,14 +139,15 @@ def _parse(text: _CountedText, header: Header, width: int, numeric: dict[int, st
 def _line_numbers(columns: list[Column], header: Header, count: int, label: str) -> np.ndarray:
     """Return the line on which each row begins, under the header. Together they must fill `count` lines."""
     lengths = np.ones(len(columns[0].codes), np.int32)
-    for column in columns if len(lengths) != count else []:
-        breaks = np.strings.count(column.words, "\n")
-        # Between two stray quotes, the parser takes whole rows for the text of one cell.
-        has_rows = (breaks > 0) & (np.strings.count(column.words, header.separator) >= len(header.titles) - 1)
-        if has_rows.any() and header.separator != " ":
-            example = str(column.words[has_rows][0]).partition("\n")[0][:40]
-            raise InputError(f"{label} has a quote before {example!r} that its line does not close. Remove it.")
-        lengths += np.append(breaks, np.zeros(len(column.parsed), int))[column.codes]
+    if len(lengths) != count:
+        for column in columns:
+            breaks = np.strings.count(column.words, "\n")
+            # Between two stray quotes, the parser takes whole rows for the text of one cell.
+            has_rows = (breaks > 0) & (np.strings.count(column.words, header.separator) >= len(header.titles) - 1)
+            if has_rows.any() and header.separator != " ":
+                example = str(column.words[has_rows][0]).partition("\n")[0][:40]
+                raise InputError(f"{label} has a quote before {example!r} that its line does not close. Remove it.")
+            lengths += np.append(breaks, np.zeros(len(column.parsed), int))[column.codes]
     if lengths.sum() != count:
         raise InputError(
             f"{label} has {count:,} lines under its header, but its rows account for {lengths.sum():,}. "

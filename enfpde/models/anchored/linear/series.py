@@ -156,8 +156,9 @@ def _drivers(
         if layout.forcing_fields:
             blocks = data.forcing_fields(split, numbers[own])
             fields[own] = np.concatenate([normaliser.forcing_fields(block[:, support]) for block in blocks])
-        for trajectory in np.unique(trajectories[own]).tolist() if layout.static else ():
-            static[own & (trajectories == trajectory)] = np.asarray(data.static(split, trajectory).values)[support]
+        if layout.static:
+            for trajectory in np.unique(trajectories[own]).tolist():
+                static[own & (trajectories == trajectory)] = np.asarray(data.static(split, trajectory).values)[support]
 
     def with_changes(values: np.ndarray) -> list[np.ndarray]:
         return [before := np.roll(values, 1, axis=0), values - before]

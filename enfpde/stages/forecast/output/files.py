@@ -142,9 +142,12 @@ def require_writable(path: Path, suffixes: tuple[str, ...], inputs: list[Path], 
 
 
 def require_names(path: Path, names: Iterable[object]) -> None:
-    for name in map(str, names) if path.suffix.lower() == ".nc" else ():
-        if not re.fullmatch(NETCDF_NAME, name):
-            raise InputError(f"NetCDF does not allow a variable called {name!r}. Write a .csv or .zarr, or rename it.")
+    if path.suffix.lower() == ".nc":
+        for name in map(str, names):
+            if not re.fullmatch(NETCDF_NAME, name):
+                raise InputError(
+                    f"NetCDF does not allow a variable called {name!r}. Write a .csv or .zarr, or rename it."
+                )
 
 
 @contextmanager

@@ -152,11 +152,12 @@ class Result:
                 yield Layer(name + STD, unit, "std", index, forecast.std[..., index])
             for suffix, quantile in quantiles.items():
                 yield Layer(name + suffix, unit, "quantile", index, quantile[..., index])
-            for threshold in (each for each in thresholds if each.field == name):
-                assert distribution is not None
-                chance = distribution.chance_above if threshold.side == "above" else distribution.chance_below
-                chances = chance(np.full(len(fields), threshold.value))[..., index]
-                yield Layer(threshold.name, DIMENSIONLESS, "chance", index, chances)
+            for threshold in thresholds:
+                if threshold.field == name:
+                    assert distribution is not None
+                    chance = distribution.chance_above if threshold.side == "above" else distribution.chance_below
+                    chances = chance(np.full(len(fields), threshold.value))[..., index]
+                    yield Layer(threshold.name, DIMENSIONLESS, "chance", index, chances)
 
     def _slopes(self, at: np.ndarray) -> Iterator[Layer]:
         prediction = self.prediction
