@@ -13,6 +13,13 @@ def summary(mean, truth, std=None, horizon=2):
     return score.summary()
 
 
+def test_the_masked_error_counts_a_gap_as_a_cell_with_no_error():
+    truth = np.zeros((2, 4, 2))
+    truth[:, 0] = np.nan
+    row = summary(np.ones_like(truth), truth)
+    assert row["sample_mse_by_lead"] == [1, 1] and row["masked_mse_by_lead"] == [0.75, 0.75]
+
+
 def test_figures_by_lead_channel_and_cell_size():
     truth = np.full((3, 2, 2), 2.0)
     errors = np.arange(3)[:, None, None] * np.array([[1, 0], [3, 2]])

@@ -174,16 +174,26 @@ def test_cfdbench_is_scored_one_step_ahead_on_its_own_split(cli):
     assert set(tree["train"].attrs["parameters"]) == {"velocity", *sizes}
     speed = tree["train"].attrs["parameters"].index("velocity")
     assert [value for split in ("train", "val", "test") for value in tree["parameters"][split][:, speed]] == order
-    assert np.array_equal(
-        np.argwhere(np.isnan(tree["test"].u[0, 0].values)), [[i, j] for i in (4, 5) for j in range(3)]
-    )
+    barrier = np.argwhere(np.squeeze(tree["static"]["test"].values))
+    assert np.array_equal(barrier, [[i, j] for i in (4, 5) for j in range(3)]) and tree["test"].u.notnull().all()
 
     cli("fit", "--preset", "smoke")
     rows = json.loads(cli("evaluate", "--json").stdout)["results"]
     (persistence,) = (row for row in rows if (row["method"], row["split"]) == ("persistence", "test"))
     # Each frame is half the one before, so the error of persistence is as large as the truth.
     assert persistence["windows"] == 4 and persistence["sample_nmse_by_lead"] == pytest.approx([0, 1])
-    assert persistence["masked_mse_by_lead"][1] == pytest.approx(persistence["sample_mse_by_lead"][1] * 138 / 144)
+    assert persistence["masked_mse_by_lead"][1] == pytest.approx(persistence["sample_mse_by_lead"][1])
+
+
+def test_cfdbench_masks_the_cylinder(cli):
+    sizes = {"radius": 0.3, "x_min": -1, "x_max": 1, "y_min": -1, "y_max": 1}
+    for index in range(10):
+        (case := cli.folder / f"cylinder/prop/case{index:04}").mkdir(parents=True)
+        (case / "case.json").write_text(json.dumps({"vel_in": index, **sizes}))
+        for component in "uv":
+            np.save(case / f"{component}.npy", np.random.default_rng(index).normal(size=(101, 8, 8)))
+    gaps = np.argwhere(np.isnan(cli.imported(cli.folder / "cylinder")["test"].u[0, 0].values))
+    assert gaps.tolist() == [[3, 3], [3, 4], [4, 3], [4, 4]]
 
 
 @pytest.mark.parametrize(("key", "counts"), [("vel_top", [14, 2, 1]), ("vel_in", [13, 1, 3])], ids=["cavity", "tube"])

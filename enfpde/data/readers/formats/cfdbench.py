@@ -50,6 +50,8 @@ def _read_case(case: Path, split: str | None, inventory: Inventory) -> Iterator[
     # The cases differ in size but share their arrays' shape, so they are all laid on the unit square.
     space = {axis: (np.arange(size) + 0.5) / size for axis, size in zip("yx", shape, strict=True)}
     obstacle = _obstacle(parameters, *np.meshgrid(space["x"], space["y"]))
+    # The benchmark's loader masks the cylinder, but none of the dam's barrier, whose values therefore count.
+    masked = obstacle & ("radius" in parameters)
     stride = CYLINDER_STRIDE if "radius" in parameters else 1
     inventory.count(SAVED_FRAMES, saved)
     inventory.list_arrays(arrays := sorted(path.stem for path in case.glob("*.npy")))
@@ -62,7 +64,7 @@ def _read_case(case: Path, split: str | None, inventory: Inventory) -> Iterator[
 
     def velocity(name: str) -> xr.Variable:
         def read(key: tuple) -> np.ndarray:
-            return np.where(obstacle[key[1:]], np.nan, np.load(case / f"{name}.npy", mmap_mode="r")[:frames][key])
+            return np.where(masked[key[1:]], np.nan, np.load(case / f"{name}.npy", mmap_mode="r")[:frames][key])
 
         return unread(["time", "y", "x"], (frames, *shape), read)
 
