@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -52,6 +52,12 @@ class Trainer:
     @cached_property
     def meter(self) -> Meter:
         return Meter(self.folder / "cost.json")
+
+    def for_trial(self) -> "Trainer":
+        """Return a trainer for a short trial, which has no budget and leaves nothing in the finished run."""
+        trainer = replace(self, folder=self.checkpoints / "trial", budget=None)
+        trainer.checkpoints.mkdir(parents=True, exist_ok=True)
+        return trainer
 
     def train(self, phase: AbstractPhase[Model], model: Model) -> Model:
         """Run or resume a phase, and return the model at its best validation."""

@@ -25,7 +25,7 @@ from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.linear.fit import LinearFit, suits_linear_form
 from enfpde.models.anchored.networks import Networks
 from enfpde.models.anchored.settings import AnchoredSettings
-from enfpde.models.anchored.steady import fit_steady
+from enfpde.models.anchored.steady.choice import train_steady
 from enfpde.models.data import TrainingData
 from enfpde.training.devices import leads
 from enfpde.training.loop import Trainer
@@ -33,7 +33,7 @@ from enfpde.workspace.staging import write_json
 
 POWERS = {1.0: "as it is", 0.5: "as its square root", 0.25: "as its fourth root"}
 # A network is stopped and calibrated on the same short stretch of val that it is scored on, which flatters it.
-NETWORK_MARGIN = 1.2  # the factor by which it must be ahead
+NETWORK_MARGIN = 1.2  # the factor by which it must be ahead, once it is trained in full
 
 
 class Candidate(NamedTuple):
@@ -56,7 +56,7 @@ def train(
     for field in settings.noise.keys() - set(data.fields):
         raise InputError(f"fit.anchored.noise: {unknown('field', field, data.fields)}")
     if data.dataset.steady:
-        return fit_steady(data)
+        return train_steady(settings, data, trainer, earlier)
     contest = FormSelection(settings, data, trainer)
     networks = Networks(settings, data, trainer)
 
@@ -73,7 +73,7 @@ def train(
     models = contest.best_without_a_network(earlier if isinstance(earlier, GaussianModel) else None)
     if not contest.may_try_a_network(models[-1], networks.may_use_lattice):
         return models[-1]
-    if contest.best_forecaster([models, [networks.trial]], "After a trial") is models[-1]:
+    if contest.best_forecaster([models, [networks.trial]], "After a trial", margin=1) is models[-1]:
         notice(f"To train a network in full anyway: {Option.SET.pair('fit.anchored.network', 'true')}.")
         return models[-1]
     return contest.best_forecaster([models, *([each] for each in networks.train(None, after_a_trial))])
@@ -129,8 +129,10 @@ class FormSelection:
         has_a_chance = may_use_lattice or best.form != "kriging"
         return bool(is_free and has_a_chance and pairs >= self.settings.linear_below and self._forecasts.cases)
 
-    def best_forecaster(self, entries: list[list], when: str = "In forecasts of val") -> AbstractModel:
-        best = _best([Candidate(models, self._forecasts.score(models)) for models in entries], when)
+    def best_forecaster(
+        self, entries: list[list], when: str = "In forecasts of val", margin: float = NETWORK_MARGIN
+    ) -> AbstractModel:
+        best = _best([Candidate(models, self._forecasts.score(models)) for models in entries], when, margin)
         if isinstance(best.model, AbstractNetworkModel):
             self._record_outcome(best)
         return best.model
@@ -185,10 +187,8 @@ def _first_near_the_best(scores: Float[np.ndarray, "candidates tasks channels"])
     return np.ma.filled(excess.mean(axis=1) <= standard_error, True).argmax(axis=0)
 
 
-def _best(candidates: list[Candidate], when: str) -> Candidate:
-    best = min(
-        candidates, key=lambda each: each.crps * (NETWORK_MARGIN if isinstance(each.model, AbstractNetworkModel) else 1)
-    )
+def _best(candidates: list[Candidate], when: str, margin: float = 1) -> Candidate:
+    best = min(candidates, key=lambda each: each.crps * (margin if isinstance(each.model, AbstractNetworkModel) else 1))
     scores = ", ".join(f"{candidate.model.form} {candidate.crps:.3g}" for candidate in candidates)
     notice(f"{when}, the CRPS in spreads of the field is: {scores}. Going on with {best.model.form}.")
     return best

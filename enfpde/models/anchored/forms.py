@@ -13,7 +13,8 @@ from enfpde.models.anchored.linear.migration import from_version_2, is_version_2
 from enfpde.models.anchored.linear.motion.dynamics import MotionDynamics
 from enfpde.models.anchored.migration import from_version_1, is_version_1, lacks_constraints, network_from_version_2
 from enfpde.models.anchored.settings import AnchoredSettings
-from enfpde.models.anchored.steady import SteadyModel
+from enfpde.models.anchored.steady.operator import OperatorModel
+from enfpde.models.anchored.steady.process import SteadyModel
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
 from enfpde.models.data import TrainingData
 from enfpde.training.checkpoints import restore_leaves
@@ -33,10 +34,13 @@ def _train(
 def _load(
     settings: AnchoredSettings, geometry: AbstractGeometry, normaliser: Normaliser, stored: Stored, form: str | None
 ) -> AbstractModel:
+    layers = sum(name.endswith(".mixing") for name in stored)
     like: AbstractModel
     match form:
         case "steady":
             like = SteadyModel.empty(geometry)
+        case "operator":
+            like = OperatorModel.empty(geometry, layers)
         case "linear" if is_version_2(stored):
             return from_version_2(stored, geometry, normaliser)
         case "kriging" | "linear":
@@ -44,7 +48,7 @@ def _load(
         case "motion":
             like = GaussianModel.empty(geometry, MotionDynamics.empty(normaliser.study_area.grid))
         case "lattice":
-            like = LatticeModel.empty(geometry, layers=sum(name.endswith(".mixing") for name in stored))
+            like = LatticeModel.empty(geometry, layers)
         case _ if is_version_1(stored):
             return from_version_1(stored, settings.empty(geometry, normaliser.sizes), normaliser)
         case _:

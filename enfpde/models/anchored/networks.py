@@ -1,7 +1,7 @@
 """Training the forms that have a network, in full or for a short trial."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -57,8 +57,7 @@ class Networks:
         brief["lattice"] = brief["lattice"].model_copy(update={"rollouts": no_rollouts})
         settings = self.settings.model_copy(update=brief | {"placements": 1})
 
-        trainer = replace(self.trainer, folder=self.trainer.checkpoints / "trial", budget=None)
-        trainer.checkpoints.mkdir(parents=True, exist_ok=True)
+        trainer = self.trainer.for_trial()
         model: AbstractNetworkModel
         if self.may_use_lattice:
             model = train_lattice(settings, self.data, self._survey, trainer, None)

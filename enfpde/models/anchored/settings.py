@@ -43,6 +43,20 @@ class LatticeSettings(LatticePhaseSettings):
     rollouts: LatticePhaseSettings = LatticePhaseSettings()
 
 
+class OperatorSettings(PhaseSettings):
+    """The network of a steady study, and its one phase."""
+
+    use: bool | Literal["auto"] = "auto"
+    width: int = Field(16, ge=8, le=256, multiple_of=8)  # since each of up to eight kinds of wave has its share
+    layers: int = Field(8, ge=1, le=32)
+    steps: int = Field(20_000, ge=1, le=MAX_STEPS)
+    batch: int = Field(1, ge=1, le=4096)
+    learning_rate: float = Field(6e-3, gt=0)
+    passes: float | None = Field(100, gt=0)
+    optimiser: Literal["adam", "muon", "soap"] = "soap"
+    momentum: float = Field(0.95, ge=0, lt=1)
+
+
 class AnchoredSettings(AnchoredArchitecture):
     network: bool | Literal["auto"] = True
     form: Literal["auto", "kriging", "linear"] = "auto"  # where there is no network
@@ -51,7 +65,9 @@ class AnchoredSettings(AnchoredArchitecture):
     covariance_steps: int = Field(250, ge=2, le=MAX_STEPS)  # of gradient ascent on the residual's likelihood
     ridge: float = Field(1e-5, ge=1e-6)
     placements: int = Field(8, ge=1, le=256)
-    lattice: LatticeSettings = LatticeSettings()  # before the other phases, or a budget would keep time for it
+    # These two stand before the other phases, or a budget would keep time for them.
+    operator: OperatorSettings = OperatorSettings()
+    lattice: LatticeSettings = LatticeSettings()
     basis: PhaseSettings
     linear: RolloutSettings = RolloutSettings(steps=0, batch=16, learning_rate=1e-2)
     linear_below: int = Field(0, ge=0)  # pairs of frames; so short a val would pass layers that only fit its noise

@@ -1,0 +1,79 @@
+"""Choosing between the forms of a steady study, by their errors on designs that they have not learned from."""
+
+from dataclasses import replace
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from enfpde.inference.forecaster import AbstractModel
+from enfpde.messages.console import notice
+from enfpde.messages.errors import InputError
+from enfpde.models.anchored.settings import AnchoredSettings
+from enfpde.models.anchored.steady.operator import OperatorModel
+from enfpde.models.anchored.steady.process import SteadyModel, fit_process
+from enfpde.models.anchored.steady.study import Study
+from enfpde.models.anchored.steady.training import train_operator, untrained_operator
+from enfpde.models.data import TrainingData
+from enfpde.training.budget import Budget
+from enfpde.training.loop import Trainer
+
+FEWEST_DESIGNS = 32  # in train, for a network to get a trial
+TRIAL_POINTS = 2**22  # in all the batches of the trial, which then takes some seconds
+TRIAL_STEPS = (300, 1500)  # the fewest and the most. A larger grid gets fewer.
+TRIAL_ALLOWANCE = 4  # times the Gaussian process's MSE. Training in full gains more than that on a trial.
+
+
+def train_steady(
+    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
+) -> AbstractModel:
+    study = Study(data)
+    process, left_out_errors = fit_process(study)
+    checked = [case for case in left_out_errors if case[0] == "val"]
+    is_possible = bool(checked) and process.patterns.size > 0 and not (data.grid.mesh or data.grid.curved)
+    if settings.operator.use is True and not is_possible:
+        raise InputError(
+            "An operator needs a regular grid in a box, static fields that differ, and designs in val. "
+            "Leave out fit.anchored.operator.use."
+        )
+    if not (is_possible and _is_wanted(settings, data)):
+        return process
+
+    process_error = float(np.mean([left_out_errors[case] for case in checked]))
+    operator = untrained_operator(settings.operator, study, process, trainer.seed)
+    if isinstance(earlier, OperatorModel) and _are_alike(earlier, operator):
+        operator = replace(operator, network=earlier.network)
+    elif settings.operator.use == "auto":
+        notice("Giving a network a short trial.")
+        steps = min(int(np.clip(TRIAL_POINTS // len(data.support), *TRIAL_STEPS)), settings.operator.steps)
+        brief = settings.operator.model_copy(update={"steps": steps})
+        _, error = train_operator(brief, study, operator, trainer.for_trial(), checked)
+        if not _goes_on(process, process_error, error, TRIAL_ALLOWANCE, "After a trial"):
+            return process
+
+    if trainer.budget:
+        trainer = replace(trainer, budget=Budget(trainer.budget.seconds, {"operator": 1}))
+    operator, error = train_operator(settings.operator, study, operator, trainer, checked)
+    allowance = np.inf if settings.operator.use is True else 1
+    return operator if _goes_on(process, process_error, error, allowance, "After training") else process
+
+
+def _is_wanted(settings: AnchoredSettings, data: TrainingData) -> bool:
+    if settings.operator.use == "auto":
+        return bool(settings.network) and data.count("train") >= FEWEST_DESIGNS
+    return settings.operator.use
+
+
+def _are_alike(first: OperatorModel, second: OperatorModel) -> bool:
+    return bool(eqx.tree_equal(*jax.tree.map(np.shape, (first.network, second.network))))
+
+
+def _goes_on(process: SteadyModel, process_error: float, error: float, allowance: float, when: str) -> bool:
+    """Tell whether the operator stays in the contest, and report both errors."""
+    goes_on = error < allowance * process_error
+    variance = np.mean(process.fields**2) + 1e-30
+    notice(
+        f"{when}, the MSE on val over the variance between designs is: steady {process_error / variance:.2g}, "
+        f"operator {error / variance:.2g}. Going on with {'operator' if goes_on else 'steady'}."
+    )
+    return goes_on
