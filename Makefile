@@ -5,7 +5,7 @@ BIN := .venv/bin
 DEBIAN_PACKAGES := libfftw3-dev libfftw3-mpi-dev libopenmpi-dev openmpi-bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere shallow-water convection cfdbench cost
+EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere shallow-water convection cfdbench cavity cost
 PRESET ?= quick
 WORKDIR ?= .
 

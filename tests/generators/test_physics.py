@@ -167,3 +167,32 @@ def test_a_pin_in_the_middle_of_a_square_settles_at_the_rise_of_its_conformal_ra
     rise, (x, y) = problem.solve(pin, 1)[0, 0] - AMBIENT, problem.mesh_for(pin).coordinates.T
     assert np.hypot(x - 0.5, y - 0.5).min() == pytest.approx(0.1) and rise.min() == 0
     assert rise.max() == pytest.approx(problem.power / (2 * np.pi) * np.log(0.5394 / 0.1), rel=0.01)
+
+
+# Ghia, Ghia and Shin (1982), table I: the velocity along the lid, on the vertical line through the centre.
+GHIA_HEIGHTS = [0.9766, 0.9531, 0.8516, 0.7344, 0.6172, 0.5, 0.4531, 0.2813, 0.1719, 0.1016, 0.0547]
+GHIA_VELOCITIES = {
+    100: [0.84123, 0.68717, 0.23151, 0.00332, -0.13641, -0.20581, -0.2109, -0.15662, -0.1015, -0.06434, -0.03717],
+    1000: [0.65928, 0.46604, 0.33304, 0.18719, 0.05702, -0.0608, -0.10648, -0.27805, -0.38289, -0.2973, -0.18109],
+}
+
+
+@pytest.mark.parametrize(("reynolds", "tolerance"), [(100, 0.004), (1000, 0.013)])
+def test_the_cavity_settles_to_the_published_flow(reynolds, tolerance):
+    equation = {"vel_top": 2, "density": 4, "viscosity": 4 / reynolds, "height": 0.5, "width": 0.5, "resolution": 129}
+    problem = load_problem("cavity", equation | {"dt": 2.5, "first_frame": 75, "frame_interval": 2.5})
+    along_lid = problem.solve(None, 1)[0, 0, 64] / problem.vel_top
+    assert_allclose(
+        np.interp(GHIA_HEIGHTS, problem.grid().axes["y"], along_lid), GHIA_VELOCITIES[reynolds], atol=tolerance
+    )
+
+
+def test_the_cavity_keeps_each_case_to_one_split_and_stays_slower_than_its_lid():
+    problem = load_problem("cavity", {"cells": 16, "resolution": 16})
+    rng = np.random.default_rng(0)
+    train, test = (
+        {tuple(problem.draw_parameters(rng, split).values()) for _ in range(2000)} for split in ("train", "test")
+    )
+    assert len(train) > 120 and len(test) > 12 and not train & test
+    fastest = problem.model_copy(update={"vel_top": 50, "density": 10})
+    assert 1 < abs(fastest.solve(None, 10)).max() < 50
