@@ -19,44 +19,57 @@ import enfpde
 
 RESULT = Path(__file__).resolve().parent / "results" / "apebench.json"
 STEPS = 100
-SCENARIOS = {  # APEBench's name, and the points along a side
-    "ks-32": ("diff_ks", 32),
-    "ks": ("diff_ks", 160),
-    "burgers": ("diff_burgers", 160),
-    "kolmogorov": ("phy_kolm_flow", 160),
-    "gray-scott": ("phy_gs_type", 160),
+AXES = ("x", "y", "z")
+POINTS = {1: 160, 2: 160, 3: 32}  # along a side, by the number of axes
+SCENARIOS = {  # APEBench's name, the number of axes, and what differs from its defaults
+    "dispersion-1d": ("diff_disp", 1, {}),
+    "burgers-1d": ("diff_burgers", 1, {}),
+    "kdv-1d": ("diff_kdv", 1, {}),
+    "ks-1d": ("diff_ks_cons", 1, {}),
+    "anisotropic-diffusion": ("phy_aniso_diff", 2, {}),
+    "burgers": ("diff_burgers", 2, {}),
+    "ks-32": ("diff_ks", 2, {"num_points": 32}),
+    "ks": ("diff_ks", 2, {}),
+    "kolmogorov": ("phy_kolm_flow", 2, {}),
+    "gray-scott": ("phy_gs_type", 2, {}),
+    "advection-3d": ("phy_unbal_adv", 3, {}),
+    "burgers-3d": ("diff_burgers", 3, {}),
+    "ks-3d": ("diff_ks", 3, {}),
+    "swift-hohenberg-3d": ("phy_sh", 3, {}),
+    "gray-scott-3d": ("phy_gs_type", 3, {"domain_extent": 1.0}),
 }
 
 
 def solved(name, split, workdir):
-    """(trajectory, time, channel, x, y)"""
+    """Return a split's trajectories, with the axes trajectory, time, channel and those of space."""
     if not (path := workdir / f"{name}-{split}.npy").exists():
         import apebench
 
-        kind, points = SCENARIOS[name]
-        scenario = apebench.scenarios.scenario_dict[kind](
-            num_spatial_dims=2, num_points=points, test_temporal_horizon=STEPS
-        )
+        kind, axes, changes = SCENARIOS[name]
+        settings = {"num_spatial_dims": axes, "num_points": POINTS[axes], "test_temporal_horizon": STEPS} | changes
+        scenario = apebench.scenarios.scenario_dict[kind](**settings)
         np.save(path, getattr(scenario, f"get_{split}_data")())
     return np.load(path, mmap_mode="r")
 
 
 def labelled(values):
+    axes = AXES[: values.ndim - 3]
     nodes = np.arange(values.shape[-1]) / values.shape[-1]
-    dims = ("trajectory", "time", "x", "y")
+    dims = ("trajectory", "time", *axes)
     fields = {f"u{channel}": (dims, values[:, :, channel]) for channel in range(values.shape[2])}
-    return xr.Dataset(fields, {"time": np.arange(values.shape[1], dtype=float), "x": nodes, "y": nodes})
+    return xr.Dataset(fields, {"time": np.arange(values.shape[1], dtype=float)} | dict.fromkeys(axes, nodes))
 
 
 def score(forecast, truth):
-    """The geometric mean over the steps of the trajectories' mean normalised RMSE, summed over the channels."""
-    errors = np.linalg.norm(forecast - truth, axis=(3, 4)) / np.linalg.norm(truth, axis=(3, 4))
+    """Return the geometric mean over the steps of the trajectories' mean normalised RMSE, summed over the channels."""
+    space = tuple(range(3, truth.ndim))
+    errors = np.sqrt(np.sum((forecast - truth) ** 2, axis=space) / np.sum(truth**2, axis=space))
     return float(np.exp(np.log(errors.sum(axis=2).mean(axis=0)[1:]).mean()))
 
 
 def measure(name, workdir):
     train, test = (solved(name, split, workdir) for split in ("train", "test"))
-    enfpde.import_data(labelled(train), name, geometry="torus", workdir=workdir)
+    enfpde.import_data(labelled(train), name, periodic=AXES[: train.ndim - 3], workdir=workdir)
     start = time.perf_counter()
     model = enfpde.fit(name, name=name, workdir=workdir)
     minutes = (time.perf_counter() - start) / 60
