@@ -58,6 +58,14 @@ class MetaEncoder(eqx.Module):
 
     def __call__(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> Latents:
         """Return the latents whose field fits `observed`. Weights that sum to less than one shorten the steps."""
+        return self.descend(decoder, initial_poses, observed)[0]
+
+    def start(self, initial_poses: Pose) -> Latents:
+        """Return the latents from which every frame's encoding starts."""
+        return Latents(initial_poses, jnp.tile(self.initial_context, (len(initial_poses.position), 1)))
+
+    def descend(self, decoder: EquivariantField, initial_poses: Pose, observed: Sample) -> tuple[Latents, LatentChange]:
+        """Return the latents, and the steps that led to them along a first axis."""
         count = len(initial_poses.position)
         rates = LatentChange(jnp.exp(self.log_pose_rates), jnp.exp(self.log_context_rates))
         no_change = jax.tree.map(lambda rate: jnp.zeros((count, len(rate))), rates)
@@ -70,15 +78,14 @@ class MetaEncoder(eqx.Module):
             decoded = decoder(advance(decoder.geometry, latents, change), jnp.asarray(chunk.points))
             return jnp.sum(chunk.weights * (decoded - chunk.values) ** 2) / total_weight
 
-        def descend(latents: Latents, _: None) -> tuple[Latents, None]:
+        def take_step(latents: Latents, _: None) -> tuple[Latents, LatentChange]:
             _, slopes = jax.lax.scan(
                 lambda _, chunk: (None, jax.grad(error)(no_change, latents, chunk)), None, chunks, unroll=few_points
             )
             step = jax.tree.map(lambda rate, slope: -rate * slope.sum(0), rates, slopes)
-            return advance(decoder.geometry, latents, step), None
+            return advance(decoder.geometry, latents, step), step
 
-        start = Latents(initial_poses, jnp.tile(self.initial_context, (count, 1)))
-        return jax.lax.scan(descend, start, length=self.steps, unroll=few_points)[0]
+        return jax.lax.scan(take_step, self.start(initial_poses), length=self.steps, unroll=few_points)
 
 
 def _chunks(sample: Sample) -> Sample:

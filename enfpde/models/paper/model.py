@@ -24,6 +24,7 @@ from enfpde.models.paper.decoder import DecoderSettings, EquivariantField
 from enfpde.models.paper.dynamics import LatentOde, OdeSettings
 from enfpde.models.paper.encoder import POINTS_AT_ONCE, EncoderSettings, MetaEncoder
 from enfpde.models.paper.latents import Latents
+from enfpde.models.paper.prior import LatentPrior
 from enfpde.models.paper.quadrature import shares_of_domain
 from enfpde.models.paper.refinement import refine
 
@@ -51,6 +52,7 @@ class PaperModel(AbstractPointModel):
     decoder: EquivariantField
     encoder: MetaEncoder | Autodecoder
     dynamics: LatentOde
+    prior: LatentPrior | None = None
 
     def __init__(
         self,
@@ -117,7 +119,14 @@ class PaperModel(AbstractPointModel):
 
     @eqx.filter_jit
     def encode(self, observed: Sample) -> Latents:
-        return self.encoder(self.decoder, self.constellation.poses, observed)
+        poses = self.constellation.poses
+        if self.prior is None or jnp.shape(observed.points)[0] >= self.prior.fewer_than:
+            return self.encoder(self.decoder, poses, observed)
+        assert isinstance(self.encoder, MetaEncoder)
+        return self.prior.most_likely(self.decoder, self.encoder.start(poses), observed)
+
+    def with_prior(self, prior: LatentPrior | None) -> "PaperModel":
+        return eqx.tree_at(lambda model: model.prior, self, prior, is_leaf=lambda part: part is None)
 
     @eqx.filter_jit
     def code_of(self, observed: Sample) -> Float[Array, "latents code"]:

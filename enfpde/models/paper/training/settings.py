@@ -19,6 +19,7 @@ class PathSettings(PhaseSettings):
 class PaperSettings(PaperArchitecture):
     observed_points: int = Field(256, ge=1, le=2**16)  # that the encoder sees while it learns
     encoded_points: int = Field(4096, ge=1, le=2**20)  # that it sees on val, and in frames that are encoded once
+    prior: bool = True  # whether fewer points than `observed_points` are encoded under a prior on the latents
     windows: int = Field(512, ge=1, le=2**20)  # the most that are encoded
     placements: int = Field(1, ge=1, le=256)  # of the data against the initial poses
     reconstruction: SampledPhaseSettings
