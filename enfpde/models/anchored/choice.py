@@ -17,7 +17,7 @@ from enfpde.inference.forecaster import AbstractModel
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError, unknown
 from enfpde.messages.options import Option
-from enfpde.models.anchored.backtest import BackTest, BackTestResult
+from enfpde.models.anchored.backtest import NEGLIGIBLE, BackTest, BackTestResult
 from enfpde.models.anchored.kriging.blocks import ReadingBlocks
 from enfpde.models.anchored.kriging.fit import KrigingFit
 from enfpde.models.anchored.kriging.model import GaussianModel
@@ -61,7 +61,7 @@ def train(
     networks = Networks(settings, data, trainer)
 
     def after_a_trial(models: list[AbstractNetworkModel]) -> AbstractModel:
-        return contest.best_forecaster([[each] for each in models], "After a trial")
+        return contest.best_forecaster(models, when="After a trial")
 
     if settings.network is True and not data.count("val"):
         raise InputError(f"A network needs frames to be stopped by, and {data.dataset.name} has too few. Import more.")
@@ -69,14 +69,16 @@ def train(
         trained = networks.train(earlier, after_a_trial)
         if len(trained) == 1 and not data.dataset.view.all_data:  # where `evaluate` can score it on test
             return trained[0]
-        return contest.best_forecaster([[each] for each in trained])
+        return contest.best_forecaster(trained)
     models = contest.best_without_a_network(earlier if isinstance(earlier, GaussianModel) else None)
     if not contest.may_try_a_network(models[-1], networks.may_use_lattice):
         return models[-1]
-    if contest.best_forecaster([models, [networks.trial]], "After a trial", margin=1) is models[-1]:
+    rival = contest.forecasts_of(models)
+    is_unbeatable = rival.crps < NETWORK_MARGIN * NEGLIGIBLE
+    if is_unbeatable or _best([rival, contest.forecasts_of([networks.trial])], "After a trial") is rival:
         notice(f"To train a network in full anyway: {Option.SET.pair('fit.anchored.network', 'true')}.")
         return models[-1]
-    return contest.best_forecaster([models, *([each] for each in networks.train(None, after_a_trial))])
+    return contest.best_forecaster(networks.train(None, after_a_trial), rival)
 
 
 @dataclass
@@ -129,10 +131,14 @@ class FormSelection:
         has_a_chance = may_use_lattice or best.form != "kriging"
         return bool(is_free and has_a_chance and pairs >= self.settings.linear_below and self._forecasts.cases)
 
+    def forecasts_of(self, models: list) -> Candidate:
+        """Score one form on forecasts of val."""
+        return Candidate(models, self._forecasts.score(models))
+
     def best_forecaster(
-        self, entries: list[list], when: str = "In forecasts of val", margin: float = NETWORK_MARGIN
+        self, networks: list[AbstractNetworkModel], *rivals: Candidate, when: str = "In forecasts of val"
     ) -> AbstractModel:
-        best = _best([Candidate(models, self._forecasts.score(models)) for models in entries], when, margin)
+        best = _best([*rivals, *(self.forecasts_of([each]) for each in networks)], when, NETWORK_MARGIN)
         if isinstance(best.model, AbstractNetworkModel):
             self._record_outcome(best)
         return best.model

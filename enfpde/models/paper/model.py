@@ -22,12 +22,13 @@ from enfpde.inference.study_area import StudyArea
 from enfpde.models.paper.autodecoder import Autodecoder, AutodecoderSettings
 from enfpde.models.paper.decoder import DecoderSettings, EquivariantField
 from enfpde.models.paper.dynamics import LatentOde, OdeSettings
-from enfpde.models.paper.encoder import POINTS_AT_ONCE, EncoderSettings, MetaEncoder
+from enfpde.models.paper.encoder import EncoderSettings, MetaEncoder
 from enfpde.models.paper.latents import Latents
 from enfpde.models.paper.prior import LatentPrior
 from enfpde.models.paper.quadrature import shares_of_domain
 from enfpde.models.paper.refinement import refine
 
+DECODED_AT_ONCE = 512  # points, whose features then stay in the processor's cache
 LARGEST_SHARE = 2  # of the domain that a reading stands for, against that of one value of the contexts
 
 
@@ -169,5 +170,5 @@ class PaperModel(AbstractPointModel):
         points: Float[np.ndarray, "points dim"],
     ) -> Forecast:
         states = self.evolve(state, drivers, jnp.asarray(times, jnp.float32), frames_spanned(times))
-        chunks = np.array_split(points, -(-len(points) // POINTS_AT_ONCE))
+        chunks = np.array_split(points, -(-len(points) // DECODED_AT_ONCE))
         return Forecast(np.concatenate([self.decode(states, jnp.asarray(chunk)) for chunk in chunks], axis=1))

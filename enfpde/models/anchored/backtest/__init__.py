@@ -27,6 +27,8 @@ from enfpde.models.anchored.kriging.mean import SOLVED_TOGETHER
 from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.kriging.record import SPLITS, Record
 
+NEGLIGIBLE = 1e-3  # of a field's spread, added to each CRPS. Smaller errors must not outweigh the tasks that matter.
+
 Scores = Float[np.ndarray, "tasks channels"]
 
 
@@ -135,8 +137,7 @@ class BackTest:
         means = [
             np.ma.masked_where(np.isnan(rows), rows).mean(axis=0) for rows in map(np.concatenate, by_task.values())
         ]
-        # Errors far below the field's spread are as good as none, and must not outweigh the tasks that matter.
-        return np.ma.log(np.ma.array(means).reshape(-1, len(spread)).clip(max=1e30) / spread + 1e-3)
+        return np.ma.log(np.ma.array(means).reshape(-1, len(spread)).clip(max=1e30) / spread + NEGLIGIBLE)
 
 
 def _without_the_targets(filter: GaussianFilter, case: BackTestCase) -> GaussianFilter:
