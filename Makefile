@@ -9,7 +9,7 @@ EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere sh
 PRESET ?= quick
 WORKDIR ?= .
 
-.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu test-recipes soak bench lint install environment system-packages
+.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu test-recipes soak bench lint install environment system-packages browser
 
 demo: environment
 	$(BIN)/enfpde demo
@@ -63,6 +63,10 @@ else
 	@command -v mpicc >/dev/null || { echo "Dedalus needs MPI and FFTW: see docs/install.md." >&2; exit 1; }
 endif
 endif
+
+# The tests of the report's page open it in Chromium.
+browser:
+	command -v chromium >/dev/null || { $(SUDO) apt-get update && $(SUDO) apt-get install -y --no-install-recommends chromium; }
 
 .tools/bin/uv:
 	python3 -m venv .tools

@@ -46,9 +46,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    stop = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("dedalus") and find_spec("dedalus") is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("Dedalus is not installed: run `make install`")
+    if item.get_closest_marker("browser") and shutil.which("chromium") is None:
+        stop("Chromium is not on the PATH: run `make browser`")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -86,7 +88,7 @@ def undrawn():
     """For tests that never look at a report's pictures, which take most of a tiny evaluation."""
     import matplotlib.pyplot  # noqa: F401, since it cannot be imported once the figure's methods are mocked
 
-    with patch("matplotlib.figure.Figure.savefig"), patch("enfpde.report.film.render", return_value=()):
+    with patch("matplotlib.figure.Figure.savefig"):
         yield
 
 

@@ -47,6 +47,7 @@ class AbstractBaseline(eqx.Module):
 
     study_area: StudyArea = eqx.field(static=True)
 
+    description: ClassVar[str] = "a simple method"  # for the legend of a report
     forecasts: ClassVar[bool] = True  # if not, it only fills in space, and a report with all points seen leaves it out
     needs_val: ClassVar[bool] = False  # to choose its rank
     steady: ClassVar[tuple[bool, ...]] = (False,)  # whether the data that it applies to is a steady study

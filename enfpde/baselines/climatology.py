@@ -9,6 +9,7 @@ from enfpde.inference.forecast import Forecast
 
 
 class Climatology(AbstractBaseline):
+    description: ClassVar = "the mean of the training frames at each point"
     steady: ClassVar = (False, True)
 
     def forecast(self, observations: Observations, leads: Leads, at: Coordinates) -> Forecast:

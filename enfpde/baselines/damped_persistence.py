@@ -1,6 +1,6 @@
 """The climate, plus the starting anomaly times a factor fitted for each lead and channel."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import numpy as np
@@ -13,6 +13,8 @@ from enfpde.inference.forecast import Forecast
 
 
 class DampedPersistence(AbstractMemoryless):
+    description: ClassVar = "the last anomaly, fading towards climatology"
+
     damping: Damping = eqx.field(default_factory=lambda: Damping(np.zeros((0, 0))))
 
     @classmethod

@@ -19,6 +19,8 @@ VAL_WINDOWS = 32  # few, so that scoring on val stays cheap
 
 
 class Dmd(AbstractMemoryless):
+    description: ClassVar = "dynamic mode decomposition: a linear map on principal components"
+
     modes: Float[np.ndarray, "rank values"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
     step: Float[np.ndarray, "rank rank"] = eqx.field(default_factory=lambda: np.zeros((0, 0)))
 

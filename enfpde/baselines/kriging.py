@@ -79,6 +79,7 @@ class Variogram(NamedTuple):
 
 
 class DampedKriging(AbstractMemoryless):
+    description: ClassVar = "a kriged map of the last readings, fading towards climatology"
     forecasts: ClassVar = False
 
     variograms: Float[np.ndarray, "channels 2 4"] = eqx.field(default_factory=lambda: np.zeros(0))  # simple, ordinary

@@ -83,6 +83,8 @@ def _nothing() -> np.ndarray:
 
 
 class LinearInverseModel(AbstractBaseline):
+    description: ClassVar = "a linear inverse model with a Kalman filter"
+
     eofs: Float[np.ndarray, "rank values"] = eqx.field(default_factory=_nothing)
     # Over pairs of frames: of the first with itself, the first with the second, and the second with itself.
     covariances: Float[np.ndarray, "3 rank rank"] = eqx.field(default_factory=_nothing)

@@ -13,6 +13,7 @@ from enfpde.inference.forecast import Forecast
 
 
 class LinearRegression(AbstractBaseline):
+    description: ClassVar = "a linear regression on the parameters"
     steady: ClassVar = (True,)
 
     usual: Float[np.ndarray, " parameters"] = eqx.field(default_factory=lambda: np.zeros(0))

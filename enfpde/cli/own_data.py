@@ -71,7 +71,9 @@ def forecast(
     ] = None,
     grid: Annotated[int | None, Option(metavar="N", help="A regular grid, N points along its longer side.")] = None,
     forcing: Annotated[Path | None, Option(help="A table or gridded file with the time and each forcing.")] = None,
-    plot: Annotated[Path | None, Option(help="Maps to draw as .png, .pdf or .svg, or to animate as .gif.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Maps to draw as .png, .pdf or .svg, to animate as .gif, or to explore as .html.")
+    ] = None,
     std: Annotated[bool, Option(help="Add error bars. From few readings they take most of the time.")] = True,
     members: Annotated[int | None, Option(metavar="N", help="Add so many coherent fields that may come.")] = None,
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="Of the members.")] = 0,

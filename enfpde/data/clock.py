@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import cftime
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from enfpde.messages.errors import InputError
@@ -95,3 +96,11 @@ def common_clock(clocks: Mapping[str, Clock]) -> Clock:
                 f"{label} counts time in {first.time_unit}, but {other} in {clock.time_unit}. Use one unit."
             )
     return first
+
+
+def as_stamps(dates: Any) -> np.ndarray:
+    """Return cftime's dates as NumPy's if those can hold them, which needs the everyday calendar."""
+    is_everyday = dates[0].calendar in ("standard", "proleptic_gregorian")
+    if is_everyday and pd.Timestamp.min.year + 1 < min(dates).year <= max(dates).year < pd.Timestamp.max.year:
+        return np.array([date.isoformat() for date in dates], "datetime64[ns]")
+    return dates

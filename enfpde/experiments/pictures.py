@@ -14,6 +14,7 @@ from enfpde.experiments.work import Entry
 from enfpde.report import charts
 from enfpde.report.figures import ExampleForecast, filmstrip
 from enfpde.report.pages import Picture
+from enfpde.report.plots import plot
 from enfpde.report.run_page import error_pictures
 from enfpde.report.views import View
 
@@ -29,7 +30,7 @@ def comparisons(experiment: Experiment, entries: Sequence[Entry], records: pd.Da
         whole = records[records.observed == 1]  # the last case first, so that colours are those of its own charts
         whole = whole.sort_values("case", key=lambda case: case != entries[-1].case, kind="stable")
         against = charts.error_against(whole, layout, amounts, experiment.varies)
-        yield Picture.of(f"Test error against {experiment.varies}.", against)
+        yield Picture.of(f"Test error against {experiment.varies}.", plot(against))
         cases = dict([cases.popitem()])
     for case, own in cases.items():
         firsts = [entry for entry in own if entry.seed == own[0].seed]

@@ -1,177 +1,185 @@
-"""Line charts of records, with a panel for each field. Over several seeds a line is the mean, and a band the range."""
+"""The charts of a report, as numbers. A page draws them in the browser, and `plots.py` draws them as pictures.
+
+Over several seeds a line is the mean, and a band the range.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib import color_sequences
-from matplotlib.figure import Figure
+from jaxtyping import ArrayLike, Float
 
 from enfpde.baselines import BASELINES
 from enfpde.data.store import Layout
-from enfpde.data.units import is_worth_showing
+from enfpde.data.units import is_worth_showing, labelled
 from enfpde.geometry.spectrum import wave_number_label
 from enfpde.report.records import SPANS
 from enfpde.report.table import Row
-from enfpde.report.views import with_unit
 
-PANEL = (4.2, 3.2)  # inches
-MAX_COLUMNS = 3
-DASHES = ("-", "--", ":", "-.")
-LINEAR = 30  # the ratio of the heights in a panel, up to which its axis is linear
+# These show on white and on black, and stay apart for readers who confuse red and green.
+COLOURS = ("#2f7ed8", "#e08214", "#1b9e77", "#d6409f", "#8e6bd1", "#a6761d", "#17b1c9", "#d6453d")
+GREY = "#8c8c8c"
+DASHES = ("dash", "dot", "dashdot", "solid")
+LINEAR = 30  # the ratio of the heights in a chart, up to which its axis is linear
 DECADES = 8  # on a logarithmic axis, so that rounding errors do not flatten the rest
 HEADROOM = 10  # above the peaks of most lines, so that a blow-up does not either
 
-
-def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, root: bool = False) -> Figure:
-    """Draw the MSE, or its `root`, against the lead. Any `horizon` is shaded."""
-    groups = records.groupby(["field", "observed"], sort=False)
-    figure, panels = _panels(len(groups))
-    styles = _styles(records)
-    for panel, ((field, observed), group) in zip(panels, groups, strict=True):
-        for method, seeds in group.groupby("method", sort=False):
-            errors = np.array(list(seeds.by_lead), float) ** (0.5 if root else 1)
-            errors[:, 0] *= np.nan if observed == 1 and errors.shape[1] > 2 else 1  # which was read, and not forecast
-            _line(panel, layout.frame_interval * np.arange(errors.shape[1]), errors, method, styles)
-        if horizon:
-            panel.axvspan(0, (horizon - 1) * layout.frame_interval, color="0.93", zorder=0, label="training horizon")
-        up = with_unit("RMSE", layout.fields[field]) if root else _squared("MSE", layout, field)
-        title = field + (f", from {100 * observed:g}% of the points" if observed < 1 else "")
-        _label(panel, title, with_unit("lead", layout.clock.time_unit), up, DECADES // (1 + root))
-    return _with_legend(figure)
+Ends = tuple[float, float]
 
 
-def calibration(model: Row, layout: Layout) -> Figure:
-    """Draw how often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
-    by_distance = model.get("coverage_by_distance")
-    leads = layout.frame_interval * np.arange(len(model["mse_by_lead"]))
-    figure, panels = _panels(1 + (len(leads) > 1) + bool(by_distance))
-    *covering, ranks = panels
-    if len(leads) > 1:
-        for field, channel in model["channels"].items():
-            panels[0].plot(leads, 100 * np.array(channel["coverage_90_by_lead"], float), label=field.lstrip("_"))
-            panels[0].set_xlabel(with_unit("lead", layout.clock.time_unit), parse_math=False)
-    if by_distance:
-        covering[-1].plot(by_distance["distance"], 100 * np.array(by_distance["coverage_90"]), "o-", color="black")
-        covering[-1].set_xlabel(with_unit("distance from the nearest sensor", by_distance["unit"]), parse_math=False)
-    for panel in covering:
-        panel.axhspan(85, 95, color="0.9", zorder=0)
-        panel.axhline(90, color="0.5", linewidth=0.8, zorder=1)
-        panel.set(ylabel="in the 90% interval (%)", ylim=(min(panel.get_ylim()[0], 70), 100.5))
-    shares = 100 * np.array(model["rank_histogram"])
-    ranks.bar(np.arange(len(shares)) + 1, shares, color="0.6")
-    ranks.axhline(100 / len(shares), color="black", linewidth=0.8)
-    ranks.set(xlabel="the truth's rank, in tenths", ylabel="share (%)")
-    return _with_legend(figure) if len(leads) > 1 < len(model["channels"]) else figure
+class Style(NamedTuple):
+    colour: str = COLOURS[0]
+    width: float = 2
+    dash: str = "solid"
+    marks: Literal["lines", "lines+markers", "markers", "bars"] = "lines"
 
 
-def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, label: str) -> Figure:
-    """Draw the error against `values`, which give each record's place on a logarithmic axis."""
-    records = records.assign(place=values)
-    groups = [(field, span, group) for field, group in records.groupby("field", sort=False) for span in SPANS]
-    groups = [(field, span, group) for field, span, group in groups if span == SPANS[0] or group[span].notna().any()]
-    figure, panels = _panels(len(groups))
-    styles = _styles(records)
-    for panel, (field, span, group) in zip(panels, groups, strict=True):
-        for method, own in group.groupby("method", sort=False):
-            by_place = own.groupby("place")[span]
-            errors = np.array([list(seeds) for _, seeds in by_place], float).T
-            _line(panel, np.array(list(by_place.groups)), errors, method, styles, marker="o")
-        panel.set_xscale("log")
-        panel.set_xticks(ticks := sorted(set(values)), [f"{tick:g}" for tick in ticks])
-        panel.set_xticks([], minor=True)
-        _label(panel, f"{field}, {span}", label, _squared("MSE", layout, field))
-    return _with_legend(figure)
+class Line(NamedTuple):
+    name: str
+    x: Float[ArrayLike, " points"]
+    y: Float[ArrayLike, " points"]
+    style: Style = Style()
+    band: Float[ArrayLike, "2 points"] | None = None
 
 
-def spectra(records: pd.DataFrame, layout: Layout) -> Figure:
-    groups = records.dropna(subset="spectra").groupby("field", sort=False)
-    styles = _styles(records)
-    figure, panels = _panels(2 * len(groups), columns=2)
-    for (field, group), pair in zip(groups, panels.reshape(-1, 2), strict=True):
-        for panel, kind in zip(pair, ("forecast", "error"), strict=True):
-            truth = group.spectra.iloc[0]["truth"][1:]
-            panel.plot(numbers := np.arange(len(truth)) + 1, truth, color="0.75", linewidth=5, label="truth")
-            for method, seeds in group.groupby("method", sort=False):
-                _line(panel, numbers, np.array([each[kind][1:] for each in seeds.spectra], float), method, styles)
-            panel.set_xscale("log")
-            _label(panel, f"{field}: {kind}", wave_number_label(layout.grid), _squared("power", layout, field))
-    return _with_legend(figure)
+class Chart(NamedTuple):
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    log_x: bool = False
+    log_y: bool = False
+    y_range: Ends | None = None
+    shaded_x: Ends | None = None
+    shaded_y: Ends | None = None
 
-
-def training_curves(logs: Mapping[str, Sequence[Row]]) -> Figure:
-    figure, panels = _panels(len(logs))
-    for panel, (title, log) in zip(panels, logs.items(), strict=True):
-        earlier = 0
-        for (phase, group), colour in zip(groupby(log, lambda entry: entry["phase"]), _colours(), strict=False):
-            entries = pd.DataFrame(list(group))
-            panel.plot(earlier + entries.step, entries.val_mse, color=colour, label=f"{phase}, val")
-            panel.plot(earlier + entries.step, entries.train_mse, ":", color=colour, label=f"{phase}, train")
-            earlier += entries.step.max()
-        _label(panel, title, "step", "scaled MSE")
-        if log:
-            panel.legend(fontsize="x-small")
-    return figure
-
-
-def _panels(count: int, columns: int = MAX_COLUMNS) -> tuple[Figure, Any]:
-    rows = -(-count // columns)
-    columns = -(-count // rows)
-    figure = Figure(figsize=(PANEL[0] * columns + 1.6, PANEL[1] * rows), dpi=110, layout="constrained")
-    return figure, np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
-
-
-def _colours() -> Iterator[Any]:
-    while True:
-        yield from (colour for colour in color_sequences["tab10"] if len(set(colour)) > 1)  # grey is taken
-
-
-def _styles(records: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Models have colours, and the simple baselines are grey. Beside one model alone, they have the colours."""
-    models = [method for method in records.method.unique() if method not in BASELINES]
-    styles = {name: {"color": colour} for name, colour in zip(models, _colours(), strict=False)}
-    if alone := len(models) == 1:
-        styles[models[0]] = {"color": "black", "linewidth": 2.2, "zorder": 3}
-    for index, (name, colour) in enumerate(zip(BASELINES, _colours(), strict=False)):
-        dashes = DASHES[index % len(DASHES)]
-        styles[name] = {"color": colour if alone else "0.55", "linewidth": 1.2, "linestyle": dashes, "markersize": 2}
-    return styles
-
-
-def _line(panel: Any, places: np.ndarray, seeds: np.ndarray, method: str, styles: Mapping, **options: Any) -> None:
-    seeds = np.where(seeds > 0, seeds, np.nan)
-    panel.plot(places, seeds.mean(axis=0), label=method, **styles[method], **options)
-    if len(seeds) > 1:
-        panel.fill_between(places, seeds.min(axis=0), seeds.max(axis=0), color=styles[method]["color"], alpha=0.2, lw=0)
-
-
-def _label(panel: Any, title: str, across: str, up: str, decades: int = DECADES) -> None:
-    panel.set_title(title, parse_math=False, fontsize="medium")
-    panel.set_xlabel(across, parse_math=False)
-    panel.set_ylabel(up, parse_math=False)
-    panel.grid(alpha=0.3)
-    heights = (np.asarray(line.get_ydata(), float) for line in panel.lines)
-    if lines := [each[each > 0] for each in heights if np.any(each > 0)]:
+    def scaled(self, decades: int = DECADES) -> "Chart":
+        """Return the chart with an axis that suits its heights, which are errors or other positive sizes."""
+        heights = (np.asarray(line.y, float) for line in self.lines)
+        if not (lines := [each[each > 0] for each in heights if np.any(each > 0)]):
+            return self
         peaks = [line.max() for line in lines]
         top = min(max(peaks), HEADROOM * np.quantile(peaks, 0.75, method="lower"))
         bottom = max(min(line.min() for line in lines), top / 10**decades)
-        linear = top < LINEAR * bottom and panel.get_xscale() == "linear"
-        panel.set(yscale="linear" if linear else "log", ylim=(0, 1.05 * top) if linear else (bottom / 2, top * 2))
+        if top < LINEAR * bottom and not self.log_x:
+            return self._replace(y_range=(0, 1.05 * top))
+        return self._replace(log_y=True, y_range=(bottom / 2, top * 2))
 
 
-def _squared(name: str, layout: Layout, field: str) -> str:
-    unit = layout.fields.get(field, "")
+def error_by_lead(records: pd.DataFrame, layout: Layout, horizon: int | None, root: bool = False) -> Iterator[Chart]:
+    """Yield the MSE, or its `root`, against the lead. Any `horizon` is shaded."""
+    styles = _styles(records)
+    groups = records.assign(withheld=records.points == "withheld").groupby(
+        ["observed", "withheld", "field"], sort=False
+    )
+    for (observed, withheld, field), group in groups:
+        lines = []
+        for method, seeds in group.groupby("method", sort=False):
+            errors = np.array(list(seeds.by_lead), float) ** (0.5 if root else 1)
+            first = int(observed == 1 and not withheld and errors.shape[1] > 1)  # since lead 0 was then read
+            leads = layout.frame_interval * np.arange(first, errors.shape[1])
+            lines.append(_over_seeds(method, leads, errors[:, first:], styles[method]))
+        places = " at the withheld points" if withheld else ""
+        share = f", from {100 * observed:g}% of the points" if observed < 1 else ""
+        up = labelled("RMSE", layout.fields[field]) if root else squared("MSE", layout.fields.get(field, ""))
+        shaded = (0, (horizon - 1) * layout.frame_interval) if horizon else None
+        chart = Chart(field + places + share, labelled("lead", layout.clock.time_unit), up, lines, shaded_x=shaded)
+        yield chart.scaled(DECADES // 2 if root else DECADES)
+
+
+def calibration(model: Row, layout: Layout) -> Iterator[Chart]:
+    """Yield how often the truth lay in the 90% interval, and in each tenth of the forecast's distribution."""
+
+    def coverage(title: str, across: str, lines: list[Line]) -> Chart:
+        lowest = np.fmin.reduce(np.concatenate([[72], *(line.y for line in lines)]))
+        return Chart(title, across, "in the 90% interval (%)", lines, y_range=(lowest - 2, 101), shaded_y=(85, 95))
+
+    leads = layout.frame_interval * np.arange(1, len(model["mse_by_lead"]))
+    if len(leads):
+        lines = [
+            Line(field, leads, 100 * np.array(channel["coverage_90_by_lead"][1:], float), Style(_colour(index)))
+            for index, (field, channel) in enumerate(model["channels"].items())
+        ]
+        yield coverage("Coverage by lead", labelled("lead", layout.clock.time_unit), lines)
+    if bands := model.get("coverage_by_distance"):
+        line = Line("all fields", bands["distance"], 100 * np.array(bands["coverage_90"]), Style(marks="lines+markers"))
+        across = labelled("distance from the nearest sensor", bands["unit"])
+        yield coverage("Coverage of a map from a few random sensors", across, [line])
+    shares = 100 * np.array(model["rank_histogram"])
+    bars = Line("all fields", np.arange(len(shares)) + 1, shares, Style(GREY, marks="bars"))
+    yield Chart("Rank histogram", "the truth's rank, in tenths", "share (%)", [bars])
+
+
+def error_against(records: pd.DataFrame, layout: Layout, values: pd.Series, label: str) -> Iterator[Chart]:
+    """Yield the error against `values`, which give each record's place on a logarithmic axis."""
+    styles = _styles(records)
+    for field, group in records.assign(place=values).groupby("field", sort=False):
+        for span in (span for span in SPANS if span == SPANS[0] or group[span].notna().any()):
+            lines = []
+            for method, own in group.groupby("method", sort=False):
+                by_place = own.groupby("place")[span]
+                errors = np.array([list(seeds) for _, seeds in by_place], float).T
+                style = styles[method]._replace(marks="lines+markers")
+                lines.append(_over_seeds(method, np.array(list(by_place.groups)), errors, style))
+            yield Chart(f"{field}, {span}", label, squared("MSE", layout.fields.get(field, "")), lines, True).scaled()
+
+
+def spectra(records: pd.DataFrame, layout: Layout) -> Iterator[Chart]:
+    styles = _styles(records)
+    for field, group in records.dropna(subset="spectra").groupby("field", sort=False):
+        truth = np.array(group.spectra.iloc[0]["truth"][1:], float)
+        numbers = np.arange(len(truth)) + 1
+        for kind in ("forecast", "error"):
+            lines = [Line("truth", numbers, truth, Style(GREY, width=5))]
+            for method, seeds in group.groupby("method", sort=False):
+                powers = np.array([each[kind][1:] for each in seeds.spectra], float)
+                lines.append(_over_seeds(method, numbers, powers, styles[method]))
+            up = squared("power", layout.fields.get(field, ""))
+            yield Chart(f"{field}: {kind}", wave_number_label(layout.grid), up, lines, log_x=True).scaled()
+
+
+def training_curves(logs: Mapping[str, Sequence[Row]]) -> Iterator[Chart]:
+    for title, log in logs.items():
+        lines = []
+        earlier = 0
+        for index, (phase, group) in enumerate(groupby(log, lambda entry: entry["phase"])):
+            entries = pd.DataFrame(list(group))
+            steps = earlier + entries.step.to_numpy()
+            for split, dash in (("val", "solid"), ("train", "dot")):
+                errors = entries[f"{split}_mse"].to_numpy(float)
+                lines.append(Line(f"{phase}, {split}", steps, errors, Style(_colour(index), dash=dash)))
+            earlier = steps.max()
+        yield Chart(title, "step", "scaled MSE", lines).scaled()
+
+
+def squared(name: str, unit: str) -> str:
+    """Return a name with the square of a unit in brackets, as in "MSE (K²)"."""
+    return f"{name} ({squared_unit(unit)})" if is_worth_showing(unit) else name
+
+
+def squared_unit(unit: str) -> str:
     if not is_worth_showing(unit):
-        return name
-    return f"{name} ({unit}²)" if unit.isalpha() else f"{name} (({unit})²)"
+        return ""
+    return f"{unit}²" if unit.isalpha() else f"({unit})²"
 
 
-def _with_legend(figure: Figure) -> Figure:
-    pairs = (pair for panel in figure.axes for pair in zip(*panel.get_legend_handles_labels(), strict=True))
-    entries = {label: handle for handle, label in pairs}
-    legend = figure.legend(entries.values(), entries.keys(), loc="outside right upper", fontsize="small", frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    return figure
+def _colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def _styles(records: pd.DataFrame) -> dict[str, Style]:
+    """Models have colours, and the simple baselines are grey. Beside one model alone, they have colours too."""
+    models = [method for method in records.method.unique() if method not in BASELINES]
+    is_alone = len(models) == 1
+    styles = {name: Style(_colour(index), 3 if is_alone else 2) for index, name in enumerate(models)}
+    for index, name in enumerate(BASELINES):
+        styles[name] = Style(_colour(index + 1) if is_alone else GREY, 1.5, DASHES[index % len(DASHES)])
+    return styles
+
+
+def _over_seeds(method: str, places: np.ndarray, seeds: Float[np.ndarray, "seeds points"], style: Style) -> Line:
+    seeds = np.where(seeds > 0, seeds, np.nan)
+    band = np.array([seeds.min(axis=0), seeds.max(axis=0)]) if len(seeds) > 1 else None
+    return Line(method, places, seeds.mean(axis=0), style if len(places) > 1 else style._replace(marks="markers"), band)

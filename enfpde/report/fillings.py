@@ -1,4 +1,8 @@
-"""Pictures of filled gaps: a frame before and after, or the records of a few stations."""
+"""Filled gaps, as a page or as a picture: of a frame before and after, or of the records of a few stations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -6,12 +10,17 @@ from jaxtyping import Float
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from enfpde.data.observations import Frames
 from enfpde.geometry.grid import Grid
+from enfpde.geometry.places import place_numbers
 from enfpde.inference.distribution import HALF_WIDTH_90
-from enfpde.report.figures import DPI, MapLayer, maps
+from enfpde.report.explorer import MOST_PLACES, FieldMaps, Layer, Scene, Series, Surface, frames_affordable
+from enfpde.report.figures import DPI, MapLayer, frames_to_show, maps
+from enfpde.report.pages import maps_page
 from enfpde.report.views import View, with_unit
 from enfpde.workspace.runs import Run
 
+LAYERS = 6  # the arrays that a page keeps of each field
 PANELS = 4  # stations that are shown
 SHOWN_ROWS = 300  # of a station, around its gaps
 GIVEN_COLOUR = "0.25"
@@ -20,19 +29,93 @@ FILLED_COLOUR = "tab:orange"
 Values = Float[np.ndarray, "rows fields"]
 
 
-def frame_picture(run: Run, grid: Grid, when: str, given: Values, mean: Values, std: Values) -> Figure:
-    """Draw each field as it was given, as it is filled, and the standard deviation in its gaps."""
-    layers = []
-    filled = np.where(np.isnan(mean), given, mean)
+class FilledFrames(NamedTuple):
+    """Gridded data as it was given, with the mean and the standard deviation in its gaps."""
+
+    run: Run
+    grid: Grid
+    labels: Sequence[str]
+    given: Frames
+    mean: Frames
+    std: Frames
+
+    def save(self, path: Path) -> None:
+        if path.suffix.lower() != ".html":
+            self._picture().savefig(path)
+            return
+        surface = Surface.of(View(self.run, self.grid))
+        shown = frames_to_show(len(self.labels), frames_affordable(len(surface.points), LAYERS * self.given.shape[2]))
+        labels = [self.labels[frame] for frame in shown]
+        fields = _field_maps(self.run, surface, self.given[shown], self.mean[shown], self.std[shown])
+        path.write_text(maps_page(self.run.name, [Scene("", labels, shown, "frame", fields)]), encoding="utf-8")
+
+    def _picture(self) -> Figure:
+        """Draw a frame with a typical number of gaps: as given, as filled, and the standard deviation in its gaps."""
+        counts = np.isfinite(self.mean).sum(axis=(1, 2))
+        frame = np.argmin(abs(counts - np.median(counts[counts >= min(counts.max(), 1)])))
+        given = self.given[frame]
+        filled = np.where(np.isnan(self.mean[frame]), given, self.mean[frame])
+        layers = []
+        for index, (name, unit) in enumerate(self.run.dataset["fields"].items()):
+            layers += [
+                MapLayer(f"{name}, as given", unit, "mean", given[None, :, index], scale=filled[:, index]),
+                MapLayer(f"{name}, filled", unit, "mean", filled[None, :, index]),
+                MapLayer(f"{name}_std", unit, "std", self.std[[frame], :, index]),
+            ]
+        return maps(View(self.run, self.grid), layers, [self.labels[frame]], self.run.name, abreast=3)
+
+
+class FilledRows(NamedTuple):
+    """A table as it was given, with the mean and the standard deviation in its gaps."""
+
+    run: Run
+    grid: Grid  # the run's
+    places: pd.DataFrame
+    times: np.ndarray
+    given: Values
+    mean: Values
+    std: Values
+
+    def save(self, path: Path) -> None:
+        if path.suffix.lower() == ".html":
+            path.write_text(maps_page(self.run.name, [self._scene()]), encoding="utf-8")
+            return
+        places = self.places if self._has_stations else None
+        record_picture(self.run, places, self.times, self.given, self.mean, self.std).savefig(path)
+
+    @property
+    def _has_stations(self) -> bool:
+        return not (self.run.is_survey or self.run.dataset["moving"])
+
+    def _scene(self) -> Scene:
+        """Lay the latest rows out by time and station. Where no place is read again and again, all share one frame."""
+        at = self.places.to_numpy()
+        cells = place_numbers(at) if self._has_stations else np.arange(len(at))
+        _, first, cells = np.unique(cells, return_index=True, return_inverse=True)
+        step = -(-len(first) // MOST_PLACES)
+        surface = Surface.of_places(View(self.run, self.grid), at[first[::step]])
+        times, frames = np.unique(self.times if self._has_stations else np.zeros(len(at)), return_inverse=True)
+        skipped = max(len(times) - frames_affordable(len(surface.points), LAYERS * self.given.shape[1]), 0)
+        rows = np.flatnonzero((frames >= skipped) & (cells % step == 0))
+        laid_out = np.full((3, len(times) - skipped, len(surface.points), self.given.shape[1]), np.nan)
+        laid_out[:, frames[rows] - skipped, cells[rows] // step] = self.given[rows], self.mean[rows], self.std[rows]
+        labels = [str(time) if self._has_stations else "" for time in pd.Index(times[skipped:])]
+        return Scene("", labels, times[skipped:], "time", _field_maps(self.run, surface, *laid_out))
+
+
+def _field_maps(run: Run, surface: Surface, given: Frames, mean: Frames, std: Frames) -> list[FieldMaps]:
+    fields = []
     for index, (name, unit) in enumerate(run.dataset["fields"].items()):
-        # The second frame is not drawn, and gives both maps one scale.
-        before, after = (np.array([each[:, index], filled[:, index]]) for each in (given, filled))
-        layers += [
-            MapLayer(f"{name}, as given", unit, "mean", before),
-            MapLayer(f"{name}, filled", unit, "mean", after),
+        before, guess, spread = (surface.take(each[..., index]) for each in (given, mean, std))
+        guess, spread = np.where(np.isnan(before), [guess, spread], np.nan)
+        layers = [
+            Layer("filled", "mean", unit, surface, np.where(np.isnan(before), guess, before)),
+            Layer("as given", "mean", unit, surface, before),
+            Layer("spread", "std", unit, surface, spread),
         ]
-        layers.append(MapLayer(f"{name}_std", unit, "std", std[None, :, index]))
-    return maps(View(run, grid), layers, [when], run.name, abreast=3)
+        interval = np.array([guess - HALF_WIDTH_90 * spread, guess + HALF_WIDTH_90 * spread])
+        fields.append(FieldMaps(name, unit, layers, Series(surface, {"filled": guess, "given": before}, interval)))
+    return fields
 
 
 def record_picture(

@@ -1,4 +1,4 @@
-"""Maps that change from frame to frame, for an animation or a slider."""
+"""Maps that change from frame to frame, for an animation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

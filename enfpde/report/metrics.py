@@ -19,6 +19,7 @@ class Score:
         self.fields = fields
         self.horizon = horizon
         self.sums: dict[str, Any] = {}  # by lead, and most of them by channel
+        self._windows: list[np.ndarray] = []  # the sum of square errors and the count of each, by lead and channel
         self._rng = np.random.default_rng(0)
 
     def add(
@@ -43,6 +44,7 @@ class Score:
             np.sqrt(squared) if (distribution := forecast.distribution) is None else distribution.crps(truth)
         )
         sums = {name: np.sum(term, axis=1, where=known) for name, term in terms.items()}
+        self._windows.append(np.array([sums["error"], sums["count"]]))
         if distribution is not None:
             sums["ranks"] = self._ranks(distribution, truth)
         error, count, square = (sums[name].sum(axis=1) for name in ("error", "count", "truth"))
@@ -74,6 +76,18 @@ class Score:
             "coverage_90": self._ratio("covered", "count", slice(None)) if "covered" in self.sums else None,
             "crps": self._ratio("crps", "count", slice(None)),
             "rank_histogram": None if ranks is None else list(ranks / max(ranks.sum(), 1)),
+        }
+
+    def of_field(self, summed: str, index: int) -> float | None:
+        """Return one field's mean of a sum over all leads, or None if the forecasts had no such figure."""
+        return self._ratio(summed, "count", (slice(None), index)) if summed in self.sums else None
+
+    def by_window(self) -> dict[str, Any]:
+        """Return each field's sums of square errors, and counts of values, by window and lead."""
+        squares, counts = np.where(np.isfinite(self._windows), self._windows, None).transpose(1, 3, 0, 2).tolist()
+        return {
+            "squares": dict(zip(self.fields, squares, strict=True)),
+            "counts": dict(zip(self.fields, counts, strict=True)),
         }
 
     def _of_field(self, index: int, spans: dict[str, slice]) -> dict[str, Any]:

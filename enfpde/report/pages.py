@@ -1,7 +1,7 @@
-"""HTML pages that hold their own pictures. The templates escape all that they are given."""
+"""HTML pages that hold all that they need. The templates escape all that they are given."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from io import BytesIO
 from platform import python_version
@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
-from PIL import Image
+from plotly.offline import get_plotlyjs
+
+from enfpde.report.explorer import Packer, Scene
 
 LIBRARIES = ("enfpde", "jax", "equinox", "diffrax", "optax", "numpy")
 SINGLE_PANEL = 7.0  # inches
 
 _templates = Environment(loader=PackageLoader("enfpde.report"), autoescape=True, undefined=StrictUndefined)
+_templates.globals |= {"plotly": get_plotlyjs, "packed": lambda contents: Packer().pack(contents)}
 
 
 class Picture(NamedTuple):
@@ -32,24 +35,13 @@ class Picture(NamedTuple):
         return "data:image/png;base64," + b64encode(self.png).decode()
 
 
-class Slideshow(NamedTuple):
-    """Pictures that a slider goes through. They are many, so they are compressed."""
-
-    title: str
-    labels: Sequence[str]
-    addresses: list[str]
-
-    @classmethod
-    def of(cls, title: str, labels: Sequence[str], images: Iterable[Image.Image]) -> "Slideshow":
-        addresses = []
-        for image in images:
-            image.save(webp := BytesIO(), format="webp", quality=75, method=2)
-            addresses.append("data:image/webp;base64," + b64encode(webp.getvalue()).decode())
-        return cls(title, labels, addresses)
-
-
 def page(template: str, **contents: Any) -> str:
     return _templates.get_template(f"{template}.html").render(contents)
+
+
+def maps_page(title: str, scenes: Sequence[Scene]) -> str:
+    """Return the page that `--plot FILE.html` writes."""
+    return page("maps", title=title, scenes=scenes)
 
 
 def versions() -> dict[str, str]:

@@ -64,6 +64,11 @@ def number(value: float, spread: float = np.nan, figure: str = "t_in") -> str:
     return re.sub(r"e\+?(-?)0?(\d)", r"e\1\2", text)
 
 
+def rounded(value: float, digits: int) -> str:
+    """Return a number with so many significant digits, and with no exponent below a million."""
+    return f"{float(f'{value:.{digits}g}'):,g}"
+
+
 def as_csv(table: pd.DataFrame) -> str:
     """Return a table as CSV, with a quote before any cell that a spreadsheet would run as a formula."""
     return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(index=False, float_format="%.6g")

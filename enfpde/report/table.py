@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 PLACES = {"all": "", "kept": ", at the points that training had", "withheld": ", at the withheld points"}
+LEFT_OUT = "at stations left out of the readings"
 ROUNDING = 1e-13  # of a square error. A constant field has no more, and no winner.
 
 Row = dict[str, Any]
@@ -58,9 +59,7 @@ def remarks(rows: list[Row]) -> Iterator[str]:
                     where = f" ({', '.join(won)})" if len(spans) > 1 else ""
                     facts.append(f"{baseline['method']} beats the model on {field}{where}")
         if model.get("coverage_90_left_out") is not None:
-            facts.append(
-                f"the 90% interval covers {model['coverage_90_left_out']:.1%} at stations left out of the readings"
-            )
+            facts.append(f"the 90% interval covers {model['coverage_90_left_out']:.1%} {LEFT_OUT}")
         elif model["coverage_90"] is not None:
             facts.append(f"the 90% interval covers {model['coverage_90']:.1%}")
         if model["equivariance_error"] is not None and model["points"] != "withheld":

@@ -87,6 +87,7 @@ class View:
             drawn = panel.pcolormesh(flat.x, flat.y, self.shown(frames[0]), rasterized=True, **colours)
         else:
             size = min(5e3 / len(flat.x), 60)
+            panel.plot(flat.x, flat.y, "o", markersize=size**0.5, color="0.3", fillstyle="none", mew=0.3)  # for gaps
             drawn = panel.scatter(
                 flat.x, flat.y, size, self.shown(frames[0]), edgecolors="0.3", lw=0.3, zorder=3, **colours
             )
@@ -124,11 +125,23 @@ class View:
         if not (flat.projection or self.is_line):
             panel.set_aspect(flat.aspect)
             panel.set_facecolor("0.93")
-        if self.run.dataset["imported"] and is_geographic(self.grid):
-            panel.plot(*self._shores, color="0.1", linewidth=0.45, scalex=False, scaley=False, zorder=2)
+        if self.has_shores:
+            panel.plot(*self.shores, color="0.1", linewidth=0.45, scalex=False, scaley=False, zorder=2)
+
+    def in_user_units(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return places on the page in the grid's own coordinates. Only those of a projected globe differ."""
+        if not self.flat.projection:
+            return x, y
+        (prime_meridian,), _ = self.flat.position(np.zeros((1, len(self.grid.axes))))
+        turn = 360 if prime_meridian > np.pi / 2 else 0
+        return np.degrees(x - prime_meridian) + turn, np.degrees(y)
+
+    @property
+    def has_shores(self) -> bool:
+        return self.run.dataset["imported"] and is_geographic(self.grid)
 
     @cached_property
-    def _shores(self) -> tuple[np.ndarray, np.ndarray]:
+    def shores(self) -> tuple[np.ndarray, np.ndarray]:
         bounds = np.array(self.grid.bounds)
         lines = coastlines(np.ptp(bounds[0]))
         lines = np.hstack([lines, np.tile(bounds[2:].mean(axis=1), (len(lines), 1))])

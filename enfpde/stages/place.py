@@ -25,7 +25,7 @@ from enfpde.models.fitted_run import FittedRun
 from enfpde.stages.forecast.inputs.covariates import Covariates, covariates_of_targets, note_unfamiliar_covariates
 from enfpde.stages.forecast.inputs.expectations import account_for, describe_domain, mesh_of
 from enfpde.stages.forecast.inputs.targets import Targets, read_targets
-from enfpde.stages.forecast.output.files import PICTURES, forecast_file, require_writable, write_table
+from enfpde.stages.forecast.output.files import STILL_PICTURES, forecast_file, require_writable, write_table
 from enfpde.workspace.locks import locked
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def place_to_files(
     fitted: FittedRun, count: int, inputs: list[Path | None], out: Path, plot: Path | None, overwrite: bool
 ) -> None:
     """Do as `place` with the three `inputs`, and write the table and any map."""
-    for path, suffixes in ((out, (".csv",)), (plot, tuple(each for each in PICTURES if each != ".gif"))):
+    for path, suffixes in ((out, (".csv",)), (plot, STILL_PICTURES)):
         if path:
             require_writable(path, suffixes, list(filter(None, inputs)), overwrite)
     with ExitStack() as stack:

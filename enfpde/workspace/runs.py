@@ -30,7 +30,7 @@ REPORT = (
 )
 RECALLED = ("dims", "select", "time", "mask", "missing")  # the options of an import that hold for forecasts too
 ENTRIES = (  # that enfpde writes into a run's folder
-    *("run.json", "log.json", "cost.json", "scores.json", "backtest.json", "checkpoints"),
+    *("run.json", "log.json", "cost.json", "scores.json", "backtest.json", "selection.json", "checkpoints"),
     *("statistics.npz", "baselines.npz", "seen.npz", "covariates.npz", "weights.npz"),
     *(folder + name for folder in ("", "reports/*/") for name in REPORT),
 )
@@ -102,6 +102,11 @@ class Run:
     @property
     def is_survey(self) -> bool:
         return self.dataset["survey"]
+
+    @property
+    def selection(self) -> list[Tree]:
+        """Each comparison by which the fit chose its form."""
+        return read_json(self.path / "selection.json", [])
 
     @property
     def backtest(self) -> list[Tree]:

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.image import imread
+from plotly.offline import get_plotlyjs
 
 import enfpde
 from enfpde.workspace.runs import Run
@@ -65,12 +66,13 @@ def test_the_page_stands_alone_and_keeps_names_as_text(copy):
     run = shutil.move(copy.folder / "runs" / RUN, copy.folder / "runs" / "<i>$a^$&")
     rows = results(copy, run, "--sparse", 0.5, drawn=True)
     page, table = (run / "report.html").read_text(), pd.read_csv(run / "report.csv")
+    page = page.replace(get_plotlyjs(), "")
     assert "<b>&lt;i&gt;$a^$&amp;</b>" in page and "<i>" not in page
-    assert {source[:11] for source in re.findall('(?:src|href)="(.*?)"', page)} == {"data:image/"}
-    assert page.count("data:image/webp") == 2 * 5 and page.count('type="range"') == 2
+    assert not re.findall('(?:src|href)="', page) and "from 50% of the points, the model" in page
     assert "<dt>fit.anchored.context</dt><dd>3</dd>" in page and "<dt>versions.jax</dt>" in page
     assert list(table.t_in) == pytest.approx([row["mse_t_in"] for row in rows.values()], rel=1e-5)
-    assert len((run / "report.md").read_text().splitlines()) == 2 + len(rows)
+    markdown = (run / "report.md").read_text()
+    assert markdown.count("\n|") == 2 + len(rows) and "t_in is the mean square error over leads from 0" in markdown
     model = rows["anchored", "test", 1]
     assert sum(model["channels"]["vorticity"]["spectra"]["error"]) == pytest.approx(model["mse_by_lead"][2])
 

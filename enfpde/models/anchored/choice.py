@@ -24,6 +24,7 @@ from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.linear.fit import LinearFit, suits_linear_form
 from enfpde.models.anchored.networks import Networks
+from enfpde.models.anchored.selection import SelectionLog
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady.choice import train_steady
 from enfpde.models.data import TrainingData
@@ -75,7 +76,7 @@ def train(
         return models[-1]
     rival = contest.forecasts_of(models)
     is_unbeatable = rival.crps < NETWORK_MARGIN * NEGLIGIBLE
-    if is_unbeatable or _best([rival, contest.forecasts_of([networks.trial])], "After a trial") is rival:
+    if is_unbeatable or contest.best([rival, contest.forecasts_of([networks.trial])], "After a trial") is rival:
         notice(f"To train a network in full anyway: {Option.SET.pair('fit.anchored.network', 'true')}.")
         return models[-1]
     return contest.best_forecaster(networks.train(None, after_a_trial), rival)
@@ -102,7 +103,7 @@ class FormSelection:
                 for models in self._forms(plain, earlier)
             ]
         candidates = [Candidate(*each.result()) for each in tested]
-        best = _best(candidates, "In the back-test")
+        best = self.best(candidates, "In the back-test")
         self._record_outcome(best)
         *of_folds, model = best.models
         process = model.process._replace(noise_model=self._backtest.noise_model(of_folds))
@@ -138,10 +139,23 @@ class FormSelection:
     def best_forecaster(
         self, networks: list[AbstractNetworkModel], *rivals: Candidate, when: str = "In forecasts of val"
     ) -> AbstractModel:
-        best = _best([*rivals, *(self.forecasts_of([each]) for each in networks)], when, NETWORK_MARGIN)
+        best = self.best([*rivals, *(self.forecasts_of([each]) for each in networks)], when, NETWORK_MARGIN)
         if isinstance(best.model, AbstractNetworkModel):
             self._record_outcome(best)
         return best.model
+
+    def best(self, candidates: list[Candidate], when: str, margin: float = 1) -> Candidate:
+        """Return the candidate with the least CRPS. A network must be ahead of the others by the factor `margin`."""
+        best = min(
+            candidates, key=lambda each: each.crps * (margin if isinstance(each.model, AbstractNetworkModel) else 1)
+        )
+        scores = {str(each.model.form): each.crps for each in candidates}
+        self._log.add(when, "CRPS in spreads of the field", scores, str(best.model.form))
+        return best
+
+    @cached_property
+    def _log(self) -> SelectionLog:
+        return SelectionLog(self.trainer.folder)
 
     def _record_outcome(self, candidate: Candidate) -> None:
         if leads():
@@ -191,10 +205,3 @@ def _first_near_the_best(scores: Float[np.ndarray, "candidates tasks channels"])
     excess = scores - np.take_along_axis(scores, best[None, None], axis=0)
     standard_error = excess.std(axis=1) / np.sqrt(scores.shape[1])
     return np.ma.filled(excess.mean(axis=1) <= standard_error, True).argmax(axis=0)
-
-
-def _best(candidates: list[Candidate], when: str, margin: float = 1) -> Candidate:
-    best = min(candidates, key=lambda each: each.crps * (margin if isinstance(each.model, AbstractNetworkModel) else 1))
-    scores = ", ".join(f"{candidate.model.form} {candidate.crps:.3g}" for candidate in candidates)
-    notice(f"{when}, the CRPS in spreads of the field is: {scores}. Going on with {best.model.form}.")
-    return best

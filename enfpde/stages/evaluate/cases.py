@@ -1,8 +1,10 @@
 """What is forecast in an evaluation: the windows, and the readings that each starts from."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -210,6 +212,26 @@ class Cases:
         if len(kept) < len(windows):
             notice(f"Leaving out {len(windows) - len(kept)} test windows that {run} was fitted on.", "yellow")
         return kept
+
+    @cached_property
+    def blocks(self) -> list[int]:
+        """For each lead, how many test windows in a row must be resampled together, since their errors are alike.
+
+        Forecasts that start within one lead of each other share what surprises them, and a block of twice that keeps
+        most such pairs together. Those of one trajectory may also share its weather, for which the usual rule is the
+        cube root of their number.
+        """
+        windows = self.windows("test")
+        strides = [
+            second.times[0] - first.times[0]
+            for first, second in pairwise(windows)
+            if first.trajectory == second.trajectory
+        ]
+        if not strides:
+            return [1] * self.length
+        leads = self.dataset.layout.frame_interval * np.arange(self.length)
+        blocks = np.maximum(np.ceil(2 * leads / np.median(strides) - 1e-6), round(len(windows) ** (1 / 3)))
+        return np.minimum(blocks, max(Counter(window.trajectory for window in windows).values())).astype(int).tolist()
 
 
 def _covariates_and_sides(split: Split, trajectory: int, frames: slice) -> tuple[Frames, Frames]:

@@ -20,12 +20,13 @@ from enfpde.models.fitted_run import FittedRun
 from enfpde.report.answer import answer
 from enfpde.report.equivariance import equivariance_error
 from enfpde.report.figures import COLUMNS, ExampleForecast, frames_to_show
+from enfpde.report.learned import what_was_learned
 from enfpde.report.metrics import Score
-from enfpde.report.run_page import FIGURES, names_in, run_page, run_sheet, run_table
-from enfpde.report.sheets import as_csv
+from enfpde.report.run_page import run_page
+from enfpde.report.run_tables import run_csv, run_markdown
 from enfpde.report.spectra import Spectra
 from enfpde.report.table import Row
-from enfpde.stages.evaluate.absence import coverage_by_distance, coverage_left_out
+from enfpde.stages.evaluate.absence import coverage_by_distance, scores_left_out
 from enfpde.stages.evaluate.cases import Cases
 from enfpde.stages.evaluate.exhibits import Gallery
 from enfpde.workspace.locks import locked
@@ -90,25 +91,26 @@ class Evaluation:
             for split, fraction in product(splits, fractions):
                 group = [row for methods in METHODS for row in self.rows(split, fraction, methods)]
                 rows += sorted(group, key=lambda row: row["points"] != "withheld")
-            panels = {fraction: Gallery(self.fitted, self.cases).panels(fraction) for fraction in fractions}
+            panels = {fraction: self._gallery.panels(fraction) for fraction in fractions}
             files: dict[str, str | bytes] = {
                 "report.html": self.page(rows, fractions),
-                "report.csv": as_csv(run_table(rows)[[*names_in(rows), *FIGURES]]),
-                "report.md": run_sheet(rows).markdown(),
+                "report.csv": run_csv(rows, self.dataset.layout),
+                "report.md": run_markdown(rows, self.dataset.layout),
             }
             for share, panel in panels.items():
                 files[f"forecast-{share:g}.png" if share < 1 else "forecast.png"] = panel.png
+            results = [{key: value for key, value in row.items() if key != "by_window"} for row in rows]
             is_vacant = not (own / "report.json").exists() or any(
                 filecmp.cmp(own / "report.json", other, shallow=False) for other in own.glob("reports/*/report.json")
             )
             for place in dict.fromkeys([*[own] * is_vacant, folder]):
                 for name, content in files.items():
                     write_file(place / name, content)
-                write_json(place / "report.json", {"results": rows})
+                write_json(place / "report.json", {"results": results})
         for sentence in answer(rows, self.dataset.layout):
             notice(sentence)
         notice(f"Wrote {folder / 'report.html'}, and beside it report.json, {', '.join(list(files)[1:])}.")
-        return rows
+        return results
 
     @cached_property
     def horizon(self) -> int:
@@ -157,8 +159,12 @@ class Evaluation:
         if not self.dataset.imported:  # a page is shared, and format version 1 stored whole paths
             data = merge(data, {"recipe": Path(data["recipe"]).name})
         about = {"fit": self.run.settings, "cost": self.run.cost, "data": data}
-        exhibits = Gallery(self.fitted, self.cases).exhibits(fractions)
-        return run_page(rows, self.dataset.layout, self.dataset.imported, exhibits, self.run.log, about)
+        learned = what_was_learned(self.fitted, self._gallery.training_samples)
+        return run_page(rows, self.dataset.layout, self._gallery.scenes(fractions), learned, self.run.log, about)
+
+    @cached_property
+    def _gallery(self) -> Gallery:
+        return Gallery(self.fitted, self.cases)
 
     def _score(self, split: str, fraction: float, which: str, title: str) -> list[Row]:
         layout = self.dataset.layout
@@ -187,8 +193,6 @@ class Evaluation:
         latest = self.fitted.lifted(observations.latest())
         for name, model in models.items():
             extras[name]["equivariance_error"] = equivariance_error(model, latest, leads - leads[0], grid.coordinates)
-            if name in spectra and "all" in groups and layout.grid.mesh and not self.dataset.steady:
-                extras[name]["coverage_90_left_out"] = coverage_left_out(self.fitted, model, self.cases)
             if split == "test" and fraction == 1 and isinstance(model, AbstractFilter):
                 extras[name]["coverage_by_distance"] = coverage_by_distance(self.fitted, model, self.cases)
         about = {"split": split, "observed": fraction, "history": self.cases.history, "windows": count}
@@ -197,6 +201,10 @@ class Evaluation:
             figures = score.summary()
             if name in spectra and group != "withheld":
                 figures = merge(figures, spectra[name].summary())
+                if layout.grid.mesh and not self.dataset.steady:
+                    figures = merge(figures, scores_left_out(self.fitted, models[name], self.cases))
+            if split == "test":
+                figures["by_window"] = score.by_window() | {"blocks": self.cases.blocks}
             rows.append({"method": name, "points": group} | about | figures | extras[name])
         return rows
 

@@ -48,7 +48,7 @@ def fill(job: Job, workforce: WorkerPlan) -> pd.DataFrame | xr.Dataset:
             count = work.write(store, draft)
         if plot := job.picture:
             with forecast_file(plot) as draft:
-                work.picture(store).savefig(draft)
+                work.filling(store).save(draft)
         remove(store.folder)
         filled = work.opened(out)
         if isinstance(filled, xr.Dataset) and job.out is None:

@@ -26,7 +26,7 @@ from enfpde.stages.forecast.inputs.covariates import Covariates, maps_in
 from enfpde.stages.forecast.output.files import MARKED
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from enfpde.report.fillings import FilledFrames
 
 TILE_POINTS = 2**15  # in a region, which bounds a worker's memory
 TILE_VALUES = 2**19  # in all the frames of a tile
@@ -75,18 +75,16 @@ class GridFill:
     def opened(self, path: Path) -> xr.Dataset:
         return xr.open_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", chunks=None)
 
-    def picture(self, store: TileStore) -> "Figure":
-        """Draw a frame of the last block that has a typical number of gaps."""
-        from enfpde.report.fillings import frame_picture  # Matplotlib loads slowly
+    def filling(self, store: TileStore) -> "FilledFrames":
+        """Return the last block, to be drawn."""
+        from enfpde.report.fillings import FilledFrames  # Matplotlib loads slowly
 
         block = self._blocks[-1]
         mean, std = self._answers(store, block)
-        counts = np.isfinite(mean).sum(axis=(1, 2))
-        frame = np.argmin(abs(counts - np.median(counts[counts >= min(counts.max(), 1)])))
         series = self._trajectories[block.trajectory]
-        given = self._read(block.trajectory, block.frames[frame : frame + 1])[0]
-        when = series.clock.span(series.times[[block.frames[frame]]]) if series.timed else ""
-        return frame_picture(self.fitted.run, series.grid, when, given, mean[frame], std[frame])
+        given = self._read(block.trajectory, block.frames)
+        labels = [series.clock.span(series.times[[frame]]) if series.timed else "" for frame in block.frames]
+        return FilledFrames(self.fitted.run, series.grid, labels, given, mean, std)
 
     def _answers(self, store: TileStore, block: Block) -> tuple[Frames, Frames]:
         """Return the mean and the standard deviation in the gaps of some frames, and NaN elsewhere."""

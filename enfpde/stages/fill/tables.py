@@ -27,7 +27,7 @@ from enfpde.stages.forecast.inputs.covariates import CovariateRows, Covariates, 
 from enfpde.stages.forecast.output.files import write_table
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from enfpde.report.fillings import FilledRows
 
 UNWRITTEN = "absent at a time that no row has, and that cannot be written as theirs are"
 TILE_ROWS = 2**17  # which bounds a worker's memory
@@ -75,19 +75,16 @@ class TableFill:
     def opened(self, _: Path) -> pd.DataFrame:
         return self._sheet.in_order()
 
-    def picture(self, store: TileStore) -> "Figure":
-        """Draw the stations with the most gaps, or all rows together where no place is read again and again."""
-        from enfpde.report.fillings import record_picture  # Matplotlib loads slowly
+    def filling(self, store: TileStore) -> "FilledRows":
+        """Return all rows, to be drawn."""
+        from enfpde.report.fillings import FilledRows  # Matplotlib loads slowly
 
         mean, std = self._answers(store)
-        run = self.fitted.run
         times = self._index["time"].to_numpy() if self._table.clock else np.arange(len(mean))
         if self._table.clock and self._table.clock.epoch:
             times = pd.to_datetime(times, unit="s", errors="coerce").to_numpy()
         places = self._index[list(self._table.axes)]
-        return record_picture(
-            run, None if run.is_survey or run.dataset["moving"] else places, times, self._rows.values, mean, std
-        )
+        return FilledRows(self.fitted.run, self.fitted.grid, places, times, self._rows.values, mean, std)
 
     def _answers(self, store: TileStore) -> tuple[np.ndarray, np.ndarray]:
         filling = store.read(range(self._tile_count))

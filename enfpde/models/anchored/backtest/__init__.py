@@ -27,7 +27,7 @@ from enfpde.models.anchored.kriging.mean import SOLVED_TOGETHER
 from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.kriging.record import SPLITS, Record
 
-NEGLIGIBLE = 1e-3  # of a field's spread, added to each CRPS. Smaller errors must not outweigh the tasks that matter.
+NEGLIGIBLE = 1e-4  # of a field's spread, added to each CRPS. Smaller errors must not outweigh the tasks that matter.
 
 Scores = Float[np.ndarray, "tasks channels"]
 

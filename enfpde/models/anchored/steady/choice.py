@@ -9,9 +9,10 @@ import numpy as np
 from enfpde.inference.forecaster import AbstractModel
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError
+from enfpde.models.anchored.selection import SelectionLog
 from enfpde.models.anchored.settings import AnchoredSettings
 from enfpde.models.anchored.steady.operator import OperatorModel
-from enfpde.models.anchored.steady.process import SteadyModel, fit_process
+from enfpde.models.anchored.steady.process import fit_process
 from enfpde.models.anchored.steady.study import Study
 from enfpde.models.anchored.steady.training import train_operator, untrained_operator
 from enfpde.models.data import TrainingData
@@ -40,6 +41,16 @@ def train_steady(
         return process
 
     process_error = float(np.mean([left_out_errors[case] for case in checked]))
+    log = SelectionLog(trainer.folder)
+
+    def goes_on(error: float, allowance: float, when: str) -> bool:
+        """Tell whether an operator with that MSE stays in the contest."""
+        is_near = error < allowance * process_error
+        variance = float(np.mean(process.fields**2)) + 1e-30
+        scores = {"steady": process_error / variance, "operator": error / variance}
+        log.add(when, "MSE on val over the variance between designs", scores, "operator" if is_near else "steady")
+        return is_near
+
     operator = untrained_operator(settings.operator, study, process, trainer.seed)
     if isinstance(earlier, OperatorModel) and _are_alike(earlier, operator):
         operator = replace(operator, network=earlier.network)
@@ -48,14 +59,14 @@ def train_steady(
         steps = min(int(np.clip(TRIAL_POINTS // len(data.support), *TRIAL_STEPS)), settings.operator.steps)
         brief = settings.operator.model_copy(update={"steps": steps})
         _, error = train_operator(brief, study, operator, trainer.for_trial(), checked)
-        if not _goes_on(process, process_error, error, TRIAL_ALLOWANCE, "After a trial"):
+        if not goes_on(error, TRIAL_ALLOWANCE, "After a trial"):
             return process
 
     if trainer.budget:
         trainer = replace(trainer, budget=Budget(trainer.budget.seconds, {"operator": 1}))
     operator, error = train_operator(settings.operator, study, operator, trainer, checked)
     allowance = np.inf if settings.operator.use is True else 1
-    return operator if _goes_on(process, process_error, error, allowance, "After training") else process
+    return operator if goes_on(error, allowance, "After training") else process
 
 
 def _is_wanted(settings: AnchoredSettings, data: TrainingData) -> bool:
@@ -66,14 +77,3 @@ def _is_wanted(settings: AnchoredSettings, data: TrainingData) -> bool:
 
 def _are_alike(first: OperatorModel, second: OperatorModel) -> bool:
     return bool(eqx.tree_equal(*jax.tree.map(np.shape, (first.network, second.network))))
-
-
-def _goes_on(process: SteadyModel, process_error: float, error: float, allowance: float, when: str) -> bool:
-    """Tell whether the operator stays in the contest, and report both errors."""
-    goes_on = error < allowance * process_error
-    variance = np.mean(process.fields**2) + 1e-30
-    notice(
-        f"{when}, the MSE on val over the variance between designs is: steady {process_error / variance:.2g}, "
-        f"operator {error / variance:.2g}. Going on with {'operator' if goes_on else 'steady'}."
-    )
-    return goes_on

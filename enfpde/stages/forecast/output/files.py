@@ -27,7 +27,8 @@ from enfpde.workspace.staging import read_json, staged, write_json
 MARK = "enfpde_run"  # the attribute that every forecast has
 FORMATS = (".csv", ".parquet", ".nc", ".zarr", ".tif", ".tiff", ".vtu")
 EXTRAS = {".parquet": ("pyarrow", "parquet"), ".tif": ("rasterio", "geo"), ".tiff": ("rasterio", "geo")}
-PICTURES = (".png", ".pdf", ".svg", ".jpg", ".gif")
+STILL_PICTURES = (".png", ".pdf", ".svg", ".jpg")
+PICTURES = (*STILL_PICTURES, ".gif", ".html")
 MARKED = (".nc", ".zarr")
 NETCDF_NAME = r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )"
 FORMULA = r"^(?=[=+\-@\t\r])(?![+-]?[\d.,]+([eE][+-]?\d+)?$)"  # what a spreadsheet would run

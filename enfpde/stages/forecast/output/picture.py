@@ -1,7 +1,6 @@
 """A forecast as maps of the whole domain, with its sensors, and as time series at its sites."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,9 @@ from enfpde.geometry.grid import Grid
 from enfpde.geometry.places import place_numbers
 from enfpde.report.figures import MapLayer, SiteSeries, frames_to_show, maps
 from enfpde.report.film import film, save_animation
-from enfpde.report.scenes import arrows_of
+from enfpde.report.scenes import arrows_of, interval_of
 from enfpde.report.views import Marks, View, with_unit
+from enfpde.stages.forecast.output.page import forecast_page
 from enfpde.stages.forecast.output.result import Result
 from enfpde.stages.forecast.run.prediction import Prediction, as_stamps
 
@@ -30,6 +30,9 @@ def picture(result: Result) -> Figure:
 
 
 def save_picture(result: Result, path: Path) -> None:
+    if path.suffix.lower() == ".html":
+        path.write_text(forecast_page(result), encoding="utf-8")
+        return
     if path.suffix.lower() != ".gif":
         picture(result).savefig(path)
         return
@@ -65,27 +68,18 @@ def _marks(result: Result) -> Iterator[Marks]:
         latest = pd.Series(readings.leads).groupby(place_numbers(readings.coordinates)).transform("max")
         still_faulty = prediction.flags[0].faults.any(axis=1) & (readings.leads == latest.to_numpy())
         yield Marks("rejected", "its last reading was set aside", np.unique(readings.coordinates[still_faulty], axis=0))
-    if names := _names(result):
+    if names := result.site_names(MOST_SERIES):
         yield Marks("site", "site", result.grid.coordinates[: len(names)], names)
-
-
-def _names(result: Result) -> Sequence[str]:
-    """Return the names of the first few targets, if those are single sites and no grid, mesh or rows with times."""
-    targets = result.targets
-    if targets is None or targets.like is not None or targets.mesh.cells is not None or targets.times is not None:
-        return ()
-    names = targets.labels.iloc[:, 0] if targets.labels.size else range(1, len(result.grid.coordinates) + 1)
-    return [str(name) for name in islice(names, MOST_SERIES)]
 
 
 def _series(result: Result) -> Iterator[SiteSeries]:
     prediction = result.prediction
-    names = _names(result)
+    names = result.site_names(MOST_SERIES)
     frames = np.array(list(result.prediction.captions))
     if not (isinstance(prediction, Prediction) and names and len(frames) > 1):
         return
     forecast = prediction.forecast(result.grid.coordinates[: len(names)], prediction.request.error_bars, frames)
-    band = forecast.distribution and np.array([forecast.distribution.quantile(level) for level in (0.05, 0.95)])
+    band = interval_of(forecast)
     timeline = prediction.inputs.starts[0].timeline
     times = timeline.wanted - timeline.origin
     if timeline.dates is not None and (stamps := as_stamps(timeline.dates)).dtype.kind == "M":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -56,6 +56,14 @@ class Result:
     def crs(self) -> Crs | None:
         """The reference system of the output's coordinates. Gridded sites keep their own."""
         return self.targets.crs if self.targets and self.targets.like is not None else self.prediction.fitted.run.crs
+
+    def site_names(self, most: int) -> list[str]:
+        """Return the names of the first few targets, if those are single sites and no grid, mesh or rows with times."""
+        targets = self.targets
+        if targets is None or targets.like is not None or targets.mesh.cells is not None or targets.times is not None:
+            return []
+        names = targets.labels.iloc[:, 0] if targets.labels.size else range(1, len(self.grid.coordinates) + 1)
+        return [str(name) for name in islice(names, most)]
 
     def dataset(self) -> xr.Dataset:
         """Forecast at all the points, and label the arrays."""

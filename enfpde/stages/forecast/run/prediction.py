@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from enfpde.data.clock import as_stamps
 from enfpde.data.observations import Frames, Leads, Observations
 from enfpde.data.readers.account import Account
 from enfpde.data.units import unit_attributes
@@ -304,14 +305,6 @@ def join_forecasts(parts: Sequence[Forecast]) -> Forecast:
     centre = np.concatenate([each.centre for each in distributions])
     scale = np.concatenate([each.scale for each in distributions])
     return Forecast(np.concatenate(means), std, distributions[0]._replace(centre=centre, scale=scale))
-
-
-def as_stamps(dates: Any) -> np.ndarray:
-    """Return cftime's dates as NumPy's if those can hold them, which needs the everyday calendar."""
-    is_everyday = dates[0].calendar in ("standard", "proleptic_gregorian")
-    if is_everyday and pd.Timestamp.min.year + 1 < min(dates).year <= max(dates).year < pd.Timestamp.max.year:
-        return np.array([date.isoformat() for date in dates], "datetime64[ns]")
-    return dates
 
 
 def _time_coordinate(of_starts: Sequence[np.ndarray], attributes: dict[str, str]) -> tuple[Any, ...]:
