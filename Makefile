@@ -9,7 +9,7 @@ EXPERIMENTS := heat-plane latent-space navier-stokes long-rollout heat-sphere sh
 PRESET ?= quick
 WORKDIR ?= .
 
-.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu test-recipes soak bench lint install environment system-packages browser
+.PHONY: demo reproduce $(EXPERIMENTS) results test test-gpu gpu-check test-recipes soak bench lint install environment system-packages browser
 
 demo: environment
 	$(BIN)/enfpde demo
@@ -28,6 +28,9 @@ test: environment
 
 test-gpu: environment
 	$(BIN)/pytest -m gpu
+
+gpu-check: test-gpu
+	$(BIN)/python benchmarks/speed gpu
 
 test-recipes: environment
 	$(BIN)/pytest -m recipes

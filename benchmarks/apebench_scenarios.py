@@ -8,7 +8,6 @@ Each fit has default settings, and learns from the 50 training trajectories, les
 test. Results go to benchmarks/results/apebench.json.
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import xarray as xr
 from recording import record_cases
 
 import enfpde
+from enfpde.workspace.runs import Run
 
 RESULT = Path(__file__).resolve().parent / "results" / "apebench.json"
 STEPS = 100
@@ -70,12 +70,12 @@ def score(forecast, truth):
 def measure(name, workdir):
     train, test = (solved(name, split, workdir) for split in ("train", "test"))
     enfpde.import_data(labelled(train), name, periodic=AXES[: train.ndim - 3], workdir=workdir)
-    start = time.perf_counter()
     model = enfpde.fit(name, name=name, workdir=workdir)
-    minutes = (time.perf_counter() - start) / 60
+    run = Run(model.path)
     forecasts = (model.forecast(labelled(each[None, :1]), range(STEPS + 1), std=False) for each in test)
     forecast = np.stack([each.to_dataarray("channel").transpose("time", ...) for each in forecasts])
-    return {"enfpde": score(forecast, test), "persistence": score(test[:, :1], test), "minutes": minutes}
+    scores = {"enfpde": score(forecast, test), "persistence": score(test[:, :1], test)}
+    return scores | {"form": run.form, "minutes": run.cost["seconds"] / 60}
 
 
 if __name__ == "__main__":

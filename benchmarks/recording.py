@@ -28,4 +28,6 @@ def round_figures(figures):
     """Return a number, or each of those in a list or a dictionary, to three digits."""
     if isinstance(figures, dict):
         return {key: round_figures(value) for key, value in figures.items()}
+    if isinstance(figures, str):
+        return figures
     return [round_figures(each) for each in figures] if np.ndim(figures) else float(f"{float(figures):.3g}")

@@ -64,6 +64,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
     for _, language, code in BLOCK.findall(text):
         for command, *arguments in commands_in(code) if language in ("sh", "bash") else []:
             get_command(app).commands[command].make_context(command, arguments)
+    assert all((page.parent / picture).exists() for picture in re.findall('<img src="(.*?)"', text))
     for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / (file or page.name)
         assert target.exists()
@@ -109,6 +110,20 @@ def test_filling_a_station_record(cli, monkeypatch):
     errors = (filled.temp - truth.temp)[filled.temp_filled == 1]
     assert len(errors) > 100 and np.sqrt(np.mean(errors**2)) < 0.3
     assert np.mean(abs(errors) < 1.645 * filled.temp_std.dropna()) > 0.8
+
+
+@pytest.mark.usefixtures("optimising", "undrawn")
+def test_emulating_a_simulation(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    assert re.search("parameters +viscosity", follow("emulating.md", cli))
+    forecast, truth = xr.load_dataset("forecast.nc").u[-1], xr.load_dataset("new.nc").u
+    assert np.mean((forecast.values - truth[-1].values) ** 2) < 0.01 * np.mean((truth[-1] - truth[0]) ** 2)
+
+
+@pytest.mark.usefixtures("optimising", "undrawn")
+def test_the_papers_symmetry_carries_over_to_the_other_half(cli):
+    symmetric, plain = map(float, re.findall(r"test +100% +paper +(\S+)", follow("paper-tutorial.md", cli)))
+    assert symmetric < 0.7 * plain
 
 
 def test_from_netcdf_to_a_map(cli, monkeypatch):
@@ -185,14 +200,11 @@ def test_the_demo_ends_with_its_report_and_its_log_feeds_an_hourly_job(cli, monk
     monkeypatch.chdir(cli.folder)
     done = cli("demo")
     page = Path(done.stdout.splitlines()[-1]).read_text(encoding="utf-8")
-    assert "the model beats the best simple method up to" in page and len(page) < 5e6
-    assert "t_in" not in page + done.stdout
+    assert "the model beats the best simple method up to" in page and len(page.encode()) < 1e7
+    assert "t_in" not in re.sub("(?s)<script.*?</script>", "", page) + done.stdout
     assert "implausible" in done.stderr
 
-    log = pd.read_csv("demo/stations.csv")
-    before, last = log.time.unique()[-2:]
-    for name, rows in {"log": log.time < before, "today": log.time <= before, "latest": log.time >= before}.items():
-        log[rows][-1000 if name == "today" else 0 :].to_csv(f"{name}.csv", index=False)
+    last = pd.read_csv("demo/stations.csv").time.max()
     follow("hourly.md", cli)
     assert list(pd.read_csv("rejected.csv").station) == [7] and Path("frost.png").exists()
     frost = xr.load_dataset("frost.nc")

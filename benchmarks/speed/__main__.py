@@ -13,7 +13,10 @@ from pathlib import Path
 
 from enfpde.cli.process import prepare_process
 
-PARTS = ("fitting", "cores", "forecasts", "batch", "step", "startup", "solvers", "scaling", "attention", "parity")
+PARTS = (
+    *("commands", "fitting", "cores", "forecasts", "batch", "step"),
+    *("startup", "solvers", "scaling", "attention", "parity"),
+)
 RESULTS = Path(__file__).resolve().parents[1] / "results"
 
 
@@ -33,10 +36,10 @@ def machine():
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all of those by default, or gpu")
     parser.add_argument("--workdir", type=Path, default=Path("bench"))
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
+    if unknown := set(arguments.parts) - {*PARTS, "gpu"}:
         parser.error(f"Unknown part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
     arguments.workdir.mkdir(exist_ok=True)
     RESULTS.mkdir(exist_ok=True)

@@ -36,7 +36,7 @@ def _fit(cores):
     split_cores()  # as the command does, before JAX is loaded
     from enfpde.training import loop
 
-    awaited = loop._awaited
+    awaited = loop._wait_for
     spans = []
 
     def timed(result):
@@ -45,7 +45,7 @@ def _fit(cores):
         spans.append(time.perf_counter() - start)
         return result
 
-    loop._awaited = timed
+    loop._wait_for = timed
     with suppress(SystemExit):
         main(["fit", "navier-stokes", "--name", f"cores-{cores}", "--overwrite"])
     log = json.loads(Path(f"runs/cores-{cores}/log.json").read_bytes())
