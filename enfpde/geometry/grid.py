@@ -122,15 +122,16 @@ class Grid:
         return self
 
     def thinned(self, points: int) -> tuple["Grid", Int[np.ndarray, " kept"]]:
-        """About so many of its points, evenly spread, and their numbers."""
-        share = min(points / len(self.coordinates), 1)
+        """Return at most so many of its points, and their numbers. A regular grid stays regular, as kernels need."""
         numbers = np.arange(len(self.coordinates))
         if self.mesh:
             kept = np.sort(np.random.default_rng(0).permutation(numbers)[:points])
             return replace(self, axes={axis: nodes[kept] for axis, nodes in self.axes.items()}, cells=None), kept
-        counts = (max(round(size * share ** (1 / len(self.shape))), 2) for size in self.shape)
+        strides = np.ones(len(self.shape), int)
+        while (counts := -(-np.array(self.shape) // strides)).prod() > points and counts.max() > 3:
+            strides[counts.argmax()] += 1
         chosen = [
-            (2 * np.arange(count) + 1) * size // (2 * count) for count, size in zip(counts, self.shape, strict=True)
+            np.arange((size - 1) % stride // 2, size, stride) for size, stride in zip(self.shape, strides, strict=True)
         ]
         axes = {axis: nodes[kept] for (axis, nodes), kept in zip(self.axes.items(), chosen, strict=True)}
         return replace(self, axes=axes), numbers.reshape(self.shape)[np.ix_(*chosen)].ravel()

@@ -53,7 +53,7 @@ class PaperModel(AbstractPointModel):
     decoder: EquivariantField
     encoder: MetaEncoder | Autodecoder
     dynamics: LatentOde
-    prior: LatentPrior | None = None
+    prior: LatentPrior | None  # which is measured once the encoder has learned
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class PaperModel(AbstractPointModel):
         decoder_key, dynamics_key = jax.random.split(key)
         self.quadrature = settings.encoder.quadrature
         self.context = settings.context
+        self.prior = None
         self.constellation = geometry.constellation(settings.latents, variance)
         context = settings.context
         spacing = self.constellation.spacing
