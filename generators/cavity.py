@@ -12,6 +12,7 @@ in, and the course of the spin-up then depends on the steps and the cells as wel
 
 import random
 from itertools import product
+from operator import add
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -128,8 +129,8 @@ class Cavity(AbstractProblem):
             for _ in range(steps):
                 carrier += RELAXATION * (stream - carrier)
                 systems = (each.system(stream, carrier, self.dt, self.vel_top) for each in components)
-                matrices, knowns = zip(*systems, strict=True)
-                stream[1:-1, 1:-1].flat = _solve(sum(matrices), sum(knowns))
+                matrix, known = map(add, *systems)
+                stream[1:-1, 1:-1] = _solve(matrix, known).reshape(self.cells - 1, -1)
             recorded.append(self._velocity(stream, nodes))
         return np.stack(recorded, axis=1)
 
@@ -142,10 +143,12 @@ class Cavity(AbstractProblem):
 
 def benchmark_cases() -> list[dict[str, float]]:
     """Return the cases in a fixed random order. They vary the fluid, the lid's speed, or the shape."""
-    fluids = [{"density": density, "viscosity": viscosity} for density, viscosity in product(DENSITIES, VISCOSITIES)]
-    lids = [{"vel_top": speed} for speed in range(1, 51)]
+    fluids = [
+        {"density": float(density), "viscosity": viscosity} for density, viscosity in product(DENSITIES, VISCOSITIES)
+    ]
+    lids = [{"vel_top": float(speed)} for speed in range(1, 51)]
     shapes = [{"height": height, "width": width} for height, width in product(SIDES, SIDES)]
-    cases = [USUAL | {name: float(value) for name, value in case.items()} for case in (*fluids, *lids, *shapes)]
+    cases = [USUAL | case for case in (*fluids, *lids, *shapes)]
     random.Random(0).shuffle(cases)
     return cases
 

@@ -8,7 +8,7 @@ from typer import Option
 from enfpde.cli.import_flags import Files, listed, with_import_flags
 from enfpde.cli.options import Workdir
 
-Plot = Annotated[Path | None, Option(help="A .png, .pdf or .svg to draw; a .png beside --out by default.")]
+Plot = Annotated[Path | None, Option(help="A .png, .pdf, .svg or .html to draw; a .png beside --out by default.")]
 UsedRun = Annotated[str | None, Option("--run", metavar="RUN", help="Use this run, in place of a new fit.")]
 Name = Annotated[str | None, Option(help="Of the dataset and the run; by default it follows from the files.")]
 Replace = Annotated[bool, Option("--overwrite", help="Replace files that enfpde did not write, and what has --name.")]

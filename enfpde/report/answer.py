@@ -93,7 +93,7 @@ def _verdict(subject: str, contest: Comparison, layout: Layout) -> str:
 
 def _losses(contest: Comparison, layout: Layout) -> Iterator[str]:
     """Yield a sentence for each simple method that wins at some leads."""
-    lost = sorted(np.flatnonzero(contest.losses[1:]) + 1, key=contest.rivals.__getitem__)
+    lost = sorted((np.flatnonzero(contest.losses[1:]) + 1).tolist(), key=contest.rivals.__getitem__)
     for rival, group in groupby(lost, contest.rivals.__getitem__):
         leads = [lead_in_words(lead, layout) for lead in group]
         when = f"at {leads[0]}" if len(leads) == 1 else f"at {len(leads)} leads from {leads[0]} to {leads[-1]}"

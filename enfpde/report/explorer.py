@@ -86,7 +86,7 @@ class Surface:
 
 class Layer(NamedTuple):
     name: str
-    kind: Literal["mean", "std", "error", "chance"]  # layers of the kind "mean" share their scale
+    kind: str  # "mean", "std", "error" or "chance". Layers of the first kind share their scale.
     unit: str
     surface: Surface
     values: Values  # with one frame, if it does not change with the lead

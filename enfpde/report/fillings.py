@@ -52,7 +52,7 @@ class FilledFrames(NamedTuple):
     def _picture(self) -> Figure:
         """Draw a frame with a typical number of gaps: as given, as filled, and the standard deviation in its gaps."""
         counts = np.isfinite(self.mean).sum(axis=(1, 2))
-        frame = np.argmin(abs(counts - np.median(counts[counts >= min(counts.max(), 1)])))
+        frame = int(np.argmin(abs(counts - np.median(counts[counts >= min(counts.max(), 1)]))))
         given = self.given[frame]
         filled = np.where(np.isnan(self.mean[frame]), given, self.mean[frame])
         layers = []

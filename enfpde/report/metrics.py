@@ -84,7 +84,9 @@ class Score:
 
     def by_window(self) -> dict[str, Any]:
         """Return each field's sums of square errors, and counts of values, by window and lead."""
-        squares, counts = np.where(np.isfinite(self._windows), self._windows, None).transpose(1, 3, 0, 2).tolist()
+        sums = np.array(self._windows, object)
+        sums[~np.isfinite(self._windows)] = None
+        squares, counts = sums.transpose(1, 3, 0, 2).tolist()
         return {
             "squares": dict(zip(self.fields, squares, strict=True)),
             "counts": dict(zip(self.fields, counts, strict=True)),

@@ -40,6 +40,18 @@ def with_a_cycle_a_gap_a_static_field_and_a_parameter():
     return data.assign(vorticity=wave.where(data.x + data.y > 0), depth=data.x * data.y)
 
 
+def record_steady_studies():
+    """Each form has a run, with its forecast of the last design."""
+    rng = np.random.default_rng(0)
+    source = xr.DataArray(rng.random((13, 8)), {"x": np.arange(8.0)}, ("design", "x"))
+    designs = xr.Dataset({"source": source, "u": source.cumsum("x")})
+    enfpde.import_data(designs.isel(design=slice(12)), "designs", covariates=["source"])
+    designs[["source"]].isel(design=[12]).to_netcdf("design.nc")
+    for name, use in (("steady", False), ("operator", True)):
+        run = enfpde.fit("designs", name=name, settings={"fit.anchored.operator": BRIEF | {"use": use, "layers": 1}})
+        run.forecast("design.nc").to_dataframe().to_csv(f"forecasts/{name}.csv")
+
+
 def record():
     sizes = {"train": 3, "val": 1, "test": 1, "frames": 4, "equation.resolution": 12, "equation.first_frame": 2}
     enfpde.generate("navier-stokes", preset="smoke", name="generated", settings={"generate": sizes})
@@ -52,6 +64,7 @@ def record():
     for name, (dataset, model, settings) in RUNS.items():
         run = enfpde.fit(dataset, model=model, preset="smoke", name=name, settings={f"fit.{model}": settings})
         run.forecast("readings.csv", [0, 1.5], "sites.csv").to_dataframe().to_csv(f"forecasts/{name}.csv")
+    record_steady_studies()
     enfpde.load("linear").forecast("readings.csv", 0, save_state="state.npz")
     scored = shutil.copytree("runs/imported", "runs/scored")  # a run keeps its scores, and would not repeat them
     enfpde.evaluate(scored)[["method", "split", "mse_t_in", "mse_t_out"]].to_csv("scores.csv", index=False)

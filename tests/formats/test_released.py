@@ -60,6 +60,14 @@ def test_a_run_gives_its_recorded_forecast(released, version, name):
     pd.testing.assert_frame_equal(*from_readings(released[version], name), check_dtype=False, rtol=0, atol=2e-3)
 
 
+@pytest.mark.parametrize("name", ["steady", "operator"])
+@pytest.mark.parametrize("version", VERSIONS[2:])
+def test_a_steady_study_gives_its_recorded_field(released, version, name):
+    found = enfpde.load(name, workdir=released[version]).forecast(released[version] / "design.nc").to_dataframe()
+    recorded = pd.read_csv(released[version] / f"forecasts/{name}.csv")
+    assert found[["u", "u_std"]].to_numpy() == pytest.approx(recorded[["u", "u_std"]].to_numpy(), abs=2e-3)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_of_version_2_gives_its_recorded_mean_with_error_bars_of_the_present_filter(released, name):
     found, recorded = from_readings(released[2], name)

@@ -36,7 +36,9 @@ class LatentPrior(NamedTuple):
         mean = own.mean(axis=0)[orders].mean(axis=0)
         moved = ((own[:, order] - mean).reshape(len(own), -1) for order in orders)
         covariance = sum(each.T @ each for each in moved) / (len(own) * len(orders))
-        return cls(*(np.asarray(part, np.float32) for part in (mean, covariance, noise)), fewer_than)
+        return cls(
+            mean.astype(np.float32), np.asarray(covariance, np.float32), np.asarray(noise, np.float32), fewer_than
+        )
 
     @classmethod
     def empty(cls) -> "LatentPrior":
@@ -66,7 +68,7 @@ class LatentPrior(NamedTuple):
             weights = jnp.linalg.solve(jacobian @ cross + jnp.diag(noise**trust), innovations)
             return mean + cross @ weights, None
 
-        trusts = np.minimum(np.linspace(0.25, 1.25, STEPS), 1)
+        trusts = jnp.minimum(jnp.linspace(0.25, 1.25, STEPS), 1)
         with jax.default_matmul_precision("highest"):
             return latents_at(jax.lax.scan(step, mean, trusts)[0])
 
