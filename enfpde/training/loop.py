@@ -26,6 +26,7 @@ from enfpde.training.devices import Replicas, agree_on, leads, local, memory_siz
 from enfpde.training.feed import Feed
 from enfpde.training.phase import AbstractPhase, Model
 from enfpde.training.program import Log, Program, TrainingState
+from enfpde.workspace.records import Check, read_checked
 
 # A dispatch ends with a checkpoint. It takes so many steps, unless that would be quicker or slower than these.
 DISPATCH_STEPS = 200  # in a call of the compiled loop, which makes the cost of the call small
@@ -58,6 +59,12 @@ class Trainer:
         trainer = replace(self, folder=self.checkpoints / "trial", budget=None)
         trainer.checkpoints.mkdir(parents=True, exist_ok=True)
         return trainer
+
+    def recent_gain(self) -> float:
+        """Return the factor by which the least MSE on val fell in the second half of the last phase."""
+        log = read_checked(self.folder / "log.json", list[Check], []) if leads() else []
+        errors = [check["val_mse"] for check in log if check["phase"] == log[-1]["phase"]]
+        return float(agree_on(min(errors[: len(errors) // 2]) / (min(errors) + 1e-30) if len(errors) > 1 else 1.0))
 
     def train(self, phase: AbstractPhase[Model], model: Model) -> Model:
         """Run or resume a phase, and return the model at its best validation."""

@@ -75,8 +75,7 @@ def train(
     if not contest.may_try_a_network(models[-1], networks.may_use_lattice):
         return models[-1]
     rival = contest.forecasts_of(models)
-    is_unbeatable = rival.crps < NETWORK_MARGIN * NEGLIGIBLE
-    if is_unbeatable or contest.best([rival, contest.forecasts_of([networks.trial])], "After a trial") is rival:
+    if not contest.is_worth_training(networks, rival):
         notice(f"To train a network in full anyway: {Option.SET.pair('fit.anchored.network', 'true')}.")
         return models[-1]
     return contest.best_forecaster(networks.train(None, after_a_trial), rival)
@@ -132,6 +131,18 @@ class FormSelection:
         has_a_chance = may_use_lattice or best.form != "kriging"
         return bool(is_free and has_a_chance and pairs >= self.settings.linear_below and self._forecasts.cases)
 
+    def is_worth_training(self, networks: Networks, rival: Candidate) -> bool:
+        """Tell whether a network's trial would be ahead of its rival, if it went on improving as it last did.
+
+        Training in full doubles the trial's steps several times. Two of those doublings are counted on, and together
+        they lower a CRPS by as much as one lowers an MSE. On noisy data a trial soon stops improving, and gets nothing.
+        """
+        if rival.crps < NETWORK_MARGIN * NEGLIGIBLE:
+            return False
+        trial = self.forecasts_of([networks.trial])
+        gain = self.trainer.for_trial().recent_gain()
+        return self.best([rival, trial], "After a trial", margin=1 / max(gain, 1)) is trial
+
     def forecasts_of(self, models: list) -> Candidate:
         """Score one form on forecasts of val."""
         return Candidate(models, self._forecasts.score(models))
@@ -145,7 +156,7 @@ class FormSelection:
         return best.model
 
     def best(self, candidates: list[Candidate], when: str, margin: float = 1) -> Candidate:
-        """Return the candidate with the least CRPS. A network must be ahead of the others by the factor `margin`."""
+        """Return the candidate with the least CRPS. That of a network is first multiplied by the `margin`."""
         best = min(
             candidates, key=lambda each: each.crps * (margin if isinstance(each.model, AbstractNetworkModel) else 1)
         )

@@ -22,7 +22,6 @@ from enfpde.training.loop import Trainer
 FEWEST_DESIGNS = 32  # in train, for a network to get a trial
 TRIAL_POINTS = 2**22  # in all the batches of the trial, which then takes some seconds
 TRIAL_STEPS = (300, 1500)  # the fewest and the most. A larger grid gets fewer.
-TRIAL_ALLOWANCE = 4  # times the Gaussian process's MSE. Training in full gains more than that on a trial.
 
 
 def train_steady(
@@ -58,8 +57,10 @@ def train_steady(
         notice("Giving a network a short trial.")
         steps = min(int(np.clip(TRIAL_POINTS // len(data.support), *TRIAL_STEPS)), settings.operator.steps)
         brief = settings.operator.model_copy(update={"steps": steps})
-        _, error = train_operator(brief, study, operator, trainer.for_trial(), checked)
-        if not goes_on(error, TRIAL_ALLOWANCE, "After a trial"):
+        trial = trainer.for_trial()
+        _, error = train_operator(brief, study, operator, trial, checked)
+        # Training in full is counted on to gain twice over what the trial's second half did.
+        if not goes_on(error, max(trial.recent_gain(), 1) ** 2, "After a trial"):
             return process
 
     if trainer.budget:
