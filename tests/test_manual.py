@@ -112,7 +112,7 @@ def test_filling_a_station_record(cli, monkeypatch):
     assert np.mean(abs(errors) < 1.645 * filled.temp_std.dropna()) > 0.8
 
 
-@pytest.mark.usefixtures("optimising", "undrawn")
+@pytest.mark.usefixtures("optimising")
 def test_emulating_a_simulation(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     assert re.search("parameters +viscosity", follow("emulating.md", cli))

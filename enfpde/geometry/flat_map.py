@@ -35,6 +35,11 @@ class FlatMap(NamedTuple):
     ticks: tuple[Ticks | None, Ticks | None] = None, None  # where the page's coordinates are not the user's
     level: Int[np.ndarray, "..."] | None = None  # the part of `points` in which a vector's first two components lie
 
+    @property
+    def unprojected_axes(self) -> tuple[str, str]:
+        """The coordinates across and up, if a globe is drawn as a plain map."""
+        return ("lon", "lat") if self.projection else self.axes
+
     def arrows(self) -> Int[np.ndarray, " points"]:
         """Return some points, evenly spread, at which to draw a vector."""
         if self.level is None:

@@ -67,16 +67,15 @@ class Surface:
         view = self.view
         flat = view.flat
         units = view.run.units | UNITS
-        axes = ("lon", "lat") if flat.projection else flat.axes
         ticks = None if flat.projection else flat.ticks[1]
         shores = view.in_user_units(*view.shores) if view.has_shores else (np.zeros(0), np.zeros(0))
         return {
             "kind": self.kind,
-            "x": self.x,
-            "y": self.y,
+            "across": self.x,
+            "up": self.y,
             "names": self.names,
             "sites": self.sites,
-            "labels": [with_unit(axis, units.get(axis, "")) for axis in axes],
+            "labels": [with_unit(axis, units.get(axis, "")) for axis in flat.unprojected_axes],
             "aspect": flat.aspect,
             "ticks": ticks and {"tickvals": list(ticks), "ticktext": list(ticks.values())},
             "caption": flat.caption,

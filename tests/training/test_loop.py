@@ -67,14 +67,14 @@ def train(folder, phase, budget=None):
 
 def interrupt(folder, phase, dispatches=8, budget=None):
     """Of seven steps each, after a first of one."""
-    awaited, left = loop._awaited, iter(range(dispatches))
+    awaited, left = loop._wait_for, iter(range(dispatches))
 
     def until_ctrl_c(result):
         if next(left, None) is None:
             raise KeyboardInterrupt
         return awaited(result)
 
-    with patch.multiple(loop, _awaited=until_ctrl_c, _next_count=lambda _: 7), pytest.raises(KeyboardInterrupt):
+    with patch.multiple(loop, _wait_for=until_ctrl_c, _next_count=lambda _: 7), pytest.raises(KeyboardInterrupt):
         train(folder, phase, budget)
 
 
@@ -147,14 +147,14 @@ def test_tensorboard_has_the_curves_while_the_phase_still_runs(tmp_path):
 
 
 def test_steps_are_dispatched_by_the_hundred(tmp_path):
-    with patch.object(loop, "_awaited", wraps=loop._awaited) as dispatches:
+    with patch.object(loop, "_wait_for", wraps=loop._wait_for) as dispatches:
         train(tmp_path, Parabola(steps=1200))
     assert 0 < dispatches.call_count <= 12
 
 
 def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
     failure = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 80 GiB.")
-    with patch.object(loop, "_awaited", side_effect=failure), pytest.raises(ComputationError) as error:
+    with patch.object(loop, "_wait_for", side_effect=failure), pytest.raises(ComputationError) as error:
         train(tmp_path, Parabola())
     assert str(error.value).endswith("a lower fit.toy.parabola.batch.")
 

@@ -58,8 +58,10 @@ def stage(request, before, tiny, tmp_path_factory):
 
 def test_kills_at_random_moments_lose_nothing(before, stage, tmp_path):
     cli, rng = before.copied_to(tmp_path), np.random.default_rng(stage.changes)
-    for stop in map(signal.Signals, rng.permutation(list(STOPS))):
-        moment = rng.integers(stage.changes // 8, stage.changes // 3 + 1)
+    # The last kill comes late enough for an empty dataset to have been set up, which takes a third of the changes.
+    shares = [rng.uniform(1 / 8, 1 / 5), rng.uniform(1 / 8, 1 / 5), rng.uniform(0.45, 0.5)]
+    for stop, share in zip(map(signal.Signals, rng.permutation(list(STOPS))), shares, strict=True):
+        moment = int(share * stage.changes)
         process = cli.start(*stage.command, program=(tripwire_script.__file__, stop.name, moment))
         _, message = process.communicate(timeout=200)
         assert process.returncode == -stop and STOPS[stop] in message and "Traceback" not in message, message

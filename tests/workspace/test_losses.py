@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from plotly.offline import get_plotlyjs
 from tripwire import tripwire
 
 import enfpde
@@ -229,7 +230,8 @@ def test_a_recipe_still_counts_after_a_move_and_its_place_is_not_told(tmp_path, 
     moved = (tmp_path / "work").rename(tmp_path / "moved")
     path.unlink(missing_ok=True)
     assert enfpde.evaluate(enfpde.fit(workdir=moved), workdir=moved)["method"][0] == "fno"
-    texts = [file.read_text() for file in moved.rglob("*") if file.suffix in (".json", ".html")]
+    files = (file for file in moved.rglob("*") if file.suffix in (".json", ".html"))
+    texts = [file.read_text().replace(get_plotlyjs(), "") for file in files]
     assert texts and not any(tmp_path.name in text or "private" in text for text in texts)
 
 

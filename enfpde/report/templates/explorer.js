@@ -12,7 +12,7 @@ class Explorer {
   constructor(holder) {
     const { contents, surfaces, arrays } = dataOf(holder);
     this.scenes = contents;
-    this.surfaces = surfaces;
+    this.surfaces = surfaces.map(({ across, up, ...rest }) => ({ x: across, y: up, ...rest }));
     this.arrays = arrays.map((text) => new Float32Array(Uint8Array.from(atob(text), (each) => each.charCodeAt(0)).buffer));
 
     const onchange = () => this.show();

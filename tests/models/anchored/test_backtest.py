@@ -1,5 +1,6 @@
 """Each rule of the back-test: what a case hides, how cases are scored, and which candidate wins."""
 
+import json
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
 
@@ -15,6 +16,7 @@ from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.models.anchored import choice
 from enfpde.models.anchored.backtest import BackTest, BackTestResult
 from enfpde.models.anchored.backtest.cases import FILLING, BackTestCase, tasks_for
+from enfpde.training.loop import Trainer
 
 FRAMES = 200
 STATIONS = 20
@@ -96,7 +98,7 @@ def test_the_score_is_the_log_of_the_crps_in_spreads_and_a_perfect_task_has_a_fl
             Distribution(np.nan_to_num(case.truth) + error, np.full(case.truth.shape, 1e-9)) for case in backtest.cases
         ]
         scores = backtest._outcome(forecasts).scores
-        np.testing.assert_allclose(np.exp(scores.compressed()), error / spread + 1e-3, rtol=1e-3)
+        np.testing.assert_allclose(np.exp(scores.compressed()), error / spread + 1e-4, rtol=1e-3)
 
 
 def test_a_forecast_beyond_a_detection_limit_is_not_blamed_for_how_far():
@@ -122,13 +124,25 @@ def test_calibration_makes_the_interval_cover_ninety_percent_at_each_lead():
 
 
 @pytest.mark.parametrize(("crps", "winner"), [(0.9, "linear"), (0.8, "anchors")])
-def test_a_network_must_win_by_its_margin(crps, winner):
+def test_a_network_must_win_by_its_margin(crps, winner, tmp_path):
     def candidate(model, crps):
         return choice.Candidate([model], BackTestResult(np.ma.log([[crps]]), list))
 
     linear = candidate(SimpleNamespace(form="linear"), 1.0)
     network = candidate(Mock(AbstractNetworkModel, form="anchors"), crps)
-    assert choice._best([linear, network], "Here").model.form == winner
+    contest = choice.FormSelection(None, None, Trainer(tmp_path, 0, ""))
+    assert contest.best([linear, network], "Here", choice.NETWORK_MARGIN).model.form == winner
+
+
+@pytest.mark.parametrize(("val_errors", "is_trained"), [([9, 4, 2, 1], True), ([2, 1.1, 1, 1.3], False)])
+def test_a_trial_that_is_behind_goes_on_only_if_it_was_still_improving(val_errors, is_trained, tmp_path):
+    trainer = Trainer(tmp_path, 0, "")
+    log = [{"phase": "a", "step": 1, "steps": 4, "train_mse": 1, "val_mse": each} for each in val_errors]
+    (trainer.for_trial().folder / "log.json").write_text(json.dumps(log))
+    contest = choice.FormSelection(None, None, trainer)
+    contest.forecasts_of = lambda models: choice.Candidate(models, BackTestResult(np.ma.log([[1.5]]), list))
+    rival = choice.Candidate([SimpleNamespace(form="linear")], BackTestResult(np.ma.log([[1.0]]), list))
+    assert contest.is_worth_training(Mock(trial=Mock(AbstractNetworkModel, form="lattice")), rival) is is_trained
 
 
 def test_a_stronger_transform_must_win_by_more_than_a_standard_error():
