@@ -89,7 +89,8 @@ def account_lines(account: Tree, units: Mapping[str, str]) -> Iterator[Line]:
         values = "no values" if tally["min"] is None else f"{tally['min']:.6g} to {tally['max']:.6g}"
         share = 100 * tally["gaps"] / max(tally["gaps"] + tally["values"], 1)
         yield _with_unit(name, units), f"{values}, {share:.3g}% gaps"
-    yield "read", " and ".join(f"{count:,} {what}" for what, count in account["read"].items())
+    counts = (f"{count:,} {what.removesuffix('s') if count == 1 else what}" for what, count in account["read"].items())
+    yield "read", " and ".join(counts)
     by_role = defaultdict(list)
     for name, role in account["variables"].items():
         by_role[role].append(name or "(untitled)")
