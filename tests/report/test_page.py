@@ -1,6 +1,5 @@
 """The pages, in a real browser that has no network: of stations, a plane and a sphere."""
 
-import re
 import shutil
 from io import StringIO
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("undrawn")]
 
@@ -17,6 +16,7 @@ SCRIPT = "<script>window.ran=1</script>"
 FIELD = "=1+1 <b>u"
 LAPSE = -0.006  # per metre
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+LIGHT_INK, DARK_INK = "rgb(230, 232, 235)", "rgb(28, 30, 33)"
 
 
 @pytest.fixture(scope="module")
@@ -162,12 +162,13 @@ def test_it_fits_a_phone_in_the_dark_and_a_sheet_of_paper(stations, shared_cli, 
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert min(page.locator(".nsewdrag").evaluate_all("all => all.map(each => each.getBBox().width)")) > 150
     ticks = page.locator(".xtick text").first
-    assert min(map(int, re.findall(r"\d+", ticks.evaluate("text => getComputedStyle(text).fill")))) > 200
+    # A chart is drawn again when its width changes, and `expect` waits for that.
+    expect(ticks).to_have_css("fill", LIGHT_INK)
 
     page.set_viewport_size({"width": 718, "height": 1000})  # A4, within its margins
     page.emulate_media(media="print")
     assert max(page.locator(".scorecard li, table").evaluate_all(right_edges)) <= 718
-    assert max(map(int, re.findall(r"\d+", ticks.evaluate("text => getComputedStyle(text).fill")))) < 50
+    expect(ticks).to_have_css("fill", DARK_INK)
 
 
 @pytest.mark.parametrize(
