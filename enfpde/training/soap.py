@@ -44,7 +44,7 @@ def soap(learning_rate: float, momentum: float) -> optax.GradientTransformation:
 
         updates, moments = zip(*map(jax.vmap(step), _stack(gradients), state[1]), strict=True)
         is_due = count % REFRESH == 1
-        refreshed = jax.lax.cond(is_due, lambda: list(map(jax.vmap(_refresh), moments)), lambda: list(moments))
+        refreshed = jax.lax.cond(is_due, _refresh_all, list, moments)
         return _unstack(updates, gradients), (count, refreshed)
 
     return optax.GradientTransformation(start, update)
@@ -79,6 +79,11 @@ def _accumulate(gradient: Array, moments: GradientMoments, momentum: float) -> G
         square=MEMORY * moments.square + (1 - MEMORY) * _rotate(gradient, moments.bases) ** 2,
         covariances=tuple(covariance(axis, old) for axis, old in enumerate(moments.covariances)),
     )
+
+
+def _refresh_all(stacks: Sequence[GradientMoments]) -> list[GradientMoments]:
+    # Not `vmap`. On a CPU, JAX blocks a thread for each batch of factorisations, and deadlocks when none is left.
+    return [jax.lax.map(_refresh, stack) for stack in stacks]
 
 
 def _refresh(moments: GradientMoments) -> GradientMoments:

@@ -1,5 +1,9 @@
 """The optimiser SOAP, on a least-squares problem whose answer is known."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,3 +31,27 @@ def test_it_solves_correlated_least_squares_more_closely_than_adam():
         return loss(jax.lax.scan(step, (start, optimiser.init(start)), length=600)[0][0])
 
     assert error_after_training(soap(0.05, 0.9)) < 0.5 * error_after_training(optax.adam(0.05, b2=0.99))
+
+
+TWO_DEVICES = """
+import jax, numpy as np, optax
+from enfpde.training.devices import Replicas
+from enfpde.training.soap import soap
+
+rng = np.random.default_rng(0)
+weights = [rng.normal(size=(size, size + 1)).astype("f4") for size in range(48, 54) for _ in range(4)]
+optimiser = soap(0.05, 0.9)
+
+def step(_, state):
+    updates, moments = optimiser.update(*state)
+    return optax.apply_updates(state[0], updates), moments
+
+train = jax.jit(lambda weights: jax.lax.fori_loop(0, 400, step, (weights, optimiser.init(weights)))[0])
+print(np.std(train(Replicas(2).copied(weights))[0]))
+"""
+
+
+def test_two_devices_that_share_two_threads_do_not_wait_for_each_other_forever():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "NPROC": "1"}
+    spread = subprocess.check_output([sys.executable, "-c", TWO_DEVICES], env=environment, timeout=300)
+    assert float(spread) < 0.5
