@@ -25,7 +25,7 @@ WITH_PRESETS = ("generate", "fit", "run", "reproduce")
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
-def follow(page, cli, heading=""):
+def follow(page, cli, heading="", preset=("--preset", "smoke")):
     """Write each block that the text gives a file name, and run the others. Returns what they print."""
     text, printed = (DOCS / page).read_text(encoding="utf-8"), ""
     for name, language, code in BLOCK.findall(text.split(f"## {heading}")[1].split("\n## ")[0] if heading else text):
@@ -36,7 +36,7 @@ def follow(page, cli, heading=""):
             printed += subprocess.check_output([sys.executable, "script.py"], text=True)
         else:
             for command, *arguments in commands_in(code):
-                printed += cli(command, *arguments, *["--preset", "smoke"] * (command in WITH_PRESETS)).stdout
+                printed += cli(command, *arguments, *preset * (command in WITH_PRESETS)).stdout
     return printed
 
 
@@ -115,7 +115,7 @@ def test_filling_a_station_record(cli, monkeypatch):
 @pytest.mark.usefixtures("optimising")
 def test_emulating_a_simulation(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
-    assert re.search("parameters +viscosity", follow("emulating.md", cli))
+    assert re.search("parameters +viscosity", follow("emulating.md", cli, preset=()))
     forecast, truth = xr.load_dataset("forecast.nc").u[-1], xr.load_dataset("new.nc").u
     assert np.mean((forecast.values - truth[-1].values) ** 2) < 0.01 * np.mean((truth[-1] - truth[0]) ** 2)
 
