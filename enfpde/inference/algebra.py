@@ -1,20 +1,22 @@
 """Dense linear algebra that runs in SciPy on the host, and in JAX on the device or under a trace."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from math import ceil
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 from threadpoolctl import ThreadpoolController
 
 Matrix = Float[Any, "rows columns"]
 Square = Float[Any, "rows rows"]
 
+ROWS_AT_ONCE = 1024  # which bounds the memory
 USUAL_READINGS = 16  # the weight of the belief that the field varies as usual
 
 
@@ -31,6 +33,21 @@ _thread_pools = cache(ThreadpoolController)
 def namespace(*arrays: Any) -> Any:
     """Return `jax.numpy` if any of the arrays is JAX's, and otherwise NumPy."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def map_in_batches(function: Callable[[PyTree], PyTree], arrays: PyTree) -> PyTree:
+    """Map a function over the arrays' rows, in batches of one size, which take little memory and compile once."""
+    count = len(jax.tree.leaves(arrays)[0])
+    if count <= ROWS_AT_ONCE:
+        return jax.vmap(function)(arrays)
+
+    def of_batch(rows: jax.Array) -> PyTree:
+        return jax.vmap(function)(jax.tree.map(lambda part: jnp.asarray(part)[rows], arrays))
+
+    batches = ceil(count / ROWS_AT_ONCE)
+    size = ceil(count / batches)
+    results = jax.lax.map(of_batch, jnp.arange(batches * size).reshape(batches, size) % count)
+    return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:count], results)
 
 
 def distances(first: Float[Any, "rows axes"], second: Float[Any, "columns axes"]) -> Matrix:

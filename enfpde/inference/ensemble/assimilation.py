@@ -31,6 +31,7 @@ from enfpde.inference.quality_control import (
 from enfpde.inference.sensors import Mask, Suspicions
 
 BASIS_VALUES = 2**26  # at the sites that are read or decoded at once
+MOST_SITES = 2**17  # at once, unless the support has more points. Each takes some kilobytes beside its basis.
 KEPT_SITES = 4  # sets of places, since the same sensors report again and again
 KEPT_GAINS = 2  # of the prior, since many starts have the same sensors
 FEWEST_SITES = 16  # at once, however large the basis
@@ -58,7 +59,8 @@ class Assimilator:
         self.process = process
         self.units = units
         self.site_builder = site_builder
-        self._most_sites = max(BASIS_VALUES // site_builder.values_per_site, FEWEST_SITES)
+        affordable = max(BASIS_VALUES // site_builder.values_per_site, FEWEST_SITES)
+        self._most_sites = min(affordable, max(MOST_SITES, len(site_builder.support.places)))
         self._sites = lru_cache(KEPT_SITES)(self._new_sites)
         self._gains_of_prior = list[_CachedGain]()
         self._last_prior = dict[tuple[bytes, ...], Belief]()
@@ -88,7 +90,7 @@ class Assimilator:
     def assimilate(
         self, forecast: Belief, readings: Observations, suspicions: Suspicions | None = None, vectors: Channels = ()
     ) -> tuple[Belief, update.SmootherGain | None, Flags]:
-        """Take in simultaneous readings, or an even share of more than the basis can be held at.
+        """Take in simultaneous readings, or an even share of them if they are too many for the memory.
 
         Args:
             forecast: The belief at their time.

@@ -3,7 +3,6 @@
 Its error is a variance at each point times one fixed correlation, so its cost follows the number of points.
 """
 
-from math import ceil
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,6 +12,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.kriging import NUGGET_RANGE, Matern
+from enfpde.inference.algebra import map_in_batches
 from enfpde.inference.ensemble.belief import FineBelief, Map
 from enfpde.inference.ensemble.sites import NOBODY, EnsembleSites
 
@@ -20,7 +20,6 @@ LEAST_VARIANCE = 1e-12  # which keeps the covariance invertible
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
 ROUNDING = 1e-6  # of a variance, added to it so that two readings may share a place
 NARROWEST = 0.1  # of the lengths
-GROUPS_AT_ONCE = 1024  # which bounds the memory
 WAVES = 512  # that draws share. Kriging takes out the long ones, so enough short ones must be left.
 
 
@@ -38,7 +37,7 @@ class LocalMap(NamedTuple):
         def group(own: tuple[Array, Array]) -> Array:
             return jnp.einsum("crm,mc...->rc...", own[1], values[own[0]])
 
-        return _by_group(group, tuple(self)).reshape(-1, *values.shape[1:])
+        return map_in_batches(group, tuple(self)).reshape(-1, *values.shape[1:])
 
     def transposed(self, results: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
         """Apply the transpose of a map that has a result for each site."""
@@ -84,7 +83,7 @@ class Fine(NamedTuple):
             last = jnp.broadcast_to(jnp.eye(len(members))[:, -results:], (*seen.shape, results))
             return solve_triangular(root, last, trans=1, lower=True).mT * seen[:, None]
 
-        return LocalMap(earlier, _by_group(group, earlier))
+        return LocalMap(earlier, map_in_batches(group, earlier))
 
     def kriging(self, variance: Map, sites: EnsembleSites, noise: Map, known: Array) -> tuple[LocalMap, Map]:
         """Return the map from the readings' residuals to corrections on the support, and the variance left."""
@@ -100,7 +99,7 @@ class Fine(NamedTuple):
             return weights.mT, jnp.sum(weights * across, axis=1).T
 
         grouped = jax.tree.map(lambda part: part.reshape(len(nearest), -1, part.shape[-1]), support)
-        weights, explained = _by_group(group, (nearest, grouped))
+        weights, explained = map_in_batches(group, (nearest, grouped))
         # The variance that only `ROUNDING` leaves at a reading is no doubt about the field.
         left = (1 - 2 * ROUNDING) * variance - explained.reshape(variance.shape)
         return LocalMap(nearest, weights), jnp.maximum(left, 0)
@@ -141,18 +140,3 @@ class Fine(NamedTuple):
         shared = jnp.minimum(first.share.T[:, :, None], second.share.T[:, None])
         correlation = self.correlation.between(first.places, second.places)
         return first.std.T[:, :, None] * second.std.T[:, None] * shared * correlation
-
-
-def _by_group(function: Any, groups: Any) -> Any:
-    """Map a function over groups, in batches of one size, which take little memory and compile once."""
-    count = len(jax.tree.leaves(groups)[0])
-    if count <= GROUPS_AT_ONCE:
-        return jax.vmap(function)(groups)
-
-    def of_batch(rows: Array) -> Any:
-        return jax.vmap(function)(jax.tree.map(lambda part: jnp.asarray(part)[rows], groups))
-
-    batches = ceil(count / GROUPS_AT_ONCE)
-    size = ceil(count / batches)
-    results = jax.lax.map(of_batch, jnp.arange(batches * size).reshape(batches, size) % count)
-    return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:count], results)

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from enfpde.inference.algebra import map_in_batches
 from enfpde.inference.model import Sample
 from enfpde.models.anchored.anchors.basis import Basis
 from enfpde.models.anchored.anchors.blocks import BlockMatrix, in_contexts
@@ -35,7 +36,8 @@ class SparseRows(NamedTuple):
     values: Float[Any, "points near channels context"]
 
     def __matmul__(self, contexts: Float[Array, "size columns"]) -> Float[Array, "points channels columns"]:
-        return jnp.einsum("pnck,pnkm->pcm", self.values, in_contexts(contexts, self.values.shape[-1])[self.anchors])
+        by_anchor = jnp.asarray(in_contexts(contexts, self.values.shape[-1]))
+        return map_in_batches(lambda row: jnp.einsum("nck,nkm->cm", row.values, by_anchor[row.anchors]), self)
 
 
 class DesignMatrix:
