@@ -98,6 +98,7 @@ def forecast(
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
     from enfpde.data.readers.options import ImportOptions
+    from enfpde.inference.programs import traces_kept
     from enfpde.models.fitted_run import FittedRun
     from enfpde.stages import forecast as stage
     from enfpde.workspace.runs import Run
@@ -123,7 +124,8 @@ def forecast(
         overwrite=overwrite,
     )
     found = Workspace(workdir).runs.finished(run)
-    stage.forecast(FittedRun(Run(found.path, models or [])), request, tell, out, plot)
+    with traces_kept():
+        stage.forecast(FittedRun(Run(found.path, models or [])), request, tell, out, plot)
     print(*filter(None, [out, plot, rejected, save_state]), sep="\n")
 
 

@@ -15,8 +15,9 @@ from enfpde.geometry.kriging import Stencil
 from enfpde.inference.algebra import namespace
 from enfpde.inference.model import Drivers
 from enfpde.inference.normaliser import Normaliser, Summarise
+from enfpde.inference.programs import compiled
 from enfpde.inference.skill import Skill
-from enfpde.inference.stepping import Extrapolation, compiled
+from enfpde.inference.stepping import Extrapolation
 
 WELL_READ = 0.5  # the share of a frame, or of the most readings at one time, from which the dynamics may start
 

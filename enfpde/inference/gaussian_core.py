@@ -24,7 +24,7 @@ from enfpde.inference.gaussian_process import Frames, GaussianProcess, GaussianS
 from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.posterior import EXACT
-from enfpde.inference.stepping import compiled
+from enfpde.inference.programs import compiled
 from enfpde.messages.errors import InputError
 
 FRAMES_KEPT = 4  # a belief's default capacity, in whole frames

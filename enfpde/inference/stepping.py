@@ -1,21 +1,18 @@
 """Running dynamics that take whole frames over any duration, with a forcing."""
 
-from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from math import ceil
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from enfpde.inference.model import Forcing
+from enfpde.inference.programs import compiled
 
 WHOLE = 1e-3  # of a frame. Times that are so near to a whole frame count as one.
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 State = TypeVar("State", bound=Any)  # a named tuple with `drivers`, and the part of a frame that is `pending`
 
 
@@ -33,18 +30,6 @@ class Extrapolation(NamedTuple):
     def variance(self, frames: Float[Array, ""]) -> Float[Array, ""]:
         """Return the size of the error, which is taken to be as large as the effect that is extrapolated."""
         return (self.distance * jnp.tanh(self.sensitivity * frames)) ** 2
-
-
-def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Compile a function at full precision. A GPU would otherwise round the factors of each product to ten bits."""
-
-    @eqx.filter_jit
-    @wraps(function)
-    def precise(*arguments: Any, **options: Any) -> Result:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments, **options)
-
-    return precise
 
 
 @compiled

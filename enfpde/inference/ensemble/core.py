@@ -23,6 +23,7 @@ from enfpde.inference.ensemble.site_builder import SiteBuilder
 from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Drivers, Forcing
+from enfpde.inference.programs import compiled
 
 
 class EnsembleCore(AbstractCore):
@@ -77,15 +78,15 @@ def prior_under(process: AbstractProcess, site_builder: SiteBuilder, conditions:
     return _extrapolate(process, belief, edge)
 
 
-@stepping.compiled
+@compiled
 def _prior(process: AbstractProcess, drivers: Drivers) -> Belief:
     return process.prior(jax.tree.map(lambda part: jnp.asarray(part, float), drivers))
 
 
-_extrapolate = stepping.compiled(extrapolate)
+_extrapolate = compiled(extrapolate)
 
 
-@stepping.compiled
+@compiled
 def _distribution(process: AbstractProcess, units: Units, belief: Belief, sites: EnsembleSites) -> Distribution:
     belief = stepping.settle(process, belief)
     return units.distribution(belief, sites, *decode(process, belief, sites))

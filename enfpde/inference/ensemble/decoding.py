@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.process import AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
-from enfpde.inference.stepping import compiled
+from enfpde.inference.programs import compiled
 
 
 @compiled

@@ -18,6 +18,7 @@ from enfpde.inference.ensemble.process import AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
+from enfpde.inference.programs import compiled
 
 FOLLOWED = 32  # columns of a full root, which error bars follow through the dynamics
 FEWEST_LEADS = 32  # up to which leads are padded, so that few programs are compiled
@@ -119,7 +120,7 @@ def _outlook(
     return np.broadcast_to(found[: batch.size, : len(frames)], (batch.size, len(frames), *found.shape[2:]))
 
 
-@stepping.compiled
+@compiled
 def _outlooks(
     process: AbstractProcess,
     units: Units,

@@ -15,6 +15,7 @@ from enfpde.inference.ensemble.process import AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
+from enfpde.inference.programs import compiled
 
 TINY = 1e-30  # which keeps a ratio of zeros finite
 
@@ -55,7 +56,7 @@ def members(
         yield fields
 
 
-@stepping.compiled
+@compiled
 def _at_lead(
     process: AbstractProcess,
     units: Units,

@@ -13,7 +13,7 @@ from enfpde.inference.ensemble.fine import LEAST_VARIANCE
 from enfpde.inference.ensemble.localisation import Shift, Square, matrix_root
 from enfpde.inference.ensemble.process import AbstractProcess
 from enfpde.inference.ensemble.update import SmootherGain
-from enfpde.inference.stepping import compiled
+from enfpde.inference.programs import compiled
 
 
 class SmootherIncrement(NamedTuple):

@@ -8,7 +8,7 @@ from enfpde.inference.distribution import Bounds, Distribution
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.mean import harmonics
-from enfpde.inference.stepping import compiled
+from enfpde.inference.programs import compiled
 
 
 class Units(eqx.Module):

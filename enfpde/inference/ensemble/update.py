@@ -23,7 +23,8 @@ from enfpde.inference.ensemble.fine import LEAST_VARIANCE, ROUNDING, LocalMap
 from enfpde.inference.ensemble.localisation import MEMBERS, GlobalTransform, LocalTransform, Shift, Square
 from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
-from enfpde.inference.stepping import compiled, settle
+from enfpde.inference.programs import compiled
+from enfpde.inference.stepping import settle
 
 INFLATION_PRIOR = 10  # the degrees of freedom that speak for a sound ensemble, against those of each update
 LOCAL_SHARE = 0.02  # of a small ensemble's variance, which is taken to lie outside its span (Hamill and Snyder, 2000)

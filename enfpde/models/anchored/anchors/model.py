@@ -18,7 +18,7 @@ from enfpde.inference.ensemble.site_builder import SiteBuilder
 from enfpde.inference.ensemble.support import Support, in_harmonics
 from enfpde.inference.model import Sample
 from enfpde.inference.normaliser import Normaliser
-from enfpde.inference.stepping import compiled
+from enfpde.inference.programs import compiled
 from enfpde.models.anchored.anchors.blocks import BlockMatrix
 from enfpde.models.anchored.anchors.design import DesignMatrix
 from enfpde.models.anchored.anchors.dynamics import Dynamics

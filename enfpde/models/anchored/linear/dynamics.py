@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, RolloutErrors, frames_in_a_row
+from enfpde.inference.programs import compiled
 from enfpde.inference.skill import Skill
-from enfpde.inference.stepping import compiled
 from enfpde.models.anchored.linear.propagator import Driving, Propagator, Responses, Weights, as_lags
 
 

@@ -21,6 +21,7 @@ from enfpde.inference.ensemble.process import AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
 from enfpde.inference.ensemble.units import Units
 from enfpde.inference.model import Forcing
+from enfpde.inference.programs import compiled
 from enfpde.models.anchored.training.survey import MAX_FRAMES, TrainingSummary
 from enfpde.models.data import TrainingData
 
@@ -120,7 +121,7 @@ class Hindcaster:
         return [np.asarray(anomalies)[:, :count], np.asarray(values)[:, :count], np.asarray(features)]
 
 
-@stepping.compiled
+@compiled
 def _trace(
     process: AbstractProcess,
     units: Units,

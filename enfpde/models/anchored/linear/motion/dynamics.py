@@ -10,8 +10,9 @@ from jaxtyping import Array, Float
 
 from enfpde.geometry.grid import Grid
 from enfpde.inference.dynamics import WELL_READ, AbstractDynamics, Rollout, RolloutErrors, frames_in_a_row
+from enfpde.inference.programs import compiled
 from enfpde.inference.skill import Skill
-from enfpde.inference.stepping import WHOLE, compiled
+from enfpde.inference.stepping import WHOLE
 from enfpde.models.anchored.linear.motion.optical_flow import Spectrum
 from enfpde.models.anchored.linear.motion.raster import Raster, Vectors
 from enfpde.models.anchored.linear.motion.transport import LAGS, Frame, Transport
