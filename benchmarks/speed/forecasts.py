@@ -1,4 +1,4 @@
-"""A whole forecast on the full grid, from an array to arrays, beside FNO, exponax and Dedalus."""
+"""`Model.forecast` on the full grid, beside FNO, exponax and Dedalus, and with many starts or a faulty reading."""
 
 from functools import partial
 from itertools import product
@@ -7,38 +7,57 @@ import exponax
 import fno
 import jax
 import numpy as np
+import xarray as xr
 from enfpde.generators._jax.navier_stokes import Flow, stepper
 from enfpde.generators._jax.stepping import trajectory
 from enfpde.generators.shallow_water import SECOND
 from timing import evaluation_of, race, rounded, seconds, t_in
 
+import enfpde
 from enfpde.data.problem import load_problem
 
 REPEATS = 20
+STARTS = 64
 GRIDS, STEPS = range(22, 33), (2, 3, 4, 5)
 
 
 def measure():
     evaluation = evaluation_of("navier-stokes")
-    ours, with_error_bars, truth = _ours(evaluation)
-    start = truth[:1, 0].reshape(1, 64, 64)
-    frames = truth.shape[1]
-    learned = partial(fno.forecast, fno.build(), start, frames)
+    forecast, starts = _ours(evaluation)
+    first = starts.isel(trajectory=0)
+    ours = partial(forecast, first, std=False)
+    with_error_bars = partial(forecast, first)
+    start = first.vorticity.values
+    learned = partial(fno.forecast, fno.build(), start, _frames(forecast))
     return {
         "fno": race(ours, learned, REPEATS),
         "fno, against ours with error bars": race(with_error_bars, learned, REPEATS),
         "exponax": _beside_exponax(evaluation, ours, start),
         "dedalus on shallow-water": _beside_dedalus("shallow-water", SECOND),
         "dedalus on convection": _beside_dedalus("convection", 1),
+        f"one start, against {STARTS}": race(ours, partial(forecast, starts, std=False), repeats=5),
+        "convection, against the same with a reading set aside": _beside_a_fault("convection"),
     }
 
 
 def _ours(evaluation):
-    cases = list(evaluation.cases.of("val", 1.0))
-    at = evaluation.dataset.layout.grid.coordinates
-    forecaster = evaluation.fitted.forecaster
-    kinds = forecaster.means_only(), forecaster
-    return *(partial(kind.forecast, *cases[0][:2], at) for kind in kinds), np.stack([case.truth for case in cases])
+    """Return the forecast of a whole trajectory as a function of its start, and some starts."""
+    train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
+    starts = train.isel(trajectory=slice(STARTS), time=[0]).load()
+    return partial(enfpde.load(evaluation.run.path).forecast, times=train.time.values), starts
+
+
+def _frames(forecast):
+    return len(forecast.keywords["times"])
+
+
+def _beside_a_fault(name):
+    forecast, starts = _ours(evaluation_of(name))
+    sound = starts.isel(trajectory=0)
+    faulty = sound.copy(deep=True)
+    values = next(iter(faulty.data_vars.values())).values
+    values.flat[values.size // 3] += 3 * values.std()
+    return race(partial(forecast, sound), partial(forecast, faulty), repeats=3)
 
 
 def _beside_exponax(evaluation, ours, start):
@@ -69,7 +88,8 @@ def _exponax_forecast(grid, steps, frames, start):
 
 def _beside_dedalus(name, time_unit):
     problem = load_problem(name, {})
-    ours, _, truth = _ours(evaluation_of(name))
+    forecast, starts = _ours(evaluation_of(name))
+    ours = partial(forecast, starts.isel(trajectory=0), std=False)
     solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
-    steps = sum(problem.steps_before_each(truth.shape[1])[1:])
+    steps = sum(problem.steps_before_each(_frames(forecast))[1:])
     return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=3)
