@@ -175,13 +175,21 @@ def _after_a_long_run(errors: ErrorModel, hindcaster: Hindcaster, survey: Traini
     No truth exists so far ahead, so the run is compared with the range and the spectrum of the training frames.
     """
     runs = hindcaster.run_freely(LONG_RUN_STARTS, LONG_RUN)
-    is_realistic = np.isfinite(runs).all(axis=(0, 2, 3))
+    is_realistic = np.ones(hindcaster.length, bool)
     for run in runs:
+        anomalies = np.asarray(run.anomalies)
+        is_realistic &= np.isfinite(anomalies).all(axis=(1, 2))
         # A start from val may be larger than any training frame, which is no fault of the dynamics.
-        found = sizes(run)
+        found = sizes(anomalies)
         is_realistic &= np.all(found <= UNREALISTIC * np.maximum(survey.largest, found[0]) + 1e-3, axis=(1, 2))
     if is_realistic.all():
-        notice(f"Forecasts of {LONG_RUN * (len(is_realistic) - 1)} frames keep the training data's range and spectrum.")
+        strays = [LONG_RUN * int(np.argmax(run.has_strayed)) for run in runs if np.any(run.has_strayed)]
+        if strays:  # which look realistic only because they have faded
+            notice(f"Forecasts can become unstable within {min(strays)} frames, and then give way to the climate.")
+        else:
+            notice(
+                f"Forecasts of {LONG_RUN * (hindcaster.length - 1)} frames keep the training data's range and spectrum."
+            )
         return errors
     failure = LONG_RUN * int(is_realistic.argmin())
     notice(f"Forecasts leave the training data's range or spectrum within {failure} frames, and fade out before then.")

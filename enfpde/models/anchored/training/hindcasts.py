@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy.spatial import KDTree
 
 from enfpde.data.observations import Observations
@@ -37,6 +37,15 @@ class Hindcasts(NamedTuple):
     variability: Float[np.ndarray, "windows 1 points channels"]
     features: Float[np.ndarray, "windows leads points nodes features"]  # of the nearest nodes
     weights: Float[np.ndarray, "windows 1 points nodes"]  # of those
+
+
+class Trace(NamedTuple):
+    """One forecast at the probes."""
+
+    anomalies: Float[ArrayLike, "leads probes channels"]  # scaled
+    values: Float[ArrayLike, "leads probes channels"]  # in the dataset's units
+    features: Float[ArrayLike, "leads points nodes features"]  # of the nodes that are nearest to the scored probes
+    has_strayed: Bool[ArrayLike, " leads"]  # so far beyond the training range that it gives way to the climate
 
 
 class Hindcaster:
@@ -78,14 +87,14 @@ class Hindcaster:
             if np.isfinite(truth[0]).any():
                 scored = rng.permutation(len(self._probes) // 2)[: self._scored]
                 steps = np.diff(window.times, prepend=window.times[0]) / self._data.normaliser.study_area.frame_interval
-                _, values, features = self._run(observe(split, window, truth[0], 1.0), steps, scored)
-                errors = (values - truth[:, self._probes])[:, scored] / spread
+                trace = self._run(observe(split, window, truth[0], 1.0), steps, scored)
+                errors = (trace.values - truth[:, self._probes])[:, scored] / spread
                 weights = self._nearest_nodes.weights[None, scored]
-                found.append((errors, self._variability[None, scored], features, weights))
+                found.append((errors, self._variability[None, scored], trace.features, weights))
         return Hindcasts(*map(np.stack, zip(*found, strict=True))) if found else None
 
-    def run_freely(self, starts: int, frames_apart: int) -> Float[np.ndarray, "starts leads probes channels"]:
-        """Return scaled forecasts from frames of val, at `length` leads that are so many frames apart.
+    def run_freely(self, starts: int, frames_apart: int) -> list[Trace]:
+        """Return forecasts from frames of val, at `length` leads that are so many frames apart.
 
         A forcing is not known so far ahead, and stays at its mean.
         """
@@ -98,16 +107,16 @@ class Hindcaster:
             if np.isfinite(first).any():
                 readings = observe(split, window, first, 1.0)
                 unforced = readings._replace(conditions=readings.conditions._replace(forcing=None))
-                runs.append(self._run(unforced, steps, np.arange(self._scored))[0])
-        return np.reshape(runs, (-1, self.length, len(self._probes), self._data.sizes.channels))
+                runs.append(self._run(unforced, steps, np.arange(self._scored)))
+        return runs
 
     def _run(
         self, readings: Observations, steps: Float[np.ndarray, " leads"], scored: Int[np.ndarray, " scored"]
-    ) -> list[np.ndarray]:
+    ) -> Trace:
         analysis = self._filter.analyse(readings)
         assimilator = self._filter.assimilator
         start = analysis.beliefs[-1].without_patterns()
-        anomalies, values, features = _trace(
+        trace = _trace(
             self.process,
             assimilator.units,
             self.untrained_head,
@@ -118,7 +127,8 @@ class Hindcaster:
             jnp.asarray(steps, float),
         )
         count = len(self._probes)
-        return [np.asarray(anomalies)[:, :count], np.asarray(values)[:, :count], np.asarray(features)]
+        trace = jax.device_get(trace)
+        return trace._replace(anomalies=trace.anomalies[:, :count], values=trace.values[:, :count])
 
 
 @compiled
@@ -131,14 +141,12 @@ def _trace(
     sites: EnsembleSites,
     nodes: Int[Array, "points nodes"],
     steps: Float[Array, " leads"],
-) -> tuple[Array, Array, Array]:
-    """Return a forecast at the sites, both scaled and in the dataset's units, and the features at some nodes."""
-
-    def step(last: tuple[Belief, Forcing | None], frames: Array) -> tuple[tuple, tuple]:
+) -> Trace:
+    def step(last: tuple[Belief, Forcing | None], frames: Array) -> tuple[tuple, Trace]:
         later, settled = stepping.advance(process, last[0], frames, last[1], True)
         anomalies = mean_at(process, settled, sites)
         features = head.features(process.by_node(settled.state), settled.activity, settled.age)[nodes]
-        found = anomalies, units.unscaled(settled, sites, anomalies), features
+        found = Trace(anomalies, units.unscaled(settled, sites, anomalies), features, settled.excursion.rate > 0)
         return (later, last[1] and last[1].later(frames)), found
 
     return jax.lax.scan(step, (start, forcing), steps)[1]
