@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -23,7 +23,7 @@ from enfpde.workspace.staging import write_file
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Skeleton = PyTree  # with only the shape and the type of each array, which is all that a trace depends on
+Skeleton: TypeAlias = PyTree  # with only the shape and the type of each array, which is all that a trace depends on
 
 _folder = ContextVar[Path | None]("folder", default=None)
 
@@ -54,7 +54,7 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 @contextmanager
 def traces_kept(folder: Path | None = None) -> Iterator[None]:
     """Keep the traces of `compiled` functions in a folder, which by default is JAX's cache of machine code."""
-    folder = folder or jax.config.jax_compilation_cache_dir
+    folder = folder or jax.config.values["jax_compilation_cache_dir"]
     token = _folder.set(Path(folder) if folder else None)
     try:
         yield
@@ -66,7 +66,7 @@ def traces_kept(folder: Path | None = None) -> Iterator[None]:
 def _kept_program(folder: Path, function: Callable, structure: Any, *leaves: Any) -> Callable[[list[Array]], PyTree]:
     """Return the function as one of its inputs' arrays alone. It is traced only if no command has done that before."""
     inputs = jax.tree.unflatten(structure, leaves)
-    setting = code_digest(), jax.default_backend(), jax.config.jax_enable_x64, os.environ.get("EQX_ON_ERROR")
+    setting = code_digest(), jax.default_backend(), jax.enable_x64.value, os.environ.get("EQX_ON_ERROR")
     key = pickle.dumps((setting, function.__module__, function.__qualname__, inputs))
     path = folder / f"trace_{function.__name__}-{hashlib.sha256(key).hexdigest()}-cache"
     try:

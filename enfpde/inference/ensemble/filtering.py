@@ -15,6 +15,7 @@ from enfpde.data.observations import Conditions, Leads, Observations
 from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.kriging import Places
 from enfpde.inference import stepping
+from enfpde.inference.algebra import one_blas_thread
 from enfpde.inference.binning import PER_FRAME
 from enfpde.inference.core import AbstractNames
 from enfpde.inference.distribution import Bounds, Distribution, finite_bounds
@@ -94,6 +95,7 @@ class EnsembleFilter(AbstractFilter):
     def state_of(self, observations: Observations) -> PyTree:
         return self.analyse(observations).beliefs[-1].state
 
+    @one_blas_thread()
     def analyse(self, observations: Observations, since: float = np.inf) -> EnsembleAnalysis:
         """Filter and smooth the readings, and keep the beliefs from the last readings before the lead `since` on."""
         assimilator = self.assimilator
