@@ -56,7 +56,7 @@ def _beside_a_fault(name):
     sound = starts.isel(trajectory=0)
     faulty = sound.copy(deep=True)
     values = next(iter(faulty.data_vars.values())).values
-    values.flat[values.size // 3] += 3 * values.std()
+    values.flat[values.size // 3] += 10 * values.std()
     return race(partial(forecast, sound), partial(forecast, faulty), repeats=3)
 
 
