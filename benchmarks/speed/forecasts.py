@@ -18,17 +18,18 @@ from enfpde.data.problem import load_problem
 
 REPEATS = 20
 STARTS = 64
-GRIDS, STEPS = range(22, 33), (2, 3, 4, 5)
+GRIDS = range(22, 33)
+STEPS = (2, 3, 4, 5)
 
 
 def measure():
     evaluation = evaluation_of("navier-stokes")
-    forecast, starts = _ours(evaluation)
+    forecast, starts, frames = _ours(evaluation)
     first = starts.isel(trajectory=0)
     ours = partial(forecast, first, std=False)
     with_error_bars = partial(forecast, first)
     start = first.vorticity.values
-    learned = partial(fno.forecast, fno.build(), start, _frames(forecast))
+    learned = partial(fno.forecast, fno.build(), start, frames)
     return {
         "fno": race(ours, learned, REPEATS),
         "fno, against ours with error bars": race(with_error_bars, learned, REPEATS),
@@ -41,18 +42,15 @@ def measure():
 
 
 def _ours(evaluation):
-    """Return the forecast of a whole trajectory as a function of its start, and some starts."""
+    """Return the forecast of a whole trajectory as a function of its start, some starts, and its number of frames."""
     train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
     starts = train.isel(trajectory=slice(STARTS), time=[0]).load()
-    return partial(enfpde.load(evaluation.run.path).forecast, times=train.time.values), starts
-
-
-def _frames(forecast):
-    return len(forecast.keywords["times"])
+    forecast = partial(enfpde.load(evaluation.run.path).forecast, times=train.time.values)
+    return forecast, starts, len(train.time)
 
 
 def _beside_a_fault(name):
-    forecast, starts = _ours(evaluation_of(name))
+    forecast, starts, _ = _ours(evaluation_of(name))
     sound = starts.isel(trajectory=0)
     faulty = sound.copy(deep=True)
     values = next(iter(faulty.data_vars.values())).values
@@ -88,8 +86,8 @@ def _exponax_forecast(grid, steps, frames, start):
 
 def _beside_dedalus(name, time_unit):
     problem = load_problem(name, {})
-    forecast, starts = _ours(evaluation_of(name))
+    forecast, starts, frames = _ours(evaluation_of(name))
     ours = partial(forecast, starts.isel(trajectory=0), std=False)
     solver, *_ = problem.start_solver(problem.sample(np.random.default_rng(0), "val"))
-    steps = sum(problem.steps_before_each(_frames(forecast))[1:])
+    steps = sum(problem.steps_before_each(frames)[1:])
     return race(ours, lambda: [solver.step(problem.dt * time_unit) for _ in range(steps)], repeats=3)

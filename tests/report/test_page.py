@@ -16,7 +16,8 @@ SCRIPT = "<script>window.ran=1</script>"
 FIELD = "=1+1 <b>u"
 LAPSE = -0.006  # per metre
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-LIGHT_INK, DARK_INK = "rgb(230, 232, 235)", "rgb(28, 30, 33)"
+LIGHT_INK = "rgb(230, 232, 235)"
+DARK_INK = "rgb(28, 30, 33)"
 
 
 @pytest.fixture(scope="module")

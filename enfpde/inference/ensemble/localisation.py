@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import Places, Stencil
+from enfpde.inference.algebra import map_in_batches
 from enfpde.inference.ensemble.belief import States
 
 MEMBERS = 40  # the columns of an ensemble whose state is too large for a full root
@@ -22,7 +23,6 @@ MEMBERS_PER_FREEDOM = 4  # of a region. A forecast's errors have smaller scales 
 CENTRES_PER_RADIUS = 3  # so that the transform changes little from one to the next
 MOST_CENTRES = 1024  # since each has an analysis of its own
 SAMPLED_NODES = 2**14  # among which the centres are chosen
-NODES_AT_ONCE = 1024  # which bounds the memory
 
 Rows = Float[Array, "sites channels columns"]
 Shift = Float[Array, "centres columns"]
@@ -112,7 +112,7 @@ class Localisation(NamedTuple):
             return rows @ jnp.sum(weights[:, None, None] * matrices[near], axis=0)
 
         by_node = root.reshape(len(self.blend.near), -1, root.shape[1])
-        return jax.lax.map(at_node, (by_node, self.blend), batch_size=NODES_AT_ONCE).reshape(len(root), -1)
+        return map_in_batches(at_node, (by_node, self.blend)).reshape(len(root), -1)
 
 
 def matrix_root(matrices: Square, sign: int) -> Square:

@@ -17,10 +17,11 @@ from enfpde.inference.quality_control import NoiseModel
 from enfpde.models.anchored.kriging.blocks import ReadingBlocks
 from enfpde.models.anchored.kriging.covariates import CovariateFit
 from enfpde.models.anchored.kriging.likelihood import Examples, FixedParameters, Parameters, covariance_of, maximise
-from enfpde.models.anchored.kriging.mean import MeanFit, level_alone, log_spreads
+from enfpde.models.anchored.kriging.mean import MeanFit, level_alone
 from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.kriging.rough_mean import Frames, RoughMean, regressors_for
+from enfpde.models.anchored.kriging.spreads import log_spreads
 from enfpde.models.anchored.settings import AnchoredSettings
 
 

@@ -19,14 +19,12 @@ from enfpde.inference.algebra import cholesky, distances, solve_lower
 from enfpde.inference.covariance import Covariance, matern, term_correlations
 from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.neighbours import Neighbourhoods
-from enfpde.models.anchored.kriging.record import Indices, Record
-from enfpde.models.anchored.kriging.rough_mean import Frames, RoughMean
+from enfpde.models.anchored.kriging.record import Indices, Record, without_each_fold
+from enfpde.models.anchored.kriging.rough_mean import RoughMean
+from enfpde.models.anchored.kriging.spreads import POOLED_POINTS, log_spreads
 
 CLEARLY = 0.9  # the share of the held-out error that a map must get under, to overrule the covariance
 SOLVED_TOGETHER = 768  # points of a map. With more, each neighbourhood is solved by itself.
-MOST_WEIGHT = 4  # in readings, of the typical variance in the estimate of one point's
-POOLED_READINGS = 256  # at the least, that give the spread where a moving sensor has passed
-POOLED_POINTS = 16  # and the fewest points that they are from
 SAMPLED_POINTS = 160  # on which the prior of a map is fitted
 TREND_EVIDENCE = 10.0  # the F statistic of a line through five fold means that chance reaches once in twenty
 TREND_DOUBT = 0.5  # the standard deviation of the level beyond the record, as a share of what the trend adds there
@@ -129,8 +127,8 @@ class MeanFit:
         column = self._design[:, index].astype(np.float32)
         known = record.known[..., channel]
         residuals = self.rough.residuals[..., channel]
-        information = _without_each_fold([column[fold] ** 2 @ known[fold] for fold in record.folds])
-        sums = _without_each_fold([column[fold] @ residuals[fold] for fold in record.folds])
+        information = without_each_fold([column[fold] ** 2 @ known[fold] for fold in record.folds])
+        sums = without_each_fold([column[fold] @ residuals[fold] for fold in record.folds])
         sums += information * self.rough.coefficients[index, :, channel]
         pooled = sums.sum(axis=1) / (information.sum(axis=1) + 1e-3)
 
@@ -301,52 +299,8 @@ def level_alone(regressors: Regressors, level: Float[np.ndarray, " channels"]) -
     return Mean(regressors, np.zeros(()), smooth, 0 * smooth, Kriging(Matern.of(1.0), none), none[None], none, none)
 
 
-def log_spreads(record: Record, anomalies: Frames) -> Float[np.ndarray, "folds+1 points channels"]:
-    """Return each point's spread against the typical one, without each fold and then from all.
-
-    The anomalies are zero in the gaps. A point with few readings leans on the others.
-    """
-    if record.is_survey:
-        return np.zeros((2, *anomalies.shape[1:]))
-    squares = _without_each_fold([np.einsum("tpc,tpc->pc", anomalies[fold], anomalies[fold]) for fold in record.folds])
-    counts = _without_each_fold([record.known[fold].sum(axis=0) for fold in record.folds])
-    typical = squares[-1].sum(axis=0) / counts[-1].sum(axis=0) + 1e-30
-    if not record.has_fixed_points:
-        squares, counts = (_pooled_with_neighbours(record, each) for each in (squares, counts))
-    weight = [_weight_of_the_others(*own) for own in zip((squares[-1] / typical).T, counts[-1].T, strict=True)]
-    return np.log((squares / typical + weight) / (counts + weight)) / 2
-
-
-def _pooled_with_neighbours(record: Record, sums: Float[np.ndarray, "folds points channels"]) -> np.ndarray:
-    """Return for each point the sums over those around it, since its own one reading says nothing of its spread."""
-    tree = KDTree(record.places[record.support])
-    owners = tree.query(record.places)[1]
-    of_support = np.zeros((tree.n, len(sums), sums.shape[2]))
-    np.add.at(of_support, owners, sums.swapaxes(0, 1))
-    count = int(np.clip(POOLED_READINGS * tree.n / len(owners), min(POOLED_POINTS, tree.n), tree.n))
-    near = tree.query(tree.data, range(1, count + 1))[1]
-    return of_support[near].sum(axis=1)[owners].swapaxes(0, 1)
-
-
-def _weight_of_the_others(squares: Float[np.ndarray, " points"], counts: Float[np.ndarray, " points"]) -> float:
-    """Return how many readings the typical variance is worth at any one point (empirical Bayes, as in Smyth, 2004).
-
-    It is worth little where variances differ far more than chance makes them, as they do between land and sea.
-    """
-    read = counts > 0
-    log_variances = np.log(squares[read] / counts[read] + 1e-6)
-    excess = log_variances.var() - scipy.special.polygamma(1, counts[read] / 2).mean()
-    return 2 / max(excess, 2 / MOST_WEIGHT)
-
-
 def _is_a_line(times: Float[np.ndarray, " folds"], means: Float[np.ndarray, "folds series"]) -> bool:
     times = times - times.mean()
     means = means - means.mean(axis=0)
     explained = np.sum((times @ means) ** 2) / (times @ times + 1e-30)
     return bool(explained * (len(times) - 2) > TREND_EVIDENCE * (np.sum(means**2) - explained) + 1e-20)
-
-
-def _without_each_fold(sums: list[np.ndarray]) -> np.ndarray:
-    """Return for each fold the sum over the other folds, and last the sum over all."""
-    total = np.sum(sums, axis=0, dtype=float)
-    return np.array([*(total - own for own in sums), total])

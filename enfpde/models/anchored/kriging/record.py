@@ -249,3 +249,9 @@ def _affordable_frames(count: int, most: float) -> Indices:
     affordable = max(int(np.ceil(most / STRETCH)), 2)
     chosen = np.linspace(0, stretches[-1], min(affordable, stretches[-1] + 1)).round()
     return np.flatnonzero(np.isin(stretches, chosen))
+
+
+def without_each_fold(sums: list[np.ndarray]) -> np.ndarray:
+    """Return for each fold the sum over the other folds, and last the sum over all."""
+    total = np.sum(sums, axis=0, dtype=float)
+    return np.array([*(total - own for own in sums), total])

@@ -17,7 +17,7 @@ from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.ensemble.fine import LEAST_NOISE, LEAST_VARIANCE
 from enfpde.inference.ensemble.process import AbstractLocalProcess
 from enfpde.messages.console import notice
-from enfpde.models.anchored.training.hindcasts import Hindcaster, Hindcasts
+from enfpde.models.anchored.training.hindcasts import Hindcaster, Hindcasts, Trace
 from enfpde.models.anchored.training.survey import TrainingSummary, sizes
 from enfpde.models.data import TrainingData
 
@@ -183,18 +183,20 @@ def _after_a_long_run(errors: ErrorModel, hindcaster: Hindcaster, survey: Traini
         found = sizes(anomalies)
         is_realistic &= np.all(found <= UNREALISTIC * np.maximum(survey.largest, found[0]) + 1e-3, axis=(1, 2))
     if is_realistic.all():
-        strays = [LONG_RUN * int(np.argmax(run.has_strayed)) for run in runs if np.any(run.has_strayed)]
-        if strays:  # which look realistic only because they have faded
-            notice(f"Forecasts can become unstable within {min(strays)} frames, and then give way to the climate.")
-        else:
-            notice(
-                f"Forecasts of {LONG_RUN * (hindcaster.length - 1)} frames keep the training data's range and spectrum."
-            )
+        notice(_verdict_on_realistic(runs, LONG_RUN * (hindcaster.length - 1)))
         return errors
     failure = LONG_RUN * int(is_realistic.argmin())
     notice(f"Forecasts leave the training data's range or spectrum within {failure} frames, and fade out before then.")
     needed = np.log(1 + ALL_LOST / errors.last_lost) / np.log(max(failure / errors.last_lead, 1.01))
     return _with_power_of_at_least(errors, needed)
+
+
+def _verdict_on_realistic(runs: list[Trace], frames: int) -> str:
+    """Return what to tell of runs that look realistic. One that strayed does so only because it has faded."""
+    strays = [LONG_RUN * int(np.argmax(run.has_strayed)) for run in runs if np.any(run.has_strayed)]
+    if strays:
+        return f"Forecasts can become unstable within {min(strays)} frames, and then give way to the climate."
+    return f"Forecasts of {frames} frames keep the training data's range and spectrum."
 
 
 def _allow_for_chaos(errors: ErrorModel, variances: Variances) -> ErrorModel:
