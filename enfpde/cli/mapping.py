@@ -7,6 +7,7 @@ from typer import Option
 
 from enfpde.cli.import_flags import Files, listed, with_import_flags
 from enfpde.cli.options import Workdir
+from enfpde.cli.process import hide_dask
 
 Plot = Annotated[Path | None, Option(help="A .png, .pdf, .svg or .html to draw; a .png beside --out by default.")]
 UsedRun = Annotated[str | None, Option("--run", metavar="RUN", help="Use this run, in place of a new fit.")]
@@ -29,6 +30,7 @@ def interpolate(
     workdir: Workdir = Path(),
 ) -> None:
     """Map readings with error bars: import, fit and forecast in one."""
+    hide_dask()
     from enfpde.cli.own_data import tell
     from enfpde.stages import interpolate as stage
     from enfpde.stages.one_command import Job

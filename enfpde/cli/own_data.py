@@ -20,6 +20,7 @@ from enfpde.cli.import_flags import (
 )
 from enfpde.cli.options import Overwrite, OwnModels, Workdir
 from enfpde.cli.output import print_lines
+from enfpde.cli.process import hide_dask
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError
 
@@ -97,6 +98,8 @@ def forecast(
     workdir: Workdir = Path(),
 ) -> None:
     """Forecast values and error bars, from observations, at any points and times."""
+    if not models:  # whose code may import anything
+        hide_dask()
     from enfpde.data.readers.options import ImportOptions
     from enfpde.inference.programs import traces_kept
     from enfpde.models.fitted_run import FittedRun

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +13,9 @@ from loky import cpu_count
 from platformdirs import user_cache_dir
 
 CACHE_BYTES = 2**29  # of compiled programs
-# This and the next two are the numbers of options in glibc's malloc.h.
+# This and the next are the numbers of options in glibc's malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
-M_ARENA_MAX = -8
 
 
 def prepare_process() -> None:
@@ -40,6 +40,12 @@ def split_cores() -> None:
         os.environ.setdefault("NPROC", str(cores // 2))  # XLA's threads for each
 
 
+def hide_dask() -> None:
+    """Keep xarray from loading Dask, in a command that has no use for it. That takes a tenth of a repeated forecast."""
+    if "xarray" not in sys.modules:  # or it has found Dask already, and counts on it
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+
+
 def trim_cache(folder: Path, limit: int) -> None:
     """Drop the programs that were used longest ago. JAX's own limit fails on a cache that was begun without it."""
     with suppress(OSError):  # another command may be at it too
@@ -50,8 +56,10 @@ def trim_cache(folder: Path, limit: int) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """XLA allocates its scratch space at every step. Fresh pages from the system nearly double the step's time."""
+    """XLA allocates its scratch space at every step. Fresh pages from the system nearly double the step's time.
+
+    Each thread keeps an arena of its own, as by default. With one for all, two devices would take turns at its lock.
+    """
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(M_ARENA_MAX, 1)
     mallopt(M_MMAP_MAX, 0)
     mallopt(M_TRIM_THRESHOLD, 2**30)

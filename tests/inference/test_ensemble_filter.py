@@ -238,3 +238,19 @@ def test_past_the_measured_leads_all_skill_is_lost_and_the_forecast_fades():
     (lost, damping), (far_lost, far_damping) = skill.at(jnp.array(2.0), one), skill.at(jnp.array(20.0), one)
     assert -np.expm1(-lost) == pytest.approx(0.3) and damping == 0
     assert np.exp(-far_lost) < 1e-6 and np.exp(-far_damping) < 1e-6
+
+
+@pytest.mark.parametrize("dropped", [[3, 3, 3], [0, 7], [1, 2, 5]])
+def test_a_gain_with_readings_taken_out_gives_the_exact_posterior_of_the_others(dropped):
+    process, sites = system(9)
+    values = np.random.default_rng(1).normal(size=(9, 1)).astype(np.float32)
+    prior = process.prior(NO_DRIVERS)
+    of_all = update.gain_of(process, prior, sites, jnp.ones((9, 1), bool), sites.variance)
+
+    gain = update.gain_without(process, prior, sites, of_all, jnp.array(dropped))
+    analysis, _ = update.correct(process, prior, sites, values, gain)
+
+    values[dropped] = np.nan
+    basis = np.asarray(sites.basis[:, 0], float)
+    expected = conditioned(basis @ basis.T, values[:, 0], np.full(9, NOISE))
+    np.testing.assert_allclose(np.squeeze(decode(process, analysis, sites)), expected, atol=1e-4)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
+from math import ceil, log
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Int
 
 from enfpde.data.observations import Observations
 from enfpde.data.scaling import Channels
@@ -14,7 +15,7 @@ from enfpde.geometry.grid import Coordinates
 from enfpde.inference.ensemble import update
 from enfpde.inference.ensemble.belief import Belief
 from enfpde.inference.ensemble.core import prior_under
-from enfpde.inference.ensemble.decoding import decode
+from enfpde.inference.ensemble.decoding import decode_some
 from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProcess
 from enfpde.inference.ensemble.site_builder import SiteBuilder
 from enfpde.inference.ensemble.sites import EnsembleSites
@@ -36,6 +37,7 @@ KEPT_SITES = 4  # sets of places, since the same sensors report again and again
 KEPT_GAINS = 2  # of the prior, since many starts have the same sensors
 FEWEST_SITES = 16  # at once, however large the basis
 SMALL_SUPPORT = 128  # points, any share of which is padded to them all
+FEW_DROPPED = 0.1  # readings for each column of the ensemble, which are quicker to take out than to start anew
 DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior.
 
 
@@ -43,8 +45,6 @@ DENSE = 0.9  # of the support's points. From so many, nothing sharpens the prior
 class _CachedGain:
     """A gain, and what else depends only on where the readings are and how good they are."""
 
-    sites: EnsembleSites
-    key: tuple[bytes, bytes]  # which values are known, and their variances
     gain: update.Gain
 
     @cached_property
@@ -62,7 +62,7 @@ class Assimilator:
         affordable = max(BASIS_VALUES // site_builder.values_per_site, FEWEST_SITES)
         self._most_sites = min(affordable, max(MOST_SITES, len(site_builder.support.places)))
         self._sites = lru_cache(KEPT_SITES)(self._new_sites)
-        self._gains_of_prior = list[_CachedGain]()
+        self._gains_of_prior = list[tuple[EnsembleSites, tuple[bytes, bytes], _CachedGain]]()
         self._last_prior = dict[tuple[bytes, ...], Belief]()
 
     def with_process(self, process: AbstractProcess) -> "Assimilator":
@@ -135,20 +135,17 @@ class Assimilator:
             size = support
         return builder.sites(at, None if weights is None else np.frombuffer(weights), size)
 
-    def _gain(
-        self, background: Belief, sites: EnsembleSites, known: Mask, variance: Array, recurs: bool
-    ) -> _CachedGain:
-        """Return a gain. All priors have the same errors, so the first gain of one start serves the next."""
+    def first_gain(self, background: Belief, sites: EnsembleSites, known: Mask, variance: Array) -> _CachedGain:
+        """Return the first gain of an update. All priors have the same errors, so that of one start serves the next."""
         key = known.tobytes(), np.asarray(variance).tobytes()
         if background.fresh:
-            for cached in self._gains_of_prior:
-                if cached.sites is sites and cached.key == key:
-                    return cached
-        gain = update.gain_of(self.process, background, sites, jax.device_put(known), variance)
-        cached = _CachedGain(sites, key, gain)
-        if background.fresh and recurs:
-            self._gains_of_prior = [*self._gains_of_prior, cached][-KEPT_GAINS:]
-        return cached
+            for kept_sites, kept_key, kept in self._gains_of_prior:
+                if kept_sites is sites and kept_key == key:
+                    return kept
+        gain = _CachedGain(update.gain_of(self.process, background, sites, jax.device_put(known), variance))
+        if background.fresh:
+            self._gains_of_prior = [*self._gains_of_prior, (sites, key, gain)][-KEPT_GAINS:]
+        return gain
 
 
 @dataclass(eq=False)
@@ -161,6 +158,7 @@ class _Update:
     values: Array
     variance: Array
     count: int
+    _first_gain: dict[int, _CachedGain] = field(default_factory=dict)  # by the identity of the background
     _last_gain: dict[tuple[int, bytes], _CachedGain] = field(default_factory=dict)
     _last_correction: dict[tuple[int, bytes], tuple[Belief, update.Increment]] = field(default_factory=dict)
 
@@ -223,12 +221,15 @@ class _Update:
         arguments = process, self._checked_against, self.sites, self.values, cached.gain
         corrected, residuals = update.correct_and_cross_check(*arguments, cached.precisions)
         self._last_correction = {(id(self._checked_against), accepted.tobytes()): corrected}
-        of_accepted = np.array([self._unpad(residuals), 1 / self._unpad(cached.precisions)])
-        if np.array_equal(accepted, np.isfinite(self._unpad(self.values))):
-            return of_accepted
-        mean, variance = map(self._unpad, decode(process, corrected[0], self.sites))
-        of_others = np.array([self._unpad(self.values) - mean, variance + self._unpad(self.variance)])
-        return np.where(accepted, of_accepted, of_others)
+        found = np.array([self._unpad(residuals), 1 / self._unpad(cached.precisions)])
+        values = self._unpad(self.values)
+        rows = np.flatnonzero(np.any(np.isfinite(values) & ~accepted, axis=1))
+        if len(rows):
+            rows = _repeated_to_a_round_size(rows)
+            mean, variance = jax.device_get(decode_some(process, corrected[0], self.sites, rows))
+            of_others = np.array([values[rows] - mean, variance + self._unpad(self.variance)[rows]])
+            found[:, rows] = np.where(accepted[rows], found[:, rows], of_others)
+        return found
 
     @cached_property
     def _checked_against(self) -> Belief:
@@ -241,16 +242,36 @@ class _Update:
     def _gain(self, background: Belief, accepted: Mask) -> _CachedGain:
         key = id(background), accepted.tobytes()
         if key not in self._last_gain:
-            recurs = not self._last_gain  # the next start has other faults
-            gain = self.assimilator._gain(background, self.sites, self._pad(accepted), self.variance, recurs)
-            self._last_gain = {key: gain}
+            self._last_gain = {key: self._new_gain(background, self._pad(accepted))}
         return self._last_gain[key]
+
+    def _new_gain(self, background: Belief, known: Mask) -> _CachedGain:
+        """Return a gain. Where only a few readings have been set aside, it follows from the first one."""
+        process = self.assimilator.process
+        first = self._first_gain.get(id(background))
+        if first is None:
+            first = self.assimilator.first_gain(background, self.sites, known, self.variance)
+            self._first_gain[id(background)] = first
+        had = np.asarray(first.gain.known)
+        if np.array_equal(known, had):
+            return first
+        dropped = np.flatnonzero(had & ~known)
+        is_few = len(dropped) <= FEW_DROPPED * background.columns and not np.any(known & ~had)
+        if is_few and not isinstance(process, AbstractLocalProcess):
+            rows = _repeated_to_a_round_size(dropped)
+            return _CachedGain(update.gain_without(process, background, self.sites, first.gain, rows))
+        return _CachedGain(update.gain_of(process, background, self.sites, jax.device_put(known), self.variance))
 
     def _unpad(self, padded: Array) -> np.ndarray:
         return np.asarray(padded)[: self.count]
 
     def _pad(self, own: np.ndarray) -> np.ndarray:
         return np.pad(own, ((0, len(self.values) - self.count), (0, 0)))
+
+
+def _repeated_to_a_round_size(rows: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " size"]:
+    """Repeat some indices up to a power of four, so that few programs are compiled."""
+    return np.resize(rows, 4 ** max(ceil(log(len(rows), 4)), 1))
 
 
 def _key(array: ArrayLike) -> bytes:

@@ -1,7 +1,7 @@
 """From a belief to the field at some sites."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.process import AbstractProcess
@@ -16,6 +16,14 @@ def decode(process: AbstractProcess, belief: Belief, sites: EnsembleSites) -> tu
     of_members = jnp.sum(member_errors(process, blended, sites) ** 2, axis=-1)
     of_model = process.error_variance(belief, sites) + local_variance(process, belief, sites)
     return mean_at(process, blended, sites), of_members + of_model + process.errors.noise
+
+
+@compiled
+def decode_some(
+    process: AbstractProcess, belief: Belief, sites: EnsembleSites, rows: Int[Array, " rows"]
+) -> tuple[Map, Map]:
+    """Do as `decode`, at some of the sites."""
+    return decode(process, belief, sites.only(rows))
 
 
 def mean_at(process: AbstractProcess, belief: Belief, sites: EnsembleSites) -> Map:

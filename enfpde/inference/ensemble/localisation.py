@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 
 from enfpde.geometry.kriging import Places, Stencil
@@ -43,6 +43,18 @@ class GlobalTransform(NamedTuple):
 
     def shift(self, innovations: Float[Array, " readings"]) -> Shift:
         return self.shrink @ (innovations @ self.left)
+
+    def without(self, rows: Int[Array, " rows"]) -> Self:
+        """Return the transform with zeros in place of a few rows, which may repeat, and without a new factorisation.
+
+        The factor stays orthonormal in all directions but those that these rows span, so only those are mended.
+        """
+        directions = jnp.linalg.qr(self.left[rows].T)[0]
+        left = self.left.at[rows].set(0)
+        shrink = self.shrink[0]
+        shortened = jnp.vstack([left @ directions, shrink @ directions])
+        of_left, of_shrink = jnp.split(jnp.linalg.qr(shortened)[0] - shortened, [len(left)])
+        return type(self)(left + of_left @ directions.T, (shrink + of_shrink @ directions.T)[None])
 
 
 class LocalTransform(NamedTuple):

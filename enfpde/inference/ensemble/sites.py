@@ -51,4 +51,8 @@ class EnsembleSites(NamedTuple):
     def padded(self, size: int) -> Self:
         """Pad with copies of the last site, so that one compiled program serves unlike numbers of them."""
         rows = np.minimum(np.arange(size), len(self.places) - 1)
-        return self if size == len(self.places) else jax.tree.map(lambda part: part[rows], self)
+        return self if size == len(self.places) else self.only(rows)
+
+    def only(self, rows: Int[Any, " rows"]) -> Self:
+        """Return some of the sites, at which a belief can be decoded."""
+        return jax.tree.map(lambda part: part[rows], self._replace(groups=None))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.decoding import mean_at
@@ -62,9 +62,9 @@ class Gain(NamedTuple):
     whitening: LocalMap
     restraint: Float[Array, "rows size"] | None
     transform: GlobalTransform | LocalTransform
-    kriging: LocalMap | None
     root: Float[Array, "size columns"]  # of the analysis
-    fine_variance: Map | None  # of the analysis
+    kriging: LocalMap | None = None
+    fine_variance: Map | None = None  # of the analysis
 
 
 @compiled
@@ -108,13 +108,10 @@ def gain_of(process: AbstractProcess, background: Belief, sites: EnsembleSites, 
     """Return the gain for readings whose noise has this `variance` beyond that of a sound sensor."""
     variance = variance + sites.variance
     noise = jnp.maximum(process.errors.noise + variance, LEAST_VARIANCE)
-    fine = process.fine
-    belief_in_fine = background.fine
-    if fine is not None and belief_in_fine is not None:
-        fine = fine.narrowed(belief_in_fine.variance)
     if (misfit := process.misfit(sites)) is None:
-        assert fine is not None and belief_in_fine is not None
-        whitening = fine.whitening(belief_in_fine.variance, sites, noise, known)
+        assert process.fine is not None and background.fine is not None
+        fine = process.fine.narrowed(background.fine.variance)
+        whitening = fine.whitening(background.fine.variance, sites, noise, known)
     else:
         whitening = LocalMap.diagonal(known * jax.lax.rsqrt(misfit + variance))
 
@@ -127,16 +124,37 @@ def gain_of(process: AbstractProcess, background: Belief, sites: EnsembleSites, 
     else:
         rows = (whitening(responses) if background.columns else responses).reshape(known.size, background.columns)
         transform = GlobalTransform.of(rows if restraint is None else jnp.vstack([rows, restraint @ root]))
+    return _with_what_is_left(process, background, sites, Gain(known, noise, whitening, restraint, transform, root))
 
-    kriging = left = None
-    if fine is not None and belief_in_fine is not None:
+
+@compiled
+def gain_without(
+    process: AbstractProcess, background: Belief, sites: EnsembleSites, gain: Gain, dropped: Int[Array, " dropped"]
+) -> Gain:
+    """Return the gain with a few of its readings left out, given by their flat indices. It is far quicker than anew.
+
+    The readings must be whitened one by one, as they are for a process that has a `misfit`.
+    """
+    assert isinstance(gain.transform, GlobalTransform)
+    known = gain.known.ravel().at[dropped].set(False).reshape(gain.known.shape)
+    whitening = LocalMap.diagonal(known * gain.whitening.weights[..., 0, 0])
+    fewer = gain._replace(known=known, whitening=whitening, transform=gain.transform.without(dropped))
+    return _with_what_is_left(process, background, sites, fewer)
+
+
+def _with_what_is_left(process: AbstractProcess, background: Belief, sites: EnsembleSites, gain: Gain) -> Gain:
+    """Complete a gain with the kriging of the fine scales, and with the errors that the analysis will have."""
+    root = background.root
+    shrink = gain.transform.shrink
+    if process.fine is not None and background.fine is not None:
+        fine = process.fine.narrowed(background.fine.variance)
         # The zero makes this wait its turn. Two batches of factorisations at once can deadlock JAX's CPU threads.
-        turn = 0 * transform.shrink[0, :1, :1].sum() + 0 * whitening.weights[0, 0, 0, 0]
-        kriging, left = fine.kriging(belief_in_fine.variance, sites, noise + turn, known)
-        if isinstance(process, AbstractLocalProcess) and background.columns:
-            root = root - process.from_support(kriging(responses))  # kriging corrects the members' errors too
-    root = process.errors.localisation.multiply(root, transform.shrink)
-    return Gain(known, noise, whitening, restraint, transform, kriging, root, left)
+        turn = 0 * shrink[0, :1, :1].sum() + 0 * gain.whitening.weights[0, 0, 0, 0]
+        kriging, left = fine.kriging(background.fine.variance, sites, gain.noise + turn, gain.known)
+        gain = gain._replace(kriging=kriging, fine_variance=left)
+        if isinstance(process, AbstractLocalProcess) and background.columns:  # kriging corrects the members' errors too
+            root = root - process.from_support(kriging(process.observe(sites, root)))
+    return gain._replace(root=process.errors.localisation.multiply(root, shrink))
 
 
 @compiled

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from enfpde.geometry.base import Point
+from enfpde.inference.programs import compiled
 from enfpde.models.anchored.anchors.poses import Anchors
 from enfpde.models.layers import Dense, sine
 
@@ -58,11 +59,10 @@ class Basis(eqx.Module):
         """Return the basis with no channel turned, so that its products with a scalar field are invariant."""
         return self.on(replace(self.anchors, vectors=()))
 
-    @eqx.filter_jit
+    @compiled
     def matrix(self, points: Float[ArrayLike, "points dim"]) -> Float[Array, "rows size"]:
         """Dense, so for a few anchors and points at a time."""
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(self._rows)(jnp.asarray(points)).reshape(-1, self.size)
+        return jax.vmap(self._rows)(jnp.asarray(points)).reshape(-1, self.size)
 
     def _rows(self, point: Point) -> Float[Array, "channels anchors context"]:
         geometry = self.anchors.geometry

@@ -17,7 +17,7 @@ from enfpde.inference.algebra import cholesky, solve_lower
 from enfpde.inference.covariates import CovariateEffects, Encoding
 from enfpde.inference.mean import Regressors
 from enfpde.models.anchored.kriging.blocks import ReadingBlocks
-from enfpde.models.anchored.kriging.likelihood import Examples, FixedParameters, Parameters, covariance_of, maximise
+from enfpde.models.anchored.kriging.likelihood import Examples, FixedParameters, Parameters, maximise
 from enfpde.models.anchored.kriging.record import Record
 from enfpde.models.anchored.kriging.rough_mean import Frames
 
@@ -103,7 +103,7 @@ class CovariateFit:
             fold=record.fold_of[frames[:, 0]],
         )
         parameters = maximise(Parameters.initial(self.setting), self.setting, examples, self.steps)
-        covariance = covariance_of(parameters, self.setting, np.zeros(0))
+        covariance = parameters.covariance(self.setting, np.zeros(0))
         roots = []
         for index in range(len(valid)):
             block = jax.tree.map(itemgetter(index), examples)

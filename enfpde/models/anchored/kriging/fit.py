@@ -16,7 +16,7 @@ from enfpde.inference.mean import Mean, Regressors
 from enfpde.inference.quality_control import NoiseModel
 from enfpde.models.anchored.kriging.blocks import ReadingBlocks
 from enfpde.models.anchored.kriging.covariates import CovariateFit
-from enfpde.models.anchored.kriging.likelihood import Examples, FixedParameters, Parameters, covariance_of, maximise
+from enfpde.models.anchored.kriging.likelihood import Examples, FixedParameters, Parameters, maximise
 from enfpde.models.anchored.kriging.mean import MeanFit, level_alone
 from enfpde.models.anchored.kriging.model import GaussianModel
 from enfpde.models.anchored.kriging.record import Record
@@ -60,7 +60,7 @@ class KrigingFit:
         """Return the process that has not seen the fold. It has no patterns yet, and is not calibrated."""
         record = self.record
         mean = self.means[fold]
-        covariance = covariance_of(parameters, setting, pattern_frequency)
+        covariance = parameters.covariance(setting, pattern_frequency)
         covariance = covariance._replace(mean_length=np.asarray(mean.kriging.correlation.lengths, float)[0])
 
         # The likelihood gives what is unknown of a typical sensor's offset. One with a shorter record has more.
@@ -160,7 +160,7 @@ class KrigingFit:
         """The mean without each fold, and then from all."""
         if self.record.is_survey:
             return 2 * [level_alone(self._regressors, self._rough_mean.coefficients[0, 0])]
-        covariance = covariance_of(self.rough_parameters, self.setting, np.zeros(0))
+        covariance = self.rough_parameters.covariance(self.setting, np.zeros(0))
         return MeanFit(self.record, self._regressors, self._rough_mean, covariance).means()
 
     @cached_property

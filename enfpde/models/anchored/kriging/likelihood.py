@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from enfpde.inference.algebra import cholesky, solve_lower
+from enfpde.inference.algebra import cholesky, namespace, solve_lower
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import GROUP_ENDS, Covariance, Oscillations, Points, Terms
 
@@ -69,39 +70,40 @@ class Parameters(NamedTuple):
         )
 
     def covariance(self, setting: "FixedParameters", pattern_frequency: Float[Any, " pairs"]) -> Covariance:
+        xp = namespace(self.log_lengths)
         # A periodic axis is a circle in the chart. It has one length, and what drifts along it turns.
-        partners = jnp.sum(abs(setting.rotations), axis=0)
+        partners = xp.sum(abs(setting.rotations), axis=0)
         straight = 1 - partners.sum(axis=0)
-        own = jnp.diagonal(self.stretch, axis1=1, axis2=2)
+        own = xp.diagonal(self.stretch, axis1=1, axis2=2)
         log_lengths = self.log_lengths[:, None] + (own + straight * own + own @ partners) / 4
-        shear = jnp.eye(len(straight)) + jnp.tril(self.stretch, -1) * jnp.outer(straight, straight) / 2
-        inverse_lengths = shear * jnp.exp(-log_lengths)[:, None]
-        given = jnp.eye(len(straight)) / jnp.nan_to_num(setting.fixed_length, nan=1)
-        inverse_lengths = jnp.where(jnp.isnan(setting.fixed_length), inverse_lengths, given)
+        shear = xp.eye(len(straight)) + xp.tril(self.stretch, -1) * xp.outer(straight, straight) / 2
+        inverse_lengths = shear * xp.exp(-log_lengths)[:, None]
+        given = xp.eye(len(straight)) / xp.nan_to_num(setting.fixed_length, nan=1)
+        inverse_lengths = xp.where(xp.isnan(setting.fixed_length), inverse_lengths, given)
 
-        speed = 0.2 * jnp.sqrt(setting.extent * setting.spacing)
-        moving = jnp.arange(len(self.log_lengths))[:, None] < len(self.log_lengths) - 1  # the lasting term stays put
-        mixing = jnp.eye(len(self.log_noise)) + 2 * jnp.tril(self.mixing, -1)
-        mixing /= jnp.linalg.norm(mixing, axis=-1, keepdims=True)
-        smoothness = jax.nn.sigmoid(2 * self.smoothness)
+        speed = 0.2 * xp.sqrt(setting.extent * setting.spacing)
+        moving = xp.arange(len(self.log_lengths))[:, None] < len(self.log_lengths) - 1  # the lasting term stays put
+        mixing = xp.eye(len(self.log_noise)) + 2 * xp.tril(self.mixing, -1)
+        mixing /= xp.linalg.norm(mixing, axis=-1, keepdims=True)
+        smoothness = (1 + xp.tanh(self.smoothness)) / 2
         terms = Terms(
             inverse_lengths=inverse_lengths,
             drift=speed * straight * moving * (self.velocity[:-1] / 2 + self.velocity[-1]),
             spin=speed * moving * (self.spin[:-1] / 2 + self.spin[-1]),
-            memory=jnp.exp(self.log_memory),
+            memory=xp.exp(self.log_memory),
             frequency=self.frequency / 2,
-            smoothness=jnp.cumprod(smoothness[:, :2], axis=1),
+            smoothness=xp.cumprod(smoothness[:, :2], axis=1),
             time_smoothness=smoothness[:, 2],
-            loadings=jnp.exp(self.log_sizes)[..., None] * mixing,
+            loadings=xp.exp(self.log_sizes)[..., None] * mixing,
             spread_power=self.spread_power[:-1],
-            covariate_rates=setting.covariates * jnp.exp(self.log_covariate_rates),
-            covariate_slopes=setting.covariates * jnp.exp(self.log_covariate_slopes),
+            covariate_rates=setting.covariates * xp.exp(self.log_covariate_rates),
+            covariate_slopes=setting.covariates * xp.exp(self.log_covariate_slopes),
         )
-        is_free = jnp.isnan(setting.fixed_noise)
-        noise = jnp.where(is_free, jnp.exp(2 * self.log_noise), setting.fixed_noise) + LEAST_NOISE
+        is_free = xp.isnan(setting.fixed_noise)
+        noise = xp.where(is_free, xp.exp(2 * self.log_noise), setting.fixed_noise) + LEAST_NOISE
         noise_power = self.spread_power[-1] * is_free.all()
-        pattern_memory = jnp.exp(self.log_pattern_memory)
-        return Covariance(terms, setting.rotations, pattern_frequency, pattern_memory, jnp.ones(()), noise, noise_power)
+        pattern_memory = xp.exp(self.log_pattern_memory)
+        return Covariance(terms, setting.rotations, pattern_frequency, pattern_memory, xp.ones(()), noise, noise_power)
 
     def mode_shares(self, modes: int) -> Float[Array, " modes"]:
         """Return the share of its variance that each mode keeps. Weak ones are partly chance, and keep less."""
@@ -155,12 +157,6 @@ def maximise(
         return jax.device_get(fitted)
 
 
-def covariance_of(parameters: Parameters, setting: FixedParameters, pattern_frequency: np.ndarray) -> Covariance:
-    """Return the fitted covariance on the host."""
-    with jax.enable_x64():
-        return jax.device_get(jax.jit(Parameters.covariance)(parameters, setting, pattern_frequency))
-
-
 # It runs far longer than it compiles, so it is optimised even in a process that has asked for quick compiling.
 @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False})
 def _ascend(
@@ -173,21 +169,23 @@ def _ascend(
     steps: Int[Array, ""],
 ) -> Parameters:
     optimiser = optax.scale_by_adam(b2=0.95)  # a short memory, since gradients shrink with the terms that vanish
+    first, unflatten = ravel_pytree(start)  # as one vector, since each array would add its own code to compile
 
-    def loss(parameters: Parameters, batch: Examples) -> Float[Array, ""]:
-        misfits = jax.vmap(_negative_log_likelihood, (None, None, None, 0))(parameters, setting, oscillations, batch)
-        departure = optax.tree.norm(optax.tree.sub(parameters, prior), squared=True)
+    def loss(vector: Array, batch: Examples) -> Float[Array, ""]:
+        of_block = partial(_negative_log_likelihood, unflatten(vector), setting, oscillations)
+        misfits = jax.vmap(of_block)(batch)
+        departure = jnp.sum((vector - ravel_pytree(prior)[0]) ** 2)
         return misfits.sum() / batch.valid.sum() + departure / (2 * PRIOR_WIDTH**2 * setting.readings)
 
-    def step(index: Array, state: tuple[Parameters, optax.OptState]) -> tuple[Parameters, optax.OptState]:
-        parameters, moments = state
+    def step(index: Array, state: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        vector, moments = state
         batch = jax.tree.map(lambda part: part[order[index % len(order)]], examples)
-        gradient = jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), jax.grad(loss)(parameters, batch))
-        direction, moments = optimiser.update(gradient, moments)
+        gradient = jax.grad(loss)(vector, batch)
+        direction, moments = optimiser.update(jnp.where(jnp.isfinite(gradient), gradient, 0), moments)
         rate = LEARNING_RATE * (1 + jnp.cos(np.pi * index / steps)) / 2
-        return optax.tree.add_scale(parameters, -rate, direction), moments
+        return vector - rate * direction, moments
 
-    return jax.lax.fori_loop(0, steps, step, (start, optimiser.init(start)))[0]
+    return unflatten(jax.lax.fori_loop(0, steps, step, (first, optimiser.init(first)))[0])
 
 
 def _negative_log_likelihood(
