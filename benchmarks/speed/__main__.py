@@ -14,7 +14,7 @@ from pathlib import Path
 from enfpde.cli.process import prepare_process
 
 PARTS = (
-    *("commands", "fitting", "cores", "forecasts", "batch", "step"),
+    *("commands", "fitting", "cores", "forecasts", "filters", "batch", "step"),
     *("startup", "solvers", "scaling", "attention", "parity"),
 )
 RESULTS = Path(__file__).resolve().parents[1] / "results"

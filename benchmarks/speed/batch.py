@@ -20,16 +20,14 @@ def measure():
 
 
 def _timed():
-    import xarray as xr
-    from timing import evaluation_of, rounded, seconds, spread
+    from timing import evaluation_of, rounded, seconds, spread, starts_and_leads
 
     import enfpde
 
     evaluation = evaluation_of("navier-stokes")
     model = enfpde.load(evaluation.run.path)
-    train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
-    starts = train.isel(trajectory=slice(STARTS), time=[0]).load()
-    first, *later = (seconds(lambda: model.forecast(starts, train.time.values, std=False)) for _ in range(REPEATS + 1))
+    starts, leads = starts_and_leads(evaluation, STARTS)
+    first, *later = (seconds(lambda: model.forecast(starts, leads, std=False)) for _ in range(REPEATS + 1))
     return {"first seconds": rounded(first), "seconds": spread(later)}
 
 

@@ -7,11 +7,10 @@ import exponax
 import fno
 import jax
 import numpy as np
-import xarray as xr
 from enfpde.generators._jax.navier_stokes import Flow, stepper
 from enfpde.generators._jax.stepping import trajectory
 from enfpde.generators.shallow_water import SECOND
-from timing import evaluation_of, race, rounded, seconds, t_in
+from timing import evaluation_of, race, rounded, seconds, starts_and_leads, t_in
 
 import enfpde
 from enfpde.data.problem import load_problem
@@ -37,16 +36,15 @@ def measure():
         "dedalus on shallow-water": _beside_dedalus("shallow-water", SECOND),
         "dedalus on convection": _beside_dedalus("convection", 1),
         f"one start, against {STARTS}": race(ours, partial(forecast, starts, std=False), repeats=5),
+        "navier-stokes, against the same with a reading set aside": _beside_a_fault("navier-stokes"),
         "convection, against the same with a reading set aside": _beside_a_fault("convection"),
     }
 
 
 def _ours(evaluation):
     """Return the forecast of a whole trajectory as a function of its start, some starts, and its number of frames."""
-    train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
-    starts = train.isel(trajectory=slice(STARTS), time=[0]).load()
-    forecast = partial(enfpde.load(evaluation.run.path).forecast, times=train.time.values)
-    return forecast, starts, len(train.time)
+    starts, leads = starts_and_leads(evaluation, STARTS)
+    return partial(enfpde.load(evaluation.run.path).forecast, leads=leads), starts, len(leads)
 
 
 def _beside_a_fault(name):
@@ -55,7 +53,7 @@ def _beside_a_fault(name):
     faulty = sound.copy(deep=True)
     values = next(iter(faulty.data_vars.values())).values
     values.flat[values.size // 3] += 10 * values.std()
-    return race(partial(forecast, sound), partial(forecast, faulty), repeats=3)
+    return race(partial(forecast, sound), partial(forecast, faulty), repeats=5)
 
 
 def _beside_exponax(evaluation, ours, start):

@@ -9,6 +9,7 @@ from statistics import median
 
 import jax
 import numpy as np
+import xarray as xr
 
 import enfpde
 from enfpde.stages.evaluate import Evaluation
@@ -37,8 +38,12 @@ def seconds(work):
 def race(ours, peer, repeats):
     """They take turns, so that a busy machine slows both. The first calls compile, and stand apart."""
     (our_first, peer_first), *pairs = [(seconds(ours), seconds(peer)) for _ in range(repeats + 1)]
+    return {"first seconds": {"ours": rounded(our_first), "peer": rounded(peer_first)}} | compared(pairs)
+
+
+def compared(pairs):
+    """Return the spreads of some pairs of seconds, ours and a peer's, and of their ratios."""
     return {
-        "first seconds": {"ours": rounded(our_first), "peer": rounded(peer_first)},
         "our seconds": spread([pair[0] for pair in pairs]),
         "peer seconds": spread([pair[1] for pair in pairs]),
         "times faster": spread([theirs / own for own, theirs in pairs]),
@@ -58,6 +63,12 @@ def evaluation_of(problem, settings=None, name=None):
     """The run, ready to score."""
     model = enfpde.fit(generated(problem), name=name, settings=settings)
     return Evaluation.of(WORKSPACE.runs.finished(str(model.path)), WORKSPACE.datasets.finished(problem), WORKSPACE)
+
+
+def starts_and_leads(evaluation, count):
+    """Return the first frames of some training trajectories, and the leads of all their frames."""
+    train = xr.open_zarr(evaluation.dataset.path, group="train", chunks=None)
+    return train.isel(trajectory=slice(count), time=[0]).load(), train.time.values - train.time.values[0]
 
 
 def t_in(evaluation, split):
