@@ -41,7 +41,7 @@ soak: environment
 # Outside the lock, so that a build of PyTorch that is there already stays.
 bench: environment
 	$(UV) pip install --group bench
-	$(BIN)/python benchmarks/speed $(PARTS)
+	UV=$(abspath $(UV)) $(BIN)/python benchmarks/speed $(PARTS)
 
 lint: environment
 	$(BIN)/ruff check .

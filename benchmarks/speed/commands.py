@@ -79,13 +79,10 @@ def _twice(line, in_new_folders=False):
 
 def _run(line, environment):
     """Return what a process prints, its seconds, and the peak megabytes of it or of its largest worker."""
-    start = time.perf_counter()
-    with subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), line)
-    return printed, time.perf_counter() - start, usage.ru_maxrss / 1024
+    measured = [sys.executable, Path(__file__).with_name("peak.py"), *line]
+    done = subprocess.run(measured, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=True)
+    printed, figures = done.stdout.rstrip().rsplit("\n", 1)
+    return printed, *map(float, figures.split())
 
 
 def _python_calls(enfpde, count):

@@ -11,20 +11,27 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+REPEATS = 2
+
 
 def measure():
-    from timing import command, generated, rounded
+    from timing import generated, spread
 
     generated("navier-stokes")
-    fits = {}
-    for cores in (1, 2):
-        with TemporaryDirectory() as cache:
-            start = time.perf_counter()
-            printed = command(cores, program=[sys.executable, __file__], JAX_COMPILATION_CACHE_DIR=cache)
-            fits[f"on {cores}"] = {"seconds": rounded(time.perf_counter() - start)} | json.loads(
-                printed.splitlines()[-1]
-            )
-    return fits | {"times faster": rounded(fits["on 1"]["seconds"] / fits["on 2"]["seconds"])}
+    pairs = [(_timed_fit(cores=1), _timed_fit(cores=2)) for _ in range(REPEATS)]
+    figures = {"on 1": [one for one, _ in pairs], "on 2": [two for _, two in pairs]}
+    for key in ("seconds", "seconds in the loop"):
+        figures[f"times faster, by the {key}"] = spread([one[key] / two[key] for one, two in pairs])
+    return figures
+
+
+def _timed_fit(cores):
+    from timing import command, rounded
+
+    with TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        printed = command(cores, program=[sys.executable, __file__], JAX_COMPILATION_CACHE_DIR=cache)
+        return {"seconds": rounded(time.perf_counter() - start)} | json.loads(printed.splitlines()[-1])
 
 
 def _fit(cores):
@@ -50,7 +57,7 @@ def _fit(cores):
         main(["fit", "navier-stokes", "--name", f"cores-{cores}", "--overwrite"])
     log = json.loads(Path(f"runs/cores-{cores}/log.json").read_bytes())
     steps = sum({entry["phase"]: entry["steps"] for entry in log}.values())
-    return {"seconds in the loop": round(sum(spans)), "steps": steps, "dispatches": len(spans)}
+    return {"seconds in the loop": round(sum(spans), 1), "steps": steps, "dispatches": len(spans)}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """Dense linear algebra that runs in SciPy on the host, and in JAX on the device or under a trace."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from math import ceil
 from typing import Any
 
@@ -11,23 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float, PyTree
-from threadpoolctl import ThreadpoolController
 
 Matrix = Float[Any, "rows columns"]
 Square = Float[Any, "rows rows"]
 
 ROWS_AT_ONCE = 1024  # which bounds the memory
 USUAL_READINGS = 16  # the weight of the belief that the field varies as usual
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread. On small matrices, threads spend longer waiting for each other than they save."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        yield
-
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def namespace(*arrays: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from enfpde.data.scaling import Channels
-from enfpde.inference.algebra import cholesky, inverse_lower, leave_one_out, one_blas_thread, solve_lower
+from enfpde.inference.algebra import cholesky, inverse_lower, leave_one_out, solve_lower
 from enfpde.inference.gaussian_process import GaussianProcess
 from enfpde.inference.neighbours import Neighbourhoods, Rows
 from enfpde.inference.posterior import Readings
@@ -23,6 +23,7 @@ from enfpde.inference.quality_control import (
     with_whole_vectors,
 )
 from enfpde.inference.sensors import SensorHistory
+from enfpde.inference.threads import one_blas_thread
 
 CHECKED_TOGETHER = 512  # readings, of one time and of the times before it
 CHECKED_NEARBY = 96  # in each neighbourhood, where one time has more

@@ -11,15 +11,16 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
 from enfpde.geometry.regridding import SAME_POINT
-from enfpde.inference.algebra import cholesky, one_blas_thread, solve_lower, surprise
+from enfpde.inference.algebra import cholesky, solve_lower, surprise
 from enfpde.inference.censoring import gaussian_equivalents
 from enfpde.inference.covariance import Features, identities
 from enfpde.inference.gaussian_process import GaussianProcess, GaussianSites, Queries
 from enfpde.inference.neighbours import Locations, Neighbourhoods
+from enfpde.inference.threads import one_blas_thread, side_by_side
 from enfpde.messages.console import progress_if_long
 
 EXACT = 2048  # readings up to which one dense factorisation is cheap enough
-TARGETS_AT_ONCE = 2048  # which bounds the memory
+TARGETS_AT_ONCE = 1024  # which bounds the memory
 KEPT_FACTORS = 192  # of neighbourhoods, which take about a megabyte each
 NEAREST_DOUBTS = 64  # suspect readings that may widen a neighbourhood's error bars
 
@@ -63,6 +64,14 @@ class Factor(NamedTuple):
     noise: Rows
 
 
+class Share(NamedTuple):
+    """Some targets, and the weight that one neighbourhood has at each."""
+
+    centre: int
+    rows: Int[np.ndarray, " rows"]
+    weights: Rows
+
+
 class Posterior:
     def __init__(self, process: GaussianProcess, readings: Readings, doubts: SuspectReadings | None = None) -> None:
         self.process = process
@@ -74,15 +83,19 @@ class Posterior:
     def predict(self, targets: Queries, with_variance: bool = True) -> Conditional:
         """Return the anomaly at the targets. Unless it is `with_variance`, all but the mean are zero."""
         totals = np.zeros((len(Conditional._fields), len(targets.site)))
+        shares = self._shares(targets)
+        if shares and len(self.neighbourhoods) == 1:
+            self.factor(0)  # once, and not in each thread
+
+        def predict_share(share: Share) -> list[Rows]:
+            return self._predict_from(share.centre, self.process.features(targets.only(share.rows)), with_variance)
+
         done = 0.0
         with progress_if_long("kriging", len(targets.site)) as update:
-            for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
-                for start in range(0, len(rows), TARGETS_AT_ONCE):
-                    part = slice(start, start + TARGETS_AT_ONCE)
-                    features = self.process.features(targets.only(rows[part]))
-                    found = self._predict_from(centre, features, with_variance)
-                    totals[: len(found), rows[part]] += weights[part] * np.array(found)
-                    update(int((done := done + weights[part].sum()) + 1e-6))
+            for share, found in zip(shares, side_by_side(predict_share, shares), strict=True):
+                totals[: len(found), share.rows] += share.weights * np.array(found)
+                done += share.weights.sum()
+                update(int(done + 1e-6))
         return Conditional(*totals)
 
     @one_blas_thread()
@@ -138,6 +151,15 @@ class Posterior:
             if len(self._factors) < KEPT_FACTORS:
                 self._factors[centre] = found
         return found
+
+    def _shares(self, targets: Queries) -> list[Share]:
+        """Return what each neighbourhood has to say of the targets, in jobs of a bounded size."""
+        shares = []
+        for centre, rows, weights in self.neighbourhoods.shares(self.locations_of(targets)):
+            for start in range(0, len(rows), TARGETS_AT_ONCE):
+                part = slice(start, start + TARGETS_AT_ONCE)
+                shares.append(Share(centre, rows[part], weights[part]))
+        return shares
 
     def _rows_of_sound_readings(self, targets: Queries) -> Int[np.ndarray, " rows"]:
         """Return the row of the reading at each target's place, time and field, or −1 where there is none."""

@@ -137,7 +137,9 @@ class Replicas:
             return PartitionSpec() if axis is None else PartitionSpec("shares")
 
         layouts = jax.tree.map(layout, (None, axes), is_leaf=lambda axis: axis is None)
-        shared_out = jax.shard_map(on_a_share, mesh=self._mesh, in_specs=layouts, out_specs=layout(None), check_vma=False)
+        shared_out = jax.shard_map(
+            on_a_share, mesh=self._mesh, in_specs=layouts, out_specs=layout(None), check_vma=False
+        )
         # Every device makes the whole batch, or the compiler would split that work too and gather it again.
         return shared_out(arrays, jax.lax.with_sharding_constraint(batch, self._everywhere))
 

@@ -15,7 +15,6 @@ from enfpde.data.observations import Conditions, Leads, Observations
 from enfpde.geometry.grid import Coordinates
 from enfpde.geometry.kriging import Places
 from enfpde.inference import stepping
-from enfpde.inference.algebra import one_blas_thread
 from enfpde.inference.binning import PER_FRAME
 from enfpde.inference.core import AbstractNames
 from enfpde.inference.distribution import Bounds, Distribution, finite_bounds
@@ -40,6 +39,7 @@ from enfpde.inference.model import Forcing
 from enfpde.inference.normaliser import Normaliser
 from enfpde.inference.quality_control import Fault, Flags
 from enfpde.inference.sensors import SensorHistory
+from enfpde.inference.threads import one_blas_thread
 from enfpde.messages.errors import InputError
 from enfpde.messages.options import Option
 

@@ -29,10 +29,6 @@ class LocalMap(NamedTuple):
     members: Int[Array, "groups members"]
     weights: Float[Array, "groups channels results members"]
 
-    @classmethod
-    def diagonal(cls, weights: Map) -> Self:
-        return cls(jnp.arange(len(weights))[:, None], weights[..., None, None])
-
     def __call__(self, values: Float[Array, "sites channels *columns"]) -> Float[Array, "results channels *columns"]:
         def group(own: tuple[Array, Array]) -> Array:
             return jnp.einsum("crm,mc...->rc...", own[1], values[own[0]])
@@ -42,6 +38,17 @@ class LocalMap(NamedTuple):
     def transposed(self, results: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
         """Apply the transpose of a map that has a result for each site."""
         return jax.linear_transpose(self.__call__, results)(results)[0]
+
+
+class DiagonalMap(NamedTuple):
+    """A linear map that only scales the value at each site."""
+
+    weights: Map
+
+    def __call__(self, values: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
+        return jnp.expand_dims(self.weights, range(2, values.ndim)) * values
+
+    transposed = __call__
 
 
 class LocalErrors(NamedTuple):

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 from enfpde.inference.ensemble.belief import Belief, Map
 from enfpde.inference.ensemble.decoding import mean_at
 from enfpde.inference.ensemble.errors import CLIMATE_VARIANCE, ByChannel
-from enfpde.inference.ensemble.fine import LEAST_VARIANCE, ROUNDING, LocalMap
+from enfpde.inference.ensemble.fine import LEAST_VARIANCE, ROUNDING, DiagonalMap, LocalMap
 from enfpde.inference.ensemble.localisation import MEMBERS, GlobalTransform, LocalTransform, Shift, Square
 from enfpde.inference.ensemble.process import AbstractLocalProcess, AbstractProcess
 from enfpde.inference.ensemble.sites import EnsembleSites
@@ -59,7 +59,7 @@ class Gain(NamedTuple):
 
     known: Known
     noise: Map
-    whitening: LocalMap
+    whitening: LocalMap | DiagonalMap
     restraint: Float[Array, "rows size"] | None
     transform: GlobalTransform | LocalTransform
     root: Float[Array, "size columns"]  # of the analysis
@@ -108,12 +108,13 @@ def gain_of(process: AbstractProcess, background: Belief, sites: EnsembleSites, 
     """Return the gain for readings whose noise has this `variance` beyond that of a sound sensor."""
     variance = variance + sites.variance
     noise = jnp.maximum(process.errors.noise + variance, LEAST_VARIANCE)
+    whitening: LocalMap | DiagonalMap
     if (misfit := process.misfit(sites)) is None:
         assert process.fine is not None and background.fine is not None
         fine = process.fine.narrowed(background.fine.variance)
         whitening = fine.whitening(background.fine.variance, sites, noise, known)
     else:
-        whitening = LocalMap.diagonal(known * jax.lax.rsqrt(misfit + variance))
+        whitening = DiagonalMap(known * jax.lax.rsqrt(misfit + variance))
 
     root = background.root
     responses = process.observe(sites, root) if background.columns else jnp.zeros((*known.shape, 0))
@@ -135,9 +136,9 @@ def gain_without(
 
     The readings must be whitened one by one, as they are for a process that has a `misfit`.
     """
-    assert isinstance(gain.transform, GlobalTransform)
+    assert isinstance(gain.whitening, DiagonalMap) and isinstance(gain.transform, GlobalTransform)
     known = gain.known.ravel().at[dropped].set(False).reshape(gain.known.shape)
-    whitening = LocalMap.diagonal(known * gain.whitening.weights[..., 0, 0])
+    whitening = DiagonalMap(known * gain.whitening.weights)
     fewer = gain._replace(known=known, whitening=whitening, transform=gain.transform.without(dropped))
     return _with_what_is_left(process, background, sites, fewer)
 
@@ -149,7 +150,7 @@ def _with_what_is_left(process: AbstractProcess, background: Belief, sites: Ense
     if process.fine is not None and background.fine is not None:
         fine = process.fine.narrowed(background.fine.variance)
         # The zero makes this wait its turn. Two batches of factorisations at once can deadlock JAX's CPU threads.
-        turn = 0 * shrink[0, :1, :1].sum() + 0 * gain.whitening.weights[0, 0, 0, 0]
+        turn = 0 * shrink[0, :1, :1].sum() + 0 * gain.whitening.weights.ravel()[0]
         kriging, left = fine.kriging(background.fine.variance, sites, gain.noise + turn, gain.known)
         gain = gain._replace(kriging=kriging, fine_variance=left)
         if isinstance(process, AbstractLocalProcess) and background.columns:  # kriging corrects the members' errors too

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from enfpde.inference.algebra import one_blas_thread
 from enfpde.inference.distribution import Transform
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
+from enfpde.inference.threads import one_blas_thread
 from enfpde.messages.console import notice
 from enfpde.messages.errors import InputError, unknown
 from enfpde.messages.options import Option

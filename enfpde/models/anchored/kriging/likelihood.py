@@ -21,6 +21,12 @@ LEARNING_RATE = 0.1  # at its peak
 PAIRS = 55_000  # of readings, in the blocks of one step
 PRIOR_WIDTH = 3.0  # of a Gaussian prior on every parameter about its start, which decides only where the data cannot
 LEAST_NOISE = 1e-10  # the variance of the soundest sensor
+# The ascent is optimised even in a process that has asked for quick compiling. The widest vectors gain a sixth.
+OPTIMISED = {
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_disable_expensive_passes": False,
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class Parameters(NamedTuple):
@@ -157,8 +163,7 @@ def maximise(
         return jax.device_get(fitted)
 
 
-# It runs far longer than it compiles, so it is optimised even in a process that has asked for quick compiling.
-@partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False})
+@partial(jax.jit, compiler_options=OPTIMISED)
 def _ascend(
     start: Parameters,
     prior: Parameters,
