@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import xarray as xr
+
 from enfpde.geometry.outlines import GEOMETRIES
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +23,21 @@ def test_help_imports_nothing_heavy():
 
 def test_generating_and_listing_need_no_jax():
     assert "jax" not in modules_after("import enfpde.stages.generate, enfpde.stages.status")
+
+
+def test_a_forecast_does_not_wait_for_what_only_training_and_pictures_need():
+    loaded = modules_after("import enfpde.stages.forecast, enfpde.models.anchored.forms")
+    assert not {"zarr", "optax", "loky", "matplotlib"} & set(loaded)
+
+
+def test_a_map_is_read_and_written_through_xarray_without_dask(tmp_path):
+    """Only in a process of its own has xarray not found Dask already."""
+    axis = np.linspace(0, 1, 6)
+    image = xr.DataArray(np.add.outer(axis, axis**2), {"y": axis, "x": axis}, name="u")
+    image.to_netcdf(tmp_path / "image.nc")
+    line = ["interpolate", str(tmp_path / "image.nc"), f"--out={tmp_path / 'map.zarr'}", f"--workdir={tmp_path}"]
+    assert "dask.array" not in modules_after(f"from enfpde.cli import main; main({line})")
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "map.zarr").u.transpose("y", "x"), image, atol=0.05)
 
 
 def test_the_results_page_is_what_the_kept_results_give():

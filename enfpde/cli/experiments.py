@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from enfpde.cli.options import Preset, Workdir
+from enfpde.cli.options import Workdir
 from enfpde.cli.output import print_sheet
 from enfpde.configuration.recipes import DEFAULT_PRESET
 
@@ -14,7 +14,7 @@ def reproduce(
     experiments: Annotated[
         list[str] | None, Argument(help="Names or TOML paths; all of the paper's by default.")
     ] = None,
-    preset: Preset = DEFAULT_PRESET,
+    preset: Annotated[str, Option(help="smoke, quick or paper.")] = DEFAULT_PRESET,
     seed: Annotated[
         list[int] | None, Option(min=0, max=2**32 - 1, help="Repeat it for several; by default the experiment's.")
     ] = None,

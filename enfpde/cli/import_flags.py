@@ -15,7 +15,9 @@ Files = Annotated[list[Path], Argument(help="Files or folders: gridded data, or 
 Dims = Annotated[str | None, Option(metavar="A,B,C", help="What each axis is, in the file's order, as in time,y,x.")]
 Select = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Keep one slice, as in level=500.")]
 Time = Annotated[str | None, Option(metavar="NAME", help="The variable or columns that say when the values hold.")]
-Mask = Annotated[str | None, Option(metavar="V", help="A variable that is zero where there are no values.")]
+Mask = Annotated[
+    str | None, Option(metavar="V", help="A variable, such as land or sea, that marks where there are no values.")
+]
 Missing = Annotated[list[str] | None, Option(metavar="[FIELD=]CODE", help="A number that stands for a gap, or none.")]
 Stations = Annotated[Path | None, Option(help="A table of positions, for tables that only name their stations.")]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 Workdir = Annotated[Path, Option(help="The folder that holds data/ and runs/.")]
-Preset = Annotated[str, Option(help="smoke, quick, best or paper.")]
+Preset = Annotated[str, Option(help="smoke, quick, timed, best or paper.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe setting.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace what exists under this name, once the new is finished.")

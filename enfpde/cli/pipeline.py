@@ -15,7 +15,7 @@ from enfpde.geometry.outlines import CHOICES
 
 def generate(
     problem: Annotated[
-        str, Argument(help="heat-plane, navier-stokes, heat-sphere, shallow-water, convection, a .py file or a recipe.")
+        str, Argument(help="A shipped problem, such as heat-plane or navier-stokes, or a .py file or a recipe.")
     ],
     preset: Preset = DEFAULT_PRESET,
     solver: Annotated[str | None, Option(help="reference (py-pde or Dedalus; the default) or jax.")] = None,

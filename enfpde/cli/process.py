@@ -9,7 +9,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from loky import cpu_count
 from platformdirs import user_cache_dir
 
 CACHE_BYTES = 2**29  # of compiled programs
@@ -35,6 +34,8 @@ def prepare_process() -> None:
 
 def split_cores() -> None:
     """Make two devices of the CPU, which share each batch. Threads gain nothing on the small products of a step."""
+    from loky import cpu_count  # which only a fit should wait for
+
     if (cores := cpu_count()) > 1 and "JAX_NUM_CPU_DEVICES" not in os.environ:
         os.environ["JAX_NUM_CPU_DEVICES"] = "2"
         os.environ.setdefault("NPROC", str(cores // 2))  # XLA's threads for each

@@ -5,10 +5,13 @@ import json
 import zlib
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
 from jaxtyping import Float, Int
+
+if TYPE_CHECKING:
+    import zarr
 
 NOT_DONE = -1  # in place of a checksum, none of which is negative
 SEAL = Path("checksums/zarr.json")  # written last, with the fingerprint and the digest of the description
@@ -33,7 +36,7 @@ def frame_checksums(frames: Float[np.ndarray, "channels frames *space"]) -> Int[
     return np.array([zlib.crc32(np.ascontiguousarray(frames[:, index]).data) for index in range(frames.shape[1])])
 
 
-def read_checksums(array: zarr.Array) -> Int[np.ndarray, "trajectories frames"]:
+def read_checksums(array: "zarr.Array") -> Int[np.ndarray, "trajectories frames"]:
     """Read the checksum of each frame. A trajectory whose own are damaged counts as not done."""
 
     def read(rows: slice) -> Int[np.ndarray, "rows frames"]:

@@ -2,6 +2,8 @@
 
 Beside the splits stands the group `checksums`, with a CRC-32 of every frame. It is written after the frame's
 fields, so it is also the mark that the frame is done. The group gets a fingerprint when all of them are.
+
+Zarr is imported where it is called, since a forecast needs no dataset and should not wait for it.
 """
 
 import hashlib
@@ -10,13 +12,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import zarr
 from jaxtyping import Bool, Float
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from enfpde.data.clock import Clock
 from enfpde.data.covariate_maps import CovariateMap
@@ -26,7 +26,12 @@ from enfpde.data.units import unit_attributes
 from enfpde.geometry.grid import Grid
 from enfpde.geometry.vectors import Lift, Vector
 
+if TYPE_CHECKING:
+    import zarr
+
 FORMAT_VERSION = 3
+CHECKED = {"name": "crc32c"}  # Zarr's codecs
+PACKED = {"name": "zstd", "configuration": {"level": 0, "checksum": False}}, CHECKED
 SPLITS = ("train", "val", "test")
 CHUNK_BYTES = 4 * 2**20  # large enough to compress well, and small enough to read for one frame
 CHUNK_FRAMES = 128  # at most, since an import resumes by chunks
@@ -69,12 +74,16 @@ class Layout:
         return int(np.clip(CHUNK_BYTES // (4 * len(self.grid.coordinates)), 1, CHUNK_FRAMES))
 
 
-def open_array(path: Path, writable: bool = False) -> zarr.Array:
+def open_array(path: Path, writable: bool = False) -> "zarr.Array":
+    import zarr
+
     array = zarr.open_array(path, mode="r+" if writable else "r", zarr_format=3)  # version 2 allows pickles
     return array.with_config({"write_empty_chunks": True})
 
 
-def open_group(path: Path, writable: bool = False) -> zarr.Group:
+def open_group(path: Path, writable: bool = False) -> "zarr.Group":
+    import zarr
+
     return zarr.open_group(path, mode="r+" if writable else "r", zarr_format=3, use_consolidated=False)
 
 
@@ -88,6 +97,8 @@ def create_store(
     path: Path, layout: Layout, times: dict[str, Float[np.ndarray, " frames"]], attributes: dict[str, Any]
 ) -> None:
     """Create a store with no trajectories yet. `times` are those of each split."""
+    import zarr
+
     grid = layout.grid
     attributes = {"format_version": FORMAT_VERSION, "geometry": grid.geometry, **attributes}
     root = zarr.create_group(path, attributes=attributes)
@@ -128,30 +139,30 @@ def create_store(
         _add(root.require_group("mesh"), "cells", ["cell", "node"], data=grid.cells)
 
 
-def _add_axes(group: zarr.Group, grid: Grid, units: Mapping[str, str]) -> None:
+def _add_axes(group: "zarr.Group", grid: Grid, units: Mapping[str, str]) -> None:
     for axis, nodes in grid.axes.items():
         _add(group, axis, ["point" if grid.mesh else axis], data=nodes, attributes=grid.attributes(axis, units))
 
 
 def _add_frames(
-    group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
+    group: "zarr.Group", layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
 ) -> None:
     _add_axes(group, grid := layout.grid, units)
     for name in layout.framed:
         attributes = unit_attributes(units.get(name, "")) | ({"coordinates": " ".join(grid.axes)} if grid.mesh else {})
         sizes = {"shape": (0, frames, *grid.shape), "chunks": (*chunk, *grid.shape), **GAPS}
         if name not in (*layout.fields, *layout.forcing_fields):  # whose frames are often all alike
-            sizes["compressors"] = ZstdCodec(), Crc32cCodec()
+            sizes["compressors"] = PACKED
         _add_variable(group, name, ["trajectory", "time", *grid.dimensions], attributes=attributes, **sizes)
 
 
 def _add_own_meshes(
-    group: zarr.Group, layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
+    group: "zarr.Group", layout: Layout, frames: int, chunk: tuple[int, int], units: Mapping[str, str]
 ) -> None:
     """Add arrays whose axis of points grows to the largest mesh. Past a mesh's end, a chunk takes no room."""
     grid = layout.grid
     points = len(layout.grid.coordinates)
-    packed = {"compressors": (ZstdCodec(), Crc32cCodec())}
+    packed = {"compressors": PACKED}
     for axis in grid.axes:
         sizes = {"shape": (0, 0), "chunks": (1, points), **GAPS, "dtype": "float64", **packed}
         _add(group, axis, ["trajectory", "point"], attributes=grid.attributes(axis, units), **sizes)
@@ -161,7 +172,7 @@ def _add_own_meshes(
         _add_variable(group, name, ["trajectory", "time", "point"], attributes=attributes, **sizes)
 
 
-def _add_variable(split: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
+def _add_variable(split: "zarr.Group", name: str, dimensions: list[str], **options: Any) -> None:
     renamed: Any = split.attrs.get("folders", {})
     _add(split, renamed.get(name, name), dimensions, **options)
 
@@ -189,7 +200,7 @@ def mark_withheld(path: Path, layout: Layout, withheld: Bool[np.ndarray, " point
 def write_rows(path: Path, split: str, rows: pd.DataFrame) -> None:
     """Store the readings of sensors that move. The columns are the frame, the time, the axes and `Layout.framed`."""
     group = open_group(path, True).require_group("rows")
-    options = {"chunks": (ROWS_IN_A_CHUNK, rows.shape[1]), "compressors": (ZstdCodec(), Crc32cCodec())}
+    options = {"chunks": (ROWS_IN_A_CHUNK, rows.shape[1]), "compressors": PACKED}
     _add(
         group,
         split,
@@ -219,8 +230,8 @@ def read_maps(path: Path) -> list[CovariateMap]:
     return maps
 
 
-def _add(group: zarr.Group, name: str, dimensions: list[str], **options: Any) -> None:
-    options.setdefault("compressors", Crc32cCodec())
+def _add(group: "zarr.Group", name: str, dimensions: list[str], **options: Any) -> None:
+    options.setdefault("compressors", CHECKED)
     group.create_array(name, dimension_names=dimensions, **options)
 
 
@@ -301,6 +312,8 @@ class StoreWriter:
 
     def finish(self, rank: int, account: dict[str, Any] | None = None) -> None:
         """Seal the store. `rank` is its place in the order in which a workspace's datasets were finished."""
+        import zarr
+
         if account is not None:
             open_group(self.path, True).attrs["account"] = account
         with warnings.catch_warnings():

@@ -44,6 +44,11 @@ def distances(first: Float[Any, "rows axes"], second: Float[Any, "columns axes"]
     return jnp.sqrt(squares + 1e-20)  # whose gradient would be infinite at zero
 
 
+def safe_norm(vector: Float[Any, " size"]) -> Float[jax.Array, ""]:
+    """Return the length of a vector, with a gradient that is finite at zero."""
+    return jnp.sqrt(jnp.sum(vector**2) + 1e-30)
+
+
 def cholesky(covariance: Square, noise: Float[Any, " rows"]) -> Square:
     """Return the lower factor of a covariance with `noise` on its diagonal, and enough more to outweigh rounding."""
     xp = namespace(covariance, noise)

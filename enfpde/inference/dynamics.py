@@ -7,12 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float
 
 from enfpde.data.observations import Conditions
 from enfpde.geometry.kriging import Stencil
-from enfpde.inference.algebra import namespace
+from enfpde.inference.algebra import namespace, safe_norm
 from enfpde.inference.model import Drivers
 from enfpde.inference.normaliser import Normaliser, Summarise
 from enfpde.inference.programs import compiled
@@ -119,7 +118,7 @@ class AbstractDynamics(eqx.Module):
         nearest = step_with(nearest_parameters)
         effect = jnp.mean((nearest.frames[0] - usual.frames[0]) ** 2) / jnp.maximum(jnp.sum(nearest_parameters**2), 1)
         unseen = self.lost(usual).mean()  # an effect may hide under the error of one step
-        distance = optax.safe_norm(drivers.scalars.parameters - nearest_parameters, 0.0)  # with a finite gradient
+        distance = safe_norm(drivers.scalars.parameters - nearest_parameters)
         return rollout._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + unseen)))
 
     def under(self, normaliser: Normaliser, summarise: Summarise, conditions: Conditions, time: float) -> Rollout:

@@ -1,7 +1,7 @@
 """What `fit` needs to know of a model."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -13,7 +13,9 @@ from enfpde.inference.forecaster import AbstractModel
 from enfpde.inference.model import Sizes
 from enfpde.inference.normaliser import Normaliser
 from enfpde.models.data import TrainingData
-from enfpde.training.loop import Trainer
+
+if TYPE_CHECKING:
+    from enfpde.training.loop import Trainer
 
 FRAME_VALUES = 2**17  # far more than a default model has unknowns
 
@@ -26,7 +28,7 @@ Loader = Callable[[Any, AbstractGeometry, Normaliser, Stored, str | None], Abstr
 class ModelKind(NamedTuple):
     settings: type[Settings]
     architecture: type[Settings]  # the settings that weights depend on
-    train: Callable[[Any, TrainingData, Trainer, Any], AbstractModel]  # from scratch, or from an earlier model
+    train: Callable[[Any, TrainingData, "Trainer", Any], AbstractModel]  # from scratch, or from an earlier model
     load: Loader
     size_setting: str  # the one to lower when memory runs out
     symmetric: bool = True  # whether it can keep a symmetry

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
@@ -71,6 +71,7 @@ class FilledRows(NamedTuple):
     run: Run
     grid: Grid  # the run's
     places: pd.DataFrame
+    names: pd.DataFrame  # the cells of each row that may name its station
     times: np.ndarray
     given: Values
     mean: Values
@@ -80,26 +81,31 @@ class FilledRows(NamedTuple):
         if path.suffix.lower() == ".html":
             path.write_text(maps_page(self.run.name, [self._scene()]), encoding="utf-8")
             return
-        places = self.places if self._has_stations else None
-        record_picture(self.run, places, self.times, self.given, self.mean, self.std).savefig(path)
+        _record_picture(self).savefig(path)
+
+    def title(self, rows: Int[np.ndarray, " rows"]) -> str:
+        """Return the name and the position of the station that these rows are of."""
+        names = [str(cells.iloc[0]) for _, cells in self.names.iloc[rows].items() if cells.nunique(dropna=False) == 1]
+        position = ", ".join(f"{axis} {value:g}" for axis, value in self.places.iloc[rows[0]].items())
+        return f"{', '.join(names)}, at {position}" if any(names) else position
 
     @property
-    def _has_stations(self) -> bool:
+    def has_stations(self) -> bool:
         return not (self.run.is_survey or self.run.dataset["moving"])
 
     def _scene(self) -> Scene:
         """Lay the latest rows out by time and station. Where no place is read again and again, all share one frame."""
         at = self.places.to_numpy()
-        cells = place_numbers(at) if self._has_stations else np.arange(len(at))
+        cells = place_numbers(at) if self.has_stations else np.arange(len(at))
         _, first, cells = np.unique(cells, return_index=True, return_inverse=True)
         step = -(-len(first) // MOST_PLACES)
         surface = Surface.of_places(View(self.run, self.grid), at[first[::step]])
-        times, frames = np.unique(self.times if self._has_stations else np.zeros(len(at)), return_inverse=True)
+        times, frames = np.unique(self.times if self.has_stations else np.zeros(len(at)), return_inverse=True)
         skipped = max(len(times) - frames_affordable(len(surface.points), LAYERS * self.given.shape[1]), 0)
         rows = np.flatnonzero((frames >= skipped) & (cells % step == 0))
         laid_out = np.full((3, len(times) - skipped, len(surface.points), self.given.shape[1]), np.nan)
         laid_out[:, frames[rows] - skipped, cells[rows] // step] = self.given[rows], self.mean[rows], self.std[rows]
-        labels = [str(time) if self._has_stations else "" for time in pd.Index(times[skipped:])]
+        labels = [str(time) if self.has_stations else "" for time in pd.Index(times[skipped:])]
         return Scene("", labels, times[skipped:], "time", _field_maps(self.run, surface, *laid_out))
 
 
@@ -118,11 +124,10 @@ def _field_maps(run: Run, surface: Surface, given: Frames, mean: Frames, std: Fr
     return fields
 
 
-def record_picture(
-    run: Run, places: pd.DataFrame | None, times: np.ndarray, given: Values, mean: Values, std: Values
-) -> Figure:
-    """Draw the stations and fields with the most gaps. With no `places`, all rows of a field share a panel."""
-    stations = np.zeros(len(times), int) if places is None else places.groupby(list(places)).ngroup().to_numpy()
+def _record_picture(table: FilledRows) -> Figure:
+    """Draw the stations and fields with the most gaps. With no stations, all rows of a field share a panel."""
+    run, _, places, _, times, given, mean, std = table
+    stations = places.groupby(list(places)).ngroup().to_numpy() if table.has_stations else np.zeros(len(times), int)
     gaps = np.isnan(given) & np.isfinite(mean)
     counts = pd.DataFrame(gaps).groupby(stations).sum().stack().nlargest(PANELS)
     figure = Figure((9, 0.7 + 1.9 * len(counts)), DPI, layout="constrained")
@@ -134,7 +139,7 @@ def record_picture(
         shares = pd.Series(gaps[rows, field]).rolling(min(SHOWN_ROWS, len(rows))).mean()
         rows = rows[: int(abs(shares - 1 / 3).idxmin()) + 1][-SHOWN_ROWS:]
         filled = rows[gaps[rows, field]]
-        line = "" if places is None else "-"
+        line = "-" if table.has_stations else ""
         panel.plot(times[rows], given[rows, field], f".{line}", color=GIVEN_COLOUR, ms=3, lw=0.7, label="given")
         bars = HALF_WIDTH_90 * std[filled, field]
         panel.errorbar(
@@ -150,8 +155,7 @@ def record_picture(
         panel.set_ylabel(with_unit(*list(run.dataset["fields"].items())[field]), parse_math=False)
         if times.dtype.kind == "M":
             panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
-        if places is not None:
-            where = ", ".join(f"{axis} {value:g}" for axis, value in places.iloc[rows[0]].items())
-            panel.set_title(where, fontsize="small", loc="left")
+        if table.has_stations:
+            panel.set_title(table.title(rows), fontsize="small", loc="left", parse_math=False)
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure

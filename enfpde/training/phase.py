@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from math import ceil
-from typing import Generic, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pydantic import Field, model_validator
 
 from enfpde.configuration.settings import Settings
-from enfpde.training.soap import soap
+
+if TYPE_CHECKING:
+    import optax
 
 MAX_STEPS = 10**8
 MAX_BATCH_POINTS = 2**22
@@ -89,8 +90,12 @@ class AbstractPhase(ABC, Generic[Model]):
     def validate(self, model: Model, val: PyTree) -> Float[Array, ""]:
         """Return an MSE on the val split."""
 
-    def optimiser(self) -> optax.GradientTransformation:
+    def optimiser(self) -> "optax.GradientTransformation":
         """Return the optimiser at its peak learning rate, which the loop scales by its schedule."""
+        import optax  # which a forecast should not wait for
+
+        from enfpde.training.soap import soap
+
         rate = self.settings.learning_rate
         momentum = self.settings.momentum
         decay = self.settings.weight_decay
@@ -103,6 +108,7 @@ class AbstractPhase(ABC, Generic[Model]):
 
 def _matrices(weights: PyTree) -> PyTree:
     """Muon takes the weight matrices, stacked or not, and Adam the rest."""
+    import optax
 
     def axes(path: jax.tree_util.KeyPath, _: Array) -> optax.contrib.MuonDimensionNumbers | None:
         return optax.contrib.MuonDimensionNumbers(-2, -1) if str(path[-1]) == ".weight" else None

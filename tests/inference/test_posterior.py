@@ -13,6 +13,7 @@ from scipy.stats import truncnorm
 
 from enfpde.geometry.kriging import Kriging, Matern
 from enfpde.geometry.symmetries import make_geometry
+from enfpde.inference import threads
 from enfpde.inference.buffer import Buffer
 from enfpde.inference.calibration import Calibration
 from enfpde.inference.covariance import Covariance, Terms
@@ -254,3 +255,17 @@ def test_a_doubted_reading_adds_its_chance_times_the_square_of_what_it_would_cha
     found = Posterior(problem.process, accepted, SuspectReadings(doubted, np.array([0.3]))).predict(targets)
     change = problem.conditioned(readings, targets)[0] - problem.conditioned(accepted, targets)[0]
     np.testing.assert_allclose(found.doubt, 0.3 * change**2, atol=1e-8)
+
+
+@pytest.mark.parametrize("exact", [100, 2048])
+def test_several_threads_give_exactly_the_answer_of_one(exact, monkeypatch):
+    problem = Problem(1, count=121)
+    readings = problem.readings(gaps=0.1)
+    targets = problem.queries(problem.places_at(problem.rng.random((1500, 2))), [2.5])
+    monkeypatch.setattr("enfpde.inference.posterior.EXACT", exact)
+    answers = []
+    for count in (1, 3):
+        controller, _ = threads._blas()
+        monkeypatch.setattr(threads, "_blas", lambda controller=controller, count=count: (controller, count))
+        answers.append(Posterior(problem.process, readings).predict(targets))
+    np.testing.assert_array_equal(*answers)

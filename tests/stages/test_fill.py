@@ -159,3 +159,20 @@ def test_readings_below_a_detection_limit_count_as_low_and_stay_as_written(log, 
     assert list(found.zinc[~hidden]) == list(table.zinc[~hidden])
     low = found.zinc[hidden & (amounts < 0.7)].astype(float)
     assert len(low) > 5 and low.between(0, 1).all()
+
+
+@pytest.mark.usefixtures("filled")
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_the_picture_names_each_station(shared_cli, log, tmp_path, is_wide):
+    gappy = log.assign(t=log.t.mask((log.station == "S4") & (log.index % 3 == 1)))
+    flags = []
+    if is_wide:
+        gappy[["station", "x", "y"]].drop_duplicates().to_csv(tmp_path / "stations.csv", index=False)
+        gappy = gappy.pivot(index="time", columns="station", values="t").reset_index()
+        flags = ["--stations", tmp_path / "stations.csv"]
+    gappy.to_csv(tmp_path / "log.csv", index=False)
+    with patch("matplotlib.figure.Figure.savefig", autospec=True) as savefig:
+        savefig.side_effect = lambda _, path: path.touch()
+        shared_cli("fill", tmp_path / "log.csv", "--run", "images", "--out", tmp_path / "whole.csv", *flags)
+    figure, _ = savefig.call_args.args
+    assert figure.axes[0].get_title("left") == "S4, at x 0.466667, y 0.545455"

@@ -13,9 +13,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float
 
+from enfpde.inference.algebra import safe_norm
 from enfpde.inference.ensemble.belief import Belief, Map, State, States
 from enfpde.inference.ensemble.constraints import Constraints, Nodal
 from enfpde.inference.ensemble.errors import ByChannel, ErrorModel
@@ -244,5 +244,5 @@ def extrapolate(process: AbstractProcess, belief: Belief, edge: Float[Any, " par
     usual, extreme = jax.vmap(step_under)(jnp.stack([0 * edge, edge]))
     effect = jnp.mean((extreme - usual) ** 2) / jnp.maximum(edge @ edge, 1)
     hidden_by_its_error = jnp.sum(process.error_root(belief._replace(age=jnp.ones(()))) ** 2) / len(belief.state)
-    distance = optax.safe_norm(scalars.parameters - edge, 0.0)  # whose gradient is finite at zero
+    distance = safe_norm(scalars.parameters - edge)
     return belief._replace(extrapolation=Extrapolation(distance, jnp.sqrt(effect + hidden_by_its_error)))

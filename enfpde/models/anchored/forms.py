@@ -1,5 +1,7 @@
 """The anchored model as `fit` knows it, and how each of its forms is loaded. `run.json` names the form."""
 
+from typing import TYPE_CHECKING
+
 from enfpde.geometry.base import AbstractGeometry
 from enfpde.inference.ensemble.filtering import AbstractNetworkModel
 from enfpde.inference.forecaster import AbstractModel
@@ -18,13 +20,15 @@ from enfpde.models.anchored.steady.process import SteadyModel
 from enfpde.models.base import FRAME_VALUES, ModelKind, Stored
 from enfpde.models.data import TrainingData
 from enfpde.training.checkpoints import restore_leaves
-from enfpde.training.loop import Trainer
+
+if TYPE_CHECKING:
+    from enfpde.training.loop import Trainer
 
 VALUES_PER_UNKNOWN = 64  # in a frame, beyond which more points teach no more
 
 
 def _train(
-    settings: AnchoredSettings, data: TrainingData, trainer: Trainer, earlier: AbstractModel | None
+    settings: AnchoredSettings, data: TrainingData, trainer: "Trainer", earlier: AbstractModel | None
 ) -> AbstractModel:
     from enfpde.models.anchored.choice import train  # which no forecast should wait for
 

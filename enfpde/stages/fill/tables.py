@@ -84,7 +84,18 @@ class TableFill:
         if self._table.clock and self._table.clock.epoch:
             times = pd.to_datetime(times, unit="s", errors="coerce").to_numpy()
         places = self._index[list(self._table.axes)]
-        return FilledRows(self.fitted.run, self.fitted.grid, places, times, self._rows.values, mean, std)
+        return FilledRows(self.fitted.run, self.fitted.grid, places, self._names(), times, self._rows.values, mean, std)
+
+    def _names(self) -> pd.DataFrame:
+        """Return what may name the station of each row: its identifiers, or in a wide table the title of its column."""
+        index = self._index
+        titles = [title for title in self._sheet.titles if self.account.roles.get(title) == "identifier"]
+        names = self._sheet.frame[titles].iloc[index["position"]].reset_index(drop=True)
+        for number, part in enumerate(self._table.parts):
+            if origins := next((each.origins for each in part.columns.values() if each.origins), None):
+                own = (index["part"] == number).to_numpy()
+                names.loc[own, ""] = origins.cells[index["row"].to_numpy()[own]]
+        return names
 
     def _answers(self, store: TileStore) -> tuple[np.ndarray, np.ndarray]:
         filling = store.read(range(self._tile_count))

@@ -29,7 +29,7 @@ def read_geotiff(path: Path, inventory: Inventory) -> list[Source]:
     with _open(path) as file:
         require_short_axes(file.shape)
         if file.width * file.height > MAX_PIXELS:
-            raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Coarsen or crop it.")
+            raise InputError(f"{path} has too many pixels. Coarsen or crop it, for an import to 4,096 × 4,096 at most.")
         inventory.count("bands", file.count)
         dimensions, coordinates = _coordinates(file, path)
         sources = []

@@ -9,7 +9,6 @@ import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
-import zarr
 from numcodecs.registry import codec_registry
 
 from enfpde.data.readers.formats.inventory import Inventory
@@ -56,6 +55,8 @@ def _expand_ragged(data: xr.Dataset, inventory: Inventory) -> xr.Dataset:
 def _members(path: Path, engine: str) -> tuple[list[str], list[str]]:
     """Return the names of a file's variables and of its groups, as the format's own library lists them."""
     if engine == "zarr":
+        import zarr  # which a forecast from other files should not wait for
+
         store = zarr.open_group(path, mode="r", use_consolidated=False)
         return sorted(store.array_keys()), sorted(store.group_keys())
     with netCDF4.Dataset(path) as file:
