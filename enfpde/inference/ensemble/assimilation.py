@@ -226,7 +226,7 @@ class _Update:
         rows = np.flatnonzero(np.any(np.isfinite(values) & ~accepted, axis=1))
         if len(rows):
             rows = _repeated_to_a_round_size(rows)
-            mean, variance = jax.device_get(decode_some(process, corrected[0], self.sites, rows))
+            mean, variance = jax.device_get(decode_some(process, corrected[0], self.sites, jax.device_put(rows)))
             of_others = np.array([values[rows] - mean, variance + self._unpad(self.variance)[rows]])
             found[:, rows] = np.where(accepted[rows], found[:, rows], of_others)
         return found
@@ -258,7 +258,7 @@ class _Update:
         dropped = np.flatnonzero(had & ~known)
         is_few = len(dropped) <= FEW_DROPPED * background.columns and not np.any(known & ~had)
         if is_few and not isinstance(process, AbstractLocalProcess):
-            rows = _repeated_to_a_round_size(dropped)
+            rows = jax.device_put(_repeated_to_a_round_size(dropped))
             return _CachedGain(update.gain_without(process, background, self.sites, first.gain, rows))
         return _CachedGain(update.gain_of(process, background, self.sites, jax.device_put(known), self.variance))
 

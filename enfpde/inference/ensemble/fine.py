@@ -48,7 +48,8 @@ class DiagonalMap(NamedTuple):
     def __call__(self, values: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
         return jnp.expand_dims(self.weights, range(2, values.ndim)) * values
 
-    transposed = __call__
+    def transposed(self, results: Float[Array, "sites channels *columns"]) -> Float[Array, "sites channels *columns"]:
+        return self(results)
 
 
 class LocalErrors(NamedTuple):
@@ -122,9 +123,14 @@ class Fine(NamedTuple):
         smooth, rough = jax.random.uniform(kind_key, (2, WAVES)) < jnp.array([smoothness, nugget])[:, None]
         squares = jax.random.normal(scale_key, (3, WAVES)) ** 2
         scales = jax.lax.rsqrt(squares[0] + smooth * (squares[1] + squares[2])) * jnp.where(rough, 3 / NUGGET_RANGE, 1)
-        angles = places @ (scales * jax.random.normal(direction_key, (places.shape[1], WAVES)))
+        wave_vectors = scales * jax.random.normal(direction_key, (places.shape[1], WAVES))
         cosines, sines = jax.random.normal(amplitude_key, (2, WAVES, self.variance.shape[1], count))
-        return (jnp.tensordot(jnp.cos(angles), cosines, 1) + jnp.tensordot(jnp.sin(angles), sines, 1)) / WAVES**0.5
+
+        def at(place: Float[Array, " chart"]) -> Float[Array, "channels count"]:
+            angles = place @ wave_vectors
+            return jnp.tensordot(jnp.cos(angles), cosines, 1) + jnp.tensordot(jnp.sin(angles), sines, 1)
+
+        return map_in_batches(at, places) / WAVES**0.5
 
     def _readings(self, variance: Map, sites: EnsembleSites, known: Array) -> LocalErrors:
         assert sites.stencil is not None
