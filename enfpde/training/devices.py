@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import gcd
 
-import equinox as eqx
 import jax
 import numpy as np
 import psutil
@@ -97,7 +96,6 @@ class Replicas:
         self.count = gcd(jax.device_count(), batch)
         devices = jax.devices() if self.count > 1 else jax.local_devices()[:1]
         self._mesh = Mesh(np.reshape(devices, (self.count, -1)), ("shares", "copies"))
-        self._everywhere = NamedSharding(self._mesh, PartitionSpec())
 
     @property
     def unused(self) -> str | None:
@@ -110,38 +108,38 @@ class Replicas:
         """Copy a tree to every device."""
 
         def place(leaf: ArrayLike) -> jax.Array:
-            return jax.make_array_from_callback(np.shape(leaf), self._everywhere, np.asarray(leaf).__getitem__)
+            return jax.make_array_from_callback(np.shape(leaf), self._sharding(), np.asarray(leaf).__getitem__)
 
         return jax.tree.map(place, tree)
 
     def compiled(self, function: Callable, arguments: tuple) -> jax.stages.Compiled:
         """Compile a function whose arguments and results are `copied`."""
-        return jax.jit(function, out_shardings=self._everywhere).lower(*arguments).compile()
+        return jax.jit(function, out_shardings=self._sharding()).lower(*arguments).compile()
 
-    def mean(self, function: Callable[[PyTree, PyTree], PyTree], common: PyTree, batch: PyTree, axes: PyTree) -> PyTree:
-        """Return the mean of `function(common, share)` over the devices' shares of the batch.
-
-        The `axes` of the batch are as for `vmap`. Each device runs the program that a single one would run on so small
-        a batch. Left to partition a program for the whole batch, the compiler makes one that takes twice as long.
-        """
+    def mean(self, function: Callable[[PyTree], PyTree], batch: PyTree, axes: PyTree) -> PyTree:
+        """Return the mean of a function over the devices' shares of the batch. The `axes` are as for `vmap`."""
         if self.count == 1:
-            return function(common, batch)
-        arrays, skeleton = eqx.partition(common, eqx.is_array)
+            return function(batch)
 
-        def on_a_share(arrays: PyTree, share: PyTree) -> PyTree:
-            # As one vector, since the cores of a CPU would wait for each other once for each array.
-            flat, unflatten = ravel_pytree(function(eqx.combine(arrays, skeleton), share))
-            return unflatten(jax.lax.pmean(flat, "shares"))
+        def shared_out(leaf: jax.Array) -> jax.Array:
+            shares = self._pinned(leaf).reshape(self.count, len(leaf) // self.count, *leaf.shape[1:])
+            return self._pinned(shares, "shares")
 
-        def layout(axis: int | None) -> PartitionSpec:
-            return PartitionSpec() if axis is None else PartitionSpec("shares")
+        def part(axis: int | None, tree: PyTree) -> PyTree:
+            return tree if axis is None else jax.tree.map(shared_out, tree)
 
-        layouts = jax.tree.map(layout, (None, axes), is_leaf=lambda axis: axis is None)
-        shared_out = jax.shard_map(
-            on_a_share, mesh=self._mesh, in_specs=layouts, out_specs=layout(None), check_vma=False
-        )
-        # Every device makes the whole batch, or the compiler would split that work too and gather it again.
-        return shared_out(arrays, jax.lax.with_sharding_constraint(batch, self._everywhere))
+        # Not `shard_map`, under which diffrax has no gradient.
+        results = jax.vmap(function, (axes,))(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))
+        # As one vector, since the cores of a CPU would wait for each other once for each array.
+        vectors = jax.vmap(lambda result: ravel_pytree(result)[0])(results)
+        _, unflatten = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], results))
+        return unflatten(self._pinned(self._pinned(vectors, "shares").mean(axis=0)))
+
+    def _sharding(self, *names: str) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(*names))
+
+    def _pinned(self, leaf: jax.Array, *names: str) -> jax.Array:
+        return jax.lax.with_sharding_constraint(leaf, self._sharding(*names))
 
 
 def local(tree: PyTree) -> PyTree:

@@ -1,7 +1,7 @@
 """Many steps of training as one compiled program, with their batches, checks on val, and setbacks."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, NamedTuple
 
 import equinox as eqx
@@ -115,7 +115,8 @@ class Program(Generic[Model]):
         step, weights, memory = state.now
         examples_key, batch_key = jax.random.split(jax.random.fold_in(key, step))
         batch = phase.batch(draw(data.examples, phase.examples_per_step, examples_key), data.common, batch_key)
-        gradients, error = self.replicas.mean(self._slope, (weights, model), batch, phase.batch_axes)
+        slope = jax.grad(lambda weights, share: phase.loss(phase.with_weights(weights, model), share), has_aux=True)
+        gradients, error = self.replicas.mean(partial(slope, weights), batch, phase.batch_axes)
         updates, memory = self.optimiser.update(gradients, memory, weights)
         weights = optax.apply_updates(weights, optax.tree.scale(state.rate, updates))
         return state._replace(
@@ -123,12 +124,6 @@ class Program(Generic[Model]):
             error_sum=state.error_sum + error,
             good_error=jnp.where(step == 0, error, state.good_error),
         )
-
-    def _slope(self, learner: tuple[PyTree, Model], batch: PyTree) -> tuple[PyTree, Float[Array, ""]]:
-        """Return the gradient of the loss for the weights of a model, and the error that is logged."""
-        weights, model = learner
-        phase = self.phase
-        return jax.grad(lambda weights: phase.loss(phase.with_weights(weights, model), batch), has_aux=True)(weights)
 
     def _check(
         self, model: Model, val_examples: PyTree, state: TrainingState

@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -40,3 +42,24 @@ def test_two_processes_share_a_fit_and_only_the_first_writes_it(alone):
     assert "in 2 processes" in first
     assert alone.contents("runs/two").keys() == alone.contents("runs/alone").keys()
     assert_same_losses(alone, "two")
+
+
+THROUGH_DIFFRAX = """
+import jax, jax.numpy as jnp
+from enfpde.models.integrator import integrate
+from enfpde.training.devices import Replicas
+
+def loss(rate, starts):
+    decay = lambda start: integrate(lambda _, y: -rate * y, jnp.add, start, jnp.ones(1), 1, 1)
+    return jax.vmap(decay)(starts).mean()
+
+slope = lambda rate, starts: Replicas(2).mean(lambda share: jax.grad(loss)(rate, share), starts, 0)
+print(jax.jit(slope)(0.5, jnp.array([1.0, 3.0])))
+"""
+
+
+def test_two_devices_share_a_gradient_that_passes_through_diffrax():
+    """One midpoint step multiplies by 1 − r + r²/2, whose slope is r − 1. The starts have a mean of two."""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", THROUGH_DIFFRAX], env=environment, text=True)
+    assert float(printed) == pytest.approx(-1)
