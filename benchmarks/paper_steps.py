@@ -22,8 +22,7 @@ PHASES = {
     **dict.fromkeys(("fno", "gfno", "cnode", "transolver"), ("one_step",)),
     "anchored": ("basis", "one_step", "multi_step"),
 }
-# A small launcher, because a process inherits the peak of the one that starts it.
-PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
+PEAK = Path(__file__).resolve().parent / "speed" / "peak.py"
 
 
 def stand_in(workdir):
@@ -49,7 +48,7 @@ def megabytes(experiment, method, workdir):
     line = [sys.executable, "-m", "enfpde", "fit", dataset.encoding["source"], f"--workdir={workdir}"]
     line += ["--preset=paper", "--name=first-steps", "--overwrite"]
     line += [f"--set=fit.{key}={json.dumps(value)}" for key, value in flatten(settings).items()]
-    return int(subprocess.check_output([sys.executable, "-c", PEAK, *line]).split()[-1]) // 1000
+    return int(float(subprocess.check_output([sys.executable, PEAK, *line]).split()[-1]))
 
 
 if __name__ == "__main__":

@@ -10,4 +10,4 @@ import time
 
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
-print(f"\n{time.perf_counter() - start} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024}")
+print(f"\n{time.perf_counter() - start} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000}")

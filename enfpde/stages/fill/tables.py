@@ -15,6 +15,7 @@ from enfpde.data.readers.intake.gathering import Gathered
 from enfpde.data.readers.names import find
 from enfpde.data.readers.options import ImportOptions
 from enfpde.data.readers.tables.column import Column
+from enfpde.data.readers.tables.evidence import NAMES
 from enfpde.data.readers.tables.table import Table
 from enfpde.data.store import BEYOND_LIMIT
 from enfpde.messages.errors import InputError
@@ -89,7 +90,7 @@ class TableFill:
     def _names(self) -> pd.DataFrame:
         """Return what may name the station of each row: its identifiers, or in a wide table the title of its column."""
         index = self._index
-        titles = [title for title in self._sheet.titles if self.account.roles.get(title) == "identifier"]
+        titles = [title for title in self._sheet.titles if self.account.roles.get(title) == NAMES]
         names = self._sheet.frame[titles].iloc[index["position"]].reset_index(drop=True)
         for number, part in enumerate(self._table.parts):
             if origins := next((each.origins for each in part.columns.values() if each.origins), None):
